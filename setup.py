@@ -1,0 +1,31 @@
+"""Builds the compiled kernel. Everything else is declared in pyproject.toml."""
+
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# Compensated sums need every operation rounded as written, so none may be fused.
+FLAGS = ["/fp:precise"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-g0"]
+
+setup(
+    ext_modules=cythonize(
+        [
+            Extension(f"streamkpi.accumulators.{path.stem}", [str(path)], extra_compile_args=FLAGS)
+            for path in sorted(Path("streamkpi/accumulators").glob("*.pyx"))
+        ],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "binding": False,
+            "boundscheck": False,
+            "cdivision": True,
+            "embedsignature": True,
+            "embedsignature.format": "clinic",
+            "initializedcheck": False,
+            "wraparound": False,
+        },
+    )
+)

@@ -1,0 +1,73 @@
+"""What every task's state has: a block of sums, a histogram, and ways to merge and save both."""
+
+import numpy as np
+
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+
+LARGEST_NUMBER = LARGEST
+_STORED_DOUBLE = np.dtype("<f8")
+
+
+cdef class Accumulator:
+    """Subclasses keep their sums in one struct of doubles, and fill in the four hooks."""
+
+    def __cinit__(self):
+        # Never None, even where __init__ is skipped: compiled code does not check.
+        self._histogram = Histogram(2, False)
+
+    def __init__(self, Py_ssize_t bins, bint of_scores):
+        cdef Histogram fresh = Histogram(bins, of_scores)
+        self._histogram.refuse_if_busy()
+        self._histogram = fresh
+
+    def __sizeof__(self):
+        return type(self).__basicsize__ + self._histogram.__sizeof__()
+
+    cdef Py_ssize_t sums_size(self) noexcept:
+        return 0
+
+    cdef void copy_sums(self, void* target) noexcept:
+        pass
+
+    cdef void merge_sums(self, const void* sums) noexcept:
+        pass
+
+    cdef int step_rows(self, const void* columns, Py_ssize_t count) noexcept nogil:
+        return 0
+
+    cdef int run_rows(self, const void* columns, Py_ssize_t count) except -1:
+        cdef int status
+        self._histogram.refuse_if_busy()
+        if count < FEWEST_ROWS_WITHOUT_GIL:
+            status = self.step_rows(columns, count)
+        else:
+            self._histogram.busy = True
+            with nogil:
+                status = self.step_rows(columns, count)
+            self._histogram.busy = False
+        if status < 0:
+            raise MemoryError
+        return 0
+
+    def _merge(self, Accumulator other not None):
+        if other.sums_size() != self.sums_size():
+            raise TypeError("the accumulators are of different tasks")
+        sums = PyByteArray_FromStringAndSize(NULL, self.sums_size())
+        self._histogram.merge(other._histogram)
+        other.copy_sums(PyByteArray_AS_STRING(sums))
+        self.merge_sums(PyByteArray_AS_STRING(sums))
+
+    def _dump(self):
+        """The sums and the histogram as bytes, apart: many readers need only the sums."""
+        sums = PyByteArray_FromStringAndSize(NULL, self.sums_size())
+        self._histogram.refuse_if_busy()
+        self.copy_sums(PyByteArray_AS_STRING(sums))
+        return np.frombuffer(sums).astype(_STORED_DOUBLE).tobytes(), self._histogram.dump()
+
+    def _merge_dump(self, bytes sums not None, bytes histogram not None):
+        if len(sums) != self.sums_size():
+            raise ValueError("the sums have the wrong length")
+        cdef const double[::1] native = np.frombuffer(sums, _STORED_DOUBLE).astype(np.float64)
+        self._histogram.merge_dump(histogram)
+        self._histogram.refuse_if_busy()
+        self.merge_sums(&native[0])

@@ -1,0 +1,35 @@
+from typing import TypedDict, type_check_only
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.accumulators.accumulator import Accumulator
+from streamkpi.accumulators.labels import KnownLabels
+
+@type_check_only
+class BinaryTotals(TypedDict):
+    events: int
+    unscored: int
+    improbable: int
+    log_loss: float
+    squared_error: float
+    decile_negatives: list[float]
+    decile_positives: list[float]
+    decile_scores: list[float]
+
+class BinaryAccumulator(Accumulator):
+    _known_truths: KnownLabels
+    _known_predictions: KnownLabels
+    def __init__(self, threshold: float, bins: int) -> None: ...
+    def update(
+        self, y_true: object, y_score: object = None, *, y_pred: object = None, weight: object = 1.0
+    ) -> None: ...
+    def _add_rows(
+        self,
+        truth: NDArray[np.int8],
+        score: NDArray[np.float64] | None,
+        prediction: NDArray[np.int8] | None,
+        weight: NDArray[np.float64] | None,
+    ) -> None: ...
+    def _confusion(self) -> tuple[float, float, float, float]: ...
+    def _totals(self) -> BinaryTotals: ...

@@ -1,0 +1,240 @@
+"""The state of a binary classifier: confusion counts, losses, calibration and scores by class."""
+
+from libc.math cimport NAN, fabs, isnan, log
+from libc.stdint cimport int8_t
+from libc.string cimport memset
+
+from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
+from streamkpi.accumulators.histogram cimport prefetch, record
+from streamkpi.accumulators.keys cimport score_key
+from streamkpi.accumulators.labels cimport UNKNOWN, KnownLabels, look_up
+from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
+
+cdef enum:
+    DECILES = 10
+    ABSENT = -1  # in place of a predicted label; an absent score is NaN
+    BLOCK = 256
+    LOOK_AHEAD = 8
+
+cdef double CLIP = 2.0 ** -52
+cdef double SMALLEST_LIKELIHOOD = 2.0 ** -960  # one more factor of CLIP cannot underflow
+
+
+# The order of these fields is part of the stored format.
+cdef struct Sums:
+    double events
+    double unscored  # events that came without a score
+    double improbable  # events with a score outside [0, 1]
+    Sum[4] confusion  # at 2 * truth + prediction
+    Sum log_loss
+    Sum squared_error
+    Sum[2 * DECILES] decile_weight  # at 2 * decile + truth
+    Sum[DECILES] decile_score
+
+
+# Plain sums of the latest events. Over one block they lose 3e-14 at most, so only whole blocks pay
+# for compensation.
+cdef struct Block:
+    int events
+    double likelihood  # a product of probabilities, so that one logarithm serves many events
+    double log_loss
+    double squared_error
+    double[4] confusion
+    double[2 * DECILES] decile_weight
+    double[DECILES] decile_score
+
+
+cdef struct Columns:
+    const int8_t* truth
+    const double* score  # this and the rest may be NULL
+    const int8_t* prediction
+    const double* weight
+
+
+cdef class BinaryAccumulator(Accumulator):
+    """Subclasses supply `_read_event`, which reads or refuses whatever the fast path does not know."""
+
+    cdef Sums sums
+    cdef Block block
+    cdef double threshold
+    cdef readonly KnownLabels _known_truths, _known_predictions
+
+    def __cinit__(self):
+        clear_block(&self.block)
+        self._known_truths = KnownLabels()
+        self._known_predictions = KnownLabels()
+
+    def __init__(self, double threshold, Py_ssize_t bins):
+        Accumulator.__init__(self, bins, True)
+        self.threshold = threshold
+
+    def update(self, y_true, y_score=None, *, y_pred=None, weight=1.0):
+        """Counts one event. It needs a score, a predicted label, or both; `y_pred` wins.
+
+        Raises InvalidEvent, and changes nothing, if a value cannot be counted.
+        """
+        cdef int truth = look_up(self._known_truths, y_true)
+        cdef int prediction = ABSENT
+        cdef double score = plain_number(y_score)
+        cdef double mass = plain_number(weight)
+        if y_pred is not None:
+            prediction = look_up(self._known_predictions, y_pred)
+        if not (
+            truth != UNKNOWN
+            and prediction != UNKNOWN
+            and (fabs(score) <= LARGEST or (y_score is None and prediction != ABSENT))
+            and 0 <= mass <= LARGEST
+        ):
+            truth, score, prediction, mass = self._read_event(y_true, y_score, y_pred, weight)
+        if self._histogram.busy:
+            self._histogram.refuse_if_busy()
+        if step(self, truth != 0, score, prediction, mass) < 0:
+            raise MemoryError
+
+    def _add_rows(
+        self,
+        const int8_t[::1] truth not None,
+        const double[::1] score,
+        const int8_t[::1] prediction,
+        const double[::1] weight,
+    ):
+        """Counts columns that have been checked."""
+        cdef Py_ssize_t count = truth.shape[0]
+        if (
+            (score is not None and score.shape[0] != count)
+            or (prediction is not None and prediction.shape[0] != count)
+            or (weight is not None and weight.shape[0] != count)
+        ):
+            raise ValueError("the columns differ in length")
+        cdef Columns columns = Columns(&truth[0], NULL, NULL, NULL)
+        if score is not None:
+            columns.score = &score[0]
+        if prediction is not None:
+            columns.prediction = &prediction[0]
+        if weight is not None:
+            columns.weight = &weight[0]
+        self.run_rows(&columns, count)
+
+    cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
+        cdef Columns columns = (<const Columns*>pointer)[0]
+        cdef Py_ssize_t row
+        for row in range(count):
+            if columns.score and row + LOOK_AHEAD < count:
+                prefetch(self._histogram, score_key(columns.score[row + LOOK_AHEAD]))
+            if step(
+                self,
+                columns.truth[row] != 0,
+                columns.score[row] if columns.score else NAN,
+                columns.prediction[row] if columns.prediction else ABSENT,
+                columns.weight[row] if columns.weight else 1,
+            ) < 0:
+                return -1
+        return 0
+
+    def _confusion(self):
+        """The weights of true negatives, false positives, false negatives and true positives."""
+        self._histogram.refuse_if_busy()
+        cdef double[4] cells
+        cdef int at
+        for at in range(4):
+            cells[at] = value_of(self.sums.confusion[at]) + self.block.confusion[at]
+        return cells[0], cells[1], cells[2], cells[3]
+
+    def _totals(self):
+        cdef Sums sums
+        self._histogram.refuse_if_busy()
+        self.copy_sums(&sums)
+        return {
+            "events": int(sums.events),
+            "unscored": int(sums.unscored),
+            "improbable": int(sums.improbable),
+            "log_loss": value_of(sums.log_loss),
+            "squared_error": value_of(sums.squared_error),
+            "decile_negatives": [value_of(sums.decile_weight[2 * at]) for at in range(DECILES)],
+            "decile_positives": [value_of(sums.decile_weight[2 * at + 1]) for at in range(DECILES)],
+            "decile_scores": [value_of(sums.decile_score[at]) for at in range(DECILES)],
+        }
+
+    cdef Py_ssize_t sums_size(self) noexcept:
+        return sizeof(Sums)
+
+    cdef void copy_sums(self, void* target) noexcept:
+        cdef Sums* copy = <Sums*>target
+        copy[0] = self.sums
+        add_block(copy, &self.block)
+
+    cdef void merge_sums(self, const void* pointer) noexcept:
+        cdef const Sums* other = <const Sums*>pointer
+        cdef Sums* sums = &self.sums
+        cdef int at
+        sums.events += other.events
+        sums.unscored += other.unscored
+        sums.improbable += other.improbable
+        sums.log_loss = plus(sums.log_loss, other.log_loss)
+        sums.squared_error = plus(sums.squared_error, other.squared_error)
+        for at in range(4):
+            sums.confusion[at] = plus(sums.confusion[at], other.confusion[at])
+        for at in range(2 * DECILES):
+            sums.decile_weight[at] = plus(sums.decile_weight[at], other.decile_weight[at])
+        for at in range(DECILES):
+            sums.decile_score[at] = plus(sums.decile_score[at], other.decile_score[at])
+
+
+cdef inline int step(
+    BinaryAccumulator self, bint truth, double score, int prediction, double weight
+) noexcept nogil:
+    """The one step behind `update` and `update_many`. Returns -1 when memory runs out."""
+    cdef Block* block = &self.block
+    if block.events == BLOCK:
+        add_block(&self.sums, block)
+        clear_block(block)
+    block.events += 1
+    if weight == 0:
+        return 0
+    cdef bint predicted = score >= self.threshold if prediction == ABSENT else prediction != 0
+    block.confusion[2 * truth + predicted] += weight
+    if 0 <= score <= 1:
+        add_probability(block, truth, score, weight)
+    elif isnan(score):
+        self.sums.unscored += 1
+        return 0
+    else:
+        self.sums.improbable += 1
+    return record(self._histogram, score_key(score), truth, weight)
+
+
+cdef inline void add_probability(
+    Block* block, bint truth, double score, double weight
+) noexcept nogil:
+    cdef int decile = min(<int>(score * DECILES), DECILES - 1)
+    cdef double miss = truth - score
+    # The probability given to the true class, without a branch on the label.
+    cdef double given = min(max(fabs((1 - truth) - score), CLIP), 1 - CLIP)
+    block.squared_error += weight * miss * miss
+    block.decile_weight[2 * decile + truth] += weight
+    block.decile_score[decile] += weight * score
+    if weight != 1:
+        block.log_loss -= weight * log(given)
+        return
+    block.likelihood *= given
+    if block.likelihood < SMALLEST_LIKELIHOOD:
+        block.log_loss -= log(block.likelihood)
+        block.likelihood = 1
+
+
+cdef void add_block(Sums* sums, const Block* block) noexcept nogil:
+    cdef int at
+    sums.events += block.events
+    add(&sums.log_loss, block.log_loss - log(block.likelihood))
+    add(&sums.squared_error, block.squared_error)
+    for at in range(4):
+        add(&sums.confusion[at], block.confusion[at])
+    for at in range(2 * DECILES):
+        add(&sums.decile_weight[at], block.decile_weight[at])
+    for at in range(DECILES):
+        add(&sums.decile_score[at], block.decile_score[at])
+
+
+cdef void clear_block(Block* block) noexcept nogil:
+    memset(block, 0, sizeof(Block))
+    block.likelihood = 1

@@ -1,0 +1,163 @@
+"""The state of a regression model: sums of its errors, the target's moments, and a histogram."""
+
+from libc.math cimport fabs, floor, log1p
+
+from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
+from streamkpi.accumulators.histogram cimport record
+from streamkpi.accumulators.keys cimport value_key
+from streamkpi.accumulators.moments cimport Moments, add_moment, merge_moments, squared_deviations
+from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
+
+# The order of these terms and fields is part of the stored format.
+cdef enum:
+    ERROR
+    ABSOLUTE_ERROR
+    SQUARED_ERROR
+    SQUARED_LOG_ERROR
+    RELATIVE_ERROR
+    RELATIVE_WEIGHT
+    SYMMETRIC_ERROR
+    ABSOLUTE_TARGET
+    TERMS
+
+
+cdef struct Sums:
+    double events
+    double zero_targets
+    double without_logarithm  # events with a value of -1 or less
+    double fractional_weights
+    double max_error
+    Moments target
+    Sum[TERMS] terms
+
+
+cdef struct Columns:
+    const double* truth
+    const double* prediction
+    const double* weight  # may be NULL
+
+
+cdef class RegressionAccumulator(Accumulator):
+    """Subclasses supply `_read_event`, which reads or refuses whatever the fast path does not know."""
+
+    cdef Sums sums
+
+    def __init__(self, Py_ssize_t bins):
+        Accumulator.__init__(self, bins, False)
+
+    def update(self, y_true, y_pred, *, weight=1.0):
+        """Counts one event.
+
+        Raises InvalidEvent, and changes nothing, if a value cannot be counted.
+        """
+        cdef double truth = plain_number(y_true)
+        cdef double prediction = plain_number(y_pred)
+        cdef double mass = plain_number(weight)
+        if not (fabs(truth) <= LARGEST and fabs(prediction) <= LARGEST and 0 <= mass <= LARGEST):
+            truth, prediction, mass = self._read_event(y_true, y_pred, weight)
+        if self._histogram.busy:
+            self._histogram.refuse_if_busy()
+        if step(self, truth, prediction, mass) < 0:
+            raise MemoryError
+
+    def _add_rows(
+        self,
+        const double[::1] truth not None,
+        const double[::1] prediction not None,
+        const double[::1] weight,
+    ):
+        """Counts columns that have been checked."""
+        cdef Py_ssize_t count = truth.shape[0]
+        if prediction.shape[0] != count or (weight is not None and weight.shape[0] != count):
+            raise ValueError("the columns differ in length")
+        cdef Columns columns = Columns(&truth[0], &prediction[0], NULL)
+        if weight is not None:
+            columns.weight = &weight[0]
+        self.run_rows(&columns, count)
+
+    cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
+        cdef Columns columns = (<const Columns*>pointer)[0]
+        cdef Py_ssize_t row
+        cdef double weight
+        for row in range(count):
+            weight = columns.weight[row] if columns.weight else 1
+            if step(self, columns.truth[row], columns.prediction[row], weight) < 0:
+                return -1
+        return 0
+
+    def _totals(self):
+        self._histogram.refuse_if_busy()
+        cdef Sums sums = self.sums
+        return {
+            "events": int(sums.events),
+            "zero_targets": int(sums.zero_targets),
+            "without_logarithm": int(sums.without_logarithm),
+            "fractional_weights": int(sums.fractional_weights),
+            "max_error": sums.max_error,
+            "weight": value_of(sums.target.weight),
+            "target_deviations": squared_deviations(sums.target),
+            "error": value_of(sums.terms[ERROR]),
+            "absolute_error": value_of(sums.terms[ABSOLUTE_ERROR]),
+            "squared_error": value_of(sums.terms[SQUARED_ERROR]),
+            "squared_log_error": value_of(sums.terms[SQUARED_LOG_ERROR]),
+            "relative_error": value_of(sums.terms[RELATIVE_ERROR]),
+            "relative_weight": value_of(sums.terms[RELATIVE_WEIGHT]),
+            "symmetric_error": value_of(sums.terms[SYMMETRIC_ERROR]),
+            "absolute_target": value_of(sums.terms[ABSOLUTE_TARGET]),
+        }
+
+    cdef Py_ssize_t sums_size(self) noexcept:
+        return sizeof(Sums)
+
+    cdef void copy_sums(self, void* target) noexcept:
+        (<Sums*>target)[0] = self.sums
+
+    cdef void merge_sums(self, const void* pointer) noexcept:
+        cdef const Sums* other = <const Sums*>pointer
+        cdef Sums* sums = &self.sums
+        cdef int at
+        sums.events += other.events
+        sums.zero_targets += other.zero_targets
+        sums.without_logarithm += other.without_logarithm
+        sums.fractional_weights += other.fractional_weights
+        sums.max_error = max(sums.max_error, other.max_error)
+        merge_moments(&sums.target, other.target)
+        for at in range(TERMS):
+            sums.terms[at] = plus(sums.terms[at], other.terms[at])
+
+
+cdef inline int step(
+    RegressionAccumulator self, double truth, double prediction, double weight
+) noexcept nogil:
+    """The one step behind `update` and `update_many`. Returns -1 when memory runs out."""
+    cdef Sums* sums = &self.sums
+    cdef Sum* terms = sums.terms
+    cdef double error = truth - prediction
+    cdef double size = fabs(error)
+    cdef double smaller = min(truth, prediction)
+    cdef double log_ratio
+    sums.events += 1
+    if weight == 0:
+        return 0
+    if weight != 1 and weight != floor(weight):
+        sums.fractional_weights += 1
+    sums.max_error = max(sums.max_error, size)
+    add_moment(&sums.target, truth, weight)
+    add(&terms[ERROR], weight * error)
+    add(&terms[ABSOLUTE_ERROR], weight * size)
+    add(&terms[SQUARED_ERROR], weight * size * size)
+    add(&terms[ABSOLUTE_TARGET], weight * fabs(truth))
+    if size:
+        add(&terms[SYMMETRIC_ERROR], weight * (2 * size / (fabs(truth) + fabs(prediction))))
+    if truth:
+        add(&terms[RELATIVE_ERROR], weight * (size / fabs(truth)))
+        add(&terms[RELATIVE_WEIGHT], weight)
+    else:
+        sums.zero_targets += 1
+    if smaller > -1:
+        # |log1p(truth) - log1p(prediction)|, with one logarithm and no cancellation.
+        log_ratio = log1p(size / (1 + smaller))
+        add(&terms[SQUARED_LOG_ERROR], weight * log_ratio * log_ratio)
+    else:
+        sums.without_logarithm += 1
+    return record(self._histogram, value_key(error), 0, weight)

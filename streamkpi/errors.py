@@ -1,0 +1,41 @@
+"""The errors that a user can cause or meet. Each message names the place and the cause."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class InvalidEvent(ValueError):
+    """An event that cannot be counted. The state is as it was before the call."""
+
+
+class ConfigError(ValueError):
+    """A wrong key, value, flag or column name."""
+
+
+class SourceError(RuntimeError):
+    """A file or a topic cannot be read."""
+
+
+class StoreError(RuntimeError):
+    """The state file cannot be read or written."""
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 60
+
+
+def shown(value: object) -> str:
+    """A user's value, short and escaped, for use in a message."""
+    try:
+        return _SHORT.repr(value)
+    except ValueError:  # Python refuses to print integers of thousands of digits
+        return "a huge integer"
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """The end of a message about a misspelt word: the nearest choice, else all of them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(str(word).casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    return "choose from " + ", ".join(by_folded.values())

@@ -1,0 +1,80 @@
+"""Metrics of a two-by-two table. Each takes the weights tn, fp, fn, tp, and is NaN if undefined."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+Formula: TypeAlias = Callable[[float, float, float, float], float]
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else math.nan
+
+
+def accuracy(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(tp + tn, (tp + tn) + (fp + fn))
+
+
+def balanced_accuracy(tn: float, fp: float, fn: float, tp: float) -> float:
+    """The mean recall of the classes that occurred, as in scikit-learn."""
+    recalls = [right / (right + wrong) for right, wrong in ((tp, fn), (tn, fp)) if right + wrong]
+    return ratio(sum(recalls), len(recalls))
+
+
+def precision(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(tp, tp + fp)
+
+
+def recall(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(tp, tp + fn)
+
+
+def f1(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(2 * tp, 2 * tp + fp + fn)
+
+
+def tnr(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(tn, tn + fp)
+
+
+def fpr(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(fp, fp + tn)
+
+
+def fnr(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(fn, fn + tp)
+
+
+def jaccard(tn: float, fp: float, fn: float, tp: float) -> float:
+    return ratio(tp, tp + fp + fn)
+
+
+def mcc(tn: float, fp: float, fn: float, tp: float) -> float:
+    # As products of rates, which neither overflow nor underflow whatever the weights.
+    agree = ratio(tp, tp + fp) * ratio(tp, tp + fn) * ratio(tn, tn + fp) * ratio(tn, tn + fn)
+    differ = ratio(fp, tp + fp) * ratio(fn, tp + fn) * ratio(fp, tn + fp) * ratio(fn, tn + fn)
+    return math.sqrt(agree) - math.sqrt(differ)
+
+
+def kappa(tn: float, fp: float, fn: float, tp: float) -> float:
+    scale = -math.frexp(tn + fp + fn + tp)[1]  # a power of two: exact, and keeps products in range
+    tn, fp, fn, tp = (math.ldexp(cell, scale) for cell in (tn, fp, fn, tp))
+    return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
+
+
+FORMULAS: dict[str, Formula] = {
+    formula.__name__: formula
+    for formula in (
+        accuracy,
+        balanced_accuracy,
+        precision,
+        recall,
+        f1,
+        tnr,
+        fpr,
+        fnr,
+        jaccard,
+        mcc,
+        kappa,
+    )
+}

@@ -1,0 +1,112 @@
+"""Quantiles and spread, read from bins that know their least and greatest value."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.estimate import UNDEFINED, Estimate
+
+# Fractional weights that should split evenly miss by about this share, through rounding.
+_EVEN_SPLIT = 1e-13
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Bins in any order, which may overlap. Estimates spread a bin's weight evenly over it."""
+
+    least: Floats
+    greatest: Floats
+    weights: Floats
+    whole_weights: bool
+
+    def distances(self, low: float, high: float) -> Self:
+        """Bins that hold each value's distance from a point somewhere in [low, high]."""
+        nearest = np.maximum(np.maximum(self.least - high, low - self.greatest), 0)
+        farthest = np.maximum(self.greatest - low, high - self.least)
+        return type(self)(nearest, farthest, self.weights, self.whole_weights)
+
+    def absolute(self) -> Self:
+        return self.distances(0, 0)
+
+    def quantile(self, share: float) -> Estimate:
+        if not len(self.weights):
+            return UNDEFINED
+        low, high = self._quantile_bounds(share)
+        if low == high:
+            return Estimate.exact(low)
+        return Estimate.within(self._interpolated(share), low, high)
+
+    def mad(self) -> Estimate:
+        """The median distance from the median."""
+        if not len(self.weights):
+            return UNDEFINED
+        median = self.quantile(0.5)
+        low, high = self.distances(median.low, median.high)._quantile_bounds(0.5)
+        if low == high:
+            return Estimate.exact(low)
+        likely = self.distances(median.value, median.value).quantile(0.5)
+        return Estimate.within(likely.value, low, high)
+
+    def share_up_to(self, value: float) -> float:
+        return self._weight_up_to(value) / self._total if len(self.weights) else math.nan
+
+    @cached_property
+    def _total(self) -> float:
+        return float(self.weights.sum())
+
+    def _quantile_bounds(self, share: float) -> tuple[float, float]:
+        # A quantile cannot fall when values rise, so the edges bound it.
+        low = self._quantile_of(self.least, share)
+        if np.array_equal(self.least, self.greatest):
+            return low, low
+        return low, self._quantile_of(self.greatest, share)
+
+    def _quantile_of(self, values: Floats, share: float) -> float:
+        order = np.argsort(values, kind="stable")
+        reached = np.cumsum(self.weights[order])
+        first, second, mix = self._ranks(share)
+        below, above = values[order[np.searchsorted(reached[:-1], [first, second])]].tolist()
+        return float(below if below == above else below * (1 - mix) + above * mix)
+
+    def _ranks(self, share: float) -> tuple[float, float, float]:
+        """Two points along the sorted weight, and how to mix the values there."""
+        if self.whole_weights:  # NumPy's default, on the events repeated
+            rank, mix = divmod((self._total - 1) * share, 1)
+            return rank + 0.5, rank + 1.5, mix
+        # NumPy's "averaged_inverted_cdf", which does not depend on the weights' scale.
+        middle, slack = self._total * share, self._total * _EVEN_SPLIT
+        return (middle - slack, middle + slack, 0.5) if 0 < share < 1 else (middle, middle, 0)
+
+    def _interpolated(self, share: float) -> float:
+        first, second, mix = self._ranks(share)
+        return self._value_at(first) * (1 - mix) + self._value_at(second) * mix
+
+    def _value_at(self, rank: float) -> float:
+        """The least value that has `rank` of the weight at or below it."""
+        edges = self._edges
+        at = bisect.bisect_left(edges, rank, hi=len(edges) - 1, key=self._weight_up_to)
+        end = float(edges[at])
+        if at == 0:
+            return end
+        start = float(edges[at - 1])
+        on_end = self.weights[(self.least == end) & (self.greatest == end)].sum()
+        at_start, before_end = self._weight_up_to(start), self._weight_up_to(end) - float(on_end)
+        if rank >= before_end:
+            return end
+        return start + (end - start) * (rank - at_start) / (before_end - at_start)
+
+    @cached_property
+    def _edges(self) -> Floats:
+        return np.union1d(self.least, self.greatest)
+
+    def _weight_up_to(self, value: float) -> float:
+        cut = np.flatnonzero((self.least <= value) & (value < self.greatest))
+        inside = (value - self.least[cut]) / (self.greatest[cut] - self.least[cut])
+        return float(
+            self.weights[self.greatest <= value].sum() + (self.weights[cut] * inside).sum()
+        )

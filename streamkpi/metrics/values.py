@@ -1,0 +1,157 @@
+"""What a single value means: the one place that decides what is a number, a label or missing."""
+
+import math
+import numbers
+import re
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from enum import Enum
+from typing import TypeVar
+
+import numpy as np
+
+from streamkpi.accumulators.accumulator import LARGEST_NUMBER
+from streamkpi.errors import InvalidEvent, shown
+
+T = TypeVar("T")
+
+_MISSING_TEXT = frozenset({"", "na", "n/a", "<na>", "null"})
+_MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
+_WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+_FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:e-[0-9]+)?|-?[0-9]e-[0-9]+")
+_USUAL_LABELS = {"1": True, "yes": True, "0": False, "-1": False, "no": False}
+
+
+def is_missing(value: object) -> bool:
+    """Whether nothing was given. NaN is not included: as a score, it is a model's fault."""
+    if isinstance(value, str):
+        return value.strip().lower() in _MISSING_TEXT
+    return type(value).__name__ in _MISSING_TYPES
+
+
+def is_missing_or_nan(value: object) -> bool:
+    if isinstance(value, str):
+        return is_missing(value) or value.strip().lower() == "nan"
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return is_missing(value)
+
+
+def missing(field: str, value: object) -> InvalidEvent:
+    return InvalidEvent(f"{field} is missing" + ("" if value is None else f", got {shown(value)}"))
+
+
+def required(field: str, value: object, reading: T | None) -> T:
+    if reading is None:
+        raise missing(field, value)
+    return reading
+
+
+def read_number(field: str, value: object) -> float | None:
+    """A finite number, from a number or its text. None if it is missing."""
+    if is_missing(value):
+        return None
+    value = _plain(value)
+    if isinstance(value, bool):
+        hint = ": a predicted label goes in y_pred" if field == "y_score" else ""
+        raise InvalidEvent(f"{field} must be a number, got {value}{hint}")
+    try:
+        # float() also takes bytes, one-element arrays and "1_000", none of which a user means.
+        if not isinstance(value, numbers.Real | Decimal | str) or (
+            isinstance(value, str) and "_" in value
+        ):
+            raise ValueError
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    except (ValueError, TypeError):
+        raise InvalidEvent(f"{field} must be a number, got {shown(value)}") from None
+    if not math.isfinite(number):
+        raise InvalidEvent(f"{field} must be a finite number, got {shown(value)}")
+    if abs(number) > LARGEST_NUMBER:
+        raise InvalidEvent(f"{field} must be within ±{LARGEST_NUMBER:g}, got {shown(value)}")
+    return number
+
+
+def read_target(field: str, value: object) -> float | None:
+    """As `read_number`, but NaN is missing too: that is how tables say "no label yet"."""
+    return None if is_missing_or_nan(value) else read_number(field, value)
+
+
+def read_weight(field: str, value: object) -> float | None:
+    weight = read_number(field, value)
+    if weight is not None and weight < 0:
+        raise InvalidEvent(f"{field} must not be negative, got {shown(value)}")
+    return weight
+
+
+def text_of(field: str, value: object) -> str:
+    """A single value as text, so that 1, 1.0 and "1" are one thing, while "07" and "7" are two."""
+    value = _plain(value)
+    if isinstance(value, str):
+        # Lone surrogates can be neither stored nor printed.
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Collection):
+        raise InvalidEvent(f"{field} must be a single value, got {shown(value)}")
+    try:
+        if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
+            return str(int(value))
+        return str(value)
+    except ValueError:
+        raise InvalidEvent(f"{field} cannot be written as text, got {shown(value)}") from None
+
+
+def class_name(field: str, value: object) -> str:
+    """As `text_of`, and blind to how a table spells whole numbers and booleans."""
+    text = text_of(field, value).strip()
+    if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
+        text = whole[1]
+    return {"true": "1", "false": "0", "-0": "0"}.get(text.lower(), text)
+
+
+class BinaryLabels:
+    """Decides whether a label is the positive class."""
+
+    def __init__(self, positive: object) -> None:
+        self.positive = None if positive is None else class_name("positive", positive)
+
+    def read(self, field: str, value: object) -> bool | None:
+        """True or False, or None if the label is missing."""
+        if field == "y_pred" and isinstance(value, Mapping):
+            raise InvalidEvent(
+                f"y_pred must be a label, got {shown(value)}: "
+                "the positive class's probability goes in y_score"
+            )
+        # A class may really be called "NA", if the user says so.
+        if is_missing_or_nan(value) and not (isinstance(value, str) and value == self.positive):
+            return None
+        name = class_name(field, value)
+        if name == self.positive:
+            return True
+        if field == "y_pred" and _FRACTION.fullmatch(name) and "." not in (self.positive or ""):
+            raise InvalidEvent(
+                f"y_pred must be a label, got {shown(_plain(value))}: a score goes in y_score"
+            )
+        if self.positive is not None:
+            if name.lower() in ("inf", "-inf", "infinity", "-infinity"):
+                raise InvalidEvent(f"{field} must be a label, got {shown(_plain(value))}")
+            return False
+        usual = _USUAL_LABELS.get(name.lower().removeprefix("+"))
+        if usual is None:
+            raise InvalidEvent(
+                f"{field} must be 1, true or yes, or 0, -1, false or no, got "
+                f"{shown(_plain(value))}: set `positive` to name the positive label"
+            )
+        return usual
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return value.item()
+    return value

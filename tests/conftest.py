@@ -1,0 +1,37 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from broker import Broker, missing_tools
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", "100")),
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    if missing := missing_tools():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"the Kafka broker needs Java 17 and Maven; not found: {', '.join(missing)}")
+    with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture
+def topic(broker):
+    """A new topic with four partitions."""
+    name = f"predictions-{uuid.uuid4().hex[:8]}"
+    with broker.admin() as admin:
+        admin.create_topics({name: {"num_partitions": 4}}, wait_for_metadata=True)
+    return name

@@ -1,0 +1,88 @@
+"""Every metric again, from scikit-learn and NumPy alone."""
+
+import math
+import warnings
+
+import numpy as np
+from sklearn import metrics as sk
+
+
+def ratio(part, whole):
+    return part / whole if whole else math.nan
+
+
+def binary(y_true, y_score, weight=None, threshold=0.5):
+    count = len(y_true)
+    weight = np.ones(count) if weight is None else np.asarray(weight, float)
+    # scikit-learn takes a class of zero weight for one that occurred.
+    y, score, w = (np.asarray(column)[weight > 0] for column in (y_true, y_score, weight))
+    predicted = (score >= threshold).astype(int)
+    cells = sk.confusion_matrix(y, predicted, labels=[0, 1], sample_weight=w)
+    tn, fp, fn, tp = cells.ravel().tolist()
+    both = len(set(y)) == 2
+    on_labels = {"y_true": y, "y_pred": predicted, "sample_weight": w}
+    with warnings.catch_warnings(action="ignore"):
+        result = {
+            "count": count,
+            "accuracy": sk.accuracy_score(**on_labels),
+            "balanced_accuracy": sk.balanced_accuracy_score(**on_labels),
+            "precision": sk.precision_score(**on_labels, zero_division=np.nan),
+            "recall": sk.recall_score(**on_labels, zero_division=np.nan),
+            "f1": sk.f1_score(**on_labels, zero_division=np.nan),
+            "tnr": ratio(tn, tn + fp),
+            "fpr": ratio(fp, tn + fp),
+            "fnr": ratio(fn, fn + tp),
+            "jaccard": sk.jaccard_score(**on_labels) if tp + fp + fn else math.nan,
+            "mcc": (
+                sk.matthews_corrcoef(**on_labels) if both and len(set(predicted)) == 2 else math.nan
+            ),
+            "kappa": sk.cohen_kappa_score(y, predicted, labels=[0, 1], sample_weight=w),
+        }
+    result |= dict.fromkeys(["log_loss", "brier", "ece"], math.nan)
+    if ((score >= 0) & (score <= 1)).all():
+        decile = np.minimum((score * 10).astype(int), 9)
+        result["log_loss"] = sk.log_loss(y, score, labels=[0, 1], sample_weight=w)
+        result["brier"] = np.average((y - score) ** 2, weights=w)
+        result["ece"] = np.abs(np.bincount(decile, w * (y - score))).sum() / w.sum()
+    return result | ranking(y, score, w)
+
+
+def ranking(y, score, w=None):
+    result = dict.fromkeys(["roc_auc", "average_precision", "ks"], math.nan)
+    if np.any(y):
+        result["average_precision"] = sk.average_precision_score(y, score, sample_weight=w)
+        if not np.all(y):
+            fpr, tpr, _ = sk.roc_curve(y, score, sample_weight=w, drop_intermediate=False)
+            result["roc_auc"] = sk.roc_auc_score(y, score, sample_weight=w)
+            result["ks"] = np.abs(tpr - fpr).max()
+    return result
+
+
+def median(values, weight):
+    return np.median(np.repeat(values, weight))
+
+
+def regression(y_true, y_pred, weight=None):
+    """Weights must be whole: a weighted median is that of the events repeated."""
+    count = len(y_true)
+    weight = np.ones(count, int) if weight is None else np.asarray(weight)
+    y, p = (np.asarray(column, float)[weight > 0] for column in (y_true, y_pred))
+    w = weight[weight > 0]
+    e, known = y - p, y != 0
+    sizes = np.abs(y) + np.abs(p)
+    pair = {"y_true": y, "y_pred": p, "sample_weight": w}
+    return {
+        "count": count,
+        "mae": sk.mean_absolute_error(**pair),
+        "mse": sk.mean_squared_error(**pair),
+        "rmse": sk.root_mean_squared_error(**pair),
+        "rmsle": sk.root_mean_squared_log_error(**pair) if min(*y, *p) > -1 else math.nan,
+        "r2": sk.r2_score(**pair) if len(set(y)) > 1 else math.nan,
+        "mape": ratio((w[known] * np.abs(e[known] / y[known])).sum(), w[known].sum()),
+        "smape": np.average(2 * np.abs(e) / np.where(sizes, sizes, 1), weights=w),
+        "wape": ratio((w * np.abs(e)).sum(), (w * np.abs(y)).sum()),
+        "mean_error": np.average(e, weights=w),
+        "max_error": sk.max_error(y, p),
+        "median_absolute_error": median(np.abs(e), w),
+        "mad": median(np.abs(e - median(e, w)), w),
+    }

@@ -1,0 +1,1 @@
+"""Everything that speaks to other systems. Each module's `__all__` lists its public names."""

@@ -1,8 +1,38 @@
 """Streaming metrics for models in production."""
 
-from streamkpi.errors import InvalidEvent
+import importlib
+from typing import TYPE_CHECKING
+
+from streamkpi.errors import ConfigError, InvalidEvent, SourceError, StoreError
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.metrics.tasks import from_bytes
 
-__all__ = ["BinaryMetrics", "InvalidEvent", "RegressionMetrics", "from_bytes"]
+__all__ = [
+    "BinaryMetrics",
+    "ConfigError",
+    "InvalidEvent",
+    "Monitor",
+    "RegressionMetrics",
+    "Report",
+    "SourceError",
+    "StoreError",
+    "from_bytes",
+    "report",
+]
+
+if TYPE_CHECKING:
+    from streamkpi.api.monitor import Monitor
+    from streamkpi.api.reports import report
+    from streamkpi.outputs.report import Report
+else:
+    # These load on first use, so that the accumulators cost no more than NumPy to import.
+    _HOMES = {"Monitor": "api.monitor", "report": "api.reports", "Report": "outputs.report"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'streamkpi' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"streamkpi.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -39,3 +39,8 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(word).casefold(), by_folded, n=1):
         return f"did you mean {by_folded[nearest[0]]!r}?"
     return "choose from " + ", ".join(by_folded.values())
+
+
+def storable(text: str) -> str:
+    """Escapes lone surrogates, which can be neither stored nor printed."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,1 +1,169 @@
-def main() -> None: ...
+"""The commands and their flags. Each imports what it needs, so that `--help` stays quick."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streamkpi.cli.stopping import Supervisor
+from streamkpi.errors import ConfigError, SourceError, StoreError, shown
+
+app = typer.Typer(
+    help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _option(metavar: str, description: str) -> Any:
+    return typer.Option(metavar=metavar, help=description, show_default=False)
+
+
+Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to write the result.")]
+Text = str | None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("streamkpi", version("streamkpi"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo() -> None:
+    """Watch a real model lose its accuracy when a sensor breaks."""
+    from streamkpi.cli.demo import run_demo
+
+    run_demo()
+
+
+@app.command()
+def report(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet; gzip; - for stdin."
+        ),
+    ],
+    config: Annotated[Path | None, _option("TOML", "A configuration. Flags override it.")] = None,
+    task: Annotated[Text, _option("TASK", "binary (the default) or regression.")] = None,
+    y_true: Annotated[Text, _option("FIELD", "The true label or value.")] = None,
+    y_pred: Annotated[Text, _option("FIELD", "The predicted label or value.")] = None,
+    y_score: Annotated[Text, _option("FIELD", "The positive class's score.")] = None,
+    weight: Annotated[Text, _option("FIELD", "Each event's weight.")] = None,
+    positive: Annotated[Text, _option("LABEL", "The positive class.")] = None,
+    threshold: Annotated[float | None, _option("X", "The least positive score (0.5).")] = None,
+    timestamp: Annotated[Text, _option("FIELD", "The event's time.")] = None,
+    window: Annotated[Text, _option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
+    segment: Annotated[list[str] | None, _option("FIELD", "Also report by it. Repeatable.")] = None,
+    where: Annotated[list[str] | None, _option("FIELD=VALUE", "Keep only such records.")] = None,
+    output_format: FormatOption = Format.TEXT,
+    output: Annotated[Path | None, _option("PATH", "Write to this file.")] = None,
+) -> None:
+    """Compute a model's metrics from files of predictions."""
+    from streamkpi.api.reports import make_report
+    from streamkpi.cli.terminal import progress_bar, write_report
+    from streamkpi.connectors.files import FileSource
+    from streamkpi.connectors.sources import source_at
+    from streamkpi.monitor.config import make_config, read_toml
+
+    keys = read_toml(config) if config else {}
+    keys |= _given(
+        task=task, positive=positive, threshold=threshold, window=window, segments=segment
+    )
+    keys.setdefault("fields", {}).update(
+        _given(y_true=y_true, y_pred=y_pred, y_score=y_score, weight=weight, timestamp=timestamp)
+    )
+    keys.pop("retention", None)
+    if where:
+        keys.setdefault("predictions", {})["where"] = _conditions(where)
+    settings = make_config(keys)
+    if output and output.exists() and any(Path(f).resolve() == output.resolve() for f in files):
+        raise ConfigError(f"--output would overwrite the input {output}")
+    source = (
+        source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)
+    )
+    with progress_bar(source.name) as watch:
+        result = make_report(source, settings, watch)
+    write_report(result, as_json=output_format is Format.JSON, path=output)
+    events = result._summary["events"]
+    if events["read"] == events["rejected"] + events["filtered"]:
+        counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
+        raise SourceError(f"no usable record in {source.name}: {counts}")
+
+
+@app.command()
+def run(
+    toml: Toml,
+    until_end: Annotated[
+        bool, typer.Option("--until-end", help="Stop once the source is drained.")
+    ] = False,
+) -> None:
+    """Monitor a topic or files until stopped. A restart carries on."""
+    supervisor = Supervisor()
+    from streamkpi.cli.running import run_monitor
+
+    run_monitor(toml, until_end=until_end, supervisor=supervisor)
+
+
+@app.command()
+def query(
+    toml: Toml,
+    since: Annotated[Text, _option("T", "A time, or a duration such as 24h.")] = None,
+    until: Annotated[Text, _option("T", "Likewise. The range leaves this instant out.")] = None,
+    output_format: FormatOption = Format.TEXT,
+) -> None:
+    """Show a monitor's metrics, whether it is running or not."""
+    from streamkpi.api.reports import query_store
+    from streamkpi.cli.terminal import write_report
+    from streamkpi.monitor.config import make_config, read_toml
+
+    result = query_store(make_config(read_toml(toml)).with_window(), since, until)
+    write_report(result, as_json=output_format is Format.JSON)
+
+
+def _given(**flags: object) -> dict[str, object]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _conditions(flags: list[str]) -> dict[str, str]:
+    conditions: dict[str, str] = {}
+    for flag in flags:
+        field, equals, value = flag.partition("=")
+        if not (field and equals):
+            raise ConfigError(f"--where: expected FIELD=VALUE, got {shown(flag)}")
+        if conditions.setdefault(field, value) != value:
+            raise ConfigError(f"--where: no record can have two values for {shown(field)}")
+    return conditions
+
+
+def main() -> None:
+    try:
+        app(prog_name="streamkpi")
+    except (ConfigError, SourceError, StoreError) as error:
+        from streamkpi.outputs.text import printable
+
+        print("error:", printable(str(error)), file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -31,6 +31,7 @@ class Metrics(Accumulator):
     _NAMES: ClassVar[tuple[str, ...]]
     _BINNED: ClassVar[tuple[str, ...]]  # the metrics that are read from the histogram
     _PREDICTIONS: ClassVar[tuple[str, ...]]  # a record needs one of these fields
+    _LABELS: ClassVar[tuple[str, ...]] = ()  # the fields that hold classes, not numbers
 
     _settings: dict[str, Any]
     _add_rows: Callable[..., None]

@@ -52,6 +52,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     _BINNED = ("roc_auc", "average_precision", "ks")
     _NAMES = ("count", *FORMULAS, "log_loss", "brier", "ece", *_BINNED)
     _PREDICTIONS = ("y_score", "y_pred")
+    _LABELS = ("y_true", "y_pred")
 
     def __init__(
         self, threshold: float = 0.5, positive: object = None, bins: int = DEFAULT_BINS

@@ -104,7 +104,7 @@ def read_labels(
         return NO_LABEL if label is None else label
 
     coded = encode(column)
-    return np.array(read_distinct(coded, read, faults, NO_LABEL), np.int8)[coded.codes]
+    return np.array(read_distinct(coded, read, faults, NO_LABEL), np.int8).take(coded.codes)
 
 
 def read_numbers(
@@ -125,7 +125,7 @@ def read_numbers(
         return np.nan if number is None else number
 
     if isinstance(column, Coded):
-        return np.array(read_distinct(column, read_one, faults, np.nan), np.float64)[column.codes]
+        return np.array(read_distinct(column, read_one, faults, np.nan)).take(column.codes)
     numbers = _plain_floats(column)
     if least <= numbers.min(initial=0) and numbers.max(initial=0) <= LARGEST_NUMBER:
         return numbers

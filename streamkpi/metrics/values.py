@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
-from streamkpi.errors import InvalidEvent, shown
+from streamkpi.errors import InvalidEvent, shown, storable
 
 T = TypeVar("T")
 
@@ -89,8 +89,7 @@ def text_of(field: str, value: object) -> str:
     """A single value as text, so that 1, 1.0 and "1" are one thing, while "07" and "7" are two."""
     value = _plain(value)
     if isinstance(value, str):
-        # Lone surrogates can be neither stored nor printed.
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return storable(value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, bool):

@@ -1,0 +1,1 @@
+"""Folds batches of records into panes, and keeps them in a store."""

@@ -1,0 +1,83 @@
+"""Records that Python code hands over one at a time, from any number of threads."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamkpi.connectors.paths import dig
+from streamkpi.errors import shown
+from streamkpi.monitor.source import Batch, Request, Source
+from streamkpi.monitor.times import now
+
+__all__: list[str] = []
+
+RECORDS_PER_BATCH = 2**14
+_NAME = "the stream of records"
+
+
+class Inbox:
+    def __init__(self, fields: list[str]) -> None:
+        self._fields = fields
+        self._is_flat = not any("." in field for field in fields)
+        self._lock = threading.Lock()
+        self._rows: list[tuple[Any, ...]] = []
+        self._unreadable: dict[int, str] = {}
+        self._collected = 0
+        self._closed = False
+
+    def add(self, record: object) -> int | None:
+        """Returns how many records now wait, or None if the inbox is closed."""
+        fault = None
+        if type(record) is not dict and not isinstance(record, Mapping):
+            fault, record = f"a record must be a mapping, got {shown(record)}", {}
+        # The values are taken now, because the caller may reuse the record.
+        if self._is_flat:
+            row = (now(), *map(record.get, self._fields))
+        else:
+            row = (now(), *[dig(record, field) for field in self._fields])
+        with self._lock:
+            if self._closed:
+                return None
+            self._rows.append(row)
+            if fault:
+                self._unreadable[len(self._rows) - 1] = fault
+            return len(self._rows)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def collect(self) -> Batch | None:
+        with self._lock:
+            rows, unreadable, before = self._rows, self._unreadable, self._collected
+            self._rows, self._unreadable, self._collected = [], {}, before + len(rows)
+        if not rows:
+            return None
+        arrival, *columns = ([row[at] for row in rows] for at in range(len(self._fields) + 1))
+        return Batch(
+            source=_NAME,
+            size=len(rows),
+            columns=dict(zip(self._fields, columns, strict=True)),
+            unreadable=unreadable,
+            place=lambda row: f"record {before + row + 1}",
+            arrival=np.array(arrival),
+        )
+
+
+class RecordSource(Source):
+    """An iterable in full batches, for a reader that need not show each record at once."""
+
+    name = _NAME
+    _resumes = False
+
+    def __init__(self, records: Iterable[object]) -> None:
+        self._records = records
+
+    def _batches(self, request: Request) -> Iterator[Batch | None]:
+        inbox = Inbox(request.fields)
+        for record in self._records:
+            if inbox.add(record) == RECORDS_PER_BATCH:
+                yield inbox.collect()
+        yield inbox.collect()

@@ -1,0 +1,40 @@
+"""What the formats with one record to a line have in common, and JSON Lines itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from streamkpi.connectors.json_records import JsonDecoder
+from streamkpi.metrics.columns import Faults
+
+__all__: list[str] = []
+
+
+@dataclass(frozen=True)
+class Records:
+    """The records at the start of some text."""
+
+    columns: Mapping[str, Any]
+    unreadable: Faults
+    lines: Sequence[int]  # where each record starts, counting from 0
+    raw: Callable[[int], bytes]
+    used: int  # bytes of the text
+
+
+class LineFormat(Protocol):
+    def decode(self, text: bytes, *, final: bool) -> Records:
+        """Reads whole lines. Unless `final`, it may leave a record that has not ended."""
+
+
+class JsonLines:
+    def __init__(self, fields: list[str]) -> None:
+        self._decoder = JsonDecoder(fields)
+
+    def decode(self, text: bytes, *, final: bool) -> Records:
+        messages = text.removesuffix(b"\n").split(b"\n")
+        lines: Sequence[int] = range(len(messages))
+        if not all(map(bytes.strip, messages)):
+            lines = [at for at in lines if messages[at].strip()]
+            messages = [messages[at] for at in lines]
+        columns, unreadable = self._decoder.decode(messages)
+        return Records(columns, unreadable, lines, messages.__getitem__, len(text))

@@ -1,0 +1,37 @@
+"""Chooses the connector for whatever a user names or passes."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from streamkpi.connectors.files import FileSource
+from streamkpi.connectors.tables import FrameSource
+from streamkpi.errors import ConfigError
+from streamkpi.monitor.config import KAFKA_SCHEME, Config
+from streamkpi.monitor.source import Source
+
+__all__: list[str] = []
+
+
+def source_at(address: str, config: Config, *, until_end: bool) -> Source:
+    if address.startswith(KAFKA_SCHEME):
+        from streamkpi.connectors.kafka import KafkaSource  # the client is slow to import
+
+        kafka = config.kafka
+        return KafkaSource(address, options=kafka.options, start=kafka.start, until_end=until_end)
+    if "://" in address:
+        scheme = address.partition("://")[0]
+        raise ConfigError(f"cannot read {scheme}://: give {KAFKA_SCHEME}, a path, a glob or -")
+    return FileSource(address, follow=not until_end)
+
+
+def as_source(records: object, config: Config) -> Source | Iterable[object]:
+    if isinstance(records, str | os.PathLike):
+        return source_at(os.fspath(records), config, until_end=True)
+    if FrameSource.accepts(records):
+        return FrameSource(records)
+    if isinstance(records, Mapping) or not isinstance(records, Source | Iterable):
+        raise TypeError(
+            "expected a path, a table, a source or an iterable of records, "
+            f"got {type(records).__name__}"
+        )
+    return records

@@ -1,0 +1,154 @@
+"""Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from streamkpi.connectors.paths import dig
+from streamkpi.connectors.text_files import changed
+from streamkpi.errors import SourceError, shown
+from streamkpi.monitor.source import Batch, Request, Source
+
+__all__: list[str] = []
+
+_ROWS = 2**16
+
+
+def parquet_batches(
+    file: BinaryIO, name: str, key: str, request: Request, position: Any, *, resumable: bool
+) -> Iterator[Batch]:
+    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    paths = _wanted_paths(parquet.schema_arrow, name, request)
+    # The footer holds the size and statistics of every column chunk.
+    file.seek(-8, 2)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
+    footer = hashlib.sha256(file.read()).hexdigest()[:16]
+    if position and position.get("footer") != footer:
+        raise changed(name)
+    total, counted, done = parquet.metadata.num_rows, position["row"] if position else 0, 0
+    if counted == total:
+        return
+    names = list(dict.fromkeys(path[0] for path in paths.values()))
+    for table in parquet.iter_batches(_ROWS, columns=names):
+        done += table.num_rows
+        if done > counted:
+            fresh = table.slice(max(table.num_rows - (done - counted), 0))
+            positions = {key: {"row": done, "footer": footer}} if resumable else {}
+            rows = range(done - fresh.num_rows, done)
+            yield _batch(name, key, _columns(fresh, paths), rows, total, positions, base=1)
+
+
+class FrameSource(Source):
+    """A pandas or Polars DataFrame, or anything else that streams Arrow batches."""
+
+    name = "the table"
+    _resumes = False
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+    @staticmethod
+    def accepts(value: object) -> bool:
+        return hasattr(value, "__arrow_c_stream__") or _is_pandas(value)
+
+    def _batches(self, request: Request) -> Iterator[Batch]:
+        total = len(self._frame) if hasattr(self._frame, "__len__") else None
+        read = self._pandas_columns if _is_pandas(self._frame) else self._arrow_columns
+        done = 0
+        for size, columns in read(request):
+            yield _batch(self.name, "", columns, range(done, done + size), total, {}, base=0)
+            done += size
+
+    def _arrow_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
+        reader = pa.RecordBatchReader.from_stream(self._frame)
+        paths = _wanted_paths(reader.schema, self.name, request)
+        for table in reader:
+            for start in range(0, table.num_rows, _ROWS):
+                piece = table.slice(start, _ROWS)
+                yield piece.num_rows, _columns(piece, paths)
+
+    def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
+        # Column by column, since Arrow refuses a whole frame for one column of mixed types.
+        frame = self._frame
+        series = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
+        series |= {str(name): values for name, values in frame.items()}
+        nested = [f for f in request.fields if f not in series and f.partition(".")[0] in series]
+        request.check_columns(self.name, [*series, *nested])
+        _refuse_repeats(map(str, frame.columns), self.name, request)
+        for start in range(0, len(frame), _ROWS):
+            rows = range(start, min(start + _ROWS, len(frame)))
+            columns = {f: _from_pandas(series[f].take(rows)) for f in request.fields if f in series}
+            for field in nested:
+                first, _, rest = field.partition(".")
+                columns[field] = [dig(parent, rest) for parent in series[first].take(rows)]
+            yield len(rows), columns
+
+
+def _is_pandas(value: object) -> bool:
+    return hasattr(value, "iloc") and hasattr(value, "columns")
+
+
+def _from_pandas(values: Any) -> Any:
+    if values.dtype != object:
+        try:
+            array = pa.array(values, from_pandas=True)
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        except pa.ArrowException:
+            pass
+    return [None if gap else value for value, gap in zip(values, values.isna(), strict=True)]
+
+
+def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[str]]:
+    paths = {".".join(path): path for path in _paths(schema)}
+    request.check_columns(name, paths)
+    _refuse_repeats(schema.names, name, request)
+    return {field: paths[field] for field in request.fields if field in paths}
+
+
+def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
+    """The nested paths come first, so that a column with a dot in its name wins."""
+    fields = list(fields)
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from ([field.name, *path] for path in _paths(field.type))
+    yield from ([field.name] for field in fields)
+
+
+def _refuse_repeats(columns: Iterable[str], name: str, request: Request) -> None:
+    names = list(columns)
+    for field in request.fields:
+        if names.count(field) > 1:
+            raise SourceError(f"{name} has more than one column named {shown(field)}")
+
+
+def _columns(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
+    return {
+        field: pc.struct_field(table[first], rest) if rest else table[first]
+        for field, (first, *rest) in paths.items()
+    }
+
+
+def _batch(
+    name: str,
+    key: str,
+    columns: dict[str, Any],
+    rows: range,
+    total: int | None,
+    positions: dict[str, Any],
+    *,
+    base: int,
+) -> Batch:
+    return Batch(
+        source=name,
+        partition=key,
+        size=len(rows),
+        columns=columns,
+        place=lambda row: f"{name}, row {rows[row] + base}",
+        positions=positions,
+        done=rows.stop,
+        total=total,
+    )

@@ -1,0 +1,3 @@
+from streamkpi.cli.main import main
+
+main()

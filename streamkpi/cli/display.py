@@ -1,0 +1,72 @@
+"""Shows a running monitor: a live table on a terminal, and log lines elsewhere."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from streamkpi.api.monitor import Monitor
+from streamkpi.cli.terminal import status_console
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.summary import Summary, latest_windows
+from streamkpi.outputs.text import HEADLINES, number, printable, windows_table
+
+_SECONDS_BETWEEN_FRAMES = 0.5
+_SECONDS_BETWEEN_LINES = 10
+_MOST_WINDOWS = 16
+
+log = logging.getLogger("streamkpi")
+
+
+class Display:
+    """`wait` waits for at most some seconds, and returns whether the work is over."""
+
+    def __init__(self, monitor: Monitor, wait: Callable[[float], bool]) -> None:
+        self._monitor, self._wait = monitor, wait
+        self._config = monitor._config
+        self._samples = deque([(time.monotonic(), 0)], maxlen=8)
+
+    def show(self) -> None:
+        if not status_console.is_terminal or status_console.is_dumb_terminal:
+            while not self._wait(_SECONDS_BETWEEN_LINES):
+                self.log_line()
+            return
+        with Live(
+            self._frame(), console=status_console, auto_refresh=False, transient=True
+        ) as live:
+            while not self._wait(_SECONDS_BETWEEN_FRAMES):
+                live.update(self._frame(), refresh=True)
+
+    def log_line(self) -> None:
+        line = self._status()
+        for window in self._windows(1):
+            metrics = window["metrics"]
+            figures = (f"{name}={number(metrics[name])}" for name in HEADLINES[self._config.task])
+            line += f"; window {window['start']} count={metrics['count']} {' '.join(figures)}"
+        log.info("%s", line)
+
+    def _frame(self) -> RenderableType:
+        status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status())
+        windows = self._windows(max(min(status_console.height - 8, _MOST_WINDOWS), 1))
+        table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
+        return Group(status, Text(), table)
+
+    def _status(self) -> str:
+        engine, batch = self._monitor._engine, self._monitor._latest
+        then, before = self._samples[0]
+        self._samples.append((time.monotonic(), engine.records))
+        rate = (engine.records - before) / max(time.monotonic() - then, 1e-3)
+        status = f"{engine.records:,} read, {engine.rejected:,} rejected, {rate:,.0f}/s"
+        if batch and batch.total:
+            behind = batch.total - batch.done
+            status += f", {behind:,} {batch.unit} behind" if behind else ", caught up"
+        return status
+
+    def _windows(self, count: int) -> list[Summary]:
+        with closing(Store(self._config, writing=False)) as store:
+            return latest_windows(store, count)

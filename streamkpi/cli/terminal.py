@@ -1,0 +1,83 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import io
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from streamkpi.monitor.source import Batch
+from streamkpi.outputs.report import Report
+from streamkpi.outputs.text import printable, render
+
+status_console = Console(stderr=True)
+
+
+class _LogLines(logging.Handler):
+    """Through the console, so that lines land above a live display and not inside it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = self.format(record) if record.exc_info else printable(self.format(record))
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        status_console.print(Text(line, style), soft_wrap=True)
+
+
+def start_logging(*, timed: bool) -> None:
+    formatter = logging.Formatter(
+        "%(asctime)s %(levelname)s %(message)s" if timed else "%(message)s", "%Y-%m-%dT%H:%M:%SZ"
+    )
+    formatter.converter = time.gmtime
+    handler = _LogLines()
+    handler.setFormatter(formatter)
+    logger = logging.getLogger("streamkpi")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO if timed else logging.WARNING)
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[Batch], None]]:
+    start_logging(timed=False)
+    progress = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[records]:,} records"),
+        TimeRemainingColumn(),
+        console=status_console,
+        transient=True,
+        disable=not status_console.is_terminal,
+    )
+    task = progress.add_task(printable(name)[-30:], total=None, records=0)
+
+    def watch(batch: Batch) -> None:
+        records = progress.tasks[0].fields["records"] + batch.size
+        progress.update(task, completed=batch.done, total=batch.total, records=records)
+
+    with progress:
+        yield watch
+
+
+def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    if not path and not as_json and sys.stdout.isatty():
+        Console().print(render(report._summary))
+        return
+    text = (report._to_json() if as_json else str(report)) + "\n"
+    try:
+        if path:
+            path.write_text(text, encoding="utf-8")
+        else:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        print(f"error: cannot write {path or 'the result'}: {error.strerror}", file=sys.stderr)
+        sys.exit(1)

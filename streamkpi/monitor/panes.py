@@ -1,0 +1,53 @@
+"""Panes, and the changes to them that wait for the next checkpoint."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from streamkpi.metrics.base import DEFAULT_BINS, Metrics
+from streamkpi.monitor.config import Config
+
+SEGMENT_BINS = 4096
+KEPT_REJECTS = 10_000
+OVERALL = ""  # the field and the value of a window's pane of everything
+
+
+class PaneKey(NamedTuple):
+    start: int
+    field: str
+    value: str
+
+
+@dataclass
+class Pane:
+    """The state of one window and one slice: everything, or one value of one segment."""
+
+    metrics: Metrics
+    predictions: int = 0  # with a label or without
+
+    @classmethod
+    def empty(cls, config: Config, field: str) -> "Pane":
+        return cls(config.new_metrics(DEFAULT_BINS if field == OVERALL else SEGMENT_BINS))
+
+    def merge(self, other: "Pane") -> None:
+        self.metrics.merge(other.metrics)
+        self.predictions += other.predictions
+
+
+class Reject(NamedTuple):
+    place: str
+    reason: str
+    text: str
+
+
+@dataclass
+class Changes:
+    """All that one checkpoint writes, in one transaction."""
+
+    panes: dict[PaneKey, Pane] = field(default_factory=dict)
+    rejected: Counter[int] = field(default_factory=Counter)  # by window
+    filtered: Counter[int] = field(default_factory=Counter)
+    rejects: deque[Reject] = field(default_factory=lambda: deque(maxlen=KEPT_REJECTS))
+    # By kind and name: positions, clocks, and whatever else a restart needs to carry on.
+    progress: dict[tuple[str, str], Any] = field(default_factory=dict)
+    records: int = 0

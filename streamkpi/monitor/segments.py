@@ -1,0 +1,71 @@
+"""Names each record's segment, and keeps a column with too many values from taking over."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.metrics.columns import Coded, Faults, read_distinct
+from streamkpi.metrics.values import is_missing_or_nan, text_of
+
+OTHER = "(other)"
+MISSING = "(missing)"
+LONGEST_VALUE = 500
+
+log = logging.getLogger("streamkpi")
+
+
+def read_segment(field: str, column: Coded, faults: Faults) -> Coded:
+    def name(value: object) -> str:
+        # Text stays text: "NA" is Namibia.
+        if not isinstance(value, str) and is_missing_or_nan(value):
+            return MISSING
+        text = text_of(f"the segment {field}", value)
+        return OTHER if len(text) > LONGEST_VALUE else text or MISSING
+
+    return Coded(read_distinct(column, name, faults, MISSING), column.codes)
+
+
+class Admission:
+    """Admits each column's values as they come, up to a limit. The rest are pooled."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._admitted: dict[str, set[str]] = {}
+        self._warned: set[str] = set()
+
+    def reset(self, stored: Iterable[tuple[str, str]]) -> None:
+        self._admitted = {}
+        for field, value in stored:
+            if value not in (OTHER, MISSING):
+                self._admitted.setdefault(field, set()).add(value)
+
+    def slices(self, field: str, column: Coded, rows: NDArray[np.intp]) -> Coded:
+        """The slice that each of the rows belongs to."""
+        codes = column.codes[rows]
+        first_row = np.full(len(column.distinct), len(codes))
+        first_row[codes[::-1]] = np.arange(len(codes))[::-1]
+        present = np.argsort(first_row)[: np.count_nonzero(first_row < len(codes))]
+        slices: dict[str, int] = {}
+        slice_of = np.zeros(len(column.distinct), np.intp)
+        for code in present.tolist():
+            name = self._admit(field, column.distinct[code])
+            slice_of[code] = slices.setdefault(name, len(slices))
+        return Coded(list(slices), slice_of[codes])
+
+    def _admit(self, field: str, value: str) -> str:
+        admitted = self._admitted.setdefault(field, set())
+        if value in admitted or value in (OTHER, MISSING):
+            return value
+        if len(admitted) < self._limit:
+            admitted.add(value)
+            return value
+        if field not in self._warned:
+            self._warned.add(field)
+            log.warning(
+                "The segment %r has more than %d values, so the rest are pooled under %s. "
+                "The key max_segment_values raises the limit.",
+                *(field, self._limit, OTHER),
+            )
+        return OTHER

@@ -1,0 +1,102 @@
+"""What a connector must provide, and what it is told."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from streamkpi.errors import ConfigError, shown, suggestion
+from streamkpi.metrics.columns import Faults
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.times import Times
+
+Positions: TypeAlias = Mapping[str, Any]  # where to resume each partition, in values fit for JSON
+
+LARGEST_RECORD = 16 * 2**20
+TOO_LARGE = "the record is larger than the limit of 16 MiB"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Records from one partition, as columns. It may be empty, and only move the positions."""
+
+    source: str
+    partition: str = ""
+    size: int = 0
+    # Lists or Arrow arrays, by field. A field that the source lacks may be left out.
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    unreadable: Faults = field(default_factory=dict)
+    place: Callable[[int], str] = str  # says where a row is, for a person
+    raw: Callable[[int], bytes] | None = None
+    arrival: Times | None = None  # for records without a timestamp; None for now
+    positions: Positions = field(default_factory=dict)  # after these records
+    behind: frozenset[str] = frozenset()  # the partitions that have more to read
+    done: int = 0
+    total: int | None = None
+    unit: str = "bytes"  # of `done` and `total`
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to read, and from where on."""
+
+    config: Config
+    positions: Positions
+    needs_times: bool = False
+
+    @property
+    def fields(self) -> list[str]:
+        config = self.config
+        time = [config.time_field() or ""]
+        wanted = [*config.metric_fields().values(), *time, *config.segments]
+        return [name for name in dict.fromkeys([*wanted, *config.predictions.where]) if name]
+
+    @property
+    def home(self) -> Path:
+        """Files are known by their path from here, so a folder can move with its store."""
+        return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
+
+    def check_columns(self, source: str, columns: Collection[str]) -> None:
+        """For a source that lists its columns: refuses one that lacks a column it needs."""
+        config = self.config
+        outputs = TASKS[config.task]._PREDICTIONS
+        fields = config.metric_fields()
+        needed = {
+            name: role
+            for role, name in fields.items()
+            if role not in outputs or getattr(config.fields, role)
+        }
+        if (time := config.time_field()) and (self.needs_times or config.fields.timestamp):
+            needed[time] = "timestamp"
+        needed |= dict.fromkeys(config.segments, "a segment")
+        needed |= dict.fromkeys(config.predictions.where, "where")
+        given = [role for role in outputs if role in fields]
+        if not any(fields[role] in columns for role in given):
+            needed.setdefault(fields[given[0]], " or ".join(given))
+        for name, role in needed.items():
+            if name not in columns:
+                listed = ", ".join(shown(column) for column in list(columns)[:40])
+                advice = suggestion(name, set(columns) - set(self.fields))
+                advice = f" ({advice})" if advice.startswith("did you") else ""
+                raise ConfigError(
+                    f"{source} has no column {shown(name)} for {role}{advice}. It has {listed}"
+                )
+
+
+class Source(ABC):
+    """Something that a Monitor can consume."""
+
+    name: str
+    _resumes = True  # whether its batches carry positions
+
+    @abstractmethod
+    def _batches(self, request: Request) -> Iterator[Batch | None]:
+        """The records after the request's positions. While it waits, it yields None often."""
+
+    def _acknowledge(self, positions: Positions) -> None:  # noqa: B027
+        """Hears which positions are in the store."""
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of whatever reading took. The source can be read again afterwards."""

@@ -1,0 +1,107 @@
+"""Instants and durations, as whole microseconds. Instants count from the Unix epoch, in UTC."""
+
+import re
+import time
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics.values import is_missing_or_nan, read_number
+
+Times = NDArray[np.int64]
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+NO_TIME = -(2**63)
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND}
+_DURATION_PART = re.compile(r"([0-9]{1,12})([wdhms])")
+_LONGEST = 36_500 * DAY
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]+)?")
+
+# Far enough inside the calendar that the edges of any window can be written as dates.
+EARLIEST = (datetime(1000, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
+LATEST = (datetime(9000, 1, 1, tzinfo=UTC) - _EPOCH) // _MICROSECOND
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def parse_duration(text: str) -> int:
+    parts = _DURATION_PART.findall(text)
+    length = sum(int(count) * _UNITS[unit] for count, unit in parts)
+    if "".join(map("".join, parts)) != text or not 0 < length <= _LONGEST:
+        raise ValueError(
+            f"{shown(text)} is not a duration from 1s to 100 years, such as 30s, 15m, 1h, 7d or 2w"
+        )
+    return length
+
+
+def format_duration(length: int) -> str:
+    unit = next(unit for unit in "dhms" if length % _UNITS[unit] == 0)
+    return f"{length // _UNITS[unit]}{unit}"
+
+
+def format_time(instant: int) -> str:
+    return (_EPOCH + instant * _MICROSECOND).strftime("%Y-%m-%dT%H:%M:%SZ").zfill(20)
+
+
+def from_epoch(numbers: NDArray[Any]) -> Times:
+    """Seconds, milli-, micro- or nanoseconds, told apart by size. NO_TIME where out of range."""
+    size = np.abs(numbers.astype(np.float64))
+    # Each unit takes over in the year 5138 of the one before, which is its own 1973.
+    scale = np.select([size < 1e11, size < 1e14], [SECOND, 1000], 1)
+    nanoseconds = size >= 1e17
+    known = size < 9e18
+    numbers = np.where(known, numbers, 0)
+    if numbers.dtype.kind == "f":
+        numbers = np.where(nanoseconds, numbers // 1000, np.floor(numbers * scale))
+    else:
+        numbers = numbers.astype(np.int64)
+        numbers = np.where(nanoseconds, numbers // 1000, numbers * scale)
+    times = numbers.astype(np.int64)
+    return np.where(known & (times >= EARLIEST) & (times < LATEST), times, NO_TIME)
+
+
+def read_time(field: str, value: object) -> int | None:
+    """An ISO 8601 text, a datetime, a date or an epoch number. None if it is missing."""
+    if is_missing_or_nan(value):
+        return None
+    try:
+        instant = _instant(value)
+    except (ValueError, OverflowError):
+        instant = NO_TIME
+    if not EARLIEST <= instant < LATEST:
+        raise InvalidEvent(
+            f"{field} must be an ISO 8601 time or an epoch number, from the year 1000 to 8999, "
+            f"got {shown(value)}"
+        )
+    return instant
+
+
+def _instant(value: object) -> int:
+    if isinstance(value, np.datetime64):
+        return int(value.astype("datetime64[us]").astype(np.int64))
+    if isinstance(value, str):
+        text = value.strip()
+        if text.isdecimal():
+            value = int(text)
+        elif not _NUMBER.fullmatch(text):
+            value = datetime.fromisoformat(text)
+    if isinstance(value, date):
+        moment = (
+            value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=UTC)
+        )
+        if moment.utcoffset() is None:
+            moment = moment.replace(tzinfo=UTC)
+        return int((moment - _EPOCH) // _MICROSECOND)
+    number = read_number("timestamp", value)
+    # As a float, a count of nanoseconds could round into the next window.
+    exact = isinstance(value, int | np.integer) and abs(value) < 2**63
+    return int(from_epoch(np.array([value if exact else number]))[0])

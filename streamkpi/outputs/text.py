@@ -1,0 +1,202 @@
+"""A summary as tables for a terminal."""
+
+import io
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from streamkpi.monitor.summary import Summary
+
+HEADLINES = {
+    "binary": ["accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"],
+    "regression": ["mae", "rmse", "r2", "mean_error", "mad"],
+}
+_GROUPS = {
+    "binary": [
+        ["accuracy", "balanced_accuracy", "precision", "recall", "f1", "jaccard"],
+        ["tnr", "fpr", "fnr", "mcc", "kappa"],
+        ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"],
+    ],
+    "regression": [
+        ["mae", "rmse", "mse", "rmsle"],
+        ["r2", "mape", "smape", "wape"],
+        ["mean_error", "max_error", "median_absolute_error", "mad"],
+    ],
+}
+_TRENDS = {"binary": ["accuracy", "f1", "roc_auc"], "regression": ["mae", "mean_error"]}
+_MOST_ROWS = 24
+_LONGEST_NAME = 32
+_TREND_WIDTH = 48
+_BARS = "▁▂▃▄▅▆▇█"
+UNDEFINED = "n/a"
+
+
+def as_text(summary: Summary) -> str:
+    output = io.StringIO()
+    Console(file=output, width=120, color_system=None, force_jupyter=False).print(render(summary))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def render(summary: Summary) -> RenderableType:
+    spaced = [piece for section in _sections(summary) for piece in (Text(), section)]
+    return Group(*spaced[1:])
+
+
+def printable(text: str) -> str:
+    """Users' text, without what a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNDEFINED
+    size = abs(value)
+    if size >= 1e12 or 0 < size < 1e-3:
+        return f"{value:.3e}"
+    return f"{value:,.{4 if size < 10 else 2 if size < 10_000 else 0}f}"
+
+
+def windows_table(task: str, windows: list[Summary]) -> Table:
+    # Drop the seconds, and then the time of day, where they say nothing.
+    edges = [window[edge] for window in windows for edge in ("start", "end")]
+    kept = next(n for n in (10, 16, 19) if all(not edge[n:].strip("T:0Z") for edge in edges))
+    rows = [(window["start"][:kept].replace("T", " "), window) for window in windows]
+    return _slices_table(task, "window (UTC)", rows)
+
+
+def _sections(summary: Summary) -> Iterator[RenderableType]:
+    yield _heading(summary)
+    if summary["metrics"]["count"]:
+        yield _metrics(summary)
+        if bounds := _bounds(summary):
+            yield bounds
+        if "confusion" in summary:
+            yield _confusion(summary["confusion"])
+    if windows := summary["windows"]:
+        yield _with_caption(
+            windows_table(summary["task"], windows[-_MOST_ROWS:]), "latest", len(windows), "windows"
+        )
+        if len(windows) > _MOST_ROWS:
+            yield _trends(summary["task"], windows)
+    for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
+        rows = sorted(group, key=lambda row: -row["metrics"]["count"])
+        named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
+        table = _slices_table(summary["task"], field, named)
+        yield _with_caption(table, "largest", len(rows), "values")
+    if notes := _notes(summary):
+        yield Text("\n".join(map(printable, notes)), "yellow")
+
+
+def _heading(summary: Summary) -> Text:
+    events, windows = summary["events"], summary["windows"]
+    count = summary["metrics"]["count"]
+    heading = Text.assemble(
+        (
+            f"{summary['task'].capitalize()} model, {count:,} event{'' if count == 1 else 's'}",
+            "bold",
+        )
+    )
+    if windows:
+        heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
+    if events["read"] != count:
+        others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
+        heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
+    return heading
+
+
+def _metrics(summary: Summary) -> Table:
+    grid = Table.grid(padding=(0, 4))
+    columns = []
+    for names in _GROUPS[summary["task"]]:
+        column = Table.grid(padding=(0, 2))
+        column.add_column(style="cyan")
+        column.add_column(justify="right")
+        for name in names:
+            column.add_row(name, number(summary["metrics"][name]))
+        columns.append(column)
+    grid.add_row(*columns)
+    return grid
+
+
+def _bounds(summary: Summary) -> Text | None:
+    doubts = [
+        f"{name} ±{max(high - summary['metrics'][name], summary['metrics'][name] - low):.2g}"
+        for name, (low, high) in summary["bounds"].items()
+        if low != high
+    ]
+    return Text("From bins, within: " + ", ".join(doubts), "dim") if doubts else None
+
+
+def _confusion(confusion: Summary) -> Table:
+    labels = [_name(label) for label in confusion["labels"]]
+    table = _table("", [f"predicted {label}" for label in labels])
+    for label, cells in zip(labels, confusion["counts"], strict=True):
+        counts = (f"{cell:,}" if isinstance(cell, int) else number(cell) for cell in cells)
+        table.add_row(Text(f"true {label}"), *counts)
+    return table
+
+
+def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Table:
+    partial = any(row["coverage"] != 1 for _, row in rows)
+    table = _table(_name(title), ["count", *(["labelled"] if partial else []), *HEADLINES[task]])
+    for name, row in rows:
+        coverage = [f"{math.floor(row['coverage'] * 100)}%"] if partial else []
+        figures = (number(row["metrics"][metric]) for metric in HEADLINES[task])
+        table.add_row(Text(_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
+    return table
+
+
+def _table(corner: str, headers: list[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(Text(corner), overflow="fold")
+    for header in headers:
+        # Folded, never cut: half a number would be a wrong number.
+        table.add_column(Text(header), justify="right", overflow="fold")
+    return table
+
+
+def _with_caption(table: Table, which: str, count: int, noun: str) -> RenderableType:
+    if count <= _MOST_ROWS:
+        return table
+    caption = f"The {which} {_MOST_ROWS} of {count:,} {noun}. JSON has them all."
+    return Group(table, Text(caption, "dim"))
+
+
+def _trends(task: str, windows: list[Summary]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    step = -(-len(windows) // _TREND_WIDTH)
+    for metric in _TRENDS[task]:
+        means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
+        if known := [mean for mean in means if mean is not None]:
+            low, high = min(known), max(known)
+            scale = (len(_BARS) - 1) / (high - low) if high > low else 0
+            bars = (" " if mean is None else _BARS[round((mean - low) * scale)] for mean in means)
+            grid.add_row(Text(metric, "cyan"), "".join(bars), f"{number(low)} to {number(high)}")
+    return grid
+
+
+def _mean(windows: list[Any], metric: str) -> float | None:
+    known = [window["metrics"] for window in windows if window["metrics"][metric] is not None]
+    count = sum(metrics["count"] for metrics in known)
+    return sum(each[metric] * (each["count"] / count) for each in known) if count else None
+
+
+def _notes(summary: Summary) -> list[str]:
+    notes: list[str] = summary["notes"]
+    shown_rows = summary["windows"][-_MOST_ROWS:] + summary["segments"]
+    defined = [name for name in HEADLINES[summary["task"]] if summary["metrics"][name] is not None]
+    if any(row["metrics"][name] is None for row in shown_rows for name in defined):
+        lacks = "a label, a class or a score" if "confusion" in summary else "a varying target"
+        return [*notes, f"{UNDEFINED} in a row is a division by zero: its events lack {lacks}."]
+    return notes
+
+
+def _name(text: str) -> str:
+    text = printable(text)
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"

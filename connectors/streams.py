@@ -46,18 +46,19 @@ class Stream:
         return self._ahead[:size]
 
     def read(self, size: int = _PIECE) -> bytes:
-        self._ahead = self._ahead or self._read(size)
+        if size and not self._ahead:
+            self._ahead = self._read(size)
         piece, self._ahead = self._ahead[:size], self._ahead[size:]
         return piece
 
-    def skip_to(self, offset: int) -> bool:
-        """From the start. Returns whether the stream is that long."""
+    def skip_to(self, offset: int) -> None:
+        """Only for a stream that has not been read yet."""
         if self._file:
             self._ahead = b""
-            return self._file.seek(0, io.SEEK_END) >= self._file.seek(offset)
+            self._file.seek(offset)
+            return
         while offset and (piece := self.read(min(offset, 16 * _PIECE))):
             offset -= len(piece)
-        return not offset
 
 
 def unpacked(file: io.FileIO, name: str) -> Stream:

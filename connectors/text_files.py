@@ -15,7 +15,7 @@ from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Batch, Request
 __all__: list[str] = []
 
 _BLOCK = 4 * 2**20
-_HEAD = 4096  # a file is recognised by this many bytes
+_TAIL = 4096  # a file is recognised by this many bytes before the position
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
 
@@ -32,26 +32,22 @@ class TextFile:
     def __init__(self, stream: Stream, name: str, key: str, *, growing: bool) -> None:
         self._stream, self._name, self._key, self._growing = stream, name, key, growing
         self._offset = self._line = 0
-        self._head = b""
+        self._tail = b""
 
     def batches(self, request: Request, position: Any, *, resumable: bool) -> Iterator[Batch]:
-        if resumable:
-            self._head = self._stream.peek(_HEAD)
-        if position and position.get("head") != self._digest(position.get("offset", 0)):
-            raise changed(self._name)
         if not (line_format := self._read_format(request)):
             return
         if position:
-            self._offset, self._line = position["offset"], position["line"]
-        if not self._stream.skip_to(self._offset):
+            self._offset, self._line = position.get("offset", 0), position.get("line", 0)
+        size = min(self._offset, _TAIL)
+        self._stream.skip_to(self._offset - size)
+        self._tail = self._stream.read(len(self._stream.peek(size)))
+        if position and position != self._position():
             raise changed(self._name)
         for records, first_line in self._records(line_format):
-            position = {
-                "offset": self._offset,
-                "line": self._line,
-                "head": self._digest(self._offset),
-            }
-            yield self._batch(records, first_line, {self._key: position} if resumable else {})
+            yield self._batch(
+                records, first_line, {self._key: self._position()} if resumable else {}
+            )
 
     def _read_format(self, request: Request) -> LineFormat | None:
         """Looks at the first line, and sets the offset to the first record."""
@@ -86,40 +82,46 @@ class TextFile:
         return line_format
 
     def _records(self, line_format: LineFormat) -> Iterator[tuple[Records, int]]:
+        """Each lot of records, with the number of its first line."""
         pending = b""
         while True:
             block = self._stream.read(_BLOCK)
             pending += block
             ended = not block and not self._growing
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]
+            first_line = self._line + 1
             if text:
                 records = line_format.decode(text, final=ended or len(text) > LARGEST_RECORD)
                 pending = pending[records.used :]
-                yield records, self._advance(records.used, text.count(b"\n", 0, records.used))
+                self._pass(text[: records.used])
+                yield records, first_line
             elif len(pending) > LARGEST_RECORD:
-                start, size, pending = pending[:_HEAD], *self._skip_line(len(pending))
-                if not size:
+                start = [pending[:_TAIL]]
+                if (rest := self._pass_line(pending)) is None:
                     return
-                yield (
-                    Records({}, {0: TOO_LARGE}, [0], [start].__getitem__, 0),
-                    self._advance(size, 1),
-                )
+                pending = rest
+                yield Records({}, {0: TOO_LARGE}, [0], start.__getitem__, 0), first_line
             if not block:
                 return
 
-    def _skip_line(self, size: int) -> tuple[int, bytes]:
-        """The size of a line too long to hold, or 0 if it may yet grow, and what follows it."""
-        while block := self._stream.read(_BLOCK):
-            if end := block.find(b"\n") + 1:
-                return size + end, block[end:]
-            size += len(block)
-        return 0 if self._growing else size, b""
+    def _pass_line(self, block: bytes) -> bytes | None:
+        """Passes a line too long to hold. Returns what follows, or None if the line may grow."""
+        while block:
+            end = block.find(b"\n") + 1
+            self._pass(block[: end or None])
+            if end:
+                return block[end:]
+            block = self._stream.read(_BLOCK)
+        return None if self._growing else b""
 
-    def _advance(self, size: int, lines: int) -> int:
-        first_line = self._line + 1
-        self._offset += size
-        self._line += lines
-        return first_line
+    def _pass(self, text: bytes) -> None:
+        self._offset += len(text)
+        self._line += text.count(b"\n")
+        self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
+
+    def _position(self) -> dict[str, Any]:
+        tail = hashlib.sha256(self._tail).hexdigest()[:16]
+        return {"offset": self._offset, "line": self._line, "tail": tail}
 
     def _batch(self, records: Records, first_line: int, positions: dict[str, Any]) -> Batch:
         return Batch(
@@ -132,9 +134,6 @@ class TextFile:
             raw=records.raw,
             positions=positions,
         )
-
-    def _digest(self, offset: int) -> str:
-        return hashlib.sha256(self._head[:offset]).hexdigest()[:16]
 
 
 def _from_text(data: bytes) -> bytes:

@@ -30,8 +30,8 @@ console = Console(highlight=False)
 def run_demo() -> None:
     console.print(
         "[bold]A model watches NASA's Shuttle telemetry for anomalies.[/] It is a scaled logistic "
-        f"regression, trained on the first {TRAINING_ROWS:,} rows and then frozen. The demo replays "
-        f"the rest at {ROWS_PER_HOUR:,} rows to the hour.\n"
+        f"regression, trained on the first {TRAINING_ROWS:,} rows and then frozen. The demo "
+        f"replays the rest at {ROWS_PER_HOUR:,} rows to the hour.\n"
     )
     supervisor = Supervisor()
     with Monitor(name="shuttle", task="binary", window="1h") as monitor:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamkpi.metrics.columns import Coded, Column, Faults, encode, read_distinct
 from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, from_epoch, read_time
@@ -115,8 +116,8 @@ def _values(column: Any) -> list[Any]:
         return list(column.cast(pa.string()).to_pylist())
 
 
-def _filled(column: Any, instead: int) -> Any:
-    return column.fill_null(instead).to_numpy()
+def _filled(column: Any, instead: int) -> NDArray[Any]:
+    return np.asarray(column.fill_null(instead))
 
 
 def _decoded(column: Any) -> Any:

@@ -92,7 +92,7 @@ class Reader:
         field = self._config.time_field()
         times = np.full(batch.size, NO_TIME)
         refused: Faults = {}
-        if field in batch.columns:
+        if field and field in batch.columns:
             times = read_times(batch.columns[field], refused)
         lacking = times == NO_TIME
         lacking[list(refused)] = False

@@ -103,5 +103,5 @@ def _instant(value: object) -> int:
         return int((moment - _EPOCH) // _MICROSECOND)
     number = read_number("timestamp", value)
     # As a float, a count of nanoseconds could round into the next window.
-    exact = isinstance(value, int | np.integer) and abs(value) < 2**63
+    exact = isinstance(value, int | np.integer) and abs(int(value)) < 2**63
     return int(from_epoch(np.array([value if exact else number]))[0])

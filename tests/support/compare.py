@@ -2,13 +2,17 @@
 
 import math
 
-import pytest
-
 
 def assert_close(actual, expected, tolerance=1e-12):
     """Compares nested dicts and lists. NaN equals NaN, and None."""
     actual, expected = dict(_leaves(actual)), dict(_leaves(expected))
-    assert actual == pytest.approx(expected, rel=tolerance, abs=tolerance, nan_ok=True)
+    assert actual.keys() == expected.keys()
+    differences = {
+        path: (actual[path], value)
+        for path, value in expected.items()
+        if not _agree(actual[path], value, tolerance)
+    }
+    assert not differences
 
 
 def assert_within(bounds, exact):
@@ -19,6 +23,13 @@ def assert_within(bounds, exact):
     else:
         slack = 1e-12 * max(1, abs(exact))
         assert low - slack <= exact <= high + slack
+
+
+def _agree(actual, expected, tolerance):
+    if isinstance(actual, str) or isinstance(expected, str):
+        return actual == expected
+    both_nan = math.isnan(actual) and math.isnan(expected)
+    return both_nan or math.isclose(actual, expected, rel_tol=tolerance, abs_tol=tolerance)
 
 
 def _leaves(value, path=""):

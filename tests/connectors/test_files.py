@@ -1,0 +1,255 @@
+"""Every format gives the same result, and one bad line costs only itself."""
+
+import csv
+import gzip
+import io
+import re
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamkpi import ConfigError, Monitor, SourceError, report
+from streamkpi.connectors import tables, text_files
+from streamkpi.connectors.files import FileSource
+from support.commands import wait_until
+from support.compare import assert_close
+from support.records import as_csv, as_jsonl, predictions
+from support.stores import sql
+
+RECORDS = predictions(300)
+KEYS = {"window": "1h", "segments": ["country"]}
+CSV, JSONL, FRAME = as_csv(RECORDS), as_jsonl(RECORDS), pd.DataFrame(RECORDS)
+TYPED = FRAME.assign(
+    timestamp=pd.to_datetime(FRAME.timestamp).dt.tz_convert("Asia/Tokyo"),
+    y_true=FRAME.y_true.astype(bool),
+    country=FRAME.country.astype("category"),
+)
+FILES = {
+    "csv": CSV.encode(),
+    "tsv": as_csv(RECORDS, "\t").encode(),
+    "semicolons": as_csv(RECORDS, ";").encode(),
+    "quoted": FRAME.to_csv(quoting=csv.QUOTE_ALL).encode(),
+    "line breaks in a cell": FRAME.assign(note='a,"b"\n\nc').to_csv().encode(),
+    "inch marks": as_csv([record | {"size": '5" disk'} for record in RECORDS]).encode(),
+    "crlf and bom": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": CSV.replace("\n", "\r").encode(),
+    "utf-16": CSV.encode("utf-16"),
+    "blank lines": ("\n" + CSV.replace("\n", "\n\n")).encode(),
+    "no last newline": CSV.strip().encode(),
+    "concatenated": (as_csv(RECORDS[:100]) + as_csv(RECORDS[100:])).encode(),
+    "csv.gz": gzip.compress(CSV.encode()),
+    "jsonl": JSONL.encode(),
+    "jsonl with NaN elsewhere": as_jsonl(r | {"x": float("nan")} for r in RECORDS).encode(),
+    "jsonl with bom and blanks": JSONL.replace("\n", "\r\n \n").encode("utf-8-sig"),
+    "jsonl.gz": gzip.compress(JSONL.encode()),
+    "parquet": FRAME.to_parquet(row_group_size=70),
+    "typed parquet": TYPED.to_parquet(),
+    "parquet.gz": gzip.compress(FRAME.to_parquet()),
+}
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return report(RECORDS, **KEYS).to_dict()
+
+
+@pytest.fixture(params=["large batches", "small batches"])
+def any_batch_size(request, monkeypatch):
+    if request.param == "small batches":
+        monkeypatch.setattr(text_files, "_BLOCK", 997)
+        monkeypatch.setattr(tables, "_ROWS", 32)
+
+
+def written(folder, content, name="log"):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder / name
+
+
+@pytest.mark.usefixtures("any_batch_size")
+@pytest.mark.parametrize("kind", FILES)
+def test_every_format_gives_the_same_report(tmp_path, kind, clean):
+    assert_close(report(written(tmp_path, FILES[kind]), **KEYS).to_dict(), clean)
+
+
+@pytest.mark.usefixtures("any_batch_size")
+@pytest.mark.parametrize(
+    "frame",
+    [FRAME, TYPED, TYPED.set_index("timestamp"), FRAME.astype(object), FRAME.convert_dtypes(),
+     pl.DataFrame(RECORDS), pl.from_pandas(TYPED), pa.table(TYPED)],
+)  # fmt: skip
+def test_every_table_gives_the_same_report(frame, clean):
+    assert_close(report(frame, **KEYS).to_dict(), clean)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "pandas", "records"])
+def test_dotted_paths_reach_into_nested_records(tmp_path, kind, clean):
+    nested = [
+        record | {"y_score": 0.0, "out": {"p": {"1": record["y_score"]}}} for record in RECORDS
+    ]
+    source = {"records": nested, "pandas": pd.DataFrame(nested)}.get(kind, tmp_path / "log")
+    if kind == "jsonl":
+        written(tmp_path, as_jsonl(nested))
+    if kind == "parquet":
+        pq.write_table(pa.Table.from_pylist(nested), source)
+    assert_close(report(source, fields={"y_score": "out.p.1"}, **KEYS).to_dict(), clean)
+
+
+@pytest.mark.usefixtures("any_batch_size")
+@pytest.mark.parametrize("kind", FILES)
+def test_a_restart_carries_on_after_any_batch(tmp_path, kind, clean):
+    class Interrupted(FileSource):
+        def _batches(self, request):
+            for batch in super()._batches(request):
+                yield batch
+                if batch.size:
+                    raise KeyboardInterrupt
+
+    path = written(tmp_path, FILES[kind])
+    for _ in range(3):
+        with Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
+            try:
+                monitor.consume(Interrupted(path))
+            except KeyboardInterrupt:
+                continue
+    with Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
+        monitor.consume(path)
+        monitor.consume(path)
+    assert_close(monitor.query().to_dict(), clean)
+
+
+@pytest.mark.usefixtures("any_batch_size")
+@pytest.mark.parametrize(
+    ("text", "line", "reason"),
+    [
+        (CSV, b"2024-03-01,1", "the header has 4 columns, and this row 2"),
+        (CSV, b"2024-03-01,1,0.5,DE,extra", "and this row 5"),
+        (CSV, b'2024-03-01,1,0.5,"DE', "a quoted value is not closed"),
+        (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL), b'"2024-03-01","1', "not closed"),
+        (CSV, b"2024-03-01,1,0.5,\xff", "is not UTF-8"),
+        (CSV, b"2024-03-01,1,0x10,DE", "y_score must be a number, got '0x10'"),
+        (CSV, b"2024-03-01,1,inf,DE", "y_score must be a finite number"),
+        (CSV, b"2024-03-01,1,,DE", "y_score and y_pred are both missing"),
+        (CSV, b"2024-02-30,1,0.5,DE", "timestamp must be"),
+        (JSONL, b'{"y_true": 1, "y_sc', "not JSON"),
+        (JSONL, b'{"y_true": 1} {"y_true": 1}', "not JSON"),
+        (JSONL, b'{"country": "\xff"}', "not UTF-8"),
+        (JSONL, b"[1, 2]", "expected a JSON object, got an array"),
+        (JSONL, b'{"a":' * 100_000, "nested too deeply"),
+        (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": true}', "goes in y_pred"),
+        (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": NaN}', "finite"),
+    ],
+    ids=lambda value: repr(value[:25]),
+)
+def test_a_bad_line_is_set_aside_with_its_place(tmp_path, text, line, reason, clean):
+    lines = text.encode().splitlines()
+    path = written(tmp_path, b"\n".join([*lines[:150], line, *lines[150:]]))
+    with Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
+        monitor.consume(path)
+    assert_close(monitor.query().to_dict()["windows"], clean["windows"])
+    ((place, why, kept),) = sql(tmp_path / "s.db", "SELECT place, reason, text FROM rejects")
+    assert place == f"{path}, line 151"
+    assert reason in why
+    assert kept == line[:2000].decode(errors="backslashreplace")
+
+
+@pytest.mark.parametrize("text", [CSV, JSONL], ids=["csv", "jsonl"])
+@pytest.mark.parametrize("mebibytes", [17, 40])
+def test_a_line_past_the_limit_is_rejected(tmp_path, text, mebibytes, caplog):
+    lines = text.splitlines(keepends=True)
+    lines.insert(5, "x" * mebibytes * 2**20 + "\n")
+    events = report(written(tmp_path, "".join(lines))).to_dict()["events"]
+    assert (events["read"], events["rejected"]) == (301, 1)
+    assert "line 6: the record is larger than the limit of 16 MiB" in caplog.text
+
+
+@given(
+    names=st.lists(st.text('ab,"\n\r \té', min_size=1, max_size=6), min_size=1, max_size=10),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_cells_read_as_pythons_csv_wrote_them(tmp_path_factory, names, quoting):
+    text = io.StringIO()
+    rows = [["name", "y_true", "y_score", "last"], *([name, 1, 0.9, name] for name in names)]
+    csv.writer(text, quoting=quoting).writerows(rows)
+    path = written(tmp_path_factory.getbasetemp(), text.getvalue(), "cells.csv")
+    segments = report(path, segments=["name", "last"]).to_dict()["segments"]
+    for field in ("name", "last"):
+        counts = {
+            s["segment"][field]: s["metrics"]["count"] for s in segments if field in s["segment"]
+        }
+        assert counts == {name: names.count(name) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("content", "error", "message"),
+    [
+        (
+            "y_true,yscore\n1,0.5\n",
+            ConfigError,
+            "(did you mean 'yscore'?). It has 'y_true', 'yscore'",
+        ),
+        ("label,y_score\n1,0.5\n", ConfigError, "has no column 'y_true'"),
+        ("y_true,y_score,y_score\n", SourceError, "more than one column named 'y_score'"),
+        ('[{"y_true": 1}]', SourceError, "is a JSON array"),
+        (b"PK\x03\x04 and so on", SourceError, "a zip archive or a spreadsheet"),
+        (b"\x89PNG\0\0\0", SourceError, "is not UTF-8 text"),
+        (FILES["csv.gz"][:-50], SourceError, "cut short or damaged"),
+        (FILES["parquet"][:-50], SourceError, "cut short or damaged"),
+    ],
+    ids=lambda value: repr(value)[:25],
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, content, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        report(written(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (CSV, as_csv(predictions(400, seed=1))),
+        (CSV, as_csv(RECORDS[:200])),
+        (CSV, as_csv([*RECORDS[:200], *predictions(200, seed=1)])),
+        (FILES["parquet"], FRAME[:10].to_parquet()),
+    ],
+    ids=["replaced", "cut", "rewritten after the start", "parquet"],
+)
+def test_another_file_under_a_known_name_is_refused(tmp_path, before, after):
+    with Monitor() as monitor:
+        monitor.consume(written(tmp_path, before))
+        with pytest.raises(SourceError, match="not the file that was read"):
+            monitor.consume(written(tmp_path, after))
+
+
+def test_following_waits_for_whole_lines_and_new_files(tmp_path, clean):
+    def count():
+        return monitor.query().to_dict()["events"]["read"]
+
+    first = as_csv(RECORDS[:200])
+    half = first.index("\n", 3000) + 31
+    with ThreadPoolExecutor(1) as pool, Monitor(**KEYS) as monitor:
+        pool.submit(monitor.consume, FileSource(tmp_path / "*.log", follow=True))
+        path = written(tmp_path, first[:half], "a.log")
+        wait_until(lambda: count() == first.count("\n", 0, half) - 1)
+        with path.open("a") as file:
+            file.write(first[half:])
+        written(tmp_path, as_jsonl(RECORDS[200:]), "b.log")
+        wait_until(lambda: count() >= 300)
+    assert_close(monitor.query().to_dict(), clean)
+
+
+def test_a_file_is_never_loaded_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "_BLOCK", 2**16)
+    padded = as_jsonl(record | {"padding": "x" * 1000} for record in RECORDS)
+    path = written(tmp_path, gzip.compress(padded.encode() * 100, compresslevel=1))
+    tracemalloc.start()
+    try:
+        assert report(path).to_dict()["metrics"]["count"] == 30_000
+        assert tracemalloc.get_traced_memory()[1] < len(padded) * 10
+    finally:
+        tracemalloc.stop()

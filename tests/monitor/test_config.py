@@ -1,0 +1,83 @@
+"""A wrong configuration is refused at the start, with its place."""
+
+import re
+from datetime import timedelta
+
+import pytest
+
+from streamkpi import ConfigError, Monitor
+from support.records import as_csv, at, predictions
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('windwo = "1h"', "unknown key 'windwo': did you mean 'window'?"),
+        ('[fields]\ny_ture = "a"', "unknown key 'fields.y_ture': did you mean 'y_true'?"),
+        ('[fields]\nwindow = "1h"', "unknown key 'fields.window': it belongs at the top"),
+        ('task = "binray"', "task: unknown value 'binray': did you mean 'binary'?"),
+        ('window = "1 hour"', "window: '1 hour' is not a duration"),
+        ('window = "0s"', "window: '0s' is not a duration"),
+        ("window = 60", "window: expected str, got int"),
+        ('segments = "country"', "segments: expected array, got str"),
+        ('segments = ["a", "a"]', "segments: name each field once"),
+        ('window = "1d"\nretention = "1h"', "retention: 1h is less than one window"),
+        ("threshold = nan", "threshold: must be a finite number"),
+        ('task = "regression"\nthreshold = 0.5', "threshold: does not apply"),
+        ('[fields]\ny_true = ""', "must name a field"),
+        ('[kafka]\nstart = "oldest"', "kafka.start: unknown value 'oldest'"),
+        (
+            'state = "${NO_SUCH_VARIABLE}"',
+            "state: the environment variable NO_SUCH_VARIABLE is not",
+        ),
+        ("window = ", "line 1"),
+    ],
+)
+def test_a_wrong_file(tmp_path, text, message):
+    (tmp_path / "m.toml").write_text(text + "\n")
+    with pytest.raises(ConfigError, match=r"m\.toml: .*" + re.escape(message)):
+        Monitor.from_toml(tmp_path / "m.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('source = "kafka://127.0.0.1:1"', "expected kafka://HOST:PORT/TOPIC"),
+        ('source = "kafka://me:hunter2@127.0.0.1:1/t"', "cannot hold a login"),
+        ('source = "s3://bucket/log.csv"', "cannot read s3://"),
+        ("", "predictions.source is not set"),
+        ("options = { sasl_mechanisms = 'PLAIN' }", "did you mean 'sasl_mechanism'?"),
+        ("options = { enable_auto_commit = true }", "streamkpi sets this itself"),
+        ("options = { ssl_password = '${NO_SUCH_VARIABLE}' }", "kafka.options.ssl_password: the"),
+    ],
+)
+def test_a_wrong_source_is_refused_before_connecting(tmp_path, text, message):
+    if text.startswith("options"):
+        text = f'source = "kafka://127.0.0.1:1/t"\n[kafka]\n{text}'
+    (tmp_path / "m.toml").write_text(f"[predictions]\n{text}\n")
+    with (
+        Monitor.from_toml(tmp_path / "m.toml") as monitor,
+        pytest.raises(ConfigError, match=re.escape(message)) as caught,
+    ):
+        monitor.run()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_paths_start_at_the_file_and_a_folder_can_move(tmp_path, monkeypatch):
+    home = tmp_path / "odd [name]"
+    home.mkdir()
+    monkeypatch.setenv("KIND", "csv")
+    (home / "m.toml").write_text('[predictions]\nsource = "*.${KIND}"\n')
+    (home / "a.csv").write_text(as_csv(predictions(5)))
+    for _ in range(2):
+        with Monitor.from_toml(home / "m.toml") as monitor:
+            monitor.run(until_end=True)
+            assert monitor.query().to_dict()["metrics"]["count"] == 5
+        assert (home / "m.db").exists()
+        home = home.rename(f"{home}-moved")
+
+
+def test_keyword_arguments_take_python_values():
+    with Monitor(window=timedelta(minutes=90), segments=("country",)) as monitor:
+        monitor.update(at(0))
+        assert monitor.query().to_dict()["windows"][0]["end"] == "2024-03-01T01:30:00Z"

@@ -1,0 +1,37 @@
+"""Made-up predictions."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+START = datetime(2024, 3, 1, tzinfo=UTC)
+
+
+def predictions(count, *, seed=0, seconds_apart=60):
+    generator = np.random.default_rng(seed)
+    scores = generator.random(count).round(4)
+    labels = generator.random(count) < scores
+    countries = generator.choice(["DE", "BR", "NA"], count)
+    return [
+        {
+            "timestamp": (START + timedelta(seconds=row * seconds_apart)).isoformat(),
+            "y_true": int(labels[row]),
+            "y_score": float(scores[row]),
+            "country": str(countries[row]),
+        }
+        for row in range(count)
+    ]
+
+
+def at(hours, **fields):
+    return {"timestamp": START + timedelta(hours=hours), "y_true": 1, "y_score": 0.9} | fields
+
+
+def as_csv(records, delimiter=",", header=True):
+    rows = [*([records[0]] if header else []), *(record.values() for record in records)]
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)
+
+
+def as_jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records)

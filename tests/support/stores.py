@@ -1,0 +1,25 @@
+"""Looks into a store from outside, as `streamkpi query` and an SQLite shell would."""
+
+import sqlite3
+from contextlib import closing
+
+from streamkpi import StoreError
+from streamkpi.api.reports import query_store
+from streamkpi.monitor.config import make_config, read_toml
+
+
+def stored(toml=None, **keys):
+    config = make_config(read_toml(toml) if toml else keys).with_window()
+    return query_store(config, None, None).to_dict()
+
+
+def stored_count(toml=None, **keys):
+    try:
+        return stored(toml, **keys)["events"]["read"]
+    except StoreError:
+        return 0
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        return database.execute(statement).fetchall()

@@ -1,0 +1,14 @@
+"""Fills topics on the test broker."""
+
+import json
+
+
+def produce(broker, topic, records, *, partition=None, **options):
+    with broker.producer(**options) as producer:
+        sent = [producer.send(topic, encoded(record), partition=partition) for record in records]
+        producer.flush()
+    assert all(future.succeeded() for future in sent)
+
+
+def encoded(record):
+    return record if isinstance(record, bytes) else json.dumps(record).encode()

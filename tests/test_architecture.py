@@ -1,0 +1,52 @@
+"""The shape of the package."""
+
+import ast
+import doctest
+import subprocess
+import sys
+
+import pytest
+
+import streamkpi
+from support.data import ROOT
+
+LAYERS = ["errors", "accumulators", "metrics", "monitor", "connectors", "outputs", "api", "cli"]
+
+
+@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_imports_point_up_the_layers(layer):
+    folder = ROOT / ("connectors" if layer == "connectors" else f"streamkpi/{layer}")
+    imported = {
+        node.module.split(".")[1]
+        for path in folder.glob("*.py*")
+        if path.suffix in (".py", ".pyi")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("streamkpi.")
+    }
+    assert imported
+    assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+@pytest.mark.parametrize(
+    ("module", "allowed"),
+    [("streamkpi", set()), ("streamkpi.cli.main", {"typer", "rich"})],
+)
+def test_importing_loads_nothing_heavy(module, allowed):
+    script = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    heavy = {"river", "pyarrow", "kafka", "msgspec", "sqlite3", "typer", "rich", "pandas"}
+    assert heavy & set(loaded) <= allowed
+
+
+def test_every_public_name_exists_and_is_on_the_api_page():
+    page = (ROOT / "docs" / "api.md").read_text()
+    for name in streamkpi.__all__:
+        assert getattr(streamkpi, name).__doc__
+        assert name in page
+
+
+@pytest.mark.parametrize("module", ["binary", "regression"])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(sys.modules[f"streamkpi.metrics.{module}"])
+    assert attempted
+    assert not failed

@@ -18,6 +18,7 @@ from streamkpi.monitor.times import DAY, NO_TIME, format_time, now, parse_durati
 Summary = dict[str, Any]
 
 _END_OF_TIME = 2**63 - 1
+_ROUGH = 0.05
 _JOIN_EVENTS = ("pending", "expired", "duplicate", "corrected", "unmatched")
 
 
@@ -36,6 +37,11 @@ def summarise(store: Store, since: object = None, until: object = None) -> Summa
         rejected, filtered = store.skipped(first, last)
 
     figures = _figures(total)
+    by_segment = [
+        {"segment": {field: value}} | _figures(panes[value])
+        for field, panes in segments.items()
+        for value in sorted(panes, key=lambda value: (value in (OTHER, MISSING), value))
+    ]
     return {
         "task": config.task,
         "events": {
@@ -49,14 +55,8 @@ def summarise(store: Store, since: object = None, until: object = None) -> Summa
         "bounds": figures["bounds"],
         **_confusion(total),
         "windows": windows,
-        "segments": [
-            {"segment": {field: value}} | _figures(segments[field][value])
-            for field in fields
-            for value in sorted(
-                segments[field], key=lambda value: (value in (OTHER, MISSING), value)
-            )
-        ],
-        "notes": _notes(config, total, segments),
+        "segments": by_segment,
+        "notes": _notes(config, total, segments) + _doubts(figures, windows + by_segment),
     }
 
 
@@ -145,6 +145,28 @@ def _confusion(pane: Pane) -> Summary:
     tn, fp, fn, tp = (int(cell) if cell.is_integer() else cell for cell in metrics._confusion())
     labels = ["0", "1"] if positive in (None, "1") else [f"not {positive}", positive]
     return {"confusion": {"labels": labels, "counts": [[tn, fp], [fn, tp]]}}
+
+
+def rough_metrics(figures: Summary) -> list[str]:
+    """The metrics whose bounds are too wide for the figure to be taken as it stands."""
+    return [
+        name
+        for name, (low, high) in figures["bounds"].items()
+        if None not in (low, high)
+        and high - low > _ROUGH * (1 if name in BinaryMetrics._BINNED else abs(high))
+    ]
+
+
+def _doubts(overall: Summary, slices: list[Summary]) -> list[str]:
+    notes = [
+        "{} is rough: many values share a bin, and it may be anywhere from {:.4g} to {:.4g}.".format(
+            name, *overall["bounds"][name]
+        )
+        for name in rough_metrics(overall)
+    ]
+    if rough := sum(bool(rough_metrics(figures)) for figures in slices):
+        notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
+    return notes
 
 
 def _notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]) -> list[str]:

@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamkpi.monitor.summary import Summary
+from streamkpi.monitor.summary import Summary, rough_metrics
 
 HEADLINES = {
     "binary": ["accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"],
@@ -147,7 +147,8 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Tab
     table = _table(_name(title), ["count", *(["labelled"] if partial else []), *HEADLINES[task]])
     for name, row in rows:
         coverage = [f"{math.floor(row['coverage'] * 100)}%"] if partial else []
-        figures = (number(row["metrics"][metric]) for metric in HEADLINES[task])
+        rough = rough_metrics(row)
+        figures = ("~" * (each in rough) + number(row["metrics"][each]) for each in HEADLINES[task])
         table.add_row(Text(_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
     return table
 

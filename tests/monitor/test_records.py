@@ -12,6 +12,7 @@ from streamkpi import Monitor, report
 from support import reference
 from support.compare import assert_close
 from support.records import at, predictions
+from support.shapes import HARD_SCORES, SCORES, drawn
 from support.stores import sql
 
 
@@ -232,3 +233,12 @@ def test_the_caller_may_reuse_a_record():
         record["y_score"] = 0.1
         monitor.update(record)
         assert monitor.query().to_dict()["metrics"]["accuracy"] == 0.5
+
+
+def test_a_figure_with_a_wide_bound_is_called_rough():
+    labels, scores = drawn(HARD_SCORES, "peak beside a spread")
+    frame = pd.DataFrame({"y_true": labels, "y_score": scores, "kind": "all"})
+    text = str(report(frame, segments=["kind"]))
+    assert "roc_auc is rough" in text
+    assert " ~0." in text
+    assert "rough" not in str(report(frame.assign(y_score=drawn(SCORES, "balanced")[1])))

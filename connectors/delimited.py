@@ -46,6 +46,10 @@ class Delimited:
         self._header = header.strip(b"\r\n")
         self._dialect = max(map(Dialect, _DELIMITERS), key=lambda each: len(each.split(header)))
         names = [cell.decode(errors="replace").strip() for cell in self._dialect.split(header)]
+        lacking = {field.casefold(): field for field in request.fields if field not in names}
+        names = [
+            each if each in request.fields else lacking.get(each.casefold(), each) for each in names
+        ]
         request.check_columns(name, names)
         self._width = len(names)
         self._wanted = {field: names.index(field) for field in request.fields if field in names}

@@ -154,12 +154,14 @@ class KafkaSource(Source):
             if time.monotonic() - self._answered_at > _SECONDS_BETWEEN_PROBES:
                 self._ends |= self._consumer.end_offsets(list(self._offsets), timeout_ms=_PROBE_MS)
                 self._heard()
+                return self._batch([])
             if not self._is_away and (partitions := self._new_partitions()):
                 return self._take_on(partitions, saved, from_end=False)
         except KafkaTimeoutError:
             if not self._is_away:
                 log.warning("Kafka does not answer for %s. Retrying.", self.name)
             self._is_away, self._answered_at = True, time.monotonic()
+            return self._batch([])
         return None
 
     def _heard(self) -> None:
@@ -179,6 +181,7 @@ class KafkaSource(Source):
             done=sum(offsets.values()),
             total=sum(max(ends[each], offsets[each]) for each in offsets),
             unit="offsets",
+            is_away=self._is_away,
             **records,
         )
 

@@ -62,7 +62,9 @@ class Display:
         self._samples.append((time.monotonic(), engine.records))
         rate = (engine.records - before) / max(time.monotonic() - then, 1e-3)
         status = f"{engine.records:,} read, {engine.rejected:,} rejected, {rate:,.0f}/s"
-        if batch and batch.total:
+        if batch and batch.is_away:
+            status += ", no answer from the source"
+        elif batch and batch.total:
             behind = batch.total - batch.done
             status += f", {behind:,} {batch.unit} behind" if behind else ", caught up"
         return status

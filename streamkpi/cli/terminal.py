@@ -1,5 +1,6 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import codecs
 import io
 import logging
 import sys
@@ -65,7 +66,9 @@ def progress_bar(name: str) -> Iterator[Callable[[Batch], None]]:
 
 def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        # ASCII means that no locale is set, not that the reader wants less.
+        encoding = "utf-8" if codecs.lookup(sys.stdout.encoding).name == "ascii" else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     if not path and not as_json and sys.stdout.isatty():
         Console().print(render(report._summary))
         return

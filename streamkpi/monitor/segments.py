@@ -21,7 +21,7 @@ def read_segment(field: str, column: Coded, faults: Faults) -> Coded:
         # Text stays text: "NA" is Namibia.
         if not isinstance(value, str) and is_missing_or_nan(value):
             return MISSING
-        text = text_of(f"the segment {field}", value)
+        text = text_of(f"the segment {field}", value).strip()
         return OTHER if len(text) > LONGEST_VALUE else text or MISSING
 
     return Coded(read_distinct(column, name, faults, MISSING), column.codes)

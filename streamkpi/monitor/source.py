@@ -36,6 +36,7 @@ class Batch:
     done: int = 0
     total: int | None = None
     unit: str = "bytes"  # of `done` and `total`
+    is_away: bool = False  # the source does not answer, so how much it holds is unknown
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,9 @@ class Request:
                 listed = ", ".join(shown(column) for column in list(columns)[:40])
                 advice = suggestion(name, set(columns) - set(self.fields))
                 advice = f" ({advice})" if advice.startswith("did you") else ""
+                purpose = "" if name == role else f" for {role}"
                 raise ConfigError(
-                    f"{source} has no column {shown(name)} for {role}{advice}. It has {listed}"
+                    f"{source} has no column {shown(name)}{purpose}{advice}. It has {listed}"
                 )
 
 

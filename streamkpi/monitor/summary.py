@@ -159,11 +159,15 @@ def rough_metrics(figures: Summary) -> list[str]:
 
 def _doubts(overall: Summary, slices: list[Summary]) -> list[str]:
     notes = [
-        "{} is rough: many values share a bin, and it may be anywhere from {:.4g} to {:.4g}.".format(
-            name, *overall["bounds"][name]
-        )
-        for name in rough_metrics(overall)
+        f"{name} is rough: many values share a bin, and it lies between {low:.4g} and {high:.4g}."
+        for name, (low, high) in overall["bounds"].items()
+        if name in rough_metrics(overall)
     ]
+    if any(figures.get("start", "").startswith("1970") for figures in slices):
+        notes.append(
+            "Some times are in 1970. Numbers are read as time since then, so write a date such as "
+            "20260301, or a spreadsheet's 46082, as 2026-03-01."
+        )
     if rough := sum(bool(rough_metrics(figures)) for figures in slices):
         notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
     return notes

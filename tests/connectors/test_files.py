@@ -35,6 +35,7 @@ FILES = {
     "csv": CSV.encode(),
     "tsv": as_csv(RECORDS, "\t").encode(),
     "semicolons": as_csv(RECORDS, ";").encode(),
+    "spaces and capitals": as_csv(RECORDS, " , ").replace("y_", "Y_").encode(),
     "quoted": FRAME.to_csv(quoting=csv.QUOTE_ALL).encode(),
     "line breaks in a cell": FRAME.assign(note='a,"b"\n\nc').to_csv().encode(),
     "inch marks": as_csv([record | {"size": '5" disk'} for record in RECORDS]).encode(),
@@ -170,7 +171,7 @@ def test_a_line_past_the_limit_is_rejected(tmp_path, text, mebibytes, caplog):
 
 
 @given(
-    names=st.lists(st.text('ab,"\n\r \té', min_size=1, max_size=6), min_size=1, max_size=10),
+    names=st.lists(st.text('ab,"\n\r \té', max_size=6).map('"{},'.format), min_size=1, max_size=10),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 def test_cells_read_as_pythons_csv_wrote_them(tmp_path_factory, names, quoting):

@@ -16,6 +16,8 @@ __all__: list[str] = []
 
 _DELIMITERS = (b",", b"\t", b";", b"|")
 _QUOTED = rb'"(?:[^"]++|"")*+"'
+_TWO_LINES = re.compile(rb"(.*)\n(.*)")
+_NUMBER = re.compile(rb"\s*-?[0-9.]+(?:[eE][-+]?[0-9]+)?\s*")
 _BAD_QUOTE = "a quoted value is not closed, or text follows its closing quote"
 
 
@@ -102,15 +104,12 @@ class Delimited:
             record, fault = text[at:end], None
             if b'"' in record:
                 match = self._dialect.record.match(text, at)
-                if not match and not final and self._dialect.unfinished.match(text, at):
-                    break
-                # A stray quote must cost its own line, and not swallow the ones after it.
-                if match and (
-                    match.end() == end or len(self._dialect.split(match[0])) == self._width
-                ):
+                if match and (match.end() == end or self._spans_lines(match[0])):
                     record = match[0]
-                else:
+                elif match or final or not self._may_go_on(text, at):
                     fault = _BAD_QUOTE
+                else:
+                    break
             if record.strip() and record.strip(b"\r\n") != self._header:
                 try:
                     rows.append(self._values(record, fault))
@@ -126,6 +125,23 @@ class Delimited:
             for index, field in enumerate(self._wanted)
         }
         return Records(columns, faults, lines, raws.__getitem__, at)
+
+    def _spans_lines(self, record: bytes) -> bool:
+        return len(self._dialect.split(record)) == self._width and not self._is_stray(record, 0)
+
+    def _may_go_on(self, text: bytes, at: int) -> bool:
+        return not self._is_stray(text, at) and bool(self._dialect.unfinished.match(text, at))
+
+    def _is_stray(self, text: bytes, at: int) -> bool:
+        """Whether the line after an open quote is a row, with numbers where this line has them.
+
+        A stray quote must cost its own line, and not swallow all up to the next one.
+        """
+        if not (lines := _TWO_LINES.match(text, at)):
+            return False
+        this, following = (line.split(self._dialect.delimiter) for line in lines.groups())
+        below = [cell for top, cell in zip(this, following, strict=False) if _NUMBER.fullmatch(top)]
+        return len(following) == self._width and bool(below) and all(map(_NUMBER.fullmatch, below))
 
     def _values(self, record: bytes, fault: str | None) -> list[str | None]:
         if fault or len(record) > LARGEST_RECORD:

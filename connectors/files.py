@@ -44,6 +44,7 @@ class FileSource(Source):
     def __init__(self, *paths: str | os.PathLike[str], follow: bool = False) -> None:
         self._patterns = [os.fspath(path) for path in paths]
         self._follow = follow and STANDARD_INPUT not in self._patterns
+        self._held_back: dict[str, int] = {}  # the bytes of each file's unfinished last record
         self.name = ", ".join(map(_name_of, self._patterns))
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
@@ -104,7 +105,8 @@ class FileSource(Source):
                 log.warning("%s. Waiting for it to change.", error)
             behind -= {keys[path]}
             before += size
-            yield Batch(source=self.name, behind=behind, done=before, total=total)
+            done = before - sum(self._held_back.values())
+            yield Batch(source=self.name, behind=behind, done=done, total=total)
 
     def _read(self, path: str, key: str, request: Request, position: Any) -> Iterator[Batch]:
         name, is_input = _name_of(path), path == STANDARD_INPUT
@@ -119,6 +121,7 @@ class FileSource(Source):
                     size = os.fstat(file.fileno()).st_size
                     for batch in text.batches(request, position, resumable=resumable):
                         yield replace(batch, done=file.tell() if resumable else 0, total=size)
+                    self._held_back[path] = text.held_back
                 elif stream.is_file:
                     yield from parquet_batches(
                         file, name, key, request, position, resumable=resumable
@@ -140,4 +143,5 @@ def _name_of(path: str) -> str:
 
 
 def _key_of(path: str, home: Path) -> str:
-    return "file:" + storable(os.path.relpath(Path(path).resolve(), home.resolve()))
+    file, home = Path(path).resolve(), home.resolve()
+    return "file:" + storable(str(file.relative_to(home) if file.is_relative_to(home) else file))

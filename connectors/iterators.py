@@ -70,7 +70,6 @@ class RecordSource(Source):
     """An iterable in full batches, for a reader that need not show each record at once."""
 
     name = _NAME
-    _resumes = False
 
     def __init__(self, records: Iterable[object]) -> None:
         self._records = records

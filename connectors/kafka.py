@@ -10,7 +10,13 @@ from kafka import TopicPartition
 from kafka.errors import KafkaError, KafkaTimeoutError, OffsetOutOfRangeError
 
 from streamkpi.connectors.json_records import JsonDecoder
-from streamkpi.connectors.kafka_client import OffsetReporter, check_options, connect, parse_url
+from streamkpi.connectors.kafka_client import (
+    OffsetReporter,
+    checked_options,
+    connect,
+    parse_url,
+    topic_id,
+)
 from streamkpi.errors import SourceError, suggestion
 from streamkpi.monitor.config import check_choice, expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
@@ -43,16 +49,17 @@ class KafkaSource(Source):
         until_end: bool = False,
     ) -> None:
         self._servers, self._topic = parse_url(url)
-        self._options = expand(dict(options or {}), "kafka.options")
-        check_options(self._options)
+        self._options = checked_options(expand(dict(options or {}), "kafka.options"))
         check_choice("kafka.start", start, ["earliest", "latest"])
         self._start, self._until_end = start, until_end
         self._consumer: Any = None
         self._reporter: OffsetReporter | None = None
         self._offsets: dict[Any, int] = {}  # the next to read in each partition
         self._ends: dict[Any, int] = {}
+        self._identity: str | None = None
         self._answered_at = 0.0
         self._is_away = False
+        self._identity_key = f"kafka:{self._topic}"
         self.name = f"the topic {self._topic}"
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
@@ -84,12 +91,15 @@ class KafkaSource(Source):
             advice = suggestion(self._topic, self._consumer.topics())
             advice = f": {advice}" if advice.startswith("did you") else ""
             raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
+        self._identity = request.positions.get(self._identity_key)
+        self._check_identity()
         is_new = not any(_key(partition) in request.positions for partition in partitions)
         yield self._take_on(partitions, request.positions, is_new and self._start == "latest")
         goal = dict(self._ends)
         decoder = JsonDecoder(request.fields)
         while not (self._until_end and all(self._offsets[each] >= goal[each] for each in goal)):
             polled = self._consumer.poll(timeout_ms=_POLL_MS)
+            self._check_identity()
             for partition in self._ends:
                 self._ends[partition] = max(self._ends[partition], self._highwater(partition))
             for partition, messages in polled.items():
@@ -97,6 +107,15 @@ class KafkaSource(Source):
                 yield self._decode(partition, messages, decoder)
             yield self._pass_markers()
             yield self._look_around(request.positions)
+
+    def _check_identity(self) -> None:
+        found = topic_id(self._consumer, self._topic)
+        self._identity = self._identity or found
+        if found and found != self._identity:
+            raise SourceError(
+                f"{self.name} is not the one that this state has read: it was deleted and made "
+                "again, or is on another cluster. Its offsets do not apply, so start a new state"
+            )
 
     def _new_partitions(self) -> list[Any]:
         numbers = sorted(self._consumer.partitions_for_topic(self._topic))
@@ -174,9 +193,10 @@ class KafkaSource(Source):
 
     def _batch(self, moved: list[Any], **records: Any) -> Batch:
         offsets, ends = self._offsets, self._ends
+        identity: dict[str, Any] = {self._identity_key: self._identity} if moved else {}
         return Batch(
             source=self.name,
-            positions={_key(partition): offsets[partition] for partition in moved},
+            positions={_key(each): offsets[each] for each in moved} | identity,
             behind=frozenset(_key(each) for each in offsets if offsets[each] < ends[each]),
             done=sum(offsets.values()),
             total=sum(max(ends[each], offsets[each]) for each in offsets),

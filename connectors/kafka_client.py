@@ -4,12 +4,15 @@ import logging
 import re
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import msgspec
 from kafka import KafkaConsumer, OffsetAndMetadata
 from kafka.errors import KafkaConfigurationError, KafkaError
 
 from streamkpi.errors import ConfigError, SourceError, shown, suggestion
+from streamkpi.monitor.config import KAFKA_FILE_OPTIONS
 
 __all__: list[str] = []
 
@@ -44,7 +47,7 @@ def parse_url(url: str) -> tuple[list[str], str]:
     return match["servers"].split(","), match["topic"]
 
 
-def check_options(options: Mapping[str, Any]) -> None:
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         if key == "bootstrap_servers":
             raise ConfigError("kafka.options.bootstrap_servers: name the servers in the source")
@@ -54,11 +57,30 @@ def check_options(options: Mapping[str, Any]) -> None:
         if key not in KafkaConsumer.DEFAULT_CONFIG:
             advice = suggestion(key, KafkaConsumer.DEFAULT_CONFIG)
             raise ConfigError(f"kafka.options: kafka-python has no option {shown(key)}: {advice}")
+    return {key: _typed(key, value) for key, value in options.items()}
+
+
+def _typed(key: str, value: Any) -> Any:
+    default = KafkaConsumer.DEFAULT_CONFIG[key]
+    if key in KAFKA_FILE_OPTIONS and value and not Path(str(value)).is_file():
+        raise ConfigError(f"kafka.options.{key}: {value} is not a file")
+    if type(default) not in (bool, int, float):
+        return value
+    try:
+        # Not strict, since a value from the environment is always text.
+        kind = bool if type(default) is bool else int | float
+        typed = msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        wanted = "true or false" if type(default) is bool else "a number"
+        raise ConfigError(f"kafka.options.{key}: expected {wanted}, got {shown(value)}") from None
+    if key == "max_poll_records" and (type(typed) is not int or typed < 1):
+        raise ConfigError(f"kafka.options.{key}: must be a whole number, at least 1")
+    return typed
 
 
 def connect(servers: list[str], options: Mapping[str, Any]) -> Any:
     try:
-        return KafkaConsumer(bootstrap_servers=servers, **{**_DEFAULTS, **options, **_FIXED})
+        consumer = KafkaConsumer(bootstrap_servers=servers, **{**_DEFAULTS, **options, **_FIXED})
     except (KafkaConfigurationError, ValueError, TypeError, AssertionError) as error:
         raise ConfigError(f"kafka.options: {error}") from None
     except (KafkaError, OSError) as error:
@@ -66,6 +88,15 @@ def connect(servers: list[str], options: Mapping[str, Any]) -> Any:
             f"cannot connect to Kafka at {','.join(servers)}: {error}. "
             "Check the address, and the login and TLS settings under kafka.options"
         ) from None
+    # kafka-python 3.0 does not pass this option on, and would bring a deleted topic back.
+    consumer._cluster.config["allow_auto_create_topics"] = False
+    return consumer
+
+
+def topic_id(consumer: Any, topic: str) -> str | None:
+    """Tells a topic from another of the same name. Brokers before 2.8 have none."""
+    identity = consumer._cluster.topic_id(topic)
+    return str(identity) if identity else None
 
 
 class OffsetReporter:

@@ -24,6 +24,12 @@ def source_at(address: str, config: Config, *, until_end: bool) -> Source:
     return FileSource(address, follow=not until_end)
 
 
+def configured_source(config: Config, *, until_end: bool) -> Source:
+    if not config.predictions.source:
+        raise ConfigError("predictions.source is not set, so there is nothing to read")
+    return source_at(config.predictions.source, config, until_end=until_end)
+
+
 def as_source(records: object, config: Config) -> Source | Iterable[object]:
     if isinstance(records, str | os.PathLike):
         return source_at(os.fspath(records), config, until_end=True)

@@ -46,7 +46,6 @@ class FrameSource(Source):
     """A pandas or Polars DataFrame, or anything else that streams Arrow batches."""
 
     name = "the table"
-    _resumes = False
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame

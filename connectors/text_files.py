@@ -2,6 +2,8 @@
 
 import codecs
 import hashlib
+import logging
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -17,6 +19,9 @@ __all__: list[str] = []
 _BLOCK = 4 * 2**20
 _TAIL = 4096  # a file is recognised by this many bytes before the position
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_HEADER = re.compile(rb'(?:(?<![^,;|\t])"[^"]*+"|[^\n])*+\n')  # a quoted name may span lines
+
+log = logging.getLogger("streamkpi")
 
 
 def changed(name: str) -> SourceError:
@@ -33,6 +38,7 @@ class TextFile:
         self._stream, self._name, self._key, self._growing = stream, name, key, growing
         self._offset = self._line = 0
         self._tail = b""
+        self.held_back = 0
 
     def batches(self, request: Request, position: Any, *, resumable: bool) -> Iterator[Batch]:
         if not (line_format := self._read_format(request)):
@@ -44,6 +50,12 @@ class TextFile:
         self._tail = self._stream.read(len(self._stream.peek(size)))
         if position and position != self._position():
             raise changed(self._name)
+        if position and not self._tail.endswith(b"\n") and self._stream.peek(1).strip():
+            log.warning(
+                "%s, line %d was read while half written, and may have been counted wrongly. "
+                "Only a run that follows the file waits for a line to end.",
+                *(self._name, self._line + 1),
+            )
         for records, first_line in self._records(line_format):
             yield self._batch(
                 records, first_line, {self._key: self._position()} if resumable else {}
@@ -53,33 +65,33 @@ class TextFile:
         """Looks at the first line, and sets the offset to the first record."""
         ahead = self._stream.peek(LARGEST_RECORD, enough=lambda ahead: b"\n" in _from_text(ahead))
         text = _from_text(ahead)
-        first, ended, _ = text.partition(b"\n")
+        first, ended, rest = text.partition(b"\n")
         if not text or (self._growing and not ended and len(ahead) < LARGEST_RECORD):
             return None
         self._offset = len(ahead) - len(text)
         line_format: LineFormat
-        start = first.lstrip()
-        if start.startswith(b"[") and start[1:].lstrip()[:1] in (b"{", b"]", b""):
-            raise SourceError(
-                f"{self._name} is a JSON array: give JSON Lines, one object to a line"
-            )
-        if start.strip() == b"{":
-            raise SourceError(
-                f"{self._name} is indented JSON: give JSON Lines, one object to a line"
-            )
-        if start.startswith(b"{") or _JSON_SUFFIXES & set(
-            PurePath(self._name.lower()).suffixes[-2:]
-        ):
+        if self._is_json(first.strip(), rest.partition(b"\n")[0].strip()):
             line_format = JsonLines(request.fields)
         elif b"\0" in first:
             raise SourceError(f"{self._name} is not UTF-8 text, nor any other format that is known")
         elif len(ahead) == LARGEST_RECORD and not ended:
             raise SourceError(f"{self._name}, line 1: {TOO_LARGE}")
         else:
-            line_format = Delimited(self._name, first, request)
-            self._offset += len(first) + len(ended)
+            header = match[0] if (match := _HEADER.match(text)) else first + ended
+            line_format = Delimited(self._name, header, request)
+            self._offset += len(header)
         self._line = ahead.count(b"\n", 0, self._offset)
         return line_format
+
+    def _is_json(self, first: bytes, second: bytes) -> bool:
+        if second.startswith(b'{"') and second.endswith(b"}") and first != b"[":
+            return True  # even if the text starts in the middle of a record
+        if first.startswith(b"[") and first[1:].lstrip()[:1] in (b"{", b"]", b""):
+            raise SourceError(f"{self._name} is a JSON array: give JSON Lines, one object a line")
+        if first == b"{":
+            raise SourceError(f"{self._name} is indented JSON: give JSON Lines, one object a line")
+        suffixes = PurePath(self._name.lower()).suffixes[-2:]
+        return first.startswith(b"{") or not _JSON_SUFFIXES.isdisjoint(suffixes)
 
     def _records(self, line_format: LineFormat) -> Iterator[tuple[Records, int]]:
         """Each lot of records, with the number of its first line."""
@@ -102,6 +114,7 @@ class TextFile:
                 pending = rest
                 yield Records({}, {0: TOO_LARGE}, [0], start.__getitem__, 0), first_line
             if not block:
+                self.held_back = len(pending)
                 return
 
     def _pass_line(self, block: bytes) -> bytes | None:

@@ -6,25 +6,34 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
 from streamkpi.api.reports import query_store
 from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox
-from streamkpi.connectors.sources import as_source, source_at
-from streamkpi.errors import ConfigError
+from streamkpi.connectors.sources import as_source, configured_source
+from streamkpi.monitor.claims import Claims
 from streamkpi.monitor.config import make_config, read_toml
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.store import Store
+from streamkpi.monitor.summary import Summary, latest_windows
 from streamkpi.monitor.worker import Ticket, Worker
 from streamkpi.outputs.report import Report
 
 _MOST_WAITING_RECORDS = 2**18
+
+
+class Status(NamedTuple):
+    """Since the monitor was opened."""
+
+    read: int
+    rejected: int
+    latest: Batch | None
 
 
 class Monitor:
@@ -53,8 +62,8 @@ class Monitor:
         self._worker = Worker(self._engine, self._inbox.collect)
         self._closing = threading.Lock()
         self._closed = False
-        self._consuming: dict[str, object] = {}
-        self._latest: Batch | None = None  # for a display of progress
+        self._claims = Claims()
+        self._latest: Batch | None = None
         atexit.register(self._close_at_exit)
 
     @classmethod
@@ -91,9 +100,7 @@ class Monitor:
 
     def run(self, *, until_end: bool = False) -> None:
         """Consumes the configured source: until the monitor is closed, or what it holds now."""
-        if not (address := self._config.predictions.source):
-            raise ConfigError("predictions.source is not set, so there is nothing to read")
-        self.consume(source_at(address, self._config, until_end=until_end))
+        self.consume(configured_source(self._config, until_end=until_end))
 
     def query(self, since: object = None, until: object = None) -> Report:
         """The metrics of the windows that overlap [since, until), with every record taken so far.
@@ -119,6 +126,8 @@ class Monitor:
 
     def _take(self, record: object) -> bool:
         self._check_process()
+        if self._worker.broken:
+            raise RuntimeError("the monitor has stopped counting") from self._worker.broken
         waiting = self._inbox.add(record)
         if waiting and waiting % RECORDS_PER_BATCH == 0:
             ticket = self._worker.submit()
@@ -127,14 +136,16 @@ class Monitor:
         return waiting is not None
 
     def _consume_source(self, source: Source) -> None:
-        with self._only_reader_of(source), closing(source):
-            self._checkpoint()
-            folding: Ticket | None = None
+        claim = self._claims.start()
+        self._checkpoint()
+        folding: Ticket | None = None
+        with closing(source):
             try:
                 for batch in source._batches(Request(self._config, self._engine.saved_positions)):
                     if self._closed:
                         break
                     if batch:
+                        self._claims.take(claim, batch.positions, source.name)
                         # One batch is folded while the next is read, and no more pile up.
                         previous, folding = folding, self._worker.submit(batch)
                         self._latest = batch
@@ -143,18 +154,18 @@ class Monitor:
                     # For lag monitors only: a restart seeks from the store.
                     source._acknowledge(self._engine.saved_positions)
             finally:
-                self._checkpoint()
+                last = self._worker.submit(Batch(source=source.name, is_last=True), checkpoint=True)
+                self._claims.end(claim)
+                last.wait()
                 source._acknowledge(self._engine.saved_positions)
 
-    @contextmanager
-    def _only_reader_of(self, source: Source) -> Iterator[None]:
-        claim = object()
-        if source._resumes and self._consuming.setdefault(source.name, claim) is not claim:
-            raise RuntimeError(f"{source.name} is already being consumed, and would count twice")
-        try:
-            yield
-        finally:
-            self._consuming.pop(source.name, None)
+    def _status(self) -> Status:
+        return Status(self._engine.records, self._engine.rejected, self._latest)
+
+    def _latest_windows(self, count: int) -> list[Summary]:
+        """As of the last checkpoint."""
+        with closing(Store(self._config, writing=False)) as store:
+            return latest_windows(store, count)
 
     def _checkpoint(self) -> None:
         self._worker.submit(checkpoint=True).wait()

@@ -4,7 +4,6 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -12,8 +11,6 @@ from rich.text import Text
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import Summary, latest_windows
 from streamkpi.outputs.text import HEADLINES, number, printable, windows_table
 
 _SECONDS_BETWEEN_FRAMES = 0.5
@@ -44,7 +41,7 @@ class Display:
 
     def log_line(self) -> None:
         line = self._status()
-        for window in self._windows(1):
+        for window in self._monitor._latest_windows(1):
             metrics = window["metrics"]
             figures = (f"{name}={number(metrics[name])}" for name in HEADLINES[self._config.task])
             line += f"; window {window['start']} count={metrics['count']} {' '.join(figures)}"
@@ -52,23 +49,21 @@ class Display:
 
     def _frame(self) -> RenderableType:
         status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status())
-        windows = self._windows(max(min(status_console.height - 8, _MOST_WINDOWS), 1))
+        windows = self._monitor._latest_windows(
+            max(min(status_console.height - 8, _MOST_WINDOWS), 1)
+        )
         table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
         return Group(status, Text(), table)
 
     def _status(self) -> str:
-        engine, batch = self._monitor._engine, self._monitor._latest
+        read, rejected, batch = self._monitor._status()
         then, before = self._samples[0]
-        self._samples.append((time.monotonic(), engine.records))
-        rate = (engine.records - before) / max(time.monotonic() - then, 1e-3)
-        status = f"{engine.records:,} read, {engine.rejected:,} rejected, {rate:,.0f}/s"
+        self._samples.append((time.monotonic(), read))
+        rate = (read - before) / max(time.monotonic() - then, 1e-3)
+        status = f"{read:,} read, {rejected:,} rejected, {rate:,.0f}/s"
         if batch and batch.is_away:
             status += ", no answer from the source"
         elif batch and batch.total:
             behind = batch.total - batch.done
             status += f", {behind:,} {batch.unit} behind" if behind else ", caught up"
         return status
-
-    def _windows(self, count: int) -> list[Summary]:
-        with closing(Store(self._config, writing=False)) as store:
-            return latest_windows(store, count)

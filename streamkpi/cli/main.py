@@ -84,7 +84,7 @@ def report(
 ) -> None:
     """Compute a model's metrics from files of predictions."""
     from streamkpi.api.reports import make_report
-    from streamkpi.cli.terminal import progress_bar, write_report
+    from streamkpi.cli.terminal import progress_bar, require_usable, write_report
     from streamkpi.connectors.files import FileSource
     from streamkpi.connectors.sources import source_at
     from streamkpi.monitor.config import make_config, read_toml
@@ -100,18 +100,16 @@ def report(
     if where:
         keys.setdefault("predictions", {})["where"] = _conditions(where)
     settings = make_config(keys)
-    if output and output.exists() and any(Path(f).resolve() == output.resolve() for f in files):
-        raise ConfigError(f"--output would overwrite the input {output}")
     source = (
         source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)
     )
+    inputs = [*(source._files() if isinstance(source, FileSource) else []), config or ""]
+    if output and output.resolve() in (Path(path).resolve() for path in inputs):
+        raise ConfigError(f"--output would overwrite the input {output}")
     with progress_bar(source.name) as watch:
         result = make_report(source, settings, watch)
     write_report(result, as_json=output_format is Format.JSON, path=output)
-    events = result._summary["events"]
-    if events["read"] == events["rejected"] + events["filtered"]:
-        counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
-        raise SourceError(f"no usable record in {source.name}: {counts}")
+    require_usable(result, source.name)
 
 
 @app.command()

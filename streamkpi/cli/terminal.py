@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from streamkpi.errors import SourceError
 from streamkpi.monitor.source import Batch
 from streamkpi.outputs.report import Report
 from streamkpi.outputs.text import printable, render
@@ -84,3 +85,10 @@ def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> 
     except OSError as error:
         print(f"error: cannot write {path or 'the result'}: {error.strerror}", file=sys.stderr)
         sys.exit(1)
+
+
+def require_usable(report: Report, source: str) -> None:
+    events = report._summary["events"]
+    if events["read"] == events["rejected"] + events["filtered"]:
+        counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
+        raise SourceError(f"no usable record in {source}: {counts}")

@@ -26,7 +26,7 @@ from streamkpi.metrics.columns import (
     read_weights,
 )
 from streamkpi.metrics.confusion import FORMULAS, ratio
-from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
 from streamkpi.metrics.ranking import Ranking
 from streamkpi.metrics.values import BinaryLabels, read_number, read_weight, required
 
@@ -79,7 +79,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
-        cells = self._ranking().confusion_at(checked_number("threshold", threshold))
+        ranking, threshold = self._ranking(), checked_number("threshold", threshold)
+        if (doubt := ranking.doubt_at(threshold)) > ROUGH_SHARE:
+            warn_rough(f"{doubt:.0%} of a class may lie on either side of {threshold}")
+        cells = ranking.confusion_at(threshold)
         return {name: formula(*cells) for name, formula in FORMULAS.items()}
 
     def __repr__(self) -> str:

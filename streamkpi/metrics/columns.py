@@ -49,6 +49,8 @@ def as_column(field: str, values: Any) -> Column:
         if array.ndim != 1:
             hint = ": pass the positive class's column, [:, 1]" if field == "y_score" else ""
             raise InvalidEvent(f"{field} must have one dimension, got shape {array.shape}{hint}")
+        if array.dtype.kind in "mM":
+            raise InvalidEvent(f"{field} must be numbers or labels, got {array.dtype}")
         return array if array.dtype.kind in "biuf" else list(array.astype(object))
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
         raise InvalidEvent(f"{field} must be a sequence of values, got {shown(values)}")

@@ -1,7 +1,6 @@
 """Quantiles and spread, read from bins that know their least and greatest value."""
 
 import bisect
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -52,8 +51,12 @@ class Distribution:
         likely = self.distances(median.value, median.value).quantile(0.5)
         return Estimate.within(likely.value, low, high)
 
-    def share_up_to(self, value: float) -> float:
-        return self._weight_up_to(value) / self._total if len(self.weights) else math.nan
+    def share_up_to(self, value: float) -> Estimate:
+        if not len(self.weights):
+            return UNDEFINED
+        surely, maybe = (self.weights[edge <= value].sum() for edge in (self.greatest, self.least))
+        shares = (weight / self._total for weight in (self._weight_up_to(value), surely, maybe))
+        return Estimate.within(*shares)
 
     @cached_property
     def _total(self) -> float:

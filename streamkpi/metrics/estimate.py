@@ -1,7 +1,12 @@
 """A figure together with the interval that is sure to hold its exact value."""
 
 import math
+import warnings
 from typing import NamedTuple, Self
+
+# A bound wider than these is too wide for its figure to be taken as it stands.
+ROUGH_WIDTH = 0.05  # of an area, or relative to the size of an error
+ROUGH_SHARE = 0.01  # of the events
 
 
 class Estimate(NamedTuple):
@@ -20,3 +25,8 @@ class Estimate(NamedTuple):
 
 
 UNDEFINED = Estimate.exact(math.nan)
+
+
+def warn_rough(doubt: str) -> None:
+    """For a method that gives its caller no bound."""
+    warnings.warn(f"the answer is rough, because many values share a bin: {doubt}", stacklevel=3)

@@ -5,6 +5,7 @@ bounds take the best and the worst order.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
@@ -69,7 +70,7 @@ class Ranking:
     def confusion_at(self, threshold: float) -> tuple[float, float, float, float]:
         """tn, fp, fn, tp. The one bin that the threshold may cut is shared out evenly."""
         above = (self.least >= threshold).astype(np.float64)
-        cut = (self.least < threshold) & (threshold <= self.greatest)
+        cut = self._cut_by(threshold)
         above[cut] = (self.greatest[cut] - threshold) / (self.greatest[cut] - self.least[cut])
         tn, fp, fn, tp = (
             float((weights * share).sum())
@@ -77,6 +78,15 @@ class Ranking:
             for share in (1 - above, above)
         )
         return tn, fp, fn, tp
+
+    def doubt_at(self, threshold: float) -> float:
+        """The greater of the classes' shares that may lie on either side of the threshold."""
+        cut = self._cut_by(threshold)
+        classes = ((self.negatives, self.all_negatives), (self.positives, self.all_positives))
+        return max((float(each[cut].sum()) / total for each, total in classes if total), default=0)
+
+    def _cut_by(self, threshold: float) -> NDArray[np.bool_]:
+        return (self.least < threshold) & (threshold <= self.greatest)
 
     def _class_shares(self) -> tuple[Floats, Floats]:
         return self.positives / self.all_positives, self.negatives / self.all_negatives

@@ -18,7 +18,7 @@ from streamkpi.metrics.base import (
 from streamkpi.metrics.columns import Column, Faults, read_numbers, read_weights
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.distribution import Distribution
-from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
 from streamkpi.metrics.values import read_number, read_target, read_weight, required
 
 
@@ -57,11 +57,17 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
         if not 0 <= checked_number("q", q) <= 1:
             raise ValueError(f"q must be from 0 to 1, got {q!r}")
-        return self._errors(absolute=absolute).quantile(float(q)).value
+        value, low, high = self._errors(absolute=absolute).quantile(float(q))
+        if high - low > ROUGH_WIDTH * max(-low, high):
+            warn_rough(f"it lies between {low:.4g} and {high:.4g}")
+        return value
 
     def error_cdf(self, x: float, absolute: bool = True) -> float:
         """The share of the errors, or of their sizes, that are at most `x`."""
-        return self._errors(absolute=absolute).share_up_to(checked_number("x", x))
+        value, low, high = self._errors(absolute=absolute).share_up_to(checked_number("x", x))
+        if high - low > ROUGH_SHARE:
+            warn_rough(f"it lies between {low:.4g} and {high:.4g}")
+        return value
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={self.get(name):.4g}" for name in ("mae", "rmse", "r2"))

@@ -152,5 +152,6 @@ def _plain(value: object) -> object:
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        return value.item()
+        # A time's item can be a bare count of nanoseconds.
+        return str(value) if value.dtype.kind in "mM" else value.item()
     return value

@@ -44,8 +44,8 @@ def read_times(column: Any, faults: Faults) -> Times:
     times = _plain_times(column)
     rest = np.flatnonzero((times < EARLIEST) | (times >= LATEST))
     if len(rest):
-        values = [column[row] for row in rest] if isinstance(column, list) else column.take(rest)
-        coded = as_coded(values)
+        is_list = isinstance(column, list)
+        coded = as_coded([column[row] for row in rest] if is_list else _taken(column, rest))
         refused: Faults = {}
         readings = read_distinct(coded, lambda value: read_time("timestamp", value), refused, None)
         times = times.copy()
@@ -104,7 +104,7 @@ def _mostly_numbers(text: Any) -> list[Any]:
     plain = pc.match_substring_regex(text, _DECIMAL).fill_null(False)
     values: list[Any] = _filled(pc.if_else(plain, text, None).cast(pa.float64()), 0).tolist()
     others = np.flatnonzero(~np.asarray(plain))
-    for row, value in zip(others.tolist(), text.take(others).to_pylist(), strict=True):
+    for row, value in zip(others.tolist(), _values(text.take(others)), strict=True):
         values[row] = value
     return values
 
@@ -112,8 +112,17 @@ def _mostly_numbers(text: Any) -> list[Any]:
 def _values(column: Any) -> list[Any]:
     try:
         return list(column.to_pylist())
+    except UnicodeDecodeError:
+        return list(column.cast(pa.large_binary()).to_pylist())
     except (OverflowError, ValueError):  # a time that Python's datetime cannot hold
         return list(column.cast(pa.string()).to_pylist())
+
+
+def _taken(column: Any, rows: NDArray[np.intp]) -> Any:
+    try:
+        return _decoded(column).take(rows)
+    except pa.ArrowNotImplementedError:
+        return [value_at(column, row) for row in rows]
 
 
 def _filled(column: Any, instead: int) -> NDArray[Any]:
@@ -126,6 +135,8 @@ def _decoded(column: Any) -> Any:
         return values.take(column.indices)
     if pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
+    if pa.types.is_binary_view(column.type):
+        return column.cast(pa.large_binary())
     return column.cast(pa.float64()) if pa.types.is_float16(column.type) else column
 
 

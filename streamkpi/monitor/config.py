@@ -25,7 +25,7 @@ DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
 STANDARD_INPUT = "-"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
+KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,24 +112,26 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         # Secrets are filled in on connecting, so that `query` works without them.
         keys = {key: value if key == "kafka" else expand(value, key) for key, value in keys.items()}
-        config = make_config(keys)
+        return _with_paths_from(file, keys)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{file}: {error}") from None
 
-    home = file.absolute().parent
+
+def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    config, home = make_config(keys), file.absolute().parent
     keys.setdefault("name", file.stem)
-    keys["state"] = str(home / Path(config.state or f"{file.stem}.db").expanduser())
+    keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
     source = config.predictions.source
     if source and source != STANDARD_INPUT and "://" not in source:
-        pattern = Path(source).expanduser()
+        pattern = _expanded(source)
         literal = (home / pattern).exists()
         keys["predictions"]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
-    for option in _KAFKA_FILE_OPTIONS:
+    for option in KAFKA_FILE_OPTIONS:
         value = config.kafka.options.get(option)
         if isinstance(value, str) and not _VARIABLE.match(value):
-            keys["kafka"]["options"][option] = str(home / Path(value).expanduser())
+            keys["kafka"]["options"][option] = str(home / _expanded(value))
     return keys
 
 
@@ -151,6 +153,13 @@ def expand(value: Any, place: str) -> Any:
 def check_choice(place: str, value: str, choices: list[str]) -> None:
     if value not in choices:
         raise ConfigError(f"{place}: unknown value {shown(value)}: {suggestion(value, choices)}")
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ConfigError(f"{shown(path)}: no such home folder") from None
 
 
 def _plain(value: Any) -> Any:

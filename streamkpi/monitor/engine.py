@@ -52,6 +52,9 @@ class Engine:
 
     def add(self, batch: Batch) -> None:
         changes = self._changes
+        if batch.is_last:
+            self._behind.pop(batch.source, None)
+            return
         if batch.size:
             reading = self._reader.read(batch)
             fold(reading, changes.panes, self._config, self._admission)

@@ -19,6 +19,8 @@ from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
 
 log = logging.getLogger("streamkpi")
 
+_FEWEST_TIMED = 10
+
 Mask = NDArray[np.bool_]
 
 
@@ -35,12 +37,13 @@ class Reading:
 
 
 class Reader:
-    def __init__(self, config: Config, timed: dict[str, bool], *, needs_times: bool) -> None:
+    def __init__(self, config: Config, timed: dict[str, Any], *, needs_times: bool) -> None:
         self._config = config
         self._fields = config.metric_fields()
         self._template = config.new_metrics(bins=2)
         self._needs_times = needs_times or bool(config.fields.timestamp)
-        self.timed = timed  # whether each source has timestamps, once its records have shown it
+        # By source: True once it has timestamps, and until then the counts with and without.
+        self.timed = timed
         # A y_pred that nobody named can quietly overrule what the user did name.
         overruled = config.threshold is not None or bool(config.fields.y_score)
         self._should_warn = overruled and config.fields.y_pred is None
@@ -112,14 +115,24 @@ class Reader:
             return False
         if self._needs_times:
             return True
-        # Decided once, so that no stray record can turn all the others into rejects.
-        if batch.source not in self.timed and len(lacking):
-            self.timed[batch.source] = bool(lacking.mean() <= 0.5)
-            if not self.timed[batch.source]:
-                log.info(
-                    "%s has no field 'timestamp', so records are timed by arrival", batch.source
-                )
-        return self.timed.get(batch.source, False)
+        tally = self.timed.get(batch.source, (0, 0))
+        if tally is True or not len(lacking):
+            return tally is True
+        is_first = not any(tally)
+        untimed = tally[1] + int(lacking.sum())
+        timed = tally[0] + int((~lacking).sum())
+        # A stray record or two must not turn all the others into rejects.
+        has_times = timed >= untimed and (is_first or timed >= _FEWEST_TIMED)
+        self.timed[batch.source] = has_times or (timed, untimed)
+        if is_first and not has_times:
+            log.info("%s has no field 'timestamp', so records are timed by arrival", batch.source)
+        elif has_times and not is_first:
+            log.warning(
+                "%s has timestamps after all. Records without one are rejected from now on; "
+                "%d were timed by arrival.",
+                *(batch.source, tally[1]),
+            )
+        return has_times
 
 
 def _column(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:

@@ -36,6 +36,7 @@ class Batch:
     done: int = 0
     total: int | None = None
     unit: str = "bytes"  # of `done` and `total`
+    is_last: bool = False  # reading has stopped, so nothing should wait for this source
     is_away: bool = False  # the source does not answer, so how much it holds is unknown
 
 
@@ -56,7 +57,7 @@ class Request:
 
     @property
     def home(self) -> Path:
-        """Files are known by their path from here, so a folder can move with its store."""
+        """Files inside are known by their path from here, so the folder can move as a whole."""
         return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
 
     def check_columns(self, source: str, columns: Collection[str]) -> None:
@@ -91,7 +92,6 @@ class Source(ABC):
     """Something that a Monitor can consume."""
 
     name: str
-    _resumes = True  # whether its batches carry positions
 
     @abstractmethod
     def _batches(self, request: Request) -> Iterator[Batch | None]:

@@ -1,6 +1,7 @@
 """The SQLite store: panes, positions and rejected records, changed one transaction at a time."""
 
 import json
+import logging
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -15,6 +16,8 @@ from streamkpi.monitor.times import format_duration
 
 _OF_PANE = "start = ? AND field = ? AND value = ?"
 _PARTS = "SELECT * FROM parts WHERE {} ORDER BY start, field, value, rowid"
+
+log = logging.getLogger("streamkpi")
 
 
 class Part(NamedTuple):
@@ -145,6 +148,21 @@ class Store:
                     f"{key} is {value!r}, but {self._name} was made with {stored.get(key)!r}: "
                     "change it back, or start a new state"
                 )
+        if writing:
+            self._note_reading()
+
+    def _note_reading(self) -> None:
+        """A field may be renamed, but the user should know that the windows then mix the two."""
+        reading = {f"fields.{role}": name for role, name in self.config.metric_fields().items()}
+        reading["predictions.where"] = json.dumps(self.config.predictions.where, sort_keys=True)
+        with self.transaction():
+            for key, before in self.progress("reading").items():
+                if reading.get(key, before) != before:
+                    log.warning(
+                        "%s has changed from %s to %s. What %s holds already stays as it was read.",
+                        *(key, before, reading[key], self._name),
+                    )
+            self._save_progress({("reading", key): value for key, value in reading.items()})
 
     def _append(self, parts: Iterable[Part]) -> None:
         sizes = []
@@ -207,6 +225,7 @@ def _settings(config: Config) -> dict[str, Any]:
     return {
         "task": config.task,
         "window": format_duration(length) if length else None,
+        "fields.weight": "set" if config.fields.weight else "not set",
         **{key: value for key, value in settings.items() if key != "bins"},
     }
 

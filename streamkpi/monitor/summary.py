@@ -9,6 +9,7 @@ from typing import Any
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import OVERALL, Pane
 from streamkpi.monitor.segments import MISSING, OTHER
@@ -18,7 +19,6 @@ from streamkpi.monitor.times import DAY, NO_TIME, format_time, now, parse_durati
 Summary = dict[str, Any]
 
 _END_OF_TIME = 2**63 - 1
-_ROUGH = 0.05
 _JOIN_EVENTS = ("pending", "expired", "duplicate", "corrected", "unmatched")
 
 
@@ -153,7 +153,7 @@ def rough_metrics(figures: Summary) -> list[str]:
         name
         for name, (low, high) in figures["bounds"].items()
         if None not in (low, high)
-        and high - low > _ROUGH * (1 if name in BinaryMetrics._BINNED else abs(high))
+        and high - low > ROUGH_WIDTH * (1 if name in BinaryMetrics._BINNED else abs(high))
     ]
 
 
@@ -163,10 +163,11 @@ def _doubts(overall: Summary, slices: list[Summary]) -> list[str]:
         for name, (low, high) in overall["bounds"].items()
         if name in rough_metrics(overall)
     ]
-    if any(figures.get("start", "").startswith("1970") for figures in slices):
+    years = {int(figures["start"][:4]) for figures in slices if "start" in figures}
+    if odd := [year for year in years if year == 1970 or year >= 2100]:
         notes.append(
-            "Some times are in 1970. Numbers are read as time since then, so write a date such as "
-            "20260301, or a spreadsheet's 46082, as 2026-03-01."
+            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a date "
+            "such as 20260301, or a spreadsheet's 46082, as 2026-03-01."
         )
     if rough := sum(bool(rough_metrics(figures)) for figures in slices):
         notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")

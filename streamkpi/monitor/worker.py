@@ -47,7 +47,7 @@ class Worker:
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._accepting = threading.Lock()
         self._stopped = False
-        self._broken: BaseException | None = None
+        self.broken: BaseException | None = None
         self._unsaved: StoreError | None = None
         self._thread = threading.Thread(target=self._run, name="streamkpi", daemon=True)
         self._thread.start()
@@ -91,19 +91,19 @@ class Worker:
             if job:
                 # One who only asks for room goes on counting while the disk is full.
                 waits_for_disk = job.checkpoint or job.batch is not None
-                job.outcome.put(self._broken or (self._unsaved if waits_for_disk else None))
+                job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
                 if job.last:
                     return
 
     def _add(self, batch: Batch | None) -> None:
         try:
-            if (batch := batch or self._collect()) and not self._broken:
+            if (batch := batch or self._collect()) and not self.broken:
                 self._engine.add(batch)
         except BaseException as error:
             self._break(error)
 
     def _checkpoint(self) -> None:
-        if self._broken:
+        if self.broken:
             return
         try:
             self._engine.checkpoint()
@@ -119,4 +119,4 @@ class Worker:
     def _break(self, error: BaseException) -> None:
         # A batch may be half counted, so nothing more may be saved.
         log.error("The monitor has stopped counting. Its last checkpoint is whole.", exc_info=error)
-        self._broken = error
+        self.broken = error

@@ -176,8 +176,8 @@ def _trends(task: str, windows: list[Summary]) -> Table:
         means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
         if known := [mean for mean in means if mean is not None]:
             low, high = min(known), max(known)
-            scale = (len(_BARS) - 1) / (high - low) if high > low else 0
-            bars = (" " if mean is None else _BARS[round((mean - low) * scale)] for mean in means)
+            heights = [None if mean is None else (mean - low) / (high - low or 1) for mean in means]
+            bars = (" " if at is None else _BARS[round(at * (len(_BARS) - 1))] for at in heights)
             grid.add_row(Text(metric, "cyan"), "".join(bars), f"{number(low)} to {number(high)}")
     return grid
 

@@ -99,7 +99,7 @@ def test_rejects_are_warnings_until_nothing_is_usable():
         ("report log.csv --window 1x", 2, "window: '1x' is not a duration"),
         ("report log.csv --where country", 2, "expected FIELD=VALUE"),
         ("report log.csv --format xml", 2, "xml"),
-        ("report log.csv --output log.csv", 2, "would overwrite"),
+        ("report l*.csv --output log.csv", 2, "would overwrite"),
         ("report log.csv --output no/such/folder", 1, "cannot write"),
         ("run nothing.toml", 2, "cannot read nothing.toml"),
         ("query fraud.toml", 1, "no monitor has run"),
@@ -130,6 +130,14 @@ def test_run_then_query_equals_report(toml, log):
     assert re.search(r"^\d{4}-.*Z INFO 0 read, 0 rejected.* count=60 accuracy=", logged, re.M)
     assert "\x1b" not in logged
     assert "120 events" in streamkpi("query", toml, "--since", "2h").stdout
+
+
+def test_run_fails_only_while_its_state_has_no_usable_record(toml, log):
+    toml.write_text(toml.read_text() + 'predictions.where = { country = "FR" }')
+    assert "300 filtered" in streamkpi("run", toml, "--until-end", status=1).stderr
+    for line in ("2024-03-01,1,0.5,FR\n", "junk\n"):
+        log.write_text(log.read_text() + line)
+        streamkpi("run", toml, "--until-end")
 
 
 def test_run_draws_a_live_table_on_a_terminal(toml):

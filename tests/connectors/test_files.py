@@ -38,6 +38,9 @@ FILES = {
     "spaces and capitals": as_csv(RECORDS, " , ").replace("y_", "Y_").encode(),
     "quoted": FRAME.to_csv(quoting=csv.QUOTE_ALL).encode(),
     "line breaks in a cell": FRAME.assign(note='a,"b"\n\nc').to_csv().encode(),
+    "a line break in a name": FRAME.assign(**{"a\nnote": "one, two,\nthree, 4, 5, 6"})
+    .to_csv()
+    .encode(),
     "inch marks": as_csv([record | {"size": '5" disk'} for record in RECORDS]).encode(),
     "crlf and bom": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "cr": CSV.replace("\n", "\r").encode(),
@@ -254,3 +257,67 @@ def test_a_file_is_never_loaded_whole(tmp_path, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < len(padded) * 10
     finally:
         tracemalloc.stop()
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path):
+    rows = ['1\t0.9\t"best ever', *["0\t0.1\tfine"] * 100, '1\t0.8\tmonitor 27"']
+    path = written(tmp_path, "\n".join(["y_true\ty_score\treview", *rows]))
+    events = report(path).to_dict()["events"]
+    assert (events["read"], events["rejected"]) == (102, 1)
+
+
+def test_a_stray_quote_does_not_stall_a_followed_file(tmp_path):
+    path = written(tmp_path, 'y_true,y_score,note\n1,0.9,"oops\n' + "0,0.1,fine\n" * 10 + "1,0.")
+    with ThreadPoolExecutor(1) as pool, Monitor() as monitor:
+        pool.submit(monitor.consume, FileSource(path, follow=True))
+        wait_until(lambda: monitor.query().to_dict()["metrics"]["count"] == 10)
+        wait_until(lambda: (batch := monitor._status().latest).total - batch.done == len("1,0."))
+
+
+def test_a_line_that_grows_after_it_was_counted_gets_a_warning(tmp_path, caplog):
+    with Monitor() as monitor:
+        monitor.consume(written(tmp_path, "y_true,y_score\n1,0.5"))
+        monitor.consume(written(tmp_path, "y_true,y_score\n1,0.5\n1,0."))
+        assert not caplog.text
+        monitor.consume(written(tmp_path, "y_true,y_score\n1,0.5\n1,0.95\n"))
+    assert "line 3 was read while half written" in caplog.text
+
+
+@pytest.mark.parametrize("first", ["{", 'ore": 0.5}'])
+def test_json_lines_may_start_with_a_broken_record(tmp_path, first):
+    events = report(written(tmp_path, f"{first}\n{JSONL}")).to_dict()["events"]
+    assert (events["read"], events["rejected"]) == (301, 1)
+
+
+def test_a_store_can_move_away_from_its_files(tmp_path):
+    path, home = written(tmp_path, CSV), tmp_path / "a" / "b"
+    home.mkdir(parents=True)
+    for step in "cd":
+        with Monitor(state=home / "s.db") as monitor:
+            monitor.consume(path)
+            assert monitor.query().to_dict()["metrics"]["count"] == 300
+        home = home.rename(tmp_path / step)
+
+
+ODD_COLUMNS = [
+    pa.array(["1", None], pa.string_view()),
+    pa.array([b"1", None], pa.binary_view()),
+    pa.array([b"\xff", b"1"]).view(pa.string()),
+    pa.array([["a"], None], pa.list_(pa.string_view())),
+    pa.array([2**62, None], pa.timestamp("s")),
+    pa.array([2**31 - 1, 0], pa.date32()),
+    pa.array([2**64 - 1, 1], pa.uint64()),
+    pa.array([5, None], pa.duration("ns")),
+    pa.array([1, None], pa.decimal128(5, 2)),
+    pa.array([{"a": 1}, None]),
+    pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+    pa.array([None, None]),
+    pa.array([None, "x"]).dictionary_encode(),
+]
+
+
+@pytest.mark.parametrize("column", ODD_COLUMNS, ids=lambda column: str(column.type))
+def test_no_type_of_column_stops_the_run(column):
+    for field in RECORDS[0]:
+        table = pa.table(pa.Table.from_pylist(RECORDS[:2]).to_pydict() | {field: column})
+        assert report(table, **KEYS).to_dict()["events"]["read"] == 2

@@ -2,14 +2,16 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import KafkaError
 
 from broker import PASSWORD, USER
 from streamkpi import Monitor, SourceError, report
 from streamkpi.connectors.kafka import KafkaSource
+from streamkpi.connectors.kafka_client import connect
 from support.commands import streamkpi, wait_until
 from support.compare import assert_close
 from support.records import predictions
@@ -166,3 +168,23 @@ def test_sasl_and_tls_options_are_passed_through(broker, topic, tmp_path, monkey
     assert "wrong-password" not in refused
     assert PASSWORD not in accepted
     assert PASSWORD.encode() not in (tmp_path / "m.db").read_bytes()
+
+
+def test_a_topic_made_again_is_refused(broker, topic, state):
+    produce(broker, topic, RECORDS[:10], partition=0)
+    drain(broker, topic, state)
+    with broker.admin() as admin:
+        admin.delete_topics([topic])
+        wait_until(lambda: topic not in admin.list_topics())
+        admin.create_topics({topic: {"num_partitions": 4}}, wait_for_metadata=True)
+    produce(broker, topic, RECORDS[:50], partition=0)
+    with pytest.raises(SourceError, match="deleted and made again"):
+        drain(broker, topic, state)
+
+
+def test_asking_after_a_deleted_topic_does_not_make_it(broker, topic):
+    with closing(connect([broker.address], {})) as consumer, suppress(KafkaError):
+        consumer.assign([gone := TopicPartition(topic + "-gone", 0)])
+        consumer.end_offsets([gone], timeout_ms=1500)
+    with broker.admin() as admin:
+        assert gone.topic not in admin.list_topics()

@@ -136,3 +136,16 @@ def test_any_threshold_can_be_read_afterwards(threshold):
     later, expected = metrics.at_threshold(threshold), reference.binary(y, score, None, threshold)
     assert len(later) == 11
     assert_close(later, {name: expected[name] for name in later})
+
+
+def test_a_repeated_value_among_close_neighbours_gets_a_warning():
+    values = np.concatenate([np.random.default_rng(0).random(100_000), np.full(100_000, 0.3)])
+    binary, regression = BinaryMetrics(), RegressionMetrics()
+    binary.update_many(np.ones(len(values)), values)
+    regression.update_many(values, np.zeros(len(values)))
+    with pytest.warns(UserWarning, match="50% of a class may lie on either side of 0.3"):
+        binary.at_threshold(0.3)
+    with pytest.warns(UserWarning, match=r"between 0\.1\d+ and 0\.6\d+"):
+        regression.error_cdf(0.3)
+    assert binary.at_threshold(0.4)["recall"] == pytest.approx(np.mean(values >= 0.4), abs=1e-4)
+    assert regression.error_cdf(0.4) == pytest.approx(np.mean(values <= 0.4), abs=1e-4)

@@ -126,6 +126,8 @@ def test_an_invalid_regression_event_is_named(field, bad):
         ((1, 0.5), "y_true must be a sequence"),
         (("10", [0.5, 0.5]), "y_true must be a sequence"),
         (([1, 0], np.array([True, False])), "row 0: .* goes in y_pred"),
+        (([1], np.array([5], "m8[ns]")), "y_score must be numbers or labels"),
+        (([1], [np.timedelta64(5, "ns")]), "y_score must be a number"),
         (([1, 0],), "both missing"),
     ],
 )

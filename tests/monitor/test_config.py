@@ -30,6 +30,7 @@ from support.records import as_csv, at, predictions
             'state = "${NO_SUCH_VARIABLE}"',
             "state: the environment variable NO_SUCH_VARIABLE is not",
         ),
+        ('state = "~nobody-at-all/a.db"', "no such home folder"),
         ("window = ", "line 1"),
     ],
 )
@@ -47,6 +48,9 @@ def test_a_wrong_file(tmp_path, text, message):
         ('source = "s3://bucket/log.csv"', "cannot read s3://"),
         ("", "predictions.source is not set"),
         ("options = { sasl_mechanisms = 'PLAIN' }", "did you mean 'sasl_mechanism'?"),
+        ("options = { max_poll_records = 0 }", "max_poll_records: must be a whole number"),
+        ("options = { fetch_max_bytes = 'lots' }", "fetch_max_bytes: expected a number"),
+        ("options = { ssl_cafile = 'ca.pem' }", "ca.pem is not a file"),
         ("options = { enable_auto_commit = true }", "streamkpi sets this itself"),
         ("options = { ssl_password = '${NO_SUCH_VARIABLE}' }", "kafka.options.ssl_password: the"),
     ],

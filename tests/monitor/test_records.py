@@ -162,6 +162,15 @@ def test_records_without_timestamps_take_the_time_of_arrival():
     assert (result["metrics"]["count"], result["events"]["rejected"]) == (2, 0)
 
 
+def test_a_source_whose_first_record_lacks_a_timestamp_turns_out_to_have_them(caplog):
+    untimed = {"y_true": 1, "y_score": 0.9}
+    with Monitor() as monitor:
+        for records in ([untimed], [at(0)] * 100, [untimed] * 5):
+            monitor.consume(records)
+        assert monitor.query().to_dict()["events"]["rejected"] == 5
+    assert "1 were timed by arrival" in caplog.text
+
+
 def test_a_named_timestamp_is_required_from_the_first_record():
     with Monitor(fields={"timestamp": "meta.time"}) as monitor:
         monitor.consume([{"y_true": 1, "y_score": 0.9}] * 3 + [at(0, meta={"time": 0})])

@@ -95,6 +95,14 @@ def test_a_configuration_that_no_longer_fits_is_refused_by_name(state, change):
     Monitor(state=state, window="60m", threshold=0.5).close()
 
 
+def test_weights_cannot_come_later_and_another_field_gets_a_warning(state, caplog):
+    Monitor(state=state).close()
+    with pytest.raises(ConfigError, match=r"^fields\.weight is"):
+        Monitor(state=state, fields={"weight": "amount"})
+    Monitor(state=state, fields={"y_score": "p"}).close()
+    assert "fields.y_score has changed from y_score to p" in caplog.text
+
+
 def test_a_segment_added_later_says_what_it_missed(state):
     with Monitor(state=state) as monitor:
         monitor.update(at(0, country="DE"))

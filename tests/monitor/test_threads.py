@@ -87,15 +87,38 @@ def test_an_interrupted_iterator_loses_nothing():
     assert monitor.query().to_dict()["metrics"]["count"] == 10
 
 
-def test_one_source_has_one_reader_and_close_ends_it(tmp_path):
+def test_close_ends_another_threads_consume(tmp_path):
     log = tmp_path / "log.csv"
     log.write_text(as_csv(predictions(10)))
     with ThreadPoolExecutor(1) as pool, Monitor() as monitor:
         following = pool.submit(monitor.consume, FileSource(log, follow=True))
         wait_until(lambda: monitor.query().to_dict()["metrics"]["count"])
-        with pytest.raises(RuntimeError, match="would count twice"):
-            monitor.consume(log)
     assert following.result() is None
+
+
+def test_two_readers_cannot_count_one_file_twice(tmp_path):
+    class Overtaken(FileSource):
+        def _batches(self, request):
+            monitor.consume(tmp_path / "l*.csv")
+            yield from super()._batches(request)
+
+    (tmp_path / "log.csv").write_text(as_csv(predictions(10)))
+    with Monitor() as monitor, pytest.raises(RuntimeError, match="would count twice"):
+        monitor.consume(Overtaken(tmp_path / "log.csv"))
+    assert monitor.query().to_dict()["metrics"]["count"] == 10
+
+
+def test_a_broken_engine_saves_nothing_more_and_takes_nothing_more(monkeypatch):
+    monitor = Monitor()
+    monitor.consume([at(0)])
+    monkeypatch.setattr(monitor._engine, "_advance_partition", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        monitor.consume([at(0)])
+    with pytest.raises(RuntimeError, match="stopped counting"):
+        monitor.update(at(0))
+    with pytest.raises(ZeroDivisionError):
+        monitor.close()
+    assert monitor.query().to_dict()["metrics"]["count"] == 1
 
 
 def test_a_fork_is_refused_and_exit_saves_what_was_not_closed(tmp_path):

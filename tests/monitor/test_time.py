@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from streamkpi import ConfigError, Monitor
 from streamkpi.monitor.clock import PartitionClock, event_time
-from support.records import START, at
+from support.records import START, as_csv, at
 
 NOW = 10**15
 
@@ -91,3 +91,13 @@ def test_batch_sizes_do_not_change_the_clock(times, cut):
 def test_event_time_is_the_slowest_unfinished_partitions(before, behind, expected):
     clocks = {"slow": PartitionClock(10, 10), "fast": PartitionClock(50, 50)}
     assert event_time(before, clocks, behind) == expected
+
+
+def test_a_source_that_failed_does_not_hold_time_back(tmp_path):
+    (tmp_path / "a.csv").write_text(as_csv([at(0)]))
+    (tmp_path / "b.csv").write_text("other,columns\n")
+    with Monitor(retention="2h") as monitor:
+        with pytest.raises(ConfigError):
+            monitor.consume(tmp_path / "?.csv")
+        monitor.consume(at(hour) for hour in range(10))
+        assert hours_of(monitor.query()) == [7, 8, 9]

@@ -86,7 +86,8 @@ class Ranking:
         return max((float(each[cut].sum()) / total for each, total in classes if total), default=0)
 
     def _cut_by(self, threshold: float) -> NDArray[np.bool_]:
-        return (self.least < threshold) & (threshold <= self.greatest)
+        cut: NDArray[np.bool_] = (self.least < threshold) & (threshold <= self.greatest)
+        return cut
 
     def _class_shares(self) -> tuple[Floats, Floats]:
         return self.positives / self.all_positives, self.negatives / self.all_negatives

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamkpi.connectors.lines import Records
-from streamkpi.errors import SourceError, shown
+from streamkpi.errors import shown
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
 
@@ -52,12 +52,9 @@ class Delimited:
         names = [
             each if each in request.fields else lacking.get(each.casefold(), each) for each in names
         ]
-        request.check_columns(name, names)
         self._width = len(names)
-        self._wanted = {field: names.index(field) for field in request.fields if field in names}
-        for field in self._wanted:
-            if names.count(field) > 1:
-                raise SourceError(f"{name} has more than one column named {shown(field)}")
+        chosen = set(request.choose_columns(name, names))
+        self._wanted = {column: at for at, column in enumerate(names) if column in chosen}
 
     def decode(self, text: bytes, *, final: bool) -> Records:
         return self._decode_sound(text) or self._decode_each(text, final=final)

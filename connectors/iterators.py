@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.connectors.paths import dig
+from streamkpi.connectors.paths import finder
 from streamkpi.errors import shown
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.values import kept
 from streamkpi.monitor.source import Batch, Request, Source
-from streamkpi.monitor.times import now
+from streamkpi.monitor.times import SECOND, now
 
 __all__: list[str] = []
 
@@ -18,9 +20,11 @@ _NAME = "the stream of records"
 
 
 class Inbox:
-    def __init__(self, fields: list[str]) -> None:
-        self._fields = fields
-        self._is_flat = not any("." in field for field in fields)
+    def __init__(self, request: Request) -> None:
+        self._fields = request.fields
+        self._find = finder(request)
+        has_compounds = TASKS[request.config.task]._COMPOUND
+        self._is_flat = not (has_compounds or any("." in field for field in self._fields))
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
         self._unreadable: dict[int, str] = {}
@@ -36,7 +40,7 @@ class Inbox:
         if self._is_flat:
             row = (now(), *map(record.get, self._fields))
         else:
-            row = (now(), *[dig(record, field) for field in self._fields])
+            row = (now(), *[kept(self._find(record, field)) for field in self._fields])
         with self._lock:
             if self._closed:
                 return None
@@ -67,7 +71,7 @@ class Inbox:
 
 
 class RecordSource(Source):
-    """An iterable in full batches, for a reader that need not show each record at once."""
+    """An iterable that never waits long for its next record."""
 
     name = _NAME
 
@@ -75,8 +79,10 @@ class RecordSource(Source):
         self._records = records
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        inbox = Inbox(request.fields)
+        inbox = Inbox(request)
+        due = now() + SECOND // 2
         for record in self._records:
-            if inbox.add(record) == RECORDS_PER_BATCH:
+            if inbox.add(record) == RECORDS_PER_BATCH or now() > due:
                 yield inbox.collect()
+                due = now() + SECOND // 2
         yield inbox.collect()

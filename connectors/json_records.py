@@ -1,15 +1,15 @@
 """Decodes JSON objects into columns. One bad message costs only itself."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
-from streamkpi.connectors.paths import dig
+from streamkpi.connectors.paths import dig, finder
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
+from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
 
 __all__: list[str] = []
 
@@ -17,8 +17,9 @@ _KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "nul
 
 
 class JsonDecoder:
-    def __init__(self, fields: list[str]) -> None:
-        self._fields = fields
+    def __init__(self, request: Request) -> None:
+        self._fields = fields = request.fields
+        self._find = finder(request) if request.config.spread_fields() else None
         self._keys = list(dict.fromkeys([*fields, *(field.partition(".")[0] for field in fields)]))
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
@@ -31,6 +32,8 @@ class JsonDecoder:
             self._decode = _refuse
 
     def decode(self, messages: Sequence[bytes]) -> tuple[dict[str, list[Any]], Faults]:
+        if self._find:
+            return self._decode_whole(messages, self._find)
         values: list[Any] = []  # row after row
         faults: Faults = {}
         width = len(self._keys)
@@ -46,6 +49,20 @@ class JsonDecoder:
                     values += [None] * width
         by_key = {key: values[at::width] for at, key in enumerate(self._keys)}
         return {field: _column(by_key, field) for field in self._fields}, faults
+
+    def _decode_whole(
+        self, messages: Sequence[bytes], find: Callable[[Any, str], Any]
+    ) -> tuple[dict[str, list[Any]], Faults]:
+        """For when the wanted keys are not known beforehand."""
+        records: list[Any] = []
+        faults: Faults = {}
+        for message in messages:
+            try:
+                records.append(_parse_leniently(message))
+            except ValueError as error:
+                faults[len(records)] = str(error)
+                records.append(None)
+        return {field: [find(each, field) for each in records] for field in self._fields}, faults
 
 
 def _refuse(message: Any, /) -> Any:

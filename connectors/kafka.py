@@ -96,7 +96,7 @@ class KafkaSource(Source):
         is_new = not any(_key(partition) in request.positions for partition in partitions)
         yield self._take_on(partitions, request.positions, is_new and self._start == "latest")
         goal = dict(self._ends)
-        decoder = JsonDecoder(request.fields)
+        decoder = JsonDecoder(request)
         while not (self._until_end and all(self._offsets[each] >= goal[each] for each in goal)):
             polled = self._consumer.poll(timeout_ms=_POLL_MS)
             self._check_identity()

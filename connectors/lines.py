@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from streamkpi.connectors.json_records import JsonDecoder
 from streamkpi.metrics.columns import Faults
+from streamkpi.monitor.source import Request
 
 __all__: list[str] = []
 
@@ -27,8 +28,8 @@ class LineFormat(Protocol):
 
 
 class JsonLines:
-    def __init__(self, fields: list[str]) -> None:
-        self._decoder = JsonDecoder(fields)
+    def __init__(self, request: Request) -> None:
+        self._decoder = JsonDecoder(request)
 
     def decode(self, text: bytes, *, final: bool) -> Records:
         messages = text.removesuffix(b"\n").split(b"\n")

@@ -1,7 +1,12 @@
 """Finds a field in a record. A dotted name reaches into nested records."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from streamkpi.monitor.source import Request
+from streamkpi.monitor.spread import spread_over
+
+__all__: list[str] = []
 
 
 def dig(value: Any, path: str) -> Any:
@@ -13,3 +18,22 @@ def dig(value: Any, path: str) -> Any:
         first, _, rest = path.partition(".")
         return dig(value.get(first), rest)
     return found
+
+
+def finder(request: Request) -> Callable[[Any, str], Any]:
+    """As `dig`, and gathers a field that is spread over keys into one mapping."""
+    spread, taken = request.config.spread_fields(), set(request.fields)
+
+    def gather(record: Any, field: str) -> Any:
+        if not isinstance(record, Mapping):
+            return None
+        if keys := spread_over(field, record, taken):
+            return {name: record[key] for key, name in keys.items()}
+        first, dot, rest = field.partition(".")
+        return gather(record.get(first), rest) if dot and "," not in field else None
+
+    def find(record: Any, field: str) -> Any:
+        found = dig(record, field)
+        return gather(record, field) if found is None and field in spread else found
+
+    return find if spread else dig

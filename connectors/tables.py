@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streamkpi.connectors.paths import dig
+from streamkpi.connectors.paths import finder
 from streamkpi.connectors.text_files import changed
-from streamkpi.errors import SourceError, shown
 from streamkpi.monitor.source import Batch, Request, Source
 
 __all__: list[str] = []
@@ -72,18 +71,18 @@ class FrameSource(Source):
 
     def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
-        frame = self._frame
+        frame, find = self._frame, finder(request)
         series = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
         series |= {str(name): values for name, values in frame.items()}
         nested = [f for f in request.fields if f not in series and f.partition(".")[0] in series]
-        request.check_columns(self.name, [*series, *nested])
-        _refuse_repeats(map(str, frame.columns), self.name, request)
+        indexes = [name for name in series if name not in set(map(str, frame.columns))]
+        chosen = request.choose_columns(self.name, [*indexes, *map(str, frame.columns), *nested])
         for start in range(0, len(frame), _ROWS):
             rows = range(start, min(start + _ROWS, len(frame)))
-            columns = {f: _from_pandas(series[f].take(rows)) for f in request.fields if f in series}
+            columns = {f: _from_pandas(series[f].take(rows)) for f in chosen if f in series}
             for field in nested:
-                first, _, rest = field.partition(".")
-                columns[field] = [dig(parent, rest) for parent in series[first].take(rows)]
+                first = field.partition(".")[0]
+                columns[field] = [find({first: each}, field) for each in series[first].take(rows)]
             yield len(rows), columns
 
 
@@ -103,9 +102,8 @@ def _from_pandas(values: Any) -> Any:
 
 def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[str]]:
     paths = {".".join(path): path for path in _paths(schema)}
-    request.check_columns(name, paths)
-    _refuse_repeats(schema.names, name, request)
-    return {field: paths[field] for field in request.fields if field in paths}
+    nested = [column for column in paths if column not in schema.names]
+    return {each: paths[each] for each in request.choose_columns(name, [*schema.names, *nested])}
 
 
 def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
@@ -115,13 +113,6 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
         if pa.types.is_struct(field.type):
             yield from ([field.name, *path] for path in _paths(field.type))
     yield from ([field.name] for field in fields)
-
-
-def _refuse_repeats(columns: Iterable[str], name: str, request: Request) -> None:
-    names = list(columns)
-    for field in request.fields:
-        if names.count(field) > 1:
-            raise SourceError(f"{name} has more than one column named {shown(field)}")
 
 
 def _columns(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:

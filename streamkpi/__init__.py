@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, StoreError
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.multiclass import MulticlassMetrics
+from streamkpi.metrics.multilabel import MultilabelMetrics
+from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.metrics.tasks import from_bytes
 
@@ -13,6 +16,9 @@ __all__ = [
     "ConfigError",
     "InvalidEvent",
     "Monitor",
+    "MulticlassMetrics",
+    "MultilabelMetrics",
+    "Recent",
     "RegressionMetrics",
     "Report",
     "SourceError",

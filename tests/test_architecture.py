@@ -45,7 +45,7 @@ def test_every_public_name_exists_and_is_on_the_api_page():
         assert name in page
 
 
-@pytest.mark.parametrize("module", ["binary", "regression"])
+@pytest.mark.parametrize("module", ["binary", "multiclass", "multilabel", "regression", "recent"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(sys.modules[f"streamkpi.metrics.{module}"])
     assert attempted

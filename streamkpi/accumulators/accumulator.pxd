@@ -20,6 +20,7 @@ cdef class Accumulator:
 
     cdef Py_ssize_t sums_size(self) noexcept
     cdef void copy_sums(self, void* target) noexcept
+    cdef void clear_sums(self) noexcept
     cdef void merge_sums(self, const void* sums) noexcept
     cdef int step_rows(self, const void* columns, Py_ssize_t count) noexcept nogil
     cdef int run_rows(self, const void* columns, Py_ssize_t count) except -1

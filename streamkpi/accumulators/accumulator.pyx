@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 LARGEST_NUMBER = LARGEST
 _STORED_DOUBLE = np.dtype("<f8")
 
 
 cdef class Accumulator:
-    """Subclasses keep their sums in one struct of doubles, and fill in the four hooks."""
+    """Subclasses keep their sums in one struct of doubles, and fill in the hooks."""
 
     def __cinit__(self):
         # Never None, even where __init__ is skipped: compiled code does not check.
@@ -27,6 +27,9 @@ cdef class Accumulator:
         return 0
 
     cdef void copy_sums(self, void* target) noexcept:
+        pass
+
+    cdef void clear_sums(self) noexcept:
         pass
 
     cdef void merge_sums(self, const void* sums) noexcept:
@@ -52,17 +55,31 @@ cdef class Accumulator:
     def _merge(self, Accumulator other not None):
         if other.sums_size() != self.sums_size():
             raise TypeError("the accumulators are of different tasks")
-        sums = PyByteArray_FromStringAndSize(NULL, self.sums_size())
+        cdef bytes sums = Accumulator._snapshot(other)
         self._histogram.merge(other._histogram)
-        other.copy_sums(PyByteArray_AS_STRING(sums))
-        self.merge_sums(PyByteArray_AS_STRING(sums))
+        self.merge_sums(PyBytes_AS_STRING(sums))
+
+    def _snapshot(self):
+        """The sums alone, for `_restore`."""
+        sums = PyBytes_FromStringAndSize(NULL, self.sums_size())
+        self._histogram.refuse_if_busy()
+        self.copy_sums(PyBytes_AS_STRING(sums))
+        return sums
+
+    def _restore(self, bytes snapshot not None, Accumulator more not None):
+        """Sets the sums to a snapshot's plus another accumulator's. The histogram is left stale."""
+        cdef bytes added = more._snapshot()
+        if not len(snapshot) == len(added) == self.sums_size():
+            raise ValueError("the snapshot is of another accumulator")
+        self._histogram.refuse_if_busy()
+        self.clear_sums()
+        self.merge_sums(PyBytes_AS_STRING(snapshot))
+        self.merge_sums(PyBytes_AS_STRING(added))
 
     def _dump(self):
         """The sums and the histogram as bytes, apart: many readers need only the sums."""
-        sums = PyByteArray_FromStringAndSize(NULL, self.sums_size())
-        self._histogram.refuse_if_busy()
-        self.copy_sums(PyByteArray_AS_STRING(sums))
-        return np.frombuffer(sums).astype(_STORED_DOUBLE).tobytes(), self._histogram.dump()
+        sums = np.frombuffer(self._snapshot()).astype(_STORED_DOUBLE)
+        return sums.tobytes(), self._histogram.dump()
 
     def _merge_dump(self, bytes sums not None, bytes histogram not None):
         if len(sums) != self.sums_size():

@@ -13,9 +13,8 @@ class BinaryTotals(TypedDict):
     improbable: int
     log_loss: float
     squared_error: float
-    decile_negatives: list[float]
-    decile_positives: list[float]
-    decile_scores: list[float]
+    absolute_error: float
+    probable_weight: float
 
 class BinaryAccumulator(Accumulator):
     _known_truths: KnownLabels
@@ -33,3 +32,4 @@ class BinaryAccumulator(Accumulator):
     ) -> None: ...
     def _confusion(self) -> tuple[float, float, float, float]: ...
     def _totals(self) -> BinaryTotals: ...
+    def _deciles(self) -> list[tuple[float, float, float]]: ...

@@ -27,6 +27,7 @@ cdef struct Sums:
     double improbable  # events with a score outside [0, 1]
     Sum[4] confusion  # at 2 * truth + prediction
     Sum log_loss
+    Sum absolute_error
     Sum squared_error
     Sum[2 * DECILES] decile_weight  # at 2 * decile + truth
     Sum[DECILES] decile_score
@@ -38,6 +39,7 @@ cdef struct Block:
     int events
     double likelihood  # a product of probabilities, so that one logarithm serves many events
     double log_loss
+    double absolute_error
     double squared_error
     double[4] confusion
     double[2 * DECILES] decile_weight
@@ -142,18 +144,34 @@ cdef class BinaryAccumulator(Accumulator):
 
     def _totals(self):
         cdef Sums sums
+        cdef double weight = 0
         self._histogram.refuse_if_busy()
         self.copy_sums(&sums)
+        for at in range(2 * DECILES):
+            weight += value_of(sums.decile_weight[at])
         return {
             "events": int(sums.events),
             "unscored": int(sums.unscored),
             "improbable": int(sums.improbable),
+            "probable_weight": NAN if sums.improbable else weight,
             "log_loss": value_of(sums.log_loss),
+            "absolute_error": value_of(sums.absolute_error),
             "squared_error": value_of(sums.squared_error),
-            "decile_negatives": [value_of(sums.decile_weight[2 * at]) for at in range(DECILES)],
-            "decile_positives": [value_of(sums.decile_weight[2 * at + 1]) for at in range(DECILES)],
-            "decile_scores": [value_of(sums.decile_score[at]) for at in range(DECILES)],
         }
+
+    def _deciles(self):
+        """For each tenth of [0, 1]: the negatives' weight, the positives', and the sum of scores."""
+        cdef Sums sums
+        self._histogram.refuse_if_busy()
+        self.copy_sums(&sums)
+        return [
+            (
+                value_of(sums.decile_weight[2 * at]),
+                value_of(sums.decile_weight[2 * at + 1]),
+                value_of(sums.decile_score[at]),
+            )
+            for at in range(DECILES)
+        ]
 
     cdef Py_ssize_t sums_size(self) noexcept:
         return sizeof(Sums)
@@ -163,6 +181,10 @@ cdef class BinaryAccumulator(Accumulator):
         copy[0] = self.sums
         add_block(copy, &self.block)
 
+    cdef void clear_sums(self) noexcept:
+        memset(&self.sums, 0, sizeof(Sums))
+        clear_block(&self.block)
+
     cdef void merge_sums(self, const void* pointer) noexcept:
         cdef const Sums* other = <const Sums*>pointer
         cdef Sums* sums = &self.sums
@@ -171,6 +193,7 @@ cdef class BinaryAccumulator(Accumulator):
         sums.unscored += other.unscored
         sums.improbable += other.improbable
         sums.log_loss = plus(sums.log_loss, other.log_loss)
+        sums.absolute_error = plus(sums.absolute_error, other.absolute_error)
         sums.squared_error = plus(sums.squared_error, other.squared_error)
         for at in range(4):
             sums.confusion[at] = plus(sums.confusion[at], other.confusion[at])
@@ -210,6 +233,7 @@ cdef inline void add_probability(
     cdef double miss = truth - score
     # The probability given to the true class, without a branch on the label.
     cdef double given = min(max(fabs((1 - truth) - score), CLIP), 1 - CLIP)
+    block.absolute_error += weight * fabs(miss)
     block.squared_error += weight * miss * miss
     block.decile_weight[2 * decile + truth] += weight
     block.decile_score[decile] += weight * score
@@ -226,6 +250,7 @@ cdef void add_block(Sums* sums, const Block* block) noexcept nogil:
     cdef int at
     sums.events += block.events
     add(&sums.log_loss, block.log_loss - log(block.likelihood))
+    add(&sums.absolute_error, block.absolute_error)
     add(&sums.squared_error, block.squared_error)
     for at in range(4):
         add(&sums.confusion[at], block.confusion[at])

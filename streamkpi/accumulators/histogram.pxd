@@ -21,10 +21,12 @@ cdef class Histogram:
     cdef Py_ssize_t limit
     cdef bint of_scores
     cdef bint busy
+    cdef Histogram guard  # another, whose `busy` covers this one too
 
     cdef int refuse_if_busy(self) except -1
     cdef int insert(self, Bin entry) noexcept nogil
     cdef int settle(self) noexcept nogil
+    cdef int tighten(self, Py_ssize_t limit) except -1
     cdef int rebuild(self, int bits, int shift) noexcept nogil
     cdef int absorb(self, const Bin* entries, Py_ssize_t count, int shift) except -1
     cpdef merge(self, Histogram other)

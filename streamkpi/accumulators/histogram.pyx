@@ -91,7 +91,7 @@ cdef class Histogram:
 
     cdef int refuse_if_busy(self) except -1:
         # `busy` changes only under the GIL, and is set while the table is used without it.
-        if self.busy:
+        if self.busy or (self.guard is not None and self.guard.busy):
             raise RuntimeError(
                 "another thread is updating this accumulator: give each thread its own, and merge"
             )
@@ -117,6 +117,16 @@ cdef class Histogram:
             return 0
         shift = least_shift(&self.table, self.limit)
         return -1 if shift < 0 else self.rebuild(self.table.bits, shift)
+
+    cdef int tighten(self, Py_ssize_t limit) except -1:
+        """Lowers the limit, and gives back the room."""
+        cdef int bits = self.table.bits
+        self.limit = limit
+        while bits > FEWEST_BITS and 1 << (bits - 1) >= 2 * limit:
+            bits -= 1
+        if self.settle() < 0 or (bits < self.table.bits and self.rebuild(bits, self.table.shift) < 0):
+            raise MemoryError
+        return 0
 
     cdef int rebuild(self, int bits, int shift) noexcept nogil:
         cdef Table fresh = Table(<Bin*>calloc(1ULL << bits, sizeof(Bin)), bits, shift, 0)

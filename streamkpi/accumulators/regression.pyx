@@ -1,6 +1,7 @@
 """The state of a regression model: sums of its errors, the target's moments, and a histogram."""
 
 from libc.math cimport fabs, floor, log1p
+from libc.string cimport memset
 
 from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
 from streamkpi.accumulators.histogram cimport record
@@ -111,6 +112,9 @@ cdef class RegressionAccumulator(Accumulator):
 
     cdef void copy_sums(self, void* target) noexcept:
         (<Sums*>target)[0] = self.sums
+
+    cdef void clear_sums(self) noexcept:
+        memset(&self.sums, 0, sizeof(Sums))
 
     cdef void merge_sums(self, const void* pointer) noexcept:
         cdef const Sums* other = <const Sums*>pointer

@@ -41,3 +41,9 @@ cdef inline Sum times(Sum a, Sum b) noexcept nogil:
 cdef inline double value_of(Sum total) noexcept nogil:
     # After an overflow `low` is NaN, and infinity is the truer answer.
     return total.high + total.low if isfinite(total.high) else total.high
+
+
+cdef inline double remainder(Sum whole, Sum part) noexcept nogil:
+    """What is left of the whole, and exactly 0 where that is only rounding."""
+    cdef double rest = value_of(plus(whole, Sum(-part.high, -part.low)))
+    return rest if rest > 1e-20 * whole.high else 0

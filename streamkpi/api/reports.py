@@ -13,7 +13,6 @@ from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import summarise
 from streamkpi.outputs.report import Report
 
 
@@ -26,7 +25,11 @@ def report(records: Any, /, **configuration: Any) -> Report:
 
 
 def make_report(
-    records: Any, config: Config, watch: Callable[[Batch], None] = lambda batch: None
+    records: Any,
+    config: Config,
+    watch: Callable[[Batch], None] = lambda batch: None,
+    *,
+    for_frames: bool = True,
 ) -> Report:
     config = replace(config, state=None, retention=None)
     source = as_source(records, config)
@@ -44,9 +47,9 @@ def make_report(
                 if engine.is_full:
                     engine.checkpoint()
         engine.checkpoint()
-        return Report(summarise(store))
+        return Report(store, for_frames=for_frames)
 
 
-def query_store(config: Config, since: object, until: object) -> Report:
+def query_store(config: Config, since: object, until: object, *, for_frames: bool = True) -> Report:
     with closing(Store(config, writing=False)) as store:
-        return Report(summarise(store, since, until))
+        return Report(store, since, until, for_frames=for_frames)

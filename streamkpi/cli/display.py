@@ -11,7 +11,9 @@ from rich.text import Text
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
-from streamkpi.outputs.text import HEADLINES, number, printable, windows_table
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.outputs.cells import number, printable
+from streamkpi.outputs.text import windows_table
 
 _SECONDS_BETWEEN_FRAMES = 0.5
 _SECONDS_BETWEEN_LINES = 10
@@ -43,7 +45,9 @@ class Display:
         line = self._status()
         for window in self._monitor._latest_windows(1):
             metrics = window["metrics"]
-            figures = (f"{name}={number(metrics[name])}" for name in HEADLINES[self._config.task])
+            figures = (
+                f"{name}={number(metrics[name])}" for name in TASKS[self._config.task]._HEADLINES
+            )
             line += f"; window {window['start']} count={metrics['count']} {' '.join(figures)}"
         log.info("%s", line)
 

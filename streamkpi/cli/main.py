@@ -68,11 +68,17 @@ def report(
         ),
     ],
     config: Annotated[Path | None, _option("TOML", "A configuration. Flags override it.")] = None,
-    task: Annotated[Text, _option("TASK", "binary (the default) or regression.")] = None,
+    task: Annotated[
+        Text, _option("TASK", "binary (the default), multiclass, multilabel or regression.")
+    ] = None,
     y_true: Annotated[Text, _option("FIELD", "The true label or value.")] = None,
     y_pred: Annotated[Text, _option("FIELD", "The predicted label or value.")] = None,
-    y_score: Annotated[Text, _option("FIELD", "The positive class's score.")] = None,
+    y_score: Annotated[
+        Text,
+        _option("FIELD", "The positive class's score. Multiclass: a mapping, cat,dog or 'p_*'."),
+    ] = None,
     weight: Annotated[Text, _option("FIELD", "Each event's weight.")] = None,
+    prior: Annotated[Text, _option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
     positive: Annotated[Text, _option("LABEL", "The positive class.")] = None,
     threshold: Annotated[float | None, _option("X", "The least positive score (0.5).")] = None,
     timestamp: Annotated[Text, _option("FIELD", "The event's time.")] = None,
@@ -94,7 +100,14 @@ def report(
         task=task, positive=positive, threshold=threshold, window=window, segments=segment
     )
     keys.setdefault("fields", {}).update(
-        _given(y_true=y_true, y_pred=y_pred, y_score=y_score, weight=weight, timestamp=timestamp)
+        _given(
+            y_true=y_true,
+            y_pred=y_pred,
+            y_score=y_score,
+            weight=weight,
+            prior=prior,
+            timestamp=timestamp,
+        )
     )
     keys.pop("retention", None)
     if where:
@@ -107,7 +120,7 @@ def report(
     if output and output.resolve() in (Path(path).resolve() for path in inputs):
         raise ConfigError(f"--output would overwrite the input {output}")
     with progress_bar(source.name) as watch:
-        result = make_report(source, settings, watch)
+        result = make_report(source, settings, watch, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON, path=output)
     require_usable(result, source.name)
 
@@ -138,7 +151,7 @@ def query(
     from streamkpi.cli.terminal import write_report
     from streamkpi.monitor.config import make_config, read_toml
 
-    result = query_store(make_config(read_toml(toml)).with_window(), since, until)
+    result = query_store(make_config(read_toml(toml)).with_window(), since, until, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON)
 
 
@@ -161,7 +174,7 @@ def main() -> None:
     try:
         app(prog_name="streamkpi")
     except (ConfigError, SourceError, StoreError) as error:
-        from streamkpi.outputs.text import printable
+        from streamkpi.outputs.cells import printable
 
         print("error:", printable(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

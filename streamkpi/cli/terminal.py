@@ -15,8 +15,9 @@ from rich.text import Text
 
 from streamkpi.errors import SourceError
 from streamkpi.monitor.source import Batch
+from streamkpi.outputs.cells import printable
 from streamkpi.outputs.report import Report
-from streamkpi.outputs.text import printable, render
+from streamkpi.outputs.text import render
 
 status_console = Console(stderr=True)
 

@@ -1,8 +1,9 @@
 """What the metrics of every task have in common."""
 
+import html
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,17 +11,23 @@ from numpy.typing import NDArray
 from streamkpi.accumulators.accumulator import Accumulator
 from streamkpi.errors import InvalidEvent, shown, suggestion
 from streamkpi.metrics import envelope
-from streamkpi.metrics.columns import Column, Faults, as_column
+from streamkpi.metrics.columns import Faults, as_column
 from streamkpi.metrics.estimate import Estimate
 
 DEFAULT_BINS = 16384
 FEWEST_BINS, MOST_BINS = 2, 2**24
 
 
+NO_PREDICTION = "y_score and y_pred are both missing"
+ALL_WEIGHTLESS = "Every event weighs 0, so no metric is defined."
+
+Formulas: TypeAlias = dict[str, Callable[[Any], float]]
+
+
 class Events(NamedTuple):
     """Checked columns in the order that `_add_rows` takes them, and the rows that have a label."""
 
-    columns: tuple[NDArray[Any] | None, ...]
+    columns: tuple[Any, ...]  # each None, or indexed by rows
     labelled: NDArray[np.bool_] | None = None  # None for all of them
 
 
@@ -28,17 +35,21 @@ class Metrics(Accumulator):
     """The methods with an underscore are for the rest of this package, not for its users."""
 
     _TASK: ClassVar[str]
-    _NAMES: ClassVar[tuple[str, ...]]
-    _BINNED: ClassVar[tuple[str, ...]]  # the metrics that are read from the histogram
+    _FORMULAS: ClassVar[Formulas]  # the metrics that need no histogram
+    _OF_TOTALS: ClassVar[tuple[str, ...]] = ()  # those that need no class's own sums either
+    _BINNED: ClassVar[tuple[str, ...]] = ()  # those that need the histogram
+    _HEADLINES: ClassVar[tuple[str, ...]]
     _PREDICTIONS: ClassVar[tuple[str, ...]]  # a record needs one of these fields
-    _LABELS: ClassVar[tuple[str, ...]] = ()  # the fields that hold classes, not numbers
+    _LABELS: ClassVar[tuple[str, ...]] = ()  # the fields that hold a class,
+    _COMPOUND: ClassVar[tuple[str, ...]] = ()  # and those that hold several; the rest are numbers
 
     _settings: dict[str, Any]
     _add_rows: Callable[..., None]
 
     def get(self, name: str) -> float:
         """One metric. NaN where it is undefined."""
-        return self._estimate(name).value
+        formula = self._FORMULAS.get(name)
+        return formula(self) if formula else self._estimate(name).value
 
     def bounds(self, name: str) -> tuple[float, float]:
         """An interval that holds the metric's exact value. Its ends are equal where it is exact."""
@@ -65,6 +76,24 @@ class Metrics(Accumulator):
         """The whole state, versioned and checksummed, for `streamkpi.from_bytes`."""
         return envelope.seal(envelope.Contents(self._TASK, self._settings, *self._dump()))
 
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={self.get(name):.4g}" for name in self._HEADLINES)
+        return f"<{type(self).__name__}: {counted(int(self.get('count')), 'event')}, {figures}>"
+
+    def __str__(self) -> str:
+        rows = self._rows()
+        width = max(len(name) for name, _ in rows)
+        return "\n".join(
+            [type(self).__name__, *(f"  {name:{width}}  {text}" for name, text in rows)]
+        )
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in self._rows())
+        return f"<table><caption>{html.escape(type(self).__name__)}</caption>{rows}</table>"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [(name, str(estimate)) for name, estimate in self._estimates().items()]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).__new__, (type(self),), self.to_bytes()
 
@@ -76,39 +105,52 @@ class Metrics(Accumulator):
     def _configure(self, **settings: Any) -> None:
         raise NotImplementedError
 
-    def _summed(self) -> dict[str, float]:
-        """The metrics that need no histogram."""
-        raise NotImplementedError
+    def _empty(self, bins: int | None = None) -> Self:
+        """Another with the same settings."""
+        empty = type(self).__new__(type(self))
+        empty._configure(**self._settings | ({"bins": bins} if bins else {}))
+        return empty
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
+        return {}
+
+    def _details(self) -> dict[str, Any]:
+        """What a report holds besides the metrics."""
         raise NotImplementedError
 
     def _read_columns(
-        self, columns: Mapping[str, Column], faults: Faults, *, as_records: bool
+        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
     ) -> Events:
         """Checks the columns. Records, unlike arguments, may leave out what they can do without."""
         raise NotImplementedError
 
     def _notes(self) -> list[str]:
-        """Why a metric is undefined, or covers fewer events than the rest."""
+        """Why a metric is undefined or covers fewer events, and what looks wrong."""
         raise NotImplementedError
 
+    @classmethod
+    def _check_name(cls, name: str) -> None:
+        if name not in (names := [*cls._FORMULAS, *cls._BINNED]):
+            raise ValueError(
+                f"{shown(name)} is not a {cls._TASK} metric: {suggestion(name, names)}"
+            )
+
     def _estimate(self, name: str) -> Estimate:
+        self._check_name(name)
         if name in self._BINNED:
             return self._binned()[name]()
-        if name not in self._NAMES:
-            raise ValueError(
-                f"{shown(name)} is not a {self._TASK} metric: {suggestion(name, self._NAMES)}"
-            )
-        return Estimate.exact(self._summed()[name])
+        return Estimate.exact(self._FORMULAS[name](self))
 
     def _estimates(self) -> dict[str, Estimate]:
-        estimates = {name: Estimate.exact(value) for name, value in self._summed().items()}
-        estimates |= {name: read() for name, read in self._binned().items()}
-        return {name: estimates[name] for name in self._NAMES}
+        exact = {name: Estimate.exact(formula(self)) for name, formula in self._FORMULAS.items()}
+        return exact | {name: read() for name, read in self._binned().items()}
 
-    def _update_many(self, given: Mapping[str, object]) -> None:
-        columns = {field: as_column(field, values) for field, values in given.items()}
+    def _update_many(self, given: Mapping[str, Any], **optional: object) -> None:
+        given = {**given, **{field: each for field, each in optional.items() if each is not None}}
+        columns = {
+            field: values if field in self._COMPOUND else as_column(field, values)
+            for field, values in given.items()
+        }
         if len({len(column) for column in columns.values()}) > 1:
             lengths = ", ".join(f"{field} has {len(column)}" for field, column in columns.items())
             raise InvalidEvent(f"the columns differ in length: {lengths}")
@@ -135,5 +177,26 @@ def checked_number(name: str, value: object) -> float:
     return float(value)
 
 
+def checked_share(name: str, value: object) -> float:
+    if not 0 <= (share := checked_number(name, value)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, got {share}")
+    return share
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def score_notes(is_scored: bool, unscored: int, improbable: int) -> list[str]:
+    notes = []
+    if not is_scored:
+        notes.append("No event had a y_score, so the losses and ranking metrics are undefined.")
+    elif unscored:
+        left_out = counted(unscored, "event")
+        notes.append(f"The losses and ranking metrics leave out {left_out} without a y_score.")
+    if improbable:
+        notes.append(
+            f"With a score outside [0, 1] in {counted(improbable, 'event')}, the scores are not "
+            "probabilities, so the losses and calibration are undefined."
+        )
+    return notes

@@ -2,36 +2,51 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from streamkpi.accumulators.binary import BinaryAccumulator
 from streamkpi.accumulators.labels import KnownLabels
 from streamkpi.errors import InvalidEvent
+from streamkpi.metrics import classifier, curves
 from streamkpi.metrics.base import (
+    ALL_WEIGHTLESS,
     DEFAULT_BINS,
+    NO_PREDICTION,
     Events,
+    Formulas,
     Metrics,
     checked_bins,
     checked_number,
-    counted,
+    checked_share,
+    score_notes,
 )
-from streamkpi.metrics.columns import (
-    NO_LABEL,
-    Column,
-    Faults,
-    read_labels,
-    read_numbers,
-    read_weights,
-)
-from streamkpi.metrics.confusion import FORMULAS, ratio
+from streamkpi.metrics.columns import NO_LABEL, Faults, read_labels, read_numbers, read_weights
+from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
+from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
 from streamkpi.metrics.ranking import Ranking
-from streamkpi.metrics.values import BinaryLabels, read_number, read_weight, required
+from streamkpi.metrics.values import (
+    SAFE_TO_REMEMBER,
+    BinaryLabels,
+    read_number,
+    read_weight,
+    required,
+)
 
-_NO_PREDICTION = "y_score and y_pred are both missing"
-_SAFE_TO_REMEMBER = (str, int, float, np.number, np.bool_)
+
+def _of_confusion(formula: Formula) -> Callable[[Any], float]:
+    return lambda metrics: formula(*metrics._confusion())
+
+
+def _mean_of(total: str) -> Callable[[Any], float]:
+    return lambda metrics: ratio((totals := metrics._totals())[total], totals["probable_weight"])
+
+
+def _ece(metrics: "BinaryMetrics") -> float:
+    miscalibration = sum(abs(positives - scores) for _, positives, scores in metrics._deciles())
+    return ratio(miscalibration, metrics._totals()["probable_weight"])
 
 
 class BinaryMetrics(BinaryAccumulator, Metrics):
@@ -50,7 +65,14 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     _TASK = "binary"
     _BINNED = ("roc_auc", "average_precision", "ks")
-    _NAMES = ("count", *FORMULAS, "log_loss", "brier", "ece", *_BINNED)
+    _FORMULAS: ClassVar[Formulas] = {
+        "count": lambda metrics: metrics._totals()["events"],
+        **{name: _of_confusion(formula) for name, formula in FORMULAS.items()},
+        "log_loss": _mean_of("log_loss"),
+        "brier": _mean_of("squared_error"),
+        "ece": _ece,
+    }
+    _HEADLINES = ("accuracy", "precision", "recall", "f1", "roc_auc", "log_loss")
     _PREDICTIONS = ("y_score", "y_pred")
     _LABELS = ("y_true", "y_pred")
 
@@ -67,15 +89,68 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
         if y_score is None and y_pred is None:
-            raise InvalidEvent(_NO_PREDICTION)
-        optional = {"y_score": y_score, "y_pred": y_pred, "weight": weight}
-        given = {field: values for field, values in optional.items() if values is not None}
-        self._update_many({"y_true": y_true, **given})
+            raise InvalidEvent(NO_PREDICTION)
+        self._update_many({"y_true": y_true}, y_score=y_score, y_pred=y_pred, weight=weight)
 
-    def get(self, name: str) -> float:
-        """One metric. NaN where it is undefined."""
-        formula = FORMULAS.get(name)  # cheap enough to read after every event
-        return formula(*self._confusion()) if formula else super().get(name)
+    def fbeta(self, beta: float) -> float:
+        """The F-score in which recall counts `beta` times as much as precision."""
+        return fbeta_formula(beta)(*self._confusion())
+
+    def confusion(self) -> dict[tuple[str, str], float]:
+        """The weight of each (true, predicted) pair."""
+        pairs = ((truth, guess) for truth in self._class_names() for guess in self._class_names())
+        return dict(zip(pairs, map(classifier.whole, self._confusion()), strict=True))
+
+    def by_class(self) -> dict[str, dict[str, Any]]:
+        """The negative class and the positive, each against the other."""
+        cells, ranking = self._confusion(), self._ranking()
+        sides = ((cells[::-1], ranking.of_negatives()), (cells, ranking))
+        return {
+            name: classifier.class_figures(
+                cell, {"roc_auc": side.roc_auc(), "average_precision": side.average_precision()}
+            )
+            for name, (cell, side) in zip(self._class_names(), sides, strict=True)
+        }
+
+    def roc_curve(self) -> Curve:
+        """`fpr` and `tpr` at each `threshold`, from the highest down."""
+        return curves.roc(self._ranking())
+
+    def pr_curve(self) -> Curve:
+        """`precision` and `recall` at each `threshold`, from the highest down."""
+        return curves.precision_recall(self._ranking())
+
+    def calibration_curve(self) -> Curve:
+        """The mean `score`, `positive_rate` and `weight` of each occupied tenth of [0, 1]."""
+        deciles = np.zeros((0, 3)) if self._totals()["improbable"] else np.array(self._deciles())
+        return curves.calibration(*deciles.T)
+
+    def best_threshold(
+        self,
+        *,
+        beta: float | None = None,
+        recall: float | None = None,
+        precision: float | None = None,
+    ) -> float:
+        """The threshold with the highest F-beta (F1 by default), the highest that reaches `recall`,
+        or the lowest that reaches `precision`. NaN if there is none.
+        """
+        if [beta, recall, precision].count(None) < 2:
+            raise ValueError("give only one of beta, recall and precision")
+        curve = self.pr_curve()
+        exact, found = curve["precision"], curve["recall"]
+        # The slack keeps rounding from missing a goal that is met exactly.
+        if recall is not None:
+            fits = np.flatnonzero(found >= checked_share("recall", recall) - 1e-12)[:1]
+        elif precision is not None:
+            reached = exact >= checked_share("precision", precision) - 1e-12
+            fits = np.flatnonzero(reached & (found == found[reached].max(initial=0)))[:1]
+        else:
+            square = checked_beta(1 if beta is None else beta) ** 2
+            with np.errstate(invalid="ignore"):
+                scores = np.nan_to_num((1 + square) * exact * found / (square * exact + found))
+            fits = np.flatnonzero((scores > 0) & (scores >= scores.max(initial=0) - 1e-15))[:1]
+        return float(curve["threshold"][fits[0]]) if len(fits) else math.nan
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
@@ -85,10 +160,6 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         cells = ranking.confusion_at(threshold)
         return {name: formula(*cells) for name, formula in FORMULAS.items()}
 
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={self.get(name):.4g}" for name in ("accuracy", "f1", "roc_auc"))
-        return f"<{type(self).__name__}: {counted(self._totals()['events'], 'event')}, {shown}>"
-
     def _configure(self, **settings: Any) -> None:
         threshold = checked_number("threshold", settings["threshold"])
         bins = checked_bins(settings["bins"])
@@ -97,12 +168,12 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         BinaryAccumulator.__init__(self, threshold, bins)
 
     def _read_event(
-        self, y_true: object, y_score: object, y_pred: object, weight: object
+        self, y_true: object, y_score: object = None, y_pred: object = None, weight: object = 1.0
     ) -> tuple[int, float, int, float]:
         truth = self._read_label("y_true", y_true, self._known_truths)
         score, prediction = math.nan, NO_LABEL
         if y_score is None and y_pred is None:
-            raise InvalidEvent(_NO_PREDICTION)
+            raise InvalidEvent(NO_PREDICTION)
         if y_score is not None:
             score = required("y_score", y_score, read_number("y_score", y_score))
         if y_pred is not None:
@@ -111,12 +182,12 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def _read_label(self, field: str, value: object, known: KnownLabels) -> bool:
         label = required(field, value, self._labels.read(field, value))
-        if isinstance(value, _SAFE_TO_REMEMBER):
+        if isinstance(value, SAFE_TO_REMEMBER):
             known.remember(value, label)
         return label
 
     def _read_columns(
-        self, columns: Mapping[str, Column], faults: Faults, *, as_records: bool
+        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
     ) -> Events:
         truth = read_labels("y_true", columns["y_true"], self._labels, faults, optional=as_records)
         score = prediction = None
@@ -133,20 +204,29 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         if prediction is not None:
             unpredicted &= prediction == NO_LABEL
         for row in np.flatnonzero(unpredicted).tolist():
-            faults.setdefault(row, _NO_PREDICTION)
+            faults.setdefault(row, NO_PREDICTION)
         return Events(checked, truth != NO_LABEL)
 
-    def _summed(self) -> dict[str, float]:
-        totals, cells = self._totals(), self._confusion()
-        positives, scores = totals["decile_positives"], totals["decile_scores"]
-        weight = math.nan if totals["improbable"] else sum(totals["decile_negatives"] + positives)
-        miscalibration = sum(abs(seen - said) for seen, said in zip(positives, scores, strict=True))
+    def _class_names(self) -> list[str]:
+        positive = self._labels.positive or "1"
+        return ["0" if positive == "1" else f"not {positive}", positive]
+
+    def _details(self) -> dict[str, Any]:
+        totals, ranking = self._totals(), self._ranking()
+        supports = [ranking.all_negatives, ranking.all_positives]
+        # Weka sums over both classes, whose errors are the same.
+        absolute, squared = 2 * totals["absolute_error"], 2 * totals["squared_error"]
+        cells = 2 * totals["probable_weight"]
+        prior = classifier.prior_errors(supports, supports) if cells > 0 else (0, 0)
         return {
-            "count": totals["events"],
-            **{name: formula(*cells) for name, formula in FORMULAS.items()},
-            "log_loss": ratio(totals["log_loss"], weight),
-            "brier": ratio(totals["squared_error"], weight),
-            "ece": ratio(miscalibration, weight),
+            "probability_errors": classifier.probability_errors(absolute, squared, cells, prior),
+            "curves": {
+                "roc": curves.thinned(curves.roc(ranking), "fpr", "tpr"),
+                "pr": curves.thinned(curves.precision_recall(ranking), "precision", "recall"),
+                "calibration": self.calibration_curve(),
+            },
+            "classes": self.by_class(),
+            "confusion": classifier.confusion_table(self._class_names(), self.confusion()),
         }
 
     def _ranking(self) -> Ranking:
@@ -161,8 +241,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         totals = self._totals()
         tn, fp, fn, tp = self._confusion()
         if not tn + fp + fn + tp:
-            return ["Every event weighs 0, so no metric is defined."] if totals["events"] else []
-        notes = []
+            return [ALL_WEIGHTLESS] if totals["events"] else []
+        notes = classifier.majority_warning(
+            self._class_names(), [(tp, fn, fp, tn), (tn, fp, fn, tp)]
+        )
         if not tp + fn:
             positive = self._labels.positive
             label = "A positive label" if positive is None else f"The positive label {positive!r}"
@@ -175,16 +257,8 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             notes.append("No event was predicted positive, so precision and mcc are undefined.")
         if not tn + fn:
             notes.append("No event was predicted negative, so mcc is undefined.")
-        if not self._histogram:
-            notes.append("No event had a y_score, so the losses and ranking metrics are undefined.")
-        elif totals["unscored"]:
-            notes.append(
-                f"The losses and ranking metrics leave out {counted(totals['unscored'], 'event')} "
-                "without a y_score."
-            )
-        if totals["improbable"]:
-            notes.append(
-                f"With {counted(totals['improbable'], 'score')} outside [0, 1], the scores are not "
-                "probabilities, so log_loss, brier and ece are undefined."
-            )
+        notes += score_notes(bool(self._histogram), totals["unscored"], totals["improbable"])
+        notes += classifier.flipped_warning("roc_auc", self._estimate("roc_auc"))
+        if self._histogram and np.isin(self._histogram.bins()[:, :2], (0, 1)).all():
+            notes.append(classifier.ALL_0_OR_1)
         return notes

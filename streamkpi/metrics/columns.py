@@ -117,6 +117,7 @@ def read_numbers(
     optional: bool,
     read: Callable[[str, object], float | None] = read_number,
     least: float = -LARGEST_NUMBER,
+    most: float = LARGEST_NUMBER,
 ) -> Floats:
     """The numbers, with NaN where one is missing or refused."""
 
@@ -129,10 +130,10 @@ def read_numbers(
     if isinstance(column, Coded):
         return np.array(read_distinct(column, read_one, faults, np.nan)).take(column.codes)
     numbers = _plain_floats(column)
-    if least <= numbers.min(initial=0) and numbers.max(initial=0) <= LARGEST_NUMBER:
+    if least <= numbers.min(initial=0) and numbers.max(initial=0) <= most:
         return numbers
     numbers = numbers.copy()  # it may be the caller's array
-    for row in np.flatnonzero(~((least <= numbers) & (numbers <= LARGEST_NUMBER))).tolist():
+    for row in np.flatnonzero(~((least <= numbers) & (numbers <= most))).tolist():
         value = column[row]
         try:
             numbers[row] = np.nan if optional and value is None else read_one(value)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from streamkpi.metrics.base import checked_number
+
 Formula: TypeAlias = Callable[[float, float, float, float], float]
 
 
@@ -31,6 +33,17 @@ def recall(tn: float, fp: float, fn: float, tp: float) -> float:
 
 def f1(tn: float, fp: float, fn: float, tp: float) -> float:
     return ratio(2 * tp, 2 * tp + fp + fn)
+
+
+def fbeta_formula(beta: object) -> Formula:
+    square = checked_beta(beta) ** 2
+    return lambda tn, fp, fn, tp: ratio((1 + square) * tp, (1 + square) * tp + square * fn + fp)
+
+
+def checked_beta(beta: object) -> float:
+    if not 0 <= (number := checked_number("beta", beta)) <= 1e6:
+        raise ValueError(f"beta must be from 0 to 1e6, got {number}")
+    return number
 
 
 def tnr(tn: float, fp: float, fn: float, tp: float) -> float:

@@ -51,6 +51,16 @@ class Distribution:
         likely = self.distances(median.value, median.value).quantile(0.5)
         return Estimate.within(likely.value, low, high)
 
+    def quantiles(self, shares: Floats) -> Floats:
+        """Values that occurred, each within a bin of its quantile. The bins must be in order."""
+        at = np.searchsorted(np.cumsum(self.weights)[:-1], shares * self._total)
+        return np.where(shares < 0.5, self.least[at], self.greatest[at])
+
+    def shares_below(self, values: Floats) -> Floats:
+        """As in a histogram, a value on an edge counts above it, but for the last edge."""
+        inside = [*np.nextafter(values[:-1], -np.inf), *values[-1:]]
+        return np.array([self._weight_up_to(value) / self._total for value in inside])
+
     def share_up_to(self, value: float) -> Estimate:
         if not len(self.weights):
             return UNDEFINED

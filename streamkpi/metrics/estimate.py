@@ -14,6 +14,13 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def __str__(self) -> str:
+        if math.isnan(self.value):
+            return "n/a"
+        text = f"{self.value:,}" if isinstance(self.value, int) else f"{self.value:.6g}"
+        doubt = max(self.high - self.value, self.value - self.low)
+        return f"{text} ±{doubt:.2g}" if doubt > 0 else text
+
     @classmethod
     def exact(cls, value: float) -> Self:
         return cls(value, value, value)

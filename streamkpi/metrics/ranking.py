@@ -79,6 +79,11 @@ class Ranking:
         )
         return tn, fp, fn, tp
 
+    def of_negatives(self) -> "Ranking":
+        """The same events, with the classes and the order of the scores turned round."""
+        columns = (-self.greatest, -self.least, self.positives, self.negatives)
+        return Ranking(np.column_stack(columns), self.events)
+
     def doubt_at(self, threshold: float) -> float:
         """The greater of the classes' shares that may lie on either side of the threshold."""
         cut = self._cut_by(threshold)

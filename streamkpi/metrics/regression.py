@@ -2,24 +2,46 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from streamkpi.accumulators.regression import RegressionAccumulator
+from streamkpi.metrics import curves
 from streamkpi.metrics.base import (
+    ALL_WEIGHTLESS,
     DEFAULT_BINS,
     Events,
+    Formulas,
     Metrics,
     checked_bins,
     checked_number,
+    checked_share,
     counted,
 )
-from streamkpi.metrics.columns import Column, Faults, read_numbers, read_weights
+from streamkpi.metrics.columns import Faults, read_numbers, read_weights
 from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.distribution import Distribution
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
 from streamkpi.metrics.values import read_number, read_target, read_weight, required
+
+
+def _ratio_of(part: str, whole: str) -> Callable[[Any], float]:
+    return lambda metrics: ratio((totals := metrics._totals())[part], totals[whole])
+
+
+def _rmsle(totals: Mapping[str, float]) -> float:
+    weight = 0 if totals["without_logarithm"] else totals["weight"]
+    return math.sqrt(ratio(totals["squared_log_error"], weight))
+
+
+def _r2(totals: Mapping[str, float]) -> float:
+    return 1 - ratio(totals["squared_error"], max(totals["target_deviations"], 0))
+
+
+def _max_error(totals: Mapping[str, float]) -> float:
+    return totals["max_error"] if totals["weight"] else math.nan
 
 
 class RegressionMetrics(RegressionAccumulator, Metrics):
@@ -36,10 +58,20 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
 
     _TASK = "regression"
     _BINNED = ("median_absolute_error", "mad")
-    _NAMES = (
-        *("count", "mae", "mse", "rmse", "rmsle", "r2", "mape", "smape", "wape"),
-        *("mean_error", "max_error", *_BINNED),
-    )
+    _FORMULAS: ClassVar[Formulas] = {
+        "count": lambda metrics: metrics._totals()["events"],
+        "mae": _ratio_of("absolute_error", "weight"),
+        "mse": _ratio_of("squared_error", "weight"),
+        "rmse": lambda metrics: math.sqrt(metrics.get("mse")),
+        "rmsle": lambda metrics: _rmsle(metrics._totals()),
+        "r2": lambda metrics: _r2(metrics._totals()),
+        "mape": _ratio_of("relative_error", "relative_weight"),
+        "smape": _ratio_of("symmetric_error", "weight"),
+        "wape": _ratio_of("absolute_error", "absolute_target"),
+        "mean_error": _ratio_of("error", "weight"),
+        "max_error": lambda metrics: _max_error(metrics._totals()),
+    }
+    _HEADLINES = ("mae", "rmse", "r2", "mean_error", "mad")
     _PREDICTIONS = ("y_pred",)
 
     def __init__(self, bins: int = DEFAULT_BINS) -> None:
@@ -50,14 +82,11 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
 
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
-        weights = {} if weight is None else {"weight": weight}
-        self._update_many({"y_true": y_true, "y_pred": y_pred, **weights})
+        self._update_many({"y_true": y_true, "y_pred": y_pred}, weight=weight)
 
     def error_quantile(self, q: float, absolute: bool = True) -> float:
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
-        if not 0 <= checked_number("q", q) <= 1:
-            raise ValueError(f"q must be from 0 to 1, got {q!r}")
-        value, low, high = self._errors(absolute=absolute).quantile(float(q))
+        value, low, high = self._errors(absolute=absolute).quantile(checked_share("q", q))
         if high - low > ROUGH_WIDTH * max(-low, high):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
@@ -69,9 +98,9 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={self.get(name):.4g}" for name in ("mae", "rmse", "r2"))
-        return f"<{type(self).__name__}: {counted(self._totals()['events'], 'event')}, {shown}>"
+    def error_pdf(self, bins: int = 100) -> Curve:
+        """The `density` of the signed errors, in bins of some `width` around each `error`."""
+        return curves.density(self._errors(absolute=False), checked_bins(bins))
 
     def _configure(self, **settings: Any) -> None:
         self._settings = {"bins": checked_bins(settings["bins"])}
@@ -87,7 +116,7 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         )
 
     def _read_columns(
-        self, columns: Mapping[str, Column], faults: Faults, *, as_records: bool
+        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
     ) -> Events:
         read = read_target if as_records else read_number
         truth = read_numbers("y_true", columns["y_true"], faults, optional=as_records, read=read)
@@ -95,26 +124,9 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         checked = (truth, prediction, read_weights(columns.get("weight"), faults))
         return Events(checked, ~np.isnan(truth) if as_records else None)
 
-    def _summed(self) -> dict[str, float]:
-        totals = self._totals()
-        weight, deviations = totals["weight"], totals["target_deviations"]
-        mse = ratio(totals["squared_error"], weight)
-        msle = (
-            math.nan if totals["without_logarithm"] else ratio(totals["squared_log_error"], weight)
-        )
-        return {
-            "count": totals["events"],
-            "mae": ratio(totals["absolute_error"], weight),
-            "mse": mse,
-            "rmse": math.sqrt(mse),
-            "rmsle": math.sqrt(msle),
-            "r2": 1 - totals["squared_error"] / deviations if deviations > 0 else math.nan,
-            "mape": ratio(totals["relative_error"], totals["relative_weight"]),
-            "smape": ratio(totals["symmetric_error"], weight),
-            "wape": ratio(totals["absolute_error"], totals["absolute_target"]),
-            "mean_error": ratio(totals["error"], weight),
-            "max_error": totals["max_error"] if weight else math.nan,
-        }
+    def _details(self) -> dict[str, Any]:
+        cdf = curves.thinned(curves.cumulative(self._errors(absolute=False)), "share")
+        return {"curves": {"error_pdf": self.error_pdf(), "error_cdf": cdf}}
 
     def _errors(self, *, absolute: bool) -> Distribution:
         least, greatest, weights, _ = np.ascontiguousarray(self._histogram.bins().T)
@@ -130,8 +142,10 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     def _notes(self) -> list[str]:
         totals = self._totals()
         if not totals["weight"]:
-            return ["Every event weighs 0, so no metric is defined."] if totals["events"] else []
+            return [ALL_WEIGHTLESS] if totals["events"] else []
         notes = []
+        if self.get("r2") < 0:
+            notes.append("r2 is negative: the model does worse than always answering the mean.")
         if not totals["relative_weight"]:
             notes.append("Every target is 0, so mape and wape are undefined.")
         elif totals["zero_targets"]:

@@ -6,9 +6,14 @@ from streamkpi.errors import shown
 from streamkpi.metrics import envelope
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.multiclass import MulticlassMetrics
+from streamkpi.metrics.multilabel import MultilabelMetrics
 from streamkpi.metrics.regression import RegressionMetrics
 
-TASKS: dict[str, type[Metrics]] = {kind._TASK: kind for kind in (BinaryMetrics, RegressionMetrics)}
+TASKS: dict[str, type[Metrics]] = {
+    kind._TASK: kind
+    for kind in (BinaryMetrics, MulticlassMetrics, MultilabelMetrics, RegressionMetrics)
+}
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:

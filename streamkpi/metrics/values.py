@@ -15,7 +15,11 @@ from streamkpi.errors import InvalidEvent, shown, storable
 
 T = TypeVar("T")
 
+# Labels of these types never change, and equal ones mean the same.
+SAFE_TO_REMEMBER = (str, int, float, np.number, np.bool_)
+
 _MISSING_TEXT = frozenset({"", "na", "n/a", "<na>", "null"})
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:e-[0-9]+)?|-?[0-9]e-[0-9]+")
@@ -53,7 +57,7 @@ def read_number(field: str, value: object) -> float | None:
         return None
     value = _plain(value)
     if isinstance(value, bool):
-        hint = ": a predicted label goes in y_pred" if field == "y_score" else ""
+        hint = ": a predicted label goes in y_pred" if field.startswith("y_score") else ""
         raise InvalidEvent(f"{field} must be a number, got {value}{hint}")
     try:
         # float() also takes bytes, one-element arrays and "1_000", none of which a user means.
@@ -105,18 +109,26 @@ def text_of(field: str, value: object) -> str:
 
 
 def class_name(field: str, value: object) -> str:
-    """As `text_of`, and blind to how a table spells whole numbers and booleans."""
+    """As `text_of`, but "1.0" is 1 too, as a table spells it, and True is 1, as in Python."""
+    if isinstance(value, bool | np.bool_):
+        return str(int(value))
     text = text_of(field, value).strip()
     if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
         text = whole[1]
-    return {"true": "1", "false": "0", "-0": "0"}.get(text.lower(), text)
+    return "0" if text == "-0" else text
+
+
+def flag_name(field: str, value: object) -> str:
+    """As `class_name`, for a value that may be a boolean written as text."""
+    text = class_name(field, value)
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
 
 
 class BinaryLabels:
     """Decides whether a label is the positive class."""
 
     def __init__(self, positive: object) -> None:
-        self.positive = None if positive is None else class_name("positive", positive)
+        self.positive = None if positive is None else flag_name("positive", positive)
 
     def read(self, field: str, value: object) -> bool | None:
         """True or False, or None if the label is missing."""
@@ -128,7 +140,7 @@ class BinaryLabels:
         # A class may really be called "NA", if the user says so.
         if is_missing_or_nan(value) and not (isinstance(value, str) and value == self.positive):
             return None
-        name = class_name(field, value)
+        name = flag_name(field, value)
         if name == self.positive:
             return True
         if field == "y_pred" and _FRACTION.fullmatch(name) and "." not in (self.positive or ""):
@@ -146,6 +158,16 @@ class BinaryLabels:
                 f"{shown(_plain(value))}: set `positive` to name the positive label"
             )
         return usual
+
+
+def kept(value: object) -> object:
+    """A copy of what the caller might change."""
+    if type(value) in _IMMUTABLE or isinstance(value, str | bytes):
+        return value
+    if type(value) is dict or isinstance(value, Mapping):
+        return dict(value)
+    is_scalar = getattr(value, "ndim", None) == 0
+    return list(value) if isinstance(value, Collection) and not is_scalar else value
 
 
 def _plain(value: object) -> object:

@@ -39,6 +39,17 @@ def as_numbers(column: Any) -> Column:
     return column.to_numpy() if _is_number(column) and not column.null_count else _values(column)
 
 
+def as_compound(column: Any) -> list[Any]:
+    """Lists of labels, or mappings."""
+    if isinstance(column, list):
+        return column
+    values = _values(column)
+    if pa.types.is_map(column.type):
+        # Pairs that name a class twice stay pairs, and are refused.
+        return [dict(x) if x is not None and len(dict(x)) == len(x) else x for x in values]
+    return values
+
+
 def read_times(column: Any, faults: Faults) -> Times:
     """NO_TIME where a time is missing or refused."""
     times = _plain_times(column)

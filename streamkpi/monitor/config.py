@@ -17,6 +17,7 @@ from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
+from streamkpi.monitor.spread import is_spread
 from streamkpi.monitor.times import parse_duration
 
 Scalar = str | int | float | bool
@@ -41,6 +42,7 @@ class Fields(Table, frozen=True):
     y_score: str | None = None
     y_pred: str | None = None
     weight: str | None = None
+    prior: str | None = None
 
 
 class Predictions(Table, frozen=True):
@@ -77,15 +79,24 @@ class Config(Table, frozen=True):
         return _checked(msgspec.structs.replace(self, window=self.window or DEFAULT_WINDOW))
 
     def new_metrics(self, bins: int) -> Metrics:
-        given = {"threshold": self.threshold, "positive": self.positive, "bins": bins}
-        return TASKS[self.task](**{key: value for key, value in given.items() if value is not None})
+        given = {"threshold": self.threshold, "positive": self.positive}
+        settings = {key: value for key, value in given.items() if value is not None}
+        kind = TASKS[self.task]
+        return kind(**settings, **({"bins": bins} if kind._BINNED else {}))
 
     def metric_fields(self) -> dict[str, str]:
         """The field that fills each argument of the metrics."""
         roles = ("y_true", *TASKS[self.task]._PREDICTIONS)
         named = {role: getattr(self.fields, role) for role in roles}
         fields = {role: role if field is None else field for role, field in named.items()}
-        return {role: at for role, at in (fields | {"weight": self.fields.weight}).items() if at}
+        fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
+        return {role: field for role, field in fields.items() if field}
+
+    def spread_fields(self) -> list[str]:
+        """The fields that may stand for a column for each class."""
+        if self.task != "multiclass":
+            return []
+        return [at for at in (self.fields.y_score, self.fields.prior) if at and is_spread(at)]
 
     def time_field(self) -> str | None:
         if not self.window:
@@ -214,14 +225,19 @@ def _checked(config: Config) -> Config:
 
 
 def _check_task_keys(config: Config) -> None:
-    if config.task != "binary":
-        for key, value in (
-            ("threshold", config.threshold),
-            ("positive", config.positive),
-            ("fields.y_score", config.fields.y_score),
-        ):
-            if value is not None:
-                raise ConfigError(f"{key}: does not apply to the task {config.task!r}")
+    for key, value, tasks in (
+        ("threshold", config.threshold, ["binary"]),
+        ("positive", config.positive, ["binary"]),
+        ("fields.y_score", config.fields.y_score, ["binary", "multiclass"]),
+        ("fields.prior", config.fields.prior, ["multiclass"]),
+    ):
+        if value is not None and config.task not in tasks:
+            raise ConfigError(
+                f"{key}: does not apply to the task {config.task!r}, only to {' and '.join(tasks)}"
+            )
+    for field in config.spread_fields():
+        if field.count("*") > 1 or ("*" in field and "," in field):
+            raise ConfigError(f"fields: {shown(field)} must be a list of columns, or have one *")
     if config.threshold is not None and not math.isfinite(config.threshold):
         raise ConfigError(f"threshold: must be a finite number, got {config.threshold}")
     try:

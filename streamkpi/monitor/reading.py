@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.metrics.base import Events
-from streamkpi.metrics.columns import Coded, Column, Faults, read_distinct
-from streamkpi.metrics.values import class_name, is_missing, missing
-from streamkpi.monitor.columns import as_coded, as_numbers, read_times
+from streamkpi.metrics.class_rows import Matrix
+from streamkpi.metrics.columns import Coded, Faults, read_distinct
+from streamkpi.metrics.values import flag_name, is_missing, missing
+from streamkpi.monitor.columns import as_coded, as_compound, as_numbers, read_times
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.segments import read_segment
-from streamkpi.monitor.source import Batch
+from streamkpi.monitor.source import Batch, Request
+from streamkpi.monitor.spread import spread_over
 from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
 
 log = logging.getLogger("streamkpi")
@@ -45,8 +47,8 @@ class Reader:
         # By source: True once it has timestamps, and until then the counts with and without.
         self.timed = timed
         # A y_pred that nobody named can quietly overrule what the user did name.
-        overruled = config.threshold is not None or bool(config.fields.y_score)
-        self._should_warn = overruled and config.fields.y_pred is None
+        overruled = config.threshold is not None or config.fields.y_score not in (None, "y_score")
+        self._should_warn = config.task == "binary" and overruled and config.fields.y_pred is None
 
     def read(self, batch: Batch) -> Reading:
         faults = dict(batch.unreadable)
@@ -72,13 +74,19 @@ class Reader:
             matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
         return matches
 
-    def _columns(self, batch: Batch) -> dict[str, Column]:
-        labels, outputs = self._template._LABELS, self._template._PREDICTIONS
-        columns: dict[str, Column] = {
-            role: _column(batch, field, as_coded if role in labels else as_numbers)
-            for role, field in self._fields.items()
-            if field in batch.columns or role not in outputs or len(outputs) == 1
-        }
+    def _columns(self, batch: Batch) -> dict[str, Any]:
+        kind = self._template
+        readers = dict.fromkeys(kind._LABELS, as_coded) | dict.fromkeys(kind._COMPOUND, as_compound)
+        columns: dict[str, Any] = {}
+        for role, field in self._fields.items():
+            if field not in batch.columns and (matrix := self._matrix(batch, field)):
+                columns[role] = matrix
+            elif (
+                field in batch.columns
+                or role not in kind._PREDICTIONS
+                or len(kind._PREDICTIONS) == 1
+            ):
+                columns[role] = _column(batch, field, readers.get(role, as_numbers))
         predicted = columns.get("y_pred")
         if self._should_warn and isinstance(predicted, Coded):
             self._should_warn = all(map(is_missing, predicted.distinct))
@@ -88,6 +96,13 @@ class Reader:
                     'score and the threshold. To ignore it, set the field y_pred to "".'
                 )
         return columns
+
+    def _matrix(self, batch: Batch, field: str) -> Matrix | None:
+        if field not in self._config.spread_fields():
+            return None
+        spread = spread_over(field, batch.columns, Request(self._config, {}).fields)
+        columns = [as_numbers(batch.columns[name]) for name in spread]
+        return Matrix(list(spread.values()), columns) if spread else None
 
     def _times(self, batch: Batch, wanted: Mask, faults: Faults) -> Times:
         if not self._config.window:
@@ -142,4 +157,4 @@ def _column(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
 
 
 def _comparable(value: object) -> str | None:
-    return None if value is None else class_name("where", value)
+    return None if value is None else flag_name("where", value)

@@ -36,6 +36,13 @@ class Part(NamedTuple):
         sums_crc = _checksum(key, pane.predictions, sums)
         return cls(*key, pane.predictions, sums_crc, sums, zlib.crc32(histogram), histogram)
 
+    def add_to(self, pane: Pane) -> None:
+        checksums = _checksum(self.key, self.predictions, self.sums), zlib.crc32(self.histogram)
+        if checksums != (self.sums_crc, self.histogram_crc):
+            raise ValueError("a pane's checksum does not match")
+        pane.metrics._merge_dump(self.sums, self.histogram)
+        pane.predictions += self.predictions
+
     @property
     def key(self) -> PaneKey:
         return PaneKey(self.start, self.field, self.value)
@@ -119,14 +126,9 @@ class Store:
 
     def merge_part(self, part: Part, pane: Pane) -> None:
         try:
-            if part.sums_crc != _checksum(part.key, part.predictions, part.sums) or (
-                part.histogram_crc != zlib.crc32(part.histogram)
-            ):
-                raise ValueError("a pane's checksum does not match")
-            pane.metrics._merge_dump(part.sums, part.histogram)
+            part.add_to(pane)
         except (ValueError, TypeError) as error:
             raise StoreError(f"{self._name} is damaged: {error}") from None
-        pane.predictions += part.predictions
 
     def _prepare(self, *, writing: bool) -> None:
         settings = _settings(self.config)

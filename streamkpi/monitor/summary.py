@@ -1,44 +1,51 @@
 """Reads a range of windows from a store, and merges their panes into one summary."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import counted
-from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import OVERALL, Pane
 from streamkpi.monitor.segments import MISSING, OTHER
-from streamkpi.monitor.store import Store
+from streamkpi.monitor.store import Part, Store
 from streamkpi.monitor.times import DAY, NO_TIME, format_time, now, parse_duration, read_time
 
 Summary = dict[str, Any]
 
 _END_OF_TIME = 2**63 - 1
+_AREAS = ("roc_auc", "average_precision", "ks")
 _JOIN_EVENTS = ("pending", "expired", "duplicate", "corrected", "unmatched")
 
 
-def summarise(store: Store, since: object = None, until: object = None) -> Summary:
-    """What `report` and `query` print as JSON."""
+def summarise(
+    store: Store,
+    since: object = None,
+    until: object = None,
+    keep: Callable[[Part], None] | None = None,
+) -> Summary:
+    """What `report` and `query` print as JSON. `keep` is given each part of a segment's pane."""
     config, fields = store.config, store.config.segments
     total = Pane.empty(config, OVERALL)
     segments: dict[str, dict[str, Pane]] = {field: {} for field in fields}
     windows = []
     with store.transaction():
         first, last = _range(store, since, until)
-        for start, window in _windows(store, first, last, segments):
+        for start, window in _windows(store, first, last, segments, keep):
             total.merge(window)
             if config.window:
                 windows.append(_window_figures(config, start, window))
         rejected, filtered = store.skipped(first, last)
 
-    figures = _figures(total)
+    figures = figures_of(total)
     by_segment = [
-        {"segment": {field: value}} | _figures(panes[value])
+        {"segment": {field: value}} | figures_of(panes[value])
         for field, panes in segments.items()
         for value in sorted(panes, key=lambda value: (value in (OTHER, MISSING), value))
     ]
@@ -53,7 +60,7 @@ def summarise(store: Store, since: object = None, until: object = None) -> Summa
         },
         "metrics": figures["metrics"],
         "bounds": figures["bounds"],
-        **_confusion(total),
+        **_for_json(total.metrics._details()),
         "windows": windows,
         "segments": by_segment,
         "notes": _notes(config, total, segments) + _doubts(figures, windows + by_segment),
@@ -69,7 +76,11 @@ def latest_windows(store: Store, count: int) -> list[Summary]:
 
 
 def _windows(
-    store: Store, first: int, last: int, segments: dict[str, dict[str, Pane]]
+    store: Store,
+    first: int,
+    last: int,
+    segments: dict[str, dict[str, Pane]],
+    keep: Callable[[Part], None] | None = None,
 ) -> Iterator[tuple[int, Pane]]:
     """Yields each window's overall pane, and merges its other panes into `segments`."""
     parts = store.parts(first, last, [OVERALL, *segments])
@@ -80,12 +91,14 @@ def _windows(
             if pane is None:
                 pane = segments[part.field][part.value] = Pane.empty(store.config, part.field)
             store.merge_part(part, pane)
+            if keep and part.field != OVERALL:
+                keep(part)
         yield start, window
 
 
 def _window_figures(config: Config, start: int, pane: Pane) -> Summary:
     span = {"start": format_time(start), "end": format_time(start + (config.window_length or 0))}
-    return span | _figures(pane) | {"mature": True}
+    return span | figures_of(pane) | {"mature": True}
 
 
 def _range(store: Store, since: object, until: object) -> tuple[int, int]:
@@ -121,7 +134,7 @@ def _instant(name: str, value: object, present: int) -> int:
     )
 
 
-def _figures(pane: Pane) -> Summary:
+def figures_of(pane: Pane) -> Summary:
     estimates = pane.metrics._estimates()
     return {
         "metrics": {name: _finite(estimate.value) for name, estimate in estimates.items()},
@@ -137,14 +150,12 @@ def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _confusion(pane: Pane) -> Summary:
-    metrics = pane.metrics
-    if not isinstance(metrics, BinaryMetrics):
-        return {}
-    positive = metrics._settings["positive"]
-    tn, fp, fn, tp = (int(cell) if cell.is_integer() else cell for cell in metrics._confusion())
-    labels = ["0", "1"] if positive in (None, "1") else [f"not {positive}", positive]
-    return {"confusion": {"labels": labels, "counts": [[tn, fp], [fn, tp]]}}
+def _for_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _for_json(child) for key, child in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_for_json(child) for child in value]
+    return _finite(float(value)) if isinstance(value, float) else value
 
 
 def rough_metrics(figures: Summary) -> list[str]:
@@ -153,7 +164,7 @@ def rough_metrics(figures: Summary) -> list[str]:
         name
         for name, (low, high) in figures["bounds"].items()
         if None not in (low, high)
-        and high - low > ROUGH_WIDTH * (1 if name in BinaryMetrics._BINNED else abs(high))
+        and high - low > ROUGH_WIDTH * (1 if name.startswith(_AREAS) else abs(high))
     ]
 
 

@@ -1,21 +1,38 @@
 """The result of `report` and `Monitor.query`."""
 
 import copy
+import html
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from streamkpi.monitor.summary import Summary
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.summary import summarise
+from streamkpi.outputs.frames import SegmentPanes, as_frame
 
 
 class Report:
     """Metrics overall, by window and by segment. `print` shows them as tables."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(
+        self, store: Store, since: object = None, until: object = None, *, for_frames: bool = True
+    ) -> None:
+        self._panes = SegmentPanes(store.config)
+        self._summary = summarise(store, since, until, self._panes.keep if for_frames else None)
 
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""
         return copy.deepcopy(self._summary)
+
+    def to_frame(self, by: str | Sequence[str] | None = None) -> Any:
+        """A pandas DataFrame with a row for each "window", each value of a segment, or each pair.
+
+        By default it is by window, or has one row if the report has no windows.
+        """
+        return as_frame(self._summary, self._panes, by)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
     def _to_json(self) -> str:
         return json.dumps(self._summary, indent=2, allow_nan=False)

@@ -6,22 +6,31 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from rich import box
+from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.summary import Summary, rough_metrics
+from streamkpi.outputs.cells import UNDEFINED, new_table, number, printable, short_name
+from streamkpi.outputs.classification import classification_report
 
-HEADLINES = {
-    "binary": ["accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"],
-    "regression": ["mae", "rmse", "r2", "mean_error", "mad"],
-}
 _GROUPS = {
     "binary": [
         ["accuracy", "balanced_accuracy", "precision", "recall", "f1", "jaccard"],
         ["tnr", "fpr", "fnr", "mcc", "kappa"],
         ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"],
+    ],
+    "multiclass": [
+        ["accuracy", "balanced_accuracy", "mcc", "log_loss"],
+        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
+        ["roc_auc_macro", "average_precision_macro", "f1_micro", "f1_weighted"],
+    ],
+    "multilabel": [
+        ["subset_accuracy", "hamming_loss", "jaccard_samples", "f1_samples"],
+        ["precision_micro", "recall_micro", "f1_micro", "jaccard_micro"],
+        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
     ],
     "regression": [
         ["mae", "rmse", "mse", "rmsle"],
@@ -29,12 +38,15 @@ _GROUPS = {
         ["mean_error", "max_error", "median_absolute_error", "mad"],
     ],
 }
-_TRENDS = {"binary": ["accuracy", "f1", "roc_auc"], "regression": ["mae", "mean_error"]}
+_TRENDS = {
+    "binary": ["accuracy", "f1", "roc_auc"],
+    "multiclass": ["accuracy", "f1_macro"],
+    "multilabel": ["f1_micro", "f1_macro"],
+    "regression": ["mae", "mean_error"],
+}
 _MOST_ROWS = 24
-_LONGEST_NAME = 32
 _TREND_WIDTH = 48
 _BARS = "▁▂▃▄▅▆▇█"
-UNDEFINED = "n/a"
 
 
 def as_text(summary: Summary) -> str:
@@ -46,20 +58,6 @@ def as_text(summary: Summary) -> str:
 def render(summary: Summary) -> RenderableType:
     spaced = [piece for section in _sections(summary) for piece in (Text(), section)]
     return Group(*spaced[1:])
-
-
-def printable(text: str) -> str:
-    """Users' text, without what a terminal would obey."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return UNDEFINED
-    size = abs(value)
-    if size >= 1e12 or 0 < size < 1e-3:
-        return f"{value:.3e}"
-    return f"{value:,.{4 if size < 10 else 2 if size < 10_000 else 0}f}"
 
 
 def windows_table(task: str, windows: list[Summary]) -> Table:
@@ -76,8 +74,8 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
         yield _metrics(summary)
         if bounds := _bounds(summary):
             yield bounds
-        if "confusion" in summary:
-            yield _confusion(summary["confusion"])
+        if "classes" in summary:
+            yield from classification_report(summary)
     if windows := summary["windows"]:
         yield _with_caption(
             windows_table(summary["task"], windows[-_MOST_ROWS:]), "latest", len(windows), "windows"
@@ -110,8 +108,7 @@ def _heading(summary: Summary) -> Text:
     return heading
 
 
-def _metrics(summary: Summary) -> Table:
-    grid = Table.grid(padding=(0, 4))
+def _metrics(summary: Summary) -> Columns:
     columns = []
     for names in _GROUPS[summary["task"]]:
         column = Table.grid(padding=(0, 2))
@@ -120,8 +117,7 @@ def _metrics(summary: Summary) -> Table:
         for name in names:
             column.add_row(name, number(summary["metrics"][name]))
         columns.append(column)
-    grid.add_row(*columns)
-    return grid
+    return Columns(columns, padding=(0, 4))
 
 
 def _bounds(summary: Summary) -> Text | None:
@@ -133,32 +129,18 @@ def _bounds(summary: Summary) -> Text | None:
     return Text("From bins, within: " + ", ".join(doubts), "dim") if doubts else None
 
 
-def _confusion(confusion: Summary) -> Table:
-    labels = [_name(label) for label in confusion["labels"]]
-    table = _table("", [f"predicted {label}" for label in labels])
-    for label, cells in zip(labels, confusion["counts"], strict=True):
-        counts = (f"{cell:,}" if isinstance(cell, int) else number(cell) for cell in cells)
-        table.add_row(Text(f"true {label}"), *counts)
-    return table
-
-
 def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Table:
     partial = any(row["coverage"] != 1 for _, row in rows)
-    table = _table(_name(title), ["count", *(["labelled"] if partial else []), *HEADLINES[task]])
+    table = new_table(
+        short_name(title), ["count", *(["labelled"] if partial else []), *TASKS[task]._HEADLINES]
+    )
     for name, row in rows:
         coverage = [f"{math.floor(row['coverage'] * 100)}%"] if partial else []
         rough = rough_metrics(row)
-        figures = ("~" * (each in rough) + number(row["metrics"][each]) for each in HEADLINES[task])
-        table.add_row(Text(_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
-    return table
-
-
-def _table(corner: str, headers: list[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(Text(corner), overflow="fold")
-    for header in headers:
-        # Folded, never cut: half a number would be a wrong number.
-        table.add_column(Text(header), justify="right", overflow="fold")
+        figures = (
+            "~" * (each in rough) + number(row["metrics"][each]) for each in TASKS[task]._HEADLINES
+        )
+        table.add_row(Text(short_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
     return table
 
 
@@ -191,13 +173,10 @@ def _mean(windows: list[Any], metric: str) -> float | None:
 def _notes(summary: Summary) -> list[str]:
     notes: list[str] = summary["notes"]
     shown_rows = summary["windows"][-_MOST_ROWS:] + summary["segments"]
-    defined = [name for name in HEADLINES[summary["task"]] if summary["metrics"][name] is not None]
+    defined = [
+        name for name in TASKS[summary["task"]]._HEADLINES if summary["metrics"][name] is not None
+    ]
     if any(row["metrics"][name] is None for row in shown_rows for name in defined):
-        lacks = "a label, a class or a score" if "confusion" in summary else "a varying target"
+        lacks = "a label, a class or a score" if "classes" in summary else "a varying target"
         return [*notes, f"{UNDEFINED} in a row is a division by zero: its events lack {lacks}."]
     return notes
-
-
-def _name(text: str) -> str:
-    text = printable(text)
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"

@@ -5,85 +5,40 @@ import pickle
 import random
 import sys
 import zlib
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from streamkpi import BinaryMetrics, RegressionMetrics, from_bytes
-from support import reference
 from support.compare import assert_close, assert_within
+from support.kinds import BINS, every_kind, for_kinds
 
-ANY_FLOAT = st.floats(-1e290, 1e290)
-SCORES = st.one_of(
-    st.floats(0, 1),
-    st.integers(0, 10).map(lambda tenths: tenths / 10),
-    st.integers(1, 60).map(lambda power: 1 - 2.0**-power),
-)
-AMOUNTS = st.one_of(st.integers(-5, 20), st.integers(-(10**6), 10**6).map(lambda n: n / 1000))
-WHOLE_WEIGHTS = st.sampled_from([1, 1, 1, 0, 2, 7])
-# Halves and quarters add without rounding, so that bins can be compared for equality.
-WEIGHTS = st.sampled_from([1, 1, 1, 0, 2, 0.5, 0.25, 300])
-BINS = st.sampled_from([2, 3, 8, 16, 16384])
-
-
-def rows_of(*columns):
-    return st.lists(st.tuples(*columns), min_size=1, max_size=80)
-
-
-@dataclass
-class Kind:
-    make: type
-    reference: object
-    binned: tuple
-    rows: object  # values on which the reference's own rounding is small
-    wild_rows: object
-
-    def fed(self, rows, bins=16384):
-        metrics = self.make(bins=bins)
-        for truth, output, weight in rows:
-            metrics.update(truth, output, weight=weight)
-        return metrics
-
-
-BINARY = Kind(
-    BinaryMetrics,
-    reference.binary,
-    ("roc_auc", "average_precision", "ks"),
-    rows_of(st.integers(0, 1), SCORES, WEIGHTS),
-    rows_of(st.integers(0, 1), SCORES | ANY_FLOAT, WEIGHTS),
-)
-REGRESSION = Kind(
-    RegressionMetrics,
-    reference.regression,
-    ("median_absolute_error", "mad"),
-    rows_of(AMOUNTS, AMOUNTS, WHOLE_WEIGHTS),
-    rows_of(AMOUNTS | st.floats(-1e100, 1e100), AMOUNTS, WHOLE_WEIGHTS),
-)
-every_kind = pytest.mark.parametrize("kind", [BINARY, REGRESSION], ids=["binary", "regression"])
+binned_kinds = for_kinds("binary", "multiclass", "regression")
+plain_kinds = for_kinds("binary", "regression")
 
 
 def assert_same_state(actual, expected):
-    assert actual._histogram.dump() == expected._histogram.dump()
+    assert actual._dump()[1] == expected._dump()[1]
     assert_close(actual.result(), expected.result())
 
 
 @every_kind
-@given(data=st.data())
-def test_values_equal_the_reference(kind, data):
-    rows = data.draw(kind.rows)
+@given(data=st.data(), weighted=st.booleans(), cut=st.integers(0, 30))
+def test_values_equal_the_reference(kind, data, weighted, cut):
+    rows = [(*row[:2], row[2] if weighted else 1) for row in data.draw(kind.rows)]
     assume(any(weight for *_, weight in rows))
     metrics = kind.fed(rows)
     expected = kind.reference(*zip(*rows, strict=True))
     assert_close(metrics.result(), expected, 1e-10)
+    assert_close(kind.fed(rows[:cut]).merge(kind.fed(rows[cut:])).result(), expected, 1e-10)
     for name, value in metrics.result().items():
         assert_close(metrics.bounds(name), (value, value), 0)
         assert_close(metrics.get(name), value, 0)
 
 
-@every_kind
+@binned_kinds
 @given(data=st.data(), bins=BINS)
 def test_bounds_always_hold(kind, data, bins):
     rows = data.draw(kind.wild_rows)
@@ -116,18 +71,17 @@ def test_update_equals_update_many(kind, data, bins):
     rows = data.draw(kind.wild_rows)
     truth, output, weight = map(list, zip(*rows, strict=True))
     at_once = kind.make(bins=bins)
-    at_once.update_many(truth, output, weight=weight)
+    at_once.update_many(truth, **{kind.output: output}, weight=weight)
     assert at_once.to_bytes() == kind.fed(rows, bins).to_bytes()
 
 
-@every_kind
+@binned_kinds
 @given(data=st.data(), bins=BINS)
 def test_reading_changes_nothing(kind, data, bins):
     rows = data.draw(kind.rows)
     watched = kind.make(bins=bins)
-    for truth, output, weight in rows:
-        watched.update(truth, output, weight=weight)
-        watched.get(kind.binned[0])
+    for row in rows:
+        kind.feed(watched, [row]).get(kind.binned[0])
     assert watched.to_bytes() == kind.fed(rows, bins).to_bytes()
 
 
@@ -156,15 +110,16 @@ def test_a_clone_carries_on_alone(kind, clone, data, bins):
     original = kind.fed(first, bins)
     cloned = clone(original)
     assert_same_state(cloned, original)
-    for truth, output, weight in second:
-        cloned.update(truth, output, weight=weight)
+    kind.feed(cloned, second)
     assert_same_state(cloned, kind.fed(first + second, bins))
     assert_same_state(original, kind.fed(first, bins))
 
 
 @every_kind
-def test_any_damage_to_the_bytes_is_refused(kind):
-    data = kind.fed([(1, 0.9, 1), (0, 0.2, 2), (1, 0.4, 0.5)]).to_bytes()
+@settings(max_examples=5)
+@given(data=st.data())
+def test_any_damage_to_the_bytes_is_refused(kind, data):
+    data = kind.fed(data.draw(kind.rows)).to_bytes()
     flipped = (data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :] for at in range(len(data)))
     cut = (data[:at] for at in range(len(data)))
     for damaged in (*flipped, *cut, data + b"\0"):
@@ -172,7 +127,7 @@ def test_any_damage_to_the_bytes_is_refused(kind):
             from_bytes(damaged)
 
 
-@every_kind
+@plain_kinds
 @given(data=st.data())
 def test_unsound_bins_are_refused_even_under_a_right_checksum(kind, data):
     body = bytearray(kind.fed([(1, 0.9, 1), (0, 0.2, 1)]).to_bytes()[:-4])
@@ -182,6 +137,27 @@ def test_unsound_bins_are_refused_even_under_a_right_checksum(kind, data):
     body[keys : keys + 16] = data.draw(st.sampled_from(unsound))
     with pytest.raises(ValueError, match="damaged"):
         from_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
+
+
+@every_kind
+@given(data=st.data(), at=st.integers(14, 10**4), byte=st.integers(0, 255))
+def test_bytes_altered_under_a_right_checksum_load_or_are_refused(kind, data, at, byte):
+    body = bytearray(kind.fed(data.draw(kind.rows)[:5]).to_bytes()[:-4])
+    body[at % len(body)] = byte
+    try:
+        outcome = from_bytes(body + zlib.crc32(body).to_bytes(4, "little"))
+    except ValueError as error:
+        outcome = str(error)
+    assert isinstance(outcome, kind.task) or outcome.startswith("these bytes")
+
+
+@every_kind
+def test_printing(kind):
+    metrics = kind.make()
+    assert repr(metrics).startswith(f"<{kind.task.__name__}: 0 events, ")
+    for name in metrics.result():
+        assert f"  {name} " in str(metrics)
+        assert f"<th>{name}</th>" in metrics._repr_html_()
 
 
 @every_kind
@@ -199,7 +175,7 @@ def test_an_empty_state_is_small_and_undefined(kind):
     assert sys.getsizeof(kind.make()) < 2000
 
 
-@every_kind
+@plain_kinds
 def test_memory_stops_growing_at_bins(kind):
     generator = np.random.default_rng(0)
     metrics, sizes = kind.make(bins=1024), set()

@@ -95,11 +95,19 @@ FIELDS = ["timestamp", "y_true", "y_score", "y_pred", "w", "country", "model"]
 
 
 @pytest.mark.parametrize(
-    "keys", [{}, {"positive": "a"}, {"task": "regression"}], ids=["usual", "named", "regression"]
+    ("keys", "own"),
+    [
+        ({}, {}),
+        ({"positive": "a"}, {}),
+        ({"task": "regression"}, {}),
+        ({"task": "multiclass"}, {"y_score": {"1": 0.9}}),
+        ({"task": "multilabel"}, {"y_true": ["a"], "y_pred": []}),
+    ],
+    ids=["usual", "named", "regression", "multiclass", "multilabel"],
 )
 @given(changes=st.lists(st.dictionaries(st.sampled_from(FIELDS), ANYTHING, max_size=2), max_size=8))
-def test_no_record_stops_the_run_or_harms_its_neighbours(keys, changes):
-    good = at(0, y_pred=1, w=1, country="DE", model="m")
+def test_no_record_stops_the_run_or_harms_its_neighbours(keys, own, changes):
+    good = at(0, y_pred=1, w=1, country="DE", model="m") | own
     records = [good, *(good | change for change in changes)]
     keys = keys | {"window": "1h", "segments": ["country"], "fields": {"weight": "w"}}
     keys["predictions"] = {"where": {"model": "m"}}
@@ -225,7 +233,7 @@ def test_a_y_pred_that_overrules_the_threshold_is_pointed_out(caplog):
         ([at(0, y_true="ham")], {"positive": "spam"}, "The positive label 'spam' never occurred"),
         ([at(0), at(0, y_score=None, y_pred=1)], {}, "leave out 1 event without a y_score"),
         ([at(0, timestamp=20260301)], {"window": "1d"}, "Some times are in 1970"),
-        ([at(0, y_score=2.5)], {}, "1 score outside [0, 1]"),
+        ([at(0, y_score=2.5)], {}, "outside [0, 1] in 1 event"),
         ([at(0)], {"fields": {"y_true": "label"}}, "No record has a label in the field 'label'"),
         ([at(0)], {"segments": ["land"]}, "No record has a value for the segment 'land'"),
         ([at(0, y_pred=1), at(0, y_true=0, y_pred=1)], {"task": "regression"}, "1 zero target"),

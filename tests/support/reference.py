@@ -5,6 +5,15 @@ import warnings
 
 import numpy as np
 from sklearn import metrics as sk
+from sklearn.preprocessing import MultiLabelBinarizer
+
+
+def quietly(function):
+    def call(*arguments):
+        with warnings.catch_warnings(action="ignore"):
+            return function(*arguments)
+
+    return call
 
 
 def ratio(part, whole):
@@ -86,3 +95,72 @@ def regression(y_true, y_pred, weight=None):
         "median_absolute_error": median(np.abs(e), w),
         "mad": median(np.abs(e - median(e, w)), w),
     }
+
+
+AVERAGED = {
+    "precision": sk.precision_score,
+    "recall": sk.recall_score,
+    "f1": sk.f1_score,
+    "jaccard": sk.jaccard_score,
+}
+
+
+def averaged(y, predicted, w, averages, **options):
+    return {
+        f"{name}_{average}": score(
+            y, predicted, average=average, sample_weight=w, zero_division=0, **options
+        )
+        for name, score in AVERAGED.items()
+        for average in averages
+    }
+
+
+@quietly
+def multiclass(y_true, y_score, weight=None):
+    """Each score is a mapping, whose first highest entry is the prediction."""
+    y = np.array(y_true)
+    w = np.ones(len(y)) if weight is None else np.asarray(weight, float)
+    predicted = np.array([max(scores, key=scores.get) for scores in y_score])
+    seen = sorted({*y, *predicted})
+    classes = sorted({*seen, *(name for scores in y_score for name in scores)})
+    p = np.array([[scores.get(name, 0) for name in classes] for scores in y_score], float)
+    hot = y[:, None] == np.array(classes)
+    prior = (w @ hot + 1) / (w.sum() + len(classes))
+    varies = len(set(y[w > 0])) > 1 and len(set(predicted[w > 0])) > 1
+    result = {
+        "count": len(y),
+        "accuracy": sk.accuracy_score(y, predicted, sample_weight=w),
+        "balanced_accuracy": sk.balanced_accuracy_score(y, predicted, sample_weight=w),
+        "mcc": sk.matthews_corrcoef(y, predicted, sample_weight=w) if varies else math.nan,
+        "kappa": sk.cohen_kappa_score(y, predicted, sample_weight=w),
+        "log_loss": np.average(-np.log(p[hot].clip(2**-52, 1 - 2**-52)), weights=w),
+        "probability_mae": np.average(np.abs(p - hot).mean(axis=1), weights=w),
+        "probability_rmse": np.average(np.square(p - hot).mean(axis=1), weights=w) ** 0.5,
+        "rae": ratio((w @ np.abs(p - hot)).sum(), (w @ np.abs(prior - hot)).sum()),
+        "rrse": ratio((w @ np.square(p - hot)).sum(), (w @ np.square(prior - hot)).sum()) ** 0.5,
+    } | averaged(y, predicted, w, ["macro", "micro", "weighted"])
+    if ((p < 0) | (p > 1))[w > 0].any():
+        losses = ["log_loss", "probability_mae", "probability_rmse", "rae", "rrse"]
+        result |= dict.fromkeys(losses, math.nan)
+    columns = [classes.index(name) for name in seen]
+    areas = [ranking(hot[w > 0, at], p[w > 0, at], w[w > 0]) for at in columns]
+    for name in ("roc_auc", "average_precision"):
+        values = np.array([each[name] for each in areas])
+        values = values if np.isnan(values).all() else np.nan_to_num(values)
+        result[f"{name}_macro"] = values.mean()
+        result[f"{name}_weighted"] = np.average(values, weights=(w @ hot)[columns])
+    return result
+
+
+@quietly
+def multilabel(y_true, y_pred, weight=None):
+    """Some event of some weight must have two true labels, or scikit-learn sees another task."""
+    binarizer = MultiLabelBinarizer().fit([*y_true, *y_pred])
+    y, predicted = binarizer.transform(y_true), binarizer.transform(y_pred)
+    w = np.ones(len(y)) if weight is None else np.asarray(weight, float)
+    result = {
+        "count": len(y),
+        "hamming_loss": sk.hamming_loss(y, predicted, sample_weight=w),
+        "subset_accuracy": sk.accuracy_score(y, predicted, sample_weight=w),
+    } | averaged(y, predicted, w, ["macro", "micro", "weighted", "samples"])
+    return result if (w @ predicted).any() else result | {"precision_micro": math.nan}

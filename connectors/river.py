@@ -1,0 +1,177 @@
+"""streamkpi's metrics inside River, and River's models as a source."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from river import base, metrics
+
+from streamkpi.connectors.iterators import RecordSource
+from streamkpi.errors import ConfigError
+from streamkpi.metrics.recent import Recent
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.values import BinaryLabels
+from streamkpi.monitor.config import check_choice
+from streamkpi.monitor.source import Batch, Request, Source
+
+__all__ = ["RiverSource", "as_river_metric"]
+
+_FROM_SCORES = ("log_loss", "brier", "ece", "probability_mae", "probability_rmse", "rae", "rrse")
+_SMALLER_IS_BETTER = (*_FROM_SCORES, "fpr", "fnr", "hamming_loss")
+_MODELS = {
+    "binary": (base.Classifier, base.AnomalyDetector, base.AnomalyFilter),
+    "multiclass": base.Classifier,
+    "multilabel": base.MultiLabelClassifier,
+    "regression": base.Regressor,
+}
+
+
+def as_river_metric(
+    name: str, task: str = "binary", *, events: int | None = None, **settings: Any
+) -> Any:
+    """A metric for River's `evaluate` and `model_selection`.
+
+    `settings` go to the task's accumulator. With `events`, it covers only that many latest events.
+    """
+    check_choice("task", task, list(TASKS))
+    TASKS[task]._check_name(name)
+    return _metric_class(name, task)(events, settings)
+
+
+class RiverSource(Source):
+    """A River model's predictions on a data set of (features, label) pairs, each before it learns.
+
+    The features are fields of the records, so they can serve as segments or as the timestamp.
+    """
+
+    name = "the River data set"
+
+    def __init__(self, dataset: Iterable[Any], model: Any, *, learn: bool = True) -> None:
+        self._dataset, self._model, self._learn = dataset, model, learn
+
+    def _batches(self, request: Request) -> Iterator[Batch | None]:
+        if not isinstance(self._model, _MODELS[request.config.task]):
+            raise ConfigError(f"task: {request.config.task!r} does not fit the model {self._model}")
+        return RecordSource(self._records(request))._batches(request)
+
+    def _records(self, request: Request) -> Iterator[dict[Any, Any]]:
+        config, model = request.config, self._model
+        fields, labels = config.metric_fields(), BinaryLabels(config.positive)
+        for features, label, *_ in self._dataset:
+            role, prediction = self._predict(features, wants_scores="y_score" in fields)
+            # A model that has seen nothing has nothing to say, and River skips that too.
+            if not _is_blank(prediction):
+                event = _event(config.task, labels, label, role, prediction)
+                if role == "y_score" and isinstance(prediction, dict) and config.threshold is None:
+                    event["y_pred"] = max(prediction, key=prediction.__getitem__)  # as River does
+                yield {
+                    **features,
+                    **{fields[role]: event[role] for role in event if role in fields},
+                }
+            if self._learn:
+                model.learn_one(*((features, label) if model._supervised else (features,)))
+
+    def _predict(self, features: Any, *, wants_scores: bool) -> tuple[str, Any]:
+        model = self._model
+        if isinstance(model, base.AnomalyFilter):
+            return "y_pred", model.classify(model.score_one(features))
+        if isinstance(model, base.AnomalyDetector):
+            return "y_score", model.score_one(features)
+        if wants_scores:
+            try:
+                return "y_score", model.predict_proba_one(features)
+            except NotImplementedError:
+                pass
+        return "y_pred", model.predict_one(features)
+
+
+class _Adapter:
+    """River finds a metric's parameters by its constructor's names, to clone it."""
+
+    _name: str
+    _task: str
+    _fmt = ".4f"
+
+    def __init__(self, events: int | None = None, settings: dict[str, Any] | None = None) -> None:
+        self.events, self.settings = events, settings or {}
+        accumulator = TASKS[self._task](**self.settings)
+        self._metrics: Any = accumulator if events is None else Recent(accumulator, events)
+        self._labels = BinaryLabels(self.settings.get("positive"))
+        self._value: float | None = None
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        if not _is_blank(y_pred):
+            role = "y_pred" if self.requires_labels else "y_score"
+            self._metrics.update(**_event(self._task, self._labels, y_true, role, y_pred), weight=w)
+            self._value = None
+
+    def revert(self, *_: object, **__: object) -> None:
+        raise NotImplementedError("streamkpi never subtracts: for a rolling metric, pass `events`")
+
+    def get(self) -> float:
+        if self._value is None:  # model selection reads a metric many times for each update
+            self._value = self._metrics.get(self._name)
+        if math.isnan(self._value) and self._name != "mean_error":
+            return _Lowest("nan") if self.bigger_is_better else _Highest("nan")
+        return self._value
+
+    @property
+    def bigger_is_better(self) -> bool:
+        if self._name in ("count", "mean_error"):
+            raise NotImplementedError(f"neither a bigger nor a smaller {self._name} is better")
+        if self._task == "regression":
+            return self._name == "r2"
+        return self._name not in _SMALLER_IS_BETTER
+
+    @property
+    def requires_labels(self) -> bool:
+        if self._task == "binary" and "threshold" in self.settings:
+            return False
+        from_scores = (*_FROM_SCORES, *TASKS[self._task]._BINNED)
+        return self._task == "regression" or self._name not in from_scores
+
+    def works_with(self, model: object) -> bool:
+        return isinstance(model, _MODELS[self._task])
+
+    def __repr__(self) -> str:
+        return f"{self._name}: {self.get():{self._fmt}}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_river_metric, (self._name, self._task), self.__dict__
+
+
+@cache
+def _metric_class(name: str, task: str) -> Any:
+    """A class for each metric, because River's reports tell metrics apart by their class's name."""
+    kind = "RegressionMetric" if task == "regression" else "ClassificationMetric"
+    return type(name, (_Adapter, getattr(metrics.base, kind)), {"_name": name, "_task": task})
+
+
+class _Lowest(float):
+    """A NaN that sorts below every number, so that an undefined metric never wins a selection."""
+
+    def __lt__(self, other: float) -> bool:
+        return not math.isnan(other)
+
+    def __gt__(self, other: float) -> bool:
+        return False
+
+
+class _Highest(float):
+    __lt__, __gt__ = _Lowest.__gt__, _Lowest.__lt__
+
+
+def _is_blank(prediction: object) -> bool:
+    return prediction is None or (isinstance(prediction, Mapping) and not prediction)
+
+
+def _event(
+    task: str, labels: BinaryLabels, truth: Any, role: str, prediction: Any
+) -> dict[str, Any]:
+    """From River's forms: {label: probability} for binary scores, {label: bool} for many labels."""
+    if task == "multilabel":
+        truth, prediction = ([x for x in side if side[x]] for side in (truth, prediction))
+    elif task == "binary" and role == "y_score" and isinstance(prediction, Mapping):
+        prediction = sum(p for label, p in prediction.items() if labels.read("y_score", label))
+    return {"y_true": truth, role: prediction}

@@ -1,0 +1,304 @@
+"""Reads the columns of the class tasks: labels, sets of labels, and a value for each class."""
+
+import ast
+import json
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics.columns import (
+    Coded,
+    Column,
+    Faults,
+    Floats,
+    encode,
+    read_distinct,
+    read_numbers,
+)
+from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
+
+MOST_CLASSES = 100_000
+_LONGEST_LITERAL = 100_000
+
+Indexes = NDArray[np.int64]
+ReadNumber = Callable[[str, object], float | None]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A column for each class."""
+
+    classes: list[Any]
+    columns: list[Column]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+
+@dataclass(frozen=True)
+class ClassRows:
+    """Row i lists the entries from starts[i] to stops[i], so choosing rows copies no entries."""
+
+    names: list[str]
+    starts: Indexes
+    stops: Indexes
+    codes: NDArray[np.int32] | None  # None where every row lists all the names, in order
+    values: Floats | None = None
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls([], np.zeros(size, np.int64), np.zeros(size, np.int64), None, np.zeros(0))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, starts=self.starts[rows], stops=self.stops[rows])
+
+    @property
+    def is_filled(self) -> NDArray[np.bool_]:
+        return self.stops > self.starts
+
+
+class ClassReader:
+    """Names classes, and refuses any that would take their number past the limit."""
+
+    def __init__(self, known: Container[object], count: int) -> None:
+        self._known, self._room = known, MOST_CLASSES - count
+        self._new: set[str] = set()
+        self.spellings: list[tuple[str, object]] = []
+
+    def name(self, field: str, value: object) -> str:
+        if is_missing_or_nan(value):
+            raise missing(field, value)
+        if isinstance(value, Mapping) and field == "y_pred":
+            raise InvalidEvent(f"y_pred must be a label, got {shown(value)}: that goes in y_score")
+        name = class_name(field, value)
+        if isinstance(value, float | np.floating) and np.isinf(value):
+            raise InvalidEvent(f"{field} must be a label, got {name}")
+        if name not in self._known and name not in self._new:
+            if len(self._new) >= self._room:
+                raise InvalidEvent(f"{field} is {shown(name)}, past the limit of 100,000 classes")
+            self._new.add(name)
+        return name
+
+    def label(self, field: str, value: object) -> str:
+        """As `name`, and notes the spelling for the compiled path."""
+        self.spellings.append((name := self.name(field, value), value))
+        return name
+
+    def label_set(self, field: str, value: object) -> list[str]:
+        listed = required(field, value, _collection(field, value))
+        names = [self.label(f"a label in {field}", label) for label in listed]
+        distinct = list(dict.fromkeys(names))
+        if len(distinct) < len(names) and {"0", "1"}.issuperset(distinct):
+            raise InvalidEvent(_indicator_row(field))
+        return distinct
+
+    def mapping(self, field: str, value: object, read: ReadNumber) -> dict[str, float]:
+        given = required(field, value, _mapping(field, value))
+        values = {
+            self.label(f"a class in {field}", label): required(field, number, read(field, number))
+            for label, number in given.items()
+        }
+        if len(values) < len(given):
+            raise InvalidEvent(_named_twice(field))
+        return values
+
+    def labels(self, field: str, column: Column, faults: Faults, *, optional: bool) -> ClassRows:
+        names, codes = self._codes(field, column, faults, optional=optional)
+        starts = codes.clip(min=0).astype(np.int64)
+        return ClassRows(
+            names, starts, starts + (codes >= 0), np.arange(len(names), dtype=np.int32)
+        )
+
+    def label_sets(
+        self, field: str, column: Column | Matrix, faults: Faults, *, optional: bool
+    ) -> tuple[ClassRows, NDArray[np.bool_]]:
+        """The sets, and which rows have one: an empty set is not a missing one."""
+        if isinstance(column, Matrix):
+            return self._indicators(field, column, faults), np.ones(len(column), np.bool_)
+        sets = _each(field, column, faults, _collection, optional=optional)
+        rows, names, codes = self._entries(f"a label in {field}", sets, faults)
+        pairs, repeats = np.unique(rows * (len(names) + 1) + codes + 1, return_counts=True)
+        rows, codes = np.divmod(pairs, len(names) + 1)
+        for row in set(rows[repeats > 1].tolist()):
+            if row not in faults and {"0", "1"}.issuperset(class_name(field, x) for x in sets[row]):
+                faults[row] = _indicator_row(field)
+        given = np.array([each is not None for each in sets], np.bool_)
+        return _ragged(names, len(sets), rows, codes - 1), given
+
+    def mappings(
+        self,
+        field: str,
+        column: Column | Matrix,
+        faults: Faults,
+        read: ReadNumber,
+        *,
+        optional: bool,
+    ) -> ClassRows:
+        def numbers(name: str, values: Column, faults: Faults) -> Floats:
+            limits = {} if read is read_number else {"least": 0, "most": 1}
+            return read_numbers(name, values, faults, optional=optional, read=read, **limits)
+
+        if isinstance(column, Matrix):
+            names = self._header(field, column)
+            places = (f"{field}[{shown(name)}]" for name in names)
+            columns = [numbers(*each, faults) for each in zip(places, column.columns, strict=True)]
+            return _from_table(names, np.column_stack(columns))
+        given = _each(field, column, faults, _mapping, optional=optional)
+        rows, names, codes = self._entries(f"a class in {field}", given, faults)
+        refused: Faults = {}
+        values = numbers(field, [x for each in given if each for x in each.values()], refused)
+        _blame(rows, refused, faults)
+        pairs, repeats = np.unique(rows * (len(names) + 1) + codes + 1, return_counts=True)
+        for row in (pairs[repeats > 1] // (len(names) + 1)).tolist():
+            faults.setdefault(row, _named_twice(field))
+        return _ragged(names, len(given), rows, np.where(np.isnan(values), -1, codes), values)
+
+    def _codes(
+        self, field: str, column: Column, faults: Faults, *, optional: bool
+    ) -> tuple[list[str], Indexes]:
+        """The names, and each row's index into them, or -1."""
+        codes: dict[str, int] = {}
+
+        def read(value: object) -> int:
+            if optional and is_missing_or_nan(value):
+                return -1
+            return codes.setdefault(self.name(field, value), len(codes))
+
+        coded: Coded = encode(column)
+        readings = np.array(read_distinct(coded, read, faults, -1), np.int64)
+        return list(codes), readings.take(coded.codes)
+
+    def _entries(
+        self, field: str, collections: list[Any], faults: Faults
+    ) -> tuple[Indexes, list[str], Indexes]:
+        """The row, the names and the code of each label that the collections list."""
+        lengths = np.array([len(each or ()) for each in collections], np.int64)
+        rows = np.repeat(np.arange(len(collections)), lengths)
+        refused: Faults = {}
+        listed = list(chain.from_iterable(filter(None, collections)))
+        names, codes = self._codes(field, listed, refused, optional=False)
+        _blame(rows, refused, faults)
+        return rows, names, codes
+
+    def _header(self, field: str, matrix: Matrix) -> list[str]:
+        names = [self.name(f"a class in {field}", label) for label in matrix.classes]
+        if len(set(names)) < len(names):
+            raise InvalidEvent(_named_twice(field))
+        return names
+
+    def _indicators(self, field: str, matrix: Matrix, faults: Faults) -> ClassRows:
+        table = np.column_stack([np.asarray(column) for column in matrix.columns])
+        for row in np.flatnonzero(((table != 0) & (table != 1)).any(axis=1)).tolist():
+            faults.setdefault(
+                row, f"{field} must hold only 0 and 1, got {shown(table[row].tolist())}"
+            )
+        rows, codes = np.nonzero(table == 1)
+        return _ragged(self._header(field, matrix), len(table), rows, codes)
+
+
+def read_probability(field: str, value: object) -> float | None:
+    number = read_number(field, value)
+    if number is not None and not 0 <= number <= 1:
+        raise InvalidEvent(f"{field} must be from 0 to 1, got {number}")
+    return number
+
+
+def _collection(field: str, value: object) -> Collection[object] | None:
+    if type(value) is list:
+        return value
+    if is_missing_or_nan(value):
+        return None
+    value = _parsed(value)
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) != 1
+    if is_scalar or isinstance(value, Mapping) or not isinstance(value, Collection):
+        raise InvalidEvent(f'{field} must be a list of labels, such as ["a"], got {shown(value)}')
+    return list(value)
+
+
+def _mapping(field: str, value: object) -> Mapping[object, object] | None:
+    if type(value) is dict:
+        return value
+    if is_missing_or_nan(value):
+        return None
+    if not isinstance(value := _parsed(value), Mapping):
+        hint = ": a predicted label goes in y_pred" if isinstance(value, bool | str) else ""
+        raise InvalidEvent(
+            f"{field} must map each class to its probability, got {shown(value)}{hint}"
+        )
+    return value
+
+
+def _parsed(value: object) -> object:
+    """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        pass
+    # NumPy prints ['a' 'b'], which Python would read as the one label 'ab'.
+    if len(value) > _LONGEST_LITERAL or "' '" in value or "'\n '" in value:
+        return value
+    try:
+        return ast.literal_eval(value.strip())
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value
+
+
+def _each(
+    field: str,
+    column: Column,
+    faults: Faults,
+    read: Callable[[str, object], Any],
+    *,
+    optional: bool,
+) -> list[Any]:
+    readings: list[Any] = [None] * len(column)
+    for row in range(len(column)):
+        try:
+            readings[row] = read(field, column[row])
+            if readings[row] is None and not optional:
+                raise missing(field, column[row])
+        except InvalidEvent as error:
+            faults.setdefault(row, str(error))
+    return readings
+
+
+def _blame(rows: Indexes, refused: Faults, faults: Faults) -> None:
+    for entry in sorted(refused):
+        faults.setdefault(int(rows[entry]), refused[entry])
+
+
+def _ragged(
+    names: list[str], size: int, rows: Indexes, codes: Indexes, values: Floats | None = None
+) -> ClassRows:
+    """From entries in the order of their rows. Those with a code of -1 are left out."""
+    kept = codes >= 0
+    edges = np.searchsorted(rows[kept], np.arange(size + 1)).astype(np.int64)
+    kept_values = None if values is None else values[kept]
+    return ClassRows(names, edges[:-1], edges[1:], codes[kept].astype(np.int32), kept_values)
+
+
+def _from_table(names: list[str], table: Floats) -> ClassRows:
+    given = ~np.isnan(table)
+    if not given.all():
+        rows, codes = np.nonzero(given)
+        return _ragged(names, len(table), rows, codes, table[given])
+    starts = np.arange(len(table), dtype=np.int64) * len(names)
+    return ClassRows(names, starts, starts + len(names), None, table.ravel())
+
+
+def _named_twice(field: str) -> str:
+    return f'{field} names a class twice, as 1 and "1" would'
+
+
+def _indicator_row(field: str) -> str:
+    return f"{field} looks like a row of 0s and 1s: list the labels that apply, or pass `classes`"

@@ -1,0 +1,101 @@
+"""What the multiclass and the multilabel metrics have in common."""
+
+import json
+import struct
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamkpi.accumulators.classes import ClassAccumulator
+from streamkpi.errors import shown, suggestion
+from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
+from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.class_rows import ClassReader
+from streamkpi.metrics.classifier import class_figures, class_order
+from streamkpi.metrics.confusion import fbeta_formula
+from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.values import SAFE_TO_REMEMBER
+
+_LENGTH = struct.Struct("<I")
+
+
+def of_cells(formula: Callable[[Cells], float]) -> Callable[[Any], float]:
+    return lambda metrics: formula(metrics._cells())
+
+
+def averaged_formulas(name: str) -> dict[str, Callable[[Any], float]]:
+    return {f"{name}_{how}": of_cells(partial(AVERAGES[how], AVERAGED[name])) for how in AVERAGES}
+
+
+class ManyClassMetrics(ClassAccumulator, Metrics):
+    _record_reader: ClassReader | None = None
+
+    def by_class(self) -> dict[str, dict[str, Any]]:
+        """Each class against the rest: its support, its metrics, and any bounds."""
+        cells = dict(zip(self._seen_names(), self._cells(), strict=True))
+        areas = self._areas()
+        names = sorted(cells, key=class_order)
+        return {name: class_figures(cells[name], areas.get(name, {})) for name in names}
+
+    def fbeta(self, beta: float, average: str = "macro") -> float:
+        """The F-score in which recall counts `beta` times as much as precision."""
+        if average not in AVERAGES:
+            raise ValueError(f"unknown average {shown(average)}: {suggestion(average, AVERAGES)}")
+        return AVERAGES[average](fbeta_formula(beta), self._cells())
+
+    def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:
+        return {}
+
+    def _reader(self, *, as_records: bool = False) -> ClassReader:
+        if not as_records:
+            return ClassReader(self._ids, len(self._names))
+        # Records are counted in other accumulators, so the limit must span the calls.
+        self._record_reader = self._record_reader or self._reader()
+        return self._record_reader
+
+    def _learn(self, reader: ClassReader) -> None:
+        for name, spelling in reader.spellings:
+            self._intern(name, spelling if isinstance(spelling, SAFE_TO_REMEMBER) else None)
+
+    def _dump(self) -> tuple[bytes, bytes]:
+        totals, rows = self._split_snapshot(self._snapshot())
+        # By name, so that the order in which classes came leaves no trace.
+        order = sorted(range(len(rows)), key=self._names.__getitem__)
+        names = [self._names[at] for at in order]
+        floats = np.concatenate([totals, rows[order].ravel()]).astype("<f8")
+        return joined([json.dumps(names).encode(), floats.tobytes()]), self._dump_bins(names)
+
+    def _merge_dump(self, sums: bytes, histogram: bytes) -> None:
+        header, floats = parted(sums)
+        try:
+            names = json.loads(header)
+        except RecursionError:
+            names = None
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError("the classes are unreadable")
+        self._merge_sums(names, np.frombuffer(floats, "<f8").astype(np.float64))
+        self._merge_bins(names, histogram)
+
+    def _dump_bins(self, names: list[str]) -> bytes:
+        return b""
+
+    def _merge_bins(self, names: list[str], data: bytes) -> None:
+        if data:
+            raise ValueError("there are bins where none belong")
+
+
+def joined(pieces: list[bytes]) -> bytes:
+    return b"".join(_LENGTH.pack(len(piece)) + piece for piece in pieces)
+
+
+def parted(data: bytes) -> list[bytes]:
+    pieces, at = [], 0
+    while at + _LENGTH.size <= len(data):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(data, at)[0]
+        pieces.append(data[start:at])
+    if at != len(data):
+        raise ValueError("a part has the wrong length")
+    return pieces

@@ -1,0 +1,302 @@
+"""The metrics of a classifier that gives each event one of many classes."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from streamkpi.accumulators.accumulator import Accumulator
+from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics import averages, classifier
+from streamkpi.metrics.base import (
+    ALL_WEIGHTLESS,
+    DEFAULT_BINS,
+    NO_PREDICTION,
+    Events,
+    Formulas,
+    checked_bins,
+    counted,
+    score_notes,
+)
+from streamkpi.metrics.class_rows import ClassRows, read_probability
+from streamkpi.metrics.columns import Faults, Floats, read_weights
+from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.estimate import UNDEFINED, Estimate
+from streamkpi.metrics.many_classes import (
+    ManyClassMetrics,
+    averaged_formulas,
+    joined,
+    of_cells,
+    parted,
+)
+from streamkpi.metrics.matrices import as_matrix
+from streamkpi.metrics.ranking import Ranking
+from streamkpi.metrics.values import read_number, read_weight, required
+
+_AREAS = ("roc_auc", "average_precision")
+_PROBABILITY_ERRORS = ("probability_mae", "probability_rmse", "rae", "rrse")
+_PAIR = np.dtype([("truth", "<u4"), ("prediction", "<u4"), ("weight", "<f8")])
+
+
+class ScoredClass(NamedTuple):
+    name: str
+    support: float
+    without_prior: float
+    is_listed: bool
+    negatives_at_zero: float
+    positives_at_zero: float
+
+
+def _probability_error(name: str) -> Callable[[Any], float]:
+    return lambda metrics: metrics._probability_errors()[name]
+
+
+class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
+    """Metrics over every class that occurs in the truth or the predictions.
+
+    Each class ranks its scores in `bins` bins, or in fewer where there are more than 16 classes.
+
+    >>> metrics = MulticlassMetrics()
+    >>> metrics.update("cat", y_score={"cat": 0.7, "dog": 0.2, "fox": 0.1})
+    >>> metrics.update_many(["dog", "fox"], y_score=[[0.1, 0.6, 0.3], [0.2, 0.5, 0.3]],
+    ...                     classes=["cat", "dog", "fox"])
+    >>> metrics.confusion()
+    {('cat', 'cat'): 1, ('dog', 'dog'): 1, ('fox', 'dog'): 1}
+    """
+
+    _TASK = "multiclass"
+    _FORMULAS: ClassVar[Formulas] = {
+        "count": lambda m: int(m._total(TOTALS["events"])),
+        "accuracy": lambda m: ratio(m._total(TOTALS["correct"]), m._total(TOTALS["weight"])),
+        "balanced_accuracy": of_cells(averages.balanced_accuracy),
+        "mcc": of_cells(averages.mcc),
+        "kappa": of_cells(averages.kappa),
+        "log_loss": lambda m: ratio(m._total(TOTALS["log_loss"]), m._probable_weight()),
+        **{name: _probability_error(name) for name in _PROBABILITY_ERRORS},
+        **{key: f for name in averages.AVERAGED for key, f in averaged_formulas(name).items()},
+    }
+    _BINNED = tuple(f"{area}_{how}" for area in _AREAS for how in ("macro", "weighted"))
+    _OF_TOTALS = ("count", "accuracy", "log_loss")
+    _HEADLINES = ("accuracy", "f1_macro", "kappa", "roc_auc_macro", "log_loss")
+    _PREDICTIONS = ("y_score", "y_pred")
+    _LABELS = ("y_true", "y_pred")
+    _COMPOUND = ("y_score", "prior")
+
+    def __init__(self, bins: int = DEFAULT_BINS) -> None:
+        self._configure(bins=bins)
+
+    def update_many(
+        self,
+        y_true: Any,
+        y_pred: Any = None,
+        *,
+        y_score: Any = None,
+        weight: Any = None,
+        prior: Any = None,
+        classes: Any = None,
+    ) -> None:
+        """Counts columns of events. Probabilities are a column of mappings, a table whose columns
+        are named after the classes, or a matrix whose columns are the `classes`.
+
+        Raises InvalidEvent, and counts none of them, if any row is invalid.
+        """
+        if y_score is None and y_pred is None:
+            raise InvalidEvent(NO_PREDICTION)
+        read = {
+            field: as_matrix(field, values, classes, numbered=False)
+            for field, values in (("y_score", y_score), ("prior", prior))
+            if values is not None
+        }
+        self._update_many({"y_true": y_true, **read}, y_pred=y_pred, weight=weight)
+
+    def confusion(self) -> dict[tuple[str, str], float]:
+        """The weight of each (true, predicted) pair that has occurred."""
+        names = self._names
+        truths, predictions, weights = (column.tolist() for column in self._pairs())
+        pairs = zip(truths, predictions, weights, strict=True)
+        cells = {(names[truth], names[guess]): classifier.whole(w) for truth, guess, w in pairs}
+        order = cache(classifier.class_order)
+        return dict(sorted(cells.items(), key=lambda cell: tuple(map(order, cell[0]))))
+
+    def _configure(self, **settings: Any) -> None:
+        self._settings = {"bins": checked_bins(settings["bins"])}
+        MulticlassAccumulator.__init__(self, self._settings["bins"])
+
+    def _read_event(
+        self, y_true: object, y_pred: object, y_score: object, prior: object, weight: object
+    ) -> tuple[object, ...]:
+        reader = self._reader()
+        event = (
+            reader.label("y_true", y_true),
+            None if y_pred is None else reader.label("y_pred", y_pred),
+            None if y_score is None else reader.mapping("y_score", y_score, read_number),
+            None if prior is None else reader.mapping("prior", prior, read_probability),
+            required("weight", weight, read_weight("weight", weight)),
+        )
+        if not (event[1] or event[2]):
+            raise InvalidEvent(NO_PREDICTION)
+        self._learn(reader)
+        return event
+
+    def _read_columns(
+        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
+    ) -> Events:
+        reader = self._reader(as_records=as_records)
+        truth = reader.labels("y_true", columns["y_true"], faults, optional=as_records)
+        prediction = scores = prior = ClassRows.empty(len(truth))
+        if "y_pred" in columns:
+            prediction = reader.labels("y_pred", columns["y_pred"], faults, optional=as_records)
+        if "y_score" in columns:
+            scores = reader.mappings(
+                "y_score", columns["y_score"], faults, read_number, optional=as_records
+            )
+        if "prior" in columns:
+            prior = reader.mappings(
+                "prior", columns["prior"], faults, read_probability, optional=as_records
+            )
+        for row in np.flatnonzero(~(prediction.is_filled | scores.is_filled)).tolist():
+            faults.setdefault(row, NO_PREDICTION)
+        weight = read_weights(columns.get("weight"), faults)
+        return Events((truth, prediction, scores, prior, weight), truth.is_filled)
+
+    def _merge(self, other: Accumulator) -> None:
+        assert isinstance(other, MulticlassMetrics)
+        pairs, histograms = other._pairs(), other._class_histograms()
+        super()._merge(other)
+        self._add_pairs_of(other._names, *pairs)
+        for name, histogram in histograms.items():
+            self._histogram_for(name).merge(histogram)
+
+    def _add_pairs_of(self, names: list[str], truths: Any, predictions: Any, weights: Any) -> None:
+        ids = np.array([self._ids[name] for name in names], np.int64)
+        self._add_pairs(ids[truths], ids[predictions], np.ascontiguousarray(weights, np.float64))
+
+    def _dump_bins(self, names: list[str]) -> bytes:
+        places = np.argsort(np.array([self._ids[name] for name in names], np.int64))
+        truths, predictions, weights = self._pairs()
+        pairs = np.empty(len(weights), _PAIR)
+        pairs["truth"], pairs["prediction"] = places[truths], places[predictions]
+        pairs["weight"] = weights
+        pairs = pairs[np.lexsort((pairs["prediction"], pairs["truth"]))]
+        histograms = self._class_histograms()
+        bins = [histograms[name].dump() if name in histograms else b"" for name in names]
+        return joined([pairs.tobytes(), *bins])
+
+    def _merge_bins(self, names: list[str], data: bytes) -> None:
+        matrix, *bins = parted(data)
+        pairs = np.frombuffer(matrix, _PAIR)
+        if (np.maximum(pairs["truth"], pairs["prediction"]) >= len(names)).any():
+            raise ValueError("the confusion matrix names an unknown class")
+        self._add_pairs_of(names, pairs["truth"], pairs["prediction"], pairs["weight"])
+        for name, dump in zip(names, bins, strict=True):
+            if dump:
+                self._histogram_for(name).merge_dump(dump)
+
+    def _probable_weight(self) -> float:
+        is_improbable = self._total(TOTALS["improbable"])
+        return math.nan if is_improbable else self._total(TOTALS["scored_weight"])
+
+    def _classes(self) -> list[ScoredClass]:
+        return list(map(ScoredClass._make, self._scored_classes()))
+
+    def _probability_errors(self) -> dict[str, float]:
+        if not (weight := self._probable_weight()) > 0:
+            return dict.fromkeys(_PROBABILITY_ERRORS, math.nan)
+        classes = self._classes()
+        absolute, squared, given_absolute, given_squared = (
+            self._total(TOTALS[f"{source}{kind}_error"])
+            for source in ("", "prior_")
+            for kind in ("absolute", "squared")
+        )
+        own = classifier.prior_errors(
+            [each.support for each in classes], [each.without_prior for each in classes]
+        )
+        prior = given_absolute + own[0], given_squared + own[1]
+        return classifier.probability_errors(absolute, squared, weight * len(classes), prior)
+
+    def _rankings(self) -> dict[str, Ranking]:
+        """For the classes that have a scored event: the others' areas are undefined."""
+        histograms = self._class_histograms()
+        events = int(self.get("count") - self._total(TOTALS["unscored"]))
+        rankings = {}
+        for each in self._classes():
+            if each.support:
+                bins = histograms[each.name].bins() if each.is_listed else np.empty((0, 4))
+                rankings[each.name] = Ranking(_with_zeros(bins, each), events)
+        return rankings
+
+    def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:
+        rankings = self._rankings()
+        return {
+            name: {
+                a: getattr(rankings[name], a)() if name in rankings else UNDEFINED for a in _AREAS
+            }
+            for name in self._seen_names()
+        }
+
+    def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
+        rankings, seen = list(self._rankings().values()), len(self._seen_names())
+        areas_of = cache(lambda area: [getattr(ranking, area)() for ranking in rankings])
+
+        def averaged(area: str, how: str) -> Estimate:
+            areas = areas_of(area)
+            if all(math.isnan(each.value) for each in areas):
+                return UNDEFINED
+            weights = [1.0 if how == "macro" else each.all_positives for each in rankings]
+            share = len(rankings) / seen if how == "macro" else 1
+            return Estimate(
+                *(share * averages.mean(end, weights) for end in zip(*areas, strict=True))
+            )
+
+        return {name: partial(averaged, *name.rsplit("_", 1)) for name in self._BINNED}
+
+    def _details(self) -> dict[str, Any]:
+        classes = self.by_class()
+        table = classifier.confusion_table(list(classes), self.confusion())
+        return {"classes": classes, "confusion": table}
+
+    def _notes(self) -> list[str]:
+        totals = {name: self._total(at) for name, at in TOTALS.items()}
+        if not totals["weight"]:
+            return [ALL_WEIGHTLESS] if totals["events"] else []
+        names, cells = self._seen_names(), self._cells()
+        notes = classifier.majority_warning(names, cells)
+        if untrue := sum(not fn + tp for _, _, fn, tp in cells):
+            notes.append(
+                f"Recall and the areas are undefined for {counted(untrue, 'class')} predicted but "
+                "never true, and count as 0 in the macro averages."
+            )
+        if unpredicted := sum(not fp + tp for _, fp, _, tp in cells):
+            notes.append(
+                f"Precision is undefined for {counted(unpredicted, 'class')} never predicted, "
+                "and counts as 0 in the averages."
+            )
+        if len(cells) - untrue == 1 or len(cells) - unpredicted == 1:
+            notes.append("One class is all the labels or all the predictions, so mcc is undefined.")
+        is_scored = bool(totals["scored_weight"])
+        notes += score_notes(is_scored, int(totals["unscored"]), int(totals["improbable"]))
+        return notes + self._score_warnings() if is_scored else notes
+
+    def _score_warnings(self) -> list[str]:
+        classes = self._classes()
+        notes = classifier.flipped_warning("roc_auc_weighted", self._estimate("roc_auc_weighted"))
+        if all((each.bins()[:, :2] == 1).all() for each in self._class_histograms().values()):
+            notes.append(classifier.ALL_0_OR_1)
+        if unlisted := sorted(each.name for each in classes if each.support and not each.is_listed):
+            notes.append(
+                f"No y_score names {counted(len(unlisted), 'true class')}, such as "
+                f"{shown(unlisted[0])}, so they have probability 0. Check how the names are spelt."
+            )
+        if any(each.without_prior for each in classes):
+            notes.append(classifier.OWN_SHARES)
+        return notes
+
+
+def _with_zeros(bins: Floats, scored: ScoredClass) -> Floats:
+    if not (scored.negatives_at_zero or scored.positives_at_zero):
+        return bins
+    zeros = [0, 0, scored.negatives_at_zero, scored.positives_at_zero]
+    return np.insert(bins, np.searchsorted(bins[:, 0], 0), zeros, axis=0)

@@ -1,0 +1,28 @@
+"""Class probabilities that are spread over columns, named as "cat,dog" or as "p_*"."""
+
+from collections.abc import Container, Iterable
+
+
+def is_spread(field: str) -> bool:
+    return "," in field or "*" in field
+
+
+def spread_over(field: str, columns: Iterable[object], taken: Container[str]) -> dict[str, str]:
+    """The class that each of the field's columns stands for. A pattern passes over `taken`."""
+    names = [name for name in columns if isinstance(name, str)]
+    if "*" not in field:
+        listed = listed_in(field)
+        return {name: name for name in names if name in listed}
+    start, _, end = field.partition("*")
+    return {
+        name: name[len(start) : len(name) - len(end)]
+        for name in names
+        if len(name) > len(start) + len(end)
+        and name.startswith(start)
+        and name.endswith(end)
+        and name not in taken
+    }
+
+
+def listed_in(field: str) -> list[str]:
+    return [name.strip() for name in field.split(",")]

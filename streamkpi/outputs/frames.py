@@ -1,0 +1,105 @@
+"""A summary as a pandas DataFrame."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from streamkpi.errors import shown, suggestion
+from streamkpi.monitor.config import Config, Kafka
+from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.store import Part
+from streamkpi.monitor.summary import Summary, figures_of
+from streamkpi.monitor.times import format_time
+
+WINDOW = "window"
+_MOST_BYTES_IN_MEMORY = 2**24
+
+
+class SegmentPanes:
+    """The segments' panes as a summary read them. Few users ask for their figures, which cost far
+    more than the bytes, and by then the store may have moved on.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = msgspec.structs.replace(config, kafka=Kafka())  # without any secrets
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._sizes: list[int] = []
+        self._reading = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, part: Part) -> None:
+        self._sizes.append(self._file.write(msgspec.msgpack.encode(part)))
+
+    def rows(self, field: str) -> list[Summary]:
+        rows = []
+        with self._reading:
+            wanted = (part for part in self._parts() if part.field == field)
+            for key, parts in groupby(wanted, key=lambda part: part.key):
+                pane = Pane.empty(self.config, field)
+                for part in parts:
+                    part.add_to(pane)
+                place = {"start": format_time(key.start), "segment": {field: key.value}}
+                rows.append(place | figures_of(pane))
+        return rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with self._reading:
+            return type(self), (self.config,), list(self._parts())
+
+    def __setstate__(self, parts: list[Part]) -> None:
+        for part in parts:
+            self.keep(part)
+
+    def _parts(self) -> Iterator[Part]:
+        self._file.seek(0)
+        return (msgspec.msgpack.decode(self._file.read(size), type=Part) for size in self._sizes)
+
+
+def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ImportError("to_frame needs pandas: pip install pandas") from None
+
+    choices = [*([WINDOW] if panes.config.window else []), *panes.config.segments]
+    if by is None:
+        by = choices[:1] if panes.config.window else []
+    keys = [by] if isinstance(by, str) else list(dict.fromkeys(by))
+    for key in keys:
+        if key not in choices:
+            advice = (
+                suggestion(key, choices) if choices and key != WINDOW else "it was not asked for"
+            )
+            raise ValueError(f"the report is not by {shown(key)}: {advice}")
+    fields = [key for key in keys if key != WINDOW or not panes.config.window]
+    if len(fields) > 1:
+        raise ValueError(f"segments are kept one at a time, so choose one of {shown(fields)}")
+
+    rows: list[Summary]
+    if not keys:
+        count, unlabelled = summary["metrics"]["count"], summary["events"]["unlabelled"]
+        rows = [
+            summary | {"coverage": count / (count + unlabelled) if count + unlabelled else None}
+        ]
+    elif not fields:
+        rows = summary["windows"]
+    elif len(keys) == 1:
+        rows = [row for row in summary["segments"] if fields[0] in row["segment"]]
+    else:
+        rows = panes.rows(fields[0])
+
+    figures = [row["metrics"] | {"coverage": row["coverage"]} for row in rows]
+    frame = pd.DataFrame(figures, columns=[*summary["metrics"], "coverage"], dtype=float)
+    frame["count"] = frame["count"].astype("int64")
+    for at, key in enumerate(keys):
+        if key in fields:
+            values = pd.Series([row["segment"][key] for row in rows], dtype=str)
+        else:
+            values = pd.to_datetime([row["start"] for row in rows], utc=True)
+        frame.insert(at, key, values, allow_duplicates=True)
+    return frame

@@ -133,7 +133,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         precision: float | None = None,
     ) -> float:
         """The threshold with the highest F-beta (F1 by default), the highest that reaches `recall`,
-        or the lowest that reaches `precision`. NaN if there is none.
+        or the one with the most recall that reaches `precision`. NaN if there is none.
         """
         if [beta, recall, precision].count(None) < 2:
             raise ValueError("give only one of beta, recall and precision")

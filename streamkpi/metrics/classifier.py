@@ -1,6 +1,7 @@
 """What reports say of any classifier: its classes, its confusion matrix and plain warnings."""
 
 import math
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -76,6 +77,16 @@ def majority_warning(names: list[str], cells: Cells) -> list[str]:
         f"Accuracy, {correct / total:.4f}, is no better than always answering the majority class "
         f"{shown(majority)}, which gives {most / total:.4f}."
     ]
+
+
+def lookalike_warning(names: list[str]) -> list[str]:
+    first_by_look: dict[str, str] = {}
+    for name in sorted(names):
+        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (first := first_by_look.setdefault(look, name)) != name:
+            pair = " and ".join(ascii(each[:60]) for each in (first, name))
+            return [f"Some classes look alike, such as {pair}. They are counted apart."]
+    return []
 
 
 def flipped_warning(name: str, area: Estimate) -> list[str]:

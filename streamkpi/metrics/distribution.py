@@ -52,9 +52,13 @@ class Distribution:
         return Estimate.within(likely.value, low, high)
 
     def quantiles(self, shares: Floats) -> Floats:
-        """Values that occurred, each within a bin of its quantile. The bins must be in order."""
-        at = np.searchsorted(np.cumsum(self.weights)[:-1], shares * self._total)
-        return np.where(shares < 0.5, self.least[at], self.greatest[at])
+        """Values that occurred, each within a bin of its quantile."""
+        ends = []
+        for edges in (self.least, self.greatest):
+            order = np.argsort(edges, kind="stable")
+            reached = np.cumsum(self.weights[order])
+            ends.append(edges[order[np.searchsorted(reached[:-1], shares * reached[-1])]])
+        return np.where(shares < 0.5, ends[0], ends[1])
 
     def shares_below(self, values: Floats) -> Floats:
         """As in a histogram, a value on an edge counts above it, but for the last edge."""

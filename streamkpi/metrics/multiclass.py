@@ -263,7 +263,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         if not totals["weight"]:
             return [ALL_WEIGHTLESS] if totals["events"] else []
         names, cells = self._seen_names(), self._cells()
-        notes = classifier.majority_warning(names, cells)
+        notes = classifier.majority_warning(names, cells) + classifier.lookalike_warning(names)
         if untrue := sum(not fn + tp for _, _, fn, tp in cells):
             notes.append(
                 f"Recall and the areas are undefined for {counted(untrue, 'class')} predicted but "

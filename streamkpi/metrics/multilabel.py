@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
 from streamkpi.metrics.base import ALL_WEIGHTLESS, Events, Formulas, counted
+from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.columns import Faults, read_weights
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.many_classes import ManyClassMetrics, averaged_formulas, of_cells
@@ -89,7 +90,7 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         cells = self._cells()
         if not cells:
             return ["No event had any label, so the averages over labels are undefined."]
-        notes = []
+        notes = lookalike_warning(self._seen_names())
         if unpredicted := sum(not fp + tp for _, fp, _, tp in cells):
             notes.append(
                 f"Precision is undefined for {counted(unpredicted, 'label')} never predicted, "

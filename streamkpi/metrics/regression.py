@@ -98,9 +98,9 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
-    def error_pdf(self, bins: int = 100) -> Curve:
-        """The `density` of the signed errors, in bins of some `width` around each `error`."""
-        return curves.density(self._errors(absolute=False), checked_bins(bins))
+    def error_pdf(self, bins: int = 100, absolute: bool = False) -> Curve:
+        """The `density` of the errors, in bins of some `width` around each `error`."""
+        return curves.density(self._errors(absolute=absolute), checked_bins(bins))
 
     def _configure(self, **settings: Any) -> None:
         self._settings = {"bins": checked_bins(settings["bins"])}

@@ -17,7 +17,7 @@ from streamkpi.outputs.cells import UNDEFINED, amount, new_table, number, short_
 _COLUMNS = {
     "TP rate": "recall",
     "FP rate": "fpr",
-    "precision": "precision",
+    "prec.": "precision",
     "recall": "recall",
     "F-measure": "f1",
     "MCC": "mcc",

@@ -92,19 +92,19 @@ def test_curves_without_events_or_probabilities():
 
 
 @pytest.mark.parametrize("shape", ERRORS)
-def test_the_density_and_quantiles_follow_numpy_on_a_million_errors(shape):
+@pytest.mark.parametrize("absolute", [False, True])
+def test_the_density_and_quantiles_follow_numpy_on_a_million_errors(shape, absolute):
     errors = drawn(ERRORS, shape)
     metrics = RegressionMetrics()
     metrics.update_many(errors, np.zeros(len(errors)))
-    pdf = metrics.error_pdf()
+    pdf, errors = metrics.error_pdf(absolute=absolute), np.abs(errors) if absolute else errors
     edges = [errors.min(), *(pdf["error"] + pdf["width"] / 2)[:-1], errors.max()]
     shares = np.histogram(errors, edges)[0] / len(errors)
     np.testing.assert_allclose(pdf["density"] * pdf["width"], shares, atol=1e-4)
     assert shares[1:-1].sum() == pytest.approx(0.99, abs=1e-3)
-    for absolute, values in ((True, np.abs(errors)), (False, errors)):
-        quantile = metrics.error_quantile(0.95, absolute)
-        assert quantile == pytest.approx(np.quantile(values, 0.95), rel=5e-4)
-        assert metrics.error_cdf(quantile, absolute) == pytest.approx(0.95, abs=1e-5)
+    quantile = metrics.error_quantile(0.95, absolute)
+    assert quantile == pytest.approx(np.quantile(errors, 0.95), rel=5e-4)
+    assert metrics.error_cdf(quantile, absolute) == pytest.approx(0.95, abs=1e-5)
 
 
 @given(errors=st.lists(AMOUNTS | st.floats(-1e290, 1e290), min_size=1, max_size=30))

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from streamkpi.metrics.values import is_missing
 from streamkpi.monitor.source import Request
-from streamkpi.monitor.spread import spread_over
+from streamkpi.monitor.spread import listed_in, spread_over
 
 __all__: list[str] = []
 
@@ -28,7 +29,10 @@ def finder(request: Request) -> Callable[[Any, str], Any]:
         if not isinstance(record, Mapping):
             return None
         if keys := spread_over(field, record, taken):
-            return {name: record[key] for key, name in keys.items()}
+            # A listed column that this record lacks is missing, as an empty cell is.
+            values = {} if "*" in field else dict.fromkeys(listed_in(field))
+            values |= {name: record[key] for key, name in keys.items()}
+            return None if all(map(is_missing, values.values())) else values
         first, dot, rest = field.partition(".")
         return gather(record.get(first), rest) if dot and "," not in field else None
 

@@ -8,10 +8,10 @@ from typing import Any
 from river import base, metrics
 
 from streamkpi.connectors.iterators import RecordSource
-from streamkpi.errors import ConfigError
+from streamkpi.errors import ConfigError, InvalidEvent
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.tasks import TASKS
-from streamkpi.metrics.values import BinaryLabels
+from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
 from streamkpi.monitor.config import check_choice
 from streamkpi.monitor.source import Batch, Request, Source
 
@@ -60,17 +60,22 @@ class RiverSource(Source):
         fields, labels = config.metric_fields(), BinaryLabels(config.positive)
         for features, label, *_ in self._dataset:
             role, prediction = self._predict(features, wants_scores="y_score" in fields)
-            # A model that has seen nothing has nothing to say, and River skips that too.
+            event: dict[str, Any] = {"y_true": label}
             if not _is_blank(prediction):
                 event = _event(config.task, labels, label, role, prediction)
                 if role == "y_score" and isinstance(prediction, dict) and config.threshold is None:
                     event["y_pred"] = max(prediction, key=prediction.__getitem__)  # as River does
+            is_sound = _is_sound(config.task, labels, label)
+            # A model that has seen nothing has nothing to say, and River skips that too.
+            if len(event) > 1 or not is_sound:
                 yield {
                     **features,
                     **{fields[role]: event[role] for role in event if role in fields},
                 }
-            if self._learn:
-                model.learn_one(*((features, label) if model._supervised else (features,)))
+            if self._learn and not model._supervised:
+                model.learn_one(features)
+            elif self._learn and is_sound:
+                model.learn_one(features, label)
 
     def _predict(self, features: Any, *, wants_scores: bool) -> tuple[str, Any]:
         model = self._model
@@ -132,7 +137,10 @@ class _Adapter:
         return self._task == "regression" or self._name not in from_scores
 
     def works_with(self, model: object) -> bool:
-        return isinstance(model, _MODELS[self._task])
+        only_scores = isinstance(model, base.AnomalyDetector) and not isinstance(
+            model, base.AnomalyFilter
+        )
+        return isinstance(model, _MODELS[self._task]) and not (only_scores and self.requires_labels)
 
     def __repr__(self) -> str:
         return f"{self._name}: {self.get():{self._fmt}}"
@@ -157,6 +165,9 @@ class _Lowest(float):
     def __gt__(self, other: float) -> bool:
         return False
 
+    def __add__(self, bonus: float) -> float:
+        return bonus  # a bandit adds its bonus, and needs a number: River's own would be 0
+
 
 class _Highest(float):
     __lt__, __gt__ = _Lowest.__gt__, _Lowest.__lt__
@@ -171,7 +182,25 @@ def _event(
 ) -> dict[str, Any]:
     """From River's forms: {label: probability} for binary scores, {label: bool} for many labels."""
     if task == "multilabel":
-        truth, prediction = ([x for x in side if side[x]] for side in (truth, prediction))
-    elif task == "binary" and role == "y_score" and isinstance(prediction, Mapping):
-        prediction = sum(p for label, p in prediction.items() if labels.read("y_score", label))
+        truth, prediction = (
+            [label for label in side if side[label]] if isinstance(side, Mapping) else side
+            for side in (truth, prediction)
+        )
+    elif task == "binary" and role == "y_score":
+        if isinstance(prediction, Mapping):
+            known = (label for label in prediction if _is_sound(task, labels, label))
+            prediction = sum(prediction[label] for label in known if labels.read("y_score", label))
+        prediction = float(prediction)  # an anomaly filter gives a boolean
     return {"y_true": truth, role: prediction}
+
+
+def _is_sound(task: str, labels: BinaryLabels, label: object) -> bool:
+    """Whether a model may learn from the label. The monitor accounts for the others."""
+    try:
+        if task == "binary":
+            return labels.read("y_true", label) is not None
+        if task == "regression":
+            return read_target("y_true", label) is not None
+    except InvalidEvent:
+        return False
+    return not is_missing_or_nan(label)

@@ -28,6 +28,7 @@ cdef extern from "Python.h":
 cdef enum:
     UNSCORED = COMMON_TOTALS
     IMPROBABLE
+    UNEXPECTED  # events whose prior gives the true class 0
     SCORED_WEIGHT
     LOG_LOSS
     ABSOLUTE_ERROR
@@ -57,6 +58,7 @@ TOTALS = {
     "correct": CORRECT,
     "unscored": UNSCORED,
     "improbable": IMPROBABLE,
+    "unexpected": UNEXPECTED,
     "scored_weight": SCORED_WEIGHT,
     "log_loss": LOG_LOSS,
     "absolute_error": ABSOLUTE_ERROR,
@@ -341,6 +343,7 @@ cdef int add_scores(
     add(&self.sums[SQUARED_ERROR], weight * misses.squared)
     if prior.count:
         misses = misses_of(prior, truth)
+        self.sums[UNEXPECTED].high += misses.given == 0
         add(&self.sums[PRIOR_ABSOLUTE_ERROR], weight * misses.absolute)
         add(&self.sums[PRIOR_SQUARED_ERROR], weight * misses.squared)
     else:

@@ -38,8 +38,12 @@ class Display:
         with Live(
             self._frame(), console=status_console, auto_refresh=False, transient=True
         ) as live:
-            while not self._wait(_SECONDS_BETWEEN_FRAMES):
+            drawing = 0.0
+            # With thousands of classes a frame is slow, and must not hold up the reading.
+            while not self._wait(max(_SECONDS_BETWEEN_FRAMES, 10 * drawing)):
+                start = time.thread_time()
                 live.update(self._frame(), refresh=True)
+                drawing = time.thread_time() - start
 
     def log_line(self) -> None:
         line = self._status()

@@ -4,6 +4,7 @@ import ast
 import json
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -64,12 +65,20 @@ class ClassRows:
     def is_filled(self) -> NDArray[np.bool_]:
         return self.stops > self.starts
 
+    def listed(self) -> set[str]:
+        """The names that some row lists."""
+        if self.codes is None:
+            return set(self.names) if self.is_filled.any() else set()
+        lengths = self.stops - self.starts
+        entries = np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
+        return {self.names[code] for code in np.unique(self.codes[entries]).tolist()}
+
 
 class ClassReader:
     """Names classes, and refuses any that would take their number past the limit."""
 
-    def __init__(self, known: Container[object], count: int) -> None:
-        self._known, self._room = known, MOST_CLASSES - count
+    def __init__(self, known: Container[object], room: float) -> None:
+        self._known, self._room = known, room
         self._new: set[str] = set()
         self.spellings: list[tuple[str, object]] = []
 
@@ -83,7 +92,7 @@ class ClassReader:
             raise InvalidEvent(f"{field} must be a label, got {name}")
         if name not in self._known and name not in self._new:
             if len(self._new) >= self._room:
-                raise InvalidEvent(f"{field} is {shown(name)}, past the limit of 100,000 classes")
+                raise InvalidEvent(past_the_limit(field, name))
             self._new.add(name)
         return name
 
@@ -97,7 +106,7 @@ class ClassReader:
         names = [self.label(f"a label in {field}", label) for label in listed]
         distinct = list(dict.fromkeys(names))
         if len(distinct) < len(names) and {"0", "1"}.issuperset(distinct):
-            raise InvalidEvent(_indicator_row(field))
+            raise InvalidEvent(indicator_row(field))
         return distinct
 
     def mapping(self, field: str, value: object, read: ReadNumber) -> dict[str, float]:
@@ -125,13 +134,12 @@ class ClassReader:
             return self._indicators(field, column, faults), np.ones(len(column), np.bool_)
         sets = _each(field, column, faults, _collection, optional=optional)
         rows, names, codes = self._entries(f"a label in {field}", sets, faults)
-        pairs, repeats = np.unique(rows * (len(names) + 1) + codes + 1, return_counts=True)
-        rows, codes = np.divmod(pairs, len(names) + 1)
-        for row in set(rows[repeats > 1].tolist()):
-            if row not in faults and {"0", "1"}.issuperset(class_name(field, x) for x in sets[row]):
-                faults[row] = _indicator_row(field)
+        rows, codes, repeating = _without_repeats(rows, codes)
+        for row in repeating - faults.keys():
+            if {"0", "1"}.issuperset(class_name(field, label) for label in sets[row]):
+                faults[row] = indicator_row(field)
         given = np.array([each is not None for each in sets], np.bool_)
-        return _ragged(names, len(sets), rows, codes - 1), given
+        return _ragged(names, len(sets), rows, codes), given
 
     def mappings(
         self,
@@ -142,24 +150,46 @@ class ClassReader:
         *,
         optional: bool,
     ) -> ClassRows:
-        def numbers(name: str, values: Column, faults: Faults) -> Floats:
-            limits = {} if read is read_number else {"least": 0, "most": 1}
-            return read_numbers(name, values, faults, optional=optional, read=read, **limits)
-
+        numbers = partial(read_numbers, read=read)
+        if read is read_probability:
+            numbers = partial(numbers, least=0, most=1)
         if isinstance(column, Matrix):
-            names = self._header(field, column)
-            places = (f"{field}[{shown(name)}]" for name in names)
-            columns = [numbers(*each, faults) for each in zip(places, column.columns, strict=True)]
-            return _from_table(names, np.column_stack(columns))
+            return self._table(field, column, faults, numbers, optional=optional)
         given = _each(field, column, faults, _mapping, optional=optional)
         rows, names, codes = self._entries(f"a class in {field}", given, faults)
         refused: Faults = {}
-        values = numbers(field, [x for each in given if each for x in each.values()], refused)
+        listed = [value for each in given if each for value in each.values()]
+        values = numbers(field, listed, refused, optional=False)
         _blame(rows, refused, faults)
-        pairs, repeats = np.unique(rows * (len(names) + 1) + codes + 1, return_counts=True)
-        for row in (pairs[repeats > 1] // (len(names) + 1)).tolist():
+        for row in _without_repeats(rows, codes)[2]:
             faults.setdefault(row, _named_twice(field))
-        return _ragged(names, len(given), rows, np.where(np.isnan(values), -1, codes), values)
+        return _ragged(names, len(given), rows, codes, values)
+
+    def _table(
+        self,
+        field: str,
+        matrix: Matrix,
+        faults: Faults,
+        numbers: Callable[..., Floats],
+        *,
+        optional: bool,
+    ) -> ClassRows:
+        try:
+            names = self._header(field, matrix)
+        except InvalidEvent as error:
+            if not optional:
+                raise
+            faults |= {row: str(error) for row in range(len(matrix)) if row not in faults}
+            return ClassRows.empty(len(matrix))
+        places = [f"{field}[{shown(name)}]" for name in names]
+        pairs = zip(places, matrix.columns, strict=True)
+        table = np.column_stack([numbers(*pair, faults, optional=optional) for pair in pairs])
+        gaps = np.isnan(table)
+        is_blank = gaps.all(axis=1)
+        for row in np.flatnonzero(gaps.any(axis=1) & ~is_blank).tolist():
+            faults.setdefault(row, str(missing(places[gaps[row].argmax()], None)))
+        starts = np.arange(len(table), dtype=np.int64) * len(names)
+        return ClassRows(names, starts, starts + len(names) * ~is_blank, None, table.ravel())
 
     def _codes(
         self, field: str, column: Column, faults: Faults, *, optional: bool
@@ -195,7 +225,7 @@ class ClassReader:
         return names
 
     def _indicators(self, field: str, matrix: Matrix, faults: Faults) -> ClassRows:
-        table = np.column_stack([np.asarray(column) for column in matrix.columns])
+        table = np.column_stack([_flags(column) for column in matrix.columns])
         for row in np.flatnonzero(((table != 0) & (table != 1)).any(axis=1)).tolist():
             faults.setdefault(
                 row, f"{field} must hold only 0 and 1, got {shown(table[row].tolist())}"
@@ -253,6 +283,14 @@ def _parsed(value: object) -> object:
         return value
 
 
+def _flags(column: Any) -> NDArray[Any]:
+    if isinstance(column, np.ndarray):
+        return column
+    return np.array(
+        [x if isinstance(x, int | float | np.number | np.bool_) else np.nan for x in column]
+    )
+
+
 def _each(
     field: str,
     column: Column,
@@ -287,18 +325,21 @@ def _ragged(
     return ClassRows(names, edges[:-1], edges[1:], codes[kept].astype(np.int32), kept_values)
 
 
-def _from_table(names: list[str], table: Floats) -> ClassRows:
-    given = ~np.isnan(table)
-    if not given.all():
-        rows, codes = np.nonzero(given)
-        return _ragged(names, len(table), rows, codes, table[given])
-    starts = np.arange(len(table), dtype=np.int64) * len(names)
-    return ClassRows(names, starts, starts + len(names), None, table.ravel())
+def _without_repeats(rows: Indexes, codes: Indexes) -> tuple[Indexes, Indexes, set[int]]:
+    """The distinct entries, and the rows that repeat one."""
+    width = codes.max(initial=0) + 2
+    pairs, repeats = np.unique(rows * width + codes + 1, return_counts=True)
+    rows, shifted = np.divmod(pairs, width)
+    return rows, shifted - 1, set(rows[repeats > 1].tolist())
+
+
+def past_the_limit(field: str, name: str) -> str:
+    return f"{field} is {shown(name)}, past the limit of {MOST_CLASSES:,} classes"
 
 
 def _named_twice(field: str) -> str:
     return f'{field} names a class twice, as 1 and "1" would'
 
 
-def _indicator_row(field: str) -> str:
+def indicator_row(field: str) -> str:
     return f"{field} looks like a row of 0s and 1s: list the labels that apply, or pass `classes`"

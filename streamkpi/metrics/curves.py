@@ -52,8 +52,10 @@ def density(errors: Distribution, bins: int) -> Curve:
         return {key: np.empty(0) for key in ("error", "density", "width")}
     least, low, high, greatest = errors.quantiles(np.array([0, _TAIL, 1 - _TAIL, 1])).tolist()
     if low == high:
+        low, high = least, greatest
+    if low == high:
         half = max(abs(low) * 2**-20, 0.5)
-        low, high, bins = low - half, high + half, 1
+        low, high, bins = low - (min(half, low) if low >= 0 else half), high + half, 1
     edges = np.unique([min(least, low), *np.linspace(low, high, bins + 1), max(greatest, high)])
     shares = np.diff([0, *errors.shares_below(edges[1:-1]), 1])
     width = np.diff(edges)

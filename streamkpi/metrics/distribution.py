@@ -58,7 +58,8 @@ class Distribution:
             order = np.argsort(edges, kind="stable")
             reached = np.cumsum(self.weights[order])
             ends.append(edges[order[np.searchsorted(reached[:-1], shares * reached[-1])]])
-        return np.where(shares < 0.5, ends[0], ends[1])
+        values: Floats = np.where(shares < 0.5, ends[0], ends[1])
+        return values
 
     def shares_below(self, values: Floats) -> Floats:
         """As in a histogram, a value on an edge counts above it, but for the last edge."""

@@ -1,6 +1,7 @@
 """What the multiclass and the multilabel metrics have in common."""
 
 import json
+import math
 import struct
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,10 +11,11 @@ import numpy as np
 
 from streamkpi.accumulators.classes import ClassAccumulator
 from streamkpi.errors import shown, suggestion
+from streamkpi.metrics import class_rows
 from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
-from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.base import Metrics, counted
 from streamkpi.metrics.class_rows import ClassReader
-from streamkpi.metrics.classifier import class_figures, class_order
+from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
 from streamkpi.metrics.confusion import fbeta_formula
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.values import SAFE_TO_REMEMBER
@@ -30,8 +32,6 @@ def averaged_formulas(name: str) -> dict[str, Callable[[Any], float]]:
 
 
 class ManyClassMetrics(ClassAccumulator, Metrics):
-    _record_reader: ClassReader | None = None
-
     def by_class(self) -> dict[str, dict[str, Any]]:
         """Each class against the rest: its support, its metrics, and any bounds."""
         cells = dict(zip(self._seen_names(), self._cells(), strict=True))
@@ -49,11 +49,23 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         return {}
 
     def _reader(self, *, as_records: bool = False) -> ClassReader:
-        if not as_records:
-            return ClassReader(self._ids, len(self._names))
-        # Records are counted in other accumulators, so the limit must span the calls.
-        self._record_reader = self._record_reader or self._reader()
-        return self._record_reader
+        # Records are counted in other accumulators, so the monitor keeps their limit.
+        room = math.inf if as_records else class_rows.MOST_CLASSES - len(self._names)
+        return ClassReader(self._ids, room)
+
+    def _class_notes(self) -> list[str]:
+        cells = self._cells()
+        notes = lookalike_warning(self._seen_names())
+        for metrics, never, count in (
+            ("Precision is", "predicted", sum(not fp + tp for _, fp, _, tp in cells)),
+            ("Recall, like any area, is", "true", sum(not fn + tp for _, _, fn, tp in cells)),
+        ):
+            if count:
+                classes = counted(count, "class")
+                notes.append(
+                    f"{metrics} undefined for {classes} never {never}: averages take it as 0."
+                )
+        return notes
 
     def _learn(self, reader: ClassReader) -> None:
         for name, spelling in reader.spellings:

@@ -106,7 +106,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         if y_score is None and y_pred is None:
             raise InvalidEvent(NO_PREDICTION)
         read = {
-            field: as_matrix(field, values, classes, numbered=False)
+            field: as_matrix(field, values, classes)
             for field, values in (("y_score", y_score), ("prior", prior))
             if values is not None
         }
@@ -262,20 +262,14 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         totals = {name: self._total(at) for name, at in TOTALS.items()}
         if not totals["weight"]:
             return [ALL_WEIGHTLESS] if totals["events"] else []
-        names, cells = self._seen_names(), self._cells()
-        notes = classifier.majority_warning(names, cells) + classifier.lookalike_warning(names)
-        if untrue := sum(not fn + tp for _, _, fn, tp in cells):
-            notes.append(
-                f"Recall and the areas are undefined for {counted(untrue, 'class')} predicted but "
-                "never true, and count as 0 in the macro averages."
-            )
-        if unpredicted := sum(not fp + tp for _, fp, _, tp in cells):
-            notes.append(
-                f"Precision is undefined for {counted(unpredicted, 'class')} never predicted, "
-                "and counts as 0 in the averages."
-            )
-        if len(cells) - untrue == 1 or len(cells) - unpredicted == 1:
+        notes = classifier.majority_warning(self._seen_names(), self._cells()) + self._class_notes()
+        if math.isnan(self.get("mcc")):
             notes.append("One class is all the labels or all the predictions, so mcc is undefined.")
+        if unexpected := int(totals["unexpected"]):
+            notes.append(
+                f"The prior gives the true class 0 in {counted(unexpected, 'event')}, which lowers "
+                "rae and rrse. Check how its names are spelt."
+            )
         is_scored = bool(totals["scored_weight"])
         notes += score_notes(is_scored, int(totals["unscored"]), int(totals["improbable"]))
         return notes + self._score_warnings() if is_scored else notes

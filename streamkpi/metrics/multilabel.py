@@ -1,17 +1,22 @@
 """The metrics of a classifier that gives each event any number of labels."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
-from streamkpi.metrics.base import ALL_WEIGHTLESS, Events, Formulas, counted
-from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.metrics.base import ALL_WEIGHTLESS, Events, Formulas
 from streamkpi.metrics.columns import Faults, read_weights
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.many_classes import ManyClassMetrics, averaged_formulas, of_cells
-from streamkpi.metrics.matrices import as_matrix
+from streamkpi.metrics.matrices import paired_matrices
 from streamkpi.metrics.values import read_weight, required
+
+_MAY_BE_INDICATORS = (
+    "Every event lists the labels 0 and 1. If those are rows of 0s and 1s, list the labels that "
+    "apply instead, or pass `classes`."
+)
 
 
 def _mean_of(total: str) -> Callable[[Any], float]:
@@ -57,9 +62,9 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
 
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
-        sides = {"y_true": y_true, "y_pred": y_pred}
-        read = {side: as_matrix(side, sides[side], classes, numbered=True) for side in sides}
-        self._update_many(read, weight=weight)
+        self._update_many(paired_matrices(y_true, y_pred, classes), weight=weight)
+        if classes is None and isinstance(y_true, list) and self._may_be_indicators():
+            warnings.warn(_MAY_BE_INDICATORS, stacklevel=2)
 
     def _configure(self, **settings: Any) -> None:
         self._settings = {}
@@ -90,15 +95,9 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         cells = self._cells()
         if not cells:
             return ["No event had any label, so the averages over labels are undefined."]
-        notes = lookalike_warning(self._seen_names())
-        if unpredicted := sum(not fp + tp for _, fp, _, tp in cells):
-            notes.append(
-                f"Precision is undefined for {counted(unpredicted, 'label')} never predicted, "
-                "and counts as 0 in the averages."
-            )
-        if untrue := sum(not fn + tp for _, _, fn, tp in cells):
-            notes.append(
-                f"Recall is undefined for {counted(untrue, 'label')} never true, "
-                "and counts as 0 in the averages."
-            )
-        return notes
+        return self._class_notes() + [_MAY_BE_INDICATORS] * self._may_be_indicators()
+
+    def _may_be_indicators(self) -> bool:
+        """[0, 1] and [1, 0] are the same set, but as rows of a matrix they are opposites."""
+        is_pair = len(self._names) == 2 and set(self._names) == {"0", "1"}
+        return is_pair and self.get("count") > 1 and not any(any(x[:3]) for x in self._cells())

@@ -109,26 +109,18 @@ def text_of(field: str, value: object) -> str:
 
 
 def class_name(field: str, value: object) -> str:
-    """As `text_of`, but "1.0" is 1 too, as a table spells it, and True is 1, as in Python."""
-    if isinstance(value, bool | np.bool_):
-        return str(int(value))
+    """As `text_of`, and blind to how a table or JSON's keys spell whole numbers and booleans."""
     text = text_of(field, value).strip()
     if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
         text = whole[1]
-    return "0" if text == "-0" else text
-
-
-def flag_name(field: str, value: object) -> str:
-    """As `class_name`, for a value that may be a boolean written as text."""
-    text = class_name(field, value)
-    return {"true": "1", "false": "0"}.get(text.lower(), text)
+    return {"true": "1", "false": "0", "-0": "0"}.get(text.lower(), text)
 
 
 class BinaryLabels:
     """Decides whether a label is the positive class."""
 
     def __init__(self, positive: object) -> None:
-        self.positive = None if positive is None else flag_name("positive", positive)
+        self.positive = None if positive is None else class_name("positive", positive)
 
     def read(self, field: str, value: object) -> bool | None:
         """True or False, or None if the label is missing."""
@@ -140,7 +132,7 @@ class BinaryLabels:
         # A class may really be called "NA", if the user says so.
         if is_missing_or_nan(value) and not (isinstance(value, str) and value == self.positive):
             return None
-        name = flag_name(field, value)
+        name = class_name(field, value)
         if name == self.positive:
             return True
         if field == "y_pred" and _FRACTION.fullmatch(name) and "." not in (self.positive or ""):
@@ -166,8 +158,9 @@ def kept(value: object) -> object:
         return value
     if type(value) is dict or isinstance(value, Mapping):
         return dict(value)
-    is_scalar = getattr(value, "ndim", None) == 0
-    return list(value) if isinstance(value, Collection) and not is_scalar else value
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return list(value) if isinstance(value, Collection) else value
 
 
 def _plain(value: object) -> object:

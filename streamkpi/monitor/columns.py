@@ -44,7 +44,9 @@ def as_compound(column: Any) -> list[Any]:
     if isinstance(column, list):
         return column
     values = _values(column)
-    if pa.types.is_map(column.type):
+    if pa.types.is_struct(column.type):  # it has a field for every class, listed or not
+        return [x and {name: p for name, p in x.items() if p is not None} for x in values]
+    if pa.types.is_map(column.type) and not pa.types.is_nested(column.type.key_type):
         # Pairs that name a class twice stay pairs, and are refused.
         return [dict(x) if x is not None and len(dict(x)) == len(x) else x for x in values]
     return values

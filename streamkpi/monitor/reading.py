@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from streamkpi.metrics.base import Events
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
-from streamkpi.metrics.values import flag_name, is_missing, missing
+from streamkpi.metrics.values import class_name, is_missing, missing
+from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.columns import as_coded, as_compound, as_numbers, read_times
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.segments import read_segment
@@ -43,6 +44,7 @@ class Reader:
         self._config = config
         self._fields = config.metric_fields()
         self._template = config.new_metrics(bins=2)
+        self._class_limit = ClassLimit()
         self._needs_times = needs_times or bool(config.fields.timestamp)
         # By source: True once it has timestamps, and until then the counts with and without.
         self.timed = timed
@@ -61,10 +63,12 @@ class Reader:
             field: read_segment(field, _column(batch, field, as_coded), faults)
             for field in self._config.segments
         }
-        filtered = readable & ~wanted
+        filtered, usable = readable & ~wanted, wanted.copy()
+        usable[list(faults)] = False
+        faults |= self._class_limit.refusals(events, usable)
         faults = {row: faults[row] for row in sorted(faults) if not filtered[row]}
-        wanted[list(faults)] = False
-        return Reading(events, times, segments, wanted, filtered, faults)
+        usable[list(faults)] = False
+        return Reading(events, times, segments, usable, filtered, faults)
 
     def _matches(self, batch: Batch) -> Mask:
         matches = np.ones(batch.size, np.bool_)
@@ -157,4 +161,4 @@ def _column(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
 
 
 def _comparable(value: object) -> str | None:
-    return None if value is None else flag_name("where", value)
+    return None if value is None else class_name("where", value)

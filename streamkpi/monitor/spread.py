@@ -1,18 +1,25 @@
 """Class probabilities that are spread over columns, named as "cat,dog" or as "p_*"."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 
 
 def is_spread(field: str) -> bool:
     return "," in field or "*" in field
 
 
-def spread_over(field: str, columns: Iterable[object], taken: Container[str]) -> dict[str, str]:
-    """The class that each of the field's columns stands for. A pattern passes over `taken`."""
+def spread_over(field: str, columns: Iterable[object], fields: Collection[str]) -> dict[str, str]:
+    """The class that each of the field's columns stands for.
+
+    A pattern passes over the other `fields`, and the columns of any that are more specific.
+    """
     names = [name for name in columns if isinstance(name, str)]
     if "*" not in field:
-        listed = listed_in(field)
+        listed = set(listed_in(field))
         return {name: name for name in names if name in listed}
+    taken = set(fields)
+    for other in fields:
+        if "," in other or ("*" in other and len(other) > len(field)):
+            taken.update(spread_over(other, names, ()))
     start, _, end = field.partition("*")
     return {
         name: name[len(start) : len(name) - len(end)]

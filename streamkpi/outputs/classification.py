@@ -95,12 +95,17 @@ def _by_class(classes: Summary) -> RenderableType:
         rates = (_rate(classes[name][key]) for key in columns.values())
         table.add_row(Text(short_name(name)), amount(classes[name]["support"]), *rates)
     supports = [each["support"] or 0 for each in figures]
-    averages = (mean([each[key] or 0 for each in figures], supports) for key in columns.values())
+    averages = (_averaged([each[key] for each in figures], supports) for key in columns.values())
     table.add_row("weighted avg", amount(sum(supports)), *map(_rate, averages), style="bold")
     if len(names) == len(classes):
         return table
     caption = f"The worst {len(names)} of {len(classes):,} classes by F-measure. JSON has them all."
     return Group(table, Text(caption, "dim"))
+
+
+def _averaged(values: list[float | None], supports: list[float]) -> float | None:
+    is_defined = any(value is not None for value in values)
+    return mean([value or 0 for value in values], supports) if is_defined else None
 
 
 def _badness(f1: float | None, support: float | None) -> tuple[float, float]:

@@ -166,3 +166,38 @@ def test_features_serve_as_segments_and_a_frozen_model_does_not_learn():
     result = monitor.query().to_dict()
     assert [row["segment"]["https"] for row in result["segments"]] == ["0", "0.5", "1"]
     assert (result["metrics"]["count"], result["metrics"]["roc_auc"]) == (1250, 0.5)
+
+
+def test_a_bandit_that_adds_a_bonus_copes_with_an_undefined_metric():
+    models = [logistic(0), logistic()]
+    chooser = model_selection.BanditClassifier(models, as_river_metric("roc_auc"), bandit.UCB(1))
+    for x, y in datasets.Phishing().take(600):
+        chooser.learn_one(x, y)
+    assert chooser.best_model is models[1]
+
+
+def test_anomaly_models_fit_the_metrics_that_they_can_feed():
+    trees = anomaly.HalfSpaceTrees(n_trees=3, height=4, seed=0)
+    assert not as_river_metric("f1").works_with(trees)
+    for name in ("f1", "roc_auc"):
+        flagging = anomaly.QuantileFilter(trees.clone(), q=0.9)
+        metric = evaluate.progressive_val_score(
+            datasets.Phishing(), flagging, as_river_metric(name)
+        )
+        assert 0 < metric.get() < 1
+
+
+@pytest.mark.parametrize("task", STREAMS)
+def test_the_source_does_not_teach_a_model_missing_labels(task):
+    dataset, model = STREAMS[task]
+    rows = list(dataset())[:60]
+    clean = report(RiverSource(rows, model()), task=task).to_dict()
+    rows.insert(30, (rows[30][0], None))
+    gappy = report(RiverSource(rows, model()), task=task).to_dict()
+    assert (gappy["metrics"], gappy["events"]["unlabelled"]) == (clean["metrics"], 1)
+
+
+def test_labels_that_need_positive_are_rejected_with_that_advice(caplog):
+    rows = [(x, "bad" if y else "good") for x, y in datasets.Phishing().take(20)]
+    assert report(RiverSource(rows, naive_bayes.GaussianNB())).to_dict()["events"]["rejected"] == 20
+    assert "set `positive`" in caplog.text

@@ -107,12 +107,12 @@ def test_20000_classes_do_not_cost_their_square():
 
 def test_spellings_of_a_class():
     metrics = MulticlassMetrics()
-    truths, guesses = [1, 1.0, "1.0", True, "07", "true"], ["1", np.int8(1), 1, 1, 7, "true"]
+    truths, guesses = [1, 1.0, "1.0", True, "07", True], ["1", np.int8(1), 1, 1, 7, "true"]
     for _ in range(2):
         for truth, guess in zip(truths, guesses, strict=True):
             metrics.update(truth, guess)
     metrics.update_many(truths, guesses)
-    assert metrics.confusion() == {("1", "1"): 12, ("07", "7"): 3, ("true", "true"): 3}
+    assert metrics.confusion() == {("1", "1"): 15, ("07", "7"): 3}
 
 
 def test_a_prior_on_some_events_leaves_the_others_to_the_streams_shares():
@@ -179,6 +179,8 @@ def assert_refused(metrics, good, event, message):
         (MATRIX, None, "name its columns with `classes`"),
         (MATRIX, CLASSES[:2], "3 columns for 2 classes"),
         (MATRIX, [1, "1", 2], "names a class twice"),
+        (MATRIX, 3, "classes must name the columns"),
+        (pd.DataFrame(COLUMNS), ["dog", "cat", "owl"], "do not match `classes`"),
         (MATRIX[:3], CLASSES, "y_true has 4, y_score has 3"),
         (np.where(MATRIX == 0.125, np.nan, MATRIX), CLASSES, "row 3: y_score['dog'] must be a"),
     ],
@@ -258,3 +260,28 @@ def test_sharing_is_refused_not_corrupted():
                 refusals.add(use)
     assert len(refusals) == 3
     assert shared.get("count") == sum(shared.confusion().values()) == sum(counted) + 1
+
+
+@pytest.mark.parametrize(
+    ("scores", "classes"),
+    [(pd.DataFrame({1.0: [0.9], 0.0: [0.1]}), [0, 1]), (pd.DataFrame([[0.9, 0.1]]), [1, 0])],
+)
+def test_classes_never_give_one_classs_column_to_another(scores, classes):
+    metrics = MulticlassMetrics()
+    metrics.update_many([1], y_score=scores, classes=classes)
+    assert metrics.get("accuracy") == 1
+
+
+def test_a_bare_matrix_has_the_other_sides_columns():
+    metrics = MultilabelMetrics()
+    metrics.update_many(pd.DataFrame(HOT, columns=CLASSES), HOT)
+    assert (metrics.get("f1_micro"), list(metrics.by_class())) == (1, CLASSES)
+    for truth, guesses, message in (
+        (SETS, HOT, "name its columns"),
+        (HOT, HOT[:, :2], "2 columns for 3 classes"),
+        (pd.DataFrame([[1, None]], dtype="Int64"), HOT[:1, :2], "only 0 and 1"),
+    ):
+        with pytest.raises(InvalidEvent, match=message):
+            metrics.update_many(truth, guesses)
+    with pytest.warns(UserWarning, match="rows of 0s and 1s"):
+        MultilabelMetrics().update_many([[0, 1], [1, 0]], [[1, 0], [0, 1]])

@@ -115,3 +115,12 @@ def test_any_density_holds_all_the_weight(errors):
     pdf = metrics.error_pdf()
     assert (pdf["density"] >= 0).all()
     assert pdf["density"] @ pdf["width"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("errors", [[0] * 996 + [1e-4] * 4, [0] * 5], ids=["nearly all", "all"])
+def test_the_density_of_equal_errors_stays_where_they_are(errors):
+    metrics = RegressionMetrics()
+    metrics.update_many(errors, [0] * len(errors))
+    pdf = metrics.error_pdf(absolute=True)
+    assert (pdf["error"] - pdf["width"] / 2).min() == 0
+    assert pdf["width"].sum() == pytest.approx(max(errors) or 0.5)

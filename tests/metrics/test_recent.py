@@ -4,6 +4,7 @@ import copy
 import pickle
 from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -71,3 +72,11 @@ def test_wrong_arguments():
             Recent(metrics, events)
     with pytest.raises(ValueError, match="did you mean 'mae'"):
         Recent(RegressionMetrics(), 5).get("MAE")
+
+
+def test_the_caller_may_reuse_an_array():
+    window, buffer = Recent(RegressionMetrics(), events=2), np.array(0.0)
+    for value in (3, 4):
+        buffer[()] = value
+        window.update(buffer, 0)
+    assert window.result()["mae"] == 3.5

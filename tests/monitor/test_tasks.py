@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
+from streamkpi.metrics import class_rows
 from support import reference
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
@@ -73,7 +74,7 @@ def test_maps_and_nested_patterns(tmp_path):
     scores = pa.array([[("a", 0.2), ("b", 0.8)], None], pa.map_(pa.string(), pa.float64()))
     table = pa.table({"y_true": ["b", "a"], "y_pred": [None, "a"], "y_score": scores})
     assert report(table, task="multiclass").to_dict()["metrics"]["accuracy"] == 1
-    nested = [{"y_true": "b", "out": {"p_a": 0.2, "p_b": 0.8, "p_c": None}}]
+    nested = [{"y_true": "b", "out": {"p_a": 0.2, "p_b": 0.8}}]
     for form in ("records", "jsonl", "parquet", "pandas"):
         source = source_of(nested, form, tmp_path)
         result = report(source, task="multiclass", fields={"y_score": "out.p_*"}).to_dict()
@@ -216,3 +217,48 @@ def test_users_text_stays_text_in_a_notebook_and_a_terminal():
     assert r"<script>[/b]\x1b[2J" in str(result)
     assert "\x1b" not in str(result)
     assert hostile in json.loads(result._to_json())["classes"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_partly_filled_row_of_probabilities_is_rejected(tmp_path, form):
+    rows = [(0.8, 0.2), (None, 0.2), (None, None)]
+    records = [{"y_true": "a", "y_pred": "a", "a": a, "b": b} for a, b in rows]
+    result = report(
+        source_of(records, form, tmp_path), task="multiclass", fields={"y_score": "a,b"}
+    )
+    assert result.to_dict()["events"]["rejected"] == 1
+    assert_close(result.to_dict()["metrics"]["log_loss"], -np.log(0.8))
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv"])
+def test_the_more_specific_pattern_takes_its_columns(tmp_path, form):
+    record = {"y_true": "a", "p_a": 0.5, "p_b": 0.5, "p_prior_a": 0.75, "p_prior_b": 0.25}
+    fields = {"y_score": "p_*", "prior": "p_prior_*"}
+    result = report(source_of([record], form, tmp_path), task="multiclass", fields=fields)
+    assert result.to_dict()["metrics"]["rae"] == 2
+
+
+def test_misspelt_or_unusable_class_names_do_not_pass_unseen(caplog):
+    def reported(records, **fields):
+        return report(records, task="multiclass", fields=fields).to_dict()
+
+    record = {"y_true": "a", "p_a": 0.5, "p_b": 0.5, "q_A": 1}
+    assert reported([record], y_score="p_a,p_x")["events"]["rejected"] == 1
+    assert "prior gives the true class 0" in str(reported([record], y_score="p_*", prior="q_*"))
+    assert reported(pd.DataFrame([record | {"p_NA": 0}]), y_score="p_*")["events"]["rejected"] == 1
+    assert "a class in y_score is missing, got 'NA'" in caplog.text
+    from_river = json.loads(json.dumps({"y_true": True, "y_score": {True: 0.9, False: 0.1}}))
+    assert reported([from_river])["metrics"]["accuracy"] == 1
+
+
+def test_only_counted_records_use_up_the_limit_on_classes(monkeypatch, caplog):
+    monkeypatch.setattr(class_rows, "MOST_CLASSES", 3)
+    with Monitor(task="multiclass", predictions={"where": {"model": "m"}}) as monitor:
+        others = [{"y_true": name, "y_pred": name, "model": "other"} for name in "wxyz"]
+        monitor.consume(
+            [*others, {"y_true": "a", "y_score": dict.fromkeys("pqrs", 0.1), "model": "m"}]
+        )
+        monitor.consume({"y_true": name, "y_pred": "a", "model": "m"} for name in "abcdb")
+        result = monitor.query().to_dict()
+    assert (list(result["classes"]), result["events"]["rejected"]) == (["a", "b", "c"], 2)
+    assert "a class is 'd', past the limit of 3 classes" in caplog.text

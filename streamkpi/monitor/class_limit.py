@@ -1,0 +1,33 @@
+"""Rejects the records whose classes would take a monitor past the limit."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.metrics import class_rows
+from streamkpi.metrics.base import Events
+from streamkpi.metrics.class_rows import ClassRows, past_the_limit
+
+
+class ClassLimit:
+    """Only records that are counted take up room."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+
+    def refusals(self, events: Events, usable: NDArray[np.bool_]) -> dict[int, str]:
+        columns = [each for each in events.columns if isinstance(each, ClassRows)]
+        if all(self._known.issuperset(column.names) for column in columns):
+            return {}
+        rows = np.flatnonzero(usable if events.labelled is None else usable & events.labelled)
+        if self._admit(columns, rows) is None:
+            return {}
+        refused = ((row, self._admit(columns, np.array([row]))) for row in rows.tolist())
+        return {row: past_the_limit("a class", name) for row, name in refused if name is not None}
+
+    def _admit(self, columns: list[ClassRows], rows: NDArray[np.intp]) -> str | None:
+        """Admits all the rows' classes, or none, and then returns one of them."""
+        new = {name for column in columns for name in column[rows].listed()} - self._known
+        if len(self._known) + len(new) > class_rows.MOST_CLASSES:
+            return min(new)
+        self._known |= new
+        return None

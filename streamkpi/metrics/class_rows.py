@@ -1,8 +1,6 @@
 """Reads the columns of the class tasks: labels, sets of labels, and a value for each class."""
 
-import ast
-import json
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -21,10 +19,10 @@ from streamkpi.metrics.columns import (
     read_distinct,
     read_numbers,
 )
-from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
+from streamkpi.metrics.compounds import read_collection, read_mapping, read_probability
+from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, required
 
 MOST_CLASSES = 100_000
-_LONGEST_LITERAL = 100_000
 
 Indexes = NDArray[np.int64]
 ReadNumber = Callable[[str, object], float | None]
@@ -102,7 +100,7 @@ class ClassReader:
         return name
 
     def label_set(self, field: str, value: object) -> list[str]:
-        listed = required(field, value, _collection(field, value))
+        listed = required(field, value, read_collection(field, value))
         names = [self.label(f"a label in {field}", label) for label in listed]
         distinct = list(dict.fromkeys(names))
         if len(distinct) < len(names) and {"0", "1"}.issuperset(distinct):
@@ -110,7 +108,7 @@ class ClassReader:
         return distinct
 
     def mapping(self, field: str, value: object, read: ReadNumber) -> dict[str, float]:
-        given = required(field, value, _mapping(field, value))
+        given = required(field, value, read_mapping(field, value))
         values = {
             self.label(f"a class in {field}", label): required(field, number, read(field, number))
             for label, number in given.items()
@@ -132,7 +130,7 @@ class ClassReader:
         """The sets, and which rows have one: an empty set is not a missing one."""
         if isinstance(column, Matrix):
             return self._indicators(field, column, faults), np.ones(len(column), np.bool_)
-        sets = _each(field, column, faults, _collection, optional=optional)
+        sets = _each(field, column, faults, read_collection, optional=optional)
         rows, names, codes = self._entries(f"a label in {field}", sets, faults)
         rows, codes, repeating = _without_repeats(rows, codes)
         for row in repeating - faults.keys():
@@ -155,7 +153,7 @@ class ClassReader:
             numbers = partial(numbers, least=0, most=1)
         if isinstance(column, Matrix):
             return self._table(field, column, faults, numbers, optional=optional)
-        given = _each(field, column, faults, _mapping, optional=optional)
+        given = _each(field, column, faults, read_mapping, optional=optional)
         rows, names, codes = self._entries(f"a class in {field}", given, faults)
         refused: Faults = {}
         listed = [value for each in given if each for value in each.values()]
@@ -232,55 +230,6 @@ class ClassReader:
             )
         rows, codes = np.nonzero(table == 1)
         return _ragged(self._header(field, matrix), len(table), rows, codes)
-
-
-def read_probability(field: str, value: object) -> float | None:
-    number = read_number(field, value)
-    if number is not None and not 0 <= number <= 1:
-        raise InvalidEvent(f"{field} must be from 0 to 1, got {number}")
-    return number
-
-
-def _collection(field: str, value: object) -> Collection[object] | None:
-    if type(value) is list:
-        return value
-    if is_missing_or_nan(value):
-        return None
-    value = _parsed(value)
-    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) != 1
-    if is_scalar or isinstance(value, Mapping) or not isinstance(value, Collection):
-        raise InvalidEvent(f'{field} must be a list of labels, such as ["a"], got {shown(value)}')
-    return list(value)
-
-
-def _mapping(field: str, value: object) -> Mapping[object, object] | None:
-    if type(value) is dict:
-        return value
-    if is_missing_or_nan(value):
-        return None
-    if not isinstance(value := _parsed(value), Mapping):
-        hint = ": a predicted label goes in y_pred" if isinstance(value, bool | str) else ""
-        raise InvalidEvent(
-            f"{field} must map each class to its probability, got {shown(value)}{hint}"
-        )
-    return value
-
-
-def _parsed(value: object) -> object:
-    """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
-        return value
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        pass
-    # NumPy prints ['a' 'b'], which Python would read as the one label 'ab'.
-    if len(value) > _LONGEST_LITERAL or "' '" in value or "'\n '" in value:
-        return value
-    try:
-        return ast.literal_eval(value.strip())
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return value
 
 
 def _flags(column: Any) -> NDArray[Any]:

@@ -21,8 +21,9 @@ from streamkpi.metrics.base import (
     counted,
     score_notes,
 )
-from streamkpi.metrics.class_rows import ClassRows, read_probability
+from streamkpi.metrics.class_rows import ClassRows
 from streamkpi.metrics.columns import Faults, Floats, read_weights
+from streamkpi.metrics.compounds import read_probability
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
 from streamkpi.metrics.many_classes import (

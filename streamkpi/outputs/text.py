@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamkpi.metrics.tasks import TASKS
-from streamkpi.monitor.summary import Summary, rough_metrics
+from streamkpi.monitor.notes import rough_metrics
+from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.cells import UNDEFINED, new_table, number, printable, short_name
 from streamkpi.outputs.classification import classification_report
 

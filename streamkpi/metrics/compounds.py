@@ -1,0 +1,59 @@
+"""Reads one list of labels, or one mapping of classes to probabilities. None if it is missing."""
+
+import ast
+import json
+from collections.abc import Collection, Mapping
+
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics.values import is_missing_or_nan, read_number
+
+_LONGEST_LITERAL = 100_000
+
+
+def read_probability(field: str, value: object) -> float | None:
+    number = read_number(field, value)
+    if number is not None and not 0 <= number <= 1:
+        raise InvalidEvent(f"{field} must be from 0 to 1, got {number}")
+    return number
+
+
+def read_collection(field: str, value: object) -> Collection[object] | None:
+    if type(value) is list:
+        return value
+    if is_missing_or_nan(value):
+        return None
+    value = _parsed(value)
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) != 1
+    if is_scalar or isinstance(value, Mapping) or not isinstance(value, Collection):
+        raise InvalidEvent(f'{field} must be a list of labels, such as ["a"], got {shown(value)}')
+    return list(value)
+
+
+def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
+    if type(value) is dict:
+        return value
+    if is_missing_or_nan(value):
+        return None
+    if not isinstance(value := _parsed(value), Mapping):
+        hint = ": a predicted label goes in y_pred" if isinstance(value, bool | str) else ""
+        raise InvalidEvent(
+            f"{field} must map each class to its probability, got {shown(value)}{hint}"
+        )
+    return value
+
+
+def _parsed(value: object) -> object:
+    """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        pass
+    # NumPy prints ['a' 'b'], which Python would read as the one label 'ab'.
+    if len(value) > _LONGEST_LITERAL or "' '" in value or "'\n '" in value:
+        return value
+    try:
+        return ast.literal_eval(value.strip())
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return value

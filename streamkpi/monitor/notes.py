@@ -1,0 +1,59 @@
+"""What a reader of a summary should know before trusting its figures."""
+
+from typing import Any
+
+from streamkpi.metrics.base import counted
+from streamkpi.metrics.estimate import ROUGH_WIDTH
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.segments import MISSING, OTHER
+
+Figures = dict[str, Any]
+
+_AREAS = ("roc_auc", "average_precision", "ks")
+
+
+def rough_metrics(figures: Figures) -> list[str]:
+    """The metrics whose bounds are too wide for the figure to be taken as it stands."""
+    return [
+        name
+        for name, (low, high) in figures["bounds"].items()
+        if None not in (low, high)
+        and high - low > ROUGH_WIDTH * (1 if name.startswith(_AREAS) else abs(high))
+    ]
+
+
+def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
+    notes = [
+        f"{name} is rough: many values share a bin, and it lies between {low:.4g} and {high:.4g}."
+        for name, (low, high) in overall["bounds"].items()
+        if name in rough_metrics(overall)
+    ]
+    years = {int(figures["start"][:4]) for figures in slices if "start" in figures}
+    if odd := [year for year in years if year == 1970 or year >= 2100]:
+        notes.append(
+            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a date "
+            "such as 20260301, or a spreadsheet's 46082, as 2026-03-01."
+        )
+    if rough := sum(bool(rough_metrics(figures)) for figures in slices):
+        notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
+    return notes
+
+
+def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]) -> list[str]:
+    notes = total.metrics._notes()
+    if total.predictions and not total.metrics.get("count"):
+        field = config.metric_fields()["y_true"]
+        notes.append(f"No record has a label in the field {field!r}, so no metric is defined.")
+    for field, panes in segments.items():
+        if list(panes) == [MISSING]:
+            notes.append(f"No record has a value for the segment {field!r}.")
+        if OTHER in panes:
+            pooled = counted(panes[OTHER].predictions, "record")
+            notes.append(f"The segment {field!r} is past its limits: {OTHER} pools {pooled}.")
+        if uncovered := total.predictions - sum(pane.predictions for pane in panes.values()):
+            notes.append(
+                f"The segment {field!r} leaves out {counted(uncovered, 'record')} "
+                "read while it was not configured."
+            )
+    return notes

@@ -48,10 +48,9 @@ class Delimited:
         self._header = header.strip(b"\r\n")
         self._dialect = max(map(Dialect, _DELIMITERS), key=lambda each: len(each.split(header)))
         names = [cell.decode(errors="replace").strip() for cell in self._dialect.split(header)]
-        lacking = {field.casefold(): field for field in request.fields if field not in names}
-        names = [
-            each if each in request.fields else lacking.get(each.casefold(), each) for each in names
-        ]
+        fields = request.config.wanted_fields()
+        lacking = {field.casefold(): field for field in fields if field not in names}
+        names = [each if each in fields else lacking.get(each.casefold(), each) for each in names]
         self._width = len(names)
         chosen = set(request.choose_columns(name, names))
         self._wanted = {column: at for at, column in enumerate(names) if column in chosen}

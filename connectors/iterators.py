@@ -10,6 +10,7 @@ from streamkpi.connectors.paths import finder
 from streamkpi.errors import shown
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import kept
+from streamkpi.monitor.config import Config
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.times import SECOND, now
 
@@ -20,10 +21,10 @@ _NAME = "the stream of records"
 
 
 class Inbox:
-    def __init__(self, request: Request) -> None:
-        self._fields = request.fields
-        self._find = finder(request)
-        has_compounds = TASKS[request.config.task]._COMPOUND
+    def __init__(self, config: Config) -> None:
+        self._fields = config.wanted_fields()
+        self._find = finder(config)
+        has_compounds = TASKS[config.task]._COMPOUND
         self._is_flat = not (has_compounds or any("." in field for field in self._fields))
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
@@ -79,7 +80,7 @@ class RecordSource(Source):
         self._records = records
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        inbox = Inbox(request)
+        inbox = Inbox(request.config)
         due = now() + SECOND // 2
         for record in self._records:
             if inbox.add(record) == RECORDS_PER_BATCH or now() > due:

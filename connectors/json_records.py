@@ -9,7 +9,8 @@ from msgspec.structs import astuple
 
 from streamkpi.connectors.paths import dig, finder
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
 
 __all__: list[str] = []
 
@@ -17,9 +18,9 @@ _KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "nul
 
 
 class JsonDecoder:
-    def __init__(self, request: Request) -> None:
-        self._fields = fields = request.fields
-        self._find = finder(request) if request.config.spread_fields() else None
+    def __init__(self, config: Config) -> None:
+        self._fields = fields = config.wanted_fields()
+        self._find = finder(config) if config.spread_fields() else None
         self._keys = list(dict.fromkeys([*fields, *(field.partition(".")[0] for field in fields)]))
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [

@@ -17,8 +17,8 @@ from streamkpi.connectors.kafka_client import (
     parse_url,
     topic_id,
 )
-from streamkpi.errors import SourceError, suggestion
-from streamkpi.monitor.config import check_choice, expand
+from streamkpi.errors import SourceError, near_miss
+from streamkpi.monitor.config import KAFKA_STARTS, check_choice, expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
 from streamkpi.monitor.times import LATEST, NO_TIME
 
@@ -50,7 +50,7 @@ class KafkaSource(Source):
     ) -> None:
         self._servers, self._topic = parse_url(url)
         self._options = checked_options(expand(dict(options or {}), "kafka.options"))
-        check_choice("kafka.start", start, ["earliest", "latest"])
+        check_choice("kafka.start", start, KAFKA_STARTS)
         self._start, self._until_end = start, until_end
         self._consumer: Any = None
         self._reporter: OffsetReporter | None = None
@@ -88,15 +88,15 @@ class KafkaSource(Source):
 
     def _read(self, request: Request) -> Iterator[Batch | None]:
         if not (partitions := self._new_partitions()):
-            advice = suggestion(self._topic, self._consumer.topics())
-            advice = f": {advice}" if advice.startswith("did you") else ""
+            advice = near_miss(self._topic, self._consumer.topics())
+            advice = f": {advice}" if advice else ""
             raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
         self._identity = request.positions.get(self._identity_key)
         self._check_identity()
         is_new = not any(_key(partition) in request.positions for partition in partitions)
         yield self._take_on(partitions, request.positions, is_new and self._start == "latest")
         goal = dict(self._ends)
-        decoder = JsonDecoder(request)
+        decoder = JsonDecoder(request.config)
         while not (self._until_end and all(self._offsets[each] >= goal[each] for each in goal)):
             polled = self._consumer.poll(timeout_ms=_POLL_MS)
             self._check_identity()

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from streamkpi.connectors.json_records import JsonDecoder
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.source import Request
+from streamkpi.monitor.config import Config
 
 __all__: list[str] = []
 
@@ -28,8 +28,8 @@ class LineFormat(Protocol):
 
 
 class JsonLines:
-    def __init__(self, request: Request) -> None:
-        self._decoder = JsonDecoder(request)
+    def __init__(self, config: Config) -> None:
+        self._decoder = JsonDecoder(config)
 
     def decode(self, text: bytes, *, final: bool) -> Records:
         messages = text.removesuffix(b"\n").split(b"\n")

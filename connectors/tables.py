@@ -71,12 +71,13 @@ class FrameSource(Source):
 
     def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
-        frame, find = self._frame, finder(request)
+        frame, find = self._frame, finder(request.config)
         series = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
         series |= {str(name): values for name, values in frame.items()}
-        nested = [f for f in request.fields if f not in series and f.partition(".")[0] in series]
-        indexes = [name for name in series if name not in set(map(str, frame.columns))]
-        chosen = request.choose_columns(self.name, [*indexes, *map(str, frame.columns), *nested])
+        fields, header = request.config.wanted_fields(), list(map(str, frame.columns))
+        nested = [f for f in fields if f not in series and f.partition(".")[0] in series]
+        indexes = [name for name in frame.index.names if name and name not in header]
+        chosen = request.choose_columns(self.name, [*dict.fromkeys(indexes), *header, *nested])
         for start in range(0, len(frame), _ROWS):
             rows = range(start, min(start + _ROWS, len(frame)))
             columns = {f: _from_pandas(series[f].take(rows)) for f in chosen if f in series}
@@ -102,7 +103,8 @@ def _from_pandas(values: Any) -> Any:
 
 def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[str]]:
     paths = {".".join(path): path for path in _paths(schema)}
-    nested = [column for column in paths if column not in schema.names]
+    top_level = set(schema.names)
+    nested = [column for column in paths if column not in top_level]
     return {each: paths[each] for each in request.choose_columns(name, [*schema.names, *nested])}
 
 

@@ -71,7 +71,7 @@ class TextFile:
         self._offset = len(ahead) - len(text)
         line_format: LineFormat
         if self._is_json(first.strip(), rest.partition(b"\n")[0].strip()):
-            line_format = JsonLines(request)
+            line_format = JsonLines(request.config)
         elif b"\0" in first:
             raise SourceError(f"{self._name} is not UTF-8 text, nor any other format that is known")
         elif len(ahead) == LARGEST_RECORD and not ended:

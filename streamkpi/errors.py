@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InvalidEvent(ValueError):
@@ -33,12 +33,16 @@ def shown(value: object) -> str:
         return "a huge integer"
 
 
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """The end of a message about a misspelt word: the nearest choice, else all of them."""
+def near_miss(word: object, choices: Iterable[str]) -> str | None:
+    """The end of a message about a misspelt word, if one of the choices is close to it."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(str(word).casefold(), by_folded, n=1):
-        return f"did you mean {by_folded[nearest[0]]!r}?"
-    return "choose from " + ", ".join(by_folded.values())
+    nearest = difflib.get_close_matches(str(word).casefold(), by_folded, n=1)
+    return f"did you mean {by_folded[nearest[0]]!r}?" if nearest else None
+
+
+def suggestion(word: object, choices: Collection[str]) -> str:
+    """As `near_miss`, or else all the choices."""
+    return near_miss(word, choices) or "choose from " + ", ".join(choices)
 
 
 def storable(text: str) -> str:

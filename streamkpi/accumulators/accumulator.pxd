@@ -6,9 +6,12 @@ from streamkpi.accumulators.histogram cimport Histogram
 
 cdef extern from *:
     """
+    #include <float.h>
     #define KPI_LARGEST 1e290
+    #define KPI_CLIP DBL_EPSILON
     """
     const double LARGEST "KPI_LARGEST"
+    const double CLIP "KPI_CLIP"  # 2 ** -52
 
 cdef enum:
     # Taking the GIL back can cost a thread 5 ms, which a short array does not repay.
@@ -36,3 +39,8 @@ cdef inline double plain_number(object value) noexcept:
         whole = PyLong_AsLongLongAndOverflow(value, &overflow)
         return NAN if overflow else <double>whole
     return NAN
+
+
+cdef inline double clipped(double probability) noexcept nogil:
+    """Kept off 0 and 1, as log loss takes it."""
+    return min(max(probability, CLIP), 1 - CLIP)

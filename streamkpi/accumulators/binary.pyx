@@ -4,7 +4,7 @@ from libc.math cimport NAN, fabs, isnan, log
 from libc.stdint cimport int8_t
 from libc.string cimport memset
 
-from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
+from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, clipped, plain_number
 from streamkpi.accumulators.histogram cimport prefetch, record
 from streamkpi.accumulators.keys cimport score_key
 from streamkpi.accumulators.labels cimport UNKNOWN, KnownLabels, look_up
@@ -16,8 +16,7 @@ cdef enum:
     BLOCK = 256
     LOOK_AHEAD = 8
 
-cdef double CLIP = 2.0 ** -52
-cdef double SMALLEST_LIKELIHOOD = 2.0 ** -960  # one more factor of CLIP cannot underflow
+cdef double SMALLEST_LIKELIHOOD = 2.0 ** -960  # one more clipped factor cannot underflow
 
 
 # The order of these fields is part of the stored format.
@@ -232,7 +231,7 @@ cdef inline void add_probability(
     cdef int decile = min(<int>(score * DECILES), DECILES - 1)
     cdef double miss = truth - score
     # The probability given to the true class, without a branch on the label.
-    cdef double given = min(max(fabs((1 - truth) - score), CLIP), 1 - CLIP)
+    cdef double given = clipped(fabs((1 - truth) - score))
     block.absolute_error += weight * fabs(miss)
     block.squared_error += weight * miss * miss
     block.decile_weight[2 * decile + truth] += weight

@@ -10,7 +10,7 @@ from cpython.object cimport PyObject
 from libc.math cimport fabs, log
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from streamkpi.accumulators.accumulator cimport LARGEST, plain_number
+from streamkpi.accumulators.accumulator cimport LARGEST, clipped, plain_number
 from streamkpi.accumulators.classes cimport (
     COMMON_COLUMNS, COMMON_TOTALS, CORRECT, EVENTS, FALSE_NEGATIVES, FALSE_POSITIVES, SEEN,
     TRUE_POSITIVES, WEIGHT, BoundRows, ClassAccumulator, Entries, Gathered, class_at, entries_at,
@@ -49,8 +49,6 @@ cdef enum:
     ABSENT = -1
     CLASSES_WITH_ALL_BINS = 16
     FEWEST_BINS = 32
-
-cdef double CLIP = 2.0 ** -52
 
 TOTALS = {
     "events": EVENTS,
@@ -338,7 +336,7 @@ cdef int add_scores(
     if not probable:
         self.sums[IMPROBABLE].high += 1
         return 0
-    add(&self.sums[LOG_LOSS], -weight * log(min(max(misses.given, CLIP), 1 - CLIP)))
+    add(&self.sums[LOG_LOSS], -weight * log(clipped(misses.given)))
     add(&self.sums[ABSOLUTE_ERROR], weight * misses.absolute)
     add(&self.sums[SQUARED_ERROR], weight * misses.squared)
     if prior.count:

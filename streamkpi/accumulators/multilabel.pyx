@@ -43,9 +43,6 @@ cdef class MultilabelAccumulator(ClassAccumulator):
     def __cinit__(self):
         self.lay_out(TOTAL_COUNT, COMMON_COLUMNS)
 
-    def __init__(self):
-        pass
-
     def update(self, y_true, y_pred, *, weight=1.0):
         """Counts one event, from the collections of its true and its predicted labels.
 

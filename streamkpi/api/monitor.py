@@ -58,7 +58,7 @@ class Monitor:
         except BaseException:
             self._store.close()
             raise
-        self._inbox = Inbox(Request(self._config, {}))
+        self._inbox = Inbox(self._config)
         self._worker = Worker(self._engine, self._inbox.collect)
         self._closing = threading.Lock()
         self._closed = False

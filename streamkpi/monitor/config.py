@@ -18,12 +18,13 @@ from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
 from streamkpi.monitor.spread import is_spread
-from streamkpi.monitor.times import parse_duration
+from streamkpi.monitor.times import duration_text, parse_duration
 
 Scalar = str | int | float | bool
 
 DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
+KAFKA_STARTS = ["earliest", "latest"]
 STANDARD_INPUT = "-"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
@@ -91,6 +92,11 @@ class Config(Table, frozen=True):
         fields = {role: role if field is None else field for role, field in named.items()}
         fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
         return {role: field for role, field in fields.items() if field}
+
+    def wanted_fields(self) -> list[str]:
+        """Every field that is read from a record."""
+        wanted = [*self.metric_fields().values(), self.time_field(), *self.segments]
+        return [name for name in dict.fromkeys([*wanted, *self.predictions.where]) if name]
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
@@ -180,7 +186,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, timedelta):
-        return f"{value.total_seconds():.15g}s"
+        return duration_text(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -206,7 +212,7 @@ def _advice(key: str, siblings: Mapping[str, object]) -> str:
 def _checked(config: Config) -> Config:
     check_choice("task", config.task, list(TASKS))
     check_choice("kafka.client", config.kafka.client, ["kafka-python"])
-    check_choice("kafka.start", config.kafka.start, ["earliest", "latest"])
+    check_choice("kafka.start", config.kafka.start, KAFKA_STARTS)
     lengths = {}
     for key in ("window", "retention"):
         if (text := getattr(config, key)) is not None:

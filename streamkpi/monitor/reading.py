@@ -16,7 +16,7 @@ from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.columns import as_coded, as_compound, as_numbers, read_times
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.segments import read_segment
-from streamkpi.monitor.source import Batch, Request
+from streamkpi.monitor.source import Batch
 from streamkpi.monitor.spread import spread_over
 from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
 
@@ -104,7 +104,7 @@ class Reader:
     def _matrix(self, batch: Batch, field: str) -> Matrix | None:
         if field not in self._config.spread_fields():
             return None
-        spread = spread_over(field, batch.columns, Request(self._config, {}).fields)
+        spread = spread_over(field, batch.columns, self._config.wanted_fields())
         columns = [as_numbers(batch.columns[name]) for name in spread]
         return Matrix(list(spread.values()), columns) if spread else None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from streamkpi.errors import ConfigError, SourceError, shown, suggestion
+from streamkpi.errors import ConfigError, SourceError, near_miss, shown
 from streamkpi.metrics.columns import Faults
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
@@ -51,22 +51,16 @@ class Request:
     needs_times: bool = False
 
     @property
-    def fields(self) -> list[str]:
-        config = self.config
-        time = [config.time_field() or ""]
-        wanted = [*config.metric_fields().values(), *time, *config.segments]
-        return [name for name in dict.fromkeys([*wanted, *config.predictions.where]) if name]
-
-    @property
     def home(self) -> Path:
         """Files inside are known by their path from here, so the folder can move as a whole."""
         return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
 
     def choose_columns(self, source: str, columns: Collection[str]) -> list[str]:
         """For a source that lists its columns: those to read. It is refused if one is lacking."""
-        wanted, found = set(self.fields), set(columns)
+        fields = self.config.wanted_fields()
+        wanted, found = set(fields), set(columns)
         for field in self.config.spread_fields():
-            if field not in found and (spread := spread_over(field, columns, self.fields)):
+            if field not in found and (spread := spread_over(field, columns, fields)):
                 lacking = [] if "*" in field else [n for n in listed_in(field) if n not in spread]
                 if lacking:
                     raise self._no_column(source, lacking[0], "a class", columns)
@@ -104,8 +98,8 @@ class Request:
         self, source: str, name: str, role: str, columns: Collection[str]
     ) -> ConfigError:
         listed = ", ".join(shown(column) for column in list(columns)[:40])
-        advice = suggestion(name, set(columns) - set(self.fields))
-        advice = f" ({advice})" if advice.startswith("did you") else ""
+        advice = near_miss(name, set(columns) - set(self.config.wanted_fields()))
+        advice = f" ({advice})" if advice else ""
         purpose = "" if name == role else f" for {role}"
         return ConfigError(
             f"{source} has no column {shown(name)}{purpose}{advice}. It has {listed}"

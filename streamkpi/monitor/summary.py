@@ -14,7 +14,15 @@ from streamkpi.monitor.notes import doubts, pane_notes
 from streamkpi.monitor.panes import OVERALL, Pane
 from streamkpi.monitor.segments import MISSING, OTHER
 from streamkpi.monitor.store import Part, Store
-from streamkpi.monitor.times import DAY, NO_TIME, format_time, now, parse_duration, read_time
+from streamkpi.monitor.times import (
+    DAY,
+    NO_TIME,
+    duration_text,
+    format_time,
+    now,
+    parse_duration,
+    read_time,
+)
 
 Summary = dict[str, Any]
 
@@ -116,7 +124,7 @@ def _range(store: Store, since: object, until: object) -> tuple[int, int]:
 
 def _instant(name: str, value: object, present: int) -> int:
     if isinstance(value, timedelta):
-        value = f"{value.total_seconds():.15g}s"
+        value = duration_text(value)
     try:
         if isinstance(value, str) and value.endswith(tuple("wdhms")):
             return present - parse_duration(value)

@@ -43,6 +43,11 @@ def parse_duration(text: str) -> int:
     return length
 
 
+def duration_text(duration: timedelta) -> str:
+    """For `parse_duration`, which then rules on it."""
+    return f"{duration.total_seconds():.15g}s"
+
+
 def format_duration(length: int) -> str:
     unit = next(unit for unit in "dhms" if length % _UNITS[unit] == 0)
     return f"{length // _UNITS[unit]}{unit}"

@@ -30,13 +30,15 @@ _SHORT_LIST = 15
 
 
 def classification_report(summary: Summary) -> Iterator[RenderableType]:
-    if confusion := summary.get("confusion"):
-        yield _outcomes(summary, _pairs(confusion))
+    confusion = summary.get("confusion")
+    pairs = _pairs(confusion) if confusion else []
+    if confusion:
+        yield _outcomes(summary, pairs)
     if summary["classes"]:
         yield _by_class(summary["classes"])
     if confusion:
         is_small = len(confusion["labels"]) <= _WIDEST_MATRIX
-        yield _matrix(confusion) if is_small else _commonest(_pairs(confusion))
+        yield _matrix(confusion) if is_small else _commonest(pairs)
 
 
 def _pairs(confusion: Summary) -> list[Any]:

@@ -11,6 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.summary import Summary
@@ -95,12 +96,8 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
 def _heading(summary: Summary) -> Text:
     events, windows = summary["events"], summary["windows"]
     count = summary["metrics"]["count"]
-    heading = Text.assemble(
-        (
-            f"{summary['task'].capitalize()} model, {count:,} event{'' if count == 1 else 's'}",
-            "bold",
-        )
-    )
+    title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
+    heading = Text.assemble((title, "bold"))
     if windows:
         heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
     if events["read"] != count:

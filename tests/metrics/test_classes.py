@@ -15,7 +15,7 @@ from sklearn import metrics as sk
 
 from streamkpi import InvalidEvent, MulticlassMetrics, MultilabelMetrics, from_bytes
 from streamkpi.metrics import class_rows
-from support.compare import assert_close, assert_within
+from support.compare import assert_close, assert_refused, assert_within
 
 CLASSES = ["cat", "dog", "fox"]
 TRUTH = ["dog", "fox", "cat", "dog"]
@@ -161,16 +161,6 @@ def test_an_invalid_multiclass_event_is_named_and_leaves_no_class_behind(event, 
 def test_an_invalid_multilabel_event_is_named_and_leaves_no_label_behind(event, message):
     good = {"y_true": [0, 1], "y_pred": ["a"], "weight": 1}
     assert_refused(MultilabelMetrics(), good, {"y_true": ["new"], "y_pred": []} | event, message)
-
-
-def assert_refused(metrics, good, event, message):
-    metrics.update(**good)
-    before = metrics.to_bytes()
-    with pytest.raises(InvalidEvent, match=re.escape(message)):
-        metrics.update(**event)
-    with pytest.raises(InvalidEvent, match="row 1: .*" + re.escape(message)):
-        metrics.update_many(**{field: [good[field], value] for field, value in event.items()})
-    assert metrics.to_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import enum
 import math
-import re
 import threading
 from decimal import Decimal
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from streamkpi import BinaryMetrics, InvalidEvent, RegressionMetrics
+from support.compare import assert_refused
 
 NAN, INF = math.nan, math.inf
 CONTAINERS = {
@@ -95,15 +95,7 @@ def test_a_masked_value_is_missing():
 )
 def test_an_invalid_event_is_named_and_changes_nothing(event, message):
     good = {"y_true": 1, "y_score": 0.9, "y_pred": 1, "weight": 1}
-    event = {"y_true": 1, "y_score": 0.9} | event
-    metrics = BinaryMetrics()
-    metrics.update(**good)
-    before = metrics.to_bytes()
-    with pytest.raises(InvalidEvent, match=re.escape(message)):
-        metrics.update(**event)
-    with pytest.raises(InvalidEvent, match="row 1: .*" + re.escape(message)):
-        metrics.update_many(**{field: [good[field], value] for field, value in event.items()})
-    assert metrics.to_bytes() == before
+    assert_refused(BinaryMetrics(), good, {"y_true": 1, "y_score": 0.9} | event, message)
 
 
 @pytest.mark.parametrize("bad", [NAN, INF, None, "ten", True])

@@ -1,6 +1,11 @@
 """Assertions on metrics and reports."""
 
 import math
+import re
+
+import pytest
+
+from streamkpi import InvalidEvent
 
 
 def assert_close(actual, expected, tolerance=1e-12):
@@ -23,6 +28,17 @@ def assert_within(bounds, exact):
     else:
         slack = 1e-12 * max(1, abs(exact))
         assert low - slack <= exact <= high + slack
+
+
+def assert_refused(metrics, good, event, message):
+    """`update` and `update_many` both name the fault, and leave the state as it was."""
+    metrics.update(**good)
+    before = metrics.to_bytes()
+    with pytest.raises(InvalidEvent, match=re.escape(message)):
+        metrics.update(**event)
+    with pytest.raises(InvalidEvent, match="row 1: .*" + re.escape(message)):
+        metrics.update_many(**{field: [good[field], value] for field, value in event.items()})
+    assert metrics.to_bytes() == before
 
 
 def _agree(actual, expected, tolerance):

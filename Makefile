@@ -23,7 +23,7 @@ lint: $(VENV)/.built $(VENV)/.tools
 		--cache-dir ../../.mypy_cache -p streamkpi
 
 bench: $(VENV)/.built $(VENV)/.tools
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py $(PARTS)
 
 kafka: $(VENV)/.built
 	PYTHONPATH=tests $(BIN)/python -m broker

@@ -10,7 +10,8 @@ import pyarrow.csv
 from streamkpi.connectors.lines import Records
 from streamkpi.errors import shown
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
+from streamkpi.monitor.layout import Layout
+from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
 
 __all__: list[str] = []
 
@@ -44,19 +45,22 @@ class Dialect:
 
 
 class Delimited:
-    def __init__(self, name: str, header: bytes, request: Request) -> None:
+    def __init__(self, name: str, header: bytes, layout: Layout) -> None:
         self._header = header.strip(b"\r\n")
         self._dialect = max(map(Dialect, _DELIMITERS), key=lambda each: len(each.split(header)))
         names = [cell.decode(errors="replace").strip() for cell in self._dialect.split(header)]
-        fields = request.config.wanted_fields()
+        fields = layout.fields
         lacking = {field.casefold(): field for field in fields if field not in names}
         names = [each if each in fields else lacking.get(each.casefold(), each) for each in names]
         self._width = len(names)
-        chosen = set(request.choose_columns(name, names))
+        chosen = set(layout.choose_columns(name, names))
         self._wanted = {column: at for at, column in enumerate(names) if column in chosen}
 
     def decode(self, text: bytes, *, final: bool) -> Records:
         return self._decode_sound(text) or self._decode_each(text, final=final)
+
+    def is_whole(self, line: bytes) -> bool:
+        return False  # 0.9 may be the start of 0.95
 
     def _decode_sound(self, text: bytes) -> Records | None:
         if len(text) > LARGEST_RECORD or self._header in text:

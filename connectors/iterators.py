@@ -8,9 +8,7 @@ import numpy as np
 
 from streamkpi.connectors.paths import finder
 from streamkpi.errors import shown
-from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import kept
-from streamkpi.monitor.config import Config
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.times import SECOND, now
 
@@ -21,11 +19,11 @@ _NAME = "the stream of records"
 
 
 class Inbox:
-    def __init__(self, config: Config) -> None:
-        self._fields = config.wanted_fields()
-        self._find = finder(config)
-        has_compounds = TASKS[config.task]._COMPOUND
-        self._is_flat = not (has_compounds or any("." in field for field in self._fields))
+    def __init__(self, request: Request) -> None:
+        self._side, layout = request.side, request.layout
+        self._fields = layout.fields
+        self._find = finder(layout)
+        self._is_flat = not (layout.has_compounds or any("." in field for field in self._fields))
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
         self._unreadable: dict[int, str] = {}
@@ -61,12 +59,14 @@ class Inbox:
         if not rows:
             return None
         arrival, *columns = ([row[at] for row in rows] for at in range(len(self._fields) + 1))
+        noun = "label" if self._side == "labels" else "record"
         return Batch(
             source=_NAME,
+            side=self._side,
             size=len(rows),
             columns=dict(zip(self._fields, columns, strict=True)),
             unreadable=unreadable,
-            place=lambda row: f"record {before + row + 1}",
+            place=lambda row: f"{noun} {before + row + 1}",
             arrival=np.array(arrival),
         )
 
@@ -80,7 +80,7 @@ class RecordSource(Source):
         self._records = records
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        inbox = Inbox(request.config)
+        inbox = Inbox(request)
         due = now() + SECOND // 2
         for record in self._records:
             if inbox.add(record) == RECORDS_PER_BATCH or now() > due:

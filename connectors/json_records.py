@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from streamkpi.connectors.paths import dig, finder
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.config import Config
+from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
 
 __all__: list[str] = []
@@ -18,9 +18,9 @@ _KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "nul
 
 
 class JsonDecoder:
-    def __init__(self, config: Config) -> None:
-        self._fields = fields = config.wanted_fields()
-        self._find = finder(config) if config.spread_fields() else None
+    def __init__(self, layout: Layout) -> None:
+        self._fields = fields = layout.fields
+        self._find = finder(layout) if layout.spread else None
         self._keys = list(dict.fromkeys([*fields, *(field.partition(".")[0] for field in fields)]))
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
@@ -64,6 +64,14 @@ class JsonDecoder:
                 faults[len(records)] = str(error)
                 records.append(None)
         return {field: [find(each, field) for each in records] for field in self._fields}, faults
+
+
+def is_json_object(text: bytes) -> bool:
+    try:
+        _parse_leniently(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _refuse(message: Any, /) -> Any:

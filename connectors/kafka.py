@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,20 @@ from streamkpi.connectors.kafka_client import (
 from streamkpi.errors import SourceError, near_miss
 from streamkpi.monitor.config import KAFKA_STARTS, check_choice, expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
-from streamkpi.monitor.times import LATEST, NO_TIME
+from streamkpi.monitor.times import LATEST, NO_TIME, now
 
 __all__ = ["KafkaSource"]
 
 _POLL_MS = 200
 _REQUEST_MS = 10_000
 _PROBE_MS = 2000
-_SECONDS_BETWEEN_PROBES = 5
+_SECONDS_BETWEEN_PROBES = 2
 
 log = logging.getLogger("streamkpi")
+
+
+class _TopicChanged(Exception):
+    pass
 
 
 class KafkaSource(Source):
@@ -57,21 +62,28 @@ class KafkaSource(Source):
         self._offsets: dict[Any, int] = {}  # the next to read in each partition
         self._ends: dict[Any, int] = {}
         self._identity: str | None = None
-        self._answered_at = 0.0
+        # Ends, and when they were seen. Once they are reached, the topic is drained up to then.
+        self._target: tuple[int, dict[Any, int]] | None = None
+        self._probed_at = 0.0
         self._is_away = False
         self._identity_key = f"kafka:{self._topic}"
         self.name = f"the topic {self._topic}"
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        self._consumer = connect(self._servers, self._options | {"group_id": None})
         if group := self._options.get("group_id", f"streamkpi-{request.config.name}"):
             self._reporter = OffsetReporter(self._servers, self._options | {"group_id": group})
-        try:
-            yield from self._read(request)
-        except OffsetOutOfRangeError as error:
-            raise self._gap(next(iter(error.args[0]))) from None
-        except KafkaError as error:
-            raise SourceError(f"cannot read {self.name}: {error}") from error
+        positions = dict(request.positions)
+        while True:
+            self._consumer = connect(self._servers, self._options | {"group_id": None})
+            try:
+                for batch in self._read(replace(request, positions=positions)):
+                    positions |= batch.positions if batch else {}
+                    yield batch
+                return
+            except (OffsetOutOfRangeError, _TopicChanged):
+                self._disconnect()  # a fresh start finds out what is lost
+            except KafkaError as error:
+                raise SourceError(f"cannot read {self.name}: {error}") from error
 
     def _acknowledge(self, positions: Positions) -> None:
         if self._reporter:
@@ -81,9 +93,13 @@ class KafkaSource(Source):
     def close(self) -> None:
         if self._reporter:
             self._reporter.close()
+        self._reporter = None
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._consumer:
             self._consumer.close(autocommit=False, timeout_ms=1000)
-        self._consumer = self._reporter = None
+        self._consumer = self._target = None
         self._offsets, self._ends = {}, {}
 
     def _read(self, request: Request) -> Iterator[Batch | None]:
@@ -91,52 +107,68 @@ class KafkaSource(Source):
             advice = near_miss(self._topic, self._consumer.topics())
             advice = f": {advice}" if advice else ""
             raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
-        self._identity = request.positions.get(self._identity_key)
-        self._check_identity()
-        is_new = not any(_key(partition) in request.positions for partition in partitions)
-        yield self._take_on(partitions, request.positions, is_new and self._start == "latest")
+        yield self._begin(partitions, request)
         goal = dict(self._ends)
-        decoder = JsonDecoder(request.config)
-        while not (self._until_end and all(self._offsets[each] >= goal[each] for each in goal)):
+        decoder = JsonDecoder(request.layout)
+        while not (self._until_end and self._has_reached(goal)):
             polled = self._consumer.poll(timeout_ms=_POLL_MS)
-            self._check_identity()
+            if topic_id(self._consumer, self._topic) != self._identity:
+                raise _TopicChanged
             for partition in self._ends:
                 self._ends[partition] = max(self._ends[partition], self._highwater(partition))
             for partition, messages in polled.items():
                 self._heard()
                 yield self._decode(partition, messages, decoder)
             yield self._pass_markers()
-            yield self._look_around(request.positions)
+            yield self._look_around(request)
 
-    def _check_identity(self) -> None:
-        found = topic_id(self._consumer, self._topic)
-        self._identity = self._identity or found
-        if found and found != self._identity:
-            raise SourceError(
-                f"{self.name} is not the one that this state has read: it was deleted and made "
-                "again, or is on another cluster. Its offsets do not apply, so start a new state"
-            )
+    def _begin(self, partitions: list[Any], request: Request) -> Batch:
+        prefix = f"{self._identity_key}:"
+        saved = {
+            key: at
+            for key, at in request.positions.items()
+            if key.startswith(prefix) and at is not None
+        }
+        known = request.positions.get(self._identity_key)
+        self._identity = topic_id(self._consumer, self._topic)
+        if not (known and self._identity and known != self._identity):
+            return self._take_on(partitions, request, not saved and self._start == "latest")
+        stood = ", ".join(f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items())
+        gap = request.gap(
+            f"{self.name} was deleted and made again, or is on another cluster. Whatever the "
+            f"old one held from these offsets on was not read: {stood}",
+            "read the new one from its beginning",
+        )
+        batch = self._take_on(partitions, replace(request, positions={}), from_end=False)
+        return replace(batch, positions={**dict.fromkeys(saved), **batch.positions}, gaps=(gap,))
 
     def _new_partitions(self) -> list[Any]:
         numbers = sorted(self._consumer.partitions_for_topic(self._topic))
         partitions = (TopicPartition(self._topic, number) for number in numbers)
         return [partition for partition in partitions if partition not in self._offsets]
 
-    def _take_on(self, partitions: list[Any], saved: Positions, from_end: bool) -> Batch:
+    def _take_on(self, partitions: list[Any], request: Request, from_end: bool) -> Batch:
         """Starts on partitions. The batch saves where, so that a restart skips nothing."""
+        seen_at = now()
         ends = self._consumer.end_offsets(partitions, timeout_ms=_REQUEST_MS)
         starts = ends if from_end else self._consumer.beginning_offsets(partitions, _REQUEST_MS)
+        offsets, missed = {}, []
+        for partition in partitions:
+            first, end = starts[partition], ends[partition]
+            offset = request.positions.get(_key(partition))
+            offsets[partition] = first if offset is None else min(max(offset, first), end)
+            if offset is not None and offset != offsets[partition]:
+                missed.append(_missed(partition, offset, first, end))
+        gaps = (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
+        self._target = None if self._offsets else (seen_at, ends)
         self._ends |= ends
-        self._offsets |= {each: saved.get(_key(each), starts[each]) for each in partitions}
+        self._offsets |= offsets
         self._consumer.assign(list(self._offsets))
         for partition, offset in self._offsets.items():
             self._consumer.seek(partition, offset)
-        for partition in partitions:
-            if self._offsets[partition] > ends[partition]:
-                raise self._gap(partition)
-        self._heard()
+        self._probed_at = time.monotonic()
         log.info("Reading %d partitions of %s", len(self._offsets), self.name)
-        return self._batch(partitions)
+        return self._batch(partitions, gaps=gaps)
 
     def _decode(self, partition: Any, messages: list[Any], decoder: JsonDecoder) -> Batch:
         self._offsets[partition] = messages[-1].offset + 1
@@ -167,26 +199,42 @@ class KafkaSource(Source):
                     moved.append(partition)
         return self._batch(moved) if moved else None
 
-    def _look_around(self, saved: Positions) -> Batch | None:
-        """Finds new partitions, and tells a quiet topic from a broker that is away."""
+    def _look_around(self, request: Request) -> Batch | None:
+        """Finds new partitions and ends, and tells a quiet topic from a broker that is away."""
         try:
-            if time.monotonic() - self._answered_at > _SECONDS_BETWEEN_PROBES:
-                self._ends |= self._consumer.end_offsets(list(self._offsets), timeout_ms=_PROBE_MS)
-                self._heard()
-                return self._batch([])
             if not self._is_away and (partitions := self._new_partitions()):
-                return self._take_on(partitions, saved, from_end=False)
-        except KafkaTimeoutError:
+                return self._take_on(partitions, request, from_end=False)
+            if time.monotonic() - self._probed_at < _SECONDS_BETWEEN_PROBES:
+                return None
+            seen_at = now()
+            ends = self._consumer.end_offsets(list(self._offsets), timeout_ms=_PROBE_MS)
+        except KafkaError as error:
+            if not error.retriable and not isinstance(error, KafkaTimeoutError):
+                raise
             if not self._is_away:
                 log.warning("Kafka does not answer for %s. Retrying.", self.name)
-            self._is_away, self._answered_at = True, time.monotonic()
-            return self._batch([])
-        return None
+            self._is_away = True
+        else:
+            self._heard()
+            self._ends = {each: max(ends[each], self._highwater(each)) for each in ends}
+            # An open transaction hides what follows it, so this goes up to the high watermark.
+            self._target = self._target or (seen_at, dict(self._ends))
+        self._probed_at = time.monotonic()
+        return self._batch([])
 
     def _heard(self) -> None:
         if self._is_away:
             log.warning("Kafka answers again for %s.", self.name)
-        self._is_away, self._answered_at = False, time.monotonic()
+        self._is_away = False
+
+    def _has_reached(self, ends: Mapping[Any, int]) -> bool:
+        return all(self._offsets[partition] >= end for partition, end in ends.items())
+
+    def _drained_at(self) -> int | None:
+        if not (self._target and self._has_reached(self._target[1])):
+            return None
+        seen_at, self._target = self._target[0], None
+        return seen_at
 
     def _highwater(self, partition: Any) -> int:
         return int(self._consumer.highwater(partition) or 0)
@@ -202,17 +250,16 @@ class KafkaSource(Source):
             total=sum(max(ends[each], offsets[each]) for each in offsets),
             unit="offsets",
             is_away=self._is_away,
+            drained_at=self._drained_at(),
             **records,
         )
 
-    def _gap(self, partition: Any) -> SourceError:
-        place, offset = f"{self._topic}[{partition.partition}]", self._offsets[partition]
-        first = self._consumer.beginning_offsets([partition], _REQUEST_MS)[partition]
-        if offset < first:
-            cause = f"Kafka deleted offsets {offset} to {first - 1} before they were read"
-        else:
-            cause = f"the state has read up to offset {offset}, which the partition does not have"
-        return SourceError(f"{place}: {cause}. To carry on without them, start a new state")
+
+def _missed(partition: Any, offset: int, first: int, end: int) -> str:
+    place = f"{partition.topic}[{partition.partition}]"
+    if offset < first:
+        return f"{place}: Kafka deleted offsets {offset} to {first - 1} before they were read"
+    return f"{place}: Kafka has lost offsets {end} to {offset - 1}, which were read"
 
 
 def _key(partition: Any) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from streamkpi.connectors.json_records import JsonDecoder
+from streamkpi.connectors.json_records import JsonDecoder, is_json_object
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.config import Config
+from streamkpi.monitor.layout import Layout
 
 __all__: list[str] = []
 
@@ -26,10 +26,13 @@ class LineFormat(Protocol):
     def decode(self, text: bytes, *, final: bool) -> Records:
         """Reads whole lines. Unless `final`, it may leave a record that has not ended."""
 
+    def is_whole(self, line: bytes) -> bool:
+        """Whether a last line with no end is surely all of its record."""
+
 
 class JsonLines:
-    def __init__(self, config: Config) -> None:
-        self._decoder = JsonDecoder(config)
+    def __init__(self, layout: Layout) -> None:
+        self._decoder = JsonDecoder(layout)
 
     def decode(self, text: bytes, *, final: bool) -> Records:
         messages = text.removesuffix(b"\n").split(b"\n")
@@ -39,3 +42,6 @@ class JsonLines:
             messages = [messages[at] for at in lines]
         columns, unreadable = self._decoder.decode(messages)
         return Records(columns, unreadable, lines, messages.__getitem__, len(text))
+
+    def is_whole(self, line: bytes) -> bool:
+        return is_json_object(line)

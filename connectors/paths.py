@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streamkpi.metrics.values import is_missing
-from streamkpi.monitor.config import Config
+from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.spread import listed_in, spread_over
 
 __all__: list[str] = []
@@ -21,9 +21,9 @@ def dig(value: Any, path: str) -> Any:
     return found
 
 
-def finder(config: Config) -> Callable[[Any, str], Any]:
+def finder(layout: Layout) -> Callable[[Any, str], Any]:
     """As `dig`, and gathers a field that is spread over keys into one mapping."""
-    spread, taken = config.spread_fields(), set(config.wanted_fields())
+    spread, taken = layout.spread, set(layout.fields)
 
     def gather(record: Any, field: str) -> Any:
         if not isinstance(record, Mapping):

@@ -7,7 +7,7 @@ from streamkpi.connectors.files import FileSource
 from streamkpi.connectors.tables import FrameSource
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import KAFKA_SCHEME, Config
-from streamkpi.monitor.source import Source
+from streamkpi.monitor.source import Side, Source
 
 __all__: list[str] = []
 
@@ -24,10 +24,16 @@ def source_at(address: str, config: Config, *, until_end: bool) -> Source:
     return FileSource(address, follow=not until_end)
 
 
-def configured_source(config: Config, *, until_end: bool) -> Source:
-    if not config.predictions.source:
+def configured_sources(config: Config, *, until_end: bool) -> dict[Side, Source]:
+    addresses: dict[Side, str | None] = {
+        "predictions": config.predictions.source,
+        "labels": config.labels.source if config.labels else None,
+    }
+    if not any(addresses.values()):
         raise ConfigError("predictions.source is not set, so there is nothing to read")
-    return source_at(config.predictions.source, config, until_end=until_end)
+    return {
+        side: source_at(at, config, until_end=until_end) for side, at in addresses.items() if at
+    }
 
 
 def as_source(records: object, config: Config) -> Source | Iterable[object]:

@@ -1,6 +1,5 @@
 """Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -9,7 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from streamkpi.connectors.paths import finder
-from streamkpi.connectors.text_files import changed
+from streamkpi.connectors.streams import Stream
+from streamkpi.connectors.text_files import Changed, digest
 from streamkpi.monitor.source import Batch, Request, Source
 
 __all__: list[str] = []
@@ -17,18 +17,26 @@ __all__: list[str] = []
 _ROWS = 2**16
 
 
+def is_parquet(stream: Stream) -> bool:
+    return stream.peek(4, enough=lambda ahead: b"\n" in ahead) == b"PAR1"
+
+
+def footer_of(file: BinaryIO) -> str:
+    """Tells Parquet files apart, since it holds the size and statistics of every column chunk."""
+    file.seek(-8, 2)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
+    return digest(file.read())
+
+
 def parquet_batches(
     file: BinaryIO, name: str, key: str, request: Request, position: Any, *, resumable: bool
 ) -> Iterator[Batch]:
     parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     paths = _wanted_paths(parquet.schema_arrow, name, request)
-    # The footer holds the size and statistics of every column chunk.
-    file.seek(-8, 2)
-    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
-    footer = hashlib.sha256(file.read()).hexdigest()[:16]
-    if position and position.get("footer") != footer:
-        raise changed(name)
-    total, counted, done = parquet.metadata.num_rows, position["row"] if position else 0, 0
+    footer, position = footer_of(file), position or {}
+    if "offset" in position or position.get("footer", footer) != footer:
+        raise Changed(name)
+    total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
     if counted == total:
         return
     names = list(dict.fromkeys(path[0] for path in paths.values()))
@@ -71,13 +79,14 @@ class FrameSource(Source):
 
     def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
-        frame, find = self._frame, finder(request.config)
+        frame, find = self._frame, finder(request.layout)
         series = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
         series |= {str(name): values for name, values in frame.items()}
-        fields, header = request.config.wanted_fields(), list(map(str, frame.columns))
+        fields, header = request.layout.fields, list(map(str, frame.columns))
         nested = [f for f in fields if f not in series and f.partition(".")[0] in series]
         indexes = [name for name in frame.index.names if name and name not in header]
-        chosen = request.choose_columns(self.name, [*dict.fromkeys(indexes), *header, *nested])
+        names = [*dict.fromkeys(indexes), *header, *nested]
+        chosen = request.layout.choose_columns(self.name, names)
         for start in range(0, len(frame), _ROWS):
             rows = range(start, min(start + _ROWS, len(frame)))
             columns = {f: _from_pandas(series[f].take(rows)) for f in chosen if f in series}
@@ -105,7 +114,8 @@ def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[st
     paths = {".".join(path): path for path in _paths(schema)}
     top_level = set(schema.names)
     nested = [column for column in paths if column not in top_level]
-    return {each: paths[each] for each in request.choose_columns(name, [*schema.names, *nested])}
+    chosen = request.layout.choose_columns(name, [*schema.names, *nested])
+    return {column: paths[column] for column in chosen}
 
 
 def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:

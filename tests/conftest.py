@@ -1,5 +1,4 @@
 import os
-import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,8 +29,9 @@ def broker(tmp_path_factory):
 
 @pytest.fixture
 def topic(broker):
-    """A new topic with four partitions."""
-    name = f"predictions-{uuid.uuid4().hex[:8]}"
-    with broker.admin() as admin:
-        admin.create_topics({name: {"num_partitions": 4}}, wait_for_metadata=True)
-    return name
+    return broker.new_topic("predictions", 4)
+
+
+@pytest.fixture
+def label_topic(broker):
+    return broker.new_topic("labels", 3)

@@ -6,23 +6,25 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from streamkpi.api.feeding import Feeder
 from streamkpi.api.reports import query_store
-from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox
-from streamkpi.connectors.sources import as_source, configured_source
-from streamkpi.monitor.claims import Claims
+from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSource
+from streamkpi.connectors.sources import as_source, configured_sources
+from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import make_config, read_toml
 from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.source import Batch, Request, Source
+from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import Summary, latest_windows
-from streamkpi.monitor.worker import Ticket, Worker
+from streamkpi.monitor.worker import Worker
 from streamkpi.outputs.report import Report
 
 _MOST_WAITING_RECORDS = 2**18
@@ -33,7 +35,7 @@ class Status(NamedTuple):
 
     read: int
     rejected: int
-    latest: Batch | None
+    latest: Mapping[Side, Batch]
 
 
 class Monitor:
@@ -58,12 +60,13 @@ class Monitor:
         except BaseException:
             self._store.close()
             raise
-        self._inbox = Inbox(self._config)
-        self._worker = Worker(self._engine, self._inbox.collect)
+        # Labels are collected last, so none that came before a prediction is left behind it.
+        sides: list[Side] = ["predictions", "labels"] if config.labels else ["predictions"]
+        self._inboxes = {side: Inbox(Request(self._config, {}, side)) for side in sides}
+        self._worker = Worker(self._engine, [inbox.collect for inbox in self._inboxes.values()])
+        self._feeder = Feeder(self._engine, self._worker)
         self._closing = threading.Lock()
         self._closed = False
-        self._claims = Claims()
-        self._latest: Batch | None = None
         atexit.register(self._close_at_exit)
 
     @classmethod
@@ -78,29 +81,42 @@ class Monitor:
 
     def update(self, record: Mapping[str, Any]) -> None:
         """Takes one record, without waiting for the disk. A bad one is set aside and counted."""
-        if not self._take(record):
+        if not self._take("predictions", record):
             raise RuntimeError("the monitor is closed")
 
-    def consume(self, records: Iterable[Mapping[str, Any]] | Source | Any) -> None:
+    def add_label(self, record: Mapping[str, Any]) -> None:
+        """As `update`, for a label that comes apart from its prediction, before it or after."""
+        self._require_join()
+        if not self._take("labels", record):
+            raise RuntimeError("the monitor is closed")
+
+    def consume(
+        self,
+        records: Iterable[Mapping[str, Any]] | Source | Any = None,
+        *,
+        labels: Iterable[Mapping[str, Any]] | Source | Any = None,
+        accept_gap: bool = False,
+    ) -> None:
         """Reads an iterable of records, a source, a path or a table, and writes a checkpoint.
 
+        `labels` takes the same forms, and no prediction expires while any of them are unread.
         It returns early if another thread closes the monitor.
         """
-        self._check_process()
-        if self._closed:
-            raise RuntimeError("the monitor is closed")
-        source = as_source(records, self._config)
-        if isinstance(source, Source):
-            self._consume_source(source)
-            return
-        for record in source:
-            if not self._take(record):
-                break
-        self._checkpoint()
+        given: dict[Side, Any] = {}
+        if labels is not None:
+            self._require_join()
+            given["labels"] = labels
+        if records is not None or not given:
+            given["predictions"] = records
+        sources = {side: as_source(each, self._config) for side, each in given.items()}
+        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap))
 
-    def run(self, *, until_end: bool = False) -> None:
-        """Consumes the configured source: until the monitor is closed, or what it holds now."""
-        self.consume(configured_source(self._config, until_end=until_end))
+    def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:
+        """Consumes the configured sources: until the monitor is closed, or what they hold now.
+
+        With `accept_gap`, records that a source has lost are passed over, and the gap is recorded.
+        """
+        self._run(configured_sources(self._config, until_end=until_end), accept_gap=accept_gap)
 
     def query(self, since: object = None, until: object = None) -> Report:
         """The metrics of the windows that overlap [since, until), with every record taken so far.
@@ -108,7 +124,7 @@ class Monitor:
         Each is a time, or a duration such as "24h" that counts back from the stream's event time.
         """
         self._check_process()
-        self._checkpoint()
+        self._worker.finish(self._engine.expire_some)
         return query_store(self._config, since, until)
 
     def close(self) -> None:
@@ -116,59 +132,66 @@ class Monitor:
         self._check_process()
         with self._closing:
             self._closed = True
-            self._inbox.close()
+            was_reading = self._feeder.stop()
+            for inbox in self._inboxes.values():
+                inbox.close()
             atexit.unregister(self._close_at_exit)
             try:
+                if not was_reading:  # an interruption must be quick, and a restart carries on
+                    with suppress(Exception):  # the last checkpoint raises it
+                        self._worker.finish(self._engine.expire_some)
                 self._worker.stop()
             finally:
                 if not self._worker.is_running:
                     self._store.close()
 
-    def _take(self, record: object) -> bool:
+    def _take(self, side: Side, record: object) -> bool:
         self._check_process()
         if self._worker.broken:
             raise RuntimeError("the monitor has stopped counting") from self._worker.broken
-        waiting = self._inbox.add(record)
+        waiting = self._inboxes[side].add(record)
         if waiting and waiting % RECORDS_PER_BATCH == 0:
             ticket = self._worker.submit()
             if waiting >= _MOST_WAITING_RECORDS:  # far faster than the engine: memory comes first
                 ticket.wait()
         return waiting is not None
 
-    def _consume_source(self, source: Source) -> None:
-        claim = self._claims.start()
-        self._checkpoint()
-        folding: Ticket | None = None
-        with closing(source):
-            try:
-                for batch in source._batches(Request(self._config, self._engine.saved_positions)):
-                    if self._closed:
-                        break
-                    if batch:
-                        self._claims.take(claim, batch.positions, source.name)
-                        # One batch is folded while the next is read, and no more pile up.
-                        previous, folding = folding, self._worker.submit(batch)
-                        self._latest = batch
-                        if previous:
-                            previous.wait()
-                    # For lag monitors only: a restart seeks from the store.
-                    source._acknowledge(self._engine.saved_positions)
-            finally:
-                last = self._worker.submit(Batch(source=source.name, is_last=True), checkpoint=True)
-                self._claims.end(claim)
-                last.wait()
-                source._acknowledge(self._engine.saved_positions)
+    def _run(self, sources: Mapping[Side, Source], *, accept_gap: bool) -> None:
+        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap, may_grow=True))
+
+    def _consume(self, given: Mapping[Side, Source | Iterable[object]], request: Request) -> None:
+        self._check_process()
+        if self._closed:
+            raise RuntimeError("the monitor is closed")
+        sources: dict[Side, Source] = {}
+        take_stream = None
+        for side, records in given.items():
+            if isinstance(records, Source):
+                sources[side] = records
+            elif side == "labels" or (self._config.labels and isinstance(records, Sized)):
+                sources[side] = RecordSource(records)
+            else:  # it may never end, or wait long for its next record
+                take_stream = partial(self._take_all, records)
+        self._feeder.feed(sources, request, take_stream)
+
+    def _take_all(self, records: Iterable[object], is_stopped: Callable[[], bool]) -> None:
+        for record in records:
+            if not self._take("predictions", record) or is_stopped():
+                return
 
     def _status(self) -> Status:
-        return Status(self._engine.records, self._engine.rejected, self._latest)
+        return Status(self._engine.records, self._engine.rejected, dict(self._feeder.latest))
 
     def _latest_windows(self, count: int) -> list[Summary]:
         """As of the last checkpoint."""
         with closing(Store(self._config, writing=False)) as store:
             return latest_windows(store, count)
 
-    def _checkpoint(self) -> None:
-        self._worker.submit(checkpoint=True).wait()
+    def _require_join(self) -> None:
+        if not self._config.labels:
+            raise ConfigError(
+                'labels is not set, so each record carries its own: give labels={"wait": "14d"}'
+            )
 
     def _check_process(self) -> None:
         if os.getpid() != self._pid:

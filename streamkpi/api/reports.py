@@ -1,7 +1,8 @@
 """One-off readings: `report` on a source, and a query on a store."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from itertools import chain, islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,8 +12,10 @@ from streamkpi.connectors.sources import as_source
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.source import Batch, Request, Source
+from streamkpi.monitor.panes import KEPT_REJECTS, Reject
+from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
+from streamkpi.monitor.times import END_OF_TIME, NO_TIME
 from streamkpi.outputs.report import Report
 
 
@@ -20,36 +23,86 @@ def report(records: Any, /, **configuration: Any) -> Report:
     """The metrics of a file, a glob, a table or an iterable of records.
 
     Keyword arguments are the configuration's keys. Without `window`, timestamps are not read.
+    `labels`, or its `source`, may take the same forms as `records`.
     """
-    return make_report(records, make_config(configuration))
+    labels = configuration.get("labels")
+    if labels is not None:
+        table = dict(labels) if isinstance(labels, Mapping) else {"source": labels}
+        labels, configuration["labels"] = table.pop("source", None), table
+    return make_report(records, labels, make_config(configuration))
 
 
 def make_report(
     records: Any,
+    labels: Any,
     config: Config,
     watch: Callable[[Batch], None] = lambda batch: None,
     *,
     for_frames: bool = True,
 ) -> Report:
-    config = replace(config, state=None, retention=None)
-    source = as_source(records, config)
-    if not isinstance(source, Source):
-        source = RecordSource(source)
-    request = Request(config, {}, needs_times=True)
-    if config.window and not config.time_field():
-        raise ConfigError("window: a report by window needs the field timestamp")
+    config = _for_report(config)
+    sources: dict[Side, Source] = {"predictions": _source_of(records, config)}
+    if config.labels:
+        if labels is None:
+            raise ConfigError("labels.source is not set, so there are no labels to join")
+        sources["labels"] = _source_of(labels, config)
     with closing(Store(config, writing=True)) as store:
         engine = Engine(store, needs_times=True)
-        with closing(source):
-            for batch in filter(None, source._batches(request)):
+        for side, source in sources.items():
+            engine.open(side, source.name)
+        with ExitStack() as stack:
+            for source in sources.values():
+                stack.enter_context(closing(source))
+            for batch in _batches(sources, config):
                 engine.add(batch)
                 watch(batch)
                 if engine.is_full:
                     engine.checkpoint()
+        for side, source in sources.items():
+            engine.end(side, source.name)
+        engine.close((side, source.name) for side, source in sources.items())
+        if config.has_default and config.wait_length is None:
+            engine.end_every_wait()
         engine.checkpoint()
+        while engine.expire_some():
+            engine.checkpoint()
         return Report(store, for_frames=for_frames)
 
 
 def query_store(config: Config, since: object, until: object, *, for_frames: bool = True) -> Report:
     with closing(Store(config, writing=False)) as store:
         return Report(store, since, until, for_frames=for_frames)
+
+
+def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:
+    """The latest records that were set aside, and how many there are in all."""
+    with closing(Store(config, writing=False)) as store, store.transaction():
+        latest = store.rejects(min(count, KEPT_REJECTS))
+        return latest, store.tallies(NO_TIME, END_OF_TIME)["rejected"]
+
+
+def _for_report(config: Config) -> Config:
+    if config.labels:
+        wait = config.labels.wait or config.retention
+        config = replace(config, labels=replace(config.labels, wait=wait))
+        if wait and config.has_default:  # only windows can tell which predictions may still wait
+            config = config.with_window()
+    if config.window and not config.time_field():
+        raise ConfigError("window: a report by window needs the field timestamp")
+    return replace(config, state=None, retention=None)
+
+
+def _source_of(records: object, config: Config) -> Source:
+    source = as_source(records, config)
+    return source if isinstance(source, Source) else RecordSource(source)
+
+
+def _batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:
+    def read(side: Side) -> Iterator[Batch]:
+        if side in sources:
+            request = Request(config, {}, side, needs_times=True)
+            yield from filter(None, sources[side]._read_for(request))
+
+    labels = read("labels")
+    # Labels are cheaper after their predictions, but a fault in their source should show at once.
+    return chain(islice(labels, 1), read("predictions"), labels)

@@ -52,7 +52,10 @@ class Display:
             figures = (
                 f"{name}={number(metrics[name])}" for name in TASKS[self._config.task]._HEADLINES
             )
-            line += f"; window {window['start']} count={metrics['count']} {' '.join(figures)}"
+            line += f"; window {window['start']} count={metrics['count']} "
+            if self._config.labels:
+                line += f"coverage={number(window['coverage'])} mature={window['mature']} ".lower()
+            line += " ".join(figures)
         log.info("%s", line)
 
     def _frame(self) -> RenderableType:
@@ -64,14 +67,18 @@ class Display:
         return Group(status, Text(), table)
 
     def _status(self) -> str:
-        read, rejected, batch = self._monitor._status()
+        read, rejected, latest = self._monitor._status()
         then, before = self._samples[0]
         self._samples.append((time.monotonic(), read))
         rate = (read - before) / max(time.monotonic() - then, 1e-3)
         status = f"{read:,} read, {rejected:,} rejected, {rate:,.0f}/s"
-        if batch and batch.is_away:
-            status += ", no answer from the source"
-        elif batch and batch.total:
-            behind = batch.total - batch.done
-            status += f", {behind:,} {batch.unit} behind" if behind else ", caught up"
+        for side, batch in sorted(latest.items(), reverse=True):
+            which = f"{side}: " if self._config.labels else ""
+            if batch.is_away:
+                status += f", {which}no answer from the source"
+            elif batch.total:
+                behind = batch.total - batch.done
+                status += f", {which}" + (
+                    f"{behind:,} {batch.unit} behind" if behind else "caught up"
+                )
         return status

@@ -84,6 +84,11 @@ def report(
     timestamp: Annotated[Text, _option("FIELD", "The event's time.")] = None,
     window: Annotated[Text, _option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
     segment: Annotated[list[str] | None, _option("FIELD", "Also report by it. Repeatable.")] = None,
+    labels: Annotated[Text, _option("FILE", "Labels that come apart, joined by id.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="FIELD", help="Identifies a prediction. Repeatable."),
+    ] = None,
     where: Annotated[list[str] | None, _option("FIELD=VALUE", "Keep only such records.")] = None,
     output_format: FormatOption = Format.TEXT,
     output: Annotated[Path | None, _option("PATH", "Write to this file.")] = None,
@@ -93,7 +98,7 @@ def report(
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
     from streamkpi.connectors.files import FileSource
     from streamkpi.connectors.sources import source_at
-    from streamkpi.monitor.config import make_config, read_toml
+    from streamkpi.monitor.config import STANDARD_INPUT, make_config, read_toml
 
     keys = read_toml(config) if config else {}
     keys |= _given(
@@ -107,20 +112,30 @@ def report(
             weight=weight,
             prior=prior,
             timestamp=timestamp,
+            id=ids,
         )
     )
-    keys.pop("retention", None)
+    if retention := keys.pop("retention", None):
+        keys.get("labels", {}).setdefault("wait", retention)
+    if labels:
+        keys.setdefault("labels", {})["source"] = labels
     if where:
         keys.setdefault("predictions", {})["where"] = _conditions(where)
     settings = make_config(keys)
     source = (
         source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)
     )
-    inputs = [*(source._files() if isinstance(source, FileSource) else []), config or ""]
+    address = settings.labels.source if settings.labels else None
+    if address == STANDARD_INPUT and address in files:
+        raise ConfigError("--labels: standard input cannot give the predictions too")
+    label_source = source_at(address, settings, until_end=True) if address else None
+    inputs = [config] if config else []
+    for each in (source, label_source):
+        inputs += each._files() if isinstance(each, FileSource) else []
     if output and output.resolve() in (Path(path).resolve() for path in inputs):
         raise ConfigError(f"--output would overwrite the input {output}")
     with progress_bar(source.name) as watch:
-        result = make_report(source, settings, watch, for_frames=False)
+        result = make_report(source, label_source, settings, watch, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON, path=output)
     require_usable(result, source.name)
 
@@ -129,14 +144,18 @@ def report(
 def run(
     toml: Toml,
     until_end: Annotated[
-        bool, typer.Option("--until-end", help="Stop once the source is drained.")
+        bool, typer.Option("--until-end", help="Stop once the sources are drained.")
+    ] = False,
+    accept_gap: Annotated[
+        bool,
+        typer.Option("--accept-gap", help="Pass over records that are lost, and record the gap."),
     ] = False,
 ) -> None:
     """Monitor a topic or files until stopped. A restart carries on."""
     supervisor = Supervisor()
     from streamkpi.cli.running import run_monitor
 
-    run_monitor(toml, until_end=until_end, supervisor=supervisor)
+    run_monitor(toml, until_end=until_end, accept_gap=accept_gap, supervisor=supervisor)
 
 
 @app.command()
@@ -153,6 +172,22 @@ def query(
 
     result = query_store(make_config(read_toml(toml)).with_window(), since, until, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON)
+
+
+@app.command()
+def rejects(
+    toml: Toml,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the latest.")] = 20,
+    output_format: FormatOption = Format.TEXT,
+) -> None:
+    """List the records that a monitor has set aside: where, why, and their text."""
+    from streamkpi.api.reports import query_rejects
+    from streamkpi.cli.terminal import write_text
+    from streamkpi.monitor.config import make_config, read_toml
+    from streamkpi.outputs.rejects import as_json, as_text
+
+    found = query_rejects(make_config(read_toml(toml)).with_window(), limit)
+    write_text((as_json if output_format is Format.JSON else as_text)(*found))
 
 
 def _given(**flags: object) -> dict[str, object]:

@@ -67,14 +67,15 @@ def progress_bar(name: str) -> Iterator[Callable[[Batch], None]]:
 
 
 def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # ASCII means that no locale is set, not that the reader wants less.
-        encoding = "utf-8" if codecs.lookup(sys.stdout.encoding).name == "ascii" else None
-        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     if not path and not as_json and sys.stdout.isatty():
+        _set_encoding()
         Console().print(render(report._summary))
-        return
-    text = (report._to_json() if as_json else str(report)) + "\n"
+    else:
+        write_text((report._to_json() if as_json else str(report)) + "\n", path)
+
+
+def write_text(text: str, path: Path | None = None) -> None:
+    _set_encoding()
     try:
         if path:
             path.write_text(text, encoding="utf-8")
@@ -88,8 +89,17 @@ def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> 
         sys.exit(1)
 
 
-def require_usable(report: Report, source: str) -> None:
+def require_usable(report: Report, source: str, *, may_wait: bool = False) -> None:
     events = report._summary["events"]
-    if events["read"] == events["rejected"] + events["filtered"]:
+    waiting = sum(events[fate] for fate in ("unlabelled", "pending", "expired"))
+    # Labels alone are of use to a monitor, which may get their predictions later.
+    if not report._summary["metrics"]["count"] + waiting + events["unmatched"] * may_wait:
         counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
         raise SourceError(f"no usable record in {source}: {counts}")
+
+
+def _set_encoding() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # ASCII means that no locale is set, not that the reader wants less.
+        encoding = "utf-8" if codecs.lookup(sys.stdout.encoding).name == "ascii" else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

@@ -124,6 +124,10 @@ class Metrics(Accumulator):
         """Checks the columns. Records, unlike arguments, may leave out what they can do without."""
         raise NotImplementedError
 
+    def _read_truths(self, column: Any, faults: Faults) -> Events:
+        """As `_read_columns`, for records that hold only y_true."""
+        raise NotImplementedError
+
     def _notes(self) -> list[str]:
         """Why a metric is undefined or covers fewer events, and what looks wrong."""
         raise NotImplementedError

@@ -207,6 +207,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             faults.setdefault(row, NO_PREDICTION)
         return Events(checked, truth != NO_LABEL)
 
+    def _read_truths(self, column: Any, faults: Faults) -> Events:
+        truth = read_labels("y_true", column, self._labels, faults, optional=True)
+        return Events((truth,), truth != NO_LABEL)
+
     def _class_names(self) -> list[str]:
         positive = self._labels.positive or "1"
         return ["0" if positive == "1" else f"not {positive}", positive]

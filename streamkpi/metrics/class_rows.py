@@ -67,9 +67,12 @@ class ClassRows:
         """The names that some row lists."""
         if self.codes is None:
             return set(self.names) if self.is_filled.any() else set()
+        return {self.names[code] for code in np.unique(self.codes[self.entries()]).tolist()}
+
+    def entries(self) -> Indexes:
+        """The index of each entry of each row, in order."""
         lengths = self.stops - self.starts
-        entries = np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
-        return {self.names[code] for code in np.unique(self.codes[entries]).tolist()}
+        return np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
 
 
 class ClassReader:

@@ -163,6 +163,10 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         weight = read_weights(columns.get("weight"), faults)
         return Events((truth, prediction, scores, prior, weight), truth.is_filled)
 
+    def _read_truths(self, column: Any, faults: Faults) -> Events:
+        truth = self._reader(as_records=True).labels("y_true", column, faults, optional=True)
+        return Events((truth,), truth.is_filled)
+
     def _merge(self, other: Accumulator) -> None:
         assert isinstance(other, MulticlassMetrics)
         pairs, histograms = other._pairs(), other._class_histograms()

@@ -86,6 +86,11 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         prediction, _ = reader.label_sets("y_pred", columns["y_pred"], faults, optional=False)
         return Events((truth, prediction, read_weights(columns.get("weight"), faults)), labelled)
 
+    def _read_truths(self, column: Any, faults: Faults) -> Events:
+        reader = self._reader(as_records=True)
+        truth, labelled = reader.label_sets("y_true", column, faults, optional=True)
+        return Events((truth,), labelled)
+
     def _details(self) -> dict[str, Any]:
         return {"classes": self.by_class()}
 

@@ -124,6 +124,10 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         checked = (truth, prediction, read_weights(columns.get("weight"), faults))
         return Events(checked, ~np.isnan(truth) if as_records else None)
 
+    def _read_truths(self, column: Any, faults: Faults) -> Events:
+        truth = read_numbers("y_true", column, faults, optional=True, read=read_target)
+        return Events((truth,), ~np.isnan(truth))
+
     def _details(self) -> dict[str, Any]:
         cdf = curves.thinned(curves.cumulative(self._errors(absolute=False)), "share")
         return {"curves": {"error_pdf": self.error_pdf(), "error_cdf": cdf}}

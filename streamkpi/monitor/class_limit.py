@@ -1,5 +1,7 @@
 """Rejects the records whose classes would take a monitor past the limit."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,8 +13,13 @@ from streamkpi.metrics.class_rows import ClassRows, past_the_limit
 class ClassLimit:
     """Only records that are counted take up room."""
 
-    def __init__(self) -> None:
-        self._known: set[str] = set()
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = set(known)
+        self._unsaved: set[str] = set()
+
+    def take_unsaved(self) -> set[str]:
+        unsaved, self._unsaved = self._unsaved, set()
+        return unsaved
 
     def refusals(self, events: Events, usable: NDArray[np.bool_]) -> dict[int, str]:
         columns = [each for each in events.columns if isinstance(each, ClassRows)]
@@ -30,4 +37,5 @@ class ClassLimit:
         if len(self._known) + len(new) > class_rows.MOST_CLASSES:
             return min(new)
         self._known |= new
+        self._unsaved |= new
         return None

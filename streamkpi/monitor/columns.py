@@ -26,6 +26,10 @@ def as_coded(column: Any) -> Coded:
     return Coded(_values(coded.dictionary), coded.indices.to_numpy())
 
 
+def as_values(column: Any) -> list[Any]:
+    return column if isinstance(column, list) else _values(column)
+
+
 def as_numbers(column: Any) -> Column:
     """Floats where that is quick and safe. Whatever else there is stays as it came."""
     if isinstance(column, list):

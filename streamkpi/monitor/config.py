@@ -8,13 +8,15 @@ import tomllib
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.columns import Faults
+from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
 from streamkpi.monitor.spread import is_spread
@@ -51,6 +53,32 @@ class Predictions(Table, frozen=True):
     where: dict[str, Scalar] = {}
 
 
+class LabelFields(Table, frozen=True):
+    """None is the name under [fields]."""
+
+    id: str | list[str] | None = None
+    timestamp: str | None = None
+    y_true: str | None = None
+
+
+class Labels(Table, frozen=True):
+    source: str | None = None
+    wait: str | None = None
+    fields: LabelFields = LabelFields()
+    where: dict[str, Scalar] = {}
+    on: list[str] = []
+    value: Scalar | list[Scalar] | None = None
+    default: Scalar | list[Scalar] | None = None
+
+
+class InLabel(NamedTuple):
+    """The fields of a label's record."""
+
+    keys: list[str]
+    truth: str
+    time: str
+
+
 class Kafka(Table, frozen=True):
     client: str = "kafka-python"
     start: str = "earliest"
@@ -69,15 +97,34 @@ class Config(Table, frozen=True):
     positive: Scalar | None = None
     fields: Fields = Fields()
     predictions: Predictions = msgspec.field(default_factory=Predictions)
+    labels: Labels | None = None
     kafka: Kafka = msgspec.field(default_factory=Kafka)
 
     @property
     def window_length(self) -> int | None:
         return parse_duration(self.window) if self.window else None
 
+    @property
+    def wait_length(self) -> int | None:
+        """How long after its end a window takes labels. None is for ever."""
+        wait = self.labels and self.window and (self.labels.wait or self.retention)
+        return parse_duration(wait) if wait else None
+
+    @property
+    def has_default(self) -> bool:
+        return self.labels is not None and self.labels.default is not None
+
+    def start_of(self, times: Any) -> Any:
+        """The start of the window of a time, or of each in an array. 0 without windows."""
+        length = self.window_length
+        return times // length * length if length else times * 0
+
     def with_window(self) -> "Config":
         """A monitor always has windows, where a report need not."""
-        return _checked(msgspec.structs.replace(self, window=self.window or DEFAULT_WINDOW))
+        config = _checked(msgspec.structs.replace(self, window=self.window or DEFAULT_WINDOW))
+        if config.has_default and config.wait_length is None:
+            raise ConfigError("labels.default: set labels.wait, which says when it applies")
+        return config
 
     def new_metrics(self, bins: int) -> Metrics:
         given = {"threshold": self.threshold, "positive": self.positive}
@@ -93,16 +140,33 @@ class Config(Table, frozen=True):
         fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
         return {role: field for role, field in fields.items() if field}
 
-    def wanted_fields(self) -> list[str]:
-        """Every field that is read from a record."""
-        wanted = [*self.metric_fields().values(), self.time_field(), *self.segments]
-        return [name for name in dict.fromkeys([*wanted, *self.predictions.where]) if name]
-
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
         if self.task != "multiclass":
             return []
         return [at for at in (self.fields.y_score, self.fields.prior) if at and is_spread(at)]
+
+    def id_fields(self) -> list[str]:
+        return _listed("id" if self.fields.id is None else self.fields.id)
+
+    def label_fields(self) -> InLabel:
+        assert self.labels
+        own, time = self.labels.fields, self.fields.timestamp
+        return InLabel(
+            (self.labels.on or self.id_fields()) if own.id is None else _listed(own.id),
+            self.metric_fields()["y_true"] if own.y_true is None else own.y_true,
+            (time or "timestamp") if own.timestamp is None else own.timestamp,
+        )
+
+    def label_of(self, key: str) -> Any:
+        """What `labels.value` or `labels.default` means, in the form that the join keeps."""
+        if (given := getattr(self.labels, key)) is None:
+            return None
+        faults: Faults = {}
+        (truths,), labelled = self.new_metrics(bins=2)._read_truths([given], faults)
+        if faults or not np.all(labelled):
+            raise ConfigError(f"labels.{key}: {faults.get(0, f'{shown(given)} is no label')}")
+        return as_plain(truths)[0]
 
     def time_field(self) -> str | None:
         if not self.window:
@@ -110,9 +174,23 @@ class Config(Table, frozen=True):
         return "timestamp" if self.fields.timestamp is None else self.fields.timestamp or None
 
 
+_TABLES: dict[str, type[Table]] = {
+    "": Config,
+    "fields": Fields,
+    "predictions": Predictions,
+    "labels": Labels,
+    "labels.fields": LabelFields,
+    "kafka": Kafka,
+}
+
+
+def _listed(names: str | list[str]) -> list[str]:
+    return [name for name in ([names] if isinstance(names, str) else names) if name]
+
+
 def make_config(keys: Mapping[str, Any]) -> Config:
     plain = _plain(keys)
-    _check_keys(plain, Config, "")
+    _check_keys(plain, "")
     try:
         config = msgspec.convert(plain, Config)
     except msgspec.ValidationError as error:
@@ -140,11 +218,12 @@ def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
     config, home = make_config(keys), file.absolute().parent
     keys.setdefault("name", file.stem)
     keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
-    source = config.predictions.source
-    if source and source != STANDARD_INPUT and "://" not in source:
-        pattern = _expanded(source)
-        literal = (home / pattern).exists()
-        keys["predictions"]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
+    for side in ("predictions", "labels"):
+        source = keys.get(side, {}).get("source")
+        if source and source != STANDARD_INPUT and "://" not in source:
+            pattern = _expanded(source)
+            literal = (home / pattern).exists()
+            keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
     for option in KAFKA_FILE_OPTIONS:
         value = config.kafka.options.get(option)
         if isinstance(value, str) and not _VARIABLE.match(value):
@@ -183,6 +262,8 @@ def _plain(value: Any) -> Any:
     """Lets Python callers pass the types that come naturally to them."""
     if isinstance(value, Mapping):
         return {key: _plain(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, timedelta):
@@ -190,23 +271,23 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _check_keys(keys: object, table: type[Table], prefix: str) -> None:
+def _check_keys(keys: object, place: str) -> None:
     if not isinstance(keys, dict):
         return
-    types = {field.name: field.type for field in msgspec.structs.fields(table)}
     for key, value in keys.items():
-        if key not in types:
-            raise ConfigError(f"unknown key {shown(f'{prefix}{key}')}: {_advice(key, types)}")
-        if types[key] in (Fields, Predictions, Kafka):
-            _check_keys(value, types[key], f"{prefix}{key}.")
+        path = f"{place}.{key}" if place else key
+        if key not in _TABLES[place].__struct_fields__:
+            raise ConfigError(f"unknown key {shown(path)}: {_advice(key, place)}")
+        if path in _TABLES:
+            _check_keys(value, path)
 
 
-def _advice(key: str, siblings: Mapping[str, object]) -> str:
-    homes = {"the top": Config, "[fields]": Fields, "[predictions]": Predictions, "[kafka]": Kafka}
-    for home, table in homes.items():
-        if key in table.__struct_fields__:
-            return f"it belongs {'at' if table is Config else 'under'} {home}"
-    return suggestion(key, siblings)
+def _advice(key: str, place: str) -> str:
+    # A key of a label's record most likely belongs one table down.
+    for home in ["labels.fields"] * (place == "labels") + list(_TABLES):
+        if key in _TABLES[home].__struct_fields__:
+            return f"it belongs under [{home}]" if home else "it belongs at the top"
+    return suggestion(key, _TABLES[place].__struct_fields__)
 
 
 def _checked(config: Config) -> Config:
@@ -214,19 +295,25 @@ def _checked(config: Config) -> Config:
     check_choice("kafka.client", config.kafka.client, ["kafka-python"])
     check_choice("kafka.start", config.kafka.start, KAFKA_STARTS)
     lengths = {}
-    for key in ("window", "retention"):
-        if (text := getattr(config, key)) is not None:
+    wait = config.labels.wait if config.labels else None
+    durations = {"window": config.window, "retention": config.retention, "labels.wait": wait}
+    for key, text in durations.items():
+        if text is not None:
             try:
                 lengths[key] = parse_duration(text)
             except ValueError as error:
                 raise ConfigError(f"{key}: {error}") from None
     if lengths.get("retention", math.inf) < lengths.get("window", 0):
         raise ConfigError(f"retention: {config.retention} is less than one window, {config.window}")
+    if lengths.get("retention", math.inf) < lengths.get("labels.wait", 0):
+        raise ConfigError(f"labels.wait: {wait} is longer than retention, {config.retention}")
     if config.max_segment_values < 1:
         raise ConfigError("max_segment_values: must be at least 1")
     if "" in config.segments or len(set(config.segments)) < len(config.segments):
         raise ConfigError(f"segments: name each field once, got {shown(config.segments)}")
     _check_task_keys(config)
+    if config.labels:
+        _check_labels(config, config.labels)
     return config
 
 
@@ -254,3 +341,21 @@ def _check_task_keys(config: Config) -> None:
     fields, outputs = config.metric_fields(), TASKS[config.task]._PREDICTIONS
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
+
+
+def _check_labels(config: Config, labels: Labels) -> None:
+    keys, theirs = labels.on or config.id_fields(), config.label_fields()
+    if not keys or "" in keys:
+        raise ConfigError("labels: fields.id or labels.on must name the fields to join on")
+    if len(theirs.keys) != len(keys):
+        raise ConfigError(
+            f"labels.fields.id: give one field for each of {shown(keys)}, got {shown(theirs.keys)}"
+        )
+    value, default = config.label_of("value"), config.label_of("default")
+    if value is None and not theirs.truth:
+        raise ConfigError("labels.fields.y_true: name a field, or set labels.value")
+    if value is not None and value == default:
+        hint = f", since only {config.positive!r} is positive" if config.positive else ""
+        raise ConfigError(f"labels.value and labels.default are the same label{hint}")
+    if labels.source == config.predictions.source == STANDARD_INPUT:
+        raise ConfigError("labels.source: standard input cannot give the predictions too")

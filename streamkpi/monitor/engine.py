@@ -1,22 +1,33 @@
 """Takes batches in and writes checkpoints out. `run`, `Monitor` and `report` all use it."""
 
-from collections import Counter
+import logging
+from collections.abc import Iterable
 
 import numpy as np
 
+from streamkpi.errors import shown
+from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clock import PartitionClock, event_time
 from streamkpi.monitor.folding import fold
+from streamkpi.monitor.join.matching import Join
+from streamkpi.monitor.join.reading import LabelReader
+from streamkpi.monitor.join.upkeep import Upkeep
 from streamkpi.monitor.panes import Changes
-from streamkpi.monitor.reading import Reader, Reading
+from streamkpi.monitor.reading import Reader, Reading, Sorting
 from streamkpi.monitor.rejects import RejectLog, rejects_of
 from streamkpi.monitor.segments import Admission
-from streamkpi.monitor.source import Batch, Positions
+from streamkpi.monitor.source import Batch, Positions, Side
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import NO_TIME, now, parse_duration
+from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
 
-# Past either, the unsaved panes would take more than about 100 MB.
+# Past either, what is unsaved would take more than about 100 MB.
 _MOST_UNSAVED_RECORDS = 500_000
+_MOST_UNSAVED_JOINED = 100_000
 _MOST_UNSAVED_PANES = 20_000
+
+_POSITIONS: dict[Side, str] = {"predictions": "position", "labels": "label position"}
+
+log = logging.getLogger("streamkpi")
 
 
 class Engine:
@@ -33,12 +44,19 @@ class Engine:
         self._behind: dict[str, frozenset[str]] = {}  # by source
         with store.transaction():
             self._admission.reset(store.segment_values())
-            self._reader = Reader(config, store.progress("timed"), needs_times=needs_times)
+            self._class_limit = limit = ClassLimit(store.progress("class"))
+            self._reader = Reader(config, store.progress("timed"), limit, needs_times=needs_times)
             self._clocks = {
                 name: PartitionClock(*at) for name, at in store.progress("clock").items()
             }
             self._event_time: int | None = store.progress("time").get("event")
-            self.saved_positions: Positions = store.progress("position")
+            self._sampled = set(store.progress("sample"))
+            self.saved_positions: dict[Side, Positions] = {
+                side: store.progress(kind) for side, kind in _POSITIONS.items()
+            }
+            self._join = Join(store) if config.labels else None
+            self._upkeep = Upkeep(store, self._join) if self._join else None
+        self._label_reader = LabelReader(config, limit) if config.labels else None
         self.records = 0
 
     @property
@@ -47,74 +65,156 @@ class Engine:
 
     @property
     def is_full(self) -> bool:
-        changes = self._changes
-        return changes.records > _MOST_UNSAVED_RECORDS or len(changes.panes) > _MOST_UNSAVED_PANES
+        most = _MOST_UNSAVED_JOINED if self._join else _MOST_UNSAVED_RECORDS
+        return self._changes.records > most or len(self._changes.panes) > _MOST_UNSAVED_PANES
+
+    def open(self, side: Side, source: str) -> None:
+        """Before a source is read: nothing expires until it has given its backlog."""
+        if self._upkeep:
+            self._upkeep.backlog.open(side, source)
+
+    def end(self, side: Side, source: str) -> None:
+        """The source has been read to its end."""
+        if self._upkeep:
+            self._upkeep.backlog.end(side, source)
+
+    def close(self, sources: Iterable[tuple[Side, str]]) -> None:
+        """Reading has stopped, for whatever reason."""
+        if self._upkeep:
+            self._upkeep.advance(self._event_time, self._changes)
+        for side, source in sources:
+            if side == "predictions":
+                self._behind.pop(source, None)
+            if self._upkeep:
+                self._upkeep.backlog.close(side, source)
 
     def add(self, batch: Batch) -> None:
         changes = self._changes
-        if batch.is_last:
-            self._behind.pop(batch.source, None)
-            return
         if batch.size:
-            reading = self._reader.read(batch)
-            fold(reading, changes.panes, self._config, self._admission)
-            self._count_skipped(batch, reading)
-            self._advance_partition(batch, reading)
+            add = self._add_labels if batch.side == "labels" else self._add_predictions
+            with self._store.transaction():
+                self._count_skipped(batch, add(batch))
+            changes.progress |= {("class", name): 1 for name in self._class_limit.take_unsaved()}
             changes.records += batch.size
             self.records += batch.size
-        if batch.positions and batch.source in self._reader.timed:
-            changes.progress["timed", batch.source] = self._reader.timed[batch.source]
-        changes.progress |= {("position", name): at for name, at in batch.positions.items()}
-        self._behind[batch.source] = batch.behind
-        behind = frozenset().union(*self._behind.values())
-        if (reached := event_time(self._event_time, self._clocks, behind)) != self._event_time:
-            changes.progress["time", "event"] = self._event_time = reached
+        kind = _POSITIONS[batch.side]
+        changes.progress |= {(kind, name): at for name, at in batch.positions.items()}
+        for gap in batch.gaps:
+            log.warning("Carrying on past a gap. %s.", gap)
+            changes.progress["gap", f"{now()} {gap}"] = {"accepted": now(), "missed": gap}
+        if self._upkeep:
+            self._upkeep.backlog.hear(batch)
+        if batch.side == "predictions":
+            self._advance_time(batch)
 
     def checkpoint(self) -> None:
         """If it fails, the store is as it was, and the changes wait for the next try."""
         changes = self._changes
-        if not (changes.records or changes.progress):
+        if self._join and self._upkeep:
+            self._upkeep.advance(self._event_time, changes)
+            self._join.stage(changes)
+        if not changes:
             return
         cutoff = self._retention_cutoff()
         # One transaction, so that counts and positions cannot disagree.
         self._store.save(changes, cutoff)
         self._changes = Changes()
-        moved = {name: at for (kind, name), at in changes.progress.items() if kind == "position"}
-        self.saved_positions = {**self.saved_positions, **moved}
+        if self._join:
+            self._join.index.saved(changes.blobs)
+        for side, kind in _POSITIONS.items():
+            moved = {name: at for (of, name), at in changes.progress.items() if of == kind}
+            positions = {**self.saved_positions[side], **moved}
+            self.saved_positions[side] = {
+                name: at for name, at in positions.items() if at is not None
+            }
         if cutoff is not None and cutoff > self._expired_before:
             self._expired_before = cutoff
             # Values whose panes have all expired make room for new ones.
             with self._store.transaction():
                 self._admission.reset(self._store.segment_values())
 
-    def _retention_cutoff(self) -> int | None:
-        """Windows that start before this have ended more than `retention` ago."""
-        if not self._config.retention or self._event_time is None:
-            return None
-        oldest = min(self._event_time, now()) - parse_duration(self._config.retention)
-        return oldest // self._window * self._window
+    def expire_some(self) -> bool:
+        """A short step of the join's upkeep, between two checkpoints. False if nothing is due."""
+        with self._store.transaction():
+            return bool(self._upkeep and self._upkeep.expire(self._changes))
 
-    def _advance_partition(self, batch: Batch, reading: Reading) -> None:
+    def fold_some(self) -> bool:
+        """As `expire_some`, for the work that only makes queries quicker."""
+        with self._store.transaction():
+            return bool(self._upkeep and self._upkeep.fold(self._changes))
+
+    def end_every_wait(self) -> None:
+        """For a report whose labels are all there will be."""
+        assert self._upkeep
+        self._upkeep.end_every_wait(self._changes)
+
+    def _add_predictions(self, batch: Batch) -> Reading:
+        changes, reading = self._changes, self._reader.read(batch)
+        if self._join and self._upkeep:
+            rows, slices = self._join.add_predictions(reading, self._admission, changes)
+            starts = self._config.start_of(reading.times[rows])
+            self._tally("late", starts[starts < self._upkeep.due_before])
+            self._keep_sample(batch.side, (reading.joined_on[row] for row in rows))
+        else:
+            rows = np.flatnonzero(reading.usable)
+            slices = self._admission.slices(reading.segments, rows)
+        fold(changes.panes, self._config, reading.events, rows, reading.times[rows], slices)
         # Other models' records move the clock too: they show that time is passing.
         times = reading.times[(reading.usable | reading.filtered) & (reading.times != NO_TIME)]
         clock = self._clocks.get(batch.partition, PartitionClock())
         clock = self._clocks[batch.partition] = clock.after(times, self._window, now())
-        self._changes.progress["clock", batch.partition] = clock
+        changes.progress["clock", batch.partition] = clock
+        return reading
 
-    def _count_skipped(self, batch: Batch, reading: Reading) -> None:
-        if reading.usable.all():
+    def _add_labels(self, batch: Batch) -> Sorting:
+        assert self._join
+        assert self._label_reader
+        reading = self._label_reader.read(batch)
+        self._join.add_labels(reading, self._changes)
+        self._keep_sample(batch.side, reading.ids)
+        return reading
+
+    def _keep_sample(self, side: Side, ids: Iterable[str]) -> None:
+        """One id from each side shows why nothing matches."""
+        if side not in self._sampled and (first := next(iter(ids), None)):
+            self._sampled.add(side)
+            self._changes.progress["sample", side] = shown(first)
+
+    def _advance_time(self, batch: Batch) -> None:
+        progress = self._changes.progress
+        if batch.positions and batch.source in self._reader.timed:
+            progress["timed", batch.source] = self._reader.timed[batch.source]
+        self._behind[batch.source] = batch.behind
+        behind = frozenset().union(*self._behind.values())
+        if (reached := event_time(self._event_time, self._clocks, behind)) != self._event_time:
+            progress["time", "event"] = self._event_time = reached
+
+    def _retention_cutoff(self) -> int | None:
+        """Windows that start before this have ended more than `retention` ago, and are mature."""
+        if not self._config.retention or self._event_time is None:
+            return None
+        oldest = min(self._event_time, now()) - parse_duration(self._config.retention)
+        cutoff: int = self._config.start_of(oldest)
+        return min(cutoff, self._upkeep.mature_before) if self._upkeep else cutoff
+
+    def _count_skipped(self, batch: Batch, sorting: Sorting) -> None:
+        if sorting.usable.all():
             return
         # A record without a readable time is booked with the nearest earlier one that has one.
-        timed = np.flatnonzero(reading.times != NO_TIME)
+        timed = np.flatnonzero(sorting.times != NO_TIME)
         if len(timed):
             nearest = np.searchsorted(timed, np.arange(batch.size), side="right") - 1
-            times = reading.times[timed[nearest.clip(min=0)]]
+            times = sorting.times[timed[nearest.clip(min=0)]]
         else:
             previous = self._clocks.get(batch.partition, PartitionClock()).previous
             known = (time for time in (previous, self._event_time, now()) if time is not None)
             times = np.full(batch.size, next(known))
-        starts = times // self._window * self._window
-        self._changes.rejected += Counter(starts[list(reading.faults)].tolist())
-        self._changes.filtered += Counter(starts[reading.filtered].tolist())
-        self._changes.rejects.extend(rejects_of(batch, reading.faults))
-        self._reject_log.add(batch, reading.faults)
+        starts = self._config.start_of(times)
+        self._tally("rejected", starts[list(sorting.faults)])
+        self._tally("filtered", starts[sorting.filtered])
+        self._changes.rejects.extend(rejects_of(batch, sorting.faults))
+        self._reject_log.add(batch, sorting.faults)
+
+    def _tally(self, fate: str, starts: Times) -> None:
+        for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
+            self._changes.tallies[int(start), fate] += int(count)

@@ -1,49 +1,58 @@
-"""Folds a batch's usable rows into the panes of their windows and segments."""
+"""Folds rows into the panes of their windows and segments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkpi.metrics.base import Events
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import OVERALL, Pane, PaneKey
-from streamkpi.monitor.reading import Reading
-from streamkpi.monitor.segments import Admission
+from streamkpi.monitor.times import Times
 
 Rows = NDArray[np.intp]
 
 
 def fold(
-    reading: Reading, panes: dict[PaneKey, Pane], config: Config, admission: Admission
+    panes: dict[PaneKey, Pane],
+    config: Config,
+    events: Events,
+    rows: Rows,
+    times: Times,
+    segments: Mapping[str, Coded],
+    *,
+    are_new: bool = True,
 ) -> None:
-    rows = np.flatnonzero(reading.usable)
+    """`times` and `segments` have an item for each of the `rows`, and None is in no segment.
+
+    Rows that are not new were counted as predictions before they had a label.
+    """
     if not len(rows):
         return
     window = config.window_length or 1
-    windows = reading.times[rows] // window
+    windows = times // window
     first = int(windows.min())
     windows -= first
-    labelled = reading.events.labelled
-    unlabelled = 0 if labelled is None else ~labelled[rows]
+    unlabelled = 0 if events.labelled is None else ~events.labelled[rows]
 
-    slicings = {OVERALL: Coded([OVERALL], np.zeros(len(rows), np.intp))}
-    for field, column in reading.segments.items():
-        slicings[field] = admission.slices(field, column, rows)
-
-    for field, slices in slicings.items():
+    overall = Coded([OVERALL], np.zeros(len(rows), np.intp))
+    for field, slices in {OVERALL: overall, **segments}.items():
         # A pane's labelled rows end up side by side, followed by its unlabelled ones.
         groups = (windows * len(slices.distinct) + slices.codes) * 2 + unlabelled
         order = _stable_order(groups)
         sorted_rows = rows[order]
-        columns = [None if each is None else each[sorted_rows] for each in reading.events.columns]
+        columns = [None if each is None else each[sorted_rows] for each in events.columns]
         for group, start, stop in _runs(groups[order]):
             at, code = divmod(group // 2, len(slices.distinct))
             key = PaneKey((first + at) * window, field, slices.distinct[code])
+            if key.value is None:
+                continue
             if (pane := panes.get(key)) is None:
                 pane = panes[key] = Pane.empty(config, field)
-            pane.predictions += stop - start
+            if are_new:
+                pane.predictions += stop - start
             if group % 2 == 0:
                 pane.metrics._add_rows(*(c if c is None else c[start:stop] for c in columns))
 

@@ -1,5 +1,6 @@
 """What a reader of a summary should know before trusting its figures."""
 
+from collections import Counter
 from typing import Any
 
 from streamkpi.metrics.base import counted
@@ -10,6 +11,7 @@ from streamkpi.monitor.segments import MISSING, OTHER
 
 Figures = dict[str, Any]
 
+_MOST_GAPS = 3
 _AREAS = ("roc_auc", "average_precision", "ks")
 
 
@@ -42,7 +44,7 @@ def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
 
 def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]) -> list[str]:
     notes = total.metrics._notes()
-    if total.predictions and not total.metrics.get("count"):
+    if total.predictions and not total.metrics.get("count") and not config.labels:
         field = config.metric_fields()["y_true"]
         notes.append(f"No record has a label in the field {field!r}, so no metric is defined.")
     for field, panes in segments.items():
@@ -56,4 +58,52 @@ def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]
                 f"The segment {field!r} leaves out {counted(uncovered, 'record')} "
                 "read while it was not configured."
             )
+    return notes
+
+
+def gap_notes(gaps: list[dict[str, str]]) -> list[str]:
+    notes = [f"A gap was accepted at {gap['accepted']}. {gap['missed']}." for gap in gaps]
+    if len(notes) > _MOST_GAPS:
+        return [f"{len(notes):,} gaps were accepted: JSON has them all.", *notes[-_MOST_GAPS:]]
+    return notes
+
+
+def join_notes(
+    config: Config, count: int, fates: Counter[str], samples: dict[str, str]
+) -> list[str]:
+    notes = []
+    predictions = count + fates["pending"] + fates["expired"] + fates["unlabelled"]
+    if fates["unmatched"] and not (fates["matched"] or fates["overdue"]) and predictions:
+        notes.append(
+            f"No label has found a prediction. Ids are like {samples.get('predictions')} in the "
+            f"predictions, and like {samples.get('labels')} in the labels."
+        )
+    if config.has_default:
+        if pending := fates["pending"]:
+            notes.append(
+                "The overall and segment figures cover mature windows only, and leave out "
+                f"{counted(pending, 'prediction')} whose wait is not over."
+            )
+        if defaulted := fates["defaulted"]:
+            notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
+    elif fates["pending"] > count:
+        notes.append(
+            f"Only {count:,} of {counted(predictions, 'prediction')} have a label so far. "
+            "Early labels may be a biased sample."
+        )
+    if overdue := fates["overdue"]:
+        notes.append(
+            f"Of the unmatched labels, {overdue:,} are dated after their prediction's wait was "
+            "over. A longer labels.wait takes such labels in."
+        )
+    if late := fates["late"]:
+        notes.append(
+            f"{counted(late, 'prediction')} came after their window's wait was over. Its ids were "
+            "gone by then, so any repeat among them counts again."
+        )
+    if fates["duplicate"] + fates["corrected"] > max(predictions, fates["matched"]) / 2 > 0:
+        notes.append(
+            "Many records repeat an id. If they are not repeats, name all the fields that identify "
+            "a prediction in fields.id."
+        )
     return notes

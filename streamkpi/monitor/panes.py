@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streamkpi.metrics.base import DEFAULT_BINS, Metrics
+from streamkpi.monitor.blobs import BlobChanges
 from streamkpi.monitor.config import Config
 
 SEGMENT_BINS = 4096
@@ -45,9 +46,21 @@ class Changes:
     """All that one checkpoint writes, in one transaction."""
 
     panes: dict[PaneKey, Pane] = field(default_factory=dict)
-    rejected: Counter[int] = field(default_factory=Counter)  # by window
-    filtered: Counter[int] = field(default_factory=Counter)
+    # The records that no pane counts, by window and fate.
+    tallies: Counter[tuple[int, str]] = field(default_factory=Counter)
     rejects: deque[Reject] = field(default_factory=lambda: deque(maxlen=KEPT_REJECTS))
     # By kind and name: positions, clocks, and whatever else a restart needs to carry on.
     progress: dict[tuple[str, str], Any] = field(default_factory=dict)
     records: int = 0
+    # A window that still takes labels has its metrics in drafts, which a correction discards.
+    drafts: dict[PaneKey, Pane] = field(default_factory=dict)
+    discarded: set[int] = field(default_factory=set)
+    finished: set[int] = field(default_factory=set)  # the windows whose drafts become final
+    blobs: BlobChanges = field(default_factory=BlobChanges)
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.progress or self.blobs)
+
+    def discard_drafts(self, start: int) -> None:
+        self.drafts = {key: pane for key, pane in self.drafts.items() if key.start != start}
+        self.discarded.add(start)

@@ -1,20 +1,22 @@
 """Reads a batch's columns, and sorts its rows into usable, rejected and filtered."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.metrics.base import Events
+from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
 from streamkpi.metrics.values import class_name, is_missing, missing
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.columns import as_coded, as_compound, as_numbers, read_times
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.keys import read_ids
+from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.segments import read_segment
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.spread import spread_over
@@ -23,64 +25,101 @@ from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
 log = logging.getLogger("streamkpi")
 
 _FEWEST_TIMED = 10
+_OVERRULED = (
+    "The records have a y_pred, which decides the predicted class in place of the score and the "
+    'threshold. To ignore it, set the field y_pred to "".'
+)
+_OWN_LABELS = "The predictions have a y_true. It is ignored, since their labels come apart."
+_NO_ID = (
+    "A prediction has no field 'id', so a repeat of it would count twice. Name the fields that "
+    "identify one in fields.id."
+)
 
 Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Reading:
-    """Arrays with an entry for every row of the batch."""
+class Sorting:
+    """What becomes of each row of a batch."""
 
-    events: Events
-    times: Times  # NO_TIME where unknown, and 0 where there are no windows
-    segments: dict[str, Coded]
+    times: Times  # NO_TIME where unknown
     usable: Mask
     filtered: Mask
     faults: Faults
 
+    @staticmethod
+    def of(
+        batch: Batch, wanted: Mask, times: Times, faults: Faults, limit: ClassLimit, events: Events
+    ) -> "Sorting":
+        filtered, usable = ~wanted, wanted.copy()
+        filtered[list(batch.unreadable)] = usable[list(faults)] = False
+        faults = faults | limit.refusals(events, usable)
+        faults = {row: faults[row] for row in sorted(faults) if not filtered[row]}
+        usable[list(faults)] = False
+        return Sorting(times, usable, filtered, faults)
+
+
+@dataclass(frozen=True)
+class Reading(Sorting):
+    """Each has an item for every row of the batch."""
+
+    events: Events
+    segments: dict[str, Coded]
+    joined_on: list[str]  # empty where each record carries its own label
+    ids: list[str] | None  # where the join is on other fields, and "" for a record without one
+
 
 class Reader:
-    def __init__(self, config: Config, timed: dict[str, Any], *, needs_times: bool) -> None:
+    def __init__(
+        self, config: Config, timed: dict[str, Any], class_limit: ClassLimit, *, needs_times: bool
+    ) -> None:
         self._config = config
         self._fields = config.metric_fields()
+        self._layout = Layout.of_predictions(config)
         self._template = config.new_metrics(bins=2)
-        self._class_limit = ClassLimit()
+        self._class_limit = class_limit
         self._needs_times = needs_times or bool(config.fields.timestamp)
+        self._warned: set[str] = set()
         # By source: True once it has timestamps, and until then the counts with and without.
         self.timed = timed
         # A y_pred that nobody named can quietly overrule what the user did name.
         overruled = config.threshold is not None or config.fields.y_score not in (None, "y_score")
-        self._should_warn = config.task == "binary" and overruled and config.fields.y_pred is None
+        self._may_overrule = config.task == "binary" and overruled and config.fields.y_pred is None
 
     def read(self, batch: Batch) -> Reading:
         faults = dict(batch.unreadable)
-        readable = np.ones(batch.size, np.bool_)
-        readable[list(faults)] = False
-        wanted = readable & self._matches(batch)
+        wanted = rows_matching(batch, self._config.predictions.where)
         times = self._times(batch, wanted, faults)
+        joined_on, ids = self._ids(batch, wanted, faults)
         events = self._template._read_columns(self._columns(batch), faults, as_records=True)
         segments = {
             field: read_segment(field, _column(batch, field, as_coded), faults)
             for field in self._config.segments
         }
-        filtered, usable = readable & ~wanted, wanted.copy()
-        usable[list(faults)] = False
-        faults |= self._class_limit.refusals(events, usable)
-        faults = {row: faults[row] for row in sorted(faults) if not filtered[row]}
-        usable[list(faults)] = False
-        return Reading(events, times, segments, usable, filtered, faults)
+        # A prediction that waits for its label will need its classes later.
+        counted = Events(events.columns) if self._config.labels else events
+        sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, counted)
+        return Reading(
+            **vars(sorting), events=events, segments=segments, joined_on=joined_on, ids=ids
+        )
 
-    def _matches(self, batch: Batch) -> Mask:
-        matches = np.ones(batch.size, np.bool_)
-        for field, wanted in self._config.predictions.where.items():
-            column = _column(batch, field, as_coded)
-            names = read_distinct(column, _comparable, {}, None)
-            matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
-        return matches
+    def _ids(
+        self, batch: Batch, wanted: Mask, faults: Faults
+    ) -> tuple[list[str], list[str] | None]:
+        if not (labels := self._config.labels):
+            return [], None
+        fields = self._config.id_fields()
+        joined_on = read_ids(batch, labels.on or fields, faults)
+        if not (labels.on and fields):
+            return joined_on, None
+        lacking = faults if self._config.fields.id else {}
+        ids = read_ids(batch, fields, lacking)
+        if lacking is not faults and wanted[list(lacking)].any():
+            self._warn_once(_NO_ID)
+        return joined_on, ids
 
     def _columns(self, batch: Batch) -> dict[str, Any]:
-        kind = self._template
-        readers = dict.fromkeys(kind._LABELS, as_coded) | dict.fromkeys(kind._COMPOUND, as_compound)
+        kind = type(self._template)
         columns: dict[str, Any] = {}
         for role, field in self._fields.items():
             if field not in batch.columns and (matrix := self._matrix(batch, field)):
@@ -90,38 +129,36 @@ class Reader:
                 or role not in kind._PREDICTIONS
                 or len(kind._PREDICTIONS) == 1
             ):
-                columns[role] = _column(batch, field, readers.get(role, as_numbers))
-        predicted = columns.get("y_pred")
-        if self._should_warn and isinstance(predicted, Coded):
-            self._should_warn = all(map(is_missing, predicted.distinct))
-            if not self._should_warn:
-                log.warning(
-                    "The records have a y_pred, which decides the predicted class in place of the "
-                    'score and the threshold. To ignore it, set the field y_pred to "".'
-                )
+                columns[role] = column_for(kind, role, batch, field)
+        if self._may_overrule and _has_values(columns.get("y_pred")):
+            self._warn_once(_OVERRULED)
+        if self._config.labels:
+            if _has_values(_column(batch, self._fields["y_true"], as_coded)):
+                self._warn_once(_OWN_LABELS)
+            columns["y_true"] = _absent(batch)
         return columns
 
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
+
     def _matrix(self, batch: Batch, field: str) -> Matrix | None:
-        if field not in self._config.spread_fields():
+        if field not in self._layout.spread:
             return None
-        spread = spread_over(field, batch.columns, self._config.wanted_fields())
+        spread = spread_over(field, batch.columns, self._layout.fields)
         columns = [as_numbers(batch.columns[name]) for name in spread]
         return Matrix(list(spread.values()), columns) if spread else None
 
     def _times(self, batch: Batch, wanted: Mask, faults: Faults) -> Times:
         if not self._config.window:
             return np.zeros(batch.size, np.int64)
-        field = self._config.time_field()
-        times = np.full(batch.size, NO_TIME)
         refused: Faults = {}
-        if field and field in batch.columns:
-            times = read_times(batch.columns[field], refused)
+        times = own_times(batch, self._config.time_field(), refused)
         lacking = times == NO_TIME
         lacking[list(refused)] = False
         if not self._has_times(batch, lacking[wanted]):
-            arrival = np.full(batch.size, now()) if batch.arrival is None else batch.arrival
-            known = (arrival >= EARLIEST) & (arrival < LATEST)
-            times = np.where(lacking, np.where(known, arrival, now()), times)
+            times = np.where(lacking, arrival_times(batch), times)
         elif lacking.any():
             reason = str(missing("timestamp", None))
             refused |= dict.fromkeys(np.flatnonzero(lacking).tolist(), reason)
@@ -154,10 +191,44 @@ class Reader:
         return has_times
 
 
+def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
+    """The rows that are readable, and have all these values."""
+    matches = np.ones(batch.size, np.bool_)
+    matches[list(batch.unreadable)] = False
+    for field, wanted in where.items():
+        column = _column(batch, field, as_coded)
+        names = read_distinct(column, _comparable, {}, None)
+        matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
+    return matches
+
+
+def column_for(kind: type[Metrics], role: str, batch: Batch, field: str) -> Any:
+    convert: dict[str, Callable[[Any], Any]] = dict.fromkeys(kind._LABELS, as_coded)
+    convert |= dict.fromkeys(kind._COMPOUND, as_compound)
+    return _column(batch, field, convert.get(role, as_numbers))
+
+
+def own_times(batch: Batch, field: str | None, faults: Faults) -> Times:
+    if field and field in batch.columns:
+        return read_times(batch.columns[field], faults)
+    return np.full(batch.size, NO_TIME)
+
+
+def arrival_times(batch: Batch) -> Times:
+    arrival = np.full(batch.size, now()) if batch.arrival is None else batch.arrival
+    return np.where((arrival >= EARLIEST) & (arrival < LATEST), arrival, now())
+
+
 def _column(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
-    if field in batch.columns:
-        return convert(batch.columns[field])
+    return convert(batch.columns[field]) if field in batch.columns else _absent(batch)
+
+
+def _absent(batch: Batch) -> Coded:
     return Coded([None], np.zeros(batch.size, np.intp))
+
+
+def _has_values(column: Any) -> bool:
+    return isinstance(column, Coded) and not all(map(is_missing, column.distinct))
 
 
 def _comparable(value: object) -> str | None:

@@ -11,19 +11,27 @@ FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"SKPI")
 
 _TABLES = (
-    # Settings, positions and clocks, as JSON.
-    "CREATE TABLE progress (kind TEXT, name TEXT, value TEXT, PRIMARY KEY (kind, name))"
-    " WITHOUT ROWID",
+    # Settings, positions, clocks, classes and gaps, as JSON.
+    "CREATE TABLE progress (kind TEXT, name TEXT, value TEXT, crc INTEGER,"
+    " PRIMARY KEY (kind, name)) WITHOUT ROWID",
     # A pane is the merge of its parts: a base, and the deltas appended since.
-    "CREATE TABLE panes (start INTEGER, field TEXT, value TEXT, base_size INTEGER,"
-    " delta_size INTEGER, PRIMARY KEY (start, field, value)) WITHOUT ROWID",
+    # Its draft, if it has one, is kept apart in the same way.
+    "CREATE TABLE panes (draft INTEGER, start INTEGER, field TEXT, value TEXT, base_size INTEGER,"
+    " delta_size INTEGER, PRIMARY KEY (start, field, value, draft)) WITHOUT ROWID",
     "CREATE INDEX outweighed ON panes (start) WHERE delta_size > base_size",
     # The histogram comes last, so that the sums can be read without it.
-    "CREATE TABLE parts (start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
+    "CREATE TABLE parts (draft INTEGER, start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
     " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB)",
     "CREATE INDEX parts_of_pane ON parts (start, field, value)",
-    "CREATE TABLE skipped (start INTEGER PRIMARY KEY, rejected INTEGER, filtered INTEGER)",
+    "CREATE TABLE tallies (start INTEGER, fate TEXT, count INTEGER, PRIMARY KEY (start, fate))"
+    " WITHOUT ROWID",
     "CREATE TABLE rejects (id INTEGER PRIMARY KEY, place TEXT, reason TEXT, text TEXT)",
+    # The label join's, whose values are MessagePack.
+    "CREATE TABLE entries (key BLOB PRIMARY KEY, crc INTEGER, value BLOB) WITHOUT ROWID",
+    *(
+        f"CREATE TABLE {table} (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)"
+        for table in ("journal", "cohorts", "rows", "matches", "voided")
+    ),
 )
 
 
@@ -32,7 +40,17 @@ def store_errors(name: object) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise StoreError(f"{name}: {error}") from error
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_CORRUPT:
+            raise damaged(name, error) from error
+        # A quota, or a limit on the size of files, shows as an I/O error.
+        advice = ". Check that the disk has room: the last checkpoint is whole"
+        is_disk = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+        raise StoreError(f"{name}: {error}{advice if is_disk else ''}") from error
+
+
+def damaged(name: object, cause: object) -> StoreError:
+    return StoreError(f"{name} is damaged: {cause}. Restore a backup, or start a new state")
 
 
 def lock(path: Path) -> sqlite3.Connection:

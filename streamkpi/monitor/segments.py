@@ -1,7 +1,7 @@
 """Names each record's segment, and keeps a column with too many values from taking over."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +41,11 @@ class Admission:
             if value not in (OTHER, MISSING):
                 self._admitted.setdefault(field, set()).add(value)
 
-    def slices(self, field: str, column: Coded, rows: NDArray[np.intp]) -> Coded:
-        """The slice that each of the rows belongs to."""
+    def slices(self, columns: Mapping[str, Coded], rows: NDArray[np.intp]) -> dict[str, Coded]:
+        """For each field, the slice that each of the rows belongs to."""
+        return {field: self._slices(field, column, rows) for field, column in columns.items()}
+
+    def _slices(self, field: str, column: Coded, rows: NDArray[np.intp]) -> Coded:
         codes = column.codes[rows]
         first_row = np.full(len(column.distinct), len(codes))
         first_row[codes[::-1]] = np.arange(len(codes))[::-1]

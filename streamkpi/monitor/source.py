@@ -2,19 +2,20 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from streamkpi.errors import ConfigError, SourceError, near_miss, shown
+from streamkpi.errors import SourceError
 from streamkpi.metrics.columns import Faults
-from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.spread import listed_in, spread_over
+from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.times import Times
 
-Positions: TypeAlias = Mapping[str, Any]  # where to resume each partition, in values fit for JSON
+# Where to resume each partition, in values fit for JSON. None forgets a partition.
+Positions: TypeAlias = Mapping[str, Any]
+Side: TypeAlias = Literal["predictions", "labels"]
 
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
@@ -25,6 +26,7 @@ class Batch:
     """Records from one partition, as columns. It may be empty, and only move the positions."""
 
     source: str
+    side: Side = "predictions"
     partition: str = ""
     size: int = 0
     # Lists or Arrow arrays, by field. A field that the source lacks may be left out.
@@ -38,7 +40,8 @@ class Batch:
     done: int = 0
     total: int | None = None
     unit: str = "bytes"  # of `done` and `total`
-    is_last: bool = False  # reading has stopped, so nothing should wait for this source
+    drained_at: int | None = None  # all that the source held at this instant has now been given
+    gaps: tuple[str, ...] = ()  # what the positions pass over, unread
     is_away: bool = False  # the source does not answer, so how much it holds is unknown
 
 
@@ -48,62 +51,29 @@ class Request:
 
     config: Config
     positions: Positions
+    side: Side = "predictions"
     needs_times: bool = False
+    accept_gap: bool = False
+    may_grow: bool = False  # a later run may find more, so a line may be only half written
+
+    @cached_property
+    def layout(self) -> Layout:
+        if self.side == "labels":
+            return Layout.of_labels(self.config)
+        return Layout.of_predictions(self.config, needs_times=self.needs_times)
 
     @property
     def home(self) -> Path:
         """Files inside are known by their path from here, so the folder can move as a whole."""
         return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
 
-    def choose_columns(self, source: str, columns: Collection[str]) -> list[str]:
-        """For a source that lists its columns: those to read. It is refused if one is lacking."""
-        fields = self.config.wanted_fields()
-        wanted, found = set(fields), set(columns)
-        for field in self.config.spread_fields():
-            if field not in found and (spread := spread_over(field, columns, fields)):
-                lacking = [] if "*" in field else [n for n in listed_in(field) if n not in spread]
-                if lacking:
-                    raise self._no_column(source, lacking[0], "a class", columns)
-                wanted |= spread.keys()
-                found.add(field)
-        for name, role in self._needed(found).items():
-            if name not in found:
-                raise self._no_column(source, name, role, columns)
-        chosen = [name for name in columns if name in wanted]
-        for name, count in Counter(chosen).items():
-            if count > 1:
-                raise SourceError(f"{source} has more than one column named {shown(name)}")
-        return chosen
-
-    def _needed(self, columns: Collection[str]) -> dict[str, str]:
-        """What each column that cannot be done without is for."""
-        config = self.config
-        outputs = TASKS[config.task]._PREDICTIONS
-        fields = config.metric_fields()
-        needed = {
-            name: role
-            for role, name in fields.items()
-            if role not in outputs or getattr(config.fields, role)
-        }
-        if (time := config.time_field()) and (self.needs_times or config.fields.timestamp):
-            needed[time] = "timestamp"
-        needed |= dict.fromkeys(config.segments, "a segment")
-        needed |= dict.fromkeys(config.predictions.where, "where")
-        given = [role for role in outputs if role in fields]
-        if not any(fields[role] in columns for role in given):
-            needed.setdefault(fields[given[0]], " or ".join(given))
-        return needed
-
-    def _no_column(
-        self, source: str, name: str, role: str, columns: Collection[str]
-    ) -> ConfigError:
-        listed = ", ".join(shown(column) for column in list(columns)[:40])
-        advice = near_miss(name, set(columns) - set(self.config.wanted_fields()))
-        advice = f" ({advice})" if advice else ""
-        purpose = "" if name == role else f" for {role}"
-        return ConfigError(
-            f"{source} has no column {shown(name)}{purpose}{advice}. It has {listed}"
-        )
+    def gap(self, missed: str, remedy: str) -> str:
+        """Stops the run, unless the user accepts gaps. Then it gives the text to record."""
+        if not self.accept_gap:
+            raise SourceError(
+                f"{missed}. To {remedy}, run once with --accept-gap (accept_gap=True in Python)"
+            )
+        return missed
 
 
 class Source(ABC):
@@ -114,6 +84,11 @@ class Source(ABC):
     @abstractmethod
     def _batches(self, request: Request) -> Iterator[Batch | None]:
         """The records after the request's positions. While it waits, it yields None often."""
+
+    def _read_for(self, request: Request) -> Iterator[Batch | None]:
+        """As `_batches`, with each batch marked as this source's, on the request's side."""
+        for batch in self._batches(request):
+            yield batch and dataclasses.replace(batch, source=self.name, side=request.side)
 
     def _acknowledge(self, positions: Positions) -> None:  # noqa: B027
         """Hears which positions are in the store."""

@@ -3,19 +3,30 @@
 import json
 import logging
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamkpi.errors import ConfigError, StoreError
+from streamkpi.metrics.base import counted
 from streamkpi.monitor import schema
+from streamkpi.monitor.blobs import Blobs
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.panes import KEPT_REJECTS, OVERALL, Changes, Pane, PaneKey
+from streamkpi.monitor.panes import KEPT_REJECTS, OVERALL, Changes, Pane, PaneKey, Reject
 from streamkpi.monitor.times import format_duration
 
-_OF_PANE = "start = ? AND field = ? AND value = ?"
-_PARTS = "SELECT * FROM parts WHERE {} ORDER BY start, field, value, rowid"
+_OF_PANE = "draft = ? AND start = ? AND field = ? AND value = ?"
+_PARTS = (
+    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram"
+    " FROM parts WHERE {} ORDER BY start, field, value, rowid"
+)
+_MERGE_SIZES = (
+    "ON CONFLICT (start, field, value, draft)"
+    " DO UPDATE SET delta_size = delta_size + excluded.base_size"
+)
 
 log = logging.getLogger("streamkpi")
 
@@ -65,6 +76,7 @@ class Store:
             if path and writing:
                 opened.enter_context(closing(schema.lock(path)))
             self._database = opened.enter_context(closing(schema.connect(path, writing=writing)))
+            self.blobs = Blobs(self._database)
             self._prepare(writing=writing)
             self._opened = opened.pop_all()
 
@@ -86,20 +98,26 @@ class Store:
 
     def save(self, changes: Changes, expire_before: int | None) -> None:
         with self.transaction():
-            self._append(Part.of(key, pane) for key, pane in changes.panes.items())
-            self._save_skipped(changes)
+            self._append(starmap(Part.of, changes.panes.items()), draft=False)
+            self._save_drafts(changes)
+            self.blobs.save(changes.blobs)
+            self._save_tallies(changes)
             self._save_progress(changes.progress)
             if expire_before is not None:
-                for table in ("panes", "parts", "skipped"):
+                for table in ("panes", "parts", "tallies"):
                     self._database.execute(f"DELETE FROM {table} WHERE start < ?", [expire_before])
             self._compact()
 
     def progress(self, kind: str) -> dict[str, Any]:
-        rows = self._database.execute("SELECT name, value FROM progress WHERE kind = ?", [kind])
-        try:
-            return {name: json.loads(value) for name, value in rows}
-        except (ValueError, TypeError):
-            raise StoreError(f"{self._name} is damaged: a {kind} is unreadable") from None
+        query = "SELECT name, value, crc FROM progress WHERE kind = ?"
+        rows = self._database.execute(query, [kind]).fetchall()
+        if any(_progress_checksum(kind, name, value) != crc for name, value, crc in rows):
+            raise schema.damaged(self._name, f"the checksum of a {kind} does not match")
+        return {name: json.loads(value) for name, value, _ in rows}
+
+    def segment_fields(self) -> list[str]:
+        """Every field that has ever been a segment, the oldest first."""
+        return list(self.progress("segments").get("fields", []))
 
     def segment_values(self) -> list[tuple[str, str]]:
         query = "SELECT DISTINCT field, value FROM panes WHERE field != ?"
@@ -116,19 +134,21 @@ class Store:
         rows = self._database.execute(_PARTS.format(condition), [since, until, *fields])
         return map(Part._make, rows)
 
-    def skipped(self, since: int, until: int) -> tuple[int, int]:
-        """How many records were rejected, and how many filtered."""
-        rejected, filtered = self._database.execute(
-            "SELECT sum(rejected), sum(filtered) FROM skipped WHERE start >= ? AND start < ?",
-            [since, until],
-        ).fetchone()
-        return rejected or 0, filtered or 0
+    def tallies(self, since: int, until: int) -> Counter[str]:
+        """The records that no pane counts, by fate."""
+        query = "SELECT fate, sum(count) FROM tallies WHERE start >= ? AND start < ? GROUP BY fate"
+        return Counter(dict(self._database.execute(query, [since, until])))
+
+    def rejects(self, count: int) -> list[Reject]:
+        """The latest records that were set aside, the oldest of them first."""
+        query = "SELECT place, reason, text FROM rejects ORDER BY id DESC LIMIT ?"
+        return [Reject._make(row) for row in self._database.execute(query, [count])][::-1]
 
     def merge_part(self, part: Part, pane: Pane) -> None:
         try:
             part.add_to(pane)
         except (ValueError, TypeError) as error:
-            raise StoreError(f"{self._name} is damaged: {error}") from None
+            raise schema.damaged(self._name, error) from None
 
     def _prepare(self, *, writing: bool) -> None:
         settings = _settings(self.config)
@@ -138,6 +158,8 @@ class Store:
         if writing:
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
+            self._database.execute("PRAGMA secure_delete = FAST")  # freed pages cost no writes
+            self._database.execute(f"PRAGMA cache_size = -{32 * 2**10}")
             self._database.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
         if is_new:
             with self.transaction():
@@ -157,7 +179,12 @@ class Store:
         """A field may be renamed, but the user should know that the windows then mix the two."""
         reading = {f"fields.{role}": name for role, name in self.config.metric_fields().items()}
         reading["predictions.where"] = json.dumps(self.config.predictions.where, sort_keys=True)
+        if self.config.labels:
+            for key in ("value", "default"):
+                reading[f"labels.{key}"] = json.dumps(getattr(self.config.labels, key))
         with self.transaction():
+            fields = list(dict.fromkeys([*self.segment_fields(), *self.config.segments]))
+            self._save_progress({("segments", "fields"): fields})
             for key, before in self.progress("reading").items():
                 if reading.get(key, before) != before:
                     log.warning(
@@ -166,44 +193,56 @@ class Store:
                     )
             self._save_progress({("reading", key): value for key, value in reading.items()})
 
-    def _append(self, parts: Iterable[Part]) -> None:
+    def _append(self, parts: Iterable[Part], *, draft: bool) -> None:
         sizes = []
 
-        def noted(part: Part) -> Part:
-            sizes.append((*part.key, part.size))
-            return part
+        def noted(part: Part) -> tuple[object, ...]:
+            sizes.append((draft, *part.key, part.size))
+            return draft, *part
 
         self._database.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
+            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
         )
         self._database.executemany(
-            "INSERT INTO panes VALUES (?, ?, ?, ?, 0) ON CONFLICT (start, field, value)"
-            " DO UPDATE SET delta_size = delta_size + excluded.base_size",
-            sizes,
+            f"INSERT INTO panes VALUES (?, ?, ?, ?, ?, 0) {_MERGE_SIZES}", sizes
+        )
+
+    def _save_drafts(self, changes: Changes) -> None:
+        def for_each(starts: set[int], *statements: str) -> None:
+            for statement in statements:
+                self._database.executemany(statement, zip(starts))
+
+        drafts = "WHERE draft AND start = ?"
+        for_each(changes.discarded, f"DELETE FROM parts {drafts}", f"DELETE FROM panes {drafts}")
+        self._append(starmap(Part.of, changes.drafts.items()), draft=True)
+        for_each(
+            changes.finished,
+            f"UPDATE parts SET draft = 0 {drafts}",
+            "INSERT INTO panes SELECT 0, start, field, value, base_size + delta_size, 0"
+            f" FROM panes {drafts} {_MERGE_SIZES}",
+            f"DELETE FROM panes {drafts}",
         )
 
     def _compact(self) -> None:
         """Rewrites a pane only once its deltas outweigh it, so a checkpoint costs what arrived."""
         due = self._database.execute(
-            "SELECT start, field, value FROM panes INDEXED BY outweighed"
+            "SELECT draft, start, field, value FROM panes INDEXED BY outweighed"
             " WHERE delta_size > base_size"
         ).fetchall()
-        for key in map(PaneKey._make, due):
+        for which in due:
+            key = PaneKey._make(which[1:])
             pane = Pane.empty(self.config, key.field)
-            for row in self._database.execute(_PARTS.format(_OF_PANE), key):
+            for row in self._database.execute(_PARTS.format(_OF_PANE), which):
                 self.merge_part(Part._make(row), pane)
             for table in ("panes", "parts"):
-                self._database.execute(f"DELETE FROM {table} WHERE {_OF_PANE}", key)
-            self._append([Part.of(key, pane)])
+                self._database.execute(f"DELETE FROM {table} WHERE {_OF_PANE}", which)
+            self._append([Part.of(key, pane)], draft=which[0])
 
-    def _save_skipped(self, changes: Changes) -> None:
+    def _save_tallies(self, changes: Changes) -> None:
         self._database.executemany(
-            "INSERT INTO skipped VALUES (?, ?, ?) ON CONFLICT (start) DO UPDATE SET"
-            " rejected = rejected + excluded.rejected, filtered = filtered + excluded.filtered",
-            [
-                (start, changes.rejected[start], changes.filtered[start])
-                for start in changes.rejected | changes.filtered
-            ],
+            "INSERT INTO tallies VALUES (?, ?, ?)"
+            " ON CONFLICT (start, fate) DO UPDATE SET count = count + excluded.count",
+            [(*key, count) for key, count in changes.tallies.items() if count],
         )
         if changes.rejects:
             self._database.executemany(
@@ -214,9 +253,13 @@ class Store:
             )
 
     def _save_progress(self, progress: Mapping[tuple[str, str], Any]) -> None:
+        texts = {key: json.dumps(value) for key, value in progress.items() if value is not None}
         self._database.executemany(
-            "INSERT OR REPLACE INTO progress VALUES (?, ?, ?)",
-            [(kind, name, json.dumps(value)) for (kind, name), value in progress.items()],
+            "INSERT OR REPLACE INTO progress VALUES (?, ?, ?, ?)",
+            [(*key, text, _progress_checksum(*key, text)) for key, text in texts.items()],
+        )
+        self._database.executemany(
+            "DELETE FROM progress WHERE kind = ? AND name = ?", progress.keys() - texts.keys()
         )
 
 
@@ -228,8 +271,21 @@ def _settings(config: Config) -> dict[str, Any]:
         "task": config.task,
         "window": format_duration(length) if length else None,
         "fields.weight": "set" if config.fields.weight else "not set",
+        "labels": _kind_of_join(config),
         **{key: value for key, value in settings.items() if key != "bins"},
     }
+
+
+def _kind_of_join(config: Config) -> str:
+    """Fields may be renamed, but their number decides what the stored keys mean."""
+    if not config.labels:
+        return "not set"
+    on, ids = len(config.labels.on), len(config.id_fields())
+    return f"joined on {counted(on, 'field')}" if on else f"joined by {counted(ids, 'id field')}"
+
+
+def _progress_checksum(kind: str, name: object, value: object) -> int:
+    return zlib.crc32(f"{kind}\0{name}\0{value}".encode())
 
 
 def _checksum(key: PaneKey, predictions: int, sums: bytes) -> int:

@@ -16,6 +16,7 @@ Times = NDArray[np.int64]
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 NO_TIME = -(2**63)
+END_OF_TIME = 2**63 - 1
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

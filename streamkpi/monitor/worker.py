@@ -7,8 +7,9 @@ cannot leave a batch half counted.
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.75
+_SECONDS_OF_FOLDING = 0.25
+_REST_AFTER_FOLDING = 3  # times as long as it took, so that it has a quarter of the time at most
 
 log = logging.getLogger("streamkpi")
 
 
 class _Job(NamedTuple):
-    batch: Batch | None
+    work: Callable[[], object] | None
     checkpoint: bool
     last: bool
     outcome: SimpleQueue[BaseException | None]
@@ -40,15 +43,16 @@ class Ticket:
 
 
 class Worker:
-    def __init__(self, engine: Engine, collect: Callable[[], Batch | None]) -> None:
-        """`collect` gives the records that were handed over one at a time."""
+    def __init__(self, engine: Engine, inboxes: Sequence[Callable[[], Batch | None]]) -> None:
+        """Each of the `inboxes` gives the records that were handed over one at a time."""
         self._engine = engine
-        self._collect = collect
+        self._inboxes = inboxes
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._accepting = threading.Lock()
         self._stopped = False
         self.broken: BaseException | None = None
         self._unsaved: StoreError | None = None
+        self._rested_at = 0.0
         self._thread = threading.Thread(target=self._run, name="streamkpi", daemon=True)
         self._thread.start()
 
@@ -56,9 +60,17 @@ class Worker:
     def is_running(self) -> bool:
         return self._thread.is_alive()
 
-    def submit(self, batch: Batch | None = None, *, checkpoint: bool = False) -> Ticket:
-        """Once the worker has stopped, a batch is dropped, along with its positions."""
-        return self._put(_Job(batch, checkpoint, last=False, outcome=SimpleQueue()))
+    def submit(
+        self, work: Callable[[], object] | None = None, *, checkpoint: bool = False
+    ) -> Ticket:
+        """Once the worker has stopped, work is dropped: a batch along with its positions."""
+        return self._put(_Job(work, checkpoint, last=False, outcome=SimpleQueue()))
+
+    def finish(self, chore: Callable[[], bool]) -> None:
+        """Writes a checkpoint, and repeats one of the engine's chores until it has no more work."""
+        more = [True]
+        while more and more.pop():
+            self.submit(lambda: more.append(self._repeat(chore, 0)), checkpoint=True).wait()
 
     def stop(self) -> None:
         """Finishes the jobs, and writes a last checkpoint."""
@@ -83,24 +95,52 @@ class Worker:
             job = None
             with suppress(Empty):
                 job = self._jobs.get(timeout=max(due - time.monotonic(), 0))
-            self._add(job.batch if job else None)
-            if (job and job.checkpoint) or time.monotonic() >= due or self._engine.is_full:
-                self._add(None)
-                self._checkpoint()
+            self._collect()
+            if job and job.work:
+                self._do(job.work)
+            if time.monotonic() >= due or self._engine.is_full:
+                self._tend()
                 due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+            if job and job.checkpoint:
+                self._checkpoint()
             if job:
                 # One who only asks for room goes on counting while the disk is full.
-                waits_for_disk = job.checkpoint or job.batch is not None
+                waits_for_disk = job.checkpoint or job.work is not None
                 job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
                 if job.last:
                     return
 
-    def _add(self, batch: Batch | None) -> None:
-        try:
-            if (batch := batch or self._collect()) and not self.broken:
+    def _collect(self) -> None:
+        def add(inbox: Callable[[], Batch | None]) -> None:
+            if batch := inbox():
                 self._engine.add(batch)
+
+        for inbox in self._inboxes:
+            self._do(partial(add, inbox))
+
+    def _tend(self) -> None:
+        """Writes a checkpoint, and gives the join's chores their share of the time."""
+        self._repeat(self._engine.expire_some, _SECONDS_BETWEEN_CHECKPOINTS)
+        if (start := time.monotonic()) >= self._rested_at:
+            self._repeat(self._engine.fold_some, _SECONDS_OF_FOLDING)
+            self._rested_at = start + (1 + _REST_AFTER_FOLDING) * (time.monotonic() - start)
+
+    def _repeat(self, chore: Callable[[], bool], seconds: float) -> bool:
+        """Returns whether there may be more to do."""
+        self._checkpoint()
+        end = time.monotonic() + seconds
+        while not self._unsaved and self._do(chore):
+            self._checkpoint()
+            if time.monotonic() >= end:
+                return True
+        return False
+
+    def _do(self, work: Callable[[], object]) -> object:
+        try:
+            return None if self.broken else work()
         except BaseException as error:
             self._break(error)
+            return None
 
     def _checkpoint(self) -> None:
         if self.broken:
@@ -118,5 +158,8 @@ class Worker:
 
     def _break(self, error: BaseException) -> None:
         # A batch may be half counted, so nothing more may be saved.
-        log.error("The monitor has stopped counting. Its last checkpoint is whole.", exc_info=error)
+        if isinstance(error, StoreError):
+            log.error("The monitor has stopped counting: %s", error)
+        else:
+            log.error("The monitor has stopped counting. Its checkpoint is whole.", exc_info=error)
         self.broken = error

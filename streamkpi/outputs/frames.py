@@ -82,10 +82,7 @@ def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | No
 
     rows: list[Summary]
     if not keys:
-        count, unlabelled = summary["metrics"]["count"], summary["events"]["unlabelled"]
-        rows = [
-            summary | {"coverage": count / (count + unlabelled) if count + unlabelled else None}
-        ]
+        rows = [summary]
     elif not fields:
         rows = summary["windows"]
     elif len(keys) == 1:
@@ -96,6 +93,9 @@ def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | No
     figures = [row["metrics"] | {"coverage": row["coverage"]} for row in rows]
     frame = pd.DataFrame(figures, columns=[*summary["metrics"], "coverage"], dtype=float)
     frame["count"] = frame["count"].astype("int64")
+    if panes.config.labels and len(keys) > len(fields):
+        mature = {window["start"]: window["mature"] for window in summary["windows"]}
+        frame["mature"] = pd.Series([mature[row["start"]] for row in rows], dtype=bool)
     for at, key in enumerate(keys):
         if key in fields:
             values = pd.Series([row["segment"][key] for row in rows], dtype=str)

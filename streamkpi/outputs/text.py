@@ -82,8 +82,10 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
         yield _with_caption(
             windows_table(summary["task"], windows[-_MOST_ROWS:]), "latest", len(windows), "windows"
         )
-        if len(windows) > _MOST_ROWS:
-            yield _trends(summary["task"], windows)
+        mature = [window for window in windows if window["mature"]]
+        counted_windows = mature if summary.get("mature_only") else windows
+        if len(windows) > _MOST_ROWS and counted_windows:
+            yield _trends(summary["task"], counted_windows)
     for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
@@ -100,6 +102,8 @@ def _heading(summary: Summary) -> Text:
     heading = Text.assemble((title, "bold"))
     if windows:
         heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
+    if "matched" in events and summary["coverage"] not in (None, 1):
+        heading.append(f"\n{_percent(summary['coverage'])} of the predictions have a label")
     if events["read"] != count:
         others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
         heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
@@ -129,17 +133,22 @@ def _bounds(summary: Summary) -> Text | None:
 
 def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Table:
     partial = any(row["coverage"] != 1 for _, row in rows)
-    table = new_table(
-        short_name(title), ["count", *(["labelled"] if partial else []), *TASKS[task]._HEADLINES]
-    )
+    waiting = not all(row.get("mature", True) for _, row in rows)
+    headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task]._HEADLINES]
+    table = new_table(short_name(title), headers)
     for name, row in rows:
-        coverage = [f"{math.floor(row['coverage'] * 100)}%"] if partial else []
+        coverage = [_percent(row["coverage"] or 0)] if partial else []
+        coverage += ["yes" if row["mature"] else "no"] if waiting else []
         rough = rough_metrics(row)
         figures = (
             "~" * (each in rough) + number(row["metrics"][each]) for each in TASKS[task]._HEADLINES
         )
         table.add_row(Text(short_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
     return table
+
+
+def _percent(share: float) -> str:
+    return f"{math.floor(share * 100 + 1e-9)}%"  # so that 100% is all
 
 
 def _with_caption(table: Table, which: str, count: int, noun: str) -> RenderableType:

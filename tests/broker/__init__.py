@@ -30,6 +30,8 @@ controller.listener.names=CONTROLLER
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
 log.dirs={home}/data
 num.partitions=4
+log.cleaner.backoff.ms=200
+log.cleaner.dedupe.buffer.size=8388608
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1
@@ -120,6 +122,14 @@ class Broker:
 
     def admin(self):
         return KafkaAdminClient(bootstrap_servers=self.address)
+
+    def new_topic(self, prefix, partitions, **configs):
+        name = f"{prefix}-{uuid.uuid4().hex[:8]}"
+        configs = {key.replace("_", "."): value for key, value in configs.items()}
+        with self.admin() as admin:
+            settings = {"num_partitions": partitions, "configs": configs}
+            admin.create_topics({name: settings}, wait_for_metadata=True)
+        return name
 
     def producer(self, **options):
         return KafkaProducer(bootstrap_servers=self.address, linger_ms=20, **options)

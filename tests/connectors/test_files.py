@@ -271,7 +271,11 @@ def test_a_stray_quote_does_not_stall_a_followed_file(tmp_path):
     with ThreadPoolExecutor(1) as pool, Monitor() as monitor:
         pool.submit(monitor.consume, FileSource(path, follow=True))
         wait_until(lambda: monitor.query().to_dict()["metrics"]["count"] == 10)
-        wait_until(lambda: (batch := monitor._status().latest).total - batch.done == len("1,0."))
+        wait_until(
+            lambda: (
+                (batch := monitor._status().latest["predictions"]).total - batch.done == len("1,0.")
+            )
+        )
 
 
 def test_a_line_that_grows_after_it_was_counted_gets_a_warning(tmp_path, caplog):

@@ -42,7 +42,7 @@ def test_a_checkpoint_appends_and_rewrites_only_once_deltas_outweigh_the_pane(st
     assert 1 <= sum(len(sizes) == 1 for sizes in history) <= 5
 
 
-@pytest.mark.parametrize("step", ["_append", "_save_skipped", "_save_progress", "_compact"])
+@pytest.mark.parametrize("step", ["_append", "_save_tallies", "_save_progress", "_compact"])
 def test_a_checkpoint_that_fails_at_any_step_leaves_counts_and_positions_together(
     state, tmp_path, monkeypatch, step
 ):
@@ -53,8 +53,8 @@ def test_a_checkpoint_that_fails_at_any_step_leaves_counts_and_positions_togethe
     log.write_text(as_csv(records))
     real = getattr(Store, step)
 
-    def fail(*arguments):
-        real(*arguments)
+    def fail(*arguments, **options):
+        real(*arguments, **options)
         raise sqlite3.OperationalError("disk I/O error")
 
     with monkeypatch.context() as patched:

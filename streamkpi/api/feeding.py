@@ -1,0 +1,118 @@
+"""Reads a monitor's sources side by side, and hands their batches to its worker."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from queue import SimpleQueue
+
+from streamkpi.connectors.iterators import RecordSource
+from streamkpi.monitor.claims import Claims
+from streamkpi.monitor.engine import Engine
+from streamkpi.monitor.source import Batch, Request, Side, Source
+from streamkpi.monitor.worker import Ticket, Worker
+
+IsStopped = Callable[[], bool]
+Reading = Callable[[IsStopped], None]
+
+_SECONDS_TO_TIDY_UP = 2
+
+
+class Feeder:
+    def __init__(self, engine: Engine, worker: Worker) -> None:
+        self._engine, self._worker = engine, worker
+        self._claims = Claims()
+        self._feeds: set[threading.Event] = set()  # the signal to stop each one that goes on
+        self._is_stopped = False
+        self.latest: dict[Side, Batch] = {}
+
+    def feed(
+        self, sources: Mapping[Side, Source], request: Request, stream: Reading | None
+    ) -> None:
+        """Returns when all have ended, and raises as soon as one fails."""
+        names = [(side, source.name) for side, source in sources.items()]
+        # The caller's own iterators may be tied to its thread.
+        here: list[Reading] = []
+        aside: list[Reading] = []
+        for side, source in sources.items():
+            is_alone = len(sources) == 1 and not stream
+            read = partial(self._read, source, replace(request, side=side))
+            (here if is_alone or isinstance(source, RecordSource) else aside).append(read)
+        self._feeds.add(stop := threading.Event())
+        try:
+            for name in names:
+                self._worker.submit(partial(self._engine.open, *name))
+            _run_all([*here, *filter(None, [stream])], aside, stop, lambda: self._is_stopped)
+        finally:
+            self._feeds.discard(stop)
+            self._worker.submit(partial(self._engine.close, names), checkpoint=True).wait()
+        self._worker.finish(self._engine.expire_some)
+        self._worker.finish(self._engine.fold_some)
+
+    def stop(self) -> bool:
+        """Returns whether anything was being read."""
+        self._is_stopped = True
+        return bool(self._feeds)
+
+    def _read(self, source: Source, request: Request, is_stopped: IsStopped) -> None:
+        engine, worker, side = self._engine, self._worker, request.side
+        claim = self._claims.start()
+        worker.submit(checkpoint=True).wait()
+        request = replace(request, positions=engine.saved_positions[side])
+        folding: Ticket | None = None
+        with closing(source):
+            try:
+                for batch in source._read_for(request):
+                    if is_stopped():
+                        break
+                    if batch:
+                        partitions = (f"{side} {name}" for name in batch.positions)
+                        self._claims.take(claim, partitions, source.name)
+                        # One batch is folded while the next is read, and no more pile up.
+                        previous, folding = folding, worker.submit(partial(engine.add, batch))
+                        self.latest[side] = batch
+                        if previous:
+                            previous.wait()
+                    # For lag monitors only: a restart seeks from the store.
+                    source._acknowledge(engine.saved_positions[side])
+                else:
+                    worker.submit(partial(engine.end, side, source.name))
+            finally:
+                last = worker.submit(checkpoint=True)
+                self._claims.end(claim)
+                last.wait()
+                source._acknowledge(engine.saved_positions[side])
+
+
+def _run_all(
+    here: list[Reading], aside: list[Reading], stop: threading.Event, is_closed: IsStopped
+) -> None:
+    """Runs some readings in turn on this thread, and each of the others on one of its own."""
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def is_stopped() -> bool:
+        return stop.is_set() or is_closed()
+
+    def run_aside(read: Reading) -> None:
+        try:
+            read(is_stopped)
+        except BaseException as error:
+            outcomes.put(error)
+            stop.set()
+        else:
+            outcomes.put(None)
+
+    threads = [threading.Thread(target=run_aside, args=[read], daemon=True) for read in aside]
+    try:
+        for thread in threads:
+            thread.start()
+        for read in here:
+            read(is_stopped)
+        for _ in threads:
+            if error := outcomes.get():
+                raise error
+    finally:
+        stop.set()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(_SECONDS_TO_TIDY_UP)  # nothing can wake a read of standard input

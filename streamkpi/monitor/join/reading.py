@@ -1,0 +1,57 @@
+"""Reads a batch of labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamkpi.metrics.plain import as_plain
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.values import missing
+from streamkpi.monitor.class_limit import ClassLimit
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.join.entries import Label
+from streamkpi.monitor.keys import read_ids
+from streamkpi.monitor.reading import Sorting, arrival_times, column_for, own_times, rows_matching
+from streamkpi.monitor.source import Batch
+from streamkpi.monitor.times import DAY, NO_TIME, now
+
+
+@dataclass(frozen=True)
+class LabelReading(Sorting):
+    ids: list[str]  # these two have an item for each usable row
+    labels: list[Label]
+
+
+class LabelReader:
+    def __init__(self, config: Config, class_limit: ClassLimit) -> None:
+        assert config.labels
+        self._labels, self._fields = config.labels, config.label_fields()
+        self._kind, self._template = TASKS[config.task], config.new_metrics(bins=2)
+        self._value = config.label_of("value")
+        self._class_limit = class_limit
+
+    def read(self, batch: Batch) -> LabelReading:
+        faults = dict(batch.unreadable)
+        wanted = rows_matching(batch, self._labels.where)
+        ids = read_ids(batch, self._fields.keys, faults)
+        column = column_for(self._kind, "y_true", batch, self._fields.truth)
+        events = self._template._read_truths(column, faults)
+        values = as_plain(events.columns[0])
+        assert events.labelled is not None
+        for row in np.flatnonzero(~events.labelled).tolist():
+            values[row] = self._value
+            if self._value is None:
+                faults.setdefault(row, f"{missing(self._fields.truth, None)}, as is labels.value")
+        times = own_times(batch, self._fields.time, faults)
+        if self._labels.fields.timestamp:
+            for row in np.flatnonzero(times == NO_TIME).tolist():
+                faults.setdefault(row, str(missing("timestamp", None)))
+        # A wrong clock must not make a label late, nor the last word for years to come.
+        dated = (times != NO_TIME) & (times <= now() + DAY)
+        times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
+        sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, events)
+        labels = list(zip(times.tolist(), dated.tolist(), values, strict=True))
+        rows = np.flatnonzero(sorting.usable).tolist()
+        return LabelReading(
+            **vars(sorting), ids=[ids[row] for row in rows], labels=[labels[row] for row in rows]
+        )

@@ -1,0 +1,66 @@
+"""Turns the fields that identify a record into one short key."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, time
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics.columns import Faults
+from streamkpi.metrics.values import class_name, is_missing_or_nan, missing
+from streamkpi.monitor.columns import as_values
+from streamkpi.monitor.source import Batch
+
+_DIGEST_SIZE = 16
+
+
+def read_ids(batch: Batch, fields: Sequence[str], faults: Faults) -> list[str]:
+    """A text for each row, which is the same however the values are typed."""
+    columns = [_texts(field, batch, faults) for field in fields]
+    return columns[0] if len(columns) == 1 else list(map(ascii, zip(*columns, strict=True)))
+
+
+def keys_of(ids: Sequence[str], *, prefix: bytes = b"") -> list[bytes]:
+    """A short id is its own key. A long one is hashed, which keeps the index small."""
+    return [
+        key if len(key) < _DIGEST_SIZE else blake2b(key, digest_size=_DIGEST_SIZE).digest()
+        for key in (prefix + text.encode(errors="surrogatepass") for text in ids)
+    ]
+
+
+def _texts(field: str, batch: Batch, faults: Faults) -> list[str]:
+    values = as_values(batch.columns[field]) if field in batch.columns else [None] * batch.size
+    texts = []
+    for row, value in enumerate(values):
+        # Nearly every id is text that `_text` would leave as it is.
+        if type(value) is str and len(value) > len("false") and value[-1] != "0":
+            text = value.strip()
+            if text == value:
+                texts.append(text)
+                continue
+        try:
+            texts.append(_text(field, value))
+        except InvalidEvent as error:
+            texts.append("")
+            faults.setdefault(row, str(error))
+    return texts
+
+
+def _text(field: str, value: Any) -> str:
+    if type(value) is int and abs(value) < 2**64:
+        return str(value)
+    # Text stays text: "NA" is Namibia.
+    if not value.strip() if isinstance(value, str) else is_missing_or_nan(value):
+        raise missing(field, value)
+    if isinstance(value, float | np.floating) and not abs(np.spacing(value)) <= 1:
+        raise InvalidEvent(f"{field} is a float too large to be exact, {shown(value)}: give text")
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime):
+        if value.time() == time.min:  # a table's dates are midnights
+            return value.date().isoformat()
+        utc = value.astimezone(UTC) if value.utcoffset() else value
+        return utc.replace(tzinfo=None).isoformat()
+    return class_name(field, value)

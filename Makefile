@@ -5,7 +5,7 @@ KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd)
 # As a variable, the constraints reach the isolated build too.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench kafka constraints clean
+.PHONY: demo test lint bench chaos kafka constraints clean
 
 demo: $(VENV)/.built
 	$(BIN)/streamkpi demo
@@ -24,6 +24,9 @@ lint: $(VENV)/.built $(VENV)/.tools
 
 bench: $(VENV)/.built $(VENV)/.tools
 	$(BIN)/python benchmarks/run.py $(PARTS)
+
+chaos: $(VENV)/.built $(VENV)/.tools
+	PYTHONPATH=tests $(BIN)/python -m chaos $(SEED)
 
 kafka: $(VENV)/.built
 	PYTHONPATH=tests $(BIN)/python -m broker

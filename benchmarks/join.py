@@ -175,8 +175,8 @@ def _measure(
     def lots(start: int, stop: int, step: int) -> Iterator[pa.RecordBatchReader]:
         return (labels.slice(at, step).to_reader() for at in range(start, stop, step))
 
-    predicting = cost(lambda: predict(pa.ipc.open_stream(folder / "predictions")), size)
-    labels = pa.ipc.open_stream(folder / "labels").read_all()
+    predicting = cost(lambda: predict(_opened(folder / "predictions")), size)
+    labels = _opened(folder / "labels").read_all()
     trickled = TRICKLE_CHECKPOINTS * TRICKLE_LABELS
     _, trickle_bytes = cost(lambda: list(map(label, lots(0, trickled, TRICKLE_LABELS))), trickled)
     count = LABELS - trickled
@@ -186,6 +186,10 @@ def _measure(
         store_bytes=max(file.stat().st_size for file in home.glob("*.db")) / size,
         megabytes=_from_proc("status", "VmHWM") * 1024 / 1e6,
     )
+
+
+def _opened(path: Path) -> pa.RecordBatchReader:
+    return pa.ipc.open_stream(pa.OSFile(str(path)))  # not mapped, which would count as memory
 
 
 def _from_proc(file: str, name: str) -> int:

@@ -1,13 +1,17 @@
 """The examples, and the Python and TOML in the manual, all run."""
 
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from streamkpi.monitor.config import read_toml
 from support.commands import streamkpi, streamkpi_json
+from support.compare import assert_close
 from support.data import ROOT
 from support.records import as_csv, predictions
 
@@ -66,3 +70,38 @@ def test_toml_in_the_manual(text, tmp_path):
 def test_links_in_the_manual(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def run_on_logs(name, tmp_path):
+    run_example(f"{name}.py", tmp_path)
+    toml = Path(shutil.copy(ROOT / "examples" / f"{name}.toml", tmp_path))
+    streamkpi("run", toml, "--until-end")
+    return toml, streamkpi_json("query", toml)
+
+
+def test_chargebacks(tmp_path):
+    toml, result = run_on_logs("chargebacks", tmp_path)
+    payments = pd.read_csv(tmp_path / "payments.csv", parse_dates=["time"], date_format="ISO8601")
+    fraud = payments.payment_id.isin(pd.read_csv(tmp_path / "chargebacks.csv").payment_id)
+    day = payments.time.dt.floor("D")
+    flagged = (payments.score >= 0.5) & (day + pd.Timedelta("31D") <= payments.time.max())
+    assert result["metrics"]["precision"] == pytest.approx(fraud[flagged].mean(), abs=1e-12)
+    assert round(result["metrics"]["precision"], 2) == 0.53
+
+    toml.write_text(toml.read_text().replace("default = 0", ""))
+    without = streamkpi_json("report", tmp_path / "payments.csv", "--config", toml)
+    assert without["metrics"]["precision"] == 1
+
+
+def test_forecasts(tmp_path):
+    _, result = run_on_logs("forecasts", tmp_path)
+    forecasts, sales = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("forecasts", "sales"))
+    table = forecasts.merge(sales.drop_duplicates(["sku", "day"], keep="last"), on=["sku", "day"])
+    errors = (table.sold - table.forecast).abs().groupby(table.horizon.astype(str)).mean()
+    assert len(errors) == 14
+    assert_close(
+        {row["segment"]["horizon"]: row["metrics"]["mae"] for row in result["segments"]},
+        errors.to_dict(),
+    )
+    assert result["metrics"]["count"] == len(table) > 10 * result["events"]["matched"]
+    assert result["events"]["corrected"] == sales.duplicated(["sku", "day"]).sum() > 0

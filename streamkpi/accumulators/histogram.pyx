@@ -15,6 +15,7 @@ from libc.stdlib cimport calloc, free, malloc, qsort
 from libc.string cimport memcpy
 
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 from streamkpi.accumulators.keys cimport key_score, key_value
 
@@ -200,17 +201,24 @@ cdef class Histogram:
     def dump(self):
         """The bins as bytes. Equal histograms give equal bytes."""
         shift, rows = self._sorted()
-        weights = rows[:, 2:].view(np.float64)
-        heaviest = weights.max(initial=0)
-        if heaviest >= 2.0 ** 32 or (weights != weights.round()).any():
-            weight_type = 2
-        else:
-            weight_type = 0 if heaviest < 256 else 1
-        return b"".join([
-            _HEADER.pack(shift, weight_type, len(rows)),
-            rows[:, :2 if shift else 1].astype(_KEY_TYPE).tobytes(),
-            weights.astype(_WEIGHT_TYPES[weight_type]).tobytes(),
-        ])
+        cdef const uint64_t[:, ::1] words = rows
+        cdef Py_ssize_t at, column, count = words.shape[0], edges = 2 if shift else 1
+        cdef const Bin* entries = <const Bin*>&words[0, 0]
+        cdef int weight_type = weight_type_of(entries, count)
+        cdef int width = _WEIGHT_TYPES[weight_type].itemsize
+        cdef double weight
+        cdef uint64_t word
+        packed = PyBytes_FromStringAndSize(NULL, count * (8 * edges + 2 * width))
+        cdef char* cursor = PyBytes_AS_STRING(packed)
+        for at in range(count):
+            for column in range(edges):
+                cursor = write_word(cursor, words[at, column], 8)
+        for at in range(count):
+            for column in range(2):
+                weight = entries[at].weights[column]
+                word = words[at, 2 + column] if weight_type == 2 else <uint64_t>weight
+                cursor = write_word(cursor, word, width)
+        return _HEADER.pack(shift, weight_type, count) + packed
 
     def merge_dump(self, data):
         """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound."""
@@ -238,6 +246,26 @@ cdef class Histogram:
             raise ValueError("the histogram's bins are unsound")
         self.refuse_if_busy()
         self.absorb(entries, size, coarseness)
+
+
+cdef int weight_type_of(const Bin* entries, Py_ssize_t count) noexcept:
+    """The index of the narrowest of _WEIGHT_TYPES that holds every weight."""
+    cdef Py_ssize_t at
+    cdef double weight, heaviest = 0
+    for at in range(2 * count):
+        weight = entries[at // 2].weights[at % 2]
+        if not weight < 2.0 ** 32 or weight != <uint64_t>weight:
+            return 2
+        heaviest = max(heaviest, weight)
+    return heaviest >= 256
+
+
+cdef inline char* write_word(char* cursor, uint64_t word, int width) noexcept:
+    """Little-endian on any machine."""
+    cdef int at
+    for at in range(width):
+        cursor[at] = <char>(word >> 8 * at)
+    return cursor + width
 
 
 cdef bint are_sound(const Bin* entries, Py_ssize_t count, int shift) noexcept:

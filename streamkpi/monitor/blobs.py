@@ -9,12 +9,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 _MOST_ROWS = 1024
-_LONGEST_PACKED = 2**16  # a thousand such values, as hex, are well within SQLite's longest text
-_SHORT = f"length(value) <= {_LONGEST_PACKED}"
+_SHORT = "length(value) <= 32768"  # a thousand of these may be joined
 
 
 @dataclass
@@ -36,14 +35,15 @@ class Blobs:
         """The values of those of the keys that are there. Sorted keys are quicker."""
         found: dict[Any, bytes] = {}
         for piece in _pieces(keys):
-            condition = f"key IN ({', '.join('?' * len(piece))})"
-            found |= self._select(table, condition, piece, of_bytes=isinstance(piece[0], bytes))
+            rows = f"{table} WHERE key IN ({', '.join('?' * len(piece))})"
+            found |= self._select(rows, piece, of_bytes=isinstance(piece[0], bytes))
         return found
 
     def scan(self, table: str, start: int = 0, stop: int = 2**63 - 1) -> dict[int, bytes]:
         """The values of the whole-number keys in [start, stop), in order."""
         found: dict[int, bytes] = {}
-        while piece := self._select(table, "key >= ? AND key < ?", [start, stop], of_bytes=False):
+        rows = f"(SELECT * FROM {table} WHERE key >= ? AND key < ? ORDER BY key LIMIT {_MOST_ROWS})"
+        while piece := self._select(rows, [start, stop], of_bytes=False):
             found |= sorted(piece.items())
             start = max(piece) + 1 if len(piece) == _MOST_ROWS else stop
         return found
@@ -61,44 +61,44 @@ class Blobs:
         return error
 
     def _put(self, table: str, values: Mapping[Any, bytes | None]) -> None:
-        keys = sorted(values)
-        for piece in _pieces([key for key in keys if values[key] is None]):
+        for piece in _pieces([key for key, value in values.items() if value is None]):
             marks = ", ".join("?" * len(piece))
             self._database.execute(f"DELETE FROM {table} WHERE key IN ({marks})", piece)
-        for piece in _pieces([key for key in keys if values[key] is not None]):
-            blobs: list[Any] = list(map(values.__getitem__, piece))
+        keys = [key for key, value in values.items() if value is not None]
+        blobs = [value for value in values.values() if value is not None]
+        for some_keys, piece in zip(_pieces(keys), _pieces(blobs), strict=True):
             # sqlite3 binds a bytearray at once, but searches for an adapter for bytes.
-            bound = map(bytearray, piece) if isinstance(piece[0], bytes) else piece
-            rows = zip(bound, map(zlib.crc32, blobs), map(bytearray, blobs), strict=True)
+            bound = map(bytearray, some_keys) if isinstance(some_keys[0], bytes) else some_keys
+            rows = zip(bound, map(zlib.crc32, piece), map(bytearray, piece), strict=True)
             self._database.execute(
                 f"INSERT OR REPLACE INTO {table} VALUES {', '.join(['(?, ?, ?)'] * len(piece))}",
                 list(chain.from_iterable(rows)),
             )
 
-    def _select(
-        self, table: str, condition: str, arguments: Sequence[Any], *, of_bytes: bool
-    ) -> dict[Any, bytes]:
-        rows = f"(SELECT * FROM {table} WHERE {condition} ORDER BY key LIMIT {_MOST_ROWS})"
+    def _select(self, rows: str, arguments: Sequence[Any], *, of_bytes: bool) -> dict[Any, bytes]:
         arguments = list(map(bytearray, arguments)) if of_bytes else arguments
-        count, checksum, keys, values = self._database.execute(
-            f"SELECT count(*), sum(crc), group_concat({'hex(key)' if of_bytes else 'key'}),"
-            f" group_concat(hex(value)) FILTER (WHERE {_SHORT}) FROM {rows}",
+        checksum, keys, lengths, joined = self._database.execute(
+            f"SELECT sum(crc), group_concat({'hex(key)' if of_bytes else 'key'}),"
+            " group_concat(length(value)),"
+            f" CAST(group_concat(value, '') FILTER (WHERE {_SHORT}) AS BLOB) FROM {rows}",
             arguments,
         ).fetchone()
-        if not count:
+        if keys is None:
             return {}
         try:
-            if values is not None and values.count(",") == count - 1:
+            edges = [0, *accumulate(map(int, lengths.split(",")))]
+            # Long values are left out, and an old SQLite stops at a byte of zero.
+            if joined is not None and len(joined) == edges[-1]:
                 read_key: Any = bytes.fromhex if of_bytes else int
-                blobs = map(bytes.fromhex, values.split(","))
-                found = dict(zip(map(read_key, keys.split(",")), blobs, strict=True))
+                values = [joined[start:stop] for start, stop in pairwise(edges)]
+                found = dict(zip(map(read_key, keys.split(",")), values, strict=True))
             else:
                 found = dict(self._database.execute(f"SELECT key, value FROM {rows}", arguments))
             if sum(map(zlib.crc32, found.values())) == checksum:
                 return found
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, AttributeError):
             pass
-        raise self.damaged(f"a checksum in the table {table} does not match")
+        raise self.damaged("a checksum in the label join does not match")
 
 
 def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:

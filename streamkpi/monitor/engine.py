@@ -22,7 +22,7 @@ from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
 
 # Past either, what is unsaved would take more than about 100 MB.
 _MOST_UNSAVED_RECORDS = 500_000
-_MOST_UNSAVED_JOINED = 100_000
+_MOST_UNSAVED_JOINED = 60_000
 _MOST_UNSAVED_PANES = 20_000
 
 _POSITIONS: dict[Side, str] = {"predictions": "position", "labels": "label position"}
@@ -72,6 +72,7 @@ class Engine:
         """Before a source is read: nothing expires until it has given its backlog."""
         if self._upkeep:
             self._upkeep.backlog.open(side, source)
+            self._upkeep.advance(self._event_time, self._changes)
 
     def end(self, side: Side, source: str) -> None:
         """The source has been read to its end."""
@@ -120,7 +121,7 @@ class Engine:
         self._store.save(changes, cutoff)
         self._changes = Changes()
         if self._join:
-            self._join.index.saved(changes.blobs)
+            self._join.index.saved()
         for side, kind in _POSITIONS.items():
             moved = {name: at for (of, name), at in changes.progress.items() if of == kind}
             positions = {**self.saved_positions[side], **moved}

@@ -39,6 +39,7 @@ def fold(
 
     overall = Coded([OVERALL], np.zeros(len(rows), np.intp))
     for field, slices in {OVERALL: overall, **segments}.items():
+        template = Pane.empty(config, field).metrics
         # A pane's labelled rows end up side by side, followed by its unlabelled ones.
         groups = (windows * len(slices.distinct) + slices.codes) * 2 + unlabelled
         order = _stable_order(groups)
@@ -50,7 +51,7 @@ def fold(
             if key.value is None:
                 continue
             if (pane := panes.get(key)) is None:
-                pane = panes[key] = Pane.empty(config, field)
+                pane = panes[key] = Pane(template._empty())
             if are_new:
                 pane.predictions += stop - start
             if group % 2 == 0:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, time
-from hashlib import blake2b
+from hashlib import blake2s
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.columns import Faults
@@ -13,7 +14,10 @@ from streamkpi.metrics.values import class_name, is_missing_or_nan, missing
 from streamkpi.monitor.columns import as_values
 from streamkpi.monitor.source import Batch
 
-_DIGEST_SIZE = 16
+Keys = NDArray[np.bytes_]
+
+KEY = np.dtype("S16")
+_EMPTY_DIGEST = blake2s(digest_size=KEY.itemsize)
 
 
 def read_ids(batch: Batch, fields: Sequence[str], faults: Faults) -> list[str]:
@@ -22,12 +26,15 @@ def read_ids(batch: Batch, fields: Sequence[str], faults: Faults) -> list[str]:
     return columns[0] if len(columns) == 1 else list(map(ascii, zip(*columns, strict=True)))
 
 
-def keys_of(ids: Sequence[str], *, prefix: bytes = b"") -> list[bytes]:
+def keys_of(ids: Sequence[str], *, prefix: bytes = b"") -> Keys:
     """A short id is its own key. A long one is hashed, which keeps the index small."""
-    return [
-        key if len(key) < _DIGEST_SIZE else blake2b(key, digest_size=_DIGEST_SIZE).digest()
-        for key in (prefix + text.encode(errors="surrogatepass") for text in ids)
-    ]
+    keys = [prefix + text.encode(errors="surrogatepass") for text in ids]
+    for at, key in enumerate(keys):
+        if len(key) >= KEY.itemsize or key[-1] == 0:  # NumPy pads keys with zeros
+            digest = _EMPTY_DIGEST.copy()
+            digest.update(key)
+            keys[at] = digest.digest()
+    return np.array(keys, KEY)
 
 
 def _texts(field: str, batch: Batch, faults: Faults) -> list[str]:
@@ -35,11 +42,9 @@ def _texts(field: str, batch: Batch, faults: Faults) -> list[str]:
     texts = []
     for row, value in enumerate(values):
         # Nearly every id is text that `_text` would leave as it is.
-        if type(value) is str and len(value) > len("false") and value[-1] != "0":
-            text = value.strip()
-            if text == value:
-                texts.append(text)
-                continue
+        if type(value) is str and len(value) > 5 and ".0" not in value and value == value.strip():
+            texts.append(value)
+            continue
         try:
             texts.append(_text(field, value))
         except InvalidEvent as error:

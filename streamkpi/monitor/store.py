@@ -18,6 +18,7 @@ from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import KEPT_REJECTS, OVERALL, Changes, Pane, PaneKey, Reject
 from streamkpi.monitor.times import format_duration
 
+_ROW_SIZE = 50  # about what a part takes besides its metrics
 _OF_PANE = "draft = ? AND start = ? AND field = ? AND value = ?"
 _PARTS = (
     "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram"
@@ -43,7 +44,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, key: PaneKey, pane: Pane) -> "Part":
-        sums, histogram = pane.metrics._dump()
+        sums, histogram = pane.metrics._dump() if pane.metrics.get("count") else (b"", b"")
         sums_crc = _checksum(key, pane.predictions, sums)
         return cls(*key, pane.predictions, sums_crc, sums, zlib.crc32(histogram), histogram)
 
@@ -51,7 +52,8 @@ class Part(NamedTuple):
         checksums = _checksum(self.key, self.predictions, self.sums), zlib.crc32(self.histogram)
         if checksums != (self.sums_crc, self.histogram_crc):
             raise ValueError("a pane's checksum does not match")
-        pane.metrics._merge_dump(self.sums, self.histogram)
+        if self.sums:
+            pane.metrics._merge_dump(self.sums, self.histogram)
         pane.predictions += self.predictions
 
     @property
@@ -60,7 +62,7 @@ class Part(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.sums) + len(self.histogram)
+        return _ROW_SIZE + len(self.sums) + len(self.histogram)
 
 
 class Store:

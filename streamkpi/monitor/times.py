@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+@lru_cache(64)
 def parse_duration(text: str) -> int:
     parts = _DURATION_PART.findall(text)
     length = sum(int(count) * _UNITS[unit] for count, unit in parts)

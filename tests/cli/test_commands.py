@@ -167,3 +167,32 @@ def test_the_demo_breaks_a_sensor_and_says_so():
     told = " ".join(streamkpi("demo").stdout.split())
     assert "From row 30,000, at 10:00, the demo breaks a sensor" in told
     assert "F1 was 0.97 before the sensor broke at 10:00, and 0.37 after." in told
+
+
+def test_rejects_lists_the_latest_with_place_reason_and_text(tmp_path):
+    toml = tmp_path / "m.toml"
+    toml.write_text('predictions.source = "p.csv"\nlabels.source = "l.jsonl"\n')
+    (tmp_path / "p.csv").write_text("id,y_score\n1,0.5\n")
+    (tmp_path / "l.jsonl").write_text("")
+    streamkpi("run", toml, "--until-end")
+    assert streamkpi("rejects", toml).stdout == "No record has been set aside.\n"
+    (tmp_path / "l.jsonl").write_text('{"id": 1}\n' * 30 + "{\x1b[2J\n")
+    streamkpi("run", toml, "--until-end")
+    text = streamkpi("rejects", toml).stdout
+    assert "l.jsonl, line 31: not JSON" in text
+    assert "    {\\x1b[2J\n\nThe latest 20 of 31 rejected records." in text
+    listed = streamkpi_json("rejects", toml, "--limit", 2)
+    assert (listed["rejected"], len(listed["rejects"])) == (31, 2)
+    assert listed["rejects"][0] == {
+        "position": f"{tmp_path / 'l.jsonl'}, line 30",
+        "reason": "y_true is missing, as is labels.value",
+        "text": '{"id": 1}',
+    }
+
+
+def test_report_joins_labels_by_the_named_fields(tmp_path):
+    (tmp_path / "p.csv").write_text("shop,order,y_score\na,1,0.9\nb,1,0.8\nb,2,0.1\n")
+    labels = '{"shop": "b", "order": 1, "bad": false}\n{"shop": "a", "order": "1", "bad": true}\n'
+    flags = ["--labels", "-", "--id", "shop", "--id", "order", "--y-true", "bad"]
+    result = streamkpi_json("report", tmp_path / "p.csv", *flags, input=labels)
+    assert (result["metrics"]["precision"], result["coverage"]) == (0.5, 2 / 3)

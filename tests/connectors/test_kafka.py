@@ -26,9 +26,10 @@ def state(tmp_path):
     return tmp_path / "s.db"
 
 
-def drain(broker, topic, state, **options):
+def drain(broker, topic, state, accept_gap=False, **options):
     with Monitor(state=state) as monitor:
-        monitor.consume(KafkaSource(broker.url(topic), until_end=True, **options))
+        source = KafkaSource(broker.url(topic), until_end=True, **options)
+        monitor.consume(source, accept_gap=accept_gap)
     return stored(state=state)
 
 
@@ -118,14 +119,36 @@ def test_offsets_are_committed_for_lag_monitors_but_never_read(broker, topic, st
     assert drain(broker, topic, tmp_path / "new.db", options=group)["events"]["read"] == 400
 
 
-def test_offsets_lost_to_retention_stop_the_run(broker, topic, state):
+def test_offsets_lost_to_retention_stop_the_run_until_the_gap_is_accepted(broker, topic, state):
     produce(broker, topic, RECORDS[:10], partition=0)
     drain(broker, topic, state)
     produce(broker, topic, RECORDS[10:30], partition=0)
     with broker.admin() as admin:
         admin.delete_records({TopicPartition(topic, 0): 25})
-    with pytest.raises(SourceError, match=r"\[0\]: Kafka deleted offsets 10 to 24"):
+    with pytest.raises(SourceError, match=r"\[0\]: Kafka deleted offsets 10 to 24.*--accept-gap"):
         drain(broker, topic, state)
+    drain(broker, topic, state, accept_gap=True)
+    result = drain(broker, topic, state)
+    assert_close(result["metrics"], report(RECORDS[:10] + RECORDS[25:30]).to_dict()["metrics"])
+    ((gap,), note) = result["gaps"], result["notes"][0]
+    assert gap["missed"] == f"{topic}[0]: Kafka deleted offsets 10 to 24 before they were read"
+    assert gap["missed"] in note
+
+
+def test_offsets_that_go_while_the_monitor_runs_stop_it(broker, topic, state):
+    class Overtaken(KafkaSource):
+        def _batches(self, request):
+            for batch in super()._batches(request):
+                if batch and batch.size and batch.positions[batch.partition] == 100:
+                    with broker.admin() as admin:
+                        admin.delete_records({TopicPartition(topic, 0): 390})
+                yield batch
+
+    for start in range(0, 400, 100):
+        produce(broker, topic, RECORDS[start : start + 100], partition=0)
+    options = {"max_partition_fetch_bytes": 1}
+    with Monitor(state=state) as monitor, pytest.raises(SourceError, match="to 389 before"):
+        monitor.consume(Overtaken(broker.url(topic), options=options, until_end=True))
 
 
 def test_a_missing_topic_is_named_and_not_made(broker, topic, state):
@@ -167,19 +190,67 @@ def test_sasl_and_tls_options_are_passed_through(broker, topic, tmp_path, monkey
     assert "login" in refused
     assert "wrong-password" not in refused
     assert PASSWORD not in accepted
-    assert PASSWORD.encode() not in (tmp_path / "m.db").read_bytes()
+    assert PASSWORD not in streamkpi("query", toml, "--format", "json").stdout
+    assert not any(PASSWORD.encode() in file.read_bytes() for file in tmp_path.glob("m.db*"))
 
 
-def test_a_topic_made_again_is_refused(broker, topic, state):
+def test_a_topic_made_again_is_refused_until_the_gap_is_accepted(broker, topic, state):
     produce(broker, topic, RECORDS[:10], partition=0)
+    produce(broker, topic, RECORDS[10:20], partition=3)
     drain(broker, topic, state)
     with broker.admin() as admin:
         admin.delete_topics([topic])
         wait_until(lambda: topic not in admin.list_topics())
-        admin.create_topics({topic: {"num_partitions": 4}}, wait_for_metadata=True)
-    produce(broker, topic, RECORDS[:50], partition=0)
-    with pytest.raises(SourceError, match="deleted and made again"):
+        admin.create_topics({topic: {"num_partitions": 2}}, wait_for_metadata=True)
+    produce(broker, topic, RECORDS[20:70], partition=0)
+    with pytest.raises(SourceError, match=r"deleted and made again.*\[0\] 10, \[1\] 0"):
         drain(broker, topic, state)
+    assert drain(broker, topic, state, accept_gap=True, start="latest")["events"]["read"] == 70
+    with broker.admin() as admin:
+        admin.create_partitions({topic: 4})
+    produce(broker, topic, RECORDS[70:100], partition=3)
+    result = drain(broker, topic, state)
+    assert (result["events"]["read"], len(result["gaps"])) == (100, 1)
+
+
+def test_a_topic_deleted_under_a_running_monitor_stops_it(broker, topic, state):
+    with ThreadPoolExecutor(1) as pool, Monitor(state=state) as monitor:
+        reading = pool.submit(monitor.consume, KafkaSource(broker.url(topic)))
+        wait_until(lambda: monitor._status().latest)
+        with broker.admin() as admin:
+            admin.delete_topics([topic])
+        with pytest.raises(SourceError, match="does not exist"):
+            reading.result(60)
+
+
+def test_the_end_of_a_compacted_topic_is_reached(broker, state):
+    policy = {"cleanup_policy": "compact", "segment_ms": "1", "min_cleanable_dirty_ratio": "0"}
+    topic = broker.new_topic("compacted", 1, **policy)
+
+    def held():
+        with KafkaConsumer(bootstrap_servers=broker.address, consumer_timeout_ms=500) as consumer:
+            consumer.assign([TopicPartition(topic, 0)])
+            consumer.seek_to_beginning()
+            return sum(message.value is not None for message in consumer)
+
+    with broker.producer() as producer:
+        for at, record in enumerate(RECORDS):
+            producer.send(topic, encoded(record), key=b"%d" % (at % 10))
+        producer.flush()
+        # Each tombstone rolls the segment, so that the cleaner may take the one before.
+        wait_until(lambda: producer.send(topic, key=b"gone").get(30) and held() == 10)
+    assert_close(drain(broker, topic, state), report(RECORDS[-10:], window="1h").to_dict())
+
+
+def test_an_open_transaction_does_not_keep_the_end_away(broker, topic, state):
+    produce(broker, topic, RECORDS[:10], partition=0)
+    with broker.producer(transactional_id=topic) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(topic, encoded(RECORDS[10]), partition=0).get(30)
+        assert drain(broker, topic, state)["events"]["read"] == 10
+        producer.commit_transaction()
+    wait_until(lambda: drain(broker, topic, state)["events"]["read"] == 11)
 
 
 def test_asking_after_a_deleted_topic_does_not_make_it(broker, topic):

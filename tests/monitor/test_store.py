@@ -86,7 +86,14 @@ def test_a_second_writer_is_refused_until_the_first_closes(state):
 
 
 @pytest.mark.parametrize(
-    "change", [{"task": "regression"}, {"window": "1d"}, {"threshold": 0.3}, {"positive": "x"}]
+    "change",
+    [
+        {"task": "regression"},
+        {"window": "1d"},
+        {"threshold": 0.3},
+        {"positive": "x"},
+        {"labels": {}},
+    ],
 )
 def test_a_configuration_that_no_longer_fits_is_refused_by_name(state, change):
     Monitor(state=state).close()
@@ -117,6 +124,7 @@ def test_a_segment_added_later_says_what_it_missed(state):
         ("UPDATE parts SET sums = zeroblob(length(sums))", "damaged"),
         ("UPDATE parts SET histogram = zeroblob(6)", "damaged"),
         ("UPDATE parts SET predictions = 7", "damaged"),
+        ("UPDATE progress SET value = '\"2h\"' WHERE name = 'window'", "damaged"),
         ("PRAGMA user_version = 2", "format 2"),
         ("PRAGMA application_id = 0", "not a streamkpi store"),
     ],

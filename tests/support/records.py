@@ -28,6 +28,14 @@ def at(hours, **fields):
     return {"timestamp": START + timedelta(hours=hours), "y_true": 1, "y_score": 0.9} | fields
 
 
+def predicted(identity, hours, **fields):
+    return {"id": identity, "timestamp": START + timedelta(hours=hours), "y_score": 0.9} | fields
+
+
+def label(identity, hours, **fields):
+    return {"id": identity, "timestamp": START + timedelta(hours=hours), "y_true": 1} | fields
+
+
 def as_csv(records, delimiter=",", header=True):
     rows = [*([records[0]] if header else []), *(record.values() for record in records)]
     return "".join(delimiter.join(map(str, row)) + "\n" for row in rows)

@@ -20,6 +20,12 @@ def stored_count(toml=None, **keys):
         return 0
 
 
+def fates(result):
+    """The count, and the events that are not 0."""
+    events = {"count": result["metrics"]["count"]} | result["events"]
+    return {fate: count for fate, count in events.items() if count}
+
+
 def sql(path, statement):
     with closing(sqlite3.connect(path)) as database, database:
         return database.execute(statement).fetchall()

@@ -5,82 +5,113 @@ a checkpoint appends its changes to a journal, and they stay in memory. Once the
 are written in the order of their keys, over several checkpoints, and the journal is cut.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamkpi.monitor.blobs import BlobChanges, Blobs
 from streamkpi.monitor.join.entries import Entry
+from streamkpi.monitor.join.runs import Run, add_run
+from streamkpi.monitor.keys import KEY, Keys
 
-_MOST_JOURNALED = 400_000
-_MOST_JOURNALED_BYTES = 48 * 2**20
+_JOURNAL_SIZE = 32 * 2**20
+_LEAST_PAGE_SIZE = 4096  # what a page counts for, so that a restart never has too many to read
 _FEWEST_WRITTEN = 20_000
+_DELETED = b""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_decode_changes = msgspec.msgpack.Decoder(dict[bytes, bytes | None]).decode
+_decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes]]).decode
 
 
 class Index:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
-        self._recent: dict[bytes, bytes | None] = {}  # None where the entry was deleted
-        self._unjournaled: dict[bytes, bytes | None] = {}
-        self._journal: dict[int, float] = {}  # each page's share of the limit
-        self._queue: list[bytes] = []  # the keys to write before the journal is cut, last first
-        self._cut_at = 0
+        self._recent: list[Run] = []  # the oldest first
+        self._unsaved: dict[int, bytes] = {}
+        self._next_page = self._journal_size = 0
+        # The changes that are being written, how far that has come, and where their pages end.
+        self._leaving: Run | None = None
+        self._written = self._cut_at = 0
         # Replaying a change that was written already does no harm: the last one is the newest.
-        for page, data in blobs.scan("journal").items():
-            self._recent |= (changes := _decode_changes(data))
-            self._journal[page] = _share(len(changes), len(data))
+        for number, page in blobs.scan("journal").items():
+            keys, values = _decode_page(page)
+            add_run(self._recent, Run.of(np.frombuffer(keys, KEY), values))
+            self._next_page = number + 1
+            self._journal_size += _size_of(page)
 
-    def load(self, keys: Iterable[bytes]) -> dict[bytes, Entry]:
-        """An entry for every key, which is empty for a new one."""
-        recent, wanted = self._recent, dict.fromkeys(keys)
-        stored = self._blobs.get("entries", sorted(key for key in wanted if key not in recent))
-        return {
-            key: _decode_entry(data) if (data := stored.get(key) or recent.get(key)) else Entry()
-            for key in wanted
-        }
+    def edit(self, keys: Keys) -> Iterator[Entry]:
+        """Yields each key's entry in turn, empty if it is new, and must be run to its end.
 
-    def store(self, entries: Mapping[bytes, Entry]) -> None:
-        """Deletes those that no row refers to."""
-        changes = {
-            key: _encode(entry) if entry.rows or entry.marker is not None else None
-            for key, entry in entries.items()
-        }
-        self._recent |= changes
-        self._unjournaled |= changes
+        It keeps what the caller makes of the entry, unless no row refers to it any more. Few
+        entries are objects at one time, which keeps the garbage collector idle.
+        """
+        if not len(keys):
+            return
+        distinct, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        values = self._find(distinct)
+        repeated = {at: _decoded(values[at]) for at in np.flatnonzero(counts > 1).tolist()}
+        for at in places.tolist():
+            if at in repeated:
+                yield repeated[at]
+            else:
+                yield (entry := _decoded(values[at]))
+                values[at] = _encoded(entry)
+        for at, entry in repeated.items():
+            values[at] = _encoded(entry)
+        add_run(self._recent, Run.of(distinct, values))
+        self._unsaved[self._next_page] = _encode((distinct.tobytes(), values))
+        self._next_page += 1
 
     def stage(self, changes: BlobChanges) -> None:
-        page = max(self._journal, default=self._cut_at - 1) + 1
-        arrived = 0.0
-        if self._unjournaled:
-            changes.values["journal"][page] = data = _encode(self._unjournaled)
-            self._journal[page] = arrived = _share(len(self._unjournaled), len(data))
-            self._unjournaled = {}
-            page += 1
-        fullness = sum(self._journal.values())
-        if not self._queue and fullness > 1:
-            self._queue, self._cut_at = sorted(self._recent, reverse=True), page
-        if self._queue:
-            # Three times as fast as they arrive, and all at once if restarts have kept it back.
-            pace = _FEWEST_WRITTEN + int(3 * arrived * _MOST_JOURNALED)
-            self._write(changes, len(self._queue) if fullness > 1.5 else pace)
+        changes.values["journal"] |= self._unsaved
+        arrived = sum(map(_size_of, self._unsaved.values()))
+        self._unsaved = {}
+        self._journal_size += arrived
+        # Only if restarts have cut the writing short, time after time.
+        is_overdue = self._journal_size - arrived > 1.5 * _JOURNAL_SIZE
+        if self._leaving is None and self._journal_size > _JOURNAL_SIZE:
+            self._leaving, self._recent = Run.merged(self._recent), []
+            self._written, self._cut_at, self._journal_size = 0, self._next_page, 0
+        if self._leaving is not None:
+            # Twice as fast as changes arrive, so that these are gone before the next are due.
+            share = 1 if is_overdue else 2 * arrived / _JOURNAL_SIZE
+            self._write(self._leaving, _FEWEST_WRITTEN + int(share * len(self._leaving)), changes)
 
-    def saved(self, changes: BlobChanges) -> None:
-        for key, data in changes.values["entries"].items():
-            if self._recent.get(key, b"") is data:
-                del self._recent[key]
+    def saved(self) -> None:
+        if self._leaving is not None and self._written >= len(self._leaving):
+            self._leaving = None
 
-    def _write(self, changes: BlobChanges, count: int) -> None:
-        recent, keys = self._recent, self._queue[-count:]
-        changes.values["entries"] |= {key: recent[key] for key in keys if key in recent}
-        del self._queue[-count:]
-        if not self._queue:
+    def _find(self, keys: Keys) -> list[Any]:
+        values = np.full(len(keys), None)
+        unknown = np.arange(len(keys))
+        for run in filter(None, [*reversed(self._recent), self._leaving]):
+            are_here, found = run.find(keys[unknown])
+            values[unknown[are_here]] = found
+            unknown = unknown[~are_here]
+        wanted = keys[unknown].tolist()
+        if stored := self._blobs.get("entries", wanted):
+            values[unknown] = np.fromiter(map(stored.get, wanted), object, len(wanted))
+        return list(values.tolist())
+
+    def _write(self, run: Run, count: int, changes: BlobChanges) -> None:
+        some = slice(self._written, self._written + count)
+        values = [value or None for value in run.values[some].to_numpy(zero_copy_only=False)]
+        changes.values["entries"].update(zip(run.keys[some].tolist(), values, strict=True))
+        self._written = min(some.stop, len(run))
+        if self._written == len(run):
             changes.dropped.append(("journal", 0, self._cut_at))
-            self._journal = {at: share for at, share in self._journal.items() if at >= self._cut_at}
 
 
-def _share(count: int, size: int) -> float:
-    return max(count / _MOST_JOURNALED, size / _MOST_JOURNALED_BYTES)
+def _decoded(data: bytes | None) -> Entry:
+    return _decode_entry(data) if data else Entry()
+
+
+def _encoded(entry: Entry) -> bytes:
+    return _encode(entry) if entry.rows or entry.marker is not None else _DELETED
+
+
+def _size_of(page: bytes) -> int:
+    return max(len(page), _LEAST_PAGE_SIZE)

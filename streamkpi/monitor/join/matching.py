@@ -6,18 +6,19 @@ import numpy as np
 
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.folding import Rows
-from streamkpi.monitor.join.cohorts import Cohorts
-from streamkpi.monitor.join.entries import Bookkeeper, Entry
+from streamkpi.monitor.join.cohorts import Cohorts, Row
+from streamkpi.monitor.join.entries import Bookkeeper, Entry, is_late
 from streamkpi.monitor.join.index import Index
 from streamkpi.monitor.join.reading import LabelReading
-from streamkpi.monitor.join.rows import Row, RowFormat, encode_row
-from streamkpi.monitor.keys import keys_of
+from streamkpi.monitor.join.rows import RowFormat
+from streamkpi.monitor.keys import KEY, keys_of
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.reading import Reading
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.store import Store
 
 _OF_AN_ID = b"\xff"  # no UTF-8 text starts with it, so ids and join keys can share the index
+_KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
 
 
 class Join:
@@ -35,73 +36,84 @@ class Join:
         self, reading: Reading, admission: Admission, changes: Changes
     ) -> tuple[Rows, Mapping[str, Coded]]:
         """Returns the rows that are no repeats, and their slices."""
-        rows = np.flatnonzero(reading.usable).tolist()
-        keys = keys_of([reading.joined_on[row] for row in rows])
-        id_keys = self._id_keys(reading, rows)
-        entries = self.index.load([*keys, *filter(None, id_keys)])
+        rows = np.flatnonzero(reading.usable)
+        keys = keys_of([reading.joined_on[row] for row in rows.tolist()])
+        id_keys, is_new = self._take_ids(reading, rows)
         starts = self._config.start_of(reading.times[rows]).tolist()
-
-        new, seen = [], set()
-        for at, identity in enumerate(id_keys if self.serves_many else keys):
-            if identity and (identity in seen or entries[identity].rows):
-                changes.tallies[starts[at], "duplicate"] += 1
+        slices = admission.slices(reading.segments, rows)
+        packed = self.format.pack(reading.events, rows, slices, keys.tolist(), id_keys)
+        add_row, serves_many = self.cohorts.add_row, self.serves_many
+        for at, entry in enumerate(self.index.edit(keys)):
+            start = starts[at]
+            if not is_new[at] or (entry.rows and not serves_many):
+                is_new[at] = False
+                changes.tallies[start, "duplicate"] += 1
+            elif entry.labels or entry.rows:
+                self._add_to_known(entry, add_row(start, packed[at]), start, changes)
             else:
-                seen.add(identity)
-                new.append(at)
-        if len(new) < len(rows):
-            rows, starts = [rows[at] for at in new], [starts[at] for at in new]
-            keys, id_keys = [keys[at] for at in new], [id_keys[at] for at in new]
-
-        kept = np.array(rows, np.intp)
-        slices = admission.slices(reading.segments, kept)
-        packed = self.format.pack(reading.events, kept, slices, keys, id_keys)
-        for key, id_key, start, data in zip(keys, id_keys, starts, packed, strict=True):
-            row = self.cohorts.add_row(start, data)
-            self._add_prediction(entries[key], row, start, changes)
-            if id_key:
-                entries[id_key].rows[row] = None
-        self.index.store(entries)
-        return kept, slices
+                entry.rows[add_row(start, packed[at])], entry.window = None, start
+        new = np.array(is_new, np.bool_)
+        return rows[new], {field: Coded(of.distinct, of.codes[new]) for field, of in slices.items()}
 
     def add_labels(self, reading: LabelReading, changes: Changes) -> None:
-        keys = keys_of(reading.ids)
-        entries, book = self.index.load(keys), self._books.book
-        starts = self._config.start_of(reading.times[reading.usable]).tolist()
-        for key, label, start in zip(keys, reading.labels, starts, strict=True):
-            entry = entries[key]
+        keys, book, tallies = keys_of(reading.ids), self._books.book, changes.tallies
+        entries, span = self.index.edit(keys), self._books.span
+        for entry, key, label in zip(entries, keys.tolist(), reading.labels, strict=True):
             if entry.labels:
-                book(entry, changes.tallies, -1)
+                book(entry, tallies, -1)
                 entry.add_label(label)
-                book(entry, changes.tallies, 1)
+                book(entry, tallies, 1)
                 entry.trim()
             else:
-                entry.labels.append(label)
-                book(entry, changes.tallies, 1)
-            if entry.marker is None and (self.serves_many or not entry.rows):
-                entry.marker = self.cohorts.add_row(start, encode_row(Row(key)))
+                entry.labels = (label,)
+                book(entry, tallies, 1)
+            may_serve = (
+                self.serves_many or entry.window is None or is_late(label, entry.window + span)
+            )
+            if may_serve and (entry.marker is None or entry.labels[-1] is label):
+                start = self._config.start_of(label[0])
+                entry.marker = self.cohorts.add_row(start, Row(key))
             for row in entry.rows:
                 self._match(entry, row, changes)
-        self.index.store(entries)
+
+    def release(self, rows: list[tuple[int, Row]]) -> list[int]:
+        """Takes rows out of the index, and returns the predictions that never had a label."""
+        unlabelled = []
+        keys = np.array([row.key for _, row in rows], KEY)
+        for entry, (number, row) in zip(self.index.edit(keys), rows, strict=True):
+            if entry.marker == number:
+                entry.marker = None
+            if not row.values:
+                continue
+            if not entry.rows.pop(number):
+                unlabelled.append(number)
+            if entry.marker is not None and not self.serves_many:
+                # A label that has served its one prediction must not serve a late repeat too.
+                entry.labels, entry.window = self._books.unmatched(entry), None
+        for entry in self.index.edit(np.array([row.id_key for _, row in rows if row.id_key], KEY)):
+            entry.marker = None
+        return unlabelled
 
     def stage(self, changes: Changes) -> None:
         self.cohorts.stage(changes.blobs)
         self.index.stage(changes.blobs)
 
-    def _id_keys(self, reading: Reading, rows: list[int]) -> list[bytes | None]:
-        if reading.ids is None:
-            return [None] * len(rows)
-        ids = [reading.ids[row] for row in rows]
-        keys = keys_of(ids, prefix=_OF_AN_ID)
-        return [key if text else None for text, key in zip(ids, keys, strict=True)]
+    def _take_ids(self, reading: Reading, rows: Rows) -> tuple[list[bytes | None], list[bool]]:
+        """Where the join is on other fields: the key of each new id, and which are no repeats."""
+        id_keys: list[bytes | None] = [None] * len(rows)
+        is_new = [True] * len(rows)
+        ids = [reading.ids[row] for row in rows.tolist()] if reading.ids else []
+        known = [at for at, text in enumerate(ids) if text]
+        keys = keys_of([ids[at] for at in known], prefix=_OF_AN_ID)
+        for entry, key, at in zip(self.index.edit(keys), keys.tolist(), known, strict=True):
+            id_keys[at], is_new[at] = key, entry.marker is None
+            entry.marker = _KEPT
+        return id_keys, is_new
 
-    def _add_prediction(self, entry: Entry, row: int, start: int, changes: Changes) -> None:
-        entry.rows[row] = None
-        latest = start if entry.window is None else max(start, entry.window)
-        if not entry.labels:
-            entry.window = latest
-            return
+    def _add_to_known(self, entry: Entry, row: int, start: int, changes: Changes) -> None:
         self._books.book(entry, changes.tallies, -1)
-        entry.window = latest
+        entry.rows[row] = None
+        entry.window = start if entry.window is None else max(start, entry.window)
         self._books.book(entry, changes.tallies, 1)
         self._match(entry, row, changes)
 

@@ -1,6 +1,8 @@
 """Reads a batch of labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from streamkpi.monitor.times import DAY, NO_TIME, now
 @dataclass(frozen=True)
 class LabelReading(Sorting):
     ids: list[str]  # these two have an item for each usable row
-    labels: list[Label]
+    labels: Iterator[Label]
 
 
 class LabelReader:
@@ -50,8 +52,6 @@ class LabelReader:
         dated = (times != NO_TIME) & (times <= now() + DAY)
         times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
         sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, events)
-        labels = list(zip(times.tolist(), dated.tolist(), values, strict=True))
-        rows = np.flatnonzero(sorting.usable).tolist()
-        return LabelReading(
-            **vars(sorting), ids=[ids[row] for row in rows], labels=[labels[row] for row in rows]
-        )
+        usable = sorting.usable.tolist()
+        labels = compress(zip(times.tolist(), dated.tolist(), values, strict=True), usable)
+        return LabelReading(**vars(sorting), ids=list(compress(ids, usable)), labels=labels)

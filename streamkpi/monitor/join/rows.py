@@ -1,10 +1,9 @@
 """What is kept of a prediction while it waits, and how it is counted once it has a label."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamkpi.metrics.base import Events
@@ -13,23 +12,11 @@ from streamkpi.metrics.plain import as_plain, from_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.folding import Rows, fold
-from streamkpi.monitor.join.cohorts import Cohort, Cohorts
+from streamkpi.monitor.join.cohorts import Cohort, Cohorts, Row
 from streamkpi.monitor.panes import Pane, PaneKey
 
 MOST_AT_ONCE = 2**15
-
-
-class Row(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """With no values, it is the marker of a label that waits."""
-
-    key: bytes
-    values: tuple[Any, ...] = ()  # the metrics' columns, but for the truth
-    segments: tuple[str | None, ...] = ()  # in the order that the store first had their fields
-    id_key: bytes | None = None  # where the join is on other fields
-
-
-encode_row = msgspec.msgpack.Encoder().encode
-decode_row = msgspec.msgpack.Decoder(Row).decode
+_MOST_IN_MEMORY = 2**13
 
 
 class RowFormat:
@@ -47,7 +34,7 @@ class RowFormat:
         slices: Mapping[str, Coded],
         keys: Sequence[bytes],
         id_keys: Sequence[bytes | None],
-    ) -> Iterator[bytes]:
+    ) -> list[Row]:
         """All but `events` have an item for each of the `rows`."""
         nothing = [None] * len(rows)
         values = [nothing if each is None else as_plain(each[rows]) for each in events.columns[1:]]
@@ -58,19 +45,23 @@ class RowFormat:
             for field in self._segment_fields
         ]
         segments = zip(*names, strict=True) if names else repeat(())
-        return map(encode_row, map(Row, keys, zip(*values, strict=True), segments, id_keys))
+        return list(map(Row, keys, zip(*values, strict=True), segments, id_keys))
 
     def fold_next(
         self, cohorts: Cohorts, chosen: Sequence[Cohort], panes: dict[PaneKey, Pane]
     ) -> None:
         """Folds some more of each chosen cohort's matches into `panes`."""
-        lots = [cohorts.take_unfolded(cohort, MOST_AT_ONCE) for cohort in chosen]
-        matches = [match for lot in lots for match in lot]
-        starts = np.repeat([cohort.start for cohort in chosen], list(map(len, lots)))
-        for at in range(0, len(matches), MOST_AT_ONCE):
-            some = matches[at : at + MOST_AT_ONCE]
-            rows = list(map(decode_row, cohorts.read_rows(row for row, _ in some)))
-            self._fold(rows, [label for _, label in some], starts[at : at + MOST_AT_ONCE], panes)
+        rows: list[int] = []
+        labels: list[Any] = []
+        starts: list[int] = []
+        for cohort in chosen:
+            its_rows, its_labels = cohorts.take_unfolded(cohort, MOST_AT_ONCE)
+            rows += its_rows
+            labels += its_labels
+            starts += [cohort.start] * len(its_rows)
+        for at in range(0, len(rows), _MOST_IN_MEMORY):
+            some = slice(at, at + _MOST_IN_MEMORY)
+            self._fold(cohorts.read_rows(rows[some]), labels[some], np.array(starts[some]), panes)
 
     def _fold(
         self, rows: list[Row], labels: list[Any], starts: Rows, panes: dict[PaneKey, Pane]

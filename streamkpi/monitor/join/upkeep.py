@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from streamkpi.monitor.join.backlog import Backlog
 from streamkpi.monitor.join.cohorts import Cohort
-from streamkpi.monitor.join.entries import Entry
 from streamkpi.monitor.join.matching import Join
-from streamkpi.monitor.join.rows import MOST_AT_ONCE, decode_row
+from streamkpi.monitor.join.rows import MOST_AT_ONCE
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, now
@@ -82,7 +81,7 @@ class Upkeep:
         return int(self._config.start_of(time - (self._config.wait_length or 0)))
 
     def _rows_before(self, end: int) -> dict[int, int]:
-        return {start: each.rows for start, each in self._cohorts.by_start.items() if start < end}
+        return {start: each.end for start, each in self._cohorts.by_start.items() if start < end}
 
     def _apply_mark(self, changes: Changes) -> None:
         if (mark := self._mark) and self.backlog.is_read_up_to(mark.taken_at):
@@ -104,29 +103,12 @@ class Upkeep:
             changes.progress["time", "mature"] = self.mature_before = end
 
     def _sweep(self, cohorts: list[Cohort], changes: Changes) -> None:
-        numbers: list[int] = []
-        for cohort in cohorts:
-            stop = min(cohort.due, cohort.swept + MOST_AT_ONCE)
-            numbers += range(cohort.key(cohort.swept), cohort.key(stop))
-            cohort.swept = stop
-            self._cohorts.changed(cohort)
-        rows = list(map(decode_row, self._cohorts.read_rows(numbers)))
-        entries = self._join.index.load(row.key for row in rows)
-        for number, row in zip(numbers, rows, strict=True):
-            entry = entries[row.key]
-            if entry.marker == number:
-                entry.marker = None
-            if not row.values:
-                continue
-            if entry.rows.pop(number, None) is None and self._default is not None:
-                cohort = self._cohorts.of_row(number)
-                self._cohorts.add_match(cohort, number, self._default)
-                changes.tallies[cohort.start, "defaulted"] += 1
-            if not self._join.serves_many:
-                entry.marker = None  # its label has served, and must not serve a repeat too
-            if row.id_key:
-                entries[row.id_key] = Entry()
-        self._join.index.store(entries)
+        rows = [row for each in cohorts for row in self._cohorts.take_unswept(each, MOST_AT_ONCE)]
+        unlabelled = self._join.release(rows)
+        for row in unlabelled if self._default is not None else ():
+            cohort = self._cohorts.of_row(row)
+            self._cohorts.add_match(cohort, row, self._default)
+            changes.tallies[cohort.start, "defaulted"] += 1
 
     def _end(self, cohorts: list[Cohort], changes: Changes) -> None:
         self._join.format.fold_next(self._cohorts, cohorts, changes.drafts)

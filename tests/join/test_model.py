@@ -1,0 +1,115 @@
+"""Random streams, cut by restarts and failed checkpoints, against a join in plain Python."""
+
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamkpi import StoreError, report
+from streamkpi.connectors.iterators import RecordSource
+from streamkpi.monitor.config import make_config
+from streamkpi.monitor.engine import Engine
+from streamkpi.monitor.join import index, upkeep
+from streamkpi.monitor.source import Request
+from streamkpi.monitor.store import Store
+from streamkpi.outputs.report import Report
+from support.compare import assert_close
+from support.records import START, at
+
+WAIT = 3
+KEYS = {"task": "regression", "window": "1h", "segments": ["shop"]}
+
+
+def forecast(key, horizon):
+    hour = (key + horizon) % 4
+    return at(hour, id=f"{key} {horizon}", key=key, y_true=None, y_pred=key, shop=key % 2)
+
+
+def actual(key, hour):
+    return at(hour, id=f"{key} 0", key=key, y_true=float(hour // 3))
+
+
+keys = st.integers(0, 7)
+steps = st.one_of(
+    st.lists(st.builds(forecast, keys, st.integers(0, 2)), min_size=1, max_size=6),
+    st.lists(st.builds(actual, keys, st.integers(0, 8)), min_size=1, max_size=6),
+    st.sampled_from(["checkpoint", "fold", "restart", "failed checkpoint"]),
+)
+
+
+def expected(predictions, labels, field, default):
+    rows = []
+    for prediction in {each["id"]: each for each in predictions}.values():
+        deadline = (prediction["timestamp"] - START).seconds // 3600 + 1 + WAIT
+        in_time = [
+            (each["timestamp"], each["y_true"])
+            for each in labels
+            if each[field] == prediction[field]
+            and (each["timestamp"] - START).seconds // 3600 < deadline
+        ]
+        rows.append(prediction | {"y_true": max(in_time)[1] if in_time else default})
+    return report(rows, **KEYS).to_dict()
+
+
+class Driver:
+    def __init__(self, config):
+        self.config = config
+        self.open()
+
+    def open(self):
+        self.store = Store(self.config, writing=True)
+        self.engine = Engine(self.store)
+        self.engine.open("labels", "unfinished")
+
+    def add(self, records):
+        side = "predictions" if records[0]["y_true"] is None else "labels"
+        for batch in filter(None, RecordSource(records)._read_for(Request(self.config, {}, side))):
+            self.engine.add(batch)
+
+    def take(self, step):
+        if isinstance(step, list):
+            self.add(step)
+        elif step == "failed checkpoint":
+            full = sqlite3.OperationalError("database or disk is full")
+            with patch.object(Store, "_compact", side_effect=full), suppress(StoreError):
+                self.engine.checkpoint()
+        else:
+            self.engine.checkpoint()
+        if step == "fold":
+            self.engine.fold_some()
+        if step == "restart":
+            self.store.close()
+            self.open()
+
+
+@given(steps=st.lists(steps, max_size=25), many=st.booleans(), default=st.sampled_from([None, 9]))
+@patch.multiple(index, _JOURNAL_SIZE=10_000, _FEWEST_WRITTEN=1)
+@patch.object(upkeep, "_FEWEST_FOLDED", 1)
+def test_the_join_equals_a_plain_one(steps, many, default):
+    records = [record for step in steps if isinstance(step, list) for record in step]
+    predictions = [record for record in records if record["y_true"] is None]
+    labels = [record for record in records if record["y_true"] is not None]
+    table = {"wait": f"{WAIT}h", "on": ["key"] * many, "default": default}
+    with tempfile.TemporaryDirectory() as folder:
+        driver = Driver(make_config(KEYS | {"labels": table, "state": Path(folder) / "s.db"}))
+        for step in steps:
+            driver.take(step)
+        with closing(driver.store):
+            driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in "yz"])
+            driver.engine.end("labels", "unfinished")
+            driver.engine.close([("labels", "unfinished")])
+            driver.engine.checkpoint()
+            while driver.engine.expire_some():
+                driver.engine.checkpoint()
+            result = Report(driver.store, until="2024-03-03").to_dict()
+
+    plain = expected(predictions, labels, "key" if many else "id", default)
+    for key in ("metrics", "windows", "segments"):
+        assert_close(result[key], plain[key])
+    events = result["events"]
+    assert (events["read"], events["pending"]) == (len(records), 0)
+    assert min(events.values()) >= 0

@@ -24,7 +24,7 @@ for number in range(PAYMENTS):
     score = round(chance.betavariate(0.5, 3), 4)
     payments.append((time, f"pay-{number}", score))
     reported = time + timedelta(days=chance.uniform(1, 28))
-    if chance.random() < 0.82 * score and reported < END:
+    if chance.random() < 0.78 * score and reported < END:
         chargebacks.append((reported, f"pay-{number}"))
 
 with (folder / "payments.csv").open("w", newline="") as file:

@@ -81,7 +81,7 @@ def join_notes(
     if config.has_default:
         if pending := fates["pending"]:
             notes.append(
-                "The overall and segment figures cover mature windows only, and leave out "
+                "The figures cover mature windows only, and leave out "
                 f"{counted(pending, 'prediction')} whose wait is not over."
             )
         if defaulted := fates["defaulted"]:

@@ -78,14 +78,12 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
             yield bounds
         if "classes" in summary:
             yield from classification_report(summary)
-    if windows := summary["windows"]:
-        yield _with_caption(
-            windows_table(summary["task"], windows[-_MOST_ROWS:]), "latest", len(windows), "windows"
-        )
-        mature = [window for window in windows if window["mature"]]
-        counted_windows = mature if summary.get("mature_only") else windows
-        if len(windows) > _MOST_ROWS and counted_windows:
-            yield _trends(summary["task"], counted_windows)
+    if windows := _counted_windows(summary) or summary["windows"]:
+        noun = "windows" if len(windows) == len(summary["windows"]) else "mature windows"
+        table = windows_table(summary["task"], windows[-_MOST_ROWS:])
+        yield _with_caption(table, "latest", len(windows), noun)
+        if len(windows) > _MOST_ROWS and summary["metrics"]["count"]:
+            yield _trends(summary["task"], windows)
     for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
@@ -95,8 +93,13 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
         yield Text("\n".join(map(printable, notes)), "yellow")
 
 
+def _counted_windows(summary: Summary) -> list[Summary]:
+    """Those that the overall figures cover."""
+    return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
+
+
 def _heading(summary: Summary) -> Text:
-    events, windows = summary["events"], summary["windows"]
+    events, windows = summary["events"], _counted_windows(summary)
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
     heading = Text.assemble((title, "bold"))
@@ -179,7 +182,7 @@ def _mean(windows: list[Any], metric: str) -> float | None:
 
 def _notes(summary: Summary) -> list[str]:
     notes: list[str] = summary["notes"]
-    shown_rows = summary["windows"][-_MOST_ROWS:] + summary["segments"]
+    shown_rows = _counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
     defined = [
         name for name in TASKS[summary["task"]]._HEADLINES if summary["metrics"][name] is not None
     ]

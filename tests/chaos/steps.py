@@ -31,7 +31,7 @@ def run(keys, kill_at=None):
 
     def trace(statement):
         if match := WRITES.match(statement):
-            callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(None)}
+            callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
             step = match[0] + " in compaction" * ("_compact" in callers)
             counts[step] += 1
             if (step, counts[step]) == kill_at:
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     steps = [
         (step, at)
         for step, count in undisturbed["counts"].items()
-        for at in (range(1, count, count // 10) if step == "COMMIT" else [(count + 1) // 2])
+        for at in (range(1, count, count // 10) if step == "COMMIT" else [count // 4 + 1])
         if not step.startswith("CREATE") or step.endswith("entries")
     ]
     outcomes = [[step, outcome_of(keys, n, (step, at))] for n, (step, at) in enumerate(steps)]

@@ -23,7 +23,7 @@ from streamkpi.monitor.source import Batch, Request
 
 __all__: list[str] = []
 
-_SECONDS_UNTIL_FINISHED = 5  # for a rotated file, whose writer may not have noticed yet
+_SECONDS_UNTIL_FINISHED = 3600  # for a rotated file, whose writer may still have a buffer to flush
 
 
 class UnreadableFile(SourceError):

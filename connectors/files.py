@@ -34,6 +34,7 @@ class FileSource(Source):
     def __init__(self, *paths: str | os.PathLike[str], follow: bool = False) -> None:
         self._patterns = [os.fspath(path) for path in paths]
         self._follow = follow and STANDARD_INPUT not in self._patterns
+        self._is_endless = follow and STANDARD_INPUT in self._patterns
         self.name = ", ".join(map(name_of, self._patterns))
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:

@@ -15,7 +15,7 @@ from streamkpi.connectors.file_reader import (
     look_at,
     name_of,
 )
-from streamkpi.connectors.rotation import Search, originals_of
+from streamkpi.connectors.rotation import Search, has_content, placeholder
 from streamkpi.connectors.text_files import Changed
 from streamkpi.monitor.source import Batch, Request
 from streamkpi.monitor.times import now
@@ -39,18 +39,19 @@ class Follower:
             for key, position in request.positions.items()
             if key.startswith(_KEY)
         }
-        self._seen: dict[Path, ListedFile] | None = None
+        self._is_first_look = True
+        self._seen: dict[Path, ListedFile | None] = {}  # None for one that must be looked at again
         self._held_back: dict[Path, int] = {}  # the bytes of each file's unfinished last record
         self._unreadable: set[Path] = set()
         self.was_overtaken = False  # a file changed between the look and the reading
 
     def look(self, listed: dict[Path, ListedFile]) -> Iterator[Batch]:
-        looked_at, seen = now(), self._seen or {}
-        files = self._with_rotated(listed)
-        if self._seen != files:
+        looked_at, files = now(), self._with_rotated(listed)
+        if self._seen != files or self._is_first_look:
             yield self._follow_moves(listed, files)
             files = self._with_rotated(listed)
-        due = {path: file for path, file in files.items() if seen.get(path) != file}
+        self._is_first_look = False
+        due = {path: file for path, file in files.items() if self._seen.get(path) != file}
         self._seen, self.was_overtaken = dict(files), False
         self._unreadable &= files.keys() - due.keys()
         total = sum(file.size for file in files.values()) or None
@@ -79,28 +80,28 @@ class Follower:
             path: file
             for path, position in self._positions.items()
             if position.get("pattern") in patterns
-            and (position.get("rotated") or path not in listed)
+            and (position.get("rotated") or (path not in listed and has_content(position)))
             if (file := look_at(str(path), patterns[position["pattern"]], is_rotated=True))
         }
         oldest_first = dict(sorted(rotated.items(), key=lambda item: item[1].changed_at))
         return oldest_first | {path: file for path, file in listed.items() if path not in rotated}
 
     def _follow_moves(self, listed: dict[Path, ListedFile], files: dict[Path, ListedFile]) -> Batch:
-        seen = self._seen or {}
+        seen = self._seen
+        is_rearranged = self._is_first_look or seen.keys() != files.keys()
         suspects = [
             path
             for path in self._positions
-            if seen.get(path) != files.get(path)
-            or (path not in files and seen.keys() != files.keys())
+            if seen.get(path) != files.get(path) or (is_rearranged and path not in files)
         ]
-        regular = [path for path in listed if path.is_absolute()]
+        regular = dict.fromkeys(path for path in listed if path.is_absolute())
         moves = Search(self._positions, regular, self._patterns.values()).moves(suspects)
         gaps = tuple(self._gap(path, listed[path], was_watched=path in seen) for path in moves.lost)
         moved = moves.positions | dict.fromkeys(moves.lost)
         for path, position in moved.items():
             self._positions.pop(path, None)
             self._positions |= {path: position} if position else {}
-            seen.pop(path, None)
+            self._seen[path] = None
         positions = {self._key_of(path): position for path, position in moved.items()}
         behind = frozenset(self._key_of(path) for path in files if seen.get(path) != files[path])
         return Batch(source=self._name, positions=positions, gaps=gaps, behind=behind)
@@ -110,7 +111,8 @@ class Follower:
         missed = (
             f"{name_of(file.name)} is not the file that was read under this name before, and no "
             "file beside it is. Whatever that one gained "
-            f"{'since' if line is None else f'after line {line:,}'} was not read"
+            f"{'since' if line is None else f'after line {line:,}'} was not read, and any record "
+            "that the new one repeats counts again"
         )
         # A log that was read a moment ago can have lost little, and stopping would lose more.
         if was_watched and line is not None:
@@ -119,7 +121,12 @@ class Follower:
 
     def _read_or_wait(self, path: Path, file: ListedFile) -> Iterator[Batch]:
         position = self._positions.get(path)
-        if (position and position.get("spent")) or (not position and self._is_copy(path, file)):
+        if not has_content(position) and (original := Search(self._positions).original_of(path)):
+            log.warning(
+                "%s is a copy of %s, so it is passed over.", name_of(file.name), original.name
+            )
+            return
+        if position and position.get("spent"):
             return
         try:
             try:
@@ -133,24 +140,13 @@ class Follower:
                 yield Batch(source=self._name, positions={self._key_of(path): None}, gaps=(gap,))
                 yield from self._read(path, file, None)
         except FileNotFoundError:
-            assert self._seen is not None
-            self._seen[path] = file._replace(size=-1)
+            self._seen[path] = None
             self.was_overtaken = True
         except UnreadableFile as error:
             if not self._follow:
                 raise
             self._unreadable.add(path)
             log.warning("%s. Waiting for it to change.", error)
-
-    def _is_copy(self, path: Path, file: ListedFile) -> bool:
-        """As app.log.1 is, between logrotate's copying of app.log and its truncating."""
-        for original in originals_of(path):
-            position = self._positions.get(original, {})
-            if "head" in position and Search({}, (), ()).begins_as(path, position):
-                name = name_of(file.name)
-                log.warning("%s starts as %s does, so it is passed over.", name, original.name)
-                return True
-        return False
 
     def _read(self, path: Path, file: ListedFile, position: Any) -> Iterator[Batch]:
         key = self._key_of(path)
@@ -162,10 +158,11 @@ class Follower:
             if batch.positions:
                 self._positions[path] = batch.positions[key] | marks
                 yield replace(batch, positions={key: self._positions[path]})
-            elif self._request.side == "predictions":
-                yield replace(batch, drained_at=now())  # a pipe may never end
             else:
                 yield batch
+        if path.is_absolute() and path.is_file() and path not in self._positions:
+            self._positions[path] = placeholder(marks["pattern"], file.changed_at)
+            yield Batch(source=self._name, positions={key: self._positions[path]})
         self._held_back[path] = reader.held_back
         if reader.held_back and not self._follow:
             name = name_of(file.name)

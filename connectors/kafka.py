@@ -19,7 +19,8 @@ from streamkpi.connectors.kafka_client import (
     topic_id,
 )
 from streamkpi.errors import SourceError, near_miss
-from streamkpi.monitor.config import KAFKA_STARTS, check_choice, expand
+from streamkpi.monitor.config import KAFKA_STARTS, check_choice
+from streamkpi.monitor.config_file import expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
 from streamkpi.monitor.times import LATEST, NO_TIME, now
 

@@ -70,7 +70,11 @@ class FrameSource(Source):
             done += size
 
     def _arrow_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
-        reader = pa.RecordBatchReader.from_stream(self._frame)
+        try:
+            reader = pa.RecordBatchReader.from_stream(self._frame)
+        except pa.ArrowInvalid:
+            kind = type(self._frame).__name__
+            raise TypeError(f"expected a table with named columns, got {kind}") from None
         paths = _wanted_paths(reader.schema, self.name, request)
         for table in reader:
             for start in range(0, table.num_rows, _ROWS):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from streamkpi.monitor.config import read_toml
+from streamkpi.monitor.config_file import read_toml
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.data import ROOT

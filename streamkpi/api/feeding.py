@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.monitor.claims import Claims
 from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.source import Batch, Request, Side, Source
+from streamkpi.monitor.source import Batch, Feed, Request, Side, Source
 from streamkpi.monitor.worker import Ticket, Worker
 
 IsStopped = Callable[[], bool]
@@ -23,39 +23,55 @@ class Feeder:
     def __init__(self, engine: Engine, worker: Worker) -> None:
         self._engine, self._worker = engine, worker
         self._claims = Claims()
-        self._feeds: set[threading.Event] = set()  # the signal to stop each one that goes on
+        self._feeding: set[threading.Event] = set()  # the signal to stop each one that goes on
         self._is_stopped = False
         self.latest: dict[Side, Batch] = {}
 
     def feed(
-        self, sources: Mapping[Side, Source], request: Request, stream: Reading | None
+        self, sources: Mapping[Side, Source], streams: Mapping[Side, Reading], request: Request
     ) -> None:
-        """Returns when all have ended, and raises as soon as one fails."""
-        names = [(side, source.name) for side, source in sources.items()]
+        """Returns when all have ended, and raises as soon as one fails.
+
+        `streams` hand records over one at a time, since they may wait long for the next.
+        """
+        engine, worker = self._engine, self._worker
+        feeds = {side: Feed(side, source._is_endless) for side, source in sources.items()}
         # The caller's own iterators may be tied to its thread.
-        here: list[Reading] = []
+        here: dict[Side, Reading] = dict(streams)
         aside: list[Reading] = []
         for side, source in sources.items():
-            is_alone = len(sources) == 1 and not stream
-            read = partial(self._read, source, replace(request, side=side))
-            (here if is_alone or isinstance(source, RecordSource) else aside).append(read)
-        self._feeds.add(stop := threading.Event())
+            read = partial(self._read, source, feeds[side], replace(request, side=side))
+            if len(sources) + len(streams) == 1 or isinstance(source, RecordSource):
+                here[side] = read
+            else:
+                aside.append(read)
+        if "labels" in streams:
+            feeds["labels"] = Feed("labels")
+            here["labels"] = partial(self._take_labels, streams["labels"], feeds["labels"])
+        self._feeding.add(stop := threading.Event())
         try:
-            for name in names:
-                self._worker.submit(partial(self._engine.open, *name))
-            _run_all([*here, *filter(None, [stream])], aside, stop, lambda: self._is_stopped)
+            try:
+                worker.submit(partial(engine.open, feeds.values()))
+                labels_first = [here[side] for side in sorted(here)]
+                _run_all(labels_first, aside, stop, lambda: self._is_stopped)
+            finally:
+                worker.submit(partial(engine.close, feeds.values()), checkpoint=True).wait()
+            worker.finish(engine.expire_some)
+            worker.finish(engine.fold_some)
         finally:
-            self._feeds.discard(stop)
-            self._worker.submit(partial(self._engine.close, names), checkpoint=True).wait()
-        self._worker.finish(self._engine.expire_some)
-        self._worker.finish(self._engine.fold_some)
+            self._feeding.discard(stop)
 
     def stop(self) -> bool:
         """Returns whether anything was being read."""
         self._is_stopped = True
-        return bool(self._feeds)
+        return bool(self._feeding)
 
-    def _read(self, source: Source, request: Request, is_stopped: IsStopped) -> None:
+    def _take_labels(self, take: Reading, feed: Feed, is_stopped: IsStopped) -> None:
+        take(is_stopped)
+        if not is_stopped():
+            self._worker.submit(feed.end)
+
+    def _read(self, source: Source, feed: Feed, request: Request, is_stopped: IsStopped) -> None:
         engine, worker, side = self._engine, self._worker, request.side
         claim = self._claims.start()
         worker.submit(checkpoint=True).wait()
@@ -70,14 +86,14 @@ class Feeder:
                         partitions = (f"{side} {name}" for name in batch.positions)
                         self._claims.take(claim, partitions, source.name)
                         # One batch is folded while the next is read, and no more pile up.
-                        previous, folding = folding, worker.submit(partial(engine.add, batch))
+                        previous, folding = folding, worker.submit(partial(engine.add, batch, feed))
                         self.latest[side] = batch
                         if previous:
                             previous.wait()
                     # For lag monitors only: a restart seeks from the store.
                     source._acknowledge(engine.saved_positions[side])
                 else:
-                    worker.submit(partial(engine.end, side, source.name))
+                    worker.submit(feed.end)
             finally:
                 last = worker.submit(checkpoint=True)
                 self._claims.end(claim)

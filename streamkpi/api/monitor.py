@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from streamkpi.api.feeding import Feeder
+from streamkpi.api.feeding import Feeder, IsStopped, Reading
 from streamkpi.api.reports import query_store
 from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSource
 from streamkpi.connectors.sources import as_source, configured_sources
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import make_config, read_toml
+from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
@@ -164,19 +165,19 @@ class Monitor:
         if self._closed:
             raise RuntimeError("the monitor is closed")
         sources: dict[Side, Source] = {}
-        take_stream = None
+        streams: dict[Side, Reading] = {}
         for side, records in given.items():
             if isinstance(records, Source):
                 sources[side] = records
-            elif side == "labels" or (self._config.labels and isinstance(records, Sized)):
+            elif self._config.labels and isinstance(records, Sized):
                 sources[side] = RecordSource(records)
-            else:  # it may never end, or wait long for its next record
-                take_stream = partial(self._take_all, records)
-        self._feeder.feed(sources, request, take_stream)
+            else:
+                streams[side] = partial(self._take_all, side, records)
+        self._feeder.feed(sources, streams, request)
 
-    def _take_all(self, records: Iterable[object], is_stopped: Callable[[], bool]) -> None:
+    def _take_all(self, side: Side, records: Iterable[object], is_stopped: IsStopped) -> None:
         for record in records:
-            if not self._take("predictions", record) or is_stopped():
+            if not self._take(side, record) or is_stopped():
                 return
 
     def _status(self) -> Status:

@@ -13,7 +13,7 @@ from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.panes import KEPT_REJECTS, Reject
-from streamkpi.monitor.source import Batch, Request, Side, Source
+from streamkpi.monitor.source import Batch, Feed, Request, Side, Source
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME
 from streamkpi.outputs.report import Report
@@ -48,19 +48,18 @@ def make_report(
         sources["labels"] = _source_of(labels, config)
     with closing(Store(config, writing=True)) as store:
         engine = Engine(store, needs_times=True)
-        for side, source in sources.items():
-            engine.open(side, source.name)
+        feeds = {side: Feed(side) for side in sources}
+        engine.open(feeds.values())
         with ExitStack() as stack:
             for source in sources.values():
                 stack.enter_context(closing(source))
             for batch in _batches(sources, config):
-                engine.add(batch)
+                engine.add(batch, feeds[batch.side])
                 watch(batch)
                 if engine.is_full:
                     engine.checkpoint()
-        for side, source in sources.items():
-            engine.end(side, source.name)
-        engine.close((side, source.name) for side, source in sources.items())
+        for feed in feeds.values():
+            feed.end()
         if config.has_default and config.wait_length is None:
             engine.end_every_wait()
         engine.checkpoint()

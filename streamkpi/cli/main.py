@@ -98,7 +98,8 @@ def report(
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
     from streamkpi.connectors.files import FileSource
     from streamkpi.connectors.sources import source_at
-    from streamkpi.monitor.config import STANDARD_INPUT, make_config, read_toml
+    from streamkpi.monitor.config import STANDARD_INPUT, make_config
+    from streamkpi.monitor.config_file import read_toml
 
     keys = read_toml(config) if config else {}
     keys |= _given(
@@ -115,7 +116,7 @@ def report(
             id=ids,
         )
     )
-    if retention := keys.pop("retention", None):
+    if retention := keys.pop("retention", None):  # it may be shorter than a window given here
         keys.get("labels", {}).setdefault("wait", retention)
     if labels:
         keys.setdefault("labels", {})["source"] = labels
@@ -168,7 +169,8 @@ def query(
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
     from streamkpi.cli.terminal import write_report
-    from streamkpi.monitor.config import make_config, read_toml
+    from streamkpi.monitor.config import make_config
+    from streamkpi.monitor.config_file import read_toml
 
     result = query_store(make_config(read_toml(toml)).with_window(), since, until, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON)
@@ -183,7 +185,8 @@ def rejects(
     """List the records that a monitor has set aside: where, why, and their text."""
     from streamkpi.api.reports import query_rejects
     from streamkpi.cli.terminal import write_text
-    from streamkpi.monitor.config import make_config, read_toml
+    from streamkpi.monitor.config import make_config
+    from streamkpi.monitor.config_file import read_toml
     from streamkpi.outputs.rejects import as_json, as_text
 
     found = query_rejects(make_config(read_toml(toml)).with_window(), limit)

@@ -9,7 +9,8 @@ from streamkpi.cli.stopping import Supervisor
 from streamkpi.cli.terminal import require_usable, start_logging
 from streamkpi.connectors.sources import configured_sources
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import STANDARD_INPUT, make_config, read_toml
+from streamkpi.monitor.config import STANDARD_INPUT, make_config
+from streamkpi.monitor.config_file import read_toml
 
 log = logging.getLogger("streamkpi")
 
@@ -25,6 +26,8 @@ def run_monitor(toml: Path, *, until_end: bool, accept_gap: bool, supervisor: Su
     names = " and ".join(source.name for source in sources.values())
     with Monitor(**keys) as monitor:
         log.info("Monitoring %s from %s into %s", config.name, names, config.state)
+        if config.labels and not (config.labels.wait or config.retention):
+            log.warning("labels.wait is not set, so every prediction waits in the state for ever.")
         display = Display(monitor, supervisor.wait)
         supervisor.start(lambda: monitor._run(sources, accept_gap=accept_gap))
         display.show()

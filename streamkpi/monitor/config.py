@@ -1,13 +1,9 @@
 """The configuration: the same keys as keyword arguments and in a TOML file."""
 
-import glob
 import math
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -28,7 +24,6 @@ DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
 KAFKA_STARTS = ["earliest", "latest"]
 STANDARD_INPUT = "-"
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
 
 
@@ -122,7 +117,7 @@ class Config(Table, frozen=True):
     def with_window(self) -> "Config":
         """A monitor always has windows, where a report need not."""
         config = _checked(msgspec.structs.replace(self, window=self.window or DEFAULT_WINDOW))
-        if config.has_default and config.wait_length is None:
+        if self.labels and self.has_default and not self.labels.wait:
             raise ConfigError("labels.default: set labels.wait, which says when it applies")
         return config
 
@@ -200,62 +195,9 @@ def make_config(keys: Mapping[str, Any]) -> Config:
     return _checked(config)
 
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A file's keys, with variables filled in and paths made to start at the file."""
-    file = Path(path)
-    try:
-        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        # Secrets are filled in on connecting, so that `query` works without them.
-        keys = {key: value if key == "kafka" else expand(value, key) for key, value in keys.items()}
-        return _with_paths_from(file, keys)
-    except OSError as error:
-        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file}: {error}") from None
-
-
-def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
-    config, home = make_config(keys), file.absolute().parent
-    keys.setdefault("name", file.stem)
-    keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
-    for side in ("predictions", "labels"):
-        source = keys.get(side, {}).get("source")
-        if source and source != STANDARD_INPUT and "://" not in source:
-            pattern = _expanded(source)
-            literal = (home / pattern).exists()
-            keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
-    for option in KAFKA_FILE_OPTIONS:
-        value = config.kafka.options.get(option)
-        if isinstance(value, str) and not _VARIABLE.match(value):
-            keys["kafka"]["options"][option] = str(home / _expanded(value))
-    return keys
-
-
-def expand(value: Any, place: str) -> Any:
-    """Fills in each ${NAME} from the environment."""
-
-    def lookup(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise ConfigError(f"{place}: the environment variable {match[1]} is not set")
-        return os.environ[match[1]]
-
-    if isinstance(value, dict):
-        return {key: expand(child, f"{place}.{key}") for key, child in value.items()}
-    if isinstance(value, list):
-        return [expand(child, place) for child in value]
-    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
-
-
 def check_choice(place: str, value: str, choices: list[str]) -> None:
     if value not in choices:
         raise ConfigError(f"{place}: unknown value {shown(value)}: {suggestion(value, choices)}")
-
-
-def _expanded(path: str) -> Path:
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        raise ConfigError(f"{shown(path)}: no such home folder") from None
 
 
 def _plain(value: Any) -> Any:
@@ -307,6 +249,11 @@ def _checked(config: Config) -> Config:
         raise ConfigError(f"retention: {config.retention} is less than one window, {config.window}")
     if lengths.get("retention", math.inf) < lengths.get("labels.wait", 0):
         raise ConfigError(f"labels.wait: {wait} is longer than retention, {config.retention}")
+    if config.has_default and lengths.get("retention", math.inf) == lengths.get("labels.wait"):
+        raise ConfigError(
+            "labels.wait: with labels.default it must be less than retention, or each window "
+            "would be deleted as soon as it has figures"
+        )
     if config.max_segment_values < 1:
         raise ConfigError("max_segment_values: must be at least 1")
     if "" in config.segments or len(set(config.segments)) < len(config.segments):

@@ -1,7 +1,7 @@
 """Takes batches in and writes checkpoints out. `run`, `Monitor` and `report` all use it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.reading import Reader, Reading, Sorting
 from streamkpi.monitor.rejects import RejectLog, rejects_of
 from streamkpi.monitor.segments import Admission
-from streamkpi.monitor.source import Batch, Positions, Side
+from streamkpi.monitor.source import Batch, Feed, Positions, Side
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
 
@@ -25,6 +25,7 @@ _MOST_UNSAVED_RECORDS = 500_000
 _MOST_UNSAVED_JOINED = 60_000
 _MOST_UNSAVED_PANES = 20_000
 
+_KEPT_GAPS = 1000
 _POSITIONS: dict[Side, str] = {"predictions": "position", "labels": "label position"}
 
 log = logging.getLogger("streamkpi")
@@ -41,7 +42,7 @@ class Engine:
         self._reject_log = RejectLog()
         self._admission = Admission(config.max_segment_values)
         self._expired_before = NO_TIME
-        self._behind: dict[str, frozenset[str]] = {}  # by source
+        self._feeds: set[Feed] = set()
         with store.transaction():
             self._admission.reset(store.segment_values())
             self._class_limit = limit = ClassLimit(store.progress("class"))
@@ -50,12 +51,13 @@ class Engine:
                 name: PartitionClock(*at) for name, at in store.progress("clock").items()
             }
             self._event_time: int | None = store.progress("time").get("event")
+            self._gaps = sorted(store.progress("gap"))
             self._sampled = set(store.progress("sample"))
             self.saved_positions: dict[Side, Positions] = {
                 side: store.progress(kind) for side, kind in _POSITIONS.items()
             }
             self._join = Join(store) if config.labels else None
-            self._upkeep = Upkeep(store, self._join) if self._join else None
+            self._upkeep = Upkeep(store, self._join, self._feeds) if self._join else None
         self._label_reader = LabelReader(config, limit) if config.labels else None
         self.records = 0
 
@@ -68,28 +70,22 @@ class Engine:
         most = _MOST_UNSAVED_JOINED if self._join else _MOST_UNSAVED_RECORDS
         return self._changes.records > most or len(self._changes.panes) > _MOST_UNSAVED_PANES
 
-    def open(self, side: Side, source: str) -> None:
-        """Before a source is read: nothing expires until it has given its backlog."""
+    def open(self, feeds: Collection[Feed]) -> None:
+        """Before sources are read: nothing expires until they have given their backlogs."""
+        self._feeds.update(feeds)
         if self._upkeep:
-            self._upkeep.backlog.open(side, source)
             self._upkeep.advance(self._event_time, self._changes)
 
-    def end(self, side: Side, source: str) -> None:
-        """The source has been read to its end."""
-        if self._upkeep:
-            self._upkeep.backlog.end(side, source)
-
-    def close(self, sources: Iterable[tuple[Side, str]]) -> None:
+    def close(self, feeds: Collection[Feed]) -> None:
         """Reading has stopped, for whatever reason."""
         if self._upkeep:
             self._upkeep.advance(self._event_time, self._changes)
-        for side, source in sources:
-            if side == "predictions":
-                self._behind.pop(source, None)
-            if self._upkeep:
-                self._upkeep.backlog.close(side, source)
+            for feed in feeds:
+                self._upkeep.backlog.closed(feed)
+        self._feeds.difference_update(feeds)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch, feed: Feed | None = None) -> None:
+        """Without a feed, the records were handed over one at a time."""
         changes = self._changes
         if batch.size:
             add = self._add_labels if batch.side == "labels" else self._add_predictions
@@ -101,10 +97,11 @@ class Engine:
         kind = _POSITIONS[batch.side]
         changes.progress |= {(kind, name): at for name, at in batch.positions.items()}
         for gap in batch.gaps:
-            log.warning("Carrying on past a gap. %s.", gap)
-            changes.progress["gap", f"{now()} {gap}"] = {"accepted": now(), "missed": gap}
-        if self._upkeep:
-            self._upkeep.backlog.hear(batch)
+            self._record_gap(gap)
+        if feed:
+            feed.behind, feed.drained_at = batch.behind, batch.drained_at or feed.drained_at
+        elif self._upkeep:
+            self._upkeep.backlog.handed_over(batch.side)
         if batch.side == "predictions":
             self._advance_time(batch)
 
@@ -155,6 +152,8 @@ class Engine:
             rows, slices = self._join.add_predictions(reading, self._admission, changes)
             starts = self._config.start_of(reading.times[rows])
             self._tally("late", starts[starts < self._upkeep.due_before])
+            if len(rows) and self._upkeep.backlog.label_lag is None:
+                self._upkeep.labels_reached(int(reading.times[rows].min()), changes)
             self._keep_sample(batch.side, (reading.joined_on[row] for row in rows))
         else:
             rows = np.flatnonzero(reading.usable)
@@ -169,11 +168,21 @@ class Engine:
 
     def _add_labels(self, batch: Batch) -> Sorting:
         assert self._join
+        assert self._upkeep
         assert self._label_reader
         reading = self._label_reader.read(batch)
         self._join.add_labels(reading, self._changes)
+        if reading.ids:
+            self._upkeep.labels_reached(int(reading.times[reading.usable].max()), self._changes)
         self._keep_sample(batch.side, reading.ids)
         return reading
+
+    def _record_gap(self, missed: str) -> None:
+        log.warning("Carrying on past a gap. %s.", missed)
+        self._gaps.append(name := f"{now()} {missed}")
+        self._changes.progress["gap", name] = {"accepted": now(), "missed": missed}
+        if len(self._gaps) > _KEPT_GAPS:
+            self._changes.progress["gap", self._gaps.pop(0)] = None
 
     def _keep_sample(self, side: Side, ids: Iterable[str]) -> None:
         """One id from each side shows why nothing matches."""
@@ -185,8 +194,12 @@ class Engine:
         progress = self._changes.progress
         if batch.positions and batch.source in self._reader.timed:
             progress["timed", batch.source] = self._reader.timed[batch.source]
-        self._behind[batch.source] = batch.behind
-        behind = frozenset().union(*self._behind.values())
+        for forgotten in (name for name, at in batch.positions.items() if at is None):
+            self._clocks.pop(forgotten, None)
+            progress["clock", forgotten] = None
+        behind = {
+            name for feed in self._feeds if feed.side == "predictions" for name in feed.behind
+        }
         if (reached := event_time(self._event_time, self._clocks, behind)) != self._event_time:
             progress["time", "event"] = self._event_time = reached
 
@@ -212,6 +225,8 @@ class Engine:
             times = np.full(batch.size, next(known))
         starts = self._config.start_of(times)
         self._tally("rejected", starts[list(sorting.faults)])
+        if batch.side == "labels":
+            self._tally("rejected label", starts[list(sorting.faults)])
         self._tally("filtered", starts[sorting.filtered])
         self._changes.rejects.extend(rejects_of(batch, sorting.faults))
         self._reject_log.add(batch, sorting.faults)

@@ -1,6 +1,8 @@
 """Turns the fields that identify a record into one short key."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, time
 from hashlib import blake2s
 from typing import Any
@@ -17,6 +19,8 @@ from streamkpi.monitor.source import Batch
 Keys = NDArray[np.bytes_]
 
 KEY = np.dtype("S16")
+_MAY_CHANGE = re.compile(r"\A(?:.{0,5}\Z|\s|-?[0-9]+\.0+\Z|[0-9]{4}-[0-9]{2}-)", re.DOTALL)
+_DATE_AND_TIME = re.compile(r"[0-9-]{10}[T ][0-9:]{5,8}(\.[0-9]{1,6}0*)?(Z|[+-][0-9:]{2,5})?")
 _EMPTY_DIGEST = blake2s(digest_size=KEY.itemsize)
 
 
@@ -42,7 +46,7 @@ def _texts(field: str, batch: Batch, faults: Faults) -> list[str]:
     texts = []
     for row, value in enumerate(values):
         # Nearly every id is text that `_text` would leave as it is.
-        if type(value) is str and len(value) > 5 and ".0" not in value and value == value.strip():
+        if type(value) is str and not _MAY_CHANGE.match(value) and not value[-1].isspace():
             texts.append(value)
             continue
         try:
@@ -63,9 +67,12 @@ def _text(field: str, value: Any) -> str:
         raise InvalidEvent(f"{field} is a float too large to be exact, {shown(value)}: give text")
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
+    if isinstance(value, str) and _DATE_AND_TIME.fullmatch(value.strip()):
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value.strip())
     if isinstance(value, datetime):
-        if value.time() == time.min:  # a table's dates are midnights
-            return value.date().isoformat()
-        utc = value.astimezone(UTC) if value.utcoffset() else value
-        return utc.replace(tzinfo=None).isoformat()
+        with suppress(OverflowError):
+            value = value.astimezone(UTC) if value.utcoffset() else value
+        # A table's dates are midnights.
+        return str(value.date() if value.time() == time.min else value.replace(tzinfo=None))
     return class_name(field, value)

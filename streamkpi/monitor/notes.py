@@ -78,6 +78,21 @@ def join_notes(
             f"No label has found a prediction. Ids are like {samples.get('predictions')} in the "
             f"predictions, and like {samples.get('labels')} in the labels."
         )
+    elif fates["unmatched"] > fates["matched"] / 4 and fates["expired"] + fates["defaulted"]:
+        notes.append(
+            f"{counted(fates['unmatched'], 'label')} found no prediction. Any that were read after "
+            "their prediction's wait do not count. To replay old logs, read both at once."
+        )
+    if rejected := fates["rejected label"]:
+        as_default = ", and their predictions may take the default" if config.has_default else ""
+        notes.append(f"{counted(rejected, 'label')} had to be rejected{as_default}.")
+    if fates["overdue window"] > 1:
+        notes.append(
+            f"{fates['overdue window']:,} windows are past their wait but not mature, because the "
+            "sources have not been read that far."
+        )
+    if config.labels and config.labels.wait and not config.window:
+        notes.append("Without a window, labels.wait does not apply, and every label counts.")
     if config.has_default:
         if pending := fates["pending"]:
             notes.append(
@@ -88,13 +103,13 @@ def join_notes(
             notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
     elif fates["pending"] > count:
         notes.append(
-            f"Only {count:,} of {counted(predictions, 'prediction')} have a label so far. "
+            f"So far {count:,} of {counted(predictions, 'prediction')} have a label. "
             "Early labels may be a biased sample."
         )
     if overdue := fates["overdue"]:
         notes.append(
-            f"Of the unmatched labels, {overdue:,} are dated after their prediction's wait was "
-            "over. A longer labels.wait takes such labels in."
+            f"{counted(overdue, 'unmatched label')} came after the prediction's wait was over. "
+            "A longer labels.wait takes such labels in."
         )
     if late := fates["late"]:
         notes.append(

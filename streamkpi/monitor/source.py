@@ -45,6 +45,20 @@ class Batch:
     is_away: bool = False  # the source does not answer, so how much it holds is unknown
 
 
+@dataclasses.dataclass(eq=False)
+class Feed:
+    """How one reading of a source stands. Once it is open, only the engine's thread changes it."""
+
+    side: Side
+    is_endless: bool = False  # it can never say that it is drained
+    behind: frozenset[str] = frozenset()
+    drained_at: int | None = None
+    has_ended: bool = False
+
+    def end(self) -> None:
+        self.has_ended = True
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     """What to read, and from where on."""
@@ -80,6 +94,7 @@ class Source(ABC):
     """Something that a Monitor can consume."""
 
     name: str
+    _is_endless = False  # as a pipe that is followed is
 
     @abstractmethod
     def _batches(self, request: Request) -> Iterator[Batch | None]:

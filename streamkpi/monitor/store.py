@@ -1,7 +1,6 @@
 """The SQLite store: panes, positions and rejected records, changed one transaction at a time."""
 
 import json
-import logging
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,13 +9,12 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamkpi.errors import ConfigError, StoreError
-from streamkpi.metrics.base import counted
+from streamkpi.errors import StoreError
 from streamkpi.monitor import schema
 from streamkpi.monitor.blobs import Blobs
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import KEPT_REJECTS, OVERALL, Changes, Pane, PaneKey, Reject
-from streamkpi.monitor.times import format_duration
+from streamkpi.monitor.settings import check_settings, compare_reading, settings_of
 
 _ROW_SIZE = 50  # about what a part takes besides its metrics
 _OF_PANE = "draft = ? AND start = ? AND field = ? AND value = ?"
@@ -28,8 +26,6 @@ _MERGE_SIZES = (
     "ON CONFLICT (start, field, value, draft)"
     " DO UPDATE SET delta_size = delta_size + excluded.base_size"
 )
-
-log = logging.getLogger("streamkpi")
 
 
 class Part(NamedTuple):
@@ -153,7 +149,6 @@ class Store:
             raise schema.damaged(self._name, error) from None
 
     def _prepare(self, *, writing: bool) -> None:
-        settings = _settings(self.config)
         is_new = schema.is_new(self._database, self._name)
         if is_new and not writing:
             raise StoreError(f"{self._name} is empty: no monitor has run with this state yet")
@@ -166,34 +161,15 @@ class Store:
         if is_new:
             with self.transaction():
                 schema.create(self._database)
+                settings = settings_of(self.config)
                 self._save_progress({("setting", key): value for key, value in settings.items()})
-        stored = self.progress("setting")
-        for key, value in settings.items():
-            if stored.get(key) != value:
-                raise ConfigError(
-                    f"{key} is {value!r}, but {self._name} was made with {stored.get(key)!r}: "
-                    "change it back, or start a new state"
-                )
+        check_settings(self.config, self.progress("setting"), self._name)
         if writing:
-            self._note_reading()
-
-    def _note_reading(self) -> None:
-        """A field may be renamed, but the user should know that the windows then mix the two."""
-        reading = {f"fields.{role}": name for role, name in self.config.metric_fields().items()}
-        reading["predictions.where"] = json.dumps(self.config.predictions.where, sort_keys=True)
-        if self.config.labels:
-            for key in ("value", "default"):
-                reading[f"labels.{key}"] = json.dumps(getattr(self.config.labels, key))
-        with self.transaction():
-            fields = list(dict.fromkeys([*self.segment_fields(), *self.config.segments]))
-            self._save_progress({("segments", "fields"): fields})
-            for key, before in self.progress("reading").items():
-                if reading.get(key, before) != before:
-                    log.warning(
-                        "%s has changed from %s to %s. What %s holds already stays as it was read.",
-                        *(key, before, reading[key], self._name),
-                    )
-            self._save_progress({("reading", key): value for key, value in reading.items()})
+            with self.transaction():
+                reading = compare_reading(self.config, self.progress("reading"), self._name)
+                fields = list(dict.fromkeys([*self.segment_fields(), *self.config.segments]))
+                self._save_progress({("reading", key): value for key, value in reading.items()})
+                self._save_progress({("segments", "fields"): fields})
 
     def _append(self, parts: Iterable[Part], *, draft: bool) -> None:
         sizes = []
@@ -263,27 +239,6 @@ class Store:
         self._database.executemany(
             "DELETE FROM progress WHERE kind = ? AND name = ?", progress.keys() - texts.keys()
         )
-
-
-def _settings(config: Config) -> dict[str, Any]:
-    """What the stored panes depend on."""
-    length = config.window_length
-    settings = config.new_metrics(bins=2)._settings
-    return {
-        "task": config.task,
-        "window": format_duration(length) if length else None,
-        "fields.weight": "set" if config.fields.weight else "not set",
-        "labels": _kind_of_join(config),
-        **{key: value for key, value in settings.items() if key != "bins"},
-    }
-
-
-def _kind_of_join(config: Config) -> str:
-    """Fields may be renamed, but their number decides what the stored keys mean."""
-    if not config.labels:
-        return "not set"
-    on, ids = len(config.labels.on), len(config.id_fields())
-    return f"joined on {counted(on, 'field')}" if on else f"joined by {counted(ids, 'id field')}"
 
 
 def _progress_checksum(kind: str, name: object, value: object) -> int:

@@ -50,7 +50,7 @@ def summarise(
     fates: Counter[str] = Counter()
     with store.transaction():
         first, last = _range(store, since, until)
-        mature_before = _mature_before(store)
+        mature_before, due_before = _mature_before(store), _due_before(store)
         for start, parts in _parts_by_window(store, first, last, [OVERALL, *fields]):
             is_mature = start < mature_before
             # Where silence is a label, the early ones are all of the other kind.
@@ -60,6 +60,7 @@ def summarise(
                 total.merge(window)
             labelled = int(window.metrics.get("count")) if is_counted else 0
             fates[_fate_without_label(config, is_mature)] += window.predictions - labelled
+            fates["overdue window"] += mature_before <= start < due_before
             if config.window:
                 windows.append(_window_figures(config, start, window, is_mature))
             for part in parts:
@@ -135,6 +136,12 @@ def _mature_before(store: Store) -> int:
     if not config.labels or (config.wait_length is None and not config.state):
         return END_OF_TIME
     return int(store.progress("time").get("mature", NO_TIME))
+
+
+def _due_before(store: Store) -> int:
+    """The windows that start before this would be mature, if nothing were unread."""
+    reached, wait = store.progress("time").get("event"), store.config.wait_length
+    return int(store.config.start_of(min(reached, now()) - wait)) if reached and wait else NO_TIME
 
 
 def _fate_without_label(config: Config, is_mature: bool) -> str:

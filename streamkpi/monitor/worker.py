@@ -5,6 +5,7 @@ cannot leave a batch half counted.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -68,9 +69,7 @@ class Worker:
 
     def finish(self, chore: Callable[[], bool]) -> None:
         """Writes a checkpoint, and repeats one of the engine's chores until it has no more work."""
-        more = [True]
-        while more and more.pop():
-            self.submit(lambda: more.append(self._repeat(chore, 0)), checkpoint=True).wait()
+        self.submit(partial(self._repeat, chore, math.inf), checkpoint=True).wait()
 
     def stop(self) -> None:
         """Finishes the jobs, and writes a last checkpoint."""
@@ -125,15 +124,12 @@ class Worker:
             self._repeat(self._engine.fold_some, _SECONDS_OF_FOLDING)
             self._rested_at = start + (1 + _REST_AFTER_FOLDING) * (time.monotonic() - start)
 
-    def _repeat(self, chore: Callable[[], bool], seconds: float) -> bool:
-        """Returns whether there may be more to do."""
+    def _repeat(self, chore: Callable[[], bool], seconds: float) -> None:
+        """It takes no records in meanwhile, so the work has an end. A stop cuts it short."""
         self._checkpoint()
         end = time.monotonic() + seconds
-        while not self._unsaved and self._do(chore):
+        while not (self._unsaved or self._stopped) and time.monotonic() < end and self._do(chore):
             self._checkpoint()
-            if time.monotonic() >= end:
-                return True
-        return False
 
     def _do(self, work: Callable[[], object]) -> object:
         try:

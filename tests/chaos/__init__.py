@@ -11,6 +11,7 @@ import pandas as pd
 from support.commands import running, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.joins import assert_equals_join, joined, split
+from support.stores import sql
 from support.topics import produce
 
 CONFIGURATION = """
@@ -66,13 +67,19 @@ def run_chaos(broker, folder, *, events, kills, restarts, seed=0, say=lambda lin
         assert process.poll() is None, log.read_text()[since:]
         return log.read_text()[since:].count(phrase) >= len(topics)
 
-    restart_at = chance.sample(range(kills), restarts)
+    def has_read(count):
+        assert process.poll() is None, log.read_text()
+        offsets = "SELECT total(value) FROM progress WHERE name GLOB 'kafka:*:*'"
+        return sql(disturbed.with_suffix(".db"), offsets)[0][0] >= count
+
+    restart_at, sent = chance.sample(range(kills), restarts), 0
     with ThreadPoolExecutor(1) as producer:
         for kill, messages in enumerate(in_slices(parts, kills)):
             since = len(log.read_text())
             with running(disturbed) as process:
                 # One kill in eight may come while the monitor starts and recovers.
-                if kill in restart_at or chance.random() > 1 / 8:
+                is_started = kill in restart_at or chance.random() > 1 / 8
+                if is_started:
                     wait_until(lambda since=since: has_said("Reading", since))
                 if kill in restart_at:
                     broker.stop()
@@ -80,10 +87,14 @@ def run_chaos(broker, folder, *, events, kills, restarts, seed=0, say=lambda lin
                     broker.start()
                     wait_until(lambda since=since: has_said("answers again", since))
                 sending = producer.submit(send, *messages)
+                # A monitor that was always behind would never expire anything.
+                if is_started and chance.random() < 1 / 3:
+                    wait_until(lambda sent=sent: has_read(sent), seconds=600)
                 time.sleep(chance.uniform(0, 2))
                 process.kill()
                 assert process.wait() == -signal.SIGKILL, log.read_text()[since:]
             sending.result()
+            sent += sum(map(len, messages))
             if (kill + 1) % 20 == 0:
                 say(f"{kill + 1} kills: {streamkpi_json('query', disturbed)['events']}")
 

@@ -185,7 +185,7 @@ def test_rejects_lists_the_latest_with_place_reason_and_text(tmp_path):
     assert (listed["rejected"], len(listed["rejects"])) == (31, 2)
     assert listed["rejects"][0] == {
         "position": f"{tmp_path / 'l.jsonl'}, line 30",
-        "reason": "y_true is missing, as is labels.value",
+        "reason": "y_true is missing: name the field in labels.fields.y_true, or set labels.value",
         "text": '{"id": 1}',
     }
 

@@ -10,9 +10,11 @@ import pandas as pd
 import pytest
 
 from streamkpi import Monitor, SourceError, report
+from streamkpi.connectors import rotation
 from support.commands import wait_until
 from support.compare import assert_close
 from support.records import as_csv, as_jsonl, predictions
+from support.stores import sql
 
 RECORDS = predictions(400)
 TIMES = count(1_700_000_000)
@@ -126,9 +128,46 @@ def test_a_writer_may_go_on_with_the_renamed_file(log):
     assert_counted(run(log), 150)
 
 
-def test_a_copy_is_not_counted_before_or_after_the_truncation(log):
+@pytest.mark.parametrize("rotate", ROTATIONS)
+def test_a_log_that_was_only_ever_seen_empty(log, rotate):
+    write(log, 0, 0)
+    run(log)
     write(log, 0, 50)
-    shutil.copy(log, shift(log))
+    rotate(log)
+    assert_counted(run(log), 50)
+    for old in set(log.parent.iterdir()) - {log}:
+        old.unlink()
+    write(log, 50, 100)
+    rotate(log)
+    write(log, 100, 110)
+    assert_counted(run(log), 110)
+
+
+def test_older_rotations_and_other_programs_logs_are_left_alone(log):
+    write(log.with_name("app.log.1"), 200, 300)
+    write(log, 0, 50)
+    run(log)
+    rename(log)
+    write(log.with_name("app-2.log"), 300, 400)
+    assert_counted(run(log), 50)
+
+
+def test_a_deleted_file_is_forgotten_in_time(log, monkeypatch):
+    write(log, 0, 50)
+    run(log, "*")
+    log.unlink()
+    write(log.with_name("other"), 50, 100)
+    run(log, "*")
+    monkeypatch.setattr(rotation, "_REMEMBERED", 0)
+    assert_counted(run(log, "*"), 100)
+    assert not sql(log.parent.parent / "s.db", "SELECT * FROM progress WHERE name LIKE '%app.log'")
+
+
+@pytest.mark.parametrize("name", ["app.log.1", "app.1.log", "app-20240301.log"])
+def test_a_copy_is_not_counted_before_or_after_the_truncation(log, name):
+    write(log, 0, 50)
+    run(log, "app*")
+    shutil.copy(log, log.with_name(name))
     write(log, 50, 60)
     assert_counted(run(log, "app*"), 60)
     log.write_text("")

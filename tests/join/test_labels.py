@@ -51,6 +51,8 @@ UUID = uuid.UUID(int=7)
         (pd.Timestamp("2024-03-01"), "2024-03-01", True),
         (date(2024, 3, 1), np.datetime64("2024-03-01T00:00:00.000000000"), True),
         (pd.Timestamp("2024-03-01T13:00+01:00"), datetime(2024, 3, 1, 12, tzinfo=UTC), True),
+        (pd.Timestamp("2024-03-01T05:00"), "2024-03-01 06:00:00+01:00", True),
+        ("2024-03-01T05:00:00.0000001", "2024-03-01T05:00:00.0000002", False),
         ("07", "7", False),
         ("a", "A", False),
         ("a\0", "a", False),
@@ -126,6 +128,27 @@ def test_the_latest_label_stands_however_often_it_changes():
     result = report([predicted("a", 0)], labels=[*labels, labels[-2]]).to_dict()
     assert result["metrics"]["accuracy"] == 1
     assert (result["events"]["corrected"], result["events"]["duplicate"]) == (99, 1)
+
+
+def test_a_daily_repeat_after_the_wait_does_not_undo_a_correction():
+    labels = [label("a", 0, y_true=0), *(label("a", 1 + 24 * day) for day in range(99))]
+    result = report([predicted("a", 0)], labels=WAIT | {"source": labels}, window="1h").to_dict()
+    assert (result["metrics"]["accuracy"], result["events"]["corrected"]) == (1, 1)
+
+
+@pytest.mark.parametrize("times", [(None, START), (START, None)])
+def test_between_a_dated_label_and_an_undated_one_the_last_read_stands(times):
+    labels = [label("a", 0, y_true=truth, timestamp=time) for truth, time in enumerate(times)]
+    assert report([predicted("a", 0)], labels=labels).to_dict()["metrics"]["accuracy"] == 1
+
+
+def test_a_report_says_what_it_could_not_use():
+    labels = {"source": [{"txn": "a"}], "value": 1, "wait": "1h"}
+    notes = report([predicted("a", 0)], labels=labels).to_dict()["notes"]
+    assert notes == [
+        "1 label had to be rejected.",
+        "Without a window, labels.wait does not apply, and every label counts.",
+    ]
 
 
 EVENTS = {
@@ -222,7 +245,8 @@ def test_ids_that_are_not_unique_get_a_note():
         ({"wait": "1d"}, "it belongs under [labels]"),
         ({"labels": {"wait": "a week"}}, "labels.wait: 'a week' is not a duration"),
         ({"labels": {"wait": "2d"}, "retention": "1d"}, "longer than retention"),
-        ({"labels": {"default": 0}}, "labels.default: set labels.wait"),
+        ({"labels": {"default": 0}, "retention": "1d"}, "labels.default: set labels.wait"),
+        ({"labels": WAIT | {"default": 0}, "retention": "2h"}, "must be less than retention"),
         ({"labels": WAIT | {"default": "x"}}, "labels.default: y_true must be 1"),
         ({"labels": WAIT | {"value": 1, "default": 0}, "positive": "fraud"}, "only 'fraud' is"),
         ({"labels": {"on": ["a", "b"], "fields": {"id": "c"}}}, "give one field for each"),

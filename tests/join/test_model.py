@@ -14,7 +14,7 @@ from streamkpi.connectors.iterators import RecordSource
 from streamkpi.monitor.config import make_config
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.join import index, upkeep
-from streamkpi.monitor.source import Request
+from streamkpi.monitor.source import Feed, Request
 from streamkpi.monitor.store import Store
 from streamkpi.outputs.report import Report
 from support.compare import assert_close
@@ -63,7 +63,8 @@ class Driver:
     def open(self):
         self.store = Store(self.config, writing=True)
         self.engine = Engine(self.store)
-        self.engine.open("labels", "unfinished")
+        self.labels = Feed("labels")
+        self.engine.open([self.labels])
 
     def add(self, records):
         side = "predictions" if records[0]["y_true"] is None else "labels"
@@ -100,8 +101,7 @@ def test_the_join_equals_a_plain_one(steps, many, default):
             driver.take(step)
         with closing(driver.store):
             driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in "yz"])
-            driver.engine.end("labels", "unfinished")
-            driver.engine.close([("labels", "unfinished")])
+            driver.labels.end()
             driver.engine.checkpoint()
             while driver.engine.expire_some():
                 driver.engine.checkpoint()

@@ -1,18 +1,21 @@
 """When a window's wait ends, and what holds that back."""
 
+import itertools
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from queue import SimpleQueue
 
 import pytest
 
-from streamkpi import Monitor, SourceError, report
+from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.monitor.join import index
 from streamkpi.monitor.source import Source
-from support.commands import wait_until
-from support.records import as_jsonl, label, predicted
-from support.stores import fates, sql, stored
+from support.commands import running, wait_until
+from support.records import as_csv, as_jsonl, label, predicted
+from support.stores import fates, sql, stored, stored_count
 
 WAIT = {"wait": "2h"}
 HOURS = [predicted(hour, hour) for hour in range(10)]
@@ -43,7 +46,7 @@ def test_a_label_after_the_wait_is_unmatched_whenever_it_is_read(is_backlog):
             monitor.consume(HOURS, labels=labels)
         for record in () if is_backlog else sorted(HOURS + labels, key=lambda r: r["timestamp"]):
             (monitor.add_label if "y_true" in record else monitor.update)(record)
-            monitor.query()
+            monitor.consume(labels=[])
     result = monitor.query().to_dict()
     assert (result["events"]["unmatched"], result["confusion"]["counts"]) == (2, [[0, 1], [0, 1]])
     assert any("A longer labels.wait" in note for note in result["notes"]) == is_backlog
@@ -64,11 +67,84 @@ def test_a_prediction_dated_years_ahead_expires_nothing():
         assert "expired" not in fates(monitor.query().to_dict())
 
 
+def test_records_dated_some_hours_ahead_end_no_wait_early():
+    now = datetime.now(UTC)
+    with Monitor(window="1m", labels={"wait": "1h"}) as monitor:
+        monitor.add_label({"id": "other", "y_true": 1})
+        for name, hours in (("a", 0), ("b", 9), ("c", 9)):
+            monitor.update(predicted(name, 0, timestamp=now + timedelta(hours=hours)))
+        assert maturity(monitor.query().to_dict()) == "--"
+
+
+def test_labels_that_are_handed_over_hold_a_replay_back_to_their_own_time():
+    with Monitor(labels=WAIT) as monitor:
+        monitor.consume(HOURS)
+        assert "7 windows are past their wait but not mature" in str(monitor.query())
+        for hour in range(6):
+            monitor.add_label(label(hour, hour + 1))
+            assert monitor.query().to_dict()["metrics"]["count"] == hour + 1
+        assert maturity(monitor.query().to_dict()) == "MMMM------"
+        monitor.consume(labels=[])
+        assert maturity(monitor.query().to_dict()) == "MMMMMMM---"
+
+
+def test_silence_ends_a_live_wait():
+    def has_matured():
+        monitor.update({"id": next(ids), "y_score": 0.9})
+        return monitor.query().to_dict()["metrics"]["precision"] == 0
+
+    ids = itertools.count()
+    with Monitor(window="1s", labels={"wait": "1s", "default": 0}) as monitor:
+        wait_until(has_matured)
+
+
+def test_a_query_returns_while_late_predictions_keep_coming():
+    def feed():
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+            monitor.update(predicted(number, number % 10))
+
+    done = threading.Event()
+    with Monitor(labels=WAIT) as monitor, ThreadPoolExecutor(2) as pool:
+        monitor.add_label(label(0, 99))
+        pool.submit(feed)
+        try:
+            wait_until(lambda: pool.submit(monitor.query).result(60).to_dict()["events"]["expired"])
+        finally:
+            done.set()
+
+
+def test_an_iterator_of_labels_shows_at_once_and_holds_expiry_beside_another():
+    labels = SimpleQueue()
+    with ThreadPoolExecutor(1) as pool, Monitor(labels=WAIT) as monitor:
+        reading = pool.submit(monitor.consume, labels=iter(labels.get, None))
+        try:
+            labels.put(label(9, 9))
+            wait_until(lambda: monitor.query().to_dict()["events"]["read"])
+            monitor.consume(HOURS, labels=[label(8, 9)])
+            assert maturity(monitor.query().to_dict()) == "-" * 10
+        finally:
+            labels.put(None)
+        reading.result()
+        assert maturity(monitor.query().to_dict()) == "MMMMMMM---"
+
+
+def test_labels_from_an_open_pipe_let_windows_mature(tmp_path):
+    (toml := tmp_path / "m.toml").write_text("""
+        predictions.source = "p.csv"
+        labels = { source = "-", wait = "2h" }
+    """)
+    (tmp_path / "p.csv").write_text(as_csv(HOURS))
+    with running(toml, stdin=subprocess.PIPE) as process:
+        process.stdin.write(b'{"id": 0, "y_true": 1}\n')
+        process.stdin.flush()
+        wait_until(lambda: stored_count(toml) == 11 and maturity(stored(toml)) == "MMMMMMM---")
+
+
 def test_a_label_waits_for_its_prediction_but_not_for_ever():
     with Monitor(labels=WAIT) as monitor:
         monitor.consume(HOURS[:2], labels=[label("soon", 0), label("never", 0)])
         assert fates(monitor.query().to_dict())["unmatched"] == 2
-        monitor.consume([predicted("soon", 1), *HOURS[2:]])
+        monitor.consume([predicted("soon", 1), *HOURS[2:]], labels=[])
         monitor.consume([predicted("never", 9)])
         result = fates(monitor.query().to_dict())
     assert (result["count"], result["unmatched"]) == (1, 1)
@@ -156,9 +232,32 @@ def test_wait_may_change(tmp_path, then):
         monitor.consume(HOURS[:5], labels=[label(0, 4)])
     keys["labels"]["wait"] = then
     with Monitor(**keys) as monitor:
-        monitor.consume([predicted(hour, hour) for hour in range(5, 20)])
+        monitor.consume([predicted(hour, hour) for hour in range(5, 20)], labels=[])
     first = stored(**keys)["windows"][0]
     assert (first["mature"], first["metrics"]["count"], first["metrics"]["recall"]) == (True, 1, 1)
+
+
+def test_the_books_balance_when_a_longer_wait_takes_a_label_in(tmp_path):
+    keys = {"state": tmp_path / "s.db", "fields": {"id": ""}}
+    with Monitor(labels={"wait": "1h", "on": ["id"]}, **keys) as monitor:
+        monitor.consume([predicted("a", 0)], labels=[label("a", 3)])
+    with Monitor(labels={"wait": "9h", "on": ["id"]}, **keys) as monitor:
+        monitor.update(predicted("a", 1))
+    assert fates(monitor.query().to_dict()) == {"read": 3, "count": 1, "pending": 1, "matched": 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"on": ["b", "a"]}, "labels.on is"), ({"on": ["a"]}, "labels is"),
+     ({"default": 0}, "labels.default is")],
+)  # fmt: skip
+def test_a_join_that_no_longer_fits_its_store_is_refused(tmp_path, caplog, change, message):
+    labels = WAIT | {"on": ["a", "b"]}
+    Monitor(state=tmp_path / "s.db", labels=labels).close()
+    with pytest.raises(ConfigError, match=f"^{message}"):
+        Monitor(state=tmp_path / "s.db", labels=labels | change)
+    Monitor(state=tmp_path / "s.db", labels=labels | {"on": ["a", "renamed"]}).close()
+    assert "labels.on has changed" in caplog.text
 
 
 def test_a_segment_added_while_predictions_wait(tmp_path):

@@ -262,3 +262,14 @@ def test_only_counted_records_use_up_the_limit_on_classes(monkeypatch, caplog):
         result = monitor.query().to_dict()
     assert (list(result["classes"]), result["events"]["rejected"]) == (["a", "b", "c"], 2)
     assert "a class is 'd', past the limit of 3 classes" in caplog.text
+
+
+def test_the_limit_on_classes_holds_across_restarts_and_for_late_labels(monkeypatch, tmp_path):
+    monkeypatch.setattr(class_rows, "MOST_CLASSES", 3)
+    for row, (predicted, true) in enumerate(["ab", "ca", "ad", "ea"]):
+        with Monitor(task="multiclass", state=tmp_path / "s.db", labels={}) as monitor:
+            monitor.consume(
+                [{"id": row, "y_pred": predicted}], labels=[{"id": row, "y_true": true}]
+            )
+    result = monitor.query().to_dict()
+    assert (list(result["classes"]), result["events"]["rejected"]) == (["a", "b", "c"], 2)

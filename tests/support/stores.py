@@ -5,7 +5,8 @@ from contextlib import closing
 
 from streamkpi import StoreError
 from streamkpi.api.reports import query_store
-from streamkpi.monitor.config import make_config, read_toml
+from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_file import read_toml
 
 
 def stored(toml=None, **keys):

@@ -1,59 +1,49 @@
 """Knows whether anything is still unread. While it is, nothing may expire.
 
-The labels' timestamps cannot tell, since a backlog may be in any order. So each source says when
-it has given all that it held at some instant.
+The timestamps cannot tell, since a backlog may be in any order. So each source says when it has
+given all that it held at some instant. Only for labels that are handed over one at a time, where
+nobody can say that, do their timestamps have to serve.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.source import Batch, Side
+from streamkpi.monitor.source import Feed, Side
 from streamkpi.monitor.times import now
 
 
-@dataclass
-class _Reader:
-    drained_at: int | None = None
-    has_ended: bool = False
-
-
 class Backlog:
-    def __init__(self, config: Config) -> None:
-        self._configured = {
-            side for side in ("predictions", "labels") if getattr(config, side).source
-        }
-        # Silence on these sides means that nobody is reading. So it is just after a restart.
+    def __init__(self, config: Config, label_lag: int | None) -> None:
+        sides: tuple[Side, ...] = ("predictions", "labels")
+        self._configured = {side for side in sides if getattr(config, side).source}
+        # On these sides, having no feed means that nobody is reading. So it is after a restart.
         self._awaited = self._configured | {"predictions"}
-        self._readers: dict[tuple[Side, str], _Reader] = {}
+        self.label_lag = label_lag  # how far the latest label's time was behind the clock
 
-    def open(self, side: Side, source: str) -> None:
-        self._readers[side, source] = _Reader()
-
-    def hear(self, batch: Batch) -> None:
-        if reader := self._readers.get((batch.side, batch.source)):
-            reader.drained_at = batch.drained_at or reader.drained_at
-        elif batch.side not in self._configured:  # records that are handed over have no backlog
-            self._awaited.discard(batch.side)
-
-    def end(self, side: Side, source: str) -> None:
-        if reader := self._readers.get((side, source)):
-            reader.has_ended = True
-            reader.drained_at = reader.drained_at or now()
-
-    def close(self, side: Side, source: str) -> None:
-        reader = self._readers.pop((side, source), None)
-        if reader and reader.has_ended and side not in self._configured:
+    def handed_over(self, side: Side) -> None:
+        if side not in self._configured:
             self._awaited.discard(side)
-        else:
-            self._awaited.add(side)
 
-    def is_read_up_to(self, instant: int) -> bool:
-        return self._awaited <= {side for side, _ in self._readers} and all(
-            reader.drained_at is not None and (reader.has_ended or reader.drained_at >= instant)
-            for reader in self._readers.values()
+    def closed(self, feed: Feed) -> None:
+        self._awaited.add(feed.side)
+        if feed.has_ended:
+            self.handed_over(feed.side)
+
+    def labels_reached(self, time: int) -> None:
+        lag = max(now() - time, 0)
+        self.label_lag = lag if self.label_lag is None else min(lag, self.label_lag)
+
+    def is_read_up_to(self, instant: int, feeds: Collection[Feed]) -> bool:
+        return self._awaited <= {feed.side for feed in feeds} and all(
+            feed.has_ended or feed.is_endless or (feed.drained_at or 0) >= instant for feed in feeds
         )
 
-    def limit(self, event_time: int) -> int:
-        """A source of labels that ended an hour ago has not passed a deadline since."""
-        labels = (reader for (side, _), reader in self._readers.items() if side == "labels")
-        return min([event_time, *(reader.drained_at for reader in labels if reader.drained_at)])
+    def label_time(self, feeds: Collection[Feed]) -> int:
+        """How far the labels have come, once the feeds are read. It is never in the future."""
+        drained = [
+            feed.drained_at or now()
+            for feed in feeds
+            if feed.side == "labels" and not feed.is_endless
+        ]
+        # While none come, their time goes on with the clock, so that silence ends a wait too.
+        return min(drained, default=now() - (self.label_lag or 0))

@@ -134,8 +134,8 @@ class Cohorts:
         for key in keys:
             if key & -_BLOCK != first:
                 block = _split_block(blocks[first := key & -_BLOCK])
-            rows.append(block[key % _BLOCK])
-        return list(map(_decode_row, rows))
+            rows.append(_decode_row(block[key % _BLOCK]))
+        return rows
 
     def take_unswept(self, cohort: Cohort, most: int) -> Iterator[tuple[int, Row]]:
         """The next rows that are due, in whole blocks, with their keys."""

@@ -11,13 +11,17 @@ from typing import Any
 
 import msgspec
 
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.times import EARLIEST, LATEST, SECOND
+
 Label = tuple[int, bool, Any]  # its time, whether that is the record's own, and its value
 Tallies = Counter[tuple[int, str]]  # by window and fate
 
 _MOST_LABELS = 32
+_FOR_EVER = LATEST - EARLIEST
 
 
-def is_late(label: Label, deadline: float) -> bool:
+def is_late(label: Label, deadline: int) -> bool:
     """Only by its own timestamp, so that the answer is the same whenever it is read."""
     return label[1] and label[0] >= deadline
 
@@ -27,16 +31,33 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     rows: dict[int, tuple[int, Any] | None] = {}
     window: int | None = None  # the start of the latest window among the predictions
     labels: tuple[Label, ...] = ()  # by time, and then as they came
+    span: int = 0  # seconds from a window's start to its deadline, when the labels were booked
     marker: int | None = None  # the row that keeps the labels for predictions yet to come
 
     def add_label(self, label: Label) -> None:
-        self.labels = tuple(sorted((*self.labels, label), key=itemgetter(0)))
+        self.labels += (label,)
+        # A record's own time and another's time of arrival cannot be compared.
+        if len(self.labels) > 1 and all(each[1] == label[1] for each in self.labels):
+            self.labels = tuple(sorted(self.labels, key=itemgetter(0)))
 
     def trim(self) -> None:
-        """Keeps the first label and the latest ones, however often it is sent."""
-        self.labels = self.labels[:1] + self.labels[1:][1 - _MOST_LABELS :]
+        """Keeps an entry small however often its label is sent. Repeats go before changes do."""
+        if len(labels := self.labels) > _MOST_LABELS:
+            inside = range(1, len(labels) - 1)
+            repeats = (
+                at for at in inside if labels[at - 1][2] == labels[at][2] == labels[at + 1][2]
+            )
+            at = next(repeats, 1)
+            self.labels = labels[:at] + labels[at + 1 :]
 
-    def label_by(self, deadline: float) -> Any:
+    def unmatched(self) -> tuple[Label, ...]:
+        """The labels that are in time for none of the predictions."""
+        if self.window is None:
+            return self.labels
+        deadline = self.window + self.span * SECOND
+        return tuple(label for label in self.labels if is_late(label, deadline))
+
+    def label_by(self, deadline: int) -> Any:
         """The latest label that was in time, or None."""
         for label in reversed(self.labels):
             if not is_late(label, deadline):
@@ -47,29 +68,29 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 class Bookkeeper:
     """Counts what became of each label's record."""
 
-    def __init__(self, window: int | None, wait: int | None) -> None:
-        self._window = window
-        self.span = window + wait if window and wait else float("inf")  # from start to deadline
+    def __init__(self, config: Config) -> None:
+        self._start_of = config.start_of
+        wait = config.wait_length
+        self.span = (config.window_length or 0) + wait if wait else _FOR_EVER
 
-    def book(self, entry: Entry, tallies: Tallies, sign: int) -> None:
-        """Adds an entry's labels to the tallies. A sign of -1 takes them out, before a change."""
+    def book(self, entry: Entry, tallies: Tallies) -> None:
+        entry.span = self.span // SECOND
+        self._count(entry, tallies, 1)
+
+    def unbook(self, entry: Entry, tallies: Tallies) -> None:
+        """Takes an entry's labels out of the tallies again, before a change."""
+        if entry.labels:
+            self._count(entry, tallies, -1)
+
+    def _count(self, entry: Entry, tallies: Tallies, sign: int) -> None:
         start, labels = entry.window, entry.labels
-        if start is not None and labels and labels[-1][0] < start + self.span:
-            _book(labels, start, "matched", tallies, sign)
-            return
-        left = self.unmatched(entry)
+        left = entry.unmatched()
         if start is not None and len(left) < len(labels):
-            _book([each for each in labels if each not in left], start, "matched", tallies, sign)
+            in_time = [label for label in labels if label not in left] if left else labels
+            _book(in_time, start, "matched", tallies, sign)
         if left:
-            own = left[0][0] // self._window * self._window if self._window else 0
-            _book(left, own, "unmatched" if start is None else "overdue", tallies, sign)
-
-    def unmatched(self, entry: Entry) -> tuple[Label, ...]:
-        """The labels that are in time for none of the entry's predictions."""
-        if entry.window is None:
-            return entry.labels
-        deadline = entry.window + self.span
-        return tuple(label for label in entry.labels if is_late(label, deadline))
+            fate = "unmatched" if start is None else "overdue"
+            _book(left, self._start_of(left[0][0]), fate, tallies, sign)
 
 
 def _book(labels: Sequence[Label], start: int, fate: str, tallies: Tallies, sign: int) -> None:

@@ -1,13 +1,14 @@
 """Takes predictions and labels in either order, and matches them by key."""
 
 from collections.abc import Mapping
+from itertools import repeat
 
 import numpy as np
 
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.folding import Rows
-from streamkpi.monitor.join.cohorts import Cohorts, Row
-from streamkpi.monitor.join.entries import Bookkeeper, Entry, is_late
+from streamkpi.monitor.join.cohorts import Cohort, Cohorts, Row
+from streamkpi.monitor.join.entries import Bookkeeper, Entry, Label, is_late
 from streamkpi.monitor.join.index import Index
 from streamkpi.monitor.join.reading import LabelReading
 from streamkpi.monitor.join.rows import RowFormat
@@ -16,6 +17,7 @@ from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.reading import Reading
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.store import Store
+from streamkpi.monitor.times import SECOND
 
 _OF_AN_ID = b"\xff"  # no UTF-8 text starts with it, so ids and join keys can share the index
 _KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
@@ -30,7 +32,7 @@ class Join:
         self.cohorts = Cohorts(store.blobs)
         self.format = RowFormat(config, store.segment_fields())
         self.serves_many = bool(config.labels and config.labels.on)
-        self._books = Bookkeeper(config.window_length, config.wait_length)
+        self._books = Bookkeeper(config)
 
     def add_predictions(
         self, reading: Reading, admission: Admission, changes: Changes
@@ -56,25 +58,20 @@ class Join:
         return rows[new], {field: Coded(of.distinct, of.codes[new]) for field, of in slices.items()}
 
     def add_labels(self, reading: LabelReading, changes: Changes) -> None:
-        keys, book, tallies = keys_of(reading.ids), self._books.book, changes.tallies
-        entries, span = self.index.edit(keys), self._books.span
+        keys, span = keys_of(reading.ids), self._books.span
+        of_row, add_match = self.cohorts.of_row, self.cohorts.add_match
+        entries, matched = self.index.edit(keys), []
         for entry, key, label in zip(entries, keys.tolist(), reading.labels, strict=True):
-            if entry.labels:
-                book(entry, tallies, -1)
-                entry.add_label(label)
-                book(entry, tallies, 1)
-                entry.trim()
-            else:
-                entry.labels = (label,)
-                book(entry, tallies, 1)
-            may_serve = (
-                self.serves_many or entry.window is None or is_late(label, entry.window + span)
-            )
-            if may_serve and (entry.marker is None or entry.labels[-1] is label):
-                start = self._config.start_of(label[0])
-                entry.marker = self.cohorts.add_row(start, Row(key))
-            for row in entry.rows:
-                self._match(entry, row, changes)
+            start = entry.window
+            if self.serves_many or entry.labels or start is None or is_late(label, start + span):
+                self._add_label(entry, key, label, changes)
+                continue
+            # What that comes to for nearly every label: the first, in time, of one prediction.
+            (row,) = entry.rows
+            entry.rows[row] = add_match(of_row(row), row, label[2]), label[2]
+            entry.labels, entry.span = (label,), span // SECOND
+            matched.append(start)
+        changes.tallies.update(zip(matched, repeat("matched")))
 
     def release(self, rows: list[tuple[int, Row]]) -> list[int]:
         """Takes rows out of the index, and returns the predictions that never had a label."""
@@ -89,7 +86,7 @@ class Join:
                 unlabelled.append(number)
             if entry.marker is not None and not self.serves_many:
                 # A label that has served its one prediction must not serve a late repeat too.
-                entry.labels, entry.window = self._books.unmatched(entry), None
+                entry.labels, entry.window = entry.unmatched(), None
         for entry in self.index.edit(np.array([row.id_key for _, row in rows if row.id_key], KEY)):
             entry.marker = None
         return unlabelled
@@ -110,15 +107,28 @@ class Join:
             entry.marker = _KEPT
         return id_keys, is_new
 
+    def _add_label(self, entry: Entry, key: bytes, label: Label, changes: Changes) -> None:
+        span = self._books.span
+        self._books.unbook(entry, changes.tallies)
+        entry.add_label(label)
+        self._books.book(entry, changes.tallies)
+        entry.trim()
+        may_serve = self.serves_many or entry.window is None or is_late(label, entry.window + span)
+        if may_serve and (entry.marker is None or entry.labels[-1] is label):
+            entry.marker = self.cohorts.add_row(self._config.start_of(label[0]), Row(key))
+        for row in entry.rows:
+            cohort = self.cohorts.of_row(row)
+            if not is_late(label, cohort.start + span):
+                self._match(entry, cohort, row, changes)
+
     def _add_to_known(self, entry: Entry, row: int, start: int, changes: Changes) -> None:
-        self._books.book(entry, changes.tallies, -1)
+        self._books.unbook(entry, changes.tallies)
         entry.rows[row] = None
         entry.window = start if entry.window is None else max(start, entry.window)
-        self._books.book(entry, changes.tallies, 1)
-        self._match(entry, row, changes)
+        self._books.book(entry, changes.tallies)
+        self._match(entry, self.cohorts.of_row(row), row, changes)
 
-    def _match(self, entry: Entry, row: int, changes: Changes) -> None:
-        cohort = self.cohorts.of_row(row)
+    def _match(self, entry: Entry, cohort: Cohort, row: int, changes: Changes) -> None:
         label, earlier = entry.label_by(cohort.start + self._books.span), entry.rows[row]
         if label is None or (earlier and earlier[1] == label):
             return

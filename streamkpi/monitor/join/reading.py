@@ -17,6 +17,8 @@ from streamkpi.monitor.reading import Sorting, arrival_times, column_for, own_ti
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.times import DAY, NO_TIME, now
 
+_ADVICE = "name the field in labels.fields.y_true, or set labels.value"
+
 
 @dataclass(frozen=True)
 class LabelReading(Sorting):
@@ -43,7 +45,7 @@ class LabelReader:
         for row in np.flatnonzero(~events.labelled).tolist():
             values[row] = self._value
             if self._value is None:
-                faults.setdefault(row, f"{missing(self._fields.truth, None)}, as is labels.value")
+                faults.setdefault(row, f"{missing(self._fields.truth, None)}: {_ADVICE}")
         times = own_times(batch, self._fields.time, faults)
         if self._labels.fields.timestamp:
             for row in np.flatnonzero(times == NO_TIME).tolist():

@@ -6,7 +6,7 @@ A window ends in three steps, and a crash after any of them costs nothing:
 3. The drafts become final, and its rows are deleted.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from streamkpi.monitor.join.cohorts import Cohort
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.join.rows import MOST_AT_ONCE
 from streamkpi.monitor.panes import Changes
+from streamkpi.monitor.source import Feed
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, now
 
@@ -32,15 +33,22 @@ class _Mark(NamedTuple):
 
 
 class Upkeep:
-    def __init__(self, store: Store, join: Join) -> None:
+    def __init__(self, store: Store, join: Join, feeds: Collection[Feed]) -> None:
+        """`feeds` are those that are open at any time."""
+        self._feeds = feeds
         self._config = config = store.config
         self._join, self._cohorts = join, join.cohorts
         self._default = config.label_of("default")
         self._mark: _Mark | None = None
-        self.backlog = Backlog(config)
         times = store.progress("time")
+        self.backlog = Backlog(config, times.get("label lag"))
         self.due_before: int = times.get("due", NO_TIME)
         self.mature_before: int = times.get("mature", NO_TIME)
+
+    def labels_reached(self, time: int, changes: Changes) -> None:
+        """Until there is a label, they stand at the first prediction's time."""
+        self.backlog.labels_reached(time)
+        changes.progress["time", "label lag"] = self.backlog.label_lag
 
     def advance(self, event_time: int | None, changes: Changes) -> None:
         """Finds the rows whose wait is over."""
@@ -84,8 +92,9 @@ class Upkeep:
         return {start: each.end for start, each in self._cohorts.by_start.items() if start < end}
 
     def _apply_mark(self, changes: Changes) -> None:
-        if (mark := self._mark) and self.backlog.is_read_up_to(mark.taken_at):
-            self._make_due(self._open_from(self.backlog.limit(mark.event_time)), mark.rows, changes)
+        if (mark := self._mark) and self.backlog.is_read_up_to(mark.taken_at, self._feeds):
+            reached = min(mark.event_time, self.backlog.label_time(self._feeds))
+            self._make_due(self._open_from(reached), mark.rows, changes)
             self._mark = None
 
     def _make_due(self, end: int, rows: dict[int, int], changes: Changes) -> None:

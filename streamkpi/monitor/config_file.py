@@ -1,0 +1,66 @@
+"""Reads a configuration from a TOML file, with its paths and environment variables."""
+
+import glob
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from streamkpi.errors import ConfigError, shown
+from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A file's keys, with variables filled in and paths made to start at the file."""
+    file = Path(path)
+    try:
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        # Secrets are filled in on connecting, so that `query` works without them.
+        keys = {key: value if key == "kafka" else expand(value, key) for key, value in keys.items()}
+        return _with_paths_from(file, keys)
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+
+
+def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    config, home = make_config(keys), file.absolute().parent
+    keys.setdefault("name", file.stem)
+    keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
+    for side in ("predictions", "labels"):
+        source = keys.get(side, {}).get("source")
+        if source and source != STANDARD_INPUT and "://" not in source:
+            pattern = _expanded(source)
+            literal = (home / pattern).exists()
+            keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
+    for option in KAFKA_FILE_OPTIONS:
+        value = config.kafka.options.get(option)
+        if isinstance(value, str) and not _VARIABLE.match(value):
+            keys["kafka"]["options"][option] = str(home / _expanded(value))
+    return keys
+
+
+def expand(value: Any, place: str) -> Any:
+    """Fills in each ${NAME} from the environment."""
+
+    def lookup(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise ConfigError(f"{place}: the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    if isinstance(value, dict):
+        return {key: expand(child, f"{place}.{key}") for key, child in value.items()}
+    if isinstance(value, list):
+        return [expand(child, place) for child in value]
+    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ConfigError(f"{shown(path)}: no such home folder") from None

@@ -36,5 +36,8 @@ def run_monitor(toml: Path, *, until_end: bool, accept_gap: bool, supervisor: Su
     supervisor.finish(patience=0.2 if STANDARD_INPUT in addresses else 5)
     display.log_line()
     log.info("Stopped after a last checkpoint")
-    if monitor._status().read and not monitor._latest_windows(1) and not supervisor.interrupted:
-        require_usable(monitor.query(), sources["predictions"].name, may_wait=True)
+    status = monitor._status()
+    # Labels alone are of use, since their predictions may come later.
+    is_useless = status.rejected == status.read if config.labels else True
+    if status.read and is_useless and not (monitor._latest_windows(1) or supervisor.interrupted):
+        require_usable(monitor.query(), names)

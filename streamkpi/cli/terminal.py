@@ -89,13 +89,13 @@ def write_text(text: str, path: Path | None = None) -> None:
         sys.exit(1)
 
 
-def require_usable(report: Report, source: str, *, may_wait: bool = False) -> None:
-    events = report._summary["events"]
-    waiting = sum(events[fate] for fate in ("unlabelled", "pending", "expired"))
-    # Labels alone are of use to a monitor, which may get their predictions later.
-    if not report._summary["metrics"]["count"] + waiting + events["unmatched"] * may_wait:
-        counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
+def require_usable(report: Report, source: str) -> None:
+    events, count = report._summary["events"], report._summary["metrics"]["count"]
+    counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
+    if not count + events["unlabelled"] + events["pending"] + events["expired"]:
         raise SourceError(f"no usable record in {source}: {counts}")
+    if events["rejected"] and events.get("matched") == events["unmatched"] == 0:
+        raise SourceError(f"no usable label for {source}: {counts}")
 
 
 def _set_encoding() -> None:

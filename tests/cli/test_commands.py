@@ -196,3 +196,5 @@ def test_report_joins_labels_by_the_named_fields(tmp_path):
     flags = ["--labels", "-", "--id", "shop", "--id", "order", "--y-true", "bad"]
     result = streamkpi_json("report", tmp_path / "p.csv", *flags, input=labels)
     assert (result["metrics"]["precision"], result["coverage"]) == (0.5, 2 / 3)
+    refused = streamkpi("report", tmp_path / "p.csv", *flags, input='{"id": 1}', status=1)
+    assert "no usable label" in refused.stderr

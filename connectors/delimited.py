@@ -1,155 +1,183 @@
-"""CSV and TSV. Arrow reads text in which every line is a sound record, and Python the rest."""
+"""CSV and TSV. Python mends or refuses the odd lines, and Arrow reads them all."""
 
 import re
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from streamkpi.connectors.csv_headers import Header, header_of, repeated
+from streamkpi.connectors.headers import folded
 from streamkpi.connectors.lines import Records
+from streamkpi.connectors.mending import Lines, Mender
 from streamkpi.errors import shown
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.layout import Layout
-from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
+from streamkpi.monitor.clues import matching
+from streamkpi.monitor.source import LARGEST_RECORD, Request
 
 __all__: list[str] = []
 
-_DELIMITERS = (b",", b"\t", b";", b"|")
-_QUOTED = rb'"(?:[^"]++|"")*+"'
-_TWO_LINES = re.compile(rb"(.*)\n(.*)")
-_NUMBER = re.compile(rb"\s*-?[0-9.]+(?:[eE][-+]?[0-9]+)?\s*")
-_BAD_QUOTE = "a quoted value is not closed, or text follows its closing quote"
-
-
-class Dialect:
-    """RFC 4180, where a quote inside an unquoted value is only a character."""
-
-    def __init__(self, delimiter: bytes) -> None:
-        self.delimiter = delimiter
-        separator = re.escape(delimiter)
-        cell = rb'(?:%s|(?!")[^%s\n]*+)' % (_QUOTED, separator)
-        record = rb"%s(?:%s%s)*+\r?(?:\n|\Z)" % (cell, separator, cell)
-        self.record = re.compile(record)
-        self.unfinished = re.compile(rb'(?:%s%s)*+"(?:[^"]++|"")*+\Z' % (cell, separator))
-        self.one_line_records = re.compile(rb"(?:%s)*+" % record.replace(b'[^"]', rb'[^"\n]'))
-        self._cells = re.compile(rb"(?:\A|%s)(%s)" % (separator, cell))
-
-    def split(self, record: bytes) -> list[bytes]:
-        record = record.rstrip(b"\r\n")
-        if b'"' not in record:
-            return record.split(self.delimiter)
-        # The extra cell in front keeps an empty first cell from being passed over.
-        cells = self._cells.findall(b"x" + self.delimiter + record)[1:]
-        return [cell[1:-1].replace(b'""', b'"') if cell[:1] == b'"' else cell for cell in cells]
+_TOTALS = {"total", "totals", "grand_total", "subtotal", "sum", "average", "mean"}
+_USUAL_ENCODING = "cp1252"
+_MOST_NAMES_SOUGHT = 200
+_GAP = "[^a-z0-9]*"
 
 
 class Delimited:
-    def __init__(self, name: str, header: bytes, layout: Layout) -> None:
-        self._header = header.strip(b"\r\n")
-        self._dialect = max(map(Dialect, _DELIMITERS), key=lambda each: len(each.split(header)))
-        names = [cell.decode(errors="replace").strip() for cell in self._dialect.split(header)]
-        fields = layout.fields
-        lacking = {field.casefold(): field for field in fields if field not in names}
-        names = [each if each in fields else lacking.get(each.casefold(), each) for each in names]
-        self._width = len(names)
-        chosen = set(layout.choose_columns(name, names))
-        self._wanted = {column: at for at, column in enumerate(names) if column in chosen}
+    def __init__(self, name: str, header: Header, request: Request, position: Any) -> None:
+        self._name, self._request, self._first = name, request, header
+        if position and "columns" in position:
+            header = header_of(header.dialect, position["columns"], name, request)
+        self._use(header)
 
-    def decode(self, text: bytes, *, final: bool) -> Records:
-        return self._decode_sound(text) or self._decode_each(text, final=final)
+    @property
+    def position(self) -> dict[str, Any]:
+        return {} if self._header == self._first else {"columns": self._header.names}
 
     def is_whole(self, line: bytes) -> bool:
         return False  # 0.9 may be the start of 0.95
 
-    def _decode_sound(self, text: bytes) -> Records | None:
-        if len(text) > LARGEST_RECORD or self._header in text:
-            return None
-        if b'"' in text and not self._dialect.one_line_records.fullmatch(text):
-            return None
-        wanted = [str(at) for at in self._wanted.values()]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(text),
-                pyarrow.csv.ReadOptions(
-                    column_names=[str(at) for at in range(self._width)],
-                    block_size=len(text) + 1,
-                    use_threads=False,
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self._dialect.delimiter.decode()),
-                # Everything stays text, so that no guess at a type can change a value.
-                pyarrow.csv.ConvertOptions(
-                    include_columns=wanted,
-                    column_types=dict.fromkeys(wanted, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
+    def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
+        lines, cells = self._parse_sound(text) or self._parse_mended(text, final=final)
+        faults = dict(lines.faults)
+        is_record = np.ones(len(lines.numbers), np.bool_)
+        dialect = self._header.dialect
+        for row in self._suspects(cells, lines):
+            line = lines.raw(row)
+            header = repeated(self._header, line, self._name, self._request)
+            if header and not self._reads_alike(header):
+                start, end = lines.span(row)
+                if row:
+                    return self.decode(text[:start], first_line, final=True)
+                self._use(header)
+                return Records({}, {}, [], lines.raw, end)
+            is_record[row] = not header and bool(line.strip(b'" \t\r' + dialect.delimiter))
+        columns = {name: self._as_text(each, faults) for name, each in cells.items()}
+        self._warn(lines, is_record, first_line)
+        favours_commas = dialect.delimiter == b";"
+        if is_record.all():
+            return Records(
+                columns, faults, lines.numbers, lines.raw, lines.used, False, favours_commas
             )
+        rows = np.flatnonzero(is_record)
+        return Records(
+            {name: column.take(rows) for name, column in columns.items()},
+            {int(rows.searchsorted(row)): why for row, why in faults.items() if is_record[row]},
+            np.asarray(lines.numbers)[rows].tolist(),
+            lambda row: lines.raw(int(rows[row])),
+            lines.used,
+            favours_commas=favours_commas,
+        )
+
+    def _use(self, header: Header) -> None:
+        self._header = header
+        self._mender = Mender(header.dialect, len(header.names))
+        names = {_outline(name) for name in header.names[:_MOST_NAMES_SOUGHT]} - {""}
+        self._any_name = f"(?i)^{_GAP}(?:{'|'.join(sorted(names))}){_GAP}$"
+
+    def _reads_alike(self, header: Header) -> bool:
+        return (header.wanted, len(header.names)) == (self._header.wanted, len(self._header.names))
+
+    def _parse_sound(self, text: bytes) -> tuple[Lines, dict[str, Any]] | None:
+        if len(text) > LARGEST_RECORD or b'"' in text or not text.endswith(b"\n"):
+            return None
+        try:
+            size, cells = self._parse(text)
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != text.count(b"\n") + (not text.endswith(b"\n")):
-            return None
-        columns = {field: table[str(at)].combine_chunks() for field, at in self._wanted.items()}
-        lines = cache(lambda: text.split(b"\n"))
-        return Records(columns, {}, range(table.num_rows), lambda row: lines()[row], len(text))
+        is_row_for_line = size == text.count(b"\n") and text.count(b"\r") in (
+            0,
+            text.count(b"\r\n"),
+        )
+        return (Lines(text, range(size), len(text)), cells) if is_row_for_line else None
 
-    def _decode_each(self, text: bytes, *, final: bool) -> Records:
-        rows: list[list[str | None]] = []
-        raws: list[bytes] = []
-        lines: list[int] = []
-        faults: Faults = {}
-        at = line = 0
-        while at < len(text):
-            end = text.find(b"\n", at) + 1 or len(text)
-            record, fault = text[at:end], None
-            if b'"' in record:
-                match = self._dialect.record.match(text, at)
-                if match and (match.end() == end or self._spans_lines(match[0])):
-                    record = match[0]
-                elif match or final or not self._may_go_on(text, at):
-                    fault = _BAD_QUOTE
-                else:
-                    break
-            if record.strip() and record.strip(b"\r\n") != self._header:
-                try:
-                    rows.append(self._values(record, fault))
-                except ValueError as error:
-                    faults[len(rows)] = str(error)
-                    rows.append([None] * len(self._wanted))
-                raws.append(record.rstrip(b"\r\n"))
-                lines.append(line)
-            at += len(record)
-            line += record.count(b"\n")
-        columns: dict[str, Any] = {
-            field: pa.array([row[index] for row in rows], pa.string())
-            for index, field in enumerate(self._wanted)
+    def _parse_mended(self, text: bytes, *, final: bool) -> tuple[Lines, dict[str, Any]]:
+        lines, mended = self._mender.mend(text, final=final)
+        if not mended:
+            return lines, {name: pa.array([], pa.binary()) for name in self._header.wanted}
+        return lines, self._parse(mended)[1]
+
+    def _parse(self, text: bytes) -> tuple[int, dict[str, Any]]:
+        dialect, names, places = self._header
+        wanted = [str(at) for at in places.values()]
+        table = pyarrow.csv.read_csv(
+            # At the very start Arrow would drop a byte-order mark, and then mind a quote after it.
+            pa.BufferReader(b"\n" + text if text.startswith(b"\xef") else text),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(at) for at in range(len(names))],
+                block_size=len(text) + 2,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter.decode(), newlines_in_values=True),
+            # Nothing is converted, so that no guess at a type can change a value.
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.binary()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return table.num_rows, {
+            name: table[str(at)].combine_chunks() for name, at in places.items()
         }
-        return Records(columns, faults, lines, raws.__getitem__, at)
 
-    def _spans_lines(self, record: bytes) -> bool:
-        return len(self._dialect.split(record)) == self._width and not self._is_stray(record, 0)
+    def _suspects(self, cells: dict[str, Any], lines: Lines) -> Sequence[int]:
+        """The rows that may be blank, or a header."""
+        is_blank = np.ones(len(lines.numbers), np.bool_)
+        is_named = ~is_blank
+        # Two columns, since a header in another order may put a new name over one.
+        for column in list(cells.values())[:2]:
+            is_blank &= np.asarray(column.is_null())
+            is_named |= matching(column, self._any_name)
+        return sorted({*np.flatnonzero(is_blank | is_named).tolist(), *lines.padded})
 
-    def _may_go_on(self, text: bytes, at: int) -> bool:
-        return not self._is_stray(text, at) and bool(self._dialect.unfinished.match(text, at))
-
-    def _is_stray(self, text: bytes, at: int) -> bool:
-        """Whether the line after an open quote is a row, with numbers where this line has them.
-
-        A stray quote must cost its own line, and not swallow all up to the next one.
-        """
-        if not (lines := _TWO_LINES.match(text, at)):
-            return False
-        this, following = (line.split(self._dialect.delimiter) for line in lines.groups())
-        below = [cell for top, cell in zip(this, following, strict=False) if _NUMBER.fullmatch(top)]
-        return len(following) == self._width and bool(below) and all(map(_NUMBER.fullmatch, below))
-
-    def _values(self, record: bytes, fault: str | None) -> list[str | None]:
-        if fault or len(record) > LARGEST_RECORD:
-            raise ValueError(fault or TOO_LARGE)
-        cells = self._dialect.split(record)
-        if len(cells) != self._width:
-            raise ValueError(f"the header has {self._width} columns, and this row {len(cells)}")
+    def _as_text(self, cells: Any, faults: Faults) -> Any:
         try:
-            return [cells[at].decode() or None for at in self._wanted.values()]
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{shown(error.object)} is not UTF-8") from None
+            return cells.cast(pa.string())
+        except pa.ArrowInvalid:
+            coded = cells.dictionary_encode(null_encoding="encode")
+        encoding, codes = self._request.encoding, coded.indices.to_numpy()
+        texts: list[str | None] = []
+        refused: dict[int, str] = {}
+        for code, cell in enumerate(coded.dictionary.to_pylist()):
+            try:
+                texts.append(cell and _decoded(cell, encoding or _USUAL_ENCODING))
+            except UnicodeDecodeError:
+                texts.append(None)
+                others = f" or {encoding}" if encoding not in (None, "utf-8") else ""
+                refused[code] = f"{shown(cell)} is not UTF-8{others}: see the option encoding"
+        for row in np.flatnonzero(np.isin(codes, list(refused))).tolist():
+            faults.setdefault(row, refused[codes[row]])
+        if not encoding:
+            self._request.warn(
+                f"{self._name} has text that is not UTF-8, which is read as Windows-1252. "
+                "The option encoding (--encoding) names another."
+            )
+        return pa.array(texts, pa.string()).take(codes)
+
+    def _warn(self, lines: Lines, is_record: Any, first_line: int) -> None:
+        def warn(row: int, about: str) -> None:
+            place = f"{self._name}, line {first_line + lines.numbers[row]}"
+            self._request.warn(f"{place} {about}", about=f"{self._name} {about}")
+
+        for row in [row for row in lines.padded if is_record[row]][:1]:
+            warn(row, "has fewer cells than the header. Such rows lack their last values.")
+        if len(is_record) and is_record[-1]:
+            first = self._header.dialect.split(lines.last())[0]
+            if folded(first.decode(errors="replace").strip(": ")) in _TOTALS:
+                warn(len(is_record) - 1, "looks like a row of totals, and is read as any other.")
+
+
+def _outline(name: str) -> str:
+    """A pattern for the name, in any spelling. A name that data could equal gives none."""
+    words = re.findall("[a-z0-9]+", name[:100].lower())
+    return "" if "".join(words).isdigit() else _GAP.join(words)
+
+
+def _decoded(cell: bytes, other_encoding: str) -> str:
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.decode(other_encoding)

@@ -7,21 +7,25 @@ import stat
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from streamkpi.connectors.streams import as_text, unpacked
+from streamkpi.connectors.pipes import Pipe
+from streamkpi.connectors.streams import Stream, as_text, unpacked
 from streamkpi.connectors.tables import is_parquet, parquet_batches
 from streamkpi.connectors.text_files import TextFile
-from streamkpi.errors import SourceError, storable
+from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.monitor.config import STANDARD_INPUT
 from streamkpi.monitor.source import Batch, Request
 
 __all__: list[str] = []
+
+Pipes = dict[str, Pipe]  # those that a first look has begun to read
 
 _SECONDS_UNTIL_FINISHED = 3600  # for a rotated file, whose writer may still have a buffer to flush
 
@@ -39,6 +43,7 @@ class ListedFile(NamedTuple):
     changed_at: int = 0
     inode: int = 0
     is_finished: bool = False
+    is_pipe: bool = False
 
 
 def look_at(name: str, pattern: str, *, is_rotated: bool = False) -> ListedFile | None:
@@ -48,7 +53,8 @@ def look_at(name: str, pattern: str, *, is_rotated: bool = False) -> ListedFile 
         return None
     is_finished = is_rotated and time.time() - status.st_mtime > _SECONDS_UNTIL_FINISHED
     file = ListedFile(name, pattern, status.st_size, status.st_mtime_ns, status.st_ino, is_finished)
-    return None if stat.S_ISDIR(status.st_mode) else file
+    is_pipe = not stat.S_ISREG(status.st_mode)
+    return None if stat.S_ISDIR(status.st_mode) else file._replace(is_pipe=is_pipe)
 
 
 def name_of(path: str) -> str:
@@ -58,20 +64,14 @@ def name_of(path: str) -> str:
 class FileReader:
     """Raises FileNotFoundError if the file that was listed no longer has that name."""
 
-    def __init__(self, listed: ListedFile, key: str, request: Request) -> None:
-        self._listed, self._key, self._request = listed, key, request
+    def __init__(self, listed: ListedFile, key: str, request: Request, pipes: Pipes) -> None:
+        self._listed, self._key, self._request, self._pipes = listed, key, request, pipes
         self._name = name_of(listed.name)
         self.held_back = 0  # the bytes of an unfinished last record
 
-    def batches(self, position: Any) -> Iterator[Batch]:
-        is_input = self._listed.name == STANDARD_INPUT
+    def batches(self, position: Any) -> Generator[Batch, None, None]:
         try:
-            with io.FileIO(0 if is_input else self._listed.name, closefd=not is_input) as file:
-                status = os.fstat(file.fileno())
-                resumable = not is_input and stat.S_ISREG(status.st_mode)
-                if resumable and status.st_ino != self._listed.inode:
-                    raise FileNotFoundError
-                yield from self._read(file, position if resumable else None, resumable=resumable)
+            yield from self._from_pipe() if self._listed.is_pipe else self._from_file(position)
         except FileNotFoundError:
             raise
         except (EOFError, zlib.error, pa.ArrowException, OSError) as error:
@@ -79,19 +79,38 @@ class FileReader:
                 raise SourceError(f"cannot read {self._name}: {error.strerror}") from None
             raise UnreadableFile(f"{self._name} is cut short or damaged: {error}") from None
 
-    def _read(self, file: io.FileIO, position: Any, *, resumable: bool) -> Iterator[Batch]:
-        name, key, request = self._name, self._key, self._request
-        stream = unpacked(file, name)
+    def _from_pipe(self) -> Iterator[Batch]:
+        name = self._listed.name
+        pipe = self._pipes.pop(name, None) or Pipe(name)
+        if keep := bool(self._request.survey):
+            self._pipes[name] = pipe
+        yield from self._read(pipe.stream(keep=keep), None, None)
+
+    def _from_file(self, position: Any) -> Iterator[Batch]:
+        with io.FileIO(self._listed.name) as file:
+            if os.fstat(file.fileno()).st_ino != self._listed.inode:
+                raise FileNotFoundError
+            for batch in self._read(Stream(file.read, file), file, position):
+                yield replace(batch, reread=self._reread)
+
+    def _reread(self) -> Generator[Batch, None, None]:
+        # Whatever is wrong further on is for the real reading to find.
+        with suppress(FileNotFoundError, SourceError, ConfigError):
+            yield from FileReader(self._listed, self._key, self._request, {}).batches(None)
+
+    def _read(self, stream: Stream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
+        name, key, request, resumable = self._name, self._key, self._request, file is not None
+        stream = unpacked(stream, name)
         if not is_parquet(stream):
-            growing = request.may_grow and resumable and stream.is_file
-            text = TextFile(as_text(stream), name, key, growing=growing)
-            size = os.fstat(file.fileno()).st_size
-            for batch in text.batches(request, position, resumable=resumable):
-                yield replace(batch, done=file.tell() if resumable else 0, total=size)
+            growing = request.may_grow and stream.is_file
+            text = TextFile(as_text(stream), name, key, request, growing=growing)
+            size = os.fstat(file.fileno()).st_size if file else 0
+            for batch in text.batches(position, resumable=resumable):
+                yield replace(batch, done=file.tell() if file else 0, total=size)
             self.held_back = text.held_back
-        elif stream.is_file:
-            yield from parquet_batches(file, name, key, request, position, resumable=resumable)
-        else:  # Parquet is read from its end, which a pipe or a gzip stream cannot do
+        elif file and stream.is_file:
+            yield from parquet_batches(file, name, key, request, position, resumable=True)
+        else:  # Parquet is read from its end, which a pipe or a packed stream cannot do
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
                 yield from parquet_batches(copy, name, key, request, position, resumable=resumable)

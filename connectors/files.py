@@ -1,4 +1,4 @@
-"""Files and standard input: CSV, TSV, JSON Lines and Parquet, plain or gzip."""
+"""Files and standard input: CSV, JSON and Parquet, plain, gzip or zstd."""
 
 import glob
 import logging
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from streamkpi.connectors.file_reader import (
     ListedFile,
+    Pipes,
     look_at,
     name_of,
 )
@@ -35,10 +36,11 @@ class FileSource(Source):
         self._patterns = [os.fspath(path) for path in paths]
         self._follow = follow and STANDARD_INPUT not in self._patterns
         self._is_endless = follow and STANDARD_INPUT in self._patterns
+        self._pipes: Pipes = {}
         self.name = ", ".join(map(name_of, self._patterns))
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        follower = Follower(self.name, self._patterns, request, follow=self._follow)
+        follower = Follower(self.name, self._patterns, request, self._pipes, follow=self._follow)
         if self._follow and not self._files():
             log.warning("No file matches %s yet. Waiting for one.", self.name)
         while True:
@@ -53,7 +55,7 @@ class FileSource(Source):
         found: dict[Path, ListedFile] = {}
         for pattern in self._patterns:
             if pattern == STANDARD_INPUT:
-                found[Path(pattern)] = ListedFile(pattern, pattern)
+                found[Path(pattern)] = ListedFile(pattern, pattern, is_pipe=True)
                 continue
             if os.path.isdir(pattern):  # noqa: PTH112
                 raise SourceError(f"{pattern} is a folder: name its files, as in {pattern}/*.csv")

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_to_bytes
 from streamkpi.connectors.file_reader import (
     FileReader,
     ListedFile,
+    Pipes,
     UnreadableFile,
     look_at,
     name_of,
@@ -30,7 +31,10 @@ log = logging.getLogger("streamkpi")
 class Follower:
     """For one reading of a FileSource."""
 
-    def __init__(self, name: str, patterns: list[str], request: Request, *, follow: bool) -> None:
+    def __init__(
+        self, name: str, patterns: list[str], request: Request, pipes: Pipes, *, follow: bool
+    ) -> None:
+        self._pipes = pipes
         self._name, self._request, self._follow = name, request, follow
         self._home = request.home.resolve()
         self._patterns = {pattern: self._from_home(_anchored(pattern)) for pattern in patterns}
@@ -122,9 +126,8 @@ class Follower:
     def _read_or_wait(self, path: Path, file: ListedFile) -> Iterator[Batch]:
         position = self._positions.get(path)
         if not has_content(position) and (original := Search(self._positions).original_of(path)):
-            log.warning(
-                "%s is a copy of %s, so it is passed over.", name_of(file.name), original.name
-            )
+            name = name_of(file.name)
+            self._request.warn(f"{name} is a copy of {original.name}, so it is passed over.")
             return
         if position and position.get("spent"):
             return
@@ -153,7 +156,7 @@ class Follower:
         marks: dict[str, Any] = {"pattern": self._patterns[file.pattern]}
         marks |= {"rotated": True} if position and position.get("rotated") else {}
         may_grow = (self._follow or self._request.may_grow) and not file.is_finished
-        reader = FileReader(file, key, replace(self._request, may_grow=may_grow))
+        reader = FileReader(file, key, replace(self._request, may_grow=may_grow), self._pipes)
         for batch in reader.batches(position):
             if batch.positions:
                 self._positions[path] = batch.positions[key] | marks

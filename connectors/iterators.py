@@ -1,20 +1,26 @@
 """Records that Python code hands over one at a time, from any number of threads."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from streamkpi.connectors.paths import finder
+from streamkpi.connectors.json_records import WHOLE
 from streamkpi.errors import shown
 from streamkpi.metrics.values import kept
+from streamkpi.monitor.finding import finder
+from streamkpi.monitor.json_text import DEEPEST
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.times import SECOND, now
 
 __all__: list[str] = []
 
 RECORDS_PER_BATCH = 2**14
+_SURVEYED = 1000
 _NAME = "the stream of records"
 
 
@@ -23,7 +29,7 @@ class Inbox:
         self._side, layout = request.side, request.layout
         self._fields = layout.fields
         self._find = finder(layout)
-        self._is_flat = not (layout.has_compounds or any("." in field for field in self._fields))
+        self._is_flat = not (layout.has_compounds or layout.paths)
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
         self._unreadable: dict[int, str] = {}
@@ -79,11 +85,33 @@ class RecordSource(Source):
     def __init__(self, records: Iterable[object]) -> None:
         self._records = records
 
-    def _batches(self, request: Request) -> Iterator[Batch | None]:
+    def _batches(self, request: Request) -> Generator[Batch | None, None, None]:
+        if request.survey:
+            yield self._survey(request)
+            return
         inbox = Inbox(request)
+        reread = partial(self._batches, request) if isinstance(self._records, Sequence) else None
         due = now() + SECOND // 2
         for record in self._records:
             if inbox.add(record) == RECORDS_PER_BATCH or now() > due:
-                yield inbox.collect()
+                yield (batch := inbox.collect()) and replace(batch, reread=reread)
                 due = now() + SECOND // 2
-        yield inbox.collect()
+        yield (batch := inbox.collect()) and replace(batch, reread=reread)
+
+    def _survey(self, request: Request) -> Batch:
+        records = iter(self._records)
+        # Copies, because a generator may give one record again and again.
+        first = [_copied(record) for record in islice(records, _SURVEYED)]
+        if not isinstance(self._records, Sequence):
+            self._records = chain(first, records)
+        whole = [record for record in first if isinstance(record, dict)]
+        columns = {key: [record.get(key) for record in whole] for key in request.layout.keys}
+        return Batch(source=_NAME, size=len(whole), columns=columns | {WHOLE: whole})
+
+
+def _copied(value: object, depth: int = 0) -> object:
+    if depth < DEEPEST and isinstance(value, Mapping):
+        return {key: _copied(each, depth + 1) for key, each in value.items()}
+    if depth < DEEPEST and type(value) is list:
+        return [_copied(each, depth + 1) for each in value]
+    return kept(value) if depth else value

@@ -1,27 +1,35 @@
 """Decodes JSON objects into columns. One bad message costs only itself."""
 
-import json
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
 
-from streamkpi.connectors.paths import dig, finder
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.layout import Layout
-from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
+from streamkpi.monitor.finding import finder
+from streamkpi.monitor.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
+from streamkpi.monitor.paths import Several
+from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
 
 __all__: list[str] = []
 
-_KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
+WHOLE = "@record"  # in a survey, the column that holds each record as it is
+
+_KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
+
+
+class Decoded(NamedTuple):
+    columns: dict[str, list[Any]]
+    unreadable: Faults
+    has_arrays: bool
 
 
 class JsonDecoder:
-    def __init__(self, layout: Layout) -> None:
-        self._fields = fields = layout.fields
-        self._find = finder(layout) if layout.spread else None
-        self._keys = list(dict.fromkeys([*fields, *(field.partition(".")[0] for field in fields)]))
+    def __init__(self, request: Request) -> None:
+        self._layout = layout = request.layout
+        self._encoding, self._find = request.encoding, finder(layout)
+        self._keys = [*layout.keys, WHOLE] if layout.survey else layout.keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
             (f"key{at}", Any, msgspec.field(default=None, name=key))
@@ -31,77 +39,72 @@ class JsonDecoder:
             self._decode = msgspec.json.Decoder(msgspec.defstruct("Record", slots, gc=False)).decode
         except ValueError:  # a key with a quote or a backslash in it
             self._decode = _refuse
+        if layout.spread or layout.survey:  # the wanted keys are not known beforehand
+            self._decode = _refuse
 
-    def decode(self, messages: Sequence[bytes]) -> tuple[dict[str, list[Any]], Faults]:
-        if self._find:
-            return self._decode_whole(messages, self._find)
+    def decode(self, messages: Sequence[Any]) -> Decoded:
+        """Each is JSON's bytes, a record that is parsed already, or the reason why it cannot be."""
         values: list[Any] = []  # row after row
         faults: Faults = {}
-        width = len(self._keys)
-        decode = self._decode if max(map(len, messages), default=0) <= LARGEST_RECORD else _refuse
+        width, has_arrays = len(self._keys), False
+        decode = self._decode if _is_within_limits(messages) else self._decode_within_limits
         for message in messages:
             try:
                 values += astuple(decode(message))
-            except (ValueError, RecursionError):
+            except (ValueError, TypeError, RecursionError):
                 try:
-                    values += map(_parse_leniently(message).get, self._keys)
+                    record = _record_in(message, self._encoding)
                 except ValueError as error:
                     faults[len(values) // width] = str(error)
-                    values += [None] * width
-        by_key = {key: values[at::width] for at, key in enumerate(self._keys)}
-        return {field: _column(by_key, field) for field in self._fields}, faults
+                    record = {}
+                has_arrays |= isinstance(record, list)
+                values += (self._value(record, key) for key in self._keys)
+        columns = {key: values[at::width] for at, key in enumerate(self._keys)}
+        return Decoded(columns, faults, has_arrays)
 
-    def _decode_whole(
-        self, messages: Sequence[bytes], find: Callable[[Any, str], Any]
-    ) -> tuple[dict[str, list[Any]], Faults]:
-        """For when the wanted keys are not known beforehand."""
-        records: list[Any] = []
-        faults: Faults = {}
-        for message in messages:
-            try:
-                records.append(_parse_leniently(message))
-            except ValueError as error:
-                faults[len(records)] = str(error)
-                records.append(None)
-        return {field: [find(each, field) for each in records] for field in self._fields}, faults
+    def _decode_within_limits(self, message: Any) -> Any:
+        if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):
+            raise ValueError
+        return self._decode(message)
+
+    def _value(self, record: Any, key: str) -> Any:
+        if isinstance(record, list):
+            return Several([self._value(row, key) if type(row) is dict else None for row in record])
+        if key == WHOLE:
+            return record
+        return self._find(record, key) if key in self._layout.spread else record.get(key)
 
 
-def is_json_object(text: bytes) -> bool:
+def is_whole_record(text: bytes) -> bool:
     try:
-        _parse_leniently(text)
+        _record_in(text, "latin-1")
     except ValueError:
         return False
     return True
+
+
+def _is_within_limits(messages: Sequence[Any]) -> bool:
+    try:
+        longest = max(map(len, messages), default=0)
+        return longest <= LARGEST_RECORD and (longest <= DEEPEST or not may_be_too_deep(messages))
+    except TypeError:  # some are not bytes
+        return False
 
 
 def _refuse(message: Any, /) -> Any:
     raise ValueError
 
 
-def _parse_leniently(message: bytes) -> dict[str, Any]:
-    """Python writes NaN and Infinity into JSON, and only its own parser takes them."""
-    if len(message) > LARGEST_RECORD:
-        raise ValueError(TOO_LARGE)
-    try:
-        value = json.loads(message.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"not JSON: byte {error.start + 1} is not UTF-8") from None
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"not JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1}"
-        ) from None
-    except RecursionError:
-        raise ValueError("the record is nested too deeply") from None
-    if not isinstance(value, dict):
-        raise ValueError(f"expected a JSON object, got {_KINDS.get(type(value), 'a number')}")
-    return value
-
-
-def _column(by_key: dict[str, list[Any]], field: str) -> list[Any]:
-    if "." not in field:
-        return by_key[field]
-    first, _, rest = field.partition(".")
-    return [
-        dig(parent, rest) if value is None else value
-        for value, parent in zip(by_key[field], by_key[first], strict=True)
-    ]
+def _record_in(message: Any, encoding: str | None) -> dict[str, Any] | list[Any]:
+    """An object, or an array of them."""
+    if isinstance(message, ValueError):
+        raise message
+    if isinstance(message, bytes):
+        if len(message) > LARGEST_RECORD:
+            raise ValueError(TOO_LARGE)
+        message = parse_json(message, encoding)
+    if isinstance(message, dict):
+        return message
+    if isinstance(message, list) and (not message or dict in map(type, message)):
+        return message
+    raise ValueError(f"expected a JSON object, got {_KINDS.get(type(message), 'a number')}")

@@ -1,16 +1,15 @@
-"""A Kafka topic of JSON messages."""
+"""A Kafka topic of JSON or Avro messages."""
 
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
-import numpy as np
 from kafka import TopicPartition
 from kafka.errors import KafkaError, KafkaTimeoutError, OffsetOutOfRangeError
 
-from streamkpi.connectors.json_records import JsonDecoder
 from streamkpi.connectors.kafka_client import (
     OffsetReporter,
     checked_options,
@@ -18,11 +17,13 @@ from streamkpi.connectors.kafka_client import (
     parse_url,
     topic_id,
 )
+from streamkpi.connectors.messages import MessageDecoder
+from streamkpi.connectors.registry import Registry, RegistryAway
 from streamkpi.errors import SourceError, near_miss
 from streamkpi.monitor.config import KAFKA_STARTS, check_choice
 from streamkpi.monitor.config_file import expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
-from streamkpi.monitor.times import LATEST, NO_TIME, now
+from streamkpi.monitor.times import now
 
 __all__ = ["KafkaSource"]
 
@@ -30,6 +31,7 @@ _POLL_MS = 200
 _REQUEST_MS = 10_000
 _PROBE_MS = 2000
 _SECONDS_BETWEEN_PROBES = 2
+_LONGEST_PAUSE = 5
 
 log = logging.getLogger("streamkpi")
 
@@ -43,8 +45,11 @@ class KafkaSource(Source):
 
     `options` go to kafka-python under its own names. `start`, "earliest" or "latest", applies only
     to a topic that the monitor's state has never read. With `until_end`, the source ends once it
-    has read what the topic held at the start.
+    has read what the topic held at the start. `schema_registry` is an address, or a dict of the
+    keys under [kafka.schema_registry].
     """
+
+    _is_topic = True
 
     def __init__(
         self,
@@ -53,11 +58,13 @@ class KafkaSource(Source):
         options: Mapping[str, Any] | None = None,
         start: str = "earliest",
         until_end: bool = False,
+        schema_registry: str | Mapping[str, Any] | None = None,
     ) -> None:
         self._servers, self._topic = parse_url(url)
         self._options = checked_options(expand(dict(options or {}), "kafka.options"))
         check_choice("kafka.start", start, KAFKA_STARTS)
         self._start, self._until_end = start, until_end
+        self._registry = Registry(schema_registry) if schema_registry else None
         self._consumer: Any = None
         self._reporter: OffsetReporter | None = None
         self._offsets: dict[Any, int] = {}  # the next to read in each partition
@@ -110,7 +117,7 @@ class KafkaSource(Source):
             raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
         yield self._begin(partitions, request)
         goal = dict(self._ends)
-        decoder = JsonDecoder(request.layout)
+        decoder = MessageDecoder(request, self._registry)
         while not (self._until_end and self._has_reached(goal)):
             polled = self._consumer.poll(timeout_ms=_POLL_MS)
             if topic_id(self._consumer, self._topic) != self._identity:
@@ -119,7 +126,7 @@ class KafkaSource(Source):
                 self._ends[partition] = max(self._ends[partition], self._highwater(partition))
             for partition, messages in polled.items():
                 self._heard()
-                yield self._decode(partition, messages, decoder)
+                yield from self._decode(partition, messages, decoder)
             yield self._pass_markers()
             yield self._look_around(request)
 
@@ -171,23 +178,30 @@ class KafkaSource(Source):
         log.info("Reading %d partitions of %s", len(self._offsets), self.name)
         return self._batch(partitions, gaps=gaps)
 
-    def _decode(self, partition: Any, messages: list[Any], decoder: JsonDecoder) -> Batch:
-        self._offsets[partition] = messages[-1].offset + 1
+    def _decode(
+        self, partition: Any, messages: list[Any], decoder: MessageDecoder
+    ) -> Iterator[Batch | None]:
+        """The offset moves only once the messages are decoded, however long a registry is away."""
+        end = messages[-1].offset + 1
         # A tombstone deletes a key. It is no record.
         messages = [message for message in messages if message.value is not None]
-        values = [message.value for message in messages]
-        columns, unreadable = decoder.decode(values)
-        millis = np.array([message.timestamp for message in messages], np.int64)
-        return self._batch(
-            [partition],
-            partition=_key(partition),
-            size=len(values),
-            columns=columns,
-            unreadable=unreadable,
-            place=lambda row: f"{self._topic}[{partition.partition}] offset {messages[row].offset}",
-            raw=values.__getitem__,
-            arrival=np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
-        )
+
+        def place(row: int) -> str:
+            return f"{self._topic}[{partition.partition}] offset {messages[row].offset}"
+
+        for attempt in count():
+            try:
+                records = decoder.decode(messages, place)
+                break
+            except RegistryAway as away:
+                if not attempt:
+                    log.warning("Pausing, since %s. Nothing is rejected.", away)
+                yield replace(self._batch([]), is_away=True)
+                yield from _pause(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
+        if attempt:
+            log.warning("The schema registry answers again.")
+        self._offsets[partition] = end
+        yield self._batch([partition], partition=_key(partition), **records)
 
     def _pass_markers(self) -> Batch | None:
         """Transaction markers and aborted records take offsets, but are never delivered."""
@@ -254,6 +268,13 @@ class KafkaSource(Source):
             drained_at=self._drained_at(),
             **records,
         )
+
+
+def _pause(seconds: float) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+        yield None
 
 
 def _missed(partition: Any, offset: int, first: int, end: int) -> str:

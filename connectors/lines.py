@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from streamkpi.connectors.json_records import JsonDecoder, is_json_object
+from streamkpi.connectors.json_records import JsonDecoder, is_whole_record
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.layout import Layout
+from streamkpi.monitor.source import Request
 
 __all__: list[str] = []
 
@@ -20,28 +20,35 @@ class Records:
     lines: Sequence[int]  # where each record starts, counting from 0
     raw: Callable[[int], bytes]
     used: int  # bytes of the text
+    has_arrays: bool = False
+    favours_commas: bool = False
 
 
 class LineFormat(Protocol):
-    def decode(self, text: bytes, *, final: bool) -> Records:
-        """Reads whole lines. Unless `final`, it may leave a record that has not ended."""
+    @property
+    def position(self) -> dict[str, Any]:
+        """What a restart must know beyond the offset."""
+
+    def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
+        """Reads whole lines from the start. It reads none only if it needs more, unless `final`."""
 
     def is_whole(self, line: bytes) -> bool:
         """Whether a last line with no end is surely all of its record."""
 
 
 class JsonLines:
-    def __init__(self, layout: Layout) -> None:
-        self._decoder = JsonDecoder(layout)
+    def __init__(self, request: Request) -> None:
+        self._decoder = JsonDecoder(request)
+        self.position: dict[str, Any] = {}
 
-    def decode(self, text: bytes, *, final: bool) -> Records:
+    def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
         messages = text.removesuffix(b"\n").split(b"\n")
         lines: Sequence[int] = range(len(messages))
         if not all(map(bytes.strip, messages)):
             lines = [at for at in lines if messages[at].strip()]
             messages = [messages[at] for at in lines]
-        columns, unreadable = self._decoder.decode(messages)
-        return Records(columns, unreadable, lines, messages.__getitem__, len(text))
+        columns, unreadable, has_arrays = self._decoder.decode(messages)
+        return Records(columns, unreadable, lines, messages.__getitem__, len(text), has_arrays)
 
     def is_whole(self, line: bytes) -> bool:
-        return is_json_object(line)
+        return is_whole_record(line)

@@ -26,6 +26,8 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
+from pyarrow import ArrowException
+
 from streamkpi.connectors.streams import Stream, as_text, unpacked
 from streamkpi.connectors.tables import footer_of, is_parquet
 from streamkpi.connectors.text_files import digest, tail_before
@@ -36,8 +38,9 @@ __all__: list[str] = []
 
 Position = Mapping[str, Any]
 
-_UNREADABLE = (OSError, EOFError, ValueError, zlib.error, SourceError)
+_UNREADABLE = (OSError, EOFError, ValueError, zlib.error, ArrowException, SourceError)
 _SEPARATOR = re.compile(r"(?<=[^.])[._-]")
+_PACKED = r"(\.gz|\.zst)"
 _REMEMBERED = 30 * DAY
 
 log = logging.getLogger("streamkpi")
@@ -169,7 +172,7 @@ def placeholder(pattern: str, changed_at: int) -> Position:
 def _originals(path: Path) -> list[Path]:
     """The names that this one may be a copy of: app.log, for app.log.1.gz or app-old.log."""
     starts = [path.name[: match.start()] for match in _SEPARATOR.finditer(path.name)]
-    suffix = PurePath(path.name.removesuffix(".gz")).suffix
+    suffix = PurePath(re.sub(f"{_PACKED}$", "", path.name)).suffix
     names = (start + end for start in starts for end in ("", suffix))
     return [path.with_name(name) for name in names if name != path.name]
 
@@ -178,7 +181,7 @@ def _rotations_of(path: Path) -> re.Pattern[str]:
     """Names that are surely a rotation's, as app.log.1 is. app-2.log may be another program's."""
     name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
     dated = r"[._-][0-9]{4}-?[0-9]{2}[0-9T._-]*"
-    return re.compile(rf"({name}[._-][0-9][0-9T._-]*|{stem}(\.[0-9]+|{dated}){suffix})(\.gz)?")
+    return re.compile(rf"({name}[._-][0-9][0-9T._-]*|{stem}(\.[0-9]+|{dated}){suffix}){_PACKED}?")
 
 
 @contextmanager
@@ -186,7 +189,7 @@ def _opened(path: Path) -> Iterator[tuple[io.FileIO, Stream]]:
     if not path.is_file():  # opening a named pipe would wait for its writer
         raise FileNotFoundError
     with io.FileIO(path) as file:
-        yield file, unpacked(file, str(path))
+        yield file, unpacked(Stream(file.read, file), str(path))
 
 
 def _head_of(path: Path, size: int | None) -> str | None:

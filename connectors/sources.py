@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from msgspec import to_builtins
+
 from streamkpi.connectors.files import FileSource
 from streamkpi.connectors.tables import FrameSource
 from streamkpi.errors import ConfigError
@@ -17,7 +19,13 @@ def source_at(address: str, config: Config, *, until_end: bool) -> Source:
         from streamkpi.connectors.kafka import KafkaSource  # the client is slow to import
 
         kafka = config.kafka
-        return KafkaSource(address, options=kafka.options, start=kafka.start, until_end=until_end)
+        return KafkaSource(
+            address,
+            options=kafka.options,
+            start=kafka.start,
+            until_end=until_end,
+            schema_registry=to_builtins(kafka.schema_registry),
+        )
     if "://" in address:
         scheme = address.partition("://")[0]
         raise ConfigError(f"cannot read {scheme}://: give {KAFKA_SCHEME}, a path, a glob or -")

@@ -3,10 +3,11 @@
 import codecs
 import gzip
 import io
-import select
-import time
 from collections.abc import Callable
 
+import pyarrow as pa
+
+from streamkpi.connectors.json_documents import LONGEST_BATCH_LINE, as_lines, is_decided
 from streamkpi.errors import SourceError
 
 __all__: list[str] = []
@@ -14,7 +15,6 @@ __all__: list[str] = []
 _UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ": "compressed with xz",
     b"BZh9": "compressed with bzip2",
     b"ARROW1": "an Arrow file",
@@ -23,13 +23,19 @@ _UNSUPPORTED = {
     b"\xff\xfe\0\0": "in UTF-32",
     b"\0\0\xfe\xff": "in UTF-32",
 }
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second is how pzstd starts
 _PIECE = 2**16
 
 
 class Stream:
     """Bytes that can be looked at before they are read. A read may be short, but is empty last."""
 
-    def __init__(self, read: Callable[[int], bytes], file: io.FileIO | None = None) -> None:
+    closed = False  # Arrow asks
+
+    def __init__(
+        self, read: Callable[[int], bytes], file: io.FileIO | None = None, unit: str = "line"
+    ) -> None:
+        self.unit = unit  # what each of its lines is in the original
         self._read = read
         self._file = file  # if its offsets are the stream's own
         self._ahead = b""
@@ -51,6 +57,9 @@ class Stream:
         piece, self._ahead = self._ahead[:size], self._ahead[size:]
         return piece
 
+    def close(self) -> None:
+        """Whoever opened the file closes it."""
+
     def skip_to(self, offset: int) -> None:
         """Only for a stream that has not been read yet."""
         if self._file:
@@ -61,32 +70,47 @@ class Stream:
             offset -= len(piece)
 
 
-def unpacked(file: io.FileIO, name: str) -> Stream:
-    from_start = file.seekable() and file.tell() == 0
-    stream = Stream(file.read, file) if from_start else Stream(lambda size: _ready(file, size))
-    if stream.peek(2) == b"\x1f\x8b":
+def unpacked(stream: Stream, name: str) -> Stream:
+    head = stream.peek(4, enough=_has_a_line)
+    if head.startswith(b"\x1f\x8b"):
         stream = Stream(gzip.GzipFile(fileobj=stream, mode="rb").read)  # type: ignore[call-overload]
-    head = stream.peek(16, enough=lambda ahead: b"\n" in ahead)
+    elif head in _ZSTD:
+        stream = Stream(pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read)
+    head = stream.peek(16, enough=_has_a_line)
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
-            raise SourceError(
-                f"{name} is {kind}: give CSV, TSV, JSON Lines or Parquet, plain or gzip"
-            )
+            raise SourceError(f"{name} is {kind}: give CSV, JSON or Parquet, plain, gzip or zstd")
     return stream
 
 
 def as_text(stream: Stream) -> Stream:
-    if stream.peek(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        stream = _from_utf16(stream)
-    head = stream.peek(_PIECE, enough=lambda ahead: b"\n" in ahead)
+    if encoding := _utf16_of(stream.peek(4, enough=_has_a_line)):
+        stream = _from_utf16(stream, encoding)
+    head = stream.peek(LONGEST_BATCH_LINE, enough=is_decided)
+    if read_lines := as_lines(head, stream.read):
+        return Stream(read_lines, unit="record")
+    head = stream.peek(_PIECE, enough=_has_a_line)
     if b"\n" not in head and b"\r" in head[:-1]:
         read = stream.read
         stream = Stream(lambda size: read(size).replace(b"\r", b"\n"))
     return stream
 
 
-def _from_utf16(stream: Stream) -> Stream:
-    decoder = codecs.getincrementaldecoder("utf-16")("surrogatepass")
+def _has_a_line(text: bytes) -> bool:
+    return b"\n" in text
+
+
+def _utf16_of(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    zeros = [byte == 0 for byte in head]
+    if zeros == [False, True] * 2:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False] * 2 else None
+
+
+def _from_utf16(stream: Stream, encoding: str) -> Stream:
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
 
     def next_piece(size: int) -> bytes:
         while piece := stream.read(size):
@@ -95,17 +119,3 @@ def _from_utf16(stream: Stream) -> Stream:
         return b""
 
     return Stream(next_piece)
-
-
-def _ready(pipe: io.FileIO, size: int) -> bytes:
-    """Waits for some bytes, then takes all that have come: a slow pipe must not hold them up."""
-    select.select([pipe], [], [])
-    pieces = [pipe.read(size)]
-    size -= len(pieces[0])
-    deadline = time.monotonic() + 0.1
-    while size and pieces[-1] and time.monotonic() < deadline:
-        if not select.select([pipe], [], [], 0.002)[0]:
-            break
-        pieces.append(pipe.read(size))
-        size -= len(pieces[-1])
-    return b"".join(pieces)

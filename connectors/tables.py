@@ -1,20 +1,23 @@
 """Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streamkpi.connectors.paths import finder
+from streamkpi.connectors.headers import choose_columns
 from streamkpi.connectors.streams import Stream
 from streamkpi.connectors.text_files import Changed, digest
 from streamkpi.monitor.source import Batch, Request, Source
 
 __all__: list[str] = []
 
-_ROWS = 2**16
+_ROWS, _SURVEYED = 2**16, 2**12
 
 
 def is_parquet(stream: Stream) -> bool:
@@ -40,7 +43,7 @@ def parquet_batches(
     if counted == total:
         return
     names = list(dict.fromkeys(path[0] for path in paths.values()))
-    for table in parquet.iter_batches(_ROWS, columns=names):
+    for table in parquet.iter_batches(_rows_for(request), columns=names):
         done += table.num_rows
         if done > counted:
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
@@ -56,48 +59,56 @@ class FrameSource(Source):
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame
+        self._reader: Any = None
+        self._surveyed: list[Any] = []  # a stream gives each table only once
 
     @staticmethod
     def accepts(value: object) -> bool:
         return hasattr(value, "__arrow_c_stream__") or _is_pandas(value)
 
-    def _batches(self, request: Request) -> Iterator[Batch]:
+    def _batches(self, request: Request) -> Generator[Batch, None, None]:
         total = len(self._frame) if hasattr(self._frame, "__len__") else None
         read = self._pandas_columns if _is_pandas(self._frame) else self._arrow_columns
         done = 0
         for size, columns in read(request):
-            yield _batch(self.name, "", columns, range(done, done + size), total, {}, base=0)
+            batch = _batch(self.name, "", columns, range(done, done + size), total, {}, base=0)
+            yield replace(batch, reread=partial(self._batches, request) if total else None)
             done += size
 
     def _arrow_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
+        is_stream = not hasattr(self._frame, "__len__")
         try:
-            reader = pa.RecordBatchReader.from_stream(self._frame)
+            reader = self._reader or pa.RecordBatchReader.from_stream(self._frame)
         except pa.ArrowInvalid:
             kind = type(self._frame).__name__
             raise TypeError(f"expected a table with named columns, got {kind}") from None
         paths = _wanted_paths(reader.schema, self.name, request)
-        for table in reader:
-            for start in range(0, table.num_rows, _ROWS):
-                piece = table.slice(start, _ROWS)
+        surveyed, self._surveyed = self._surveyed, []
+        self._reader = reader if is_stream and request.survey else None
+        for table in chain(surveyed, reader):
+            self._surveyed += [table] if self._reader else []
+            for start in range(0, table.num_rows, size := _rows_for(request)):
+                piece = table.slice(start, size)
                 yield piece.num_rows, _columns(piece, paths)
 
     def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
-        frame, find = self._frame, finder(request.layout)
-        series = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
-        series |= {str(name): values for name, values in frame.items()}
-        fields, header = request.layout.fields, list(map(str, frame.columns))
-        nested = [f for f in fields if f not in series and f.partition(".")[0] in series]
-        indexes = [name for name in frame.index.names if name and name not in header]
-        names = [*dict.fromkeys(indexes), *header, *nested]
-        chosen = request.layout.choose_columns(self.name, names)
-        for start in range(0, len(frame), _ROWS):
-            rows = range(start, min(start + _ROWS, len(frame)))
-            columns = {f: _from_pandas(series[f].take(rows)) for f in chosen if f in series}
-            for field in nested:
-                first = field.partition(".")[0]
-                columns[field] = [find({first: each}, field) for each in series[first].take(rows)]
-            yield len(rows), columns
+        frame, header = self._frame, list(map(str, self._frame.columns))
+        indexes = list(dict.fromkeys(n for n in frame.index.names if n and str(n) not in header))
+        places = choose_columns(request.layout, self.name, [*header, *map(str, indexes)])
+        series = {
+            name: frame.iloc[:, at]
+            if at < len(header)
+            else frame.index.get_level_values(indexes[at - len(header)])
+            for name, at in places.items()
+        }
+        for start in range(0, len(frame), size := _rows_for(request)):
+            rows = range(start, min(start + size, len(frame)))
+            yield len(rows), {name: _from_pandas(each.take(rows)) for name, each in series.items()}
+
+
+def _rows_for(request: Request) -> int:
+    return _SURVEYED if request.survey else _ROWS
 
 
 def _is_pandas(value: object) -> bool:
@@ -118,8 +129,9 @@ def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[st
     paths = {".".join(path): path for path in _paths(schema)}
     top_level = set(schema.names)
     nested = [column for column in paths if column not in top_level]
-    chosen = request.layout.choose_columns(name, [*schema.names, *nested])
-    return {column: paths[column] for column in chosen}
+    header = [*schema.names, *nested]
+    places = choose_columns(request.layout, name, header)
+    return {column: paths[header[at]] for column, at in places.items()}
 
 
 def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:

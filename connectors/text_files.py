@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
+from streamkpi.connectors.csv_headers import find_header
 from streamkpi.connectors.delimited import Delimited
-from streamkpi.connectors.json_records import is_json_object
+from streamkpi.connectors.json_documents import is_decided
+from streamkpi.connectors.json_records import is_whole_record
 from streamkpi.connectors.lines import JsonLines, LineFormat, Records
 from streamkpi.connectors.streams import Stream
 from streamkpi.errors import SourceError
@@ -17,11 +19,12 @@ from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Batch, Request
 
 __all__: list[str] = []
 
-_BLOCK = 4 * 2**20
+_BLOCK, _SURVEYED = 4 * 2**20, 2**18
+_LONGEST_PASSED = 256 * 2**20
 # A file is known by this many bytes after its header, and before the position.
 _HEAD, _TAIL = 1024, 4096
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
-_HEADER = re.compile(rb'(?:(?<![^,;|\t])"[^"]*+"|[^\n])*+\n')  # a quoted name may span lines
+_JSON_START = re.compile(rb"\{|\[\s*[{\]]")
 
 log = logging.getLogger("streamkpi")
 
@@ -52,14 +55,17 @@ def tail_before(stream: Stream, offset: int) -> bytes | None:
 class TextFile:
     """With `growing`, a last line that has not ended is left for the next reading."""
 
-    def __init__(self, stream: Stream, name: str, key: str, *, growing: bool) -> None:
-        self._stream, self._name, self._key, self._growing = stream, name, key, growing
+    def __init__(
+        self, stream: Stream, name: str, key: str, request: Request, *, growing: bool
+    ) -> None:
+        self._stream, self._name, self._key = stream, name, key
+        self._request, self._growing = request, growing
         self._offset = self._line = self._head_size = 0
         self._head = self._tail = b""
         self.held_back = 0
 
-    def batches(self, request: Request, position: Any, *, resumable: bool) -> Iterator[Batch]:
-        if not (line_format := self._read_format(request)):
+    def batches(self, position: Any, *, resumable: bool) -> Iterator[Batch]:
+        if not (line_format := self._read_format(position)):
             return
         self._head_size = self._offset + _HEAD
         self._head = self._stream.peek(self._offset)
@@ -78,77 +84,91 @@ class TextFile:
                 *(self._name, self._line + 1),
             )
         for records, first_line in self._records(line_format):
-            yield self._batch(
-                records, first_line, {self._key: self._position()} if resumable else {}
-            )
+            positions = {self._key: self._position() | line_format.position} if resumable else {}
+            yield self._batch(records, first_line, positions)
 
-    def _read_format(self, request: Request) -> LineFormat | None:
-        """Looks at the first line, and sets the offset to the first record."""
+    def _read_format(self, position: Any) -> LineFormat | None:
+        """Looks at the first lines, and sets the offset to the first record."""
         ahead = self._stream.peek(LARGEST_RECORD, enough=lambda ahead: b"\n" in _from_text(ahead))
         text = _from_text(ahead)
         first, ended, rest = text.partition(b"\n")
         may_go_on = self._growing and not ended and len(ahead) < LARGEST_RECORD
-        if not text or (may_go_on and not is_json_object(first)):
-            self.held_back = len(text)
+        self.held_back = len(text)
+        # What follows a lone bracket tells how the file is laid out.
+        if not text or (self._growing and not is_decided(text) and not is_whole_record(first)):
+            return None
+        if may_go_on and not is_whole_record(first):
             return None
         self._offset = len(ahead) - len(text)
+        name, request = self._name, self._request
         line_format: LineFormat
         if self._is_json(first.strip(), rest.partition(b"\n")[0].strip()):
-            line_format = JsonLines(request.layout)
+            line_format = JsonLines(request)
         elif b"\0" in first:
-            raise SourceError(f"{self._name} is not UTF-8 text, nor any other format that is known")
-        elif len(ahead) == LARGEST_RECORD and not ended:
-            raise SourceError(f"{self._name}, line 1: {TOO_LARGE}")
+            raise SourceError(f"{name} is not UTF-8 text, nor any other format that is known")
+        elif found := find_header(self._stream, self._offset, name, request, growing=self._growing):
+            line_format = Delimited(name, found[0], request, position)
+            self._offset = found[1]
         else:
-            header = match[0] if (match := _HEADER.match(text)) else first + ended
-            line_format = Delimited(self._name, header, request.layout)
-            self._offset += len(header)
-        self._line = ahead.count(b"\n", 0, self._offset)
+            return None
+        self._line = self._stream.peek(self._offset).count(b"\n")
         return line_format
 
     def _is_json(self, first: bytes, second: bytes) -> bool:
-        if second.startswith(b'{"') and second.endswith(b"}") and first != b"[":
+        if second.startswith(b'{"') and second.endswith(b"}"):
             return True  # even if the text starts in the middle of a record
-        if first.startswith(b"[") and first[1:].lstrip()[:1] in (b"{", b"]", b""):
-            raise SourceError(f"{self._name} is a JSON array: give JSON Lines, one object a line")
-        if first == b"{":
-            raise SourceError(f"{self._name} is indented JSON: give JSON Lines, one object a line")
         suffixes = PurePath(self._name.lower()).suffixes[-2:]
-        return first.startswith(b"{") or not _JSON_SUFFIXES.isdisjoint(suffixes)
+        is_named = not _JSON_SUFFIXES.isdisjoint(suffixes)
+        return is_named or self._stream.unit != "line" or bool(_JSON_START.match(first))
 
     def _records(self, line_format: LineFormat) -> Iterator[tuple[Records, int]]:
         """Each lot of records, with the number of its first line."""
         pending = b""
         while True:
-            block = self._stream.read(_BLOCK)
+            block = self._stream.read(_SURVEYED if self._request.survey else _BLOCK)
             pending += block
             ended = not block and (not self._growing or line_format.is_whole(pending))
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]
-            first_line = self._line + 1
-            if text:
-                records = line_format.decode(text, final=ended or len(text) > LARGEST_RECORD)
-                pending = pending[records.used :]
-                self._pass(text[: records.used])
-                yield records, first_line
-            elif len(pending) > LARGEST_RECORD:
-                start = [pending[:_TAIL]]
+            if not text and len(pending) > LARGEST_RECORD:
+                start, first_line = [pending[:_TAIL]], self._line + 1
                 if (rest := self._pass_line(pending)) is None:
                     return
                 pending = rest
                 yield Records({}, {0: TOO_LARGE}, [0], start.__getitem__, 0), first_line
+            while text:
+                first_line, final = self._line + 1, ended or len(text) > LARGEST_RECORD
+                records = line_format.decode(text, first_line, final=final)
+                if not (used := records.used):
+                    break
+                self._pass(text[:used])
+                text, pending = text[used:], pending[used:]
+                yield records, first_line
             if not block:
                 self.held_back = len(pending)
                 return
 
     def _pass_line(self, block: bytes) -> bytes | None:
         """Passes a line too long to hold. Returns what follows, or None if the line may grow."""
+        start = self._offset
         while block:
             end = block.find(b"\n") + 1
             self._pass(block[: end or None])
             if end:
                 return block[end:]
+            # A plain file has an end in sight. A few packed bytes can go on for hours.
+            if self._offset - start > _LONGEST_PASSED and not self._stream.is_file:
+                self._give_up()
             block = self._stream.read(_BLOCK)
         return None if self._growing else b""
+
+    def _give_up(self) -> None:
+        cause = f"{self._place(self._line + 1)}: {TOO_LARGE}, and has no end within 256 MiB"
+        if not self._request.config.state:
+            raise SourceError(cause)
+        self._request.gap(cause, "look further")
+
+    def _place(self, line: int) -> str:
+        return f"{self._name}, {self._stream.unit} {line}"
 
     def _pass(self, text: bytes) -> None:
         self._offset += len(text)
@@ -172,7 +192,9 @@ class TextFile:
             size=len(records.lines),
             columns=records.columns,
             unreadable=records.unreadable,
-            place=lambda row: f"{self._name}, line {first_line + records.lines[row]}",
+            place=lambda row: self._place(first_line + records.lines[row]),
+            has_arrays=records.has_arrays,
+            favours_commas=records.favours_commas,
             raw=records.raw,
             positions=positions,
         )

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.monitor.claims import Claims
+from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Feed, Request, Side, Source
 from streamkpi.monitor.worker import Ticket, Worker
@@ -79,7 +80,7 @@ class Feeder:
         folding: Ticket | None = None
         with closing(source):
             try:
-                for batch in source._read_for(request):
+                for batch in decoded(source, request):
                     if is_stopped():
                         break
                     if batch:

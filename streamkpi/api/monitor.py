@@ -21,6 +21,7 @@ from streamkpi.connectors.sources import as_source, configured_sources
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import make_config
 from streamkpi.monitor.config_file import read_toml
+from streamkpi.monitor.decoding import Decoder
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
@@ -63,8 +64,13 @@ class Monitor:
             raise
         # Labels are collected last, so none that came before a prediction is left behind it.
         sides: list[Side] = ["predictions", "labels"] if config.labels else ["predictions"]
-        self._inboxes = {side: Inbox(Request(self._config, {}, side)) for side in sides}
-        self._worker = Worker(self._engine, [inbox.collect for inbox in self._inboxes.values()])
+        requests = [Request(self._config, {}, side) for side in sides]
+        self._inboxes = {request.side: Inbox(request) for request in requests}
+        collectors = [
+            partial(_collect, self._inboxes[request.side], Decoder(request, "handed over"))
+            for request in requests
+        ]
+        self._worker = Worker(self._engine, collectors)
         self._feeder = Feeder(self._engine, self._worker)
         self._closing = threading.Lock()
         self._closed = False
@@ -204,6 +210,11 @@ class Monitor:
     def _close_at_exit(self) -> None:
         if os.getpid() == self._pid:
             self.close()
+
+
+def _collect(inbox: Inbox, decoder: Decoder) -> Batch | None:
+    batch = inbox.collect()
+    return batch and decoder.decode(batch)
 
 
 def _remove_folder(folder: str, owner: int) -> None:

@@ -7,10 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamkpi.api.first_look import completed, provisional
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.connectors.sources import as_source
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config, make_config
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.panes import KEPT_REJECTS, Reject
 from streamkpi.monitor.source import Batch, Feed, Request, Side, Source
@@ -23,29 +25,35 @@ def report(records: Any, /, **configuration: Any) -> Report:
     """The metrics of a file, a glob, a table or an iterable of records.
 
     Keyword arguments are the configuration's keys. Without `window`, timestamps are not read.
-    `labels`, or its `source`, may take the same forms as `records`.
+    `labels`, or its `source`, may take the same forms as `records`. The task and the fields that
+    are left out are worked out from the first records, where only one answer fits.
     """
     labels = configuration.get("labels")
     if labels is not None:
         table = dict(labels) if isinstance(labels, Mapping) else {"source": labels}
         labels, configuration["labels"] = table.pop("source", None), table
-    return make_report(records, labels, make_config(configuration))
+    sources = sources_of(records, labels, provisional(configuration))
+    return make_report(sources, completed(configuration, sources))
+
+
+def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
+    _for_report(config)  # a wrong key is refused before anything is read
+    sources: dict[Side, Source] = {"predictions": _source_of(records, config)}
+    if config.labels:
+        if labels is None:
+            raise ConfigError("labels.source is not set, so there are no labels to join")
+        sources["labels"] = _source_of(labels, config)
+    return sources
 
 
 def make_report(
-    records: Any,
-    labels: Any,
+    sources: Mapping[Side, Source],
     config: Config,
     watch: Callable[[Batch], None] = lambda batch: None,
     *,
     for_frames: bool = True,
 ) -> Report:
     config = _for_report(config)
-    sources: dict[Side, Source] = {"predictions": _source_of(records, config)}
-    if config.labels:
-        if labels is None:
-            raise ConfigError("labels.source is not set, so there are no labels to join")
-        sources["labels"] = _source_of(labels, config)
     with closing(Store(config, writing=True)) as store:
         engine = Engine(store, needs_times=True)
         feeds = {side: Feed(side) for side in sources}
@@ -100,7 +108,7 @@ def _batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:
     def read(side: Side) -> Iterator[Batch]:
         if side in sources:
             request = Request(config, {}, side, needs_times=True)
-            yield from filter(None, sources[side]._read_for(request))
+            yield from filter(None, decoded(sources[side], request))
 
     labels = read("labels")
     # Labels are cheaper after their predictions, but a fault in their source should show at once.

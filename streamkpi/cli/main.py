@@ -63,14 +63,10 @@ def demo() -> None:
 def report(
     files: Annotated[
         list[str],
-        typer.Argument(
-            metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet; gzip; - for stdin."
-        ),
+        typer.Argument(metavar="FILE...", help="CSV, JSON or Parquet; gzip or zstd; - for stdin."),
     ],
     config: Annotated[Path | None, _option("TOML", "A configuration. Flags override it.")] = None,
-    task: Annotated[
-        Text, _option("TASK", "binary (the default), multiclass, multilabel or regression.")
-    ] = None,
+    task: Annotated[Text, _option("TASK", "binary, multiclass, multilabel or regression.")] = None,
     y_true: Annotated[Text, _option("FIELD", "The true label or value.")] = None,
     y_pred: Annotated[Text, _option("FIELD", "The predicted label or value.")] = None,
     y_score: Annotated[
@@ -90,11 +86,19 @@ def report(
         typer.Option("--id", metavar="FIELD", help="Identifies a prediction. Repeatable."),
     ] = None,
     where: Annotated[list[str] | None, _option("FIELD=VALUE", "Keep only such records.")] = None,
+    timezone: Annotated[Text, _option("ZONE", "Of times that name none (UTC).")] = None,
+    date_order: Annotated[Text, _option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")] = None,
+    decimal: Annotated[Text, _option("MARK", ". or , for 1,234.")] = None,
+    encoding: Annotated[Text, _option("NAME", "Of text that is not UTF-8 (cp1252).")] = None,
     output_format: FormatOption = Format.TEXT,
     output: Annotated[Path | None, _option("PATH", "Write to this file.")] = None,
 ) -> None:
-    """Compute a model's metrics from files of predictions."""
-    from streamkpi.api.reports import make_report
+    """Compute a model's metrics from files of predictions.
+
+    Without --config, it works out the task and the usual columns where only one answer fits.
+    """
+    from streamkpi.api.first_look import completed, provisional
+    from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
     from streamkpi.connectors.files import FileSource
     from streamkpi.connectors.sources import source_at
@@ -105,6 +109,7 @@ def report(
     keys |= _given(
         task=task, positive=positive, threshold=threshold, window=window, segments=segment
     )
+    keys |= _given(timezone=timezone, date_order=date_order, decimal=decimal, encoding=encoding)
     keys.setdefault("fields", {}).update(
         _given(
             y_true=y_true,
@@ -122,7 +127,7 @@ def report(
         keys.setdefault("labels", {})["source"] = labels
     if where:
         keys.setdefault("predictions", {})["where"] = _conditions(where)
-    settings = make_config(keys)
+    settings = make_config(keys) if config else provisional(keys)
     source = (
         source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)
     )
@@ -135,10 +140,27 @@ def report(
         inputs += each._files() if isinstance(each, FileSource) else []
     if output and output.resolve() in (Path(path).resolve() for path in inputs):
         raise ConfigError(f"--output would overwrite the input {output}")
+    sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as watch:
-        result = make_report(source, label_source, settings, watch, for_frames=False)
+        settings = settings if config else completed(keys, sources)
+        result = make_report(sources, settings, watch, for_frames=False)
     write_report(result, as_json=output_format is Format.JSON, path=output)
     require_usable(result, source.name)
+
+
+@app.command()
+def init(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A file, a glob or kafka://HOST:PORT/TOPIC.")
+    ],
+    task: Annotated[Text, _option("TASK", "The task, where more than one fits.")] = None,
+    config: Annotated[Path | None, _option("TOML", "A file whose [kafka] has the login.")] = None,
+    output: Annotated[Path | None, _option("PATH", "Write to this new file.")] = None,
+) -> None:
+    """Look at a file or a topic, and write a configuration to start from."""
+    from streamkpi.cli.starting import write_start
+
+    write_start(source, _given(task=task), config, output)
 
 
 @app.command()

@@ -18,11 +18,11 @@ T = TypeVar("T")
 # Labels of these types never change, and equal ones mean the same.
 SAFE_TO_REMEMBER = (str, int, float, np.number, np.bool_)
 
-_MISSING_TEXT = frozenset({"", "na", "n/a", "<na>", "null"})
+_MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", r"\n"})
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
-_FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:e-[0-9]+)?|-?[0-9]e-[0-9]+")
+_FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+(?:e-[0-9]+| ?%)?|-?[0-9]e-[0-9]+|[0-9]+ ?%")
 _USUAL_LABELS = {"1": True, "yes": True, "0": False, "-1": False, "no": False}
 
 
@@ -121,6 +121,7 @@ class BinaryLabels:
 
     def __init__(self, positive: object) -> None:
         self.positive = None if positive is None else class_name("positive", positive)
+        self._has_fraction = any(mark in (self.positive or "") for mark in ".,%")
 
     def read(self, field: str, value: object) -> bool | None:
         """True or False, or None if the label is missing."""
@@ -135,7 +136,7 @@ class BinaryLabels:
         name = class_name(field, value)
         if name == self.positive:
             return True
-        if field == "y_pred" and _FRACTION.fullmatch(name) and "." not in (self.positive or ""):
+        if field == "y_pred" and _FRACTION.fullmatch(name) and not self._has_fraction:
             raise InvalidEvent(
                 f"y_pred must be a label, got {shown(_plain(value))}: a score goes in y_score"
             )

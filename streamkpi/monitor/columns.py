@@ -1,26 +1,26 @@
 """Turns a batch's columns, which are lists or Arrow arrays, into what each field's reader takes."""
 
-import contextlib
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamkpi.metrics.columns import Coded, Column, Faults, encode, read_distinct
-from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, from_epoch, read_time
+from streamkpi.errors import storable
+from streamkpi.metrics.columns import Coded, Column, encode
+from streamkpi.monitor.numerals import read_numerals
 
-_DECIMAL = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$"
-_ISO_DATE = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_REFUSED = (pa.ArrowException, OverflowError, UnicodeError)
+# A table that has a gap in a column of whole numbers writes them all as floats.
+_WHOLE = re.compile(r"\s*(-?(?:0|[1-9][0-9]{0,14}))(?:,00?|,0{4,})\s*")
+_SCIENTIFIC = re.compile(r"\s*-?[0-9]\.[0-9]+e\+[01][0-9]\s*")
 
 
 def as_coded(column: Any) -> Coded:
     if isinstance(column, list):
         return encode(column)
     try:
-        coded = _decoded(column).dictionary_encode(null_encoding="encode")
+        coded = unpacked(column).dictionary_encode(null_encoding="encode")
     except pa.ArrowNotImplementedError:
         return encode(_values(column))
     return Coded(_values(coded.dictionary), coded.indices.to_numpy())
@@ -30,17 +30,43 @@ def as_values(column: Any) -> list[Any]:
     return column if isinstance(column, list) else _values(column)
 
 
-def as_numbers(column: Any) -> Column:
+def as_labels(column: Any) -> Coded:
+    coded = as_coded(column)
+    return Coded([_whole(x) if type(x) is str else x for x in coded.distinct], coded.codes)
+
+
+def as_text(column: Any) -> Any:
+    """An Arrow array of the values that are text, with nulls for others. None if none are."""
+    if not isinstance(column, list):
+        column = unpacked(column)
+        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+        return column if is_text else None
+    kinds = set(map(type, column)) - {type(None)}
+    if not any(issubclass(kind, str) for kind in kinds):
+        return None
+    if kinds != {str}:
+        column = [value if isinstance(value, str) else None for value in column]
+    try:
+        return pa.array(column, pa.large_string())
+    except UnicodeError:
+        return pa.array([value and storable(value) for value in column], pa.large_string())
+
+
+def as_numbers(column: Any, decimal: str | None = None) -> Column:
     """Floats where that is quick and safe. Whatever else there is stays as it came."""
-    if isinstance(column, list):
-        return column
-    column = _decoded(column)
-    if _is_text(column):
-        try:
-            column = column.cast(pa.float64())
-        except pa.ArrowInvalid:
-            return _mostly_numbers(column)
-    return column.to_numpy() if _is_number(column) and not column.null_count else _values(column)
+    if (text := as_text(column)) is None:
+        if isinstance(column, list):
+            return column
+        column = unpacked(column)
+        return column.to_numpy() if is_number(column) and not column.null_count else _values(column)
+    numbers = _cast(text) if decimal != "," else None
+    numbers = read_numerals(text, decimal) if numbers is None else numbers
+    if not len(others := np.flatnonzero(np.isnan(numbers))):
+        return numbers
+    values: list[Any] = numbers.tolist()
+    for row, value in zip(others.tolist(), as_values(taken(column, others)), strict=True):
+        values[row] = None if isinstance(value, str) and value.strip().lower() == "nan" else value
+    return values
 
 
 def as_compound(column: Any) -> list[Any]:
@@ -56,74 +82,25 @@ def as_compound(column: Any) -> list[Any]:
     return values
 
 
-def read_times(column: Any, faults: Faults) -> Times:
-    """NO_TIME where a time is missing or refused."""
-    times = _plain_times(column)
-    rest = np.flatnonzero((times < EARLIEST) | (times >= LATEST))
-    if len(rest):
-        is_list = isinstance(column, list)
-        coded = as_coded([column[row] for row in rest] if is_list else _taken(column, rest))
-        refused: Faults = {}
-        readings = read_distinct(coded, lambda value: read_time("timestamp", value), refused, None)
-        times = times.copy()
-        times[rest] = np.array([NO_TIME if at is None else at for at in readings])[coded.codes]
-        for row, reason in refused.items():
-            faults.setdefault(int(rest[row]), reason)
-    return times
-
-
 def value_at(column: Any, row: int) -> object:
     return column[row] if isinstance(column, list) else _values(column.slice(row, 1))[0]
 
 
-def _plain_times(column: Any) -> Times:
-    """The times that Arrow can read in one go, with NO_TIME for those that need a closer look."""
-    unread = np.full(len(column), NO_TIME)
-    if isinstance(column, list):
-        if set(map(type, column)) - {type(None)} not in ({str}, {int}, {float}, {int, float}):
-            return unread
-        try:
-            column = pa.array(column)
-        except _REFUSED:
-            return unread
-    column = _decoded(column)
-    if _is_text(column):
-        column = _parsed_times(column)
-    if _is_number(column):
-        return np.where(np.asarray(column.is_null()), NO_TIME, from_epoch(_filled(column, 0)))
-    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
-        times: Times = _filled(column.cast(pa.int64()), 0) // 1000
-        return np.where(np.asarray(column.is_null()), NO_TIME, times)
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _filled(column.cast(pa.timestamp("us")).cast(pa.int64()), NO_TIME)
-    return unread
+def _whole(label: str) -> str:
+    if whole := _WHOLE.fullmatch(label):
+        return whole[1]
+    if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
+    return label
 
 
-def _parsed_times(text: Any) -> Any:
-    """Timestamps or numbers, if one spelling fits the whole column. Otherwise the text."""
-    zones = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)]
-    # A failing cast reads the whole column, so a few values choose the type.
-    sample = text.drop_null().slice(0, 8)
-    dated = pc.all(pc.match_substring_regex(sample, _ISO_DATE)).as_py()
-    for kind in zones if dated else [pa.float64() if _has_point(sample) else pa.int64()]:
-        with contextlib.suppress(pa.ArrowInvalid):
-            sample.cast(kind)
-            return text.cast(kind)
-    return text
-
-
-def _has_point(text: Any) -> bool:
-    return bool(pc.any(pc.match_substring(text, ".")).as_py())
-
-
-def _mostly_numbers(text: Any) -> list[Any]:
-    plain = pc.match_substring_regex(text, _DECIMAL).fill_null(False)
-    values: list[Any] = _filled(pc.if_else(plain, text, None).cast(pa.float64()), 0).tolist()
-    others = np.flatnonzero(~np.asarray(plain))
-    for row, value in zip(others.tolist(), _values(text.take(others)), strict=True):
-        values[row] = value
-    return values
+def _cast(text: Any) -> NDArray[np.float64] | None:
+    try:
+        # A failing cast is slow, so a few values go first.
+        text.slice(0, 64).cast(pa.float64())
+        return np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _values(column: Any) -> list[Any]:
@@ -135,20 +112,18 @@ def _values(column: Any) -> list[Any]:
         return list(column.cast(pa.string()).to_pylist())
 
 
-def _taken(column: Any, rows: NDArray[np.intp]) -> Any:
+def taken(column: Any, rows: NDArray[np.intp]) -> Any:
+    if isinstance(column, list):
+        return [column[row] for row in rows.tolist()]
     try:
-        return _decoded(column).take(rows)
+        return unpacked(column).take(rows)
     except pa.ArrowNotImplementedError:
         return [value_at(column, row) for row in rows]
 
 
-def _filled(column: Any, instead: int) -> NDArray[Any]:
-    return np.asarray(column.fill_null(instead))
-
-
-def _decoded(column: Any) -> Any:
+def unpacked(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
-        values = _decoded(column.dictionary)
+        values = unpacked(column.dictionary)
         return values.take(column.indices)
     if pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
@@ -157,9 +132,5 @@ def _decoded(column: Any) -> Any:
     return column.cast(pa.float64()) if pa.types.is_float16(column.type) else column
 
 
-def _is_text(column: Any) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
-
-
-def _is_number(column: Any) -> bool:
+def is_number(column: Any) -> bool:
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -15,8 +16,10 @@ from streamkpi.metrics.columns import Faults
 from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
+from streamkpi.monitor.spelling import DATE_ORDERS, DECIMALS, Spelling, encoding_named
 from streamkpi.monitor.spread import is_spread
 from streamkpi.monitor.times import duration_text, parse_duration
+from streamkpi.monitor.zones import zone_named
 
 Scalar = str | int | float | bool
 
@@ -56,7 +59,16 @@ class LabelFields(Table, frozen=True):
     y_true: str | None = None
 
 
-class Labels(Table, frozen=True):
+class Spelt(Table, frozen=True):
+    """How a source is written. Under [labels], None is the value at the top."""
+
+    timezone: str | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+class Labels(Spelt, frozen=True):
     source: str | None = None
     wait: str | None = None
     fields: LabelFields = LabelFields()
@@ -74,13 +86,21 @@ class InLabel(NamedTuple):
     time: str
 
 
+class SchemaRegistry(Table, frozen=True):
+    url: str
+    username: str | None = None
+    password: str | None = None
+    cafile: str | None = None
+
+
 class Kafka(Table, frozen=True):
     client: str = "kafka-python"
     start: str = "earliest"
     options: dict[str, Any] = {}
+    schema_registry: str | SchemaRegistry | None = None
 
 
-class Config(Table, frozen=True):
+class Config(Spelt, frozen=True):
     name: str = "model"
     task: str = "binary"
     state: str | None = None
@@ -163,6 +183,16 @@ class Config(Table, frozen=True):
             raise ConfigError(f"labels.{key}: {faults.get(0, f'{shown(given)} is no label')}")
         return as_plain(truths)[0]
 
+    def spelling(self, side: str) -> Spelling:
+        own = self.labels if side == "labels" and self.labels else self
+        zone, encoding = own.timezone or self.timezone, own.encoding or self.encoding
+        return Spelling(
+            decimal=own.decimal or self.decimal,
+            date_order=own.date_order or self.date_order,
+            zone=zone_named(zone or "UTC"),
+            encoding=encoding and encoding_named(encoding),
+        )
+
     def time_field(self) -> str | None:
         if not self.window:
             return None
@@ -176,6 +206,7 @@ _TABLES: dict[str, type[Table]] = {
     "labels": Labels,
     "labels.fields": LabelFields,
     "kafka": Kafka,
+    "kafka.schema_registry": SchemaRegistry,
 }
 
 
@@ -210,6 +241,8 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, timedelta):
         return duration_text(value)
+    if isinstance(value, ZoneInfo):
+        return value.key
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -259,9 +292,24 @@ def _checked(config: Config) -> Config:
     if "" in config.segments or len(set(config.segments)) < len(config.segments):
         raise ConfigError(f"segments: name each field once, got {shown(config.segments)}")
     _check_task_keys(config)
+    _check_spelling(config, "")
     if config.labels:
+        _check_spelling(config.labels, "labels.")
         _check_labels(config, config.labels)
     return config
+
+
+def _check_spelling(table: Spelt, place: str) -> None:
+    if table.decimal not in (None, *DECIMALS):
+        raise ConfigError(f'{place}decimal: give "." or ",", got {shown(table.decimal)}')
+    if table.date_order not in (None, *DATE_ORDERS):
+        raise ConfigError(f"{place}date_order: give DMY, MDY or YMD, got {shown(table.date_order)}")
+    for key, check in (("timezone", zone_named), ("encoding", encoding_named)):
+        try:
+            if (name := getattr(table, key)) is not None:
+                check(name)
+        except ValueError as error:
+            raise ConfigError(f"{place}{key}: {error}") from None
 
 
 def _check_task_keys(config: Config) -> None:

@@ -11,6 +11,7 @@ from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -41,13 +42,18 @@ def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
         value = config.kafka.options.get(option)
         if isinstance(value, str) and not _VARIABLE.match(value):
             keys["kafka"]["options"][option] = str(home / _expanded(value))
+    cafile = getattr(config.kafka.schema_registry, "cafile", None)
+    if cafile and not _VARIABLE.match(cafile):
+        keys["kafka"]["schema_registry"]["cafile"] = str(home / _expanded(cafile))
     return keys
 
 
 def expand(value: Any, place: str) -> Any:
-    """Fills in each ${NAME} from the environment."""
+    """Fills in each ${NAME} from the environment. $${ stands for a plain ${."""
 
     def lookup(match: re.Match[str]) -> str:
+        if not match[1]:
+            return "${"
         if match[1] not in os.environ:
             raise ConfigError(f"{place}: the environment variable {match[1]} is not set")
         return os.environ[match[1]]
@@ -56,7 +62,7 @@ def expand(value: Any, place: str) -> Any:
         return {key: expand(child, f"{place}.{key}") for key, child in value.items()}
     if isinstance(value, list):
         return [expand(child, place) for child in value]
-    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
+    return _VARIABLE_OR_ESCAPE.sub(lookup, value) if isinstance(value, str) else value
 
 
 def _expanded(path: str) -> Path:

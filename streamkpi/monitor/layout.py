@@ -1,13 +1,13 @@
 """Which fields are read from a record, and which of them a source cannot do without."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from streamkpi.errors import ConfigError, SourceError, near_miss, shown
+from streamkpi.errors import near_miss, shown
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.spread import listed_in, spread_over
+from streamkpi.monitor.paths import ROW, has_batches, routes_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,11 @@ class Layout:
     needed: dict[str, str]  # what each field that must be there is for
     one_of: dict[str, str] = field(default_factory=dict)  # likewise, but any one will do
     spread: list[str] = field(default_factory=list)  # may stand for a column for each class
+    numbers: list[str] = field(default_factory=list)
+    time: str | None = None
+    where: Mapping[str, object] = field(default_factory=dict)
     has_compounds: bool = False
+    survey: Callable[[str], bool] | None = None  # for a first look: which other fields to read
 
     @classmethod
     def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Layout":
@@ -32,18 +36,22 @@ class Layout:
         if config.labels:
             needed |= dict.fromkeys(config.labels.on, "labels.on")
             needed |= dict.fromkeys(ids if config.fields.id or not config.labels.on else [], "id")
+        others = (*task._LABELS, *task._COMPOUND, *(["y_true"] if config.labels else []))
         return cls(
             fields=_distinct([*fields.values(), time, *needed, *ids]),
             needed=needed,
             one_of={fields[role]: role for role in task._PREDICTIONS if role in fields},
             spread=config.spread_fields(),
+            numbers=[name for role, name in fields.items() if role not in others],
+            time=time,
+            where=config.predictions.where,
             has_compounds=bool(task._COMPOUND),
         )
 
     @classmethod
     def of_labels(cls, config: Config) -> "Layout":
         assert config.labels
-        keys, truth, time = config.label_fields()
+        task, (keys, truth, time) = TASKS[config.task], config.label_fields()
         needed = dict.fromkeys(keys, "labels.on" if config.labels.on else "id")
         needed |= dict.fromkeys(config.labels.where, "where")
         if config.labels.value is None or config.labels.fields.y_true:
@@ -53,41 +61,40 @@ class Layout:
         return cls(
             fields=_distinct([*needed, truth, time]),
             needed=needed,
-            has_compounds="y_true" in TASKS[config.task]._COMPOUND,
+            numbers=[] if "y_true" in (*task._LABELS, *task._COMPOUND) else [truth],
+            time=time,
+            where=config.labels.where,
+            has_compounds="y_true" in task._COMPOUND,
         )
 
-    def choose_columns(self, source: str, columns: Collection[str]) -> list[str]:
-        """For a source that lists its columns: those to read. It is refused if one is lacking."""
-        wanted, found = set(self.fields), set(columns)
-        for name in self.spread:
-            if name not in found and (spread := spread_over(name, columns, self.fields)):
-                lacking = [] if "*" in name else [n for n in listed_in(name) if n not in spread]
-                if lacking:
-                    raise self._no_column(source, lacking[0], "a class", columns)
-                wanted |= spread.keys()
-                found.add(name)
+    @cached_property
+    def paths(self) -> list[str]:
+        return [name for name in self.fields if routes_of(name)]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The keys of a record that hold the fields."""
+        roots = (route.root for path in self.paths for route in routes_of(path))
+        return _distinct([*self.fields, *roots])
+
+    @cached_property
+    def has_batches(self) -> bool:
+        return any(map(has_batches, self.paths))
+
+    def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
+        """Each field that must be found and is not, with what it is for."""
         for name, role in self.needed.items():
-            if name not in found:
-                raise self._no_column(source, name, role, columns)
-        if self.one_of and found.isdisjoint(self.one_of):
-            roles = " or ".join(self.one_of.values())
-            raise self._no_column(source, next(iter(self.one_of)), roles, columns)
-        chosen = [name for name in columns if name in wanted]
-        for name, count in Counter(chosen).items():
-            if count > 1:
-                raise SourceError(f"{source} has more than one column named {shown(name)}")
-        return chosen
+            if name not in found and name != ROW:
+                yield name, role
+        if self.one_of and not any(name in found for name in self.one_of):
+            yield next(iter(self.one_of)), " or ".join(self.one_of.values())
 
-    def _no_column(
-        self, source: str, name: str, role: str, columns: Collection[str]
-    ) -> ConfigError:
-        listed = ", ".join(shown(column) for column in list(columns)[:40])
-        advice = near_miss(name, set(columns) - set(self.fields))
-        advice = f" ({advice})" if advice else ""
+    def advice(self, name: str, role: str, names: Collection[str], they_are: str) -> str:
+        """The end of a message about a field that is lacking."""
+        listed = ", ".join(shown(each) for each in list(names)[:40])
+        nearest = near_miss(name, set(names) - set(self.fields))
         purpose = "" if name == role else f" for {role}"
-        return ConfigError(
-            f"{source} has no column {shown(name)}{purpose}{advice}. It has {listed}"
-        )
+        return f"{shown(name)}{purpose}{f' ({nearest})' if nearest else ''}. {they_are} {listed}"
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:

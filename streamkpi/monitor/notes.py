@@ -34,8 +34,8 @@ def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
     years = {int(figures["start"][:4]) for figures in slices if "start" in figures}
     if odd := [year for year in years if year == 1970 or year >= 2100]:
         notes.append(
-            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a date "
-            "such as 20260301, or a spreadsheet's 46082, as 2026-03-01."
+            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a "
+            "spreadsheet's date, such as 46082, as 2026-03-01."
         )
     if rough := sum(bool(rough_metrics(figures)) for figures in slices):
         notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")

@@ -3,23 +3,25 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
 from streamkpi.metrics.values import class_name, is_missing, missing
 from streamkpi.monitor.class_limit import ClassLimit
-from streamkpi.monitor.columns import as_coded, as_compound, as_numbers, read_times
+from streamkpi.monitor.clues import Mask
+from streamkpi.monitor.columns import as_coded, as_compound, as_labels, as_numbers
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.keys import read_ids
 from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.segments import read_segment
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.spread import spread_over
+from streamkpi.monitor.time_columns import read_times
 from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
 
 log = logging.getLogger("streamkpi")
@@ -34,8 +36,6 @@ _NO_ID = (
     "A prediction has no field 'id', so a repeat of it would count twice. Name the fields that "
     "identify one in fields.id."
 )
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Reader:
         if field not in self._layout.spread:
             return None
         spread = spread_over(field, batch.columns, self._layout.fields)
-        columns = [as_numbers(batch.columns[name]) for name in spread]
+        columns = [as_numbers(batch.columns[name], batch.spelling.decimal) for name in spread]
         return Matrix(list(spread.values()), columns) if spread else None
 
     def _times(self, batch: Batch, wanted: Mask, faults: Faults) -> Times:
@@ -203,14 +203,15 @@ def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
 
 
 def column_for(kind: type[Metrics], role: str, batch: Batch, field: str) -> Any:
-    convert: dict[str, Callable[[Any], Any]] = dict.fromkeys(kind._LABELS, as_coded)
+    convert: dict[str, Callable[[Any], Any]] = dict.fromkeys(kind._LABELS, as_labels)
     convert |= dict.fromkeys(kind._COMPOUND, as_compound)
-    return _column(batch, field, convert.get(role, as_numbers))
+    numbers = partial(as_numbers, decimal=batch.spelling.decimal)
+    return _column(batch, field, convert.get(role, numbers))
 
 
 def own_times(batch: Batch, field: str | None, faults: Faults) -> Times:
     if field and field in batch.columns:
-        return read_times(batch.columns[field], faults)
+        return read_times(batch.columns[field], faults, batch.spelling)
     return np.full(batch.size, NO_TIME)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamkpi.errors import ConfigError
 from streamkpi.metrics.base import counted
-from streamkpi.monitor.config import Config
+from streamkpi.monitor.config import Config, Spelt
 from streamkpi.monitor.times import format_duration
 
 _KEY_FIELDS = ("fields.id", "labels.on", "labels.fields.id")
@@ -61,7 +61,9 @@ def compare_reading(config: Config, stored: Mapping[str, Any], store: object) ->
 def _reading_of(config: Config) -> dict[str, Any]:
     reading: dict[str, Any] = {f"fields.{role}": at for role, at in config.metric_fields().items()}
     reading["predictions.where"] = json.dumps(config.predictions.where, sort_keys=True)
+    reading |= {key: getattr(config, key) for key in Spelt.__struct_fields__}
     if labels := config.labels:
+        reading |= {f"labels.{key}": getattr(labels, key) for key in Spelt.__struct_fields__}
         theirs = config.label_fields()
         reading |= dict(zip(_KEY_FIELDS, (config.id_fields(), labels.on, theirs.keys), strict=True))
         reading["labels.fields.y_true"] = theirs.truth

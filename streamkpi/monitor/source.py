@@ -1,8 +1,9 @@
 """What a connector must provide, and what it is told."""
 
 import dataclasses
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -11,6 +12,7 @@ from streamkpi.errors import SourceError
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.layout import Layout
+from streamkpi.monitor.spelling import Spelling
 from streamkpi.monitor.times import Times
 
 # Where to resume each partition, in values fit for JSON. None forgets a partition.
@@ -19,6 +21,8 @@ Side: TypeAlias = Literal["predictions", "labels"]
 
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
+
+log = logging.getLogger("streamkpi")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,6 +47,11 @@ class Batch:
     drained_at: int | None = None  # all that the source held at this instant has now been given
     gaps: tuple[str, ...] = ()  # what the positions pass over, unread
     is_away: bool = False  # the source does not answer, so how much it holds is unknown
+    has_arrays: bool = False  # some records are arrays of rows, and their values are `Several`
+    favours_commas: bool = False  # it comes as from a country where 1.234 is a thousand and more
+    # Gives all of this file or table again, to look for what settles its spelling.
+    reread: "Callable[[], Generator[Batch | None, None, None]] | None" = None
+    spelling: Spelling = dataclasses.field(default_factory=Spelling)  # set by the decoder
 
 
 @dataclasses.dataclass(eq=False)
@@ -69,9 +78,13 @@ class Request:
     needs_times: bool = False
     accept_gap: bool = False
     may_grow: bool = False  # a later run may find more, so a line may be only half written
+    survey: Layout | None = None  # for a first look, in place of what the configuration names
+    warned: set[str] = dataclasses.field(default_factory=set)
 
     @cached_property
     def layout(self) -> Layout:
+        if self.survey:
+            return self.survey
         if self.side == "labels":
             return Layout.of_labels(self.config)
         return Layout.of_predictions(self.config, needs_times=self.needs_times)
@@ -80,6 +93,16 @@ class Request:
     def home(self) -> Path:
         """Files inside are known by their path from here, so the folder can move as a whole."""
         return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
+
+    @cached_property
+    def encoding(self) -> str | None:
+        return self.config.spelling(self.side).encoding
+
+    def warn(self, message: str, *, about: str | None = None) -> None:
+        """Once for each message, or for each thing that messages are about."""
+        if not self.survey and (about or message) not in self.warned:
+            self.warned.add(about or message)
+            log.warning("%s", message)
 
     def gap(self, missed: str, remedy: str) -> str:
         """Stops the run, unless the user accepts gaps. Then it gives the text to record."""
@@ -95,15 +118,11 @@ class Source(ABC):
 
     name: str
     _is_endless = False  # as a pipe that is followed is
+    _is_topic = False
 
     @abstractmethod
     def _batches(self, request: Request) -> Iterator[Batch | None]:
         """The records after the request's positions. While it waits, it yields None often."""
-
-    def _read_for(self, request: Request) -> Iterator[Batch | None]:
-        """As `_batches`, with each batch marked as this source's, on the request's side."""
-        for batch in self._batches(request):
-            yield batch and dataclasses.replace(batch, source=self.name, side=request.side)
 
     def _acknowledge(self, positions: Positions) -> None:  # noqa: B027
         """Hears which positions are in the store."""

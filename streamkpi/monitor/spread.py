@@ -1,9 +1,13 @@
 """Class probabilities that are spread over columns, named as "cat,dog" or as "p_*"."""
 
+import re
 from collections.abc import Collection, Iterable
+
+_STEP_OF_A_PATH = re.compile(r'\[(?:\*|"[^"]*")\]')
 
 
 def is_spread(field: str) -> bool:
+    field = _STEP_OF_A_PATH.sub("", field)
     return "," in field or "*" in field
 
 

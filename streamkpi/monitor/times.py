@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
@@ -77,25 +77,27 @@ def from_epoch(numbers: NDArray[Any]) -> Times:
     return np.where(known & (times >= EARLIEST) & (times < LATEST), times, NO_TIME)
 
 
-def read_time(field: str, value: object) -> int | None:
+def read_time(field: str, value: object, zone: tzinfo = UTC) -> int | None:
     """An ISO 8601 text, a datetime, a date or an epoch number. None if it is missing."""
     if is_missing_or_nan(value):
         return None
     try:
-        instant = _instant(value)
+        instant = _instant(value, zone)
     except (ValueError, OverflowError):
         instant = NO_TIME
     if not EARLIEST <= instant < LATEST:
         raise InvalidEvent(
-            f"{field} must be an ISO 8601 time or an epoch number, from the year 1000 to 8999, "
-            f"got {shown(value)}"
+            f"{field} must be a time, such as 2026-03-01T12:00:00Z or an epoch number, from the "
+            f"year 1000 to 8999, got {shown(value)}"
         )
     return instant
 
 
-def _instant(value: object) -> int:
+def _instant(value: object, zone: tzinfo) -> int:
     if isinstance(value, np.datetime64):
-        return int(value.astype("datetime64[us]").astype(np.int64))
+        value = value.astype("datetime64[us]").item()
+        if not isinstance(value, datetime):
+            return NO_TIME
     if isinstance(value, str):
         text = value.strip()
         if text.isdecimal():
@@ -104,10 +106,10 @@ def _instant(value: object) -> int:
             value = datetime.fromisoformat(text)
     if isinstance(value, date):
         moment = (
-            value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=UTC)
+            value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=zone)
         )
         if moment.utcoffset() is None:
-            moment = moment.replace(tzinfo=UTC)
+            moment = moment.replace(tzinfo=zone)
         return int((moment - _EPOCH) // _MICROSECOND)
     number = read_number("timestamp", value)
     # As a float, a count of nanoseconds could round into the next window.

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +22,7 @@ from streamkpi.connectors import tables, text_files
 from streamkpi.connectors.files import FileSource
 from support.commands import wait_until
 from support.compare import assert_close
+from support.files import written
 from support.records import as_csv, as_jsonl, predictions
 from support.stores import sql
 
@@ -48,6 +51,37 @@ FILES = {
     "blank lines": ("\n" + CSV.replace("\n", "\n\n")).encode(),
     "no last newline": CSV.strip().encode(),
     "concatenated": (as_csv(RECORDS[:100]) + as_csv(RECORDS[100:])).encode(),
+    "pipes": as_csv(RECORDS, "|").encode(),
+    "decimal commas": FRAME.astype({"y_true": float}).to_csv(sep=";", decimal=",").encode(),
+    "quoted decimal commas": FRAME.to_csv(decimal=",").encode(),
+    "percentages": as_csv(
+        [r | {"y_score": f"{100 * r['y_score']:.2f}%"} for r in RECORDS]
+    ).encode(),
+    "utf-16 with no mark": CSV.encode("utf-16-be"),
+    "windows-1252": as_csv([record | {"Größe €": "groß"} for record in RECORDS]).encode("cp1252"),
+    "titles": f'Model "fraud", March\nExported;today\n\n,,,\n{CSV}'.encode(),
+    "a hint for excel": ("sep=;\r\n" + as_csv(RECORDS, ";")).encode("utf-8-sig"),
+    "rows of delimiters": CSV.replace("\n", "\n,,,\n", 40).encode(),
+    "words for a header": CSV.replace("y_true,y_score", "Y True,y-score").encode(),
+    "spaces before quotes": FRAME.assign(note="a,b").to_csv().replace(',"', ', "').encode(),
+    "trailing delimiters": CSV.replace("BR\n", "BR,\n").replace("DE\n", "DE, ,\n").encode(),
+    "short rows": CSV.replace("country", "country,note").replace("DE\n", "DE,hi\n").encode(),
+    "concatenated with marks": b"".join(
+        FRAME[at : at + 50].to_csv(index=False, quoting=at % 3).encode("utf-8-sig")
+        for at in range(0, 300, 50)
+    ),
+    "concatenated in other orders": (
+        as_csv(RECORDS[:100])
+        + FRAME[100:200].iloc[:, ::-1].rename(columns=str.upper).to_csv(index=False)
+        + FRAME[200:].to_csv()
+    ).encode(),
+    "csv.zst": zstandard.compress(CSV[:999].encode()) + zstandard.compress(CSV[999:].encode()),
+    "json array": json.dumps(RECORDS).encode(),
+    "indented array": json.dumps([r | {"x": ['\\", ]\\']} for r in RECORDS], indent=2).encode(),
+    "utf-16 array.zst": zstandard.compress(json.dumps(RECORDS, indent=1).encode("utf-16")),
+    "indented objects": "\r\n".join(json.dumps(each, indent=2) for each in RECORDS).encode(),
+    "an array to a line": as_jsonl(RECORDS[at : at + 7] for at in range(0, 300, 7)).encode(),
+    "numbers as text": as_jsonl({key: str(x) for key, x in r.items()} for r in RECORDS).encode(),
     "csv.gz": gzip.compress(CSV.encode()),
     "jsonl": JSONL.encode(),
     "jsonl with NaN elsewhere": as_jsonl(r | {"x": float("nan")} for r in RECORDS).encode(),
@@ -69,11 +103,6 @@ def any_batch_size(request, monkeypatch):
     if request.param == "small batches":
         monkeypatch.setattr(text_files, "_BLOCK", 997)
         monkeypatch.setattr(tables, "_ROWS", 32)
-
-
-def written(folder, content, name="log"):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder / name
 
 
 @pytest.mark.usefixtures("any_batch_size")
@@ -132,11 +161,11 @@ def test_a_restart_carries_on_after_any_batch(tmp_path, kind, clean):
 @pytest.mark.parametrize(
     ("text", "line", "reason"),
     [
-        (CSV, b"2024-03-01,1", "the header has 4 columns, and this row 2"),
+        (CSV, b"2024-03-01,1", "y_score and y_pred are both missing"),
         (CSV, b"2024-03-01,1,0.5,DE,extra", "and this row 5"),
         (CSV, b'2024-03-01,1,0.5,"DE', "a quoted value is not closed"),
         (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL), b'"2024-03-01","1', "not closed"),
-        (CSV, b"2024-03-01,1,0.5,\xff", "is not UTF-8"),
+        (CSV, b"2024-03-01,1,0.5,\x81", "is not UTF-8"),
         (CSV, b"2024-03-01,1,0x10,DE", "y_score must be a number, got '0x10'"),
         (CSV, b"2024-03-01,1,inf,DE", "y_score must be a finite number"),
         (CSV, b"2024-03-01,1,,DE", "y_score and y_pred are both missing"),
@@ -194,13 +223,18 @@ def test_cells_read_as_pythons_csv_wrote_them(tmp_path_factory, names, quoting):
     ("content", "error", "message"),
     [
         (
-            "y_true,yscore\n1,0.5\n",
+            "y_true,y_scor\n1,0.5\n",
             ConfigError,
-            "(did you mean 'yscore'?). It has 'y_true', 'yscore'",
+            "(did you mean 'y_scor'?). It has 'y_true', 'y_scor'",
         ),
-        ("label,y_score\n1,0.5\n", ConfigError, "has no column 'y_true'"),
+        ("fraud,y_score\n1,0.5\n", ConfigError, "has no column 'y_true'"),
         ("y_true,y_score,y_score\n", SourceError, "more than one column named 'y_score'"),
-        ('[{"y_true": 1}]', SourceError, "is a JSON array"),
+        ('[\n{"y_true": 1},\n{"y_', SourceError, "cut short or damaged: its JSON is not closed"),
+        ('[\n{"y_true": 1},\n{"y_: 1},\n{}]', SourceError, "has no partner on line 3"),
+        ("A title\n\ny_true;y_scor\n1;0,5\n", ConfigError, "It has 'y_true', 'y_scor'"),
+        ("Y_true,y_score,Y True\n1,0.5,1\n", SourceError, "more than one column named 'y_true'"),
+        (CSV + "timestamp,y_true,country\n", ConfigError, "a later header of"),
+        (FILES["csv.zst"][:-50], SourceError, "cut short or damaged"),
         (b"PK\x03\x04 and so on", SourceError, "a zip archive or a spreadsheet"),
         (b"\x89PNG\0\0\0", SourceError, "is not UTF-8 text"),
         (FILES["csv.gz"][:-50], SourceError, "cut short or damaged"),
@@ -249,6 +283,7 @@ def test_following_waits_for_whole_lines_and_new_files(tmp_path, clean):
 
 def test_a_file_is_never_loaded_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "_BLOCK", 2**16)
+    monkeypatch.setattr(text_files, "_SURVEYED", 2**16)
     padded = as_jsonl(record | {"padding": "x" * 1000} for record in RECORDS)
     path = written(tmp_path, gzip.compress(padded.encode() * 100, compresslevel=1))
     tracemalloc.start()
@@ -324,4 +359,4 @@ ODD_COLUMNS = [
 def test_no_type_of_column_stops_the_run(column):
     for field in RECORDS[0]:
         table = pa.table(pa.Table.from_pylist(RECORDS[:2]).to_pydict() | {field: column})
-        assert report(table, **KEYS).to_dict()["events"]["read"] == 2
+        assert report(table, task="binary", **KEYS).to_dict()["events"]["read"] == 2

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from streamkpi import StoreError, report
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.monitor.config import make_config
+from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.join import index, upkeep
 from streamkpi.monitor.source import Feed, Request
@@ -68,7 +69,7 @@ class Driver:
 
     def add(self, records):
         side = "predictions" if records[0]["y_true"] is None else "labels"
-        for batch in filter(None, RecordSource(records)._read_for(Request(self.config, {}, side))):
+        for batch in filter(None, decoded(RecordSource(records), Request(self.config, {}, side))):
             self.engine.add(batch)
 
     def take(self, step):

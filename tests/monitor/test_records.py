@@ -68,7 +68,7 @@ def test_every_record_is_accounted_for_and_rejects_keep_their_reason(tmp_path):
         ("record 4", "y_score must be a finite"),
         ("record 5", "y_score and y_pred are b"),
         ("record 6", "y_true must be 1, true o"),
-        ("record 7", "timestamp must be an ISO"),
+        ("record 7", "timestamp must be a time"),
         ("record 8", "timestamp is missing"),
         ("record 9", "a record must be a mappi"),
     ]
@@ -97,7 +97,7 @@ FIELDS = ["timestamp", "y_true", "y_score", "y_pred", "w", "country", "model"]
 @pytest.mark.parametrize(
     ("keys", "own"),
     [
-        ({}, {}),
+        ({"task": "binary"}, {}),
         ({"positive": "a"}, {}),
         ({"task": "regression"}, {}),
         ({"task": "multiclass"}, {"y_score": {"1": 0.9}}),
@@ -232,7 +232,7 @@ def test_a_y_pred_that_overrules_the_threshold_is_pointed_out(caplog):
     [
         ([at(0, y_true="ham")], {"positive": "spam"}, "The positive label 'spam' never occurred"),
         ([at(0), at(0, y_score=None, y_pred=1)], {}, "leave out 1 event without a y_score"),
-        ([at(0, timestamp=20260301)], {"window": "1d"}, "Some times are in 1970"),
+        ([at(0, timestamp=46082)], {"window": "1d"}, "Some times are in 1970"),
         ([at(0, y_score=2.5)], {}, "outside [0, 1] in 1 event"),
         ([at(0)], {"fields": {"y_true": "label"}}, "No record has a label in the field 'label'"),
         ([at(0)], {"segments": ["land"]}, "No record has a value for the segment 'land'"),

@@ -10,5 +10,16 @@ def produce(broker, topic, records, *, partition=None, **options):
     assert all(future.succeeded() for future in sent)
 
 
+def produce_whole(broker, topic, messages):
+    """Each message is a value, a key and its headers. They go to one partition, in order."""
+    with broker.producer() as producer:
+        sent = [
+            producer.send(topic, encoded(value), key, list(headers), partition=0)
+            for value, key, headers in messages
+        ]
+        producer.flush()
+    assert all(future.succeeded() for future in sent)
+
+
 def encoded(record):
     return record if isinstance(record, bytes) else json.dumps(record).encode()

@@ -1,0 +1,153 @@
+"""Fetches schemas from a Confluent Schema Registry, or any that has its REST interface."""
+
+import base64
+import json
+import ssl
+from collections.abc import Mapping
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import Request, urlopen
+
+import msgspec
+
+from streamkpi.errors import ConfigError, SourceError
+from streamkpi.monitor.config import SchemaRegistry, make_config
+from streamkpi.monitor.config_file import expand
+from streamkpi.monitor.source import LARGEST_RECORD
+
+__all__: list[str] = []
+
+_KEY = "kafka.schema_registry"
+_SECONDS_TO_ANSWER = 3
+_PASSING = (408, 429)
+_NO_SUCH_SCHEMA = (40401, 40402, 40403)  # the registry's own codes: subject, version, schema
+
+
+class RegistryAway(Exception):
+    """It may answer later."""
+
+
+class UnknownSchema(Exception):
+    pass
+
+
+class Reference(msgspec.Struct):
+    subject: str
+    version: int
+
+
+class Schema(msgspec.Struct, rename="camel"):
+    schema: str
+    schema_type: str | None = None  # None is Avro
+    references: list[Reference] | None = None
+
+
+class _Address(NamedTuple):
+    url: str  # without a login, so that it can be shown
+    login: str | None
+
+
+class Registry:
+    def __init__(self, settings: str | Mapping[str, Any]) -> None:
+        keys = expand({"url": settings} if isinstance(settings, str) else dict(settings), _KEY)
+        table = make_config({"kafka": {"schema_registry": keys}}).kafka.schema_registry
+        assert isinstance(table, SchemaRegistry)
+        self._addresses = [_address(url.strip(), table) for url in table.url.split(",")]
+        try:
+            self._tls = ssl.create_default_context(cafile=table.cafile)
+        except OSError as error:
+            raise ConfigError(f"{_KEY}.cafile: cannot read {table.cafile}: {error}") from None
+
+    @property
+    def name(self) -> str:
+        return f"the schema registry at {self._addresses[0].url}"
+
+    def schema(self, identity: int | str) -> Schema:
+        """By its id, or its GUID."""
+        return self._fetch(f"schemas/{'ids' if isinstance(identity, int) else 'guids'}/{identity}")
+
+    def referred_to(self, schema: Schema) -> list[Schema]:
+        """All that the schema depends on, each after those that it needs."""
+        found: dict[str, Schema] = {}
+        seen: set[str] = set()
+
+        def follow(references: list[Reference] | None) -> None:
+            for each in references or []:
+                path = f"subjects/{quote(each.subject, safe='')}/versions/{each.version}"
+                if path not in seen:
+                    seen.add(path)
+                    follow((referred := self._fetch(f"{path}?deleted=true")).references)
+                    found[path] = referred
+
+        follow(schema.references)
+        return list(found.values())
+
+    def _fetch(self, path: str) -> Schema:
+        url, login = self._addresses[0]
+        request = Request(f"{url}/{path}", headers={"Accept": "application/json, */*"})
+        if login:
+            request.add_unredirected_header("Authorization", f"Basic {login}")
+        try:
+            with urlopen(request, timeout=_SECONDS_TO_ANSWER, context=self._tls) as answer:
+                body = answer.read(LARGEST_RECORD)
+                if answer.length:
+                    raise HTTPException("the answer is cut short")
+            return msgspec.json.decode(body, type=Schema)
+        except HTTPError as error:
+            with error:
+                raise self._refusal(error) from None
+        except (OSError, HTTPException) as error:
+            cause = error.reason if isinstance(error, URLError) else error
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                advice = f"name its authority in {_KEY}.cafile"
+                raise SourceError(
+                    f"cannot trust {self.name}: {cause.verify_message}: {advice}"
+                ) from None
+            raise self._away(str(cause)) from None
+        except msgspec.DecodeError:
+            raise SourceError(f"{self.name} answers with no schema: check {_KEY}") from None
+
+    def _refusal(self, error: HTTPError) -> Exception:
+        status = f"HTTP status {error.code}"
+        if error.code >= 500 or error.code in _PASSING:
+            return self._away(status)
+        if error.code in (401, 403):
+            return SourceError(f"{self.name} refuses with {status}: check the login under {_KEY}")
+        if error.code == 404 and _error_code(error) in _NO_SUCH_SCHEMA:
+            return UnknownSchema()
+        return SourceError(f"{self.name} answers with {status}: check {_KEY}")
+
+    def _away(self, cause: str) -> RegistryAway:
+        away = RegistryAway(f"{self.name} does not answer ({cause})")
+        self._addresses.append(self._addresses.pop(0))
+        return away
+
+
+def _address(url: str, table: SchemaRegistry) -> _Address:
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not (
+        is_valid
+        and url.isascii()
+        and url.isprintable()
+        and " " not in url
+        and "@" not in parts.path
+    ):
+        # The address may hold a password, so it is not repeated.
+        raise ConfigError(f"{_KEY}: expected http://HOST:PORT or https://HOST:PORT")
+    user = table.username or unquote(parts.username or "")
+    secret = f"{user}:{table.password or unquote(parts.password or '')}"
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    return _Address(shown, base64.b64encode(secret.encode()).decode() if user else None)
+
+
+def _error_code(error: HTTPError) -> object:
+    try:
+        return json.loads(error.read(2**16))["error_code"]
+    except (OSError, HTTPException, ValueError, LookupError, TypeError):
+        return None

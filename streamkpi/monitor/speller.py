@@ -1,0 +1,181 @@
+"""Settles what 1,234 and 01/03/2024 mean: by an option, by other values, or not at all."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamkpi.errors import ConfigError, shown
+from streamkpi.metrics.columns import Faults
+from streamkpi.monitor.clues import Clues, Mask
+from streamkpi.monitor.columns import as_text
+from streamkpi.monitor.dates import may_need_order, order_clues
+from streamkpi.monitor.numerals import decimal_clues
+from streamkpi.monitor.reading import rows_matching
+from streamkpi.monitor.source import Batch, Request
+from streamkpi.monitor.spread import spread_over
+
+# Records that are handed over cannot be read again, so stopping would save none of them.
+Origin = Literal["files", "topic", "handed over"]
+
+_OUTWEIGHS = 10  # times the evidence against
+_FEW = 10
+_QUESTIONS = {
+    "decimal": 'the decimal mark from that for thousands. Set decimal (--decimal) to "." or ","',
+    "date_order": "day, month and year apart. Set date_order (--date-order) to DMY, MDY or YMD",
+}
+
+
+@dataclass
+class _Tally:
+    """For one question, in one file or topic."""
+
+    evidence: Counter[str] = field(default_factory=Counter)
+    rows: int = 0
+    unsettled: int = 0
+    has_looked_ahead: bool = False
+    answer_used: str | None = None
+
+
+class _Look(NamedTuple):
+    """The text of some fields, one after another, and its clues."""
+
+    fields: list[str]
+    text: Any
+    evidence: Counter[str]
+    clues: Clues | None = None
+
+
+class Speller:
+    def __init__(self, request: Request, origin: Origin, unfold: Callable[[Batch], Batch]) -> None:
+        self._request, self._origin, self._unfold = request, origin, unfold
+        self._given = replace(request.config.spelling(request.side), warn=request.warn)
+        self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
+
+    def settle(self, batch: Batch) -> Batch:
+        """Gives the batch its spelling, and sets aside the rows that it leaves in doubt."""
+        faults: Faults = {}
+        decimal, order = (self._answer(option, batch, faults) for option in _QUESTIONS)
+        spelling = replace(self._given, decimal=decimal, date_order=order)
+        return replace(batch, spelling=spelling, unreadable=faults | batch.unreadable)
+
+    def _answer(self, option: str, batch: Batch, faults: Faults) -> str | None:
+        given: str | None = getattr(self._given, option)
+        tally = self._tallies[option, batch.partition if self._origin == "files" else ""]
+        look = self._look(option, batch, tally)
+        tally.evidence += look.evidence
+        tally.rows += batch.size
+        if not given and self._doubtful(look, batch, tally).any():
+            self._look_ahead(option, batch, tally)
+        answer = given or outweighing(tally.evidence)
+        if not given and _against(look.evidence, answer) >= _FEW:
+            answer = answer if answer == outweighing(look.evidence) else None
+        doubtful = self._doubtful(look, batch, tally)
+        if doubtful.any() and answer:
+            tally.answer_used = answer
+        elif doubtful.any():
+            self._refuse(option, look, batch, doubtful, tally, faults)
+        self._warn(option, batch, tally, is_given=bool(given))
+        return answer
+
+    def _look(self, option: str, batch: Batch, tally: _Tally) -> _Look:
+        columns = {name: as_text(batch.columns[name]) for name in self._fields(option, batch)}
+        texts = {name: text for name, text in columns.items() if text is not None}
+        if not texts:
+            return _Look([], None, Counter())
+        text = pa.concat_arrays([each.cast(pa.large_string()) for each in texts.values()])
+        if option == "date_order" and not may_need_order(text):
+            return _Look([], None, Counter())
+        wanted = np.tile(rows_matching(batch, self._request.layout.where), len(texts))
+        text = text if wanted.all() else pc.if_else(wanted, text, None)
+        if option == "decimal" and not _count(text, ","):
+            answer = self._given.decimal or outweighing(tally.evidence)
+            if answer == "." or not (answer or batch.favours_commas or tally.evidence[","]):
+                return _Look([], None, Counter({".": _count(text, ".")}))
+        clues = decimal_clues(text) if option == "decimal" else order_clues(text)
+        evidence = Counter({answer: int(rows.sum()) for answer, rows in clues.evidence.items()})
+        return _Look(list(texts), text, evidence, clues)
+
+    def _fields(self, option: str, batch: Batch) -> Iterator[str]:
+        layout = self._request.layout
+        for name in layout.numbers if option == "decimal" else [layout.time or ""]:
+            if name in batch.columns:
+                yield name
+        for name in layout.spread if option == "decimal" else []:
+            yield from spread_over(name, batch.columns, layout.fields)
+
+    def _doubtful(self, look: _Look, batch: Batch, tally: _Tally) -> Mask:
+        if not look.clues:
+            return np.zeros(0, np.bool_)
+        has_commas = tally.evidence[","] > tally.evidence["."] or self._given.decimal == ","
+        if has_commas or batch.favours_commas:
+            return look.clues.doubtful
+        return look.clues.doubtful & ~look.clues.customary
+
+    def _look_ahead(self, option: str, batch: Batch, tally: _Tally) -> None:
+        """The first twelve days of a month prove nothing, but the rest of the file may."""
+        if tally.evidence or tally.has_looked_ahead or not batch.reread:
+            return
+        tally.has_looked_ahead = True
+        with closing(batch.reread()) as batches:
+            for other in batches:
+                if other and other.size:
+                    tally.evidence += self._look(option, self._unfold(other), tally).evidence
+                if tally.evidence.total() >= _FEW:
+                    return
+
+    def _refuse(
+        self, option: str, look: _Look, batch: Batch, doubtful: Mask, tally: _Tally, faults: Faults
+    ) -> None:
+        cause = "the values disagree, so nothing" if tally.evidence else "nothing"
+        reasons: Faults = {}
+        values = look.text.filter(doubtful).to_pylist()
+        for at, value in zip(np.flatnonzero(doubtful).tolist(), values, strict=True):
+            column, row = divmod(at, batch.size)
+            if row not in reasons:
+                found = f"{look.fields[column]} is {shown(value)}"
+                reasons[row] = f"{found}, and {cause} tells {_QUESTIONS[option]}"
+        tally.unsettled += len(reasons)
+        if self._is_too_many(tally):
+            raise ConfigError(f"{batch.place(min(reasons))}: {reasons[min(reasons)]}")
+        faults |= reasons
+
+    def _is_too_many(self, tally: _Tally) -> bool:
+        """A stray value costs only itself. More would leave a biased sample."""
+        if self._origin == "files":
+            return tally.unsettled == tally.rows or tally.unsettled > max(tally.rows / 100, 1)
+        return self._origin == "topic" and tally.unsettled >= max(tally.rows / 2, _FEW)
+
+    def _warn(self, option: str, batch: Batch, tally: _Tally, *, is_given: bool) -> None:
+        if not (answer := tally.answer_used):
+            return
+        if _against(tally.evidence, answer):
+            self._request.warn(
+                f"{batch.source} has values that do not fit {option} = {answer!r}. They are read "
+                "in the one way that they can be, but others like them may be misread."
+            )
+        elif not is_given and self._request.may_grow:
+            self._request.warn(
+                f"{batch.source} is read with {option} = {answer!r}, as its values show. Set "
+                "that in the configuration: a later run may find none that show it."
+            )
+
+
+def outweighing(evidence: Counter[str]) -> str | None:
+    for answer, count in evidence.most_common(1):
+        if count and count >= _OUTWEIGHS * _against(evidence, answer):
+            return answer
+    return None
+
+
+def _against(evidence: Counter[str], answer: str | None) -> int:
+    return evidence.total() - evidence[answer] if answer else 0
+
+
+def _count(text: Any, mark: str) -> int:
+    return int(pc.sum(pc.match_substring(text, mark)).as_py() or 0)

@@ -1,0 +1,75 @@
+"""A stand-in for Confluent's Schema Registry, on loopback. Confluent's own client writes to it."""
+
+import base64
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class Registry(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.schemas, self.subjects = [], {}
+        self.login = None
+        self.outage = None  # a status to answer with, or "hang up"
+        self.requests = 0
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def register(self, subject, schema):
+        if schema.get("schemaType") == "AVRO":
+            del schema["schemaType"]  # the real one leaves it out
+        versions = self.subjects.setdefault(subject, [])
+        entry = {"id": len(self.schemas) + 1, "guid": str(uuid.uuid4()), "subject": subject}
+        self.schemas.append(entry := schema | entry | {"version": len(versions) + 1})
+        versions.append(entry)
+        return entry
+
+    def look_up(self, path):
+        match path:
+            case ["schemas", "ids" | "guids" as kind, name]:
+                return next((s for s in self.schemas if str(s[kind[:-1]]) == name), None)
+            case ["subjects", subject, "versions", version]:
+                return self.subjects[subject][int(version) - 1]
+        raise LookupError
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests += 1
+        login = server.login and f"Basic {base64.b64encode(server.login.encode()).decode()}"
+        if server.outage == "hang up":
+            return None
+        if server.outage or (login and self.headers["Authorization"] != login):
+            return self._answer(server.outage or 401, {})
+        try:
+            found = server.look_up(self._path())
+        except LookupError:
+            return self._answer(404, {"error_code": 404, "message": "HTTP 404 Not Found"})
+        return self._answer(200 if found else 404, found or {"error_code": 40403, "message": ""})
+
+    def do_POST(self):
+        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self._answer(200, self.server.register(self._path()[1], schema))
+
+    def log_message(self, *_):
+        pass
+
+    def _path(self):
+        return list(map(unquote, urlsplit(self.path).path.strip("/").split("/")))
+
+    def _answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data := json.dumps(body).encode())))
+        self.end_headers()
+        self.wfile.write(data)

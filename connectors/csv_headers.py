@@ -15,7 +15,8 @@ from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Request
 __all__: list[str] = []
 
 _MOST_TITLES = 100
-_LINE = re.compile(rb'(?:(?<![^,;|\t\n])"[^"]*+"|[^\n])*+\n')  # a quoted name may span lines
+# A quoted name may span lines.
+_LINE = re.compile(rb'(?:(?<![^,;|\t\n])"(?:[^"]++|"")*+"|[^\n])*+\n')
 _SEPARATOR_HINT = re.compile(rb'"?sep=."?\s*', re.IGNORECASE)  # for Excel
 _BLANK = re.compile(rb"\s*\n")
 
@@ -116,7 +117,8 @@ def _fitting(line: bytes, name: str, request: Request) -> Header | None:
 
 
 def _count_sought(names: list[str], request: Request) -> int:
-    return len(set(map(folded, request.layout.keys)).intersection(map(folded, names)))
+    sought = [*request.layout.keys, *request.layout.usual_names]
+    return len(set(map(folded, sought)).intersection(map(folded, names)))
 
 
 def _has_rows(lines: list[_Line]) -> bool:

@@ -165,7 +165,7 @@ class Delimited:
         for row in [row for row in lines.padded if is_record[row]][:1]:
             warn(row, "has fewer cells than the header. Such rows lack their last values.")
         if len(is_record) and is_record[-1]:
-            first = self._header.dialect.split(lines.last())[0]
+            first = b"".join(self._header.dialect.split(lines.last())[:1])
             if folded(first.decode(errors="replace").strip(": ")) in _TOTALS:
                 warn(len(is_record) - 1, "looks like a row of totals, and is read as any other.")
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from streamkpi.metrics.columns import Faults
+from streamkpi.monitor.batches import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.monitor.finding import finder
 from streamkpi.monitor.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
 from streamkpi.monitor.paths import Several
@@ -105,6 +106,8 @@ def _record_in(message: Any, encoding: str | None) -> dict[str, Any] | list[Any]
         message = parse_json(message, encoding)
     if isinstance(message, dict):
         return message
+    if isinstance(message, list) and len(message) > MOST_ROWS:
+        raise ValueError(TOO_MANY_ROWS)
     if isinstance(message, list) and (not message or dict in map(type, message)):
         return message
     raise ValueError(f"expected a JSON object, got {_KINDS.get(type(message), 'a number')}")

@@ -84,7 +84,7 @@ def test_a_time_is_read_or_refused_by_name(values, order, zone):
 
 
 @given(
-    moment=st.datetimes(datetime.min.replace(1969), datetime.max.replace(2068)),
+    moment=st.datetimes(*map(datetime.fromisoformat, ["1969-01-01", "2068-12-31"])),
     minutes=st.integers(-14 * 60, 14 * 60),
     date=st.sampled_from(
         [("%d/%m/%Y", "DMY"), ("%-m/%-d/%y", "MDY"), ("%y-%m-%d", "YMD"), ("%F", None),

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamkpi.api.kinds import Kind, binary_labels_in, kind_of, numbers_in
 from streamkpi.api.sampling import Sample, take_sample
-from streamkpi.api.usual_names import ALL_NAMES, Unclear, field_for, is_usual
+from streamkpi.api.usual_names import Unclear, field_for, is_usual
 from streamkpi.errors import shown
 from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.source import Side, Source
@@ -69,8 +69,8 @@ class Look:
             config = self.config
             named = [*config.metric_fields().values(), *config.id_fields(), *config.segments]
             named += [config.label_fields().truth] if config.labels else []
-            sought = [*filter(None, named), *ALL_NAMES]
-            self._samples[side] = take_sample(self._sources[side], config, side, sought, self._keep)
+            source = self._sources[side]
+            self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)
         return self._samples[side]
 
     def choose_all(self) -> None:

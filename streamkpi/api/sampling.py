@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from streamkpi.api.usual_names import ALL_NAMES
 from streamkpi.connectors.json_records import WHOLE
 from streamkpi.connectors.messages import HEADERS
 from streamkpi.errors import SourceError
@@ -42,13 +43,14 @@ class Sample:
 
 
 def take_sample(
-    source: Source, config: Config, side: Side, sought: Iterable[str], keep: Callable[[str], bool]
+    source: Source, config: Config, side: Side, named: Iterable[str], keep: Callable[[str], bool]
 ) -> Sample:
-    """The `sought` fields tell a header from a title. Any others are left out unless to `keep`."""
+    """Of the fields that are not `named`, it has those to `keep`."""
     where = config.labels.where if side == "labels" and config.labels else config.predictions.where
-    fields = list(dict.fromkeys([*sought, *where]))
+    fields = list(dict.fromkeys([*named, *where]))
     keep = lru_cache(_MOST_FIELDS)(keep)
-    layout = Layout(fields=fields, needed=dict.fromkeys(where, "where"), where=where, survey=keep)
+    layout = Layout(fields=fields, needed=dict.fromkeys(where, "where"), where=where)
+    layout = replace(layout, survey=keep, usual_names=ALL_NAMES)
     sample, read = Sample(source.name), 0
     batches = decoded(source, Request(config, {}, side, survey=layout))
     with closing(source), closing(batches):

@@ -13,6 +13,7 @@ from streamkpi.monitor.paths import Several
 from streamkpi.monitor.source import Batch
 
 MOST_ROWS = 1_000_000
+TOO_MANY_ROWS = f"the record has more rows than the limit of {MOST_ROWS:,}"
 
 
 def split_rows(batch: Batch) -> tuple[Batch, NDArray[np.intp]]:
@@ -82,5 +83,5 @@ def _misfits(listed: list[str], lengths: NDArray[Any], longest: NDArray[Any]) ->
         found = ", ".join(f"{name} has {size:,}" for name, size in sizes if size >= 0)
         faults[row] = f"the lists of a batch must be equally long, but {found}"
     for row in np.flatnonzero(longest > MOST_ROWS).tolist():
-        faults[row] = f"the record has more rows than the limit of {MOST_ROWS:,}"
+        faults[row] = TOO_MANY_ROWS
     return faults

@@ -21,6 +21,7 @@ class Layout:
     where: Mapping[str, object] = field(default_factory=dict)
     has_compounds: bool = False
     survey: Callable[[str], bool] | None = None  # for a first look: which other fields to read
+    usual_names: Collection[str] = ()  # and which tell a header from a title
 
     @classmethod
     def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Layout":

@@ -19,7 +19,7 @@ ROW = "@row"  # a row's number in its batch, from 0
 _ALTERNATIVE = re.compile(r'(?:\["[^"]*+"\]|[^|])++')
 _STEP = re.compile(r'\["(?P<quoted>[^"]*+)"\]|\[(?P<index>-?[0-9]{1,9}|\*)\]|\.(?P<name>[^.\[\]]+)')
 _INDEX = re.compile(r"-?[0-9]{1,9}")
-_PLAIN_NAME = re.compile(r"[^.\[\]|]+")
+_PLAIN_NAME = re.compile(r"[^.\[\]|]+(?<!\s)")
 
 
 @dataclass(frozen=True, slots=True)

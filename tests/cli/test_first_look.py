@@ -30,8 +30,16 @@ CASES = {
     "label, score": ({"label": TRUTH, "score": SCORE}, "binary", {"y_score": "score"}),
     "capitals": ({"Target": TRUTH > 0, "yPredProba": SCORE}, "binary", {"y_score": "yPredProba"}),
     "hard labels": ({"label": TRUTH, "prediction": DECIDED}, "binary", {"y_pred": "prediction"}),
-    "a score by another name": ({"label": TRUTH, "prediction": SCORE}, "binary", {"y_score": "prediction"}),
-    "a score as y_pred": ({"label": TRUTH, "y_pred": SCORE}, "binary", {"y_score": "y_pred", "y_pred": ""}),
+    "a score by another name": (
+        {"label": TRUTH, "prediction": SCORE},
+        "binary",
+        {"y_score": "prediction"},
+    ),
+    "a score as y_pred": (
+        {"label": TRUTH, "y_pred": SCORE},
+        "binary",
+        {"y_score": "y_pred", "y_pred": ""},
+    ),
     "both": (
         {"label": TRUTH, "pred": (SCORE > 0.8).astype(int), "prob": SCORE},
         "binary",
@@ -42,11 +50,23 @@ CASES = {
         "binary",
         {"y_pred": "pred"},
     ),
-    "classes": ({"label": PETS[::-1].values, "pred": PETS, "score": SCORE}, "multiclass", {"y_pred": "pred"}),
+    "classes": (
+        {"label": PETS[::-1].values, "pred": PETS, "score": SCORE},
+        "multiclass",
+        {"y_pred": "pred"},
+    ),
     "probabilities": ({"label": PETS, "probs": CHANCES}, "multiclass", {"y_score": "probs"}),
-    "sets": ({"labels": SETS, "predicted": SETS[::-1].values}, "multilabel", {"y_pred": "predicted"}),
-    "quantities": ({"actual": (SCORE * 50).round(), "forecast": SCORE * 49}, "regression", {"y_pred": "forecast"}),
-}  # fmt: skip
+    "sets": (
+        {"labels": SETS, "predicted": SETS[::-1].values},
+        "multilabel",
+        {"y_pred": "predicted"},
+    ),
+    "quantities": (
+        {"actual": (SCORE * 50).round(), "forecast": SCORE * 49},
+        "regression",
+        {"y_pred": "forecast"},
+    ),
+}
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "pandas", "generator"])

@@ -19,7 +19,7 @@ from streamkpi.monitor.source import LARGEST_RECORD, Request
 
 __all__: list[str] = []
 
-_TOTALS = {"total", "totals", "grand_total", "subtotal", "sum", "average", "mean"}
+_TOTALS = {"total", "totals", "grand_total", "subtotal", "sum", "average", "mean", "all"}
 _USUAL_ENCODING = "cp1252"
 _MOST_NAMES_SOUGHT = 200
 _GAP = "[^a-z0-9]*"

@@ -58,7 +58,9 @@ class FileSource(Source):
                 found[Path(pattern)] = ListedFile(pattern, pattern, is_pipe=True)
                 continue
             if os.path.isdir(pattern):  # noqa: PTH112
-                raise SourceError(f"{pattern} is a folder: name its files, as in {pattern}/*.csv")
+                ending = "parquet" if any(Path(pattern).rglob("*.parquet")) else "csv"
+                example = Path(pattern) / "**" / f"*.{ending}"
+                raise SourceError(f"{pattern} is a folder: name its files, as in '{example}'")
             exists = os.path.exists(pattern)  # noqa: PTH110
             names = [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
             if not names and not self._follow:

@@ -17,8 +17,8 @@ _MOST_SURVEYED = 500
 
 
 def folded(name: str) -> str:
-    """Blind to letter case, and to how words are parted."""
-    return _GAPS.sub("_", name.strip().casefold())
+    """Blind to letter case, to how words are parted, and to the # that NumPy puts first."""
+    return _GAPS.sub("_", name.strip().removeprefix("# ").casefold())
 
 
 def choose_columns(layout: Layout, source: str, header: Sequence[str]) -> dict[str, int]:

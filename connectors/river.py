@@ -46,6 +46,7 @@ class RiverSource(Source):
     """
 
     name = "the River data set"
+    _may_be_sampled = False  # the model would learn the sample twice
 
     def __init__(self, dataset: Iterable[Any], model: Any, *, learn: bool = True) -> None:
         self._dataset, self._model, self._learn = dataset, model, learn

@@ -116,6 +116,8 @@ def _is_pandas(value: object) -> bool:
 
 
 def _from_pandas(values: Any) -> Any:
+    if values.dtype.name.startswith("period"):  # Arrow would give their ordinals
+        return [None if gap else str(x) for x, gap in zip(values, values.isna(), strict=True)]
     if values.dtype != object:
         try:
             array = pa.array(values, from_pandas=True)

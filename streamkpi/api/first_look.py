@@ -1,13 +1,14 @@
 """Works out the task and the fields that the user has not named, where only one answer fits."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streamkpi.api.kinds import Kind, binary_labels_in, kind_of, numbers_in
+from streamkpi.api.kinds import Kind, binary_labels_in, has_amounts, kind_of, numbers_in
 from streamkpi.api.sampling import Sample, take_sample
 from streamkpi.api.usual_names import Unclear, field_for, is_usual
 from streamkpi.errors import shown
@@ -40,6 +41,8 @@ def provisional(keys: Mapping[str, Any]) -> Config:
 
 def completed(keys: Mapping[str, Any], sources: Mapping[Side, Source]) -> Config:
     """Says what it chose."""
+    if not all(source._may_be_sampled for source in sources.values()):
+        return make_config(keys)
     look = Look(keys, sources)
     look.choose_all()
     if chosen := [f"{key.removeprefix('fields.')} = {x!r}" for key, x in look.choices.keys.items()]:
@@ -121,6 +124,7 @@ class Look:
             labels, scores = self._kind(label), self._kind(score)
             self.task = self.task or self._fitting_task(truth, label, labels, scores)
             if not is_named:
+                self._check_batches(truth, label or score)
                 self._choose_outputs(label, score, labels, scores)
         if not self._is_task_given and self.task != "binary":
             self.choices.keys = {"task": self.task, **self.choices.keys}
@@ -132,6 +136,12 @@ class Look:
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
         if scores == "mappings":
             return "multiclass"
+        if "lists" in kinds and self.sample().size == 1:
+            raise Unclear(
+                f"{self.sample().source} is one record of lists, which could be its labels or "
+                "whole columns. Say which with --task multilabel, or with paths such as "
+                f"--y-true '{truth or 'y_true'}[*]' (fields.y_true)"
+            )
         if "lists" in kinds and not fields.y_score:
             return "multilabel" if truths != "binary" else "binary"
         has_score = fields.y_score or (scores != "nothing" and "y_score" in self.sample().cells)
@@ -139,6 +149,8 @@ class Look:
             return "binary"
         if truths in ("binary", "nothing") and labels == "fractions" and self._is_share(label):
             return "binary" if truths == "binary" else self._ask(["binary", "regression"])
+        if "text" in kinds and has_amounts(self.sample().values(label)):
+            return self._ask(["multiclass", "regression"])
         if "text" in kinds:
             return "multiclass" if "fractions" not in kinds else "binary"
         if truths == "binary" and labels == "fractions":
@@ -150,6 +162,21 @@ class Look:
             f"the values in {self.sample().source} fit the tasks {' and '.join(tasks)}. "
             "Say which with --task (task)"
         )
+
+    def _check_batches(self, truth: str | None, output: str | None) -> None:
+        """A list may hold an entry for each class, and not a row for each prediction."""
+        if not output or "[*]" not in output:
+            return
+        sample, batch = self.sample(), output.rpartition("[*]")[0] + "[*]"
+        truths = list(map(str, sample.values(truth)))
+        is_inside = self.config.labels or (truth or batch).startswith(batch)
+        lists_classes = sample.size > 1 and len(truths) == len(set(truths)) * sample.size
+        if not is_inside or (lists_classes and len(set(Counter(truths).values())) == 1):
+            raise Unclear(
+                f"{shown(batch)} in {sample.source} could be several predictions, or the classes "
+                "of one. Say which with --y-true, and --y-score or --y-pred, as in "
+                f"{shown(output.replace('[*]', '[0]'))} (fields.y_score)"
+            )
 
     def _choose_outputs(
         self, label: str | None, score: str | None, labels: Kind, scores: Kind
@@ -176,12 +203,21 @@ class Look:
             score = None
         elif score and self.config.threshold is not None:
             label = None
+        if self.task == "binary" and score and not label and self._is_never_low(score):
+            self.choices.remarks.append(
+                f"{shown(score)} is never below 0.5. If it is the confidence in the predicted "
+                "class, the figures are wrong: name that class with --y-pred (fields.y_pred)."
+            )
         self._record("y_pred", "fields", label)
         self._record("y_score", "fields", score)
 
     def _is_share(self, name: str | None) -> bool:
         numbers = numbers_in(self.sample().values(name))
         return bool(np.mean((numbers >= 0) & (numbers <= 1)) > 0.9)
+
+    def _is_never_low(self, score: str) -> bool:
+        numbers = numbers_in(self.sample().values(score))
+        return len(numbers) >= _FEWEST_TO_JUDGE and bool(((numbers >= 0.5) & (numbers <= 1)).all())
 
     def _is_confidence(self, label: str, score: str) -> bool:
         """A positive class's score is higher where that class is predicted."""

@@ -1,5 +1,6 @@
 """Tells what kind of values a sample's field holds, and so which task fits."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ from streamkpi.monitor.columns import as_labels, as_numbers
 
 Kind = Literal["nothing", "binary", "whole numbers", "fractions", "text", "lists", "mappings"]
 
+_AMOUNT = re.compile(r"[0-9][.,][0-9]")
 _MOSTLY = 0.9  # the rest may be bad values
 
 
@@ -34,6 +36,11 @@ def kind_of(values: list[Any]) -> Kind:
     if is_number.mean() < _MOSTLY:
         return "text"
     return "fractions" if np.mean(numbers[is_number] % 1 > 0) > 1 - _MOSTLY else "whole numbers"
+
+
+def has_amounts(values: list[Any]) -> bool:
+    """Whether text such as "EUR 12.50" is common."""
+    return sum(bool(_AMOUNT.search(str(value))) for value in values) > (1 - _MOSTLY) * len(values)
 
 
 def numbers_in(values: list[Any]) -> NDArray[np.float64]:
@@ -64,4 +71,5 @@ def _shape(value: Any) -> str | None:
     with suppress(InvalidEvent):
         if read_collection("", value) is not None:
             return "lists"
-    return None
+    # A list in a form that we cannot read must not pass for a class's name.
+    return "lists" if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}") else None

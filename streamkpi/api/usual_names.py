@@ -8,7 +8,7 @@ from streamkpi.errors import ConfigError, shown
 USUAL = {
     "y_true": "label labels target truth ground_truth true_label true_labels actual observed y",
     "y_pred": "prediction predictions predicted pred predicted_label predicted_labels "
-    "predicted_class y_hat yhat forecast",
+    "predicted_class prediction_label pred_label pred_class y_hat yhat forecast",
     "y_score": "score scores y_pred_proba y_proba y_prob proba probas prob probs probability "
     "probabilities predicted_probability prediction_score",
     "timestamp": "@timestamp time ts datetime date event_time prediction_time created_at",

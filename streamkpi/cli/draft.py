@@ -84,7 +84,7 @@ class Draft:
         if self._look.task == "binary" and kind_of(truths) not in ("binary", "nothing"):
             self.questions.append("which label is the positive one")
             common = [label for label, _ in Counter(map(str, truths)).most_common(5)]
-            yield "# " + _line("positive", common[-1], f"one of {', '.join(map(shown, common))}")
+            yield _line("positive", "?", f"one of {', '.join(map(shown, common))}")
 
     def _spelling(self) -> Iterator[str]:
         values, fields = self._sample.values, self._fields

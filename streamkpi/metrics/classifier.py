@@ -79,13 +79,14 @@ def majority_warning(names: list[str], cells: Cells) -> list[str]:
     ]
 
 
-def lookalike_warning(names: list[str]) -> list[str]:
+def lookalike_warning(names: list[str], noun: str = "classes") -> list[str]:
     first_by_look: dict[str, str] = {}
     for name in sorted(names):
-        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        look = look.removesuffix(".0").rstrip(".")
         if (first := first_by_look.setdefault(look, name)) != name:
             pair = " and ".join(ascii(each[:60]) for each in (first, name))
-            return [f"Some classes look alike, such as {pair}. They are counted apart."]
+            return [f"Some {noun} look alike, such as {pair}. They are counted apart."]
     return []
 
 

@@ -2,12 +2,16 @@
 
 import ast
 import json
+import re
 from collections.abc import Collection, Mapping
 
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.values import is_missing_or_nan, read_number
 
 _LONGEST_LITERAL = 100_000
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+# NumPy prints np.str_('a') for a value, and ['a' 'b'] for an array, which Python reads as ['ab'].
+_NUMPY = re.compile(rf"({_QUOTED})(\s+(?=['\"]))?|\bnp\.(?:str_|u?int\d+|float\d+)(?=\()")
 
 
 def read_probability(field: str, value: object) -> float | None:
@@ -44,16 +48,16 @@ def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
 
 def _parsed(value: object) -> object:
     """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", "set()"))):
         return value
     try:
         return json.loads(value)
     except (ValueError, RecursionError):
         pass
-    # NumPy prints ['a' 'b'], which Python would read as the one label 'ab'.
-    if len(value) > _LONGEST_LITERAL or "' '" in value or "'\n '" in value:
+    if len(value) > _LONGEST_LITERAL:
         return value
+    plain = _NUMPY.sub(lambda match: (match[1] or "") + "," * bool(match[2]), value.strip())
     try:
-        return ast.literal_eval(value.strip())
+        return ast.literal_eval(plain)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value

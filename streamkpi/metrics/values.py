@@ -69,7 +69,10 @@ def read_number(field: str, value: object) -> float | None:
     except OverflowError:
         number = math.inf
     except (ValueError, TypeError):
-        raise InvalidEvent(f"{field} must be a number, got {shown(value)}") from None
+        is_list = isinstance(value, list) or (isinstance(value, str) and value.startswith("["))
+        hint = ": pick the positive class's item, as in probability[1]"
+        hint *= is_list and field == "y_score"
+        raise InvalidEvent(f"{field} must be a number, got {shown(value)}{hint}") from None
     if not math.isfinite(number):
         raise InvalidEvent(f"{field} must be a finite number, got {shown(value)}")
     if abs(number) > LARGEST_NUMBER:
@@ -148,7 +151,8 @@ class BinaryLabels:
         if usual is None:
             raise InvalidEvent(
                 f"{field} must be 1, true or yes, or 0, -1, false or no, got "
-                f"{shown(_plain(value))}: set `positive` to name the positive label"
+                f"{shown(_plain(value))}: set `positive` to name the positive label, or use the "
+                "task multiclass"
             )
         return usual
 

@@ -28,6 +28,7 @@ KAFKA_SCHEME = "kafka://"
 KAFKA_STARTS = ["earliest", "latest"]
 STANDARD_INPUT = "-"
 KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
+_NO_LABELS = ("", "nan", "?")  # `init` writes the last
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True):
@@ -329,7 +330,7 @@ def _check_task_keys(config: Config) -> None:
     if config.threshold is not None and not math.isfinite(config.threshold):
         raise ConfigError(f"threshold: must be a finite number, got {config.threshold}")
     try:
-        if config.positive is not None and class_name("positive", config.positive) in ("", "nan"):
+        if config.positive is not None and class_name("positive", config.positive) in _NO_LABELS:
             raise InvalidEvent(f"positive: must be a label, got {config.positive!r}")
     except InvalidEvent as error:
         raise ConfigError(str(error)) from None

@@ -25,7 +25,8 @@ _NUMERIC = (
     r"(?P<first>\d{4}|\d\d?)(?P<mark>[./-]) ?(?P<middle>\d\d?)[./-] ?(?P<last>\d{4}|\d\d?)\.?"
 )
 _CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+    r"(?P<hour>\d\d?)(?P<colon>[:.])(?P<minute>\d\d)"
+    r"(?:(?P<next_colon>[:.])(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
     r"(?:[\s\x{a0}\x{202f}]*(?P<half>[ap])\.?m\.?)?"
     r"\s*(?P<utc>z|utc?|gmt)?"
     # A zone's name counts only beside its offset: CST and IST each mean several.
@@ -111,14 +112,16 @@ def _extract(text: Any, form: str) -> tuple[Mask, Parts]:
     return np.asarray(found.is_valid()), {part.name: parts.field(part.name) for part in parts.type}
 
 
-def _readings(parts: Parts) -> dict[str, Times]:
+def _readings(parts: Parts, order: str | None = None) -> dict[str, Times]:
     first, middle, last = (_numbers(parts[name]) for name in ("first", "middle", "last"))
-    # Nobody writes 24.03.01 for the year 2024.
-    is_year = (_lengths(parts["first"]) == 4) | ~matching(parts["mark"], r"\.")
+    starts_with_year = _lengths(parts["first"]) == 4
+    # So few write 24.03.01 for the year 2024 that they have to say so.
+    is_year = starts_with_year | ~matching(parts["mark"], r"\.") | (order == "YMD")
     is_year &= _lengths(parts["last"]) < 4
+    last_years = np.where(starts_with_year, 0, _years(parts["last"]))
     return {
-        "DMY": _midnights(_years(parts["last"]), middle, first),
-        "MDY": _midnights(_years(parts["last"]), first, middle),
+        "DMY": _midnights(last_years, middle, first),
+        "MDY": _midnights(last_years, first, middle),
         "YMD": _midnights(np.where(is_year, _years(parts["first"]), 0), middle, last),
     }
 
@@ -130,7 +133,7 @@ def _differ(readings: Mapping[str, Times]) -> Mask:
 
 
 def _numeric_dates(parts: Parts, order: str | None) -> Times:
-    readings = _readings(parts)
+    readings = _readings(parts, order)
     chosen = readings[order] if order else NO_TIME
     return np.where(_differ(readings), chosen, np.max(list(readings.values()), axis=0))
 
@@ -151,6 +154,7 @@ def _clocks(parts: Parts) -> Times:
     )
     has_half = _lengths(parts["half"]) > 0
     is_valid = ~(has_half & (hour > 12)) & (hours < 24) & (minutes < 60)
+    is_valid &= np.asarray(pc.equal(parts["colon"], parts["next_colon"])) | (second == 0)
     hour = np.where(has_half, hour % 12 + 12 * matching(parts["half"], "[pP]"), hour)
     clocks = _since_midnight(hour, minute, second)
     offsets = (hours * 60 + minutes) * 60 * SECOND * np.where(matching(parts["sign"], "-"), -1, 1)

@@ -30,13 +30,13 @@ class Decoder:
     def __init__(self, request: Request, origin: Origin) -> None:
         self._request, self._layout = request, request.layout
         self._speller = Speller(request, origin, self._unfolded)
-        self._has_checked = False
+        self._checked: set[str] = set()
 
     def decode(self, batch: Batch) -> Batch:
         batch = self._unfolded(batch) if batch.size else batch
         if not batch.size:
             return batch
-        if not self._has_checked:
+        if batch.partition not in self._checked:
             self._check_fields(batch)
         return self._speller.settle(batch)
 
@@ -66,15 +66,16 @@ class Decoder:
     def _check_fields(self, batch: Batch) -> None:
         """Messages list no columns, and later ones may have more, so this can only warn."""
         layout, rows = self._layout, np.flatnonzero(rows_matching(batch, self._layout.where))
-        self._has_checked = bool(len(rows))
+        self._checked |= {batch.partition} if len(rows) else set()
         if not (batch.raw and len(rows)):
             return
         with suppress(ValueError):
             names = list(dict(paths_in(parse_json(batch.raw(int(rows[0]))))))
             present = {name for name, column in batch.columns.items() if _has_values(column)}
             for name, role in layout.lacking(present.union(names)) if names else []:
-                start = f"The first records of {batch.source} have no field"
-                self._request.warn(f"{start} {layout.advice(name, role, names, 'They have')}.")
+                start = f"The first records, from {batch.place(int(rows[0]))}, have no field"
+                advice = layout.advice(name, role, names, "They have")
+                self._request.warn(f"{start} {advice}.", about=advice)
 
 
 def column_at(field: str, columns: Mapping[str, Any]) -> Any:

@@ -4,10 +4,12 @@ from collections import Counter
 from typing import Any
 
 from streamkpi.metrics.base import counted
+from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import Pane
 from streamkpi.monitor.segments import MISSING, OTHER
+from streamkpi.monitor.times import format_time, now
 
 Figures = dict[str, Any]
 
@@ -32,10 +34,11 @@ def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
         if name in rough_metrics(overall)
     ]
     years = {int(figures["start"][:4]) for figures in slices if "start" in figures}
-    if odd := [year for year in years if year == 1970 or year >= 2100]:
+    this_year = int(format_time(now())[:4])
+    if odd := [year for year in years if year == 1970 or year > this_year + 1]:
         notes.append(
             f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a "
-            "spreadsheet's date, such as 46082, as 2026-03-01."
+            "date such as 2026030100, or a spreadsheet's 46082, as 2026-03-01."
         )
     if rough := sum(bool(rough_metrics(figures)) for figures in slices):
         notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
@@ -50,6 +53,7 @@ def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]
     for field, panes in segments.items():
         if list(panes) == [MISSING]:
             notes.append(f"No record has a value for the segment {field!r}.")
+        notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
         if OTHER in panes:
             pooled = counted(panes[OTHER].predictions, "record")
             notes.append(f"The segment {field!r} is past its limits: {OTHER} pools {pooled}.")

@@ -119,6 +119,7 @@ class Source(ABC):
     name: str
     _is_endless = False  # as a pipe that is followed is
     _is_topic = False
+    _may_be_sampled = True  # so that a first look leaves it as it was
 
     @abstractmethod
     def _batches(self, request: Request) -> Iterator[Batch | None]:

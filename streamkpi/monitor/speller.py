@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.columns import Faults
@@ -93,10 +94,12 @@ class Speller:
             return _Look([], None, Counter())
         wanted = np.tile(rows_matching(batch, self._request.layout.where), len(texts))
         text = text if wanted.all() else pc.if_else(wanted, text, None)
-        if option == "decimal" and not _count(text, ","):
+        if option == "decimal" and not _counts(text, ",").any():
+            points = _counts(text, ".")
             answer = self._given.decimal or outweighing(tally.evidence)
-            if answer == "." or not (answer or batch.favours_commas or tally.evidence[","]):
-                return _Look([], None, Counter({".": _count(text, ".")}))
+            is_usual = answer == "." or not (answer or batch.favours_commas or tally.evidence[","])
+            if is_usual and points.max() < 2:
+                return _Look([], None, Counter({".": int(points.sum())}))
         clues = decimal_clues(text) if option == "decimal" else order_clues(text)
         evidence = Counter({answer: int(rows.sum()) for answer, rows in clues.evidence.items()})
         return _Look(list(texts), text, evidence, clues)
@@ -152,6 +155,15 @@ class Speller:
         return self._origin == "topic" and tally.unsettled >= max(tally.rows / 2, _FEW)
 
     def _warn(self, option: str, batch: Batch, tally: _Tally, *, is_given: bool) -> None:
+        if (
+            option == "decimal"
+            and not is_given
+            and min(map(tally.evidence.__getitem__, ".,")) >= _FEW
+        ):
+            self._request.warn(
+                f"{batch.source} has both decimal points and decimal commas, so a value such as "
+                "1.234 may be misread. Set decimal (--decimal) to say which it has."
+            )
         if not (answer := tally.answer_used):
             return
         if _against(tally.evidence, answer):
@@ -177,5 +189,5 @@ def _against(evidence: Counter[str], answer: str | None) -> int:
     return evidence.total() - evidence[answer] if answer else 0
 
 
-def _count(text: Any, mark: str) -> int:
-    return int(pc.sum(pc.match_substring(text, mark)).as_py() or 0)
+def _counts(text: Any, mark: str) -> NDArray[np.int64]:
+    return np.asarray(pc.count_substring(text, mark).fill_null(0))

@@ -19,6 +19,21 @@ DAY = 86_400 * SECOND
 NO_TIME = -(2**63)
 END_OF_TIME = 2**63 - 1
 
+_MONTH = re.compile(r"[0-9]{4}-[0-9]{2}")
+# Narrower than Python, which takes any letter for the T, and drops the .5 of 14.5 hours.
+_ISO = re.compile(
+    r"[0-9]{4}[-W0-9]{3,6}"
+    r"(?:[Tt ][0-9]{2}(?::?[0-9]{2}(?::?[0-9]{2}(?:[.,][0-9]+)?)?)? ?(?:Z|[+-][0-9:]+)?)?"
+)
+_UNCLEAR = {
+    re.compile(r"^[0-9](?:[.,][0-9]{1,7})?[eE]\+?[01][0-9]$"): (
+        "which has lost its last digits, as numbers do in a spreadsheet: export it in full"
+    ),
+    re.compile(r":[0-9]{2}(?: ?[AP]M)? [A-Z]{1,3}[A-Z]T(?<! GMT)$"): (
+        "and several zones share each abbreviation: give the offset, or leave it out and set "
+        "timezone"
+    ),
+}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND}
@@ -81,6 +96,9 @@ def read_time(field: str, value: object, zone: tzinfo = UTC) -> int | None:
     """An ISO 8601 text, a datetime, a date or an epoch number. None if it is missing."""
     if is_missing_or_nan(value):
         return None
+    for pattern, cause in _UNCLEAR.items() if isinstance(value, str) else ():
+        if pattern.search(str(value).strip()):
+            raise InvalidEvent(f"{field} is {shown(value)}, {cause}")
     try:
         instant = _instant(value, zone)
     except (ValueError, OverflowError):
@@ -102,8 +120,12 @@ def _instant(value: object, zone: tzinfo) -> int:
         text = value.strip()
         if text.isdecimal():
             value = int(text)
-        elif not _NUMBER.fullmatch(text):
+        elif _MONTH.fullmatch(text):
+            value = date.fromisoformat(f"{text}-01")
+        elif _ISO.fullmatch(text):
             value = datetime.fromisoformat(text)
+        elif not _NUMBER.fullmatch(text):
+            return NO_TIME
     if isinstance(value, date):
         moment = (
             value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=zone)

@@ -24,6 +24,7 @@ DECIDED = (SCORE >= 0.5).astype(int)
 PETS = (SCORE * 3).astype(int).map({0: "cat", 1: "dog", 2: "eel"})
 SETS = PETS.map(lambda pet: [pet])
 CHANCES = SCORE.map(lambda p: {"cat": p, "dog": 1 - p})
+BY_CLASS = SCORE.map(lambda p: [{"label": 1, "prob": p}, {"label": 0, "prob": 1 - p}])
 
 # The columns, and the keys that say the same.
 CASES = {
@@ -49,6 +50,11 @@ CASES = {
         {"label": TRUTH, "pred": DECIDED, "score": 0.5 + abs(SCORE - 0.5)},
         "binary",
         {"y_pred": "pred"},
+    ),
+    "PyCaret": (
+        {"target": TRUTH, "prediction_label": DECIDED, "prediction_score": 0.5 + abs(SCORE - 0.5)},
+        "binary",
+        {"y_pred": "prediction_label"},
     ),
     "classes": (
         {"label": PETS[::-1].values, "pred": PETS, "score": SCORE},
@@ -103,12 +109,45 @@ def test_the_defaults_need_no_word_and_win_over_usual_names(caplog):
         ({"label": TRUTH * 5, "pred": DECIDED * 3}, "multiclass and regression.*--task"),
         ({"label": TRUTH - DECIDED, "pred": DECIDED}, "multiclass and regression"),
         ({"label": TRUTH, "pred": SCORE * 9 - 4}, "binary and regression"),
+        (
+            {"label": SCORE.map("EUR {:.2f}".format), "pred": "EUR 0.50"},
+            "multiclass and regression",
+        ),
+        ({"y_true": [list("abca")], "y_pred": [list("bcac")]}, r"--y-true 'y_true\[\*\]'"),
+        ({"churn": TRUTH, "output": BY_CLASS}, r"'output\[\*\]' .* the classes of one"),
+        ({"label": TRUTH, "output": BY_CLASS}, r"as in 'output\[0\].prob'"),
         ({"label": TRUTH, "output": SCORE}, "no column 'y_score'.* It has 'label', 'output'"),
     ],
 )
 def test_where_more_than_one_answer_fits_it_asks(columns, message):
+    frame = pd.DataFrame(columns)
     with pytest.raises(ConfigError, match=message):
-        report(pd.DataFrame(columns))
+        report(frame.to_dict("records") if "[" in message else frame)
+
+
+@pytest.mark.parametrize(
+    ("columns", "count", "message"),
+    [
+        ({"label": TRUTH, "score": 0.5 + abs(SCORE - 0.5)}, 200, "'score' is never below 0.5"),
+        ({"label": TRUTH, "probs": SCORE.map(lambda p: [1 - p, p])}, 0, "as in probability[1]"),
+        ({"label": ["{a,b}"] * 2, "pred": "[1 0 1]"}, 0, "must be a list of labels"),
+    ],
+)
+def test_what_may_be_misread_gets_a_word(caplog, columns, count, message):
+    assert report(pd.DataFrame(columns)).to_dict()["metrics"]["count"] == count
+    assert message in caplog.text
+
+
+def test_a_batch_of_predictions_is_found():
+    rows = [{"label": r["y_true"], "score": r["y_score"]} for r in RECORDS]
+    result = report([{"rows": rows[at : at + 2]} for at in range(0, 200, 2)])
+    assert_close(result.to_dict(), report(RECORDS).to_dict())
+
+
+def test_init_does_not_guess_the_positive_label(tmp_path):
+    path = written(tmp_path, "label,score\nspam,0.9\nham,0.2\n")
+    with pytest.raises(ConfigError, match="positive"):
+        monitored(written(tmp_path, streamkpi("init", path).stdout, "m.toml"))
 
 
 def test_nested_fields_times_and_labels_that_come_apart(tmp_path):

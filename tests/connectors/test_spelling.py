@@ -59,6 +59,8 @@ SPELLINGS = [
     "%d/%m/%Y %H:%M",
     "%d.%m.%Y, %H:%M:%S",
     "%d.%m.%y %H:%M",
+    "%Y-%m-%d %H.%M",
+    "%d-%b-%y %I.%M.%S.%f %p",
     "%d-%m-%Y %H:%M:%S",
     "%m/%d/%Y %H:%M:%S",
     "%-m/%-d/%y %-I:%M %p",
@@ -97,7 +99,8 @@ def test_dates_alone(tmp_path, spelling):
 @pytest.mark.parametrize(
     "text",
     ["30/02/2024", "20240230", "13/13/2024", "1/3/2024 13:00 PM", "2024-03-01 25:00", "1 Mar",
-     "2024-03-01 12:00 CST", "1 Marzipan 2024", "0x10", "1/3/202"],
+     "2024-03-01 12:00 CST", "1 Marzipan 2024", "0x10", "1/3/202", "0001-01-01T00:00:00Z",
+     "0024-03-01", "2024-03-01+05:00", "2024-03-01T14.5", "2024-03-01 14:30.50", "1.70925E+12"],
 )  # fmt: skip
 def test_what_is_no_time_is_rejected(tmp_path, text):
     records = respelt("%Y%m%d", EARLY[:9])
@@ -114,6 +117,74 @@ def test_day_and_month_are_never_guessed(tmp_path, spelling, order):
         report(path, window="1h")
     result = streamkpi_json("report", path, "--window", "1h", "--date-order", order)
     assert_close(result, report(EARLY, window="1h").to_dict())
+
+
+@pytest.mark.parametrize(
+    ("time", "order", "start"),
+    [
+        ("24.03.01", "YMD", "2024-03-01T00:00"),
+        ("24.03.01", None, "2001-03-24T00:00"),
+        ("2024-03", None, "2024-03-01T00:00"),
+        ("2024-03-01 14.30", None, "2024-03-01T14:30"),
+        (pd.Period("2024-03"), None, "2024-03-01T00:00"),
+    ],
+)
+def test_rarer_times(time, order, start):
+    frame = pd.DataFrame([RECORDS[0] | {"timestamp": time}])
+    (window,) = report(frame, window="1m", date_order=order).to_dict()["windows"]
+    assert window["start"].startswith(start)
+
+
+def test_a_zones_abbreviation_is_named_as_the_cause(caplog):
+    report(respelt("%F %T CST", EARLY[:1]), window="1h")
+    assert "several zones share each abbreviation" in caplog.text
+
+
+def test_digits_that_are_read_as_a_time_years_ahead_get_a_note():
+    notes = report(respelt("2099%m%d%H"), window="1h").to_dict()["notes"]
+    assert any(note.startswith("Some times are in 2036") for note in notes)
+
+
+def test_points_between_thousands_show_themselves(tmp_path):
+    assert read_as(["1.234", "1.200.000"], tmp_path, sep="\t") == [1234, 1_200_000]
+
+
+def test_decimal_commas_that_come_late_get_a_warning(tmp_path, caplog):
+    read_as(["1.234"] * 400 + ["12,5"] * 100, tmp_path, sep="\t")
+    assert "both decimal points and decimal commas" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "labels"),
+    [
+        ("['a' 'b c'\n \"d's\"]", ["a", "b c", "d's"]),
+        ("[np.str_('a'), np.str_('np.int8(1)')]", ["a", "np.int8(1)"]),
+        ("set()", []),
+    ],
+)
+def test_lists_as_numpy_prints_them(tmp_path, cell, labels):
+    path = as_file(tmp_path, [{"y_true": cell, "y_pred": "['a']"}] * 2)
+    assert_close(
+        report(path).to_dict(), report([{"y_true": labels, "y_pred": ["a"]}] * 2).to_dict()
+    )
+
+
+@pytest.mark.parametrize("values", [("7", "7.0"), ("True", "TRUE")])
+def test_segments_that_look_alike_get_a_note(values):
+    result = report([RECORDS[0] | {"shop": value} for value in values], segments=["shop"])
+    assert "Some values of the segment 'shop' look alike" in str(result)
+
+
+def test_a_later_file_that_renames_the_label_gets_a_warning(tmp_path, caplog):
+    written(tmp_path, as_jsonl(EARLY), "a.jsonl")
+    written(tmp_path, as_jsonl(RECORDS[80:]).replace("y_true", "label"), "b.jsonl")
+    report(tmp_path / "*.jsonl")
+    assert "b.jsonl, line 1, have no field 'y_true'" in caplog.text
+
+
+def test_a_header_as_numpy_writes_it(tmp_path):
+    path = written(tmp_path, "# y_true,y_score\n1,0.9\n0,0.7\n")
+    assert report(path).to_dict()["metrics"]["accuracy"] == 0.5
 
 
 @pytest.mark.parametrize("block", [1500, 2**20])

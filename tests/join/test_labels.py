@@ -264,5 +264,5 @@ def test_a_label_needs_a_join():
 
 
 def test_a_file_of_labels_that_lacks_a_column_is_refused():
-    with pytest.raises(ConfigError, match=r"no column 'id' \(did you mean 'ID'"):
-        report([predicted("a", 0)], labels=pd.DataFrame({"ID": ["a"], "y_true": [1]}))
+    with pytest.raises(ConfigError, match=r"no column 'id' \(did you mean 'uid'"):
+        report([predicted("a", 0)], labels=pd.DataFrame({"uid": ["a"], "y_true": [1]}))

@@ -150,7 +150,7 @@ def test_an_invalid_multiclass_event_is_named_and_leaves_no_class_behind(event, 
     ("event", "message"),
     [
         ({"y_pred": "cat"}, "y_pred must be a list of labels"),
-        ({"y_pred": "['a' 'b']"}, "y_pred must be a list of labels"),
+        ({"y_pred": "['a' 'b' ... 'z']"}, "y_pred must be a list of labels"),
         ({"y_pred": {"a": False}}, "y_pred must be a list of labels"),
         ({"y_pred": None}, "y_pred is missing"),
         ({"y_pred": ["a", None]}, "a label in y_pred is missing"),
@@ -161,6 +161,13 @@ def test_an_invalid_multiclass_event_is_named_and_leaves_no_class_behind(event, 
 def test_an_invalid_multilabel_event_is_named_and_leaves_no_label_behind(event, message):
     good = {"y_true": [0, 1], "y_pred": ["a"], "weight": 1}
     assert_refused(MultilabelMetrics(), good, {"y_true": ["new"], "y_pred": []} | event, message)
+
+
+def test_labels_as_numpy_prints_them_are_not_joined_into_one():
+    printed, listed = MultilabelMetrics(), MultilabelMetrics()
+    printed.update(["a"], "['a' 'b']")
+    listed.update(["a"], ["a", "b"])
+    assert printed.to_bytes() == listed.to_bytes()
 
 
 @pytest.mark.parametrize(

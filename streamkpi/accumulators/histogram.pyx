@@ -17,7 +17,7 @@ from libc.string cimport memcpy
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
-from streamkpi.accumulators.keys cimport key_score, key_value
+from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
 
 cdef enum:
     FEWEST_BITS = 3
@@ -154,6 +154,16 @@ cdef class Histogram:
             if entries[at].highest and self.insert(entries[at]) < 0:
                 raise MemoryError
         return 0
+
+    def add(self, const double[::1] values not None):
+        """Counts values that have been checked, in the first column."""
+        cdef Py_ssize_t at
+        cdef uint64_t key
+        self.refuse_if_busy()
+        for at in range(values.shape[0]):
+            key = score_key(values[at]) if self.of_scores else value_key(values[at])
+            if record(self, key, 0, 1) < 0:
+                raise MemoryError
 
     cpdef merge(self, Histogram other):
         """Adds the bins of a histogram that has the same limit."""

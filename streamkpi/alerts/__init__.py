@@ -1,0 +1,1 @@
+"""Detectors and rules: values in, changes of state out. No clock, and no I/O."""

@@ -1,0 +1,1 @@
+"""Runs the alert rules over the store's windows, and keeps their states and their outbox."""

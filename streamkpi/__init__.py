@@ -14,6 +14,7 @@ from streamkpi.metrics.tasks import from_bytes
 __all__ = [
     "BinaryMetrics",
     "ConfigError",
+    "DriftDetector",
     "InvalidEvent",
     "Monitor",
     "MulticlassMetrics",
@@ -28,12 +29,18 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from streamkpi.alerts.detector import DriftDetector
     from streamkpi.api.monitor import Monitor
     from streamkpi.api.reports import report
     from streamkpi.outputs.report import Report
 else:
     # These load on first use, so that the accumulators cost no more than NumPy to import.
-    _HOMES = {"Monitor": "api.monitor", "report": "api.reports", "Report": "outputs.report"}
+    _HOMES = {
+        "DriftDetector": "alerts.detector",
+        "Monitor": "api.monitor",
+        "report": "api.reports",
+        "Report": "outputs.report",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -19,8 +19,8 @@ from streamkpi.connectors.kafka_client import (
 )
 from streamkpi.connectors.messages import MessageDecoder
 from streamkpi.connectors.registry import Registry, RegistryAway
-from streamkpi.errors import SourceError, near_miss
-from streamkpi.monitor.config import KAFKA_STARTS, check_choice
+from streamkpi.errors import SourceError, check_choice, near_miss
+from streamkpi.monitor.config import KAFKA_STARTS
 from streamkpi.monitor.config_file import expand
 from streamkpi.monitor.source import Batch, Positions, Request, Source
 from streamkpi.monitor.times import now

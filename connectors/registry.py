@@ -1,17 +1,17 @@
 """Fetches schemas from a Confluent Schema Registry, or any that has its REST interface."""
 
-import base64
 import json
 import ssl
 from collections.abc import Mapping
 from http.client import HTTPException
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.error import HTTPError, URLError
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 import msgspec
 
+from streamkpi.connectors.addresses import address_of
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.monitor.config import SchemaRegistry, make_config
 from streamkpi.monitor.config_file import expand
@@ -44,17 +44,17 @@ class Schema(msgspec.Struct, rename="camel"):
     references: list[Reference] | None = None
 
 
-class _Address(NamedTuple):
-    url: str  # without a login, so that it can be shown
-    login: str | None
-
-
 class Registry:
     def __init__(self, settings: str | Mapping[str, Any]) -> None:
         keys = expand({"url": settings} if isinstance(settings, str) else dict(settings), _KEY)
         table = make_config({"kafka": {"schema_registry": keys}}).kafka.schema_registry
         assert isinstance(table, SchemaRegistry)
-        self._addresses = [_address(url.strip(), table) for url in table.url.split(",")]
+        self._addresses = [
+            address_of(
+                _KEY, url.strip().partition("?")[0].rstrip("/"), table.username, table.password
+            )
+            for url in table.url.split(",")
+        ]
         try:
             self._tls = ssl.create_default_context(cafile=table.cafile)
         except OSError as error:
@@ -123,27 +123,6 @@ class Registry:
         away = RegistryAway(f"{self.name} does not answer ({cause})")
         self._addresses.append(self._addresses.pop(0))
         return away
-
-
-def _address(url: str, table: SchemaRegistry) -> _Address:
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not (
-        is_valid
-        and url.isascii()
-        and url.isprintable()
-        and " " not in url
-        and "@" not in parts.path
-    ):
-        # The address may hold a password, so it is not repeated.
-        raise ConfigError(f"{_KEY}: expected http://HOST:PORT or https://HOST:PORT")
-    user = table.username or unquote(parts.username or "")
-    secret = f"{user}:{table.password or unquote(parts.password or '')}"
-    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    return _Address(shown, base64.b64encode(secret.encode()).decode() if user else None)
 
 
 def _error_code(error: HTTPError) -> object:

@@ -8,11 +8,10 @@ from typing import Any
 from river import base, metrics
 
 from streamkpi.connectors.iterators import RecordSource
-from streamkpi.errors import ConfigError, InvalidEvent
+from streamkpi.errors import ConfigError, InvalidEvent, check_choice
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
-from streamkpi.monitor.config import check_choice
 from streamkpi.monitor.source import Batch, Request, Source
 
 __all__ = ["RiverSource", "as_river_metric"]

@@ -21,6 +21,10 @@ class StoreError(RuntimeError):
     """The state file cannot be read or written."""
 
 
+class StoreInUse(StoreError):
+    """Another monitor is writing to it."""
+
+
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
 
@@ -43,6 +47,16 @@ def near_miss(word: object, choices: Iterable[str]) -> str | None:
 def suggestion(word: object, choices: Collection[str]) -> str:
     """As `near_miss`, or else all the choices."""
     return near_miss(word, choices) or "choose from " + ", ".join(choices)
+
+
+def check_choice(place: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ConfigError(f"{place}: unknown value {shown(value)}: {suggestion(value, choices)}")
+
+
+def printable(text: str) -> str:
+    """Users' text, without what a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def storable(text: str) -> str:

@@ -10,7 +10,17 @@ import pytest
 import streamkpi
 from support.data import ROOT
 
-LAYERS = ["errors", "accumulators", "metrics", "monitor", "connectors", "outputs", "api", "cli"]
+LAYERS = [
+    "errors",
+    "accumulators",
+    "metrics",
+    "alerts",
+    "monitor",
+    "connectors",
+    "outputs",
+    "api",
+    "cli",
+]
 
 
 @pytest.mark.parametrize("layer", LAYERS[1:])
@@ -18,7 +28,7 @@ def test_imports_point_up_the_layers(layer):
     folder = ROOT / ("connectors" if layer == "connectors" else f"streamkpi/{layer}")
     imported = {
         node.module.split(".")[1]
-        for path in folder.glob("*.py*")
+        for path in folder.rglob("*.py*")
         if path.suffix in (".py", ".pyi")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("streamkpi.")

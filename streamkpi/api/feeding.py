@@ -47,7 +47,7 @@ class Feeder:
             else:
                 aside.append(read)
         if "labels" in streams:
-            feeds["labels"] = Feed("labels")
+            feeds["labels"] = Feed("labels", is_handed_over=True)
             here["labels"] = partial(self._take_labels, streams["labels"], feeds["labels"])
         self._feeding.add(stop := threading.Event())
         try:
@@ -57,7 +57,7 @@ class Feeder:
                 _run_all(labels_first, aside, stop, lambda: self._is_stopped)
             finally:
                 worker.submit(partial(engine.close, feeds.values()), checkpoint=True).wait()
-            worker.finish(engine.expire_some)
+            worker.finish(engine.catch_up)
             worker.finish(engine.fold_some)
         finally:
             self._feeding.discard(stop)

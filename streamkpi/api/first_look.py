@@ -71,6 +71,7 @@ class Look:
         if side not in self._samples:
             config = self.config
             named = [*config.metric_fields().values(), *config.id_fields(), *config.segments]
+            named += config.features
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
             self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)

@@ -16,7 +16,9 @@ from msgspec.structs import replace
 
 from streamkpi.api.feeding import Feeder, IsStopped, Reading
 from streamkpi.api.reports import query_store
+from streamkpi.connectors.couriers import Couriers
 from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSource
+from streamkpi.connectors.notifiers import targets_of
 from streamkpi.connectors.sources import as_source, configured_sources
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import make_config
@@ -26,6 +28,7 @@ from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import Summary, latest_windows
+from streamkpi.monitor.watch.requests import ask_for_baseline
 from streamkpi.monitor.worker import Worker
 from streamkpi.outputs.report import Report
 
@@ -56,6 +59,7 @@ class Monitor:
             config = replace(config, state=str(Path(folder) / "state.db"))
         # Absolute, because the program may change its folder later.
         self._config = replace(config, state=str(Path(config.state or "").absolute()))
+        targets = targets_of(self._config)
         self._store = Store(self._config, writing=True)
         try:
             self._engine = Engine(self._store)
@@ -72,6 +76,7 @@ class Monitor:
         ]
         self._worker = Worker(self._engine, collectors)
         self._feeder = Feeder(self._engine, self._worker)
+        self._couriers = Couriers(targets, self._engine.watch.outbox)
         self._closing = threading.Lock()
         self._closed = False
         atexit.register(self._close_at_exit)
@@ -131,8 +136,21 @@ class Monitor:
         Each is a time, or a duration such as "24h" that counts back from the stream's event time.
         """
         self._check_process()
-        self._worker.finish(self._engine.expire_some)
+        self._worker.finish(self._engine.catch_up)
         return query_store(self._config, since, until)
+
+    def rebaseline(self, *rules: str, since: object = None) -> None:
+        """Accepts the present as normal: the rules close their alerts, and learn new baselines.
+
+        With no names, it is every drift rule. With `since`, they learn from the stored windows.
+        """
+        self._check_process()
+        if self._closed:
+            raise RuntimeError("the monitor is closed")
+        self._worker.finish(self._engine.catch_up)
+        with closing(Store(self._config, writing=False)) as store:
+            ask_for_baseline(store, rules, since)
+        self._worker.finish(self._engine.catch_up)
 
     def close(self) -> None:
         """Writes a last checkpoint, and frees the store. `query` still works afterwards."""
@@ -146,7 +164,10 @@ class Monitor:
             try:
                 if not was_reading:  # an interruption must be quick, and a restart carries on
                     with suppress(Exception):  # the last checkpoint raises it
-                        self._worker.finish(self._engine.expire_some)
+                        self._worker.finish(self._engine.catch_up)
+                        announce = partial(self._engine.announce, is_ending=True)
+                        self._worker.submit(announce, checkpoint=True).wait()
+                self._couriers.finish(is_hurried=was_reading)
                 self._worker.stop()
             finally:
                 if not self._worker.is_running:

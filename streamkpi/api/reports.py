@@ -71,7 +71,7 @@ def make_report(
         if config.has_default and config.wait_length is None:
             engine.end_every_wait()
         engine.checkpoint()
-        while engine.expire_some():
+        while engine.catch_up():
             engine.checkpoint()
         return Report(store, for_frames=for_frames)
 
@@ -94,9 +94,11 @@ def _for_report(config: Config) -> Config:
         config = replace(config, labels=replace(config.labels, wait=wait))
         if wait and config.has_default:  # only windows can tell which predictions may still wait
             config = config.with_window()
+    if config.alerts:
+        config = config.with_window()
     if config.window and not config.time_field():
         raise ConfigError("window: a report by window needs the field timestamp")
-    return replace(config, state=None, retention=None)
+    return replace(config, state=None, retention=None, notify=[])
 
 
 def _source_of(records: object, config: Config) -> Source:

@@ -11,8 +11,9 @@ from rich.text import Text
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
+from streamkpi.errors import printable
 from streamkpi.metrics.tasks import TASKS
-from streamkpi.outputs.cells import number, printable
+from streamkpi.outputs.cells import number
 from streamkpi.outputs.text import windows_table
 
 _SECONDS_BETWEEN_FRAMES = 0.5
@@ -64,7 +65,11 @@ class Display:
             max(min(status_console.height - 8, _MOST_WINDOWS), 1)
         )
         table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
-        return Group(status, Text(), table)
+        firing = [Text(f"Firing: {printable(name)}", "bold red") for name in self._firing()[:3]]
+        return Group(status, *firing, Text(), table)
+
+    def _firing(self) -> list[str]:
+        return sorted({message["name"] for message in self._monitor._engine.watch.outbox.firing})
 
     def _status(self) -> str:
         read, rejected, latest = self._monitor._status()

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from streamkpi.cli.stopping import Supervisor
-from streamkpi.errors import ConfigError, SourceError, StoreError, shown
+from streamkpi.errors import ConfigError, SourceError, StoreError, printable, shown
 
 app = typer.Typer(
     help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",
@@ -80,6 +80,7 @@ def report(
     timestamp: Annotated[Text, _option("FIELD", "The event's time.")] = None,
     window: Annotated[Text, _option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
     segment: Annotated[list[str] | None, _option("FIELD", "Also report by it. Repeatable.")] = None,
+    feature: Annotated[list[str] | None, _option("FIELD", "Measure its drift. Repeatable.")] = None,
     labels: Annotated[Text, _option("FILE", "Labels that come apart, joined by id.")] = None,
     ids: Annotated[
         list[str] | None,
@@ -109,6 +110,7 @@ def report(
     keys |= _given(
         task=task, positive=positive, threshold=threshold, window=window, segments=segment
     )
+    keys |= _given(features=feature)
     keys |= _given(timezone=timezone, date_order=date_order, decimal=decimal, encoding=encoding)
     keys.setdefault("fields", {}).update(
         _given(
@@ -215,6 +217,27 @@ def rejects(
     write_text((as_json if output_format is Format.JSON else as_text)(*found))
 
 
+@app.command()
+def rebaseline(
+    toml: Toml,
+    rule: Annotated[
+        list[str] | None, _option("NAME", "Only this rule, and not every drift rule. Repeatable.")
+    ] = None,
+    since: Annotated[Text, _option("T", "Learn from the stored windows since this time.")] = None,
+) -> None:
+    """Accept the present as normal: close the rules' alerts, and learn new baselines."""
+    from streamkpi.api import baselines
+    from streamkpi.cli.terminal import start_logging, write_text
+    from streamkpi.monitor.config import make_config
+    from streamkpi.monitor.config_file import read_toml
+
+    start_logging(timed=False)
+    if baselines.rebaseline(make_config(read_toml(toml)).with_window(), rule or [], since):
+        write_text("Done: the rules start afresh, and `streamkpi query` shows their states.\n")
+    else:
+        write_text("The monitor is busy. It has the request, and will take it up when it can.\n")
+
+
 def _given(**flags: object) -> dict[str, object]:
     return {name: value for name, value in flags.items() if value is not None}
 
@@ -234,7 +257,5 @@ def main() -> None:
     try:
         app(prog_name="streamkpi")
     except (ConfigError, SourceError, StoreError) as error:
-        from streamkpi.outputs.cells import printable
-
         print("error:", printable(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

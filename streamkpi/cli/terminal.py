@@ -13,9 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from streamkpi.errors import SourceError
+from streamkpi.errors import SourceError, printable
 from streamkpi.monitor.source import Batch
-from streamkpi.outputs.cells import printable
 from streamkpi.outputs.report import Report
 from streamkpi.outputs.text import render
 

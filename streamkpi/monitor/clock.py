@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkpi.monitor.times import DAY, Times
+from streamkpi.monitor.clues import Mask
+from streamkpi.monitor.times import DAY, NO_TIME, Times
 
 
 class PartitionClock(NamedTuple):
@@ -14,17 +15,31 @@ class PartitionClock(NamedTuple):
 
     def after(self, times: Times, window: int, now: int) -> "PartitionClock":
         """A leap of more than a window counts only once the next record bears it out."""
-        # A day's grace, for local times that are taken for UTC.
-        times = times[times <= now + DAY]
+        times = times[_are_credible(times, now)]
         if not len(times):
             return self
+        reached = int(self._borne_out(times, window).max())
+        return PartitionClock(None if reached == NO_TIME else reached, int(times[-1]))
+
+    def before_each(self, times: Times, window: int, now: int) -> Times:
+        """How far the partition had come when each record was read. NO_TIME for nowhere."""
+        counted = _are_credible(times, now)
+        reached = np.maximum.accumulate(self._borne_out(times[counted], window))
+        return reached[np.cumsum(counted) - counted]
+
+    def _borne_out(self, times: Times, window: int) -> Times:
+        """What it has reached so far, and then what each record bears out."""
+        reached = [NO_TIME if self.reached is None else self.reached]
         if self.previous is not None:
             times = np.concatenate(([self.previous], times))
-        borne_out = np.where(np.diff(times) <= window, times[1:], times[:-1])
-        reached = [int(borne_out.max())] if len(borne_out) else []
-        if self.reached is not None:
-            reached.append(self.reached)
-        return PartitionClock(max(reached, default=None), int(times[-1]))
+        elif len(times):
+            reached.append(reached[0])
+        return np.concatenate((reached, np.where(np.diff(times) <= window, times[1:], times[:-1])))
+
+
+def _are_credible(times: Times, now: int) -> Mask:
+    # A day's grace, for local times that are taken for UTC.
+    return np.logical_and(times != NO_TIME, times <= now + DAY)
 
 
 def event_time(

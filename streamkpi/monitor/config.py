@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
-from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
+from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown, suggestion
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.columns import Faults
 from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
+from streamkpi.monitor.alert_keys import LOSS, PREDICTION, AlertKeys, NotifyKeys, check_alerts
 from streamkpi.monitor.spelling import DATE_ORDERS, DECIMALS, Spelling, encoding_named
 from streamkpi.monitor.spread import is_spread
 from streamkpi.monitor.times import duration_text, parse_duration
@@ -109,12 +110,16 @@ class Config(Spelt, frozen=True):
     retention: str | None = None
     segments: list[str] = []
     max_segment_values: int = 1000
+    features: list[str] = []
+    grace: str | None = None
     threshold: float | None = None
     positive: Scalar | None = None
     fields: Fields = Fields()
     predictions: Predictions = msgspec.field(default_factory=Predictions)
     labels: Labels | None = None
     kafka: Kafka = msgspec.field(default_factory=Kafka)
+    alerts: list[AlertKeys] = []
+    notify: list[NotifyKeys] = []
 
     @property
     def window_length(self) -> int | None:
@@ -125,6 +130,11 @@ class Config(Spelt, frozen=True):
         """How long after its end a window takes labels. None is for ever."""
         wait = self.labels and self.window and (self.labels.wait or self.retention)
         return parse_duration(wait) if wait else None
+
+    @property
+    def grace_length(self) -> int:
+        """How long after its end the rules read a window."""
+        return parse_duration(self.grace) if self.grace else self.window_length or 0
 
     @property
     def has_default(self) -> bool:
@@ -155,6 +165,15 @@ class Config(Spelt, frozen=True):
         fields = {role: role if field is None else field for role, field in named.items()}
         fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
         return {role: field for role, field in fields.items() if field}
+
+    def profiled(self, field: str) -> list[str]:
+        """Whose distributions are kept in the panes of a segment, or for "" in the overall ones."""
+        rules = [rule for rule in self.alerts if rule.drift and field in ("", rule.by)]
+        names = [rule.drift for rule in rules if rule.drift and rule.drift != LOSS]
+        # A monitor keeps its predictions' even unasked, so that a later rule has a past to learn.
+        if not field and self.window and (self.state or self.features or rules):
+            names = [PREDICTION, *self.features, *names]
+        return list(dict.fromkeys(names))
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
@@ -200,7 +219,7 @@ class Config(Spelt, frozen=True):
         return "timestamp" if self.fields.timestamp is None else self.fields.timestamp or None
 
 
-_TABLES: dict[str, type[Table]] = {
+_TABLES: dict[str, type[msgspec.Struct]] = {
     "": Config,
     "fields": Fields,
     "predictions": Predictions,
@@ -208,7 +227,10 @@ _TABLES: dict[str, type[Table]] = {
     "labels.fields": LabelFields,
     "kafka": Kafka,
     "kafka.schema_registry": SchemaRegistry,
+    "alerts": AlertKeys,
+    "notify": NotifyKeys,
 }
+_LISTS = ("alerts", "notify")
 
 
 def _listed(names: str | list[str]) -> list[str]:
@@ -227,11 +249,6 @@ def make_config(keys: Mapping[str, Any]) -> Config:
     return _checked(config)
 
 
-def check_choice(place: str, value: str, choices: list[str]) -> None:
-    if value not in choices:
-        raise ConfigError(f"{place}: unknown value {shown(value)}: {suggestion(value, choices)}")
-
-
 def _plain(value: Any) -> Any:
     """Lets Python callers pass the types that come naturally to them."""
     if isinstance(value, Mapping):
@@ -247,23 +264,29 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _check_keys(keys: object, place: str) -> None:
+def _check_keys(keys: object, table: str, place: str = "") -> None:
     if not isinstance(keys, dict):
         return
     for key, value in keys.items():
         path = f"{place}.{key}" if place else key
-        if key not in _TABLES[place].__struct_fields__:
-            raise ConfigError(f"unknown key {shown(path)}: {_advice(key, place)}")
-        if path in _TABLES:
-            _check_keys(value, path)
+        if key not in _TABLES[table].__struct_encode_fields__:
+            raise ConfigError(f"unknown key {shown(path)}: {_advice(key, table)}")
+        if path in _LISTS and isinstance(value, dict):
+            raise ConfigError(f"{path}: give a list of tables, as [[{path}]] does in a file")
+        if path in _LISTS and isinstance(value, list):
+            for at, item in enumerate(value):
+                _check_keys(item, path, f"{path}[{at}]")
+        elif path in _TABLES:
+            _check_keys(value, path, path)
 
 
-def _advice(key: str, place: str) -> str:
+def _advice(key: str, table: str) -> str:
     # A key of a label's record most likely belongs one table down.
-    for home in ["labels.fields"] * (place == "labels") + list(_TABLES):
-        if key in _TABLES[home].__struct_fields__:
-            return f"it belongs under [{home}]" if home else "it belongs at the top"
-    return suggestion(key, _TABLES[place].__struct_fields__)
+    for home in ["labels.fields"] * (table == "labels") + list(_TABLES):
+        if key in _TABLES[home].__struct_encode_fields__:
+            heading = f"[[{home}]]" if home in _LISTS else f"[{home}]"
+            return f"it belongs under {heading}" if home else "it belongs at the top"
+    return suggestion(key, _TABLES[table].__struct_encode_fields__)
 
 
 def _checked(config: Config) -> Config:
@@ -273,6 +296,7 @@ def _checked(config: Config) -> Config:
     lengths = {}
     wait = config.labels.wait if config.labels else None
     durations = {"window": config.window, "retention": config.retention, "labels.wait": wait}
+    durations["grace"] = config.grace
     for key, text in durations.items():
         if text is not None:
             try:
@@ -297,6 +321,7 @@ def _checked(config: Config) -> Config:
     if config.labels:
         _check_spelling(config.labels, "labels.")
         _check_labels(config, config.labels)
+    check_alerts(config)
     return config
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
 
+_WITH_SECRETS = ("kafka", "notify")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 
@@ -20,7 +21,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         # Secrets are filled in on connecting, so that `query` works without them.
-        keys = {key: value if key == "kafka" else expand(value, key) for key, value in keys.items()}
+        keys = {key: at if key in _WITH_SECRETS else expand(at, key) for key, at in keys.items()}
         return _with_paths_from(file, keys)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None

@@ -1,24 +1,27 @@
 """Takes batches in and writes checkpoints out. `run`, `Monitor` and `report` all use it."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from streamkpi.errors import shown
+from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clock import PartitionClock, event_time
-from streamkpi.monitor.folding import fold
+from streamkpi.monitor.folding import Rows, fold
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.join.reading import LabelReader
 from streamkpi.monitor.join.upkeep import Upkeep
-from streamkpi.monitor.panes import Changes
+from streamkpi.monitor.panes import Changes, Pane, PaneKey
 from streamkpi.monitor.reading import Reader, Reading, Sorting
 from streamkpi.monitor.rejects import RejectLog, rejects_of
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.source import Batch, Feed, Positions, Side
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
+from streamkpi.monitor.watch.watch import Watch
 
 # Past either, what is unsaved would take more than about 100 MB.
 _MOST_UNSAVED_RECORDS = 500_000
@@ -58,6 +61,8 @@ class Engine:
             }
             self._join = Join(store) if config.labels else None
             self._upkeep = Upkeep(store, self._join, self._feeds) if self._join else None
+            self.watch = Watch(store, self._join, self._clocks, self._changes)
+        self._is_expiring = False
         self._label_reader = LabelReader(config, limit) if config.labels else None
         self.records = 0
 
@@ -67,12 +72,14 @@ class Engine:
 
     @property
     def is_full(self) -> bool:
+        panes = len(self._changes.panes) + len(self._changes.late)
         most = _MOST_UNSAVED_JOINED if self._join else _MOST_UNSAVED_RECORDS
-        return self._changes.records > most or len(self._changes.panes) > _MOST_UNSAVED_PANES
+        return self._changes.records > most or panes > _MOST_UNSAVED_PANES
 
     def open(self, feeds: Collection[Feed]) -> None:
         """Before sources are read: nothing expires until they have given their backlogs."""
         self._feeds.update(feeds)
+        self.watch.frontiers.open(feeds)
         if self._upkeep:
             self._upkeep.advance(self._event_time, self._changes)
 
@@ -83,6 +90,7 @@ class Engine:
             for feed in feeds:
                 self._upkeep.backlog.closed(feed)
         self._feeds.difference_update(feeds)
+        self.watch.frontiers.close(feeds)
 
     def add(self, batch: Batch, feed: Feed | None = None) -> None:
         """Without a feed, the records were handed over one at a time."""
@@ -104,6 +112,7 @@ class Engine:
             self._upkeep.backlog.handed_over(batch.side)
         if batch.side == "predictions":
             self._advance_time(batch)
+        self.watch.hear(batch, feed, changes)
 
     def checkpoint(self) -> None:
         """If it fails, the store is as it was, and the changes wait for the next try."""
@@ -111,12 +120,14 @@ class Engine:
         if self._join and self._upkeep:
             self._upkeep.advance(self._event_time, changes)
             self._join.stage(changes)
+        self.watch.stage(changes)
         if not changes:
             return
         cutoff = self._retention_cutoff()
         # One transaction, so that counts and positions cannot disagree.
         self._store.save(changes, cutoff)
         self._changes = Changes()
+        self.watch.outbox.saved()
         if self._join:
             self._join.index.saved()
         for side, kind in _POSITIONS.items():
@@ -134,7 +145,22 @@ class Engine:
     def expire_some(self) -> bool:
         """A short step of the join's upkeep, between two checkpoints. False if nothing is due."""
         with self._store.transaction():
-            return bool(self._upkeep and self._upkeep.expire(self._changes))
+            self._is_expiring = bool(self._upkeep and self._upkeep.expire(self._changes))
+        return self._is_expiring
+
+    def judge_some(self, *, settle: bool = False) -> bool:
+        """As `expire_some`, for the rules."""
+        mature_before = self._upkeep.mature_before if self._upkeep else NO_TIME
+        with self._store.transaction():
+            has_worked = self.watch.judge(mature_before, self._changes, settle=settle)
+        return self.announce() or has_worked
+
+    def announce(self, *, is_ending: bool = False) -> bool:
+        return self.watch.announce(is_expiring=self._is_expiring, is_ending=is_ending)
+
+    def catch_up(self) -> bool:
+        """A step of all that a query should see the end of."""
+        return self.expire_some() or self.judge_some(settle=True)
 
     def fold_some(self) -> bool:
         """As `expire_some`, for the work that only makes queries quicker."""
@@ -148,8 +174,12 @@ class Engine:
 
     def _add_predictions(self, batch: Batch) -> Reading:
         changes, reading = self._changes, self._reader.read(batch)
+        # Other models' records and rejected ones move the clock too: they show that time passes.
+        moves = reading.usable | reading.filtered | reading.is_timed
+        times = np.where(moves, reading.times, NO_TIME)
+        slots = self.watch.take(batch, reading, times, changes)
         if self._join and self._upkeep:
-            rows, slices = self._join.add_predictions(reading, self._admission, changes)
+            rows, slices = self._join.add_predictions(reading, slots, self._admission, changes)
             starts = self._config.start_of(reading.times[rows])
             self._tally("late", starts[starts < self._upkeep.due_before])
             if len(rows) and self._upkeep.backlog.label_lag is None:
@@ -158,20 +188,34 @@ class Engine:
         else:
             rows = np.flatnonzero(reading.usable)
             slices = self._admission.slices(reading.segments, rows)
-        fold(changes.panes, self._config, reading.events, rows, reading.times[rows], slices)
-        # Other models' records move the clock too: they show that time is passing.
-        times = reading.times[(reading.usable | reading.filtered) & (reading.times != NO_TIME)]
+        self._fold(reading, rows, slices, slots)
         clock = self._clocks.get(batch.partition, PartitionClock())
         clock = self._clocks[batch.partition] = clock.after(times, self._window, now())
         changes.progress["clock", batch.partition] = clock
         return reading
+
+    def _fold(
+        self, reading: Reading, rows: Rows, slices: Mapping[str, Coded], slots: Times | None
+    ) -> None:
+        changes, times = self._changes, reading.times[rows]
+        groups: list[tuple[dict[PaneKey, Pane], Any]] = [(changes.panes, slice(None))]
+        if slots is not None and (is_late := slots[rows] > times).any():
+            groups = [(changes.panes, ~is_late), (changes.late, is_late)]
+            self._tally("too late for rules", self._config.start_of(times[is_late]))
+        for panes, some in groups:
+            its = {field: Coded(of.distinct, of.codes[some]) for field, of in slices.items()}
+            fold(
+                panes, self._config, reading.events, rows[some], times[some], its, reading.observed
+            )
 
     def _add_labels(self, batch: Batch) -> Sorting:
         assert self._join
         assert self._upkeep
         assert self._label_reader
         reading = self._label_reader.read(batch)
-        self._join.add_labels(reading, self._changes)
+        times = np.where(reading.dated, reading.times, NO_TIME)
+        slots = self.watch.take(batch, reading, times, self._changes)
+        self._join.add_labels(reading, slots, self._changes)
         if reading.ids:
             self._upkeep.labels_reached(int(reading.times[reading.usable].max()), self._changes)
         self._keep_sample(batch.side, reading.ids)
@@ -208,7 +252,7 @@ class Engine:
         if not self._config.retention or self._event_time is None:
             return None
         oldest = min(self._event_time, now()) - parse_duration(self._config.retention)
-        cutoff: int = self._config.start_of(oldest)
+        cutoff: int = min(self._config.start_of(oldest), self.watch.needs_from())
         return min(cutoff, self._upkeep.mature_before) if self._upkeep else cutoff
 
     def _count_skipped(self, batch: Batch, sorting: Sorting) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from streamkpi.metrics.base import Events
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.observing import Observed
 from streamkpi.monitor.panes import OVERALL, Pane, PaneKey
 from streamkpi.monitor.times import Times
 
@@ -22,6 +23,7 @@ def fold(
     rows: Rows,
     times: Times,
     segments: Mapping[str, Coded],
+    observed: Mapping[str, Observed] | None = None,
     *,
     are_new: bool = True,
 ) -> None:
@@ -45,6 +47,9 @@ def fold(
         order = _stable_order(groups)
         sorted_rows = rows[order]
         columns = [None if each is None else each[sorted_rows] for each in events.columns]
+        profiled = {
+            name: observed[name][sorted_rows] for name in config.profiled(field) if observed
+        }
         for group, start, stop in _runs(groups[order]):
             at, code = divmod(group // 2, len(slices.distinct))
             key = PaneKey((first + at) * window, field, slices.distinct[code])
@@ -54,6 +59,8 @@ def fold(
                 pane = panes[key] = Pane(template._empty())
             if are_new:
                 pane.predictions += stop - start
+            for name, values in profiled.items():
+                values[start:stop].add_to(pane.profile(name))
             if group % 2 == 0:
                 pane.metrics._add_rows(*(c if c is None else c[start:stop] for c in columns))
 

@@ -32,6 +32,7 @@ class Layout:
         if (time := config.time_field()) and (needs_times or config.fields.timestamp):
             needed[time] = "timestamp"
         needed |= dict.fromkeys(config.segments, "a segment")
+        needed |= {name: "a feature" for name in config.features if name not in needed}
         needed |= dict.fromkeys(config.predictions.where, "where")
         ids = config.id_fields() if config.labels else []
         if config.labels:

@@ -72,6 +72,18 @@ def gap_notes(gaps: list[dict[str, str]]) -> list[str]:
     return notes
 
 
+def rule_notes(config: Config, fates: Counter[str]) -> list[str]:
+    notes = []
+    if late := fates["too late for rules"]:
+        notes.append(
+            f"The rules leave out {counted(late, 'prediction')} that came out of order by more "
+            "than `grace`. A longer one takes them in."
+        )
+    if config.features and not config.window:
+        notes.append("Features are compared with a baseline over time, so give a window too.")
+    return notes
+
+
 def join_notes(
     config: Config, count: int, fates: Counter[str], samples: dict[str, str]
 ) -> list[str]:

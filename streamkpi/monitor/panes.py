@@ -2,8 +2,10 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
+from streamkpi.alerts.profiles import Profile
 from streamkpi.metrics.base import DEFAULT_BINS, Metrics
 from streamkpi.monitor.blobs import BlobChanges
 from streamkpi.monitor.config import Config
@@ -11,6 +13,18 @@ from streamkpi.monitor.config import Config
 SEGMENT_BINS = 4096
 KEPT_REJECTS = 10_000
 OVERALL = ""  # the field and the value of a window's pane of everything
+
+
+class Kind(IntEnum):
+    """A window's panes of each kind are kept apart. Its figures merge the first three."""
+
+    FINAL = 0
+    DRAFT = 1  # the metrics of a window that still takes labels, which a correction discards
+    LATE = 2  # what came too late for the rules
+    FOR_RULES = 3  # what only they read: labels by their own time, and the share of rejects
+
+
+COUNTED = (Kind.FINAL, Kind.DRAFT, Kind.LATE)
 
 
 class PaneKey(NamedTuple):
@@ -25,6 +39,7 @@ class Pane:
 
     metrics: Metrics
     predictions: int = 0  # with a label or without
+    profiles: dict[str, Profile] = field(default_factory=dict)
 
     @classmethod
     def empty(cls, config: Config, field: str) -> "Pane":
@@ -33,6 +48,13 @@ class Pane:
     def merge(self, other: "Pane") -> None:
         self.metrics.merge(other.metrics)
         self.predictions += other.predictions
+        for name, profile in other.profiles.items():
+            self.profile(name).merge(profile)
+
+    def profile(self, name: str) -> Profile:
+        if name not in self.profiles:
+            self.profiles[name] = Profile()
+        return self.profiles[name]
 
 
 class Reject(NamedTuple):
@@ -46,20 +68,21 @@ class Changes:
     """All that one checkpoint writes, in one transaction."""
 
     panes: dict[PaneKey, Pane] = field(default_factory=dict)
+    late: dict[PaneKey, Pane] = field(default_factory=dict)
+    for_rules: dict[PaneKey, Pane] = field(default_factory=dict)
     # The records that no pane counts, by window and fate.
     tallies: Counter[tuple[int, str]] = field(default_factory=Counter)
     rejects: deque[Reject] = field(default_factory=lambda: deque(maxlen=KEPT_REJECTS))
     # By kind and name: positions, clocks, and whatever else a restart needs to carry on.
     progress: dict[tuple[str, str], Any] = field(default_factory=dict)
     records: int = 0
-    # A window that still takes labels has its metrics in drafts, which a correction discards.
     drafts: dict[PaneKey, Pane] = field(default_factory=dict)
     discarded: set[int] = field(default_factory=set)
     finished: set[int] = field(default_factory=set)  # the windows whose drafts become final
     blobs: BlobChanges = field(default_factory=BlobChanges)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.progress or self.blobs)
+        return bool(self.records or self.progress or self.blobs or self.for_rules)
 
     def discard_drafts(self, start: int) -> None:
         self.drafts = {key: pane for key, pane in self.drafts.items() if key.start != start}

@@ -12,12 +12,14 @@ from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
 from streamkpi.metrics.values import class_name, is_missing, missing
+from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.columns import as_coded, as_compound, as_labels, as_numbers
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.keys import read_ids
 from streamkpi.monitor.layout import Layout
+from streamkpi.monitor.observing import Observed, observe_feature, observe_prediction
 from streamkpi.monitor.segments import read_segment
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.spread import spread_over
@@ -65,6 +67,8 @@ class Reading(Sorting):
 
     events: Events
     segments: dict[str, Coded]
+    observed: dict[str, Observed]
+    is_timed: bool  # by the records' own timestamps
     joined_on: list[str]  # empty where each record carries its own label
     ids: list[str] | None  # where the join is on other fields, and "" for a record without one
 
@@ -99,9 +103,22 @@ class Reader:
         # A prediction that waits for its label will need its classes later.
         counted = Events(events.columns) if self._config.labels else events
         sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, counted)
+        observed = {name: self._observe(name, batch, events) for name in self._config.profiled("")}
         return Reading(
-            **vars(sorting), events=events, segments=segments, joined_on=joined_on, ids=ids
+            **vars(sorting),
+            events=events,
+            segments=segments,
+            observed=observed,
+            is_timed=self._needs_times or self.timed.get(batch.source) is True,
+            joined_on=joined_on,
+            ids=ids,
         )
+
+    def _observe(self, name: str, batch: Batch, events: Events) -> Observed:
+        if name == PREDICTION:
+            return observe_prediction(self._config.task, events)
+        column = batch.columns[name] if name in batch.columns else [None] * batch.size
+        return observe_feature(column, batch.spelling.decimal)
 
     def _ids(
         self, batch: Batch, wanted: Mask, faults: Faults

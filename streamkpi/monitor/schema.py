@@ -5,23 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from streamkpi.errors import StoreError
+from streamkpi.errors import StoreError, StoreInUse
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"SKPI")
 
 _TABLES = (
-    # Settings, positions, clocks, classes and gaps, as JSON.
+    # Settings, positions, clocks, classes, gaps, rules, alerts and the outbox, as JSON.
     "CREATE TABLE progress (kind TEXT, name TEXT, value TEXT, crc INTEGER,"
     " PRIMARY KEY (kind, name)) WITHOUT ROWID",
     # A pane is the merge of its parts: a base, and the deltas appended since.
-    # Its draft, if it has one, is kept apart in the same way.
-    "CREATE TABLE panes (draft INTEGER, start INTEGER, field TEXT, value TEXT, base_size INTEGER,"
-    " delta_size INTEGER, PRIMARY KEY (start, field, value, draft)) WITHOUT ROWID",
+    "CREATE TABLE panes (kind INTEGER, start INTEGER, field TEXT, value TEXT, base_size INTEGER,"
+    " delta_size INTEGER, PRIMARY KEY (start, field, value, kind)) WITHOUT ROWID",
     "CREATE INDEX outweighed ON panes (start) WHERE delta_size > base_size",
-    # The histogram comes last, so that the sums can be read without it.
-    "CREATE TABLE parts (draft INTEGER, start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
-    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB)",
+    # The histograms come last, so that the sums can be read without them.
+    "CREATE TABLE parts (kind INTEGER, start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
+    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB, profiles BLOB)",
     "CREATE INDEX parts_of_pane ON parts (start, field, value)",
     "CREATE TABLE tallies (start INTEGER, fate TEXT, count INTEGER, PRIMARY KEY (start, fate))"
     " WITHOUT ROWID",
@@ -30,7 +29,7 @@ _TABLES = (
     "CREATE TABLE entries (key BLOB PRIMARY KEY, crc INTEGER, value BLOB) WITHOUT ROWID",
     *(
         f"CREATE TABLE {table} (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)"
-        for table in ("journal", "cohorts", "rows", "matches", "voided")
+        for table in ("journal", "cohorts", "rows", "matches", "voided", "verdicts")
     ),
 )
 
@@ -67,7 +66,7 @@ def lock(path: Path) -> sqlite3.Connection:
     except sqlite3.Error as error:
         held.close()
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise StoreError(f"{path} is in use: another monitor is writing to it") from None
+            raise StoreInUse(f"{path} is in use: another monitor is writing to it") from None
         raise
     return held
 

@@ -60,6 +60,7 @@ class Feed:
 
     side: Side
     is_endless: bool = False  # it can never say that it is drained
+    is_handed_over: bool = False  # its records come one at a time, and not in its batches
     behind: frozenset[str] = frozenset()
     drained_at: int | None = None
     has_ended: bool = False

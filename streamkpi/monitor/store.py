@@ -3,62 +3,42 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from itertools import starmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from streamkpi.errors import StoreError
 from streamkpi.monitor import schema
 from streamkpi.monitor.blobs import Blobs
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.panes import KEPT_REJECTS, OVERALL, Changes, Pane, PaneKey, Reject
+from streamkpi.monitor.panes import (
+    COUNTED,
+    KEPT_REJECTS,
+    OVERALL,
+    Changes,
+    Kind,
+    Pane,
+    PaneKey,
+    Reject,
+)
+from streamkpi.monitor.parts import Part
 from streamkpi.monitor.settings import check_settings, compare_reading, settings_of
+from streamkpi.monitor.times import EARLIEST, format_time
 
-_ROW_SIZE = 50  # about what a part takes besides its metrics
-_OF_PANE = "draft = ? AND start = ? AND field = ? AND value = ?"
+# A name of this kind starts with the time when the alert was resolved, so that it can expire.
+PAST_ALERT = "past alert"
+
+_OF_PANE = "kind = ? AND start = ? AND field = ? AND value = ?"
 _PARTS = (
-    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram"
+    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram, profiles"
     " FROM parts WHERE {} ORDER BY start, field, value, rowid"
 )
 _MERGE_SIZES = (
-    "ON CONFLICT (start, field, value, draft)"
+    "ON CONFLICT (start, field, value, kind)"
     " DO UPDATE SET delta_size = delta_size + excluded.base_size"
 )
-
-
-class Part(NamedTuple):
-    start: int
-    field: str
-    value: str
-    predictions: int
-    sums_crc: int
-    sums: bytes
-    histogram_crc: int
-    histogram: bytes
-
-    @classmethod
-    def of(cls, key: PaneKey, pane: Pane) -> "Part":
-        sums, histogram = pane.metrics._dump() if pane.metrics.get("count") else (b"", b"")
-        sums_crc = _checksum(key, pane.predictions, sums)
-        return cls(*key, pane.predictions, sums_crc, sums, zlib.crc32(histogram), histogram)
-
-    def add_to(self, pane: Pane) -> None:
-        checksums = _checksum(self.key, self.predictions, self.sums), zlib.crc32(self.histogram)
-        if checksums != (self.sums_crc, self.histogram_crc):
-            raise ValueError("a pane's checksum does not match")
-        if self.sums:
-            pane.metrics._merge_dump(self.sums, self.histogram)
-        pane.predictions += self.predictions
-
-    @property
-    def key(self) -> PaneKey:
-        return PaneKey(self.start, self.field, self.value)
-
-    @property
-    def size(self) -> int:
-        return _ROW_SIZE + len(self.sums) + len(self.histogram)
 
 
 class Store:
@@ -83,10 +63,10 @@ class Store:
             self._opened.close()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, begin: str = "BEGIN") -> Iterator[None]:
         """All or nothing for a writer, and one unchanging view for a reader."""
         with schema.store_errors(self._name):
-            self._database.execute("BEGIN")
+            self._database.execute(begin)
             try:
                 yield
                 self._database.execute("COMMIT")
@@ -95,16 +75,28 @@ class Store:
                     self._database.execute("ROLLBACK")
 
     def save(self, changes: Changes, expire_before: int | None) -> None:
-        with self.transaction():
-            self._append(starmap(Part.of, changes.panes.items()), draft=False)
+        with self.transaction("BEGIN IMMEDIATE"):  # a command may be leaving a request
+            self._append(starmap(Part.of, changes.panes.items()), Kind.FINAL)
+            self._append(starmap(Part.of, changes.late.items()), Kind.LATE)
+            self._append(starmap(Part.of, changes.for_rules.items()), Kind.FOR_RULES)
             self._save_drafts(changes)
             self.blobs.save(changes.blobs)
             self._save_tallies(changes)
             self._save_progress(changes.progress)
             if expire_before is not None:
-                for table in ("panes", "parts", "tallies"):
-                    self._database.execute(f"DELETE FROM {table} WHERE start < ?", [expire_before])
+                self._expire(expire_before)
             self._compact()
+
+    def leave(self, kind: str, name: str, value: object) -> None:
+        """For a reader: puts one item of progress where the writer will find it."""
+        assert isinstance(self._name, Path)
+        text = json.dumps(value)
+        row = kind, name, text, _progress_checksum(kind, name, text)
+        with (
+            schema.store_errors(self._name),
+            closing(schema.connect(self._name, writing=True)) as database,
+        ):
+            database.execute("INSERT INTO progress VALUES (?, ?, ?, ?)", row)
 
     def progress(self, kind: str) -> dict[str, Any]:
         query = "SELECT name, value, crc FROM progress WHERE kind = ?"
@@ -121,16 +113,35 @@ class Store:
         query = "SELECT DISTINCT field, value FROM panes WHERE field != ?"
         return self._database.execute(query, [OVERALL]).fetchall()
 
-    def latest_starts(self, count: int, until: int) -> list[int]:
+    def latest_starts(self, count: int, until: int, kinds: Collection[Kind] = COUNTED) -> list[int]:
         """The starts of the last windows before `until`, latest first."""
-        query = "SELECT DISTINCT start FROM panes WHERE start < ? ORDER BY start DESC LIMIT ?"
+        query = (
+            f"SELECT DISTINCT start FROM panes WHERE start < ? AND {_of_kinds(kinds)}"
+            " ORDER BY start DESC LIMIT ?"
+        )
         return [start for (start,) in self._database.execute(query, [until, count])]
 
-    def parts(self, since: int, until: int, fields: list[str]) -> Iterator[Part]:
+    def first_start(self, since: int, until: int, kinds: Collection[Kind]) -> int | None:
+        """Of the first window in [since, until) that has a pane of these kinds."""
+        query = (
+            f"SELECT min(start) FROM panes WHERE start >= ? AND start < ? AND {_of_kinds(kinds)}"
+        )
+        start: int | None = self._database.execute(query, [since, until]).fetchone()[0]
+        return start
+
+    def parts(
+        self,
+        since: int,
+        until: int,
+        fields: list[str],
+        kinds: Collection[Kind] = COUNTED,
+        values: Collection[str] = (),
+    ) -> Iterator[Part]:
         """The parts of the windows that start in [since, until), in order."""
         condition = f"start >= ? AND start < ? AND field IN ({', '.join('?' * len(fields))})"
-        rows = self._database.execute(_PARTS.format(condition), [since, until, *fields])
-        return map(Part._make, rows)
+        condition += f" AND value IN ({', '.join('?' * len(values))})" if values else ""
+        query = _PARTS.format(f"{condition} AND {_of_kinds(kinds)}")
+        return map(Part._make, self._database.execute(query, [since, until, *fields, *values]))
 
     def tallies(self, since: int, until: int) -> Counter[str]:
         """The records that no pane counts, by fate."""
@@ -142,11 +153,19 @@ class Store:
         query = "SELECT place, reason, text FROM rejects ORDER BY id DESC LIMIT ?"
         return [Reject._make(row) for row in self._database.execute(query, [count])][::-1]
 
-    def merge_part(self, part: Part, pane: Pane) -> None:
+    def merge_part(self, part: Part, pane: Pane, *, with_profiles: bool = True) -> None:
         try:
-            part.add_to(pane)
+            part.add_to(pane, with_profiles=with_profiles)
         except (ValueError, TypeError) as error:
             raise schema.damaged(self._name, error) from None
+
+    def _expire(self, before: int) -> None:
+        for table in ("panes", "parts", "tallies"):
+            self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
+        self._database.execute(
+            "DELETE FROM progress WHERE kind = ? AND name < ?",
+            [PAST_ALERT, format_time(max(before, EARLIEST))],
+        )
 
     def _prepare(self, *, writing: bool) -> None:
         is_new = schema.is_new(self._database, self._name)
@@ -171,15 +190,15 @@ class Store:
                 self._save_progress({("reading", key): value for key, value in reading.items()})
                 self._save_progress({("segments", "fields"): fields})
 
-    def _append(self, parts: Iterable[Part], *, draft: bool) -> None:
+    def _append(self, parts: Iterable[Part], kind: int) -> None:
         sizes = []
 
         def noted(part: Part) -> tuple[object, ...]:
-            sizes.append((draft, *part.key, part.size))
-            return draft, *part
+            sizes.append((int(kind), *part.key, part.size))
+            return int(kind), *part
 
         self._database.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
+            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
         )
         self._database.executemany(
             f"INSERT INTO panes VALUES (?, ?, ?, ?, ?, 0) {_MERGE_SIZES}", sizes
@@ -190,13 +209,13 @@ class Store:
             for statement in statements:
                 self._database.executemany(statement, zip(starts))
 
-        drafts = "WHERE draft AND start = ?"
+        drafts = f"WHERE kind = {Kind.DRAFT} AND start = ?"
         for_each(changes.discarded, f"DELETE FROM parts {drafts}", f"DELETE FROM panes {drafts}")
-        self._append(starmap(Part.of, changes.drafts.items()), draft=True)
+        self._append(starmap(Part.of, changes.drafts.items()), Kind.DRAFT)
         for_each(
             changes.finished,
-            f"UPDATE parts SET draft = 0 {drafts}",
-            "INSERT INTO panes SELECT 0, start, field, value, base_size + delta_size, 0"
+            f"UPDATE parts SET kind = {Kind.FINAL} {drafts}",
+            f"INSERT INTO panes SELECT {Kind.FINAL}, start, field, value, base_size + delta_size, 0"
             f" FROM panes {drafts} {_MERGE_SIZES}",
             f"DELETE FROM panes {drafts}",
         )
@@ -204,7 +223,7 @@ class Store:
     def _compact(self) -> None:
         """Rewrites a pane only once its deltas outweigh it, so a checkpoint costs what arrived."""
         due = self._database.execute(
-            "SELECT draft, start, field, value FROM panes INDEXED BY outweighed"
+            "SELECT kind, start, field, value FROM panes INDEXED BY outweighed"
             " WHERE delta_size > base_size"
         ).fetchall()
         for which in due:
@@ -214,7 +233,7 @@ class Store:
                 self.merge_part(Part._make(row), pane)
             for table in ("panes", "parts"):
                 self._database.execute(f"DELETE FROM {table} WHERE {_OF_PANE}", which)
-            self._append([Part.of(key, pane)], draft=which[0])
+            self._append([Part.of(key, pane)], which[0])
 
     def _save_tallies(self, changes: Changes) -> None:
         self._database.executemany(
@@ -241,10 +260,9 @@ class Store:
         )
 
 
+def _of_kinds(kinds: Collection[Kind]) -> str:
+    return f"kind IN ({', '.join(map(str, kinds))})"
+
+
 def _progress_checksum(kind: str, name: object, value: object) -> int:
     return zlib.crc32(f"{kind}\0{name}\0{value}".encode())
-
-
-def _checksum(key: PaneKey, predictions: int, sums: bytes) -> int:
-    label = f"{key.start}\0{key.field}\0{key.value}\0{predictions}"
-    return zlib.crc32(sums, zlib.crc32(label.encode()))

@@ -3,30 +3,28 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.unfolded import Unfolded
-from streamkpi.monitor.notes import doubts, gap_notes, join_notes, pane_notes
+from streamkpi.monitor.notes import doubts, gap_notes, join_notes, pane_notes, rule_notes
 from streamkpi.monitor.panes import OVERALL, Pane
+from streamkpi.monitor.parts import Part
+from streamkpi.monitor.ranges import range_of
 from streamkpi.monitor.segments import MISSING, OTHER
-from streamkpi.monitor.store import Part, Store
+from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import (
     DAY,
     END_OF_TIME,
     NO_TIME,
-    duration_text,
     format_time,
     now,
-    parse_duration,
-    read_time,
 )
+from streamkpi.monitor.watch.overview import Distances, overview
 
 Summary = dict[str, Any]
 
@@ -49,24 +47,27 @@ def summarise(
     windows = []
     fates: Counter[str] = Counter()
     with store.transaction():
-        first, last = _range(store, since, until)
+        first, last = range_of(store, since, until)
         mature_before, due_before = _mature_before(store), _due_before(store)
+        distances = Distances(store)
         for start, parts in _parts_by_window(store, first, last, [OVERALL, *fields]):
             is_mature = start < mature_before
             # Where silence is a label, the early ones are all of the other kind.
             is_counted = is_mature or not config.has_default
-            window = _merged(store, parts, segments if is_counted else None)
+            window = _merged(store, parts, segments if is_counted else None, bool(distances))
+            drift = distances.take(start, window)
             if is_counted:
                 total.merge(window)
             labelled = int(window.metrics.get("count")) if is_counted else 0
             fates[_fate_without_label(config, is_mature)] += window.predictions - labelled
             fates["overdue window"] += mature_before <= start < due_before
             if config.window:
-                windows.append(_window_figures(config, start, window, is_mature))
+                windows.append(_window_figures(config, start, window, is_mature) | drift)
             for part in parts:
                 if keep and part.field != OVERALL:
                     keep(part)
         fates.update(store.tallies(first, last))
+        watched, watch_notes = overview(store, first, last)
         samples = store.progress("sample")
         gaps = [gap for gap in store.progress("gap").values() if gap["accepted"] >= first]
 
@@ -86,9 +87,13 @@ def summarise(
         **_for_json(total.metrics._details()),
         "windows": windows,
         "segments": by_segment,
+        **watched,
+        **distances.figures(),
         **({"gaps": gaps} if gaps else {}),
         "notes": [
             *gap_notes(gaps),
+            *watch_notes,
+            *rule_notes(config, fates),
             *(join_notes(config, count, fates, samples) if config.labels else []),
             *pane_notes(config, total, segments),
             *doubts(figures, windows + by_segment),
@@ -116,17 +121,22 @@ def _parts_by_window(
         yield start, sorted([*stored, *unfolded.parts(start, fields)], key=attrgetter("key"))
 
 
-def _merged(store: Store, parts: list[Part], segments: dict[str, dict[str, Pane]] | None) -> Pane:
+def _merged(
+    store: Store,
+    parts: list[Part],
+    segments: dict[str, dict[str, Pane]] | None,
+    with_profiles: bool = False,
+) -> Pane:
     """A window's overall pane. Its other panes are merged into `segments`."""
     window = Pane.empty(store.config, OVERALL)
     for part in parts:
         if part.field == OVERALL:
-            store.merge_part(part, window)
+            store.merge_part(part, window, with_profiles=with_profiles)
         elif segments is not None:
             panes = segments[part.field]
             if part.value not in panes:
                 panes[part.value] = Pane.empty(store.config, part.field)
-            store.merge_part(part, panes[part.value])
+            store.merge_part(part, panes[part.value], with_profiles=False)
     return window
 
 
@@ -161,39 +171,6 @@ def _events(config: Config, count: int, fates: Counter[str]) -> dict[str, int]:
 def _window_figures(config: Config, start: int, pane: Pane, is_mature: bool) -> Summary:
     span = {"start": format_time(start), "end": format_time(start + (config.window_length or 0))}
     return span | figures_of(pane) | {"mature": is_mature}
-
-
-def _range(store: Store, since: object, until: object) -> tuple[int, int]:
-    """The starts of the windows that overlap [since, until)."""
-    length = store.config.window_length or 1
-    reached = store.progress("time").get("event")
-    if reached is None:
-        reached = max(store.latest_starts(1, END_OF_TIME), default=0)
-    # From the end of the current window, so that "24h" is exactly 24 hourly windows.
-    present = (reached // length + 1) * length
-    first = NO_TIME if since is None else _instant("since", since, present)
-    last = END_OF_TIME if until is None else _instant("until", until, present)
-    if first >= last:
-        raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
-    return max(first // length * length, NO_TIME), last
-
-
-def _instant(name: str, value: object, present: int) -> int:
-    if isinstance(value, timedelta):
-        value = duration_text(value)
-    try:
-        if isinstance(value, str) and value.endswith(tuple("wdhms")):
-            return present - parse_duration(value)
-        # "24" is far more likely to have lost its unit than to mean a moment in 1970.
-        too_short = isinstance(value, str) and value.isdecimal() and len(value) < 9
-        if not too_short and (instant := read_time(name, value)) is not None:
-            return instant
-    except ValueError:
-        pass
-    raise ConfigError(
-        f"{name} must be a duration such as 24h, or a time such as 2026-03-01T12:00Z, "
-        f"got {shown(value)}"
-    )
 
 
 def figures_of(pane: Pane) -> Summary:

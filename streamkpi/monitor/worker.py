@@ -118,8 +118,9 @@ class Worker:
             self._do(partial(add, inbox))
 
     def _tend(self) -> None:
-        """Writes a checkpoint, and gives the join's chores their share of the time."""
+        """Writes a checkpoint, and gives the engine's chores their share of the time."""
         self._repeat(self._engine.expire_some, _SECONDS_BETWEEN_CHECKPOINTS)
+        self._repeat(self._engine.judge_some, _SECONDS_BETWEEN_CHECKPOINTS)
         if (start := time.monotonic()) >= self._rested_at:
             self._repeat(self._engine.fold_some, _SECONDS_OF_FOLDING)
             self._rested_at = start + (1 + _REST_AFTER_FOLDING) * (time.monotonic() - start)

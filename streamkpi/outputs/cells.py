@@ -4,13 +4,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from streamkpi.errors import printable
+
 UNDEFINED = "n/a"
 _LONGEST_NAME = 32
-
-
-def printable(text: str) -> str:
-    """Users' text, without what a terminal would obey."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def number(value: float | None) -> str:

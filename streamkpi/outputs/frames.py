@@ -12,7 +12,7 @@ import msgspec
 from streamkpi.errors import shown, suggestion
 from streamkpi.monitor.config import Config, Kafka
 from streamkpi.monitor.panes import Pane
-from streamkpi.monitor.store import Part
+from streamkpi.monitor.parts import Part
 from streamkpi.monitor.summary import Summary, figures_of
 from streamkpi.monitor.times import format_time
 
@@ -26,7 +26,7 @@ class SegmentPanes:
     """
 
     def __init__(self, config: Config) -> None:
-        self.config = msgspec.structs.replace(config, kafka=Kafka())  # without any secrets
+        self.config = msgspec.structs.replace(config, kafka=Kafka(), notify=[])  # no secrets
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         self._sizes: list[int] = []
         self._reading = threading.Lock()
@@ -42,7 +42,7 @@ class SegmentPanes:
             for key, parts in groupby(wanted, key=lambda part: part.key):
                 pane = Pane.empty(self.config, field)
                 for part in parts:
-                    part.add_to(pane)
+                    part.add_to(pane, with_profiles=False)
                 place = {"start": format_time(key.start), "segment": {field: key.value}}
                 rows.append(place | figures_of(pane))
         return rows

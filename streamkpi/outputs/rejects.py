@@ -2,9 +2,9 @@
 
 import json
 
+from streamkpi.errors import printable
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.panes import Reject
-from streamkpi.outputs.cells import printable
 
 
 def as_text(latest: list[Reject], total: int) -> str:

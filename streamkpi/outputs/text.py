@@ -11,11 +11,13 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streamkpi.errors import printable
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.cells import UNDEFINED, new_table, number, printable, short_name
+from streamkpi.outputs.alerts import alert_sections
+from streamkpi.outputs.cells import UNDEFINED, new_table, number, short_name
 from streamkpi.outputs.classification import classification_report
 
 _GROUPS = {
@@ -89,6 +91,7 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
         table = _slices_table(summary["task"], field, named)
         yield _with_caption(table, "largest", len(rows), "values")
+    yield from alert_sections(summary)
     if notes := _notes(summary):
         yield Text("\n".join(map(printable, notes)), "yellow")
 
@@ -110,6 +113,8 @@ def _heading(summary: Summary) -> Text:
     if events["read"] != count:
         others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
         heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
+    if firing := sum(alert["resolved"] is None for alert in summary["alerts"]):
+        heading.append(f"\n{counted(firing, 'alert')} firing: see the end", "bold red")
     return heading
 
 

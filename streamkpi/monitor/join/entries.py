@@ -14,7 +14,8 @@ import msgspec
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.times import EARLIEST, LATEST, SECOND
 
-Label = tuple[int, bool, Any]  # its time, whether that is the record's own, and its value
+# Its time, whether that is the record's own, its value, and its window for the rules if it has one.
+Label = tuple[int, bool, Any, int | None]
 Tallies = Counter[tuple[int, str]]  # by window and fate
 
 _MOST_LABELS = 32
@@ -33,6 +34,7 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     labels: tuple[Label, ...] = ()  # by time, and then as they came
     span: int = 0  # seconds from a window's start to its deadline, when the labels were booked
     marker: int | None = None  # the row that keeps the labels for predictions yet to come
+    slots: dict[int, int] | None = None  # the rules' window for each prediction that came late
 
     def add_label(self, label: Label) -> None:
         self.labels += (label,)
@@ -56,6 +58,9 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
             return self.labels
         deadline = self.window + self.span * SECOND
         return tuple(label for label in self.labels if is_late(label, deadline))
+
+    def in_time(self, deadline: int) -> list[Label]:
+        return [label for label in self.labels if not is_late(label, deadline)]
 
     def label_by(self, deadline: int) -> Any:
         """The latest label that was in time, or None."""

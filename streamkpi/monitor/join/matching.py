@@ -6,18 +6,20 @@ from itertools import repeat
 import numpy as np
 
 from streamkpi.metrics.columns import Coded
+from streamkpi.monitor.alert_keys import REJECTED
 from streamkpi.monitor.folding import Rows
 from streamkpi.monitor.join.cohorts import Cohort, Cohorts, Row
 from streamkpi.monitor.join.entries import Bookkeeper, Entry, Label, is_late
 from streamkpi.monitor.join.index import Index
 from streamkpi.monitor.join.reading import LabelReading
 from streamkpi.monitor.join.rows import RowFormat
+from streamkpi.monitor.join.verdicts import Verdicts
 from streamkpi.monitor.keys import KEY, keys_of
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.reading import Reading
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import SECOND
+from streamkpi.monitor.times import SECOND, Times
 
 _OF_AN_ID = b"\xff"  # no UTF-8 text starts with it, so ids and join keys can share the index
 _KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
@@ -33,15 +35,20 @@ class Join:
         self.format = RowFormat(config, store.segment_fields())
         self.serves_many = bool(config.labels and config.labels.on)
         self._books = Bookkeeper(config)
+        self.verdicts = Verdicts(store)
+        self.keeps_verdicts = any(
+            rule.timeline(config) == "labels" and rule.metric != REJECTED for rule in config.alerts
+        )
 
     def add_predictions(
-        self, reading: Reading, admission: Admission, changes: Changes
+        self, reading: Reading, slots: Times | None, admission: Admission, changes: Changes
     ) -> tuple[Rows, Mapping[str, Coded]]:
         """Returns the rows that are no repeats, and their slices."""
         rows = np.flatnonzero(reading.usable)
         keys = keys_of([reading.joined_on[row] for row in rows.tolist()])
         id_keys, is_new = self._take_ids(reading, rows)
         starts = self._config.start_of(reading.times[rows]).tolist()
+        windows = slots[rows].tolist() if self.keeps_verdicts and slots is not None else starts
         slices = admission.slices(reading.segments, rows)
         packed = self.format.pack(reading.events, rows, slices, keys.tolist(), id_keys)
         add_row, serves_many = self.cohorts.add_row, self.serves_many
@@ -50,20 +57,22 @@ class Join:
             if not is_new[at] or (entry.rows and not serves_many):
                 is_new[at] = False
                 changes.tallies[start, "duplicate"] += 1
-            elif entry.labels or entry.rows:
-                self._add_to_known(entry, add_row(start, packed[at]), start, changes)
+            elif entry.labels or entry.rows or windows[at] != start:
+                self._add_to_known(entry, add_row(start, packed[at]), start, windows[at], changes)
             else:
                 entry.rows[add_row(start, packed[at])], entry.window = None, start
         new = np.array(is_new, np.bool_)
         return rows[new], {field: Coded(of.distinct, of.codes[new]) for field, of in slices.items()}
 
-    def add_labels(self, reading: LabelReading, changes: Changes) -> None:
+    def add_labels(self, reading: LabelReading, slots: Times | None, changes: Changes) -> None:
         keys, span = keys_of(reading.ids), self._books.span
         of_row, add_match = self.cohorts.of_row, self.cohorts.add_match
         entries, matched = self.index.edit(keys), []
-        for entry, key, label in zip(entries, keys.tolist(), reading.labels, strict=True):
+        labels, keeps_verdicts = reading.labels(slots), self.keeps_verdicts
+        for entry, key, label in zip(entries, keys.tolist(), labels, strict=True):
             start = entry.window
-            if self.serves_many or entry.labels or start is None or is_late(label, start + span):
+            is_odd = self.serves_many or entry.labels or entry.slots
+            if is_odd or start is None or is_late(label, start + span):
                 self._add_label(entry, key, label, changes)
                 continue
             # What that comes to for nearly every label: the first, in time, of one prediction.
@@ -71,6 +80,8 @@ class Join:
             entry.rows[row] = add_match(of_row(row), row, label[2]), label[2]
             entry.labels, entry.span = (label,), span // SECOND
             matched.append(start)
+            if keeps_verdicts:
+                self.verdicts.add(row, start, label)
         changes.tallies.update(zip(matched, repeat("matched")))
 
     def release(self, rows: list[tuple[int, Row]]) -> list[int]:
@@ -82,6 +93,8 @@ class Join:
                 entry.marker = None
             if not row.values:
                 continue
+            if entry.slots:
+                entry.slots.pop(number, None)
             if not entry.rows.pop(number):
                 unlabelled.append(number)
             if entry.marker is not None and not self.serves_many:
@@ -94,6 +107,7 @@ class Join:
     def stage(self, changes: Changes) -> None:
         self.cohorts.stage(changes.blobs)
         self.index.stage(changes.blobs)
+        self.verdicts.stage(changes)
 
     def _take_ids(self, reading: Reading, rows: Rows) -> tuple[list[bytes | None], list[bool]]:
         """Where the join is on other fields: the key of each new id, and which are no repeats."""
@@ -108,7 +122,7 @@ class Join:
         return id_keys, is_new
 
     def _add_label(self, entry: Entry, key: bytes, label: Label, changes: Changes) -> None:
-        span = self._books.span
+        span, before = self._books.span, Entry(labels=entry.labels)
         self._books.unbook(entry, changes.tallies)
         entry.add_label(label)
         self._books.book(entry, changes.tallies)
@@ -120,13 +134,25 @@ class Join:
             cohort = self.cohorts.of_row(row)
             if not is_late(label, cohort.start + span):
                 self._match(entry, cohort, row, changes)
+                self._tell_rules(before, entry, row, cohort.start)
 
-    def _add_to_known(self, entry: Entry, row: int, start: int, changes: Changes) -> None:
+    def _add_to_known(
+        self, entry: Entry, row: int, start: int, slot: int, changes: Changes
+    ) -> None:
+        if slot != start:
+            entry.slots = (entry.slots or {}) | {row: slot}
         self._books.unbook(entry, changes.tallies)
         entry.rows[row] = None
         entry.window = start if entry.window is None else max(start, entry.window)
         self._books.book(entry, changes.tallies)
         self._match(entry, self.cohorts.of_row(row), row, changes)
+        self._tell_rules(Entry(), entry, row, start)
+
+    def _tell_rules(self, before: Entry, entry: Entry, row: int, start: int) -> None:
+        if self.keeps_verdicts:
+            slot, deadline = (entry.slots or {}).get(row, start), start + self._books.span
+            labels = before.in_time(deadline), entry.in_time(deadline)
+            self.verdicts.change(row, start, slot, *labels)
 
     def _match(self, entry: Entry, cohort: Cohort, row: int, changes: Changes) -> None:
         label, earlier = entry.label_by(cohort.start + self._books.span), entry.rows[row]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import missing
 from streamkpi.monitor.class_limit import ClassLimit
+from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.entries import Label
 from streamkpi.monitor.keys import read_ids
 from streamkpi.monitor.reading import Sorting, arrival_times, column_for, own_times, rows_matching
 from streamkpi.monitor.source import Batch
-from streamkpi.monitor.times import DAY, NO_TIME, now
+from streamkpi.monitor.times import DAY, NO_TIME, Times, now
 
 _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 
@@ -23,7 +25,22 @@ _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 @dataclass(frozen=True)
 class LabelReading(Sorting):
     ids: list[str]  # these two have an item for each usable row
-    labels: Iterator[Label]
+    values: list[Any]
+    dated: Mask  # by a timestamp of its own
+
+    def labels(self, slots: Times | None) -> Iterator[Label]:
+        """`slots` are the rows' windows for the rules."""
+        dated = self.dated[self.usable]
+        windows = np.full(len(dated), None)
+        if slots is not None:
+            windows[dated] = slots[self.usable][dated].tolist()
+        return zip(
+            self.times[self.usable].tolist(),
+            dated.tolist(),
+            self.values,
+            windows.tolist(),
+            strict=True,
+        )
 
 
 class LabelReader:
@@ -55,5 +72,5 @@ class LabelReader:
         times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
         sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, events)
         usable = sorting.usable.tolist()
-        labels = compress(zip(times.tolist(), dated.tolist(), values, strict=True), usable)
-        return LabelReading(**vars(sorting), ids=list(compress(ids, usable)), labels=labels)
+        ids, values = list(compress(ids, usable)), list(compress(values, usable))
+        return LabelReading(**vars(sorting), ids=ids, values=values, dated=dated)

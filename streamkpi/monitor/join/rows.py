@@ -1,6 +1,6 @@
 """What is kept of a prediction while it waits, and how it is counted once it has a label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -61,15 +61,24 @@ class RowFormat:
             starts += [cohort.start] * len(its_rows)
         for at in range(0, len(rows), _MOST_IN_MEMORY):
             some = slice(at, at + _MOST_IN_MEMORY)
-            self._fold(cohorts.read_rows(rows[some]), labels[some], np.array(starts[some]), panes)
+            chosen_rows, times = cohorts.read_rows(rows[some]), np.array(starts[some])
+            self.fold_rows(chosen_rows, labels[some], times, panes, self._segment_fields)
 
-    def _fold(
-        self, rows: list[Row], labels: list[Any], starts: Rows, panes: dict[PaneKey, Pane]
+    def fold_rows(
+        self,
+        rows: list[Row],
+        labels: list[Any],
+        starts: Rows,
+        panes: dict[PaneKey, Pane],
+        fields: Iterable[str],
     ) -> None:
+        if not rows:
+            return
         values = ([row.values[at] for row in rows] for at in range(len(self._kinds) - 1))
         events = Events(tuple(map(from_plain, [labels, *values], self._kinds)))
-        slices = {
-            field: encode([row.segments[at] if at < len(row.segments) else None for row in rows])
-            for at, field in enumerate(self._segment_fields)
-        }
+        slices = {field: encode(self.values_of(field, rows)) for field in fields}
         fold(panes, self._config, events, np.arange(len(rows)), starts, slices, are_new=False)
+
+    def values_of(self, field: str, rows: list[Row]) -> list[str | None]:
+        at = self._segment_fields.index(field)
+        return [row.segments[at] if at < len(row.segments) else None for row in rows]

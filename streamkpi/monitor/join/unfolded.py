@@ -3,7 +3,8 @@
 from streamkpi.monitor.join.cohorts import Cohorts
 from streamkpi.monitor.join.rows import RowFormat
 from streamkpi.monitor.panes import Pane, PaneKey
-from streamkpi.monitor.store import Part, Store
+from streamkpi.monitor.parts import Part
+from streamkpi.monitor.store import Store
 
 
 class Unfolded:

@@ -66,9 +66,10 @@ class Upkeep:
         """Takes some windows one step further, if any is due. All else must have been saved."""
         due = [cohort for cohort in self._cohorts.by_start.values() if cohort.due]
         due.sort(key=attrgetter("start"))
+        needed = self._join.verdicts.first_cohort
         if sweeping := [cohort for cohort in due if cohort.swept < cohort.due]:
             self._sweep(_some(sweeping, lambda cohort: cohort.due - cohort.swept), changes)
-        elif ending := [cohort for cohort in due if cohort.swept == cohort.rows]:
+        elif ending := [each for each in due if each.swept == each.rows and each.start < needed]:
             self._end(_some(ending, attrgetter("unfolded")), changes)
         else:
             return False

@@ -1,0 +1,55 @@
+"""Cuts a baseline's distribution into a few cells, whose shares can then be compared."""
+
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from streamkpi.alerts.lines import Floats
+from streamkpi.alerts.profiles import Profile
+from streamkpi.errors import shown
+
+
+class Cells(msgspec.Struct, array_like=True):
+    """The numbers up to each cut, those above the last, each category, and then all the rest."""
+
+    cuts: list[float]
+    categories: list[str]
+    points: list[int]  # the cells that hold one number
+
+    @classmethod
+    def of(cls, baseline: Profile, quantiles: int, most_categories: int) -> Self:
+        numbers = baseline.numbers()
+        ranks = numbers.count * np.arange(1, quantiles) / quantiles
+        bins = np.unique(np.searchsorted(numbers.before[1:], ranks[ranks > 0]))
+        cuts = {float(numbers.greatest[at]) for at in bins}
+        # A value that fills a cell by itself would otherwise hide its neighbours below.
+        heavy = [at for at in bins if numbers.counts[at] * quantiles > numbers.count]
+        edges = sorted(cuts | {float(np.nextafter(numbers.least[at], -np.inf)) for at in heavy})
+        points = [edges.index(numbers.greatest[at]) for at in heavy]
+        return cls(edges, [name for name, _ in baseline.commonest(most_categories)], points)
+
+    def counts(self, profile: Profile) -> Floats:
+        numbers = profile.numbers()
+        ranges = np.diff(numbers.up_to(self.cuts), prepend=0, append=numbers.count)
+        named = [profile.categories[name] for name in self.categories]
+        return np.array([*ranges, *named, profile.categories.total() - sum(named)], np.float64)
+
+    def single_values(self) -> list[int]:
+        """The cells whose fall need not show as another's rise, since the rest are many."""
+        first = len(self.cuts) + 1
+        return [*self.points, *range(first, first + len(self.categories))]
+
+    def describe(self, cell: int) -> str:
+        cuts = [f"{cut:.4g}" if abs(cut) > 1e-300 else "0" for cut in self.cuts]
+        if cell > len(cuts) + len(self.categories):
+            return "missing, rare or new values"
+        if cell > len(cuts):
+            return shown(self.categories[cell - len(cuts) - 1])
+        if cell in self.points:
+            return f"the value {cuts[cell]}"
+        if cell == len(cuts):
+            return f"values above {cuts[-1]}" if cuts else "numbers"
+        if cell == 0:
+            return f"values {'below' if 1 in self.points else 'up to'} {cuts[0]}"
+        return f"values from {cuts[cell - 1]} to {cuts[cell]}"

@@ -1,0 +1,49 @@
+"""PSI, Kolmogorov-Smirnov and Jensen-Shannon. They describe a change, and no rule reads them."""
+
+import math
+
+import numpy as np
+
+from streamkpi.alerts.cells import Cells
+from streamkpi.alerts.lines import Floats
+from streamkpi.alerts.profiles import Numbers, Profile
+
+_LEAST_SHARE = 1e-4  # for PSI, which an empty cell would make infinite
+
+
+class Yardstick:
+    """Measures distributions against one baseline."""
+
+    def __init__(self, baseline: Profile) -> None:
+        self._cells = Cells.of(baseline, quantiles=10, most_categories=100)
+        self._numbers = baseline.numbers()
+        self._shares = self._shares_of(baseline)
+
+    def distances(self, profile: Profile) -> dict[str, float | None]:
+        before, after = self._shares, self._shares_of(profile)
+        old, new = np.maximum(before, _LEAST_SHARE), np.maximum(after, _LEAST_SHARE)
+        middle = (before + after) / 2
+        divergence = (_relative_entropy(before, middle) + _relative_entropy(after, middle)) / 2
+        return {
+            "psi": float((new - old) @ np.log(new / old)),
+            "ks": _largest_gap(self._numbers, profile.numbers()),
+            "js": math.sqrt(max(divergence, 0)),
+        }
+
+    def _shares_of(self, profile: Profile) -> Floats:
+        counts = self._cells.counts(profile)
+        return counts / float(counts.sum())
+
+
+def _relative_entropy(shares: Floats, of: Floats) -> float:
+    held = shares > 0
+    return float(shares[held] @ np.log2(shares[held] / of[held]))
+
+
+def _largest_gap(first: Numbers, second: Numbers) -> float | None:
+    if not (first.count and second.count):
+        return None
+    edges = np.concatenate((first.greatest, second.greatest))
+    return float(
+        np.abs(first.up_to(edges) / first.count - second.up_to(edges) / second.count).max()
+    )

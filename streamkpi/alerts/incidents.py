@@ -1,0 +1,77 @@
+"""Finds the incidents inside a baseline. Taken for normal, one would deafen the rule for good."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.alerts.lines import Lines, Series, fit_lines, strongest_run
+
+Span = tuple[int, int]  # the starts of its first and last windows
+_Mask = NDArray[np.bool_]
+
+HOUR = 3600 * 10**6
+DAY = 24 * HOUR
+
+_MOST_INCIDENTS = 3
+_LARGEST_SHARE = 0.2  # of the windows: less than a weekend's
+_RAISED = 0.3  # of the scale: how far above the mean a run must be
+_PLAIN = 12.0  # three times the evidence that the rest of the baseline raises
+_FURTHEST_WANDER = 3.5  # in standard deviations: a bad spell within it is an ordinary one
+_DEAF = 0.4  # at this evidence for each window, a doubling takes about 20 of them
+
+
+def fit_without_incidents(
+    series: Series, tolerance: float, slices: int = 1
+) -> tuple[Lines, list[Span]]:
+    """Leaves out the few runs that stand far above all the rest, unless they are a cycle."""
+    best = lines = fit_lines(series, tolerance, slices)
+    kept = np.ones(len(series.starts), np.bool_)
+    runs: list[_Mask] = []
+    left_out = 0
+    while len(runs) < _MOST_INCIDENTS:
+        run = _highest_run(series, kept, lines)
+        kept = kept & ~run
+        if not run.any() or 1 - kept.mean() > _LARGEST_SHARE:
+            break
+        runs.append(run)
+        lines = fit_lines(rest := series.only(kept), tolerance, slices)
+        if _is_regular(series, run, lines):
+            break
+        is_deaf = _pace(best, rest, lines) < min(_pace(lines, rest, lines) / 2, _DEAF)
+        if is_deaf and _stands_out(series.only(run), lines):
+            best, left_out = lines, len(runs)
+    spans = (series.starts[run] for run in runs[:left_out])
+    return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
+
+
+def _highest_run(series: Series, kept: _Mask, lines: Lines) -> _Mask:
+    excess = series.counts * (series.means - lines.mean - _RAISED * lines.scale)
+    run = np.zeros(len(kept), np.bool_)
+    run[np.flatnonzero(kept)[strongest_run(excess[kept])[1]]] = True
+    return run
+
+
+def _stands_out(run: Series, clean: Lines) -> bool:
+    is_high = _rise(run, clean) > _FURTHEST_WANDER * clean.wander
+    return is_high and bool(clean.evidence(run).sum() > _PLAIN)
+
+
+def _rise(windows: Series, clean: Lines) -> float:
+    return float(np.average(windows.means, weights=windows.counts)) - clean.mean
+
+
+def _pace(lines: Lines, normal: Series, clean: Lines) -> float:
+    """The evidence that a window gives once things are twice as bad."""
+    weight = lines.weight(float(np.median(normal.counts)))
+    return float(weight * (clean.mean + clean.scale - lines.alert))
+
+
+def _is_regular(series: Series, run: _Mask, clean: Lines) -> bool:
+    first, last = series.starts[run][[0, -1]]
+    rise = _rise(series.only(run), clean)
+    for period in (DAY, 7 * DAY):
+        alike = ((series.starts - first) % period <= last - first) & ~run
+        if last - first < period and alike.any() and _rise(series.only(alike), clean) > rise / 2:
+            return True
+    # A baseline of one week cannot show that a somewhat worse Sunday comes again.
+    is_a_day = 20 * HOUR <= last - first <= 26 * HOUR
+    return bool(is_a_day and not alike.any() and rise < 0.8 * clean.scale)

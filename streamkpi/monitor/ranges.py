@@ -1,0 +1,47 @@
+"""Which windows a user means by a time, or by a duration back from the stream's event time."""
+
+from datetime import timedelta
+
+from streamkpi.errors import ConfigError, shown
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.times import (
+    END_OF_TIME,
+    NO_TIME,
+    duration_text,
+    format_time,
+    parse_duration,
+    read_time,
+)
+
+
+def range_of(store: Store, since: object, until: object) -> tuple[int, int]:
+    """The starts of the windows that overlap [since, until)."""
+    length = store.config.window_length or 1
+    reached = store.progress("time").get("event")
+    if reached is None:
+        reached = max(store.latest_starts(1, END_OF_TIME), default=0)
+    # From the end of the current window, so that "24h" is exactly 24 hourly windows.
+    present = (reached // length + 1) * length
+    first = NO_TIME if since is None else _instant("since", since, present)
+    last = END_OF_TIME if until is None else _instant("until", until, present)
+    if first >= last:
+        raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
+    return max(first // length * length, NO_TIME), last
+
+
+def _instant(name: str, value: object, present: int) -> int:
+    if isinstance(value, timedelta):
+        value = duration_text(value)
+    try:
+        if isinstance(value, str) and value.endswith(tuple("wdhms")):
+            return present - parse_duration(value)
+        # "24" is far more likely to have lost its unit than to mean a moment in 1970.
+        too_short = isinstance(value, str) and value.isdecimal() and len(value) < 9
+        if not too_short and (instant := read_time(name, value)) is not None:
+            return instant
+    except ValueError:
+        pass
+    raise ConfigError(
+        f"{name} must be a duration such as 24h, or a time such as 2026-03-01T12:00Z, "
+        f"got {shown(value)}"
+    )

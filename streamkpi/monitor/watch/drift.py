@@ -1,0 +1,211 @@
+"""A rule that holds a loss, the prediction or a feature against its own baseline."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from streamkpi.alerts.gauges import Gauge, Sample
+from streamkpi.alerts.life import Life
+from streamkpi.alerts.outside import RiverDetector
+from streamkpi.metrics.base import counted
+from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
+from streamkpi.monitor.times import DAY, format_duration, format_time, parse_duration
+from streamkpi.monitor.watch.learning import Learner, Learning
+from streamkpi.monitor.watch.rule import Status, figure
+
+_TOLERANCE = 0.1
+_FITTED_AT_ONCE = 32
+_SLOW = 24  # windows
+_LOSSES = {"error": "error rate", "log_loss": "log loss", "absolute_error": "mean absolute error"}
+
+
+class _Slice(msgspec.Struct, array_like=True):
+    gauge: Gauge
+    baseline: tuple[int, int]
+    windows: int  # in the baseline
+    life: Life
+    last: int  # the start of the last window that it had
+    detector_since: int  # River's has been given the windows from here on
+
+
+class _State(msgspec.Struct):
+    learning: dict[str, Learning] = {}
+    slices: dict[str, _Slice] = {}
+
+
+class DriftRule(Learner[_State]):
+    _STATE = _State
+
+    def restart(self, since: int, time: int, closed_by: str) -> None:
+        super().restart(since, time, closed_by)
+        self._detectors: dict[str, RiverDetector] = {}
+
+    def needs_from(self) -> int:
+        starts = [each.windows[0] for each in self._state.learning.values()]
+        if self.keys.detector:
+            oldest = self.cursor - 2 * self._baseline
+            starts += [max(each.detector_since, oldest) for each in self._state.slices.values()]
+        return min([self.cursor, *starts])
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        keys, window = self.keys, self._window
+        self._tolerance = _TOLERANCE if keys.tolerance is None else keys.tolerance
+        every = keys.false_alarm_every
+        self._budget = (parse_duration(every) if every else max(30 * DAY, 1000 * window)) / window
+        # Longer than the trough of a daily cycle, or with daily windows, of a weekly one.
+        self._recovery = min(max(DAY, 7 * window), self._baseline)
+        self._detectors = {}
+
+    def _meaning(self) -> list[Any]:
+        keys = self.keys
+        tuning = [self._loss, self._tolerance, keys.min_count, keys.detector, keys.options]
+        return [*super()._meaning(), *tuning]
+
+    def _read_next(self, until: int) -> int:
+        if (start := self._windows.first(self.cursor, until)) is None:
+            return until
+        state, panes = self._state, self._windows.at(start)
+        samples = {value: each for value, pane in panes.items() if (each := self._sample(pane))}
+        learnt = [
+            value
+            for value in sorted(samples.keys() - state.slices.keys())
+            if self._has_learnt(state.learning.setdefault(value, Learning()), start)
+        ]
+        for at in range(0, len(learnt), _FITTED_AT_ONCE):
+            self._fit(learnt[at : at + _FITTED_AT_ONCE], start)
+        for value, learning in list(state.learning.items()):
+            self._forget_stale(learning, start)
+            if not learning.windows:
+                del state.learning[value]
+        limit = self._limit()
+        for value in sorted(samples.keys() & state.slices.keys()):
+            self._judge(value, samples[value], start, limit)
+        return start + self._window
+
+    def _limit(self) -> float:
+        """The evidence that opens an alert. Every CUSUM of the rule shares one budget."""
+        cusums = sum(len(each.gauge.cusums) for each in self._state.slices.values())
+        return math.log(self._budget * max(cusums, 1))
+
+    def _fit(self, values: list[str], end: int) -> None:
+        state = self._state
+        slices = len(state.learning) + len(state.slices)
+        learnt = {value: state.learning.pop(value) for value in values}
+        first = min(learning.windows[0] for learning in learnt.values())
+        for value, samples in self._samples(first, end, values).items():
+            starts = [start for start in samples if start >= learnt[value].windows[0]]
+            gauge = Gauge.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
+            span = starts[0], starts[-1] + self._window
+            state.slices[value] = _Slice(gauge, span, len(starts), Life(), end, starts[0])
+
+    def _judge(self, value: str, sample: Sample, start: int, limit: float) -> None:
+        each, time = self._state.slices[value], self._time_of(start)
+        gauge, each.last = each.gauge, start
+        detected = self._detects(value, sample, start) if self.keys.detector else None
+        gauge.update(sample, limit, detected)
+        if gauge.is_open:
+            if each.life.breach(time):
+                self._open(value, time, *self._reading(gauge))
+            return
+        is_plain = any(cusum.was_plain for cusum in gauge.cusums)
+        if (resolved := each.life.recover(time, 0 if is_plain else self._recovery)) is not None:
+            gauge.forget_episode()
+            self._resolve(value, resolved)
+
+    def _detects(self, value: str, sample: Sample, start: int) -> bool:
+        """River's states cannot be stored, so one is rebuilt from the windows that it has seen."""
+        each = self._state.slices[value]
+        if start - each.detector_since >= 2 * self._baseline:  # so that a restart stays quick
+            each.detector_since = start - self._baseline
+            self._detectors.pop(value, None)
+        if value not in self._detectors:
+            detector = RiverDetector(self.keys.detector or "", self.keys.options or {})
+            for earlier, seen in self._samples(each.detector_since, start, [value])[value].items():
+                detector.detects(seen, earlier)
+            self._detectors[value] = detector
+        if detected := self._detectors[value].detects(sample, start):
+            each.detector_since = start + self._window
+            del self._detectors[value]
+        return detected
+
+    def _reading(self, gauge: Gauge) -> tuple[str, float]:
+        at = gauge.strongest()
+        now, usual = gauge.latest[at], gauge.cusums[at].lines.mean
+        if self._loss:
+            name = _LOSSES[self._loss]
+            return f"The {name} is {figure(now)}, against {figure(usual)} in the baseline.", now
+        cell, is_fall = gauge.subject(at)
+        now, usual = (1 - now, 1 - usual) if is_fall else (now, usual)
+        subject = "the predictions" if self.keys.drift == PREDICTION else self.keys.drift
+        shares = f"{now:.1%}, against {usual:.1%} in the baseline"
+        return f"In {subject}, the share of {cell} is {shares}.", now
+
+    def _statuses(self) -> Iterator[tuple[str, Status]]:
+        for value, learning in self._state.learning.items():
+            lacking = self._fewest - len(learning.windows)
+            until = f"until {format_time(learning.ends)}"
+            until = (
+                f"for {counted(lacking, 'more window')}" if learning.ends < self.cursor else until
+            )
+            until = until if lacking or learning.ends >= self.cursor else "until its next window"
+            yield value, {"state": "learning", "detail": f"It learns its baseline {until}."}
+        limit = self._limit()
+        for value, each in self._state.slices.items():
+            yield value, self._status(each, limit)
+
+    def _status(self, each: _Slice, limit: float) -> Status:
+        gauge, state = each.gauge, each.life.state
+        cusum = gauge.cusums[gauge.strongest()]
+        detail, reading = self._reading(gauge)
+        if state == "firing" and each.life.turned is not None:
+            detail += f" It resolves once that has lasted {format_duration(self._recovery)}."
+        elif state == "ok" and cusum.evidence >= limit / 2 and not self.keys.detector:
+            state = "pending"
+        elif self._loss:
+            detail += f" Its alert line is {figure(cusum.lines.alert)}."
+        if self.cursor - each.last > self._recovery:
+            state = "firing" if state == "firing" else "no data"
+            detail = f"It has had no events since {format_time(each.last + self._window)}."
+        return {
+            "state": state,
+            "value": reading,
+            "detail": detail,
+            "evidence": min(cusum.evidence / limit, 1),
+            "baseline": self._baseline_status(each),
+            "notes": list(self._doubts(each, limit)),
+        }
+
+    def _baseline_status(self, each: _Slice) -> dict[str, Any]:
+        cusums = each.gauge.cusums
+        lines = cusums[0].lines
+        figures = {"mean": lines.mean, "clear": lines.clear, "alert": lines.alert}
+        return {
+            **_span(*each.baseline),
+            "windows": each.windows,
+            **(figures if self._loss else {}),
+            "damping": max(cusum.lines.damping for cusum in cusums),
+            "incidents": [
+                _span(first, last + self._window) for first, last in each.gauge.incidents
+            ],
+        }
+
+    def _doubts(self, each: _Slice, limit: float) -> Iterator[str]:
+        if self._baseline < ADVISED_WINDOWS * self._window:
+            yield (
+                f"has a baseline of fewer than {ADVISED_WINDOWS} windows, "
+                "so it may alert falsely more often than its budget"
+            )
+        if each.gauge.incidents:
+            yield "took part of its baseline for an incident, and left that out"
+        if self._loss and not self.keys.by and not self.keys.detector:
+            windows = each.gauge.windows_to_see_doubling(limit)
+            if windows > _SLOW:
+                pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
+                yield f"has so noisy a baseline that a doubled loss would take {pace} to alert"
+
+
+def _span(start: int, end: int) -> dict[str, str]:
+    return {"start": format_time(start), "end": format_time(end)}

@@ -1,0 +1,74 @@
+"""The part of a rule that waits for a baseline to be complete, and then reads it back."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from streamkpi.alerts.gauges import Sample
+from streamkpi.alerts.losses import LOSSES, losses_of
+from streamkpi.monitor.alert_keys import LOSS, baseline_length
+from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.times import NO_TIME, parse_duration
+from streamkpi.monitor.watch.rule import Rule, State
+from streamkpi.monitor.watch.windows import Windows
+
+FEWEST_WINDOWS = 10
+
+
+class Learning(msgspec.Struct, array_like=True):
+    """A baseline that is under way."""
+
+    windows: list[int] = []  # the starts of its first few
+    last: int = NO_TIME
+    ends: int = NO_TIME  # or later, if it has too few windows by then
+
+
+class Learner(Rule[State]):
+    def _prepare(self) -> None:
+        keys, config = self.keys, self._config
+        self._loss = (keys.loss or LOSSES[config.task][0]) if keys.drift == LOSS else None
+        self._baseline = baseline_length(keys.baseline, self._window)
+        self._fewest = min(FEWEST_WINDOWS, self._baseline // self._window)
+        # A rare slice must not keep old windows from expiring.
+        kept = config.retention and max(parse_duration(config.retention), 2 * self._baseline)
+        self._longest = kept or 2**62
+        kinds = self._kinds()
+        self._windows = Windows(self._store, self._field, kinds, with_profiles=not self._loss)
+
+    def _meaning(self) -> list[Any]:
+        return [self.keys.drift, self.keys.by, self._baseline]
+
+    def _sample(self, pane: Pane) -> Sample | None:
+        least = max(self.keys.min_count or 0, 1)
+        if self._loss:
+            losses = losses_of(pane.metrics, self._loss)
+            return losses if losses and losses.events >= least else None
+        profile = pane.profiles.get(self.keys.drift or "")
+        return profile if profile and pane.predictions >= least else None
+
+    def _has_learnt(self, learning: Learning, start: int) -> bool:
+        """Whether the baseline was complete before this window. If not, the window joins it."""
+        self._forget_stale(learning, start)
+        if start >= learning.ends and len(learning.windows) >= self._fewest:
+            return True
+        # A stray record from long before the stream does not start the clock.
+        if not learning.windows or start - learning.last > self._baseline:
+            learning.ends = start + self._baseline
+        learning.last = start
+        learning.windows += [start] * (len(learning.windows) < self._fewest)
+        return False
+
+    def _forget_stale(self, learning: Learning, start: int) -> None:
+        learning.windows = [at for at in learning.windows if at >= start - self._longest]
+
+    def _samples(self, since: int, until: int, values: Collection[str]) -> dict[str, "Samples"]:
+        found: dict[str, Samples] = {value: {} for value in values}
+        for start, slices in self._windows.between(since, until, values):
+            for value, pane in slices.items():
+                if sample := self._sample(pane):
+                    found[value][start] = sample
+        return found
+
+
+Samples = dict[int, Sample]  # by start

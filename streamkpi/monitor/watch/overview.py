@@ -1,0 +1,76 @@
+"""What a summary says of alerts, rules and drift. It only reads the store."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from streamkpi.alerts.distances import Yardstick
+from streamkpi.alerts.profiles import Profile
+from streamkpi.errors import shown
+from streamkpi.metrics.base import counted
+from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.store import PAST_ALERT, Store
+from streamkpi.monitor.times import format_time
+from streamkpi.monitor.watch.baselines import pinned_baselines
+from streamkpi.monitor.watch.book import LIVE_ALERT, Alert
+from streamkpi.monitor.watch.outbox import OUTBOX
+from streamkpi.monitor.watch.rule import STATUS
+
+Figures = dict[str, Any]
+
+_NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
+
+
+def overview(store: Store, first: int, last: int) -> tuple[Figures, list[str]]:
+    """The alerts that were open at some time in [first, last), the rules' states, and notes."""
+    stored = [*store.progress(PAST_ALERT).values(), *store.progress(LIVE_ALERT).values()]
+    alerts = [
+        alert
+        for alert in msgspec.convert(stored, list[Alert])
+        if alert.opened <= last and (alert.resolved is None or alert.resolved > first)
+    ]
+    alerts.sort(key=lambda alert: (alert.opened, alert.name, *alert.segment.values()))
+    statuses = store.progress(STATUS)
+    rules = [
+        {"name": keys.name} | status
+        for keys in store.config.alerts
+        for status in statuses.get(keys.name, [_NOT_RUN])
+    ]
+    doubts = dict.fromkeys((rule["name"], note) for rule in rules for note in rule.pop("notes", []))
+    notes = [f"The rule {shown(name)} {note}." for name, note in doubts]
+    for target, count in Counter(target for target, _ in store.progress(OUTBOX).values()).items():
+        notes.append(f"The target {shown(target)} has yet to take {counted(count, 'message')}.")
+    figures = {"alerts": [alert.to_json() for alert in alerts]}
+    return figures | ({"rules": rules} if rules else {}), notes
+
+
+class Distances:
+    """Of each window after a baseline, and of all of those together."""
+
+    def __init__(self, store: Store) -> None:
+        self._baselines = pinned_baselines(store)
+        self._yardsticks = {name: Yardstick(at.profile()) for name, at in self._baselines.items()}
+        self._totals: dict[str, Profile] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._baselines)
+
+    def take(self, start: int, window: Pane) -> Figures:
+        """Takes the profiles out of the pane."""
+        profiles, window.profiles, figures = window.profiles, {}, {}
+        for name, yardstick in self._yardsticks.items():
+            if name in profiles and start >= self._baselines[name].end:
+                figures[name] = yardstick.distances(profiles[name])
+                self._totals.setdefault(name, Profile()).merge(profiles[name])
+        return {"drift": figures} if figures else {}
+
+    def figures(self) -> Figures:
+        rows = [
+            {"field": name, "count": int(self._totals[name].count())}
+            | self._yardsticks[name].distances(self._totals[name])
+            | {"baseline": {"start": format_time(pinned.start), "end": format_time(pinned.end)}}
+            for name, pinned in self._baselines.items()
+            if name in self._totals
+        ]
+        return {"drift": rows} if rows else {}

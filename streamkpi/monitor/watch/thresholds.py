@@ -1,0 +1,146 @@
+"""A rule that holds a metric, over a trailing span, against limits."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from streamkpi.alerts.life import Life
+from streamkpi.metrics.base import counted
+from streamkpi.monitor.alert_keys import COVERAGE, REJECTED
+from streamkpi.monitor.panes import OVERALL, Kind, Pane
+from streamkpi.monitor.times import NO_TIME, format_duration, parse_duration
+from streamkpi.monitor.watch.rule import Rule, Status, figure
+from streamkpi.monitor.watch.windows import TrailingSpan, Windows
+
+# The profiles in the rules' own panes.
+FATES = "fates"
+PREDICTED_IN = "predicted in"  # for each first label, the number of its prediction's window
+
+_SUBJECTS = {COVERAGE: "The share of predictions with a label", REJECTED: "The share of rejects"}
+
+
+class _Slice(msgspec.Struct, array_like=True):
+    first: int  # the start of its first window
+    life: Life = msgspec.field(default_factory=Life)
+    reading: float | None = None
+    count: int = 0
+
+
+class _State(msgspec.Struct):
+    slices: dict[str, _Slice] = {}
+    busy_before: int = NO_TIME  # from here on, a window without records changes nothing
+
+
+class ThresholdRule(Rule[_State]):
+    _STATE = _State
+
+    @property
+    def judges_absence(self) -> bool:
+        return self._metric in ("count", COVERAGE, REJECTED)
+
+    def needs_from(self) -> int:
+        return max(self.cursor - self._span, NO_TIME)
+
+    def _prepare(self) -> None:
+        keys, window = self.keys, self._window
+        self._metric = keys.metric or ""
+        count = -(-parse_duration(keys.over) // window) if keys.over else 1
+        self._span = count * window
+        self._lasting = parse_duration(keys.lasting) if keys.lasting else 0
+        # A trailing figure crosses its limit slowly, and several times. That is one episode.
+        self._recovery = max(self._lasting, count // 4 * window)
+        self._counts_labels = self._metric == COVERAGE and self.timeline == "labels"
+        kinds = [Kind.FOR_RULES] if self._metric == REJECTED else self._kinds()
+        kinds += [Kind.FINAL] * self._counts_labels
+        with_profiles = self._counts_labels or self._metric == REJECTED
+        self._windows = Windows(self._store, self._field, kinds, with_profiles=with_profiles)
+        self._trailing = TrailingSpan(self._windows, count)
+
+    def _meaning(self) -> list[Any]:
+        return [self.keys.metric, self.keys.by]
+
+    def _read_next(self, until: int) -> int:
+        state, start = self._state, self._windows.first(self.cursor, until)
+        if self.cursor < state.busy_before:
+            has_records, start = start == self.cursor, self.cursor
+        elif not (has_records := start is not None):
+            return until
+        assert start is not None
+        end = start + self._window
+        if has_records:
+            state.busy_before = end + self._span + self._recovery + self._window
+        panes = self._trailing.ending_at(end)
+        state.slices |= {value: _Slice(start) for value in panes if value not in state.slices}
+        for value, each in list(state.slices.items()):
+            each.reading, each.count = self._measure(panes.get(value), each, end)
+            if each.reading is not None:
+                self._judge(value, each, each.reading, self._time_of(start))
+            elif value not in panes and value != OVERALL and each.life.state == "ok":
+                del state.slices[value]
+        return end
+
+    def _measure(self, pane: Pane | None, of: _Slice, end: int) -> tuple[float | None, int]:
+        """The figure, if there is one to judge, and the events behind it."""
+        if self._metric == "count":
+            count = int(pane.metrics.get("count")) if pane else 0
+            # The first window may have begun late, so it is in no span that is judged.
+            is_whole = end - self._span > of.first
+            is_above = self.keys.above is not None and count > self.keys.above
+            return count if is_whole or is_above else None, count
+        if pane is None:
+            return None, 0
+        count, reading = self._figure(pane, end)
+        if count < max(self.keys.min_count or 0, 1) or math.isnan(reading):
+            return None, count
+        # The order of a sum moves its last digits, and must not move an alert.
+        return float(f"{min(max(reading, -1e300), 1e300):.10g}"), count
+
+    def _figure(self, pane: Pane, end: int) -> tuple[int, float]:
+        if self._metric == REJECTED:
+            fates = pane.profile(FATES).categories
+            return fates.total(), fates[REJECTED] / max(fates.total(), 1)
+        labelled = pane.metrics.get("count")
+        if self._metric != COVERAGE:
+            return int(labelled), pane.metrics.get(self._metric)
+        if self._counts_labels:
+            windows = pane.profile(PREDICTED_IN).numbers()
+            labelled = windows.count - windows.up_to([(end - self._span) // self._window - 0.5])[0]
+        return pane.predictions, min(labelled / max(pane.predictions, 1), 1)
+
+    def _judge(self, value: str, each: _Slice, reading: float, time: int) -> None:
+        if self._limit_passed(reading):
+            if each.life.breach(time, self._lasting):
+                self._open(value, time, self._sentence(each), reading)
+        elif (resolved := each.life.recover(time, self._recovery)) is not None:
+            self._resolve(value, resolved)
+
+    def _limit_passed(self, reading: float) -> str | None:
+        below, above = self.keys.below, self.keys.above
+        if below is not None and reading < below:
+            return f"below {below:.10g}"
+        return f"above {above:.10g}" if above is not None and reading > above else None
+
+    def _sentence(self, each: _Slice) -> str:
+        span, subject = format_duration(self._span), _SUBJECTS.get(self._metric, self._metric)
+        events = counted(each.count, "event")
+        if each.reading is not None:
+            behind = "" if self._metric == "count" else f" ({events})"
+            passed = self._limit_passed(each.reading)
+            sentence = f"{subject} is {figure(each.reading)} over {span}{behind}"
+            return f"{sentence}, {passed}." if passed else f"{sentence}."
+        if self._metric == "count":
+            return f"Its first whole span of {span} is not over."
+        if each.count < (least := max(self.keys.min_count or 0, 1)):
+            return f"The last {span} had {events}, and it needs {least:,}."
+        return f"{subject} is undefined over the last {span} ({events})."
+
+    def _statuses(self) -> Iterator[tuple[str, Status]]:
+        for value, each in self._state.slices.items():
+            state, detail = each.life.state, self._sentence(each)
+            if state == "ok" and each.reading is None:
+                state = "no data"
+            elif state == "firing" and each.life.turned is not None:
+                detail += f" It resolves once that has lasted {format_duration(self._recovery)}."
+            yield value, {"state": state, "value": each.reading, "detail": detail}

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from broker import Broker, missing_tools
 
 pytest.register_assert_rewrite("support")
+
+from support.alerts import Receiver  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -25,6 +28,19 @@ def broker(tmp_path_factory):
         give_up(f"the Kafka broker needs Java 17 and Maven; not found: {', '.join(missing)}")
     with Broker(tmp_path_factory.mktemp("kafka")) as running:
         yield running
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as running:
+        yield running
+
+
+@pytest.fixture
+def needs_alertmanager():
+    if not shutil.which("prometheus-alertmanager"):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("Debian's prometheus-alertmanager is not installed")
 
 
 @pytest.fixture

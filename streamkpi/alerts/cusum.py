@@ -7,40 +7,48 @@ import msgspec
 from streamkpi.alerts.lines import LARGEST_STEP, Lines
 
 
+class Level(msgspec.Struct, array_like=True, frozen=True):
+    """The mean of some windows."""
+
+    windows: int = 0
+    events: float = 0.0
+    mean: float = 0.0
+
+    def plus(self, events: float, mean: float) -> "Level":
+        total = self.events + events
+        return Level(self.windows + 1, total, self.mean + (mean - self.mean) * (events / total))
+
+
 class Cusum(msgspec.Struct, array_like=True):
     lines: Lines
     evidence: float = 0.0
     is_open: bool = False
-    # The events, and their sum, in the windows that have held the evidence at its limit.
-    high_count: float = 0.0
-    high_sum: float = 0.0
+    recent: Level = Level()  # the last windows that have each raised the evidence, or the last one
+    high: Level = Level()  # those that have held it at its limit
 
     def update(self, count: float, mean: float, limit: float, *, may_open: bool = True) -> None:
-        lines = self.lines
-        step = min(lines.weight(count) * (mean - self._line), LARGEST_STEP)
+        line = self.lines.clear if self.is_open else self.lines.alert
+        step = min(self.lines.weight(count) * (mean - line), LARGEST_STEP)
         step = max(step, -LARGEST_STEP) if self.is_open else step
+        is_rising = (
+            step > 0 and self.recent.mean > line and self.evidence < limit and not self.is_open
+        )
+        self.recent = (self.recent if is_rising else Level()).plus(count, mean)
         self.evidence = min(max(self.evidence + step, 0.0), limit)
         if self.evidence == limit and (may_open or self.is_open):
             self.open(limit)
-            self.high_count += count
-            self.high_sum += count * min(mean, lines.alert + 1e6 * (lines.alert - lines.mean))
+            self.high = self.high.plus(count, mean)
         elif not self.evidence:
             self.is_open = False
 
     def open(self, limit: float) -> None:
         if not self.is_open:
-            self.high_count = self.high_sum = 0.0
+            self.high = Level()
         self.evidence, self.is_open = limit, True
 
     @property
     def was_plain(self) -> bool:
         """Whether the last episode stood so high that no trough of a cycle could have hidden it."""
-        if not self.high_count:
-            return False
-        lines = self.lines
-        doubt = 3 * lines.wander + 2 * math.sqrt(lines.variance / self.high_count)
-        return self.high_sum / self.high_count > lines.clear + 0.2 * lines.scale + doubt
-
-    @property
-    def _line(self) -> float:
-        return self.lines.clear if self.is_open else self.lines.alert
+        lines, high = self.lines, self.high
+        doubt = 3 * lines.wander + 2 * math.sqrt(lines.variance / max(high.events, 1))
+        return high.mean > lines.clear + 0.2 * lines.scale + doubt

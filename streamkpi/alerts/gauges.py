@@ -8,16 +8,29 @@ import msgspec
 import numpy as np
 
 from streamkpi.alerts.cells import Cells
-from streamkpi.alerts.cusum import Cusum
-from streamkpi.alerts.incidents import Span, fit_without_incidents
-from streamkpi.alerts.lines import LARGEST_STEP, Floats, Series
+from streamkpi.alerts.cusum import Cusum, Level
+from streamkpi.alerts.incidents import DAY, Span, fit_without_incidents
+from streamkpi.alerts.life import Life
+from streamkpi.alerts.lines import LARGEST_STEP, Series
 from streamkpi.alerts.losses import Losses
 from streamkpi.alerts.profiles import Profile
 
 Sample = Losses | Profile
 
+TOLERANCE = 0.1
+
 _QUANTILES = 5
 _MOST_CATEGORIES = 20
+
+
+def default_budget(window: int) -> int:
+    """The time between false alarms."""
+    return max(30 * DAY, 1000 * window)
+
+
+def recovery_time(window: int, baseline: int) -> int:
+    """Longer than the trough of a daily cycle, or with daily windows, of a weekly one."""
+    return min(max(DAY, 7 * window), baseline)
 
 
 class Gauge(msgspec.Struct, array_like=True):
@@ -27,7 +40,8 @@ class Gauge(msgspec.Struct, array_like=True):
     cells: Cells | None
     incidents: list[Span]
     usual_count: float
-    latest: list[float] = []  # each CUSUM's reading in the last window
+    risks: int  # the CUSUMs that chance can open: not those of cells that the baseline left empty
+    life: Life = msgspec.field(default_factory=Life)
 
     @classmethod
     def fit(
@@ -38,39 +52,45 @@ class Gauge(msgspec.Struct, array_like=True):
         counts = np.array([count for count, _ in readings])
         spreads = [each.variance for each in samples if isinstance(each, Losses)]
         variances = None if cells or None in spreads else np.array(spreads)
+        series = np.array([means for _, means in readings]).T
         fits = [
             fit_without_incidents(
                 Series(np.array(starts), counts, means, variances, bool(cells)), tolerance, slices
             )
-            for means in np.array([means for _, means in readings]).T
+            for means in series
         ]
         incidents = _joined([span for _, spans in fits for span in spans])
-        return cls([Cusum(lines) for lines, _ in fits], cells, incidents, float(np.median(counts)))
-
-    @property
-    def is_open(self) -> bool:
-        return any(cusum.is_open for cusum in self.cusums)
+        cusums, risks = [Cusum(lines) for lines, _ in fits], max(int(series.any(axis=1).sum()), 1)
+        return cls(cusums, cells, incidents, float(np.median(counts)), risks)
 
     def update(self, sample: Sample, limit: float, detected: bool | None = None) -> None:
         """With another detector's verdict, that opens it, and the evidence only closes it."""
         count, means = _read(self.cells, sample)
-        self.latest = means.tolist()
-        for cusum, mean in zip(self.cusums, self.latest, strict=True):
+        for cusum, mean in zip(self.cusums, means, strict=True):
             cusum.update(count, mean, limit, may_open=detected is None)
             if detected and mean > cusum.lines.clear:
                 cusum.open(limit)
 
-    def forget_episode(self) -> None:
-        for cusum in self.cusums:
-            cusum.high_count = cusum.high_sum = 0.0
+    def judge(self, time: int, recovery: int) -> tuple[bool, int | None]:
+        """Whether its alert has just opened, and if it has just resolved, as of when.
+
+        A slight episode ends only after `recovery`, or a slow ramp would page at each daily peak.
+        """
+        if any(cusum.is_open for cusum in self.cusums):
+            return self.life.breach(time), None
+        is_plain = self.life.opened is None or any(cusum.was_plain for cusum in self.cusums)
+        if (resolved := self.life.recover(time, 0 if is_plain else recovery)) is not None:
+            for cusum in self.cusums:
+                cusum.high = Level()
+        return False, resolved
 
     def strongest(self) -> int:
         """The CUSUM that has most to say."""
 
         def strength(at: int) -> tuple[float, float]:
-            lines = self.cusums[at].lines
-            rise = (self.latest[at] - lines.mean) / (lines.alert - lines.mean) if self.latest else 0
-            return self.cusums[at].evidence, round(rise, 9)
+            cusum, lines = self.cusums[at], self.cusums[at].lines
+            rise = (cusum.recent.mean - lines.mean) / max(lines.alert - lines.mean, 1e-300)
+            return cusum.evidence, round(rise, 9)
 
         return max(range(len(self.cusums)), key=strength)
 
@@ -97,14 +117,14 @@ def _cells_of(samples: Sequence[Sample]) -> Cells | None:
     return Cells.of(baseline, _QUANTILES, _MOST_CATEGORIES)
 
 
-def _read(cells: Cells | None, sample: Sample) -> tuple[float, Floats]:
+def _read(cells: Cells | None, sample: Sample) -> tuple[float, list[float]]:
     if isinstance(sample, Losses):
         # The order of a sum moves its last digits, and must not move an alert.
-        return sample.events, np.array([float(f"{sample.mean:.10g}")])
+        return sample.events, [float(f"{sample.mean:.10g}")]
     assert cells
     counts = cells.counts(sample)
     shares = counts / (count := float(counts.sum()))
-    return count, np.concatenate((shares, 1 - shares[cells.single_values()]))
+    return count, [*shares.tolist(), *(1 - shares[cells.single_values()]).tolist()]
 
 
 def _joined(spans: list[Span]) -> list[Span]:

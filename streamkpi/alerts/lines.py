@@ -36,12 +36,13 @@ class Lines(NamedTuple):
     wander: float  # the standard deviation between windows, beyond what chance explains
     clear: float
     alert: float
+    luck: float  # how far above the mean the true one may lie
     damping: float = 1.0
 
     def weight(self, count: Any) -> Any:
         """The evidence that a window of `count` events gives, for each unit past a line."""
         noise = self.damping * (self.wander**2 + self.variance / count)
-        return 2 * (self.alert - self.mean) / noise
+        return 2 * (self.alert - self.mean - self.luck) / noise
 
     def evidence(self, series: Series) -> Floats:
         steps: Floats = self.weight(series.counts) * (series.means - self.alert)
@@ -63,8 +64,11 @@ def fit_lines(series: Series, tolerance: float, slices: int = 1) -> Lines:
     wander = math.sqrt(max(excess, 0) / events)
     scale = min(mean, 1 - mean) if series.variances is None else mean
     scale = max(scale, _LEAST_SHARE) if series.is_share else scale
-    clear = mean + tolerance * scale + math.sqrt(variance / events * (1 + 2 * math.log(slices)))
-    lines = Lines(mean, scale, variance, wander, clear, clear + min(2 * wander, 0.2 * scale))
+    error = math.sqrt(variance / events)
+    luck = error * math.sqrt(2 * math.log(slices))
+    clear = mean + luck + tolerance * scale + error
+    alert = clear + min(2 * wander, 0.2 * scale)
+    lines = Lines(mean, scale, variance, wander, clear, alert, luck)
     # Damping absorbs cycles and autocorrelation: it rises until the baseline itself is calm.
     steps, damping = lines.evidence(series), 1.0
     while strongest_run(np.minimum(steps / damping, LARGEST_STEP))[0] > _CALM:

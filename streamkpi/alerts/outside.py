@@ -12,7 +12,8 @@ import numpy as np
 from streamkpi.alerts.gauges import Sample
 from streamkpi.alerts.losses import Losses
 
-FOR_ERRORS = ["DDM", "EDDM", "FHDDM", "HDDMA", "HDDMW"]
+# Not FHDDM, which in River 0.27 detects a fall in errors.
+FOR_ERRORS = ["DDM", "EDDM", "HDDMA", "HDDMW"]
 DETECTORS = ["ADWIN", "KSWIN", "PageHinkley", *FOR_ERRORS]
 
 _MOST_EVENTS = 1000

@@ -37,8 +37,8 @@ def run_demo() -> None:
     console.print(
         "[bold]A model watches NASA's Shuttle telemetry for anomalies.[/] It is a scaled logistic "
         f"regression, trained on the first {TRAINING_ROWS:,} rows and then frozen. The demo "
-        f"replays the rest at {ROWS_PER_HOUR:,} rows to the hour. Drift rules watch its errors and three "
-        "sensors, against the first six hours.\n"
+        f"replays the rest at {ROWS_PER_HOUR:,} rows to the hour. Drift rules watch its errors "
+        "and three sensors, against the first six hours.\n"
     )
     start_logging(timed=False)
     supervisor = Supervisor()

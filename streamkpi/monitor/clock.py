@@ -39,7 +39,8 @@ class PartitionClock(NamedTuple):
 
 def _are_credible(times: Times, now: int) -> Mask:
     # A day's grace, for local times that are taken for UTC.
-    return np.logical_and(times != NO_TIME, times <= now + DAY)
+    credible: Mask = (times != NO_TIME) & (times <= now + DAY)
+    return credible
 
 
 def event_time(

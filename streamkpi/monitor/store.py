@@ -63,10 +63,10 @@ class Store:
             self._opened.close()
 
     @contextmanager
-    def transaction(self, begin: str = "BEGIN") -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """All or nothing for a writer, and one unchanging view for a reader."""
         with schema.store_errors(self._name):
-            self._database.execute(begin)
+            self._database.execute("BEGIN")
             try:
                 yield
                 self._database.execute("COMMIT")
@@ -75,7 +75,7 @@ class Store:
                     self._database.execute("ROLLBACK")
 
     def save(self, changes: Changes, expire_before: int | None) -> None:
-        with self.transaction("BEGIN IMMEDIATE"):  # a command may be leaving a request
+        with self.transaction():
             self._append(starmap(Part.of, changes.panes.items()), Kind.FINAL)
             self._append(starmap(Part.of, changes.late.items()), Kind.LATE)
             self._append(starmap(Part.of, changes.for_rules.items()), Kind.FOR_RULES)

@@ -27,7 +27,10 @@ def test_restarts_and_checkpoints_change_nothing(state):
 
 def test_a_checkpoint_appends_and_rewrites_only_once_deltas_outweigh_the_pane(state):
     def parts():
-        return sql(state, "SELECT length(sums) + length(histogram) FROM parts ORDER BY rowid")
+        return sql(
+            state,
+            "SELECT length(sums) + length(histogram) + length(profiles) FROM parts ORDER BY rowid",
+        )
 
     with Monitor(state=state) as monitor:
         monitor.consume(predictions(2000, seconds_apart=0))

@@ -6,16 +6,14 @@ from typing import Any
 
 import msgspec
 
-from streamkpi.alerts.gauges import Gauge, Sample
-from streamkpi.alerts.life import Life
+from streamkpi.alerts.gauges import TOLERANCE, Gauge, Sample, default_budget, recovery_time
 from streamkpi.alerts.outside import RiverDetector
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
-from streamkpi.monitor.times import DAY, format_duration, format_time, parse_duration
+from streamkpi.monitor.times import format_duration, format_time, parse_duration
 from streamkpi.monitor.watch.learning import Learner, Learning
 from streamkpi.monitor.watch.rule import Status, figure
 
-_TOLERANCE = 0.1
 _FITTED_AT_ONCE = 32
 _SLOW = 24  # windows
 _LOSSES = {"error": "error rate", "log_loss": "log loss", "absolute_error": "mean absolute error"}
@@ -25,7 +23,6 @@ class _Slice(msgspec.Struct, array_like=True):
     gauge: Gauge
     baseline: tuple[int, int]
     windows: int  # in the baseline
-    life: Life
     last: int  # the start of the last window that it had
     detector_since: int  # River's has been given the windows from here on
 
@@ -52,11 +49,10 @@ class DriftRule(Learner[_State]):
     def _prepare(self) -> None:
         super()._prepare()
         keys, window = self.keys, self._window
-        self._tolerance = _TOLERANCE if keys.tolerance is None else keys.tolerance
+        self._tolerance = TOLERANCE if keys.tolerance is None else keys.tolerance
         every = keys.false_alarm_every
-        self._budget = (parse_duration(every) if every else max(30 * DAY, 1000 * window)) / window
-        # Longer than the trough of a daily cycle, or with daily windows, of a weekly one.
-        self._recovery = min(max(DAY, 7 * window), self._baseline)
+        self._budget = (parse_duration(every) if every else default_budget(window)) / window
+        self._recovery = recovery_time(window, self._baseline)
         self._detectors = {}
 
     def _meaning(self) -> list[Any]:
@@ -87,8 +83,8 @@ class DriftRule(Learner[_State]):
 
     def _limit(self) -> float:
         """The evidence that opens an alert. Every CUSUM of the rule shares one budget."""
-        cusums = sum(len(each.gauge.cusums) for each in self._state.slices.values())
-        return math.log(self._budget * max(cusums, 1))
+        risks = sum(each.gauge.risks for each in self._state.slices.values())
+        return math.log(self._budget * max(risks, 1))
 
     def _fit(self, values: list[str], end: int) -> None:
         state = self._state
@@ -99,20 +95,17 @@ class DriftRule(Learner[_State]):
             starts = [start for start in samples if start >= learnt[value].windows[0]]
             gauge = Gauge.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
             span = starts[0], starts[-1] + self._window
-            state.slices[value] = _Slice(gauge, span, len(starts), Life(), end, starts[0])
+            state.slices[value] = _Slice(gauge, span, len(starts), end, starts[0])
 
     def _judge(self, value: str, sample: Sample, start: int, limit: float) -> None:
         each, time = self._state.slices[value], self._time_of(start)
         gauge, each.last = each.gauge, start
         detected = self._detects(value, sample, start) if self.keys.detector else None
         gauge.update(sample, limit, detected)
-        if gauge.is_open:
-            if each.life.breach(time):
-                self._open(value, time, *self._reading(gauge))
-            return
-        is_plain = any(cusum.was_plain for cusum in gauge.cusums)
-        if (resolved := each.life.recover(time, 0 if is_plain else self._recovery)) is not None:
-            gauge.forget_episode()
+        has_opened, resolved = gauge.judge(time, self._recovery)
+        if has_opened:
+            self._open(value, time, *self._reading(gauge))
+        elif resolved is not None:
             self._resolve(value, resolved)
 
     def _detects(self, value: str, sample: Sample, start: int) -> bool:
@@ -132,35 +125,37 @@ class DriftRule(Learner[_State]):
         return detected
 
     def _reading(self, gauge: Gauge) -> tuple[str, float]:
-        at = gauge.strongest()
-        now, usual = gauge.latest[at], gauge.cusums[at].lines.mean
+        cusum = gauge.cusums[at := gauge.strongest()]
+        now, usual = float(f"{cusum.recent.mean:.9g}"), cusum.lines.mean
+        span = format_duration(cusum.recent.windows * self._window)
         if self._loss:
-            name = _LOSSES[self._loss]
-            return f"The {name} is {figure(now)}, against {figure(usual)} in the baseline.", now
-        cell, is_fall = gauge.subject(at)
-        now, usual = (1 - now, 1 - usual) if is_fall else (now, usual)
-        subject = "the predictions" if self.keys.drift == PREDICTION else self.keys.drift
-        shares = f"{now:.1%}, against {usual:.1%} in the baseline"
-        return f"In {subject}, the share of {cell} is {shares}.", now
+            subject, write = f"The {_LOSSES[self._loss]}", figure
+        else:
+            cell, is_fall = gauge.subject(at)
+            now, usual = (1 - now, 1 - usual) if is_fall else (now, usual)
+            field = "the predictions" if self.keys.drift == PREDICTION else self.keys.drift
+            subject, write = f"In {field}, the share of {cell}", _percent
+        return (
+            f"{subject} is {write(now)} over {span}, against {write(usual)} in the baseline.",
+            now,
+        )
 
     def _statuses(self) -> Iterator[tuple[str, Status]]:
         for value, learning in self._state.learning.items():
-            lacking = self._fewest - len(learning.windows)
             until = f"until {format_time(learning.ends)}"
-            until = (
-                f"for {counted(lacking, 'more window')}" if learning.ends < self.cursor else until
-            )
-            until = until if lacking or learning.ends >= self.cursor else "until its next window"
+            if learning.ends < self.cursor:
+                lacking = max(self._fewest - len(learning.windows), 1)
+                until = f"for {counted(lacking, 'more window')} with events"
             yield value, {"state": "learning", "detail": f"It learns its baseline {until}."}
         limit = self._limit()
         for value, each in self._state.slices.items():
             yield value, self._status(each, limit)
 
     def _status(self, each: _Slice, limit: float) -> Status:
-        gauge, state = each.gauge, each.life.state
+        gauge, state = each.gauge, each.gauge.life.state
         cusum = gauge.cusums[gauge.strongest()]
         detail, reading = self._reading(gauge)
-        if state == "firing" and each.life.turned is not None:
+        if state == "firing" and gauge.life.turned is not None:
             detail += f" It resolves once that has lasted {format_duration(self._recovery)}."
         elif state == "ok" and cusum.evidence >= limit / 2 and not self.keys.detector:
             state = "pending"
@@ -205,6 +200,10 @@ class DriftRule(Learner[_State]):
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
                 yield f"has so noisy a baseline that a doubled loss would take {pace} to alert"
+
+
+def _percent(value: float) -> str:
+    return f"{value:.1%}"
 
 
 def _span(start: int, end: int) -> dict[str, str]:

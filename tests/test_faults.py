@@ -45,9 +45,14 @@ def test_a_kill_before_any_statement_changes_nothing(tmp_path):
         "retention": "8d",
         "predictions": {"source": str(tmp_path / "predictions.csv")},
         "labels": {"source": str(tmp_path / "labels.csv"), "wait": "2d", "default": 0},
+        "alerts": [
+            {"name": "mature", "metric": "accuracy", "above": 0.7},
+            {"name": "by label time", "metric": "coverage", "below": 0.9, "over": "4d"},
+        ],
     }
     command = [sys.executable, ROOT / "tests" / "chaos" / "steps.py", json.dumps(keys)]
     undisturbed, outcomes = json.loads(subprocess.check_output(command, timeout=600))
+    assert len({alert["name"] for alert in undisturbed["result"]["alerts"]}) == 2
     for _, outcome in outcomes:
         assert_close(outcome["result"], undisturbed["result"])
     assert {step for step, outcome in outcomes if outcome["killed"]} >= {

@@ -69,8 +69,10 @@ def peers_on(background):
         found = []
         for change, windows in ((1, None), (step(1.5), BASELINE + 300)):
             chances, random = backgrounds.rates(background, change, seed=0)
-            chances = np.repeat(chances[:windows], 1000)
-            found.append(alarms(peer, random.random(len(chances)) < chances, BASELINE * 1000))
+            streak = backgrounds.STREAKS.get(background, 1)
+            chances = np.repeat(chances[:windows], 1000 // streak)
+            errors = np.repeat(random.random(len(chances)) < chances, streak)
+            found.append(alarms(peer, errors, BASELINE * 1000))
         yield f"{len(found[0]):,} ({found[1][0] // 1000 + 1 if found[1] else '>300'})"
 
 

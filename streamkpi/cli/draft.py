@@ -30,6 +30,15 @@ _ROLES = {
     "timestamp": "without one, records are timed by Kafka or by their arrival",
     "id": "joins labels that come apart",
 }
+_RULES = (
+    "# [[alerts]]  # try it on old data first: streamkpi report FILE --config THIS",
+    '# name = "quality"',
+    '# drift = "loss"  # or "prediction", which needs no labels',
+    "",
+    "# [[notify]]",
+    '# kind = "slack"  # or webhook, alertmanager',
+    '# url = "${SLACK_URL}"',
+)
 
 
 class Draft:
@@ -55,7 +64,8 @@ class Draft:
             self.questions.append("which field holds the label, or where [labels] come from")
 
     def text(self) -> str:
-        parts = (self._top(), self._fields_table(), self._sources(), _tables("kafka", self._kafka))
+        kafka = _tables("kafka", self._kafka)
+        parts = (self._top(), self._fields_table(), self._sources(), kafka, _RULES)
         return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
 
     def _asking(self, choose: Callable[[], T]) -> T | None:

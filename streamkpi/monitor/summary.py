@@ -93,6 +93,7 @@ def summarise(
         "notes": [
             *gap_notes(gaps),
             *watch_notes,
+            *distances.notes(),
             *rule_notes(config, fates),
             *(join_notes(config, count, fates, samples) if config.labels else []),
             *pane_notes(config, total, segments),

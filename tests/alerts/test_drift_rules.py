@@ -153,6 +153,13 @@ def test_no_value_of_a_feature_costs_a_record():
     assert (result["drift"][1]["count"], result["drift"][1]["psi"]) == (3 * len(odd), 0)
 
 
+def test_a_category_spelt_another_way_is_noted():
+    log = stream(8).assign(plan="gold")
+    assert "look alike" not in str(judged(log, features=["plan"]))
+    log.loc[log.index > len(log) / 2, "plan"] = "Gold"
+    assert "values of the feature 'plan' look alike" in str(judged(log, features=["plan"]))
+
+
 def test_distances_equal_scipy():
     log = stream(100, per_hour=300)
     is_new = log.index >= 60 * 300

@@ -32,13 +32,17 @@ def _bursts(random, chance, length, factor):
 BACKGROUNDS = {
     "Independent": lambda random: np.ones(len(TIMES)),
     "A step of 3%": lambda random: 1 + 0.03 * AFTER,
+    "Daily cycle of ±20%": lambda random: 1 + 0.2 * np.sin(2 * np.pi * TIMES / DAY),
     "Daily cycle of ±30%": lambda random: 1 + 0.3 * np.sin(2 * np.pi * TIMES / DAY),
     "Weekends 25% worse": lambda random: 1 + 0.25 * (TIMES // DAY % 7 >= 5),
     "Spikes to ×5, 1 window in 500": lambda random: _bursts(random, 1 / 500, 1, 5),
+    "Errors in bursts of ten": lambda random: np.ones(len(TIMES)),
     "Half-hour bursts to ×2, 3 a day": lambda random: _bursts(random, 3 / DAY, 6, 2),
     "AR(0.9) wander of 10%": _wander(0.9),
     "AR(0.99) wander of 10%": _wander(0.99),
 }
+# How many events in a row share an outcome, where they are not independent.
+STREAKS = {"Errors in bursts of ten": 10}
 INCIDENT = np.where((TIMES >= 900) & (TIMES < 972), 5, 1)  # six hours of the baseline
 RAMP = 1 + 0.5 * np.maximum(TIMES - BASELINE, 0) / MONTH
 
@@ -55,7 +59,8 @@ def rates(background, change, seed):
 def episodes(background, change=1, *, events=1000, seed=0, first_only=False):
     """For each alert, the windows after the baseline at which it opened and was seen to end."""
     chances, random = rates(background, change, seed)
-    means = (random.binomial(events, chances) / events).tolist()
+    draws = events // STREAKS.get(background, 1)
+    means = (random.binomial(draws, chances) / draws).tolist()
     samples = (Losses(events, mean, None, None, None) for mean in means)
     starts = (TIMES[:BASELINE] * WINDOW).tolist()
     gauge = Gauge.fit(starts, [next(samples) for _ in starts], TOLERANCE, 1)

@@ -1,6 +1,7 @@
 """What a summary says of alerts, rules and drift. It only reads the store."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,6 +10,8 @@ from streamkpi.alerts.distances import Yardstick
 from streamkpi.alerts.profiles import Profile
 from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
+from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.panes import Pane
 from streamkpi.monitor.store import PAST_ALERT, Store
 from streamkpi.monitor.times import format_time
@@ -74,3 +77,9 @@ class Distances:
             if name in self._totals
         ]
         return {"drift": rows} if rows else {}
+
+    def notes(self) -> Iterator[str]:
+        for name, total in self._totals.items():
+            categories = {*total.categories, *self._baselines[name].profile().categories}
+            if name != PREDICTION:  # whose classes have a warning of their own
+                yield from lookalike_warning(list(categories), f"values of the feature {name!r}")

@@ -1,13 +1,17 @@
 """Cuts a baseline's distribution into a few cells, whose shares can then be compared."""
 
+import math
+import zlib
 from typing import Self
 
 import msgspec
 import numpy as np
 
 from streamkpi.alerts.lines import Floats
-from streamkpi.alerts.profiles import Profile
+from streamkpi.alerts.profiles import POOLED, Profile
 from streamkpi.errors import shown
+
+_GROUPS = 5
 
 
 class Cells(msgspec.Struct, array_like=True):
@@ -16,6 +20,7 @@ class Cells(msgspec.Struct, array_like=True):
     cuts: list[float]
     categories: list[str]
     points: list[int]  # the cells that hold one number
+    groups: int = 1  # the cells that the rest are spread over
 
     @classmethod
     def of(cls, baseline: Profile, quantiles: int, most_categories: int) -> Self:
@@ -29,11 +34,25 @@ class Cells(msgspec.Struct, array_like=True):
         points = [edges.index(numbers.greatest[at]) for at in heavy]
         return cls(edges, [name for name, _ in baseline.commonest(most_categories)], points)
 
+    def without_luck(self, baseline: Profile) -> Self:
+        """Among many categories, some are in the top by chance, and the rest would seem to rise.
+
+        So those join the rest, which is cut into groups to show a rise in any of its values.
+        """
+        if not (others := baseline.commonest(len(self.categories) + 1)[len(self.categories) :]):
+            return self
+        least = others[0][1] + 3 * math.sqrt(others[0][1])
+        common = [name for name in self.categories if baseline.categories[name] > least]
+        return msgspec.structs.replace(self, categories=common, groups=_GROUPS)
+
     def counts(self, profile: Profile) -> Floats:
         numbers = profile.numbers()
         ranges = np.diff(numbers.up_to(self.cuts), prepend=0, append=numbers.count)
         named = [profile.categories[name] for name in self.categories]
-        return np.array([*ranges, *named, profile.categories.total() - sum(named)], np.float64)
+        rest = [profile.categories[POOLED] / self.groups] * self.groups
+        for name in profile.categories.keys() - {POOLED, *self.categories}:
+            rest[zlib.crc32(name.encode()) % self.groups] += profile.categories[name]
+        return np.array([*ranges, *named, *rest], np.float64)
 
     def single_values(self) -> list[int]:
         """The cells whose fall need not show as another's rise, since the rest are many."""
@@ -43,7 +62,7 @@ class Cells(msgspec.Struct, array_like=True):
     def describe(self, cell: int) -> str:
         cuts = [f"{cut:.4g}" if abs(cut) > 1e-300 else "0" for cut in self.cuts]
         if cell > len(cuts) + len(self.categories):
-            return "missing, rare or new values"
+            return "missing, rare or new values" if self.groups == 1 else "some rare or new values"
         if cell > len(cuts):
             return shown(self.categories[cell - len(cuts) - 1])
         if cell in self.points:

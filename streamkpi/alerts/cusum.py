@@ -6,6 +6,8 @@ import msgspec
 
 from streamkpi.alerts.lines import LARGEST_STEP, Lines
 
+_WINDOWS_TO_CLOSE = 24
+
 
 class Level(msgspec.Struct, array_like=True, frozen=True):
     """The mean of some windows."""
@@ -25,10 +27,13 @@ class Cusum(msgspec.Struct, array_like=True):
     is_open: bool = False
     recent: Level = Level()  # the last windows that have each raised the evidence, or the last one
     high: Level = Level()  # those that have held it at its limit
+    episode: Level = Level()  # all since the evidence was last 0
 
     def update(self, count: float, mean: float, limit: float, *, may_open: bool = True) -> None:
-        line = self.lines.clear if self.is_open else self.lines.alert
-        step = min(self.lines.weight(count) * (mean - line), LARGEST_STEP)
+        self.episode = (self.episode if self.evidence else Level()).plus(count, mean)
+        lines = self._closing_lines(limit) if self.is_open else self.lines
+        line = lines.clear if self.is_open else lines.alert
+        step = min(lines.weight(count) * (mean - line), LARGEST_STEP)
         step = max(step, -LARGEST_STEP) if self.is_open else step
         is_rising = (
             step > 0 and self.recent.mean > line and self.evidence < limit and not self.is_open
@@ -45,6 +50,18 @@ class Cusum(msgspec.Struct, array_like=True):
         if not self.is_open:
             self.high = Level()
         self.evidence, self.is_open = limit, True
+
+    def _closing_lines(self, limit: float) -> Lines:
+        """With few errors, a rise as slight as the tolerance takes weeks to rule out. So the end of
+        an episode that was far worse is held against the least rise that a day or so can show.
+        """
+        lines, episode = self.lines, self.episode
+        noise = lines.variance * episode.windows / episode.events
+        rise = min(
+            math.sqrt(2 * noise * limit / _WINDOWS_TO_CLOSE), (episode.mean - lines.mean) / 2
+        )
+        line = lines.mean + lines.luck + rise / 2
+        return lines._replace(clear=max(lines.clear, line), alert=max(lines.alert, line))
 
     @property
     def was_plain(self) -> bool:

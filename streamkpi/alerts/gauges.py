@@ -63,6 +63,12 @@ class Gauge(msgspec.Struct, array_like=True):
         cusums, risks = [Cusum(lines) for lines, _ in fits], max(int(series.any(axis=1).sum()), 1)
         return cls(cusums, cells, incidents, float(np.median(counts)), risks)
 
+    def tolerate(self, more: float) -> None:
+        """Moves the lines as a tolerance that is greater by `more` would."""
+        for cusum in self.cusums:
+            lines, shift = cusum.lines, more * cusum.lines.scale
+            cusum.lines = lines._replace(clear=lines.clear + shift, alert=lines.alert + shift)
+
     def update(self, sample: Sample, limit: float, detected: bool | None = None) -> None:
         """With another detector's verdict, that opens it, and the evidence only closes it."""
         count, means = _read(self.cells, sample)
@@ -114,7 +120,7 @@ def _cells_of(samples: Sequence[Sample]) -> Cells | None:
     for sample in samples:
         assert isinstance(sample, Profile)
         baseline.merge(sample)
-    return Cells.of(baseline, _QUANTILES, _MOST_CATEGORIES)
+    return Cells.of(baseline, _QUANTILES, _MOST_CATEGORIES).without_luck(baseline)
 
 
 def _read(cells: Cells | None, sample: Sample) -> tuple[float, list[float]]:

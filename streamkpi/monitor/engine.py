@@ -216,6 +216,9 @@ class Engine:
         times = np.where(reading.dated, reading.times, NO_TIME)
         slots = self.watch.take(batch, reading, times, self._changes)
         self._join.add_labels(reading, slots, self._changes)
+        if slots is not None and self._join.keeps_verdicts:
+            is_late = reading.usable & reading.dated & (slots > times)
+            self._tally("label out of order", self._config.start_of(times[is_late]))
         if reading.ids:
             self._upkeep.labels_reached(int(reading.times[reading.usable].max()), self._changes)
         self._keep_sample(batch.side, reading.ids)

@@ -79,6 +79,12 @@ def rule_notes(config: Config, fates: Counter[str]) -> list[str]:
             f"The rules leave out {counted(late, 'prediction')} that came out of order by more "
             "than `grace`. A longer one takes them in."
         )
+    if late := fates["label out of order"]:
+        notes.append(
+            f"The rules count {counted(late, 'label')} in a later window than their own, since "
+            "they came out of order by more than `grace`. That can hold an alert back, or raise a "
+            "false one: set a longer `grace`."
+        )
     if config.features and not config.window:
         notes.append("Features are compared with a baseline over time, so give a window too.")
     return notes

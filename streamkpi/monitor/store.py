@@ -25,7 +25,7 @@ from streamkpi.monitor.panes import (
 )
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.settings import check_settings, compare_reading, settings_of
-from streamkpi.monitor.times import EARLIEST, format_time
+from streamkpi.monitor.times import EARLIEST, NO_TIME, format_time
 
 # A name of this kind starts with the time when the alert was resolved, so that it can expire.
 PAST_ALERT = "past alert"
@@ -105,6 +105,10 @@ class Store:
             raise schema.damaged(self._name, f"the checksum of a {kind} does not match")
         return {name: json.loads(value) for name, value, _ in rows}
 
+    def expired_before(self) -> int:
+        """Some window that started before this has been deleted."""
+        return int(self.progress("time").get("expired", NO_TIME))
+
     def segment_fields(self) -> list[str]:
         """Every field that has ever been a segment, the oldest first."""
         return list(self.progress("segments").get("fields", []))
@@ -160,6 +164,8 @@ class Store:
             raise schema.damaged(self._name, error) from None
 
     def _expire(self, before: int) -> None:
+        if self.first_start(NO_TIME, before, list(Kind)) is not None:
+            self._save_progress({("time", "expired"): max(before, self.expired_before())})
         for table in ("panes", "parts", "tallies"):
             self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
         self._database.execute(

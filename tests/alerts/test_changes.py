@@ -144,3 +144,45 @@ def test_a_query_has_the_alerts_of_its_range():
 def test_a_wrong_rule_is_refused_at_the_start(rule, message):
     with pytest.raises(ConfigError, match=message):
         Monitor(segments=["country"], labels={}, alerts=[rule])
+
+
+def test_a_new_tolerance_keeps_a_baseline_whose_windows_have_expired(run, caplog):
+    run([QUALITY], stream(200, BAD), retention="70h")
+    result = run([QUALITY | {"tolerance": 0.2}], stream(5, BAD, first=200), retention="70h")
+    assert spans(result) == [("quality", 83, None)]
+    lines = result.to_dict()["rules"][0]["baseline"]
+    assert lines["clear"] == pytest.approx(1.2 * lines["mean"] + 0.0039, abs=0.0002)
+    assert "have expired" not in caplog.text
+    run([QUALITY | {"min_count": 5}], retention="70h")
+    assert "its baseline's windows have expired" in caplog.text
+
+
+def test_a_span_that_retention_has_cut_is_not_judged(run):
+    rule = {"name": "traffic", "metric": "count", "below": 90}
+    run([rule], stream(50), retention="10h")
+    longer = rule | {"over": "30h", "below": 2900}
+    result = run([longer], stream(5, first=50), retention="10h")
+    assert (spans(result), states(result)) == ([], {"traffic": "no data"})
+    result = run([longer], stream(30, first=55), retention="10h")
+    assert (spans(result), result.to_dict()["rules"][0]["value"]) == ([], 3000)
+
+
+def test_a_rule_that_comes_back_pages_under_a_new_key(run, receiver):
+    run([FLOOR], stream(90, BAD))
+    run([])
+    run([FLOOR], stream(1, BAD, first=90))
+    assert [status for _, status in receiver.heard()] == ["firing", "resolved", "firing"]
+    assert len({body["key"] for body in receiver.taken}) == 3
+
+
+def test_short_runs_see_that_the_stream_has_stopped(tmp_path):
+    (tmp_path / "log.csv").write_text("timestamp,y_true,y_score\n" + "1709251200,0,0.9\n" * 2)
+    rules = [FLOOR, {"name": "quiet", "silence": "2s"}]
+
+    def firing():
+        with Monitor(state=tmp_path / "s.db", window="1s", alerts=rules) as monitor:
+            monitor.consume(tmp_path / "log.csv")
+        return set(states(monitor.query()).values()) == {"firing"}
+
+    assert not firing()
+    wait_until(firing)

@@ -191,3 +191,26 @@ def test_rivers_detector_decides_with_its_options():
     rule, log = QUALITY | {"detector": "PageHinkley"}, stream(100, [(80, 100)])
     assert spans(judged(log, rule | {"options": {"threshold": 1e6}})) == []
     assert spans(judged(log, rule))[0][1] <= 82
+
+
+@pytest.mark.parametrize("rate", [0, 0.001, 0.005])
+def test_an_accurate_model_recovers_in_time_for_its_next_incident(rate):
+    log = stream(600)
+    hours = log.index // 100
+    is_bad = hours.isin([*range(350, 356), *range(470, 476)])
+    is_wrong = np.random.default_rng(1).random(len(log)) < np.where(is_bad, 0.5, rate)
+    log["y_true"] = (log.y_score >= 0.5) ^ is_wrong
+    first, second = spans(judged(log, QUALITY | {"baseline": "14d"}))
+    assert 350 < first[1] <= 353
+    assert 470 < second[1] <= 473
+    assert max(first[2] - 356, second[2] - 476) < 48
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_categories_are_quiet_until_one_takes_over(seed):
+    log = stream(700, per_hour=60)
+    log["shop"] = [f"s{n}" for n in np.random.default_rng(seed).integers(300, size=len(log))]
+    log.loc[(log.index >= 680 * 60) & (log.index % 3 == 0), "shop"] = "new"
+    rule = {"name": "shops", "drift": "shop"}
+    ((_, opened, _),) = spans(judged(log, rule, features=["shop"]))
+    assert 680 < opened < 690

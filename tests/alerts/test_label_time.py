@@ -142,3 +142,18 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
             for start, panes in windows.between(0, END_OF_TIME)
         }
     assert found == expected
+
+
+def test_coverage_waits_for_its_first_whole_span():
+    rule = {"name": "labels", "metric": "coverage", "below": 0.3, "over": "20h"}
+    predictions, labels = apart(stream(60), 10)
+    result = both_ways(predictions, labels[labels.id < 5000], [rule])
+    assert (spans(result), states(result)) == ([], {"labels": "ok"})
+
+
+def test_labels_out_of_order_are_noted():
+    predictions, labels = apart(stream(10), 2)
+    for order, is_noted in ((labels, False), (labels.iloc[np.r_[100:1000, :100]], True)):
+        with Monitor(labels={"wait": "1d"}, alerts=[FLOOR]) as monitor:
+            monitor.consume(predictions, labels=order)
+        assert ("count 100 labels in a later window" in str(monitor.query())) == is_noted

@@ -1,5 +1,6 @@
 """A rule that holds a loss, the prediction or a feature against its own baseline."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 
 from streamkpi.alerts.gauges import TOLERANCE, Gauge, Sample, default_budget, recovery_time
 from streamkpi.alerts.outside import RiverDetector
+from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
 from streamkpi.monitor.times import format_duration, format_time, parse_duration
@@ -17,6 +19,8 @@ from streamkpi.monitor.watch.rule import Status, figure
 _FITTED_AT_ONCE = 32
 _SLOW = 24  # windows
 _LOSSES = {"error": "error rate", "log_loss": "log loss", "absolute_error": "mean absolute error"}
+
+log = logging.getLogger("streamkpi")
 
 
 class _Slice(msgspec.Struct, array_like=True):
@@ -57,8 +61,28 @@ class DriftRule(Learner[_State]):
 
     def _meaning(self) -> list[Any]:
         keys = self.keys
-        tuning = [self._loss, self._tolerance, keys.min_count, keys.detector, keys.options]
+        tuning = [self._loss, keys.min_count, keys.detector, keys.options, self._tolerance]
         return [*super()._meaning(), *tuning]
+
+    def _adapt(self, stored: Any, meaning: list[Any]) -> bool:
+        """Where its baseline has expired, starting afresh could take an outage for normal."""
+        old = self._place.meaning
+        was_drift = "learning" in stored.get("state", ())
+        state = msgspec.convert(stored["state"], _State) if was_drift else _State()
+        starts = [each.baseline[0] for each in state.slices.values()]
+        if not starts or min(starts) >= self._store.expired_before():
+            return False
+        if old[:-1] != meaning[:-1]:
+            log.warning(
+                "The rule %s has changed, and its baseline's windows have expired. So it takes "
+                "the oldest that are left for normal.",
+                shown(self.keys.name),
+            )
+            return False
+        for each in state.slices.values():
+            each.gauge.tolerate(self._tolerance - old[-1])
+        self._state = state
+        return True
 
     def _read_next(self, until: int) -> int:
         if (start := self._windows.first(self.cursor, until)) is None:
@@ -199,7 +223,7 @@ class DriftRule(Learner[_State]):
             windows = each.gauge.windows_to_see_doubling(limit)
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
-                yield f"has so noisy a baseline that a doubled loss would take {pace} to alert"
+                yield f"would take {pace} to hear a doubled loss: errors are few, or vary widely"
 
 
 def _percent(value: float) -> str:

@@ -30,6 +30,10 @@ class Frontier:
     gained_at: int = field(default_factory=now)  # on the wall clock, as it does in a backlog
     lag: int = 2**64
 
+    def saved(self) -> list[int]:
+        """With `moved_at`, short runs can tell that the stream has stood still between them."""
+        return [self.closed_before, self.reached, self.moved_at]
+
     def reach(self, time: int) -> None:
         if time > self.reached:
             self.reached, self.moved_at = time, now()
@@ -43,18 +47,18 @@ class Frontier:
 
 
 class Frontiers:
-    def __init__(self, config: Config, clocks: Clocks, closed: Mapping[str, int]) -> None:
+    def __init__(self, config: Config, clocks: Clocks, saved: Mapping[str, list[int]]) -> None:
         self._config, self._clocks = config, clocks
         self._delay = (config.window_length or 0) + config.grace_length
         timelines: tuple[Timeline, ...] = ("predictions", "labels", "mature")
-        self.of = {name: Frontier(closed.get(name, NO_TIME)) for name in timelines}
+        self.of = {name: Frontier(*saved.get(name, ())) for name in timelines}
         # Each feed's last batch. One that was cut short stays, since it may have had more.
         self._feeds: dict[Feed, Batch | None] = {}
         self._cut_short: set[Feed] = set()
         self._heard_at: dict[tuple[Side, str], int] = {}
         self._last_heard: dict[Side, int] = {"predictions": 0, "labels": 0}
         self._opened_at = now()
-        self._has_heard = False
+        self._has_heard = self._was_drained = False
 
     def open(self, feeds: Collection[Feed]) -> None:
         for feed in feeds:
@@ -66,6 +70,7 @@ class Frontiers:
         for feed in self._feeds.keys() & set(feeds):
             if feed.has_ended:
                 del self._feeds[feed]
+                self._was_drained |= feed.side == "predictions"
             else:
                 self._cut_short.add(feed)
 
@@ -106,7 +111,7 @@ class Frontiers:
     def is_listening(self) -> bool:
         """Whether predictions would show at once."""
         is_open = any(feed.side == "predictions" for feed in self._feeds.keys() - self._cut_short)
-        return is_open and not self.is_behind("predictions")
+        return (is_open or self._was_drained) and not self.is_behind("predictions")
 
     def is_current(self, timeline: Timeline, *, is_busy: bool, is_ending: bool) -> bool:
         """Whether what the rules say now is the present, and not a moment in a backlog."""

@@ -43,9 +43,9 @@ class Rule(ABC, Generic[State]):
             self._place = msgspec.convert(stored["place"], Place)
             if self._place.meaning == meaning:
                 self._state = msgspec.convert(stored["state"], self._STATE)
-            else:
+            elif not self._adapt(stored, meaning):
                 self.restart(self._place.origin, self.cursor, "a change to the rule")
-                self._place.meaning = meaning
+            self._place.meaning = meaning
 
     @property
     def cursor(self) -> int:
@@ -80,6 +80,10 @@ class Rule(ABC, Generic[State]):
     def needs_from(self) -> int:
         """The start of the first window that it may yet read."""
         return self.cursor
+
+    def _adapt(self, stored: Any, meaning: list[Any]) -> bool:
+        """Takes over the state that other settings made. False if it must start afresh."""
+        return False
 
     def _stage_status(self, changes: Changes) -> None:
         changes.progress[STATUS, self.keys.name] = [

@@ -26,6 +26,7 @@ class _Slice(msgspec.Struct, array_like=True):
     life: Life = msgspec.field(default_factory=Life)
     reading: float | None = None
     count: int = 0
+    is_cut_short: bool = False
 
 
 class _State(msgspec.Struct):
@@ -73,8 +74,14 @@ class ThresholdRule(Rule[_State]):
             state.busy_before = end + self._span + self._recovery + self._window
         panes = self._trailing.ending_at(end)
         state.slices |= {value: _Slice(start) for value in panes if value not in state.slices}
+        has_expired = end - self._span < self._store.expired_before()
         for value, each in list(state.slices.items()):
             each.reading, each.count = self._measure(panes.get(value), each, end)
+            # Coverage starts at 0 and climbs, for as long as labels take to come.
+            each.is_cut_short = has_expired or (
+                self._counts_labels and end - self._span < each.first
+            )
+            each.reading = None if each.is_cut_short else each.reading
             if each.reading is not None:
                 self._judge(value, each, each.reading, self._time_of(start))
             elif value not in panes and value != OVERALL and each.life.state == "ok":
@@ -130,7 +137,7 @@ class ThresholdRule(Rule[_State]):
             passed = self._limit_passed(each.reading)
             sentence = f"{subject} is {figure(each.reading)} over {span}{behind}"
             return f"{sentence}, {passed}." if passed else f"{sentence}."
-        if self._metric == "count":
+        if self._metric == "count" or each.is_cut_short:
             return f"Its first whole span of {span} is not over."
         if each.count < (least := max(self.keys.min_count or 0, 1)):
             return f"The last {span} had {events}, and it needs {least:,}."

@@ -47,7 +47,7 @@ class Watch:
             "predictions": clocks,
             "labels": self._label_clocks,
         }
-        self._closed: dict[str, int] = store.progress("closed")
+        self._closed: dict[str, list[int]] = store.progress("closed")
         self.frontiers = Frontiers(config, self._clocks, self._closed)
         self.outbox = Outbox(store)
         self._book = Book(store, self.outbox)
@@ -155,8 +155,8 @@ class Watch:
 
     def stage(self, changes: Changes) -> None:
         for name, frontier in self.frontiers.of.items():
-            if frontier.closed_before != self._closed.get(name, NO_TIME):
-                changes.progress["closed", name] = self._closed[name] = frontier.closed_before
+            if frontier.saved()[:2] != self._closed.get(name, [NO_TIME] * 2)[:2]:
+                changes.progress["closed", name] = self._closed[name] = frontier.saved()
         for rule in self._everything:
             rule.stage(changes)
         self._book.stage(changes)
@@ -182,9 +182,12 @@ class Watch:
         for keys in self._config.alerts:
             kind = SilenceRule if keys.silence else DriftRule if keys.drift else ThresholdRule
             rules.append(kind(keys, self._store, self._book, stored.pop(keys.name, None)))
-        for name, state in stored.items():
-            self._book.close_all(name, state["place"]["cursor"], "the removal of the rule")
-            changes.progress[RULE, name] = changes.progress[STATUS, name] = None
+        for name, place in ((name, each["place"]) for name, each in stored.items()):
+            if place["meaning"]:
+                self._book.close_all(name, place["cursor"], "the removal of the rule")
+                # Its place stays, so that if it comes back its alerts have new ids.
+                changes.progress[RULE, name] = {"place": place | {"meaning": []}}
+                changes.progress[STATUS, name] = None
         return rules
 
     def _restore_baselines(self, changes: Changes, default: str | None = None) -> list[Baseline]:

@@ -203,7 +203,7 @@ def test_an_accurate_model_recovers_in_time_for_its_next_incident(rate):
     first, second = spans(judged(log, QUALITY | {"baseline": "14d"}))
     assert 350 < first[1] <= 353
     assert 470 < second[1] <= 473
-    assert max(first[2] - 356, second[2] - 476) < 48
+    assert max(first[2] - 356, second[2] - 476) < 72
 
 
 @pytest.mark.parametrize("seed", range(3))

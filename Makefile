@@ -11,7 +11,7 @@ demo: $(VENV)/.built
 	$(BIN)/streamkpi demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # mypy does not follow the package-dir mapping, so it reads a tree of links laid out as installed.
 lint: $(VENV)/.built $(VENV)/.tools

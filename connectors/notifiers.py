@@ -91,7 +91,7 @@ class Slack(Target):
             by = f", by {message['closed_by']}" if message["closed_by"] else ""
             lines += [f"From {message['opened']} to {message['resolved']}{by}."]
         else:
-            lines += [message["summary"], f"Since {message['opened']}."]
+            lines += [message["summary"], *_causes(message), f"Since {message['opened']}."]
         text = "\n".join(map(printable, lines))
         for special, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;")):
             text = text.replace(special, entity)
@@ -114,6 +114,10 @@ class Alertmanager(Target):
         self._post(list(map(_for_alertmanager, firing)))
 
 
+def _causes(message: Message) -> list[str]:
+    return [cause["summary"] for cause in message["causes"]]
+
+
 def _for_alertmanager(message: Message) -> dict[str, Any]:
     labels = {"alertname": message["name"], "monitor": message["monitor"]}
     labels |= {"severity": message["severity"]} if message["severity"] else {}
@@ -122,9 +126,11 @@ def _for_alertmanager(message: Message) -> dict[str, Any]:
     notes = ("summary", "value", "opened", "resolved", "closed_by", "id")
     # Its times are the wall clock's. A far end keeps a monitor's death from reading as good news.
     end = now() - SECOND if message["resolved"] else now() + 7 * DAY
+    annotations = {key: str(message[key]) for key in notes if message[key] is not None}
+    annotations |= {"causes": "\n".join(_causes(message))} if message["causes"] else {}
     return {
         "labels": labels,
-        "annotations": {key: str(message[key]) for key in notes if message[key] is not None},
+        "annotations": annotations,
         "startsAt": format_time(now() - 2 * SECOND),
         "endsAt": format_time(end),
     }

@@ -3,18 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from streamkpi.analysis.comparison import Comparison
+from streamkpi.analysis.restoring import from_bytes
+from streamkpi.analysis.splits import Splits
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, StoreError
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.regression import RegressionMetrics
-from streamkpi.metrics.tasks import from_bytes
 
 __all__ = [
     "BinaryMetrics",
+    "Comparison",
     "ConfigError",
     "DriftDetector",
+    "Explanation",
     "InvalidEvent",
     "Monitor",
     "MulticlassMetrics",
@@ -23,6 +27,7 @@ __all__ = [
     "RegressionMetrics",
     "Report",
     "SourceError",
+    "Splits",
     "StoreError",
     "from_bytes",
     "report",
@@ -32,11 +37,13 @@ if TYPE_CHECKING:
     from streamkpi.alerts.detector import DriftDetector
     from streamkpi.api.monitor import Monitor
     from streamkpi.api.reports import report
+    from streamkpi.outputs.explanation import Explanation
     from streamkpi.outputs.report import Report
 else:
     # These load on first use, so that the accumulators cost no more than NumPy to import.
     _HOMES = {
         "DriftDetector": "alerts.detector",
+        "Explanation": "outputs.explanation",
         "Monitor": "api.monitor",
         "report": "api.reports",
         "Report": "outputs.report",

@@ -4,10 +4,9 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from broker import Broker, missing_tools
-
 pytest.register_assert_rewrite("support")
 
+from broker import Broker, missing_tools  # noqa: E402
 from support.alerts import Receiver  # noqa: E402
 
 settings.register_profile(
@@ -21,11 +20,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def give_up(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
-def broker(tmp_path_factory):
+def needs_java():
     if missing := missing_tools():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"the Kafka broker needs Java 17 and Maven; not found: {', '.join(missing)}")
+        give_up(f"Kafka and Weka need Java 17 and Maven; not found: {', '.join(missing)}")
+
+
+@pytest.fixture(scope="session")
+def broker(needs_java, tmp_path_factory):
     with Broker(tmp_path_factory.mktemp("kafka")) as running:
         yield running
 
@@ -39,7 +45,6 @@ def receiver():
 @pytest.fixture
 def needs_alertmanager():
     if not shutil.which("prometheus-alertmanager"):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("Debian's prometheus-alertmanager is not installed")
 
 

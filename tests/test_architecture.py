@@ -8,12 +8,14 @@ import sys
 import pytest
 
 import streamkpi
+from streamkpi.metrics.tasks import TASKS
 from support.data import ROOT
 
 LAYERS = [
     "errors",
     "accumulators",
     "metrics",
+    "analysis",
     "alerts",
     "monitor",
     "connectors",
@@ -55,8 +57,11 @@ def test_every_public_name_exists_and_is_on_the_api_page():
         assert name in page
 
 
-@pytest.mark.parametrize("module", ["binary", "multiclass", "multilabel", "regression", "recent"])
+@pytest.mark.parametrize(
+    "module",
+    [*(f"metrics.{name}" for name in (*TASKS, "recent")), "analysis.splits", "analysis.comparison"],
+)
 def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(sys.modules[f"streamkpi.metrics.{module}"])
+    failed, attempted = doctest.testmod(sys.modules[f"streamkpi.{module}"])
     assert attempted
     assert not failed

@@ -155,14 +155,30 @@ cdef class Histogram:
                 raise MemoryError
         return 0
 
-    def add(self, const double[::1] values not None):
-        """Counts values that have been checked, in the first column."""
-        cdef Py_ssize_t at
+    def add(
+        self,
+        const double[::1] values not None,
+        const double[::1] first=None,
+        const double[::1] second=None,
+    ):
+        """Adds values that have been checked, with these weights in the two columns.
+
+        Without any, each weighs 1 in the first.
+        """
+        cdef Py_ssize_t at, count = values.shape[0]
         cdef uint64_t key
+        cdef double weight
+        if (first is not None and first.shape[0] != count) or (
+            second is not None and second.shape[0] != count
+        ):
+            raise ValueError("the columns differ in length")
         self.refuse_if_busy()
-        for at in range(values.shape[0]):
+        for at in range(count):
             key = score_key(values[at]) if self.of_scores else value_key(values[at])
-            if record(self, key, 0, 1) < 0:
+            weight = 1 if first is None else first[at]
+            if weight > 0 and record(self, key, 0, weight) < 0:
+                raise MemoryError
+            if second is not None and second[at] > 0 and record(self, key, 1, second[at]) < 0:
                 raise MemoryError
 
     cpdef merge(self, Histogram other):

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from streamkpi.alerts.lines import Floats
-from streamkpi.alerts.profiles import POOLED, Profile
+from streamkpi.alerts.profiles import Profile
+from streamkpi.analysis.fields import OTHER
 from streamkpi.errors import shown
 
 _GROUPS = 5
@@ -49,8 +50,8 @@ class Cells(msgspec.Struct, array_like=True):
         numbers = profile.numbers()
         ranges = np.diff(numbers.up_to(self.cuts), prepend=0, append=numbers.count)
         named = [profile.categories[name] for name in self.categories]
-        rest = [profile.categories[POOLED] / self.groups] * self.groups
-        for name in profile.categories.keys() - {POOLED, *self.categories}:
+        rest = [profile.categories[OTHER] / self.groups] * self.groups
+        for name in profile.categories.keys() - {OTHER, *self.categories}:
             rest[zlib.crc32(name.encode()) % self.groups] += profile.categories[name]
         return np.array([*ranges, *named, *rest], np.float64)
 

@@ -63,6 +63,10 @@ class Gauge(msgspec.Struct, array_like=True):
         cusums, risks = [Cusum(lines) for lines, _ in fits], max(int(series.any(axis=1).sum()), 1)
         return cls(cusums, cells, incidents, float(np.median(counts)), risks)
 
+    def read(self, sample: Sample) -> tuple[float, list[float]]:
+        """Its events, and what each CUSUM watches."""
+        return _read(self.cells, sample)
+
     def tolerate(self, more: float) -> None:
         """Moves the lines as a tolerance that is greater by `more` would."""
         for cusum in self.cusums:
@@ -71,7 +75,7 @@ class Gauge(msgspec.Struct, array_like=True):
 
     def update(self, sample: Sample, limit: float, detected: bool | None = None) -> None:
         """With another detector's verdict, that opens it, and the evidence only closes it."""
-        count, means = _read(self.cells, sample)
+        count, means = self.read(sample)
         for cusum, mean in zip(self.cusums, means, strict=True):
             cusum.update(count, mean, limit, may_open=detected is None)
             if detected and mean > cusum.lines.clear:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkpi.alerts.lines import Floats
+from streamkpi.analysis.event_losses import LARGEST_LOSS, LEAST_PROBABILITY
 from streamkpi.metrics.base import Metrics
 
 # By task, the default first.
@@ -15,9 +16,6 @@ LOSSES = {
     "multilabel": ["error"],
     "regression": ["absolute_error"],
 }
-
-_LARGEST = 1e100  # so that squares stay finite
-_LEAST_PROBABILITY = 2.0**-52
 
 
 class Losses(NamedTuple):
@@ -40,14 +38,14 @@ def losses_of(metrics: Metrics, loss: str) -> Losses | None:
     if loss == "error":
         return Losses(events, mean, None, np.array([0.0, 1.0]), np.array([1 - mean, mean]))
     values, weights = _from_bins(metrics, loss)
-    variance = float(np.average((values - min(mean, _LARGEST)) ** 2, weights=weights))
-    return Losses(events, min(mean, _LARGEST), variance, values, weights)
+    variance = float(np.average((values - min(mean, LARGEST_LOSS)) ** 2, weights=weights))
+    return Losses(events, min(mean, LARGEST_LOSS), variance, values, weights)
 
 
 def _from_bins(metrics: Any, loss: str) -> tuple[Floats, Floats]:
     least, greatest, first, second = metrics._histogram.bins().T
     middles = least / 2 + greatest / 2
     if loss == "absolute_error":
-        return np.minimum(np.abs(middles), _LARGEST), first
-    of_truth = np.concatenate((1 - middles, middles)).clip(_LEAST_PROBABILITY, 1)
+        return np.minimum(np.abs(middles), LARGEST_LOSS), first
+    of_truth = np.concatenate((1 - middles, middles)).clip(LEAST_PROBABILITY, 1)
     return -np.log(of_truth), np.concatenate((first, second))

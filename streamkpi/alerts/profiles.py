@@ -11,13 +11,11 @@ import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.alerts.lines import Floats
-
-POOLED = "(other)"
+from streamkpi.analysis.fields import MOST_CATEGORIES, OTHER
 
 Dump = tuple[bytes, dict[str, int]]
 
 _BINS = 2048
-_MOST_CATEGORIES = 1000
 
 
 class Profile:
@@ -30,10 +28,10 @@ class Profile:
 
     def add_categories(self, counts: Mapping[str, int]) -> None:
         self.categories.update(counts)
-        if len(self.categories) > _MOST_CATEGORIES + 1:
-            pooled = self.categories.pop(POOLED, 0) + self.categories.total()
-            self.categories = Counter(dict(self.commonest(_MOST_CATEGORIES)))
-            self.categories[POOLED] = pooled - self.categories.total()
+        if len(self.categories) > MOST_CATEGORIES + 1:
+            pooled = self.categories.pop(OTHER, 0) + self.categories.total()
+            self.categories = Counter(dict(self.commonest(MOST_CATEGORIES)))
+            self.categories[OTHER] = pooled - self.categories.total()
 
     def merge(self, other: "Profile") -> None:
         self._histogram.merge(other._histogram)
@@ -48,7 +46,7 @@ class Profile:
 
     def commonest(self, most: int) -> list[tuple[str, int]]:
         """Ties go by name, and not by which came first."""
-        named = (item for item in self.categories.items() if item[0] != POOLED)
+        named = (item for item in self.categories.items() if item[0] != OTHER)
         return sorted(named, key=lambda item: (-item[1], item[0]))[:most]
 
     def numbers(self) -> "Numbers":

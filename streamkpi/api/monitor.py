@@ -10,12 +10,12 @@ from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
 from streamkpi.api.feeding import Feeder, IsStopped, Reading
-from streamkpi.api.reports import query_store
+from streamkpi.api.reports import explain_store, query_store
 from streamkpi.connectors.couriers import Couriers
 from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSource
 from streamkpi.connectors.notifiers import targets_of
@@ -31,6 +31,9 @@ from streamkpi.monitor.summary import Summary, latest_windows
 from streamkpi.monitor.watch.requests import ask_for_baseline
 from streamkpi.monitor.worker import Worker
 from streamkpi.outputs.report import Report
+
+if TYPE_CHECKING:
+    from streamkpi.outputs.explanation import Explanation
 
 _MOST_WAITING_RECORDS = 2**18
 
@@ -138,6 +141,17 @@ class Monitor:
         self._check_process()
         self._worker.finish(self._engine.catch_up)
         return query_store(self._config, since, until)
+
+    def explain(
+        self, since: object = "24h", until: object = None, *, against: object = None
+    ) -> "Explanation":
+        """Where the model has got worse in that range, beside its baseline.
+
+        With `against`, the baseline is the time from then until `since`.
+        """
+        self._check_process()
+        self._worker.finish(self._engine.catch_up)
+        return explain_store(self._config, since, until, against)
 
     def rebaseline(self, *rules: str, since: object = None) -> None:
         """Accepts the present as normal: the rules close their alerts, and learn new baselines.

@@ -1,9 +1,9 @@
 """One-off readings: `report` on a source, and a query on a store."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,11 +14,15 @@ from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
+from streamkpi.monitor.explaining import explain_range
 from streamkpi.monitor.panes import KEPT_REJECTS, Reject
-from streamkpi.monitor.source import Batch, Feed, Request, Side, Source
+from streamkpi.monitor.source import Batch, Feed, Request, Side, Source, Watcher
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME
 from streamkpi.outputs.report import Report
+
+if TYPE_CHECKING:
+    from streamkpi.outputs.explanation import Explanation
 
 
 def report(records: Any, /, **configuration: Any) -> Report:
@@ -49,7 +53,7 @@ def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
 def make_report(
     sources: Mapping[Side, Source],
     config: Config,
-    watch: Callable[[Batch], None] = lambda batch: None,
+    watch: Watcher = lambda batch: None,
     *,
     for_frames: bool = True,
 ) -> Report:
@@ -79,6 +83,13 @@ def make_report(
 def query_store(config: Config, since: object, until: object, *, for_frames: bool = True) -> Report:
     with closing(Store(config, writing=False)) as store:
         return Report(store, since, until, for_frames=for_frames)
+
+
+def explain_store(config: Config, since: object, until: object, against: object) -> "Explanation":
+    from streamkpi.outputs.explanation import Explanation  # rich is slow to import
+
+    with closing(Store(config, writing=False)) as store:
+        return Explanation(explain_range(store, since, until, against))
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:

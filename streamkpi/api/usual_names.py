@@ -39,6 +39,10 @@ def field_for(role: str, names: Collection[str], source: str) -> str | None:
     return None
 
 
+def is_name_for(role: str, name: str) -> bool:
+    return _plain(name, last_part=True) in _all_plain([role, *USUAL[role].split()])
+
+
 def is_usual(name: str) -> bool:
     return _plain(name, last_part=True) in _all_plain(ALL_NAMES)
 

@@ -1,14 +1,15 @@
 """The commands and their flags. Each imports what it needs, so that `--help` stays quick."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from streamkpi.cli import flags, questions
+from streamkpi.cli.flags import Format, FormatOption, Text, Texts, Toml, keys_of, open_files, option
 from streamkpi.cli.stopping import Supervisor
-from streamkpi.errors import ConfigError, SourceError, StoreError, printable, shown
+from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
 app = typer.Typer(
     help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",
@@ -18,20 +19,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-def _option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
-
-
-Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to write the result.")]
-Text = str | None
 
 
 def _print_version(wanted: bool) -> None:
@@ -61,38 +48,30 @@ def demo() -> None:
 
 @app.command()
 def report(
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="FILE...", help="CSV, JSON or Parquet; gzip or zstd; - for stdin."),
-    ],
-    config: Annotated[Path | None, _option("TOML", "A configuration. Flags override it.")] = None,
-    task: Annotated[Text, _option("TASK", "binary, multiclass, multilabel or regression.")] = None,
-    y_true: Annotated[Text, _option("FIELD", "The true label or value.")] = None,
-    y_pred: Annotated[Text, _option("FIELD", "The predicted label or value.")] = None,
-    y_score: Annotated[
-        Text,
-        _option("FIELD", "The positive class's score. Multiclass: a mapping, cat,dog or 'p_*'."),
-    ] = None,
-    weight: Annotated[Text, _option("FIELD", "Each event's weight.")] = None,
-    prior: Annotated[Text, _option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
-    positive: Annotated[Text, _option("LABEL", "The positive class.")] = None,
-    threshold: Annotated[float | None, _option("X", "The least positive score (0.5).")] = None,
-    timestamp: Annotated[Text, _option("FIELD", "The event's time.")] = None,
-    window: Annotated[Text, _option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
-    segment: Annotated[list[str] | None, _option("FIELD", "Also report by it. Repeatable.")] = None,
-    feature: Annotated[list[str] | None, _option("FIELD", "Measure its drift. Repeatable.")] = None,
-    labels: Annotated[Text, _option("FILE", "Labels that come apart, joined by id.")] = None,
-    ids: Annotated[
-        list[str] | None,
-        typer.Option("--id", metavar="FIELD", help="Identifies a prediction. Repeatable."),
-    ] = None,
-    where: Annotated[list[str] | None, _option("FIELD=VALUE", "Keep only such records.")] = None,
-    timezone: Annotated[Text, _option("ZONE", "Of times that name none (UTC).")] = None,
-    date_order: Annotated[Text, _option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")] = None,
-    decimal: Annotated[Text, _option("MARK", ". or , for 1,234.")] = None,
-    encoding: Annotated[Text, _option("NAME", "Of text that is not UTF-8 (cp1252).")] = None,
+    context: typer.Context,
+    files: flags.Files,
+    config: Annotated[Path | None, option("TOML", "A configuration. Flags override it.")] = None,
+    task: flags.Task = None,
+    y_true: flags.YTrue = None,
+    y_pred: flags.YPred = None,
+    y_score: flags.YScore = None,
+    weight: flags.Weight = None,
+    prior: Annotated[Text, option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
+    positive: flags.Positive = None,
+    threshold: flags.Threshold = None,
+    timestamp: flags.Timestamp = None,
+    window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
+    segment: Annotated[Texts, option("FIELD", "Also report by it. Repeatable.")] = None,
+    feature: Annotated[Texts, option("FIELD", "Measure its drift. Repeatable.")] = None,
+    labels: flags.Labels = None,
+    ids: flags.Ids = None,
+    where: flags.Where = None,
+    timezone: flags.Timezone = None,
+    date_order: flags.DateOrder = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
     output_format: FormatOption = Format.TEXT,
-    output: Annotated[Path | None, _option("PATH", "Write to this file.")] = None,
+    output: flags.Output = None,
 ) -> None:
     """Compute a model's metrics from files of predictions.
 
@@ -101,52 +80,20 @@ def report(
     from streamkpi.api.first_look import completed, provisional
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
-    from streamkpi.connectors.files import FileSource
-    from streamkpi.connectors.sources import source_at
-    from streamkpi.monitor.config import STANDARD_INPUT, make_config
+    from streamkpi.monitor.config import make_config
     from streamkpi.monitor.config_file import read_toml
 
     keys = read_toml(config) if config else {}
-    keys |= _given(
-        task=task, positive=positive, threshold=threshold, window=window, segments=segment
-    )
-    keys |= _given(features=feature)
-    keys |= _given(timezone=timezone, date_order=date_order, decimal=decimal, encoding=encoding)
-    keys.setdefault("fields", {}).update(
-        _given(
-            y_true=y_true,
-            y_pred=y_pred,
-            y_score=y_score,
-            weight=weight,
-            prior=prior,
-            timestamp=timestamp,
-            id=ids,
-        )
-    )
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
         keys.get("labels", {}).setdefault("wait", retention)
-    if labels:
-        keys.setdefault("labels", {})["source"] = labels
-    if where:
-        keys.setdefault("predictions", {})["where"] = _conditions(where)
+    keys = keys_of(context, keys)
     settings = make_config(keys) if config else provisional(keys)
-    source = (
-        source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)
-    )
-    address = settings.labels.source if settings.labels else None
-    if address == STANDARD_INPUT and address in files:
-        raise ConfigError("--labels: standard input cannot give the predictions too")
-    label_source = source_at(address, settings, until_end=True) if address else None
-    inputs = [config] if config else []
-    for each in (source, label_source):
-        inputs += each._files() if isinstance(each, FileSource) else []
-    if output and output.resolve() in (Path(path).resolve() for path in inputs):
-        raise ConfigError(f"--output would overwrite the input {output}")
+    source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as watch:
         settings = settings if config else completed(keys, sources)
         result = make_report(sources, settings, watch, for_frames=False)
-    write_report(result, as_json=output_format is Format.JSON, path=output)
+    write_report(result, output_format, output)
     require_usable(result, source.name)
 
 
@@ -155,14 +102,14 @@ def init(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A file, a glob or kafka://HOST:PORT/TOPIC.")
     ],
-    task: Annotated[Text, _option("TASK", "The task, where more than one fits.")] = None,
-    config: Annotated[Path | None, _option("TOML", "A file whose [kafka] has the login.")] = None,
-    output: Annotated[Path | None, _option("PATH", "Write to this new file.")] = None,
+    task: Annotated[Text, option("TASK", "The task, where more than one fits.")] = None,
+    config: Annotated[Path | None, option("TOML", "A file whose [kafka] has the login.")] = None,
+    output: Annotated[Path | None, option("PATH", "Write to this new file.")] = None,
 ) -> None:
     """Look at a file or a topic, and write a configuration to start from."""
     from streamkpi.cli.starting import write_start
 
-    write_start(source, _given(task=task), config, output)
+    write_start(source, {} if task is None else {"task": task}, config, output)
 
 
 @app.command()
@@ -186,8 +133,8 @@ def run(
 @app.command()
 def query(
     toml: Toml,
-    since: Annotated[Text, _option("T", "A time, or a duration such as 24h.")] = None,
-    until: Annotated[Text, _option("T", "Likewise. The range leaves this instant out.")] = None,
+    since: flags.Since = None,
+    until: flags.Until = None,
     output_format: FormatOption = Format.TEXT,
 ) -> None:
     """Show a monitor's metrics, whether it is running or not."""
@@ -197,7 +144,7 @@ def query(
     from streamkpi.monitor.config_file import read_toml
 
     result = query_store(make_config(read_toml(toml)).with_window(), since, until, for_frames=False)
-    write_report(result, as_json=output_format is Format.JSON)
+    write_report(result, output_format)
 
 
 @app.command()
@@ -221,9 +168,9 @@ def rejects(
 def rebaseline(
     toml: Toml,
     rule: Annotated[
-        list[str] | None, _option("NAME", "Only this rule, and not every drift rule. Repeatable.")
+        list[str] | None, option("NAME", "Only this rule, and not every drift rule. Repeatable.")
     ] = None,
-    since: Annotated[Text, _option("T", "Learn from the stored windows since this time.")] = None,
+    since: Annotated[Text, option("T", "Learn from the stored windows since this time.")] = None,
 ) -> None:
     """Accept the present as normal: close the rules' alerts, and learn new baselines."""
     from streamkpi.api import baselines
@@ -238,19 +185,8 @@ def rebaseline(
         write_text("The monitor is busy. It has the request, and will take it up when it can.\n")
 
 
-def _given(**flags: object) -> dict[str, object]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def _conditions(flags: list[str]) -> dict[str, str]:
-    conditions: dict[str, str] = {}
-    for flag in flags:
-        field, equals, value = flag.partition("=")
-        if not (field and equals):
-            raise ConfigError(f"--where: expected FIELD=VALUE, got {shown(flag)}")
-        if conditions.setdefault(field, value) != value:
-            raise ConfigError(f"--where: no record can have two values for {shown(field)}")
-    return conditions
+for command in (questions.explain, questions.compare, questions.splits, questions.tree):
+    app.command()(command)
 
 
 def main() -> None:

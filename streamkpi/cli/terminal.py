@@ -2,21 +2,26 @@
 
 import codecs
 import io
+import json
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from streamkpi.errors import SourceError, printable
-from streamkpi.monitor.source import Batch
+from streamkpi.monitor.source import Batch, Watcher
+from streamkpi.outputs.cells import as_plain_text
 from streamkpi.outputs.report import Report
 from streamkpi.outputs.text import render
+
+Figures = dict[str, Any]
 
 status_console = Console(stderr=True)
 
@@ -43,7 +48,7 @@ def start_logging(*, timed: bool) -> None:
 
 
 @contextmanager
-def progress_bar(name: str) -> Iterator[Callable[[Batch], None]]:
+def progress_bar(name: str) -> Iterator[Watcher]:
     start_logging(timed=False)
     progress = Progress(
         TextColumn("{task.description}", markup=False),
@@ -65,12 +70,26 @@ def progress_bar(name: str) -> Iterator[Callable[[Batch], None]]:
         yield watch
 
 
-def write_report(report: Report, *, as_json: bool, path: Path | None = None) -> None:
-    if not path and not as_json and sys.stdout.isatty():
+def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
+    write_figures(report._summary, render, output_format, path)
+
+
+def write_figures(
+    figures: Figures,
+    render: Callable[[Figures], RenderableType],
+    output_format: str,
+    path: Path | None = None,
+    page: Callable[[Figures], str] | None = None,
+) -> None:
+    if output_format == "json":
+        write_text(json.dumps(figures, indent=2, allow_nan=False) + "\n", path)
+    elif output_format == "html" and page:
+        write_text(page(figures) + "\n", path)
+    elif not path and sys.stdout.isatty():
         _set_encoding()
-        Console().print(render(report._summary))
+        Console().print(render(figures))
     else:
-        write_text((report._to_json() if as_json else str(report)) + "\n", path)
+        write_text(as_plain_text(render(figures)) + "\n", path)
 
 
 def write_text(text: str, path: Path | None = None) -> None:

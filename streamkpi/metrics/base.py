@@ -1,8 +1,9 @@
 """What the metrics of every task have in common."""
 
 import html
+import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -64,11 +65,7 @@ class Metrics(Accumulator):
         """Adds the other's events to this one, and returns this one."""
         if not isinstance(other, Metrics) or other._TASK != self._TASK:
             raise ValueError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        for key, own in self._settings.items():
-            if other._settings[key] != own:
-                raise ValueError(
-                    f"cannot merge: {key} is {own!r} here and {other._settings[key]!r} there"
-                )
+        check_same(self._settings, other._settings)
         self._merge(other)
         return self
 
@@ -114,6 +111,10 @@ class Metrics(Accumulator):
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
         return {}
 
+    def _weight(self) -> float:
+        """Of all its events."""
+        raise NotImplementedError
+
     def _details(self) -> dict[str, Any]:
         """What a report holds besides the metrics."""
         raise NotImplementedError
@@ -149,22 +150,49 @@ class Metrics(Accumulator):
         exact = {name: Estimate.exact(formula(self)) for name, formula in self._FORMULAS.items()}
         return exact | {name: read() for name, read in self._binned().items()}
 
+    def _figures(self) -> dict[str, Any]:
+        """The metrics and their bounds, for JSON."""
+        estimates = self._estimates()
+        return {
+            "metrics": {name: finite(estimate.value) for name, estimate in estimates.items()},
+            "bounds": {name: list(map(finite, estimates[name][1:])) for name in self._BINNED},
+        }
+
     def _update_many(self, given: Mapping[str, Any], **optional: object) -> None:
         given = {**given, **{field: each for field, each in optional.items() if each is not None}}
-        columns = {
-            field: values if field in self._COMPOUND else as_column(field, values)
-            for field, values in given.items()
-        }
-        if len({len(column) for column in columns.values()}) > 1:
-            lengths = ", ".join(f"{field} has {len(column)}" for field, column in columns.items())
-            raise InvalidEvent(f"the columns differ in length: {lengths}")
+        columns = checked_columns(given.items(), as_they_are=self._COMPOUND)
         faults: Faults = {}
-        events = self._read_columns(columns, faults, as_records=False)
-        if faults:
-            row = min(faults)
-            others = f" ({len(faults):,} rows are invalid)" if len(faults) > 1 else ""
-            raise InvalidEvent(f"row {row}: {faults[row]}{others}")
+        events = self._read_columns(
+            dict(zip(given, columns, strict=True)), faults, as_records=False
+        )
+        raise_first(faults)
         self._add_rows(*events.columns)
+
+
+def checked_columns(
+    given: Collection[tuple[str, Any]], as_they_are: Container[str] = ()
+) -> list[Any]:
+    columns = [x if field in as_they_are else as_column(field, x) for field, x in given]
+    if len({len(column) for column in columns}) > 1:
+        lengths = (f"{field} has {len(x)}" for (field, _), x in zip(given, columns, strict=True))
+        raise InvalidEvent(f"the columns differ in length: {', '.join(lengths)}")
+    return columns
+
+
+def raise_first(faults: Faults) -> None:
+    if faults:
+        others = f" ({len(faults):,} rows are invalid)" if len(faults) > 1 else ""
+        raise InvalidEvent(f"row {min(faults)}: {faults[min(faults)]}{others}")
+
+
+def check_same(settings: Mapping[str, Any], others: Mapping[str, Any]) -> None:
+    for key, own in settings.items():
+        if others[key] != own:
+            raise ValueError(f"cannot merge: {key} is {own!r} here and {others[key]!r} there")
+
+
+def finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def checked_bins(bins: object) -> int:

@@ -215,6 +215,9 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         positive = self._labels.positive or "1"
         return ["0" if positive == "1" else f"not {positive}", positive]
 
+    def _weight(self) -> float:
+        return sum(self._confusion())
+
     def _details(self) -> dict[str, Any]:
         totals, ranking = self._totals(), self._ranking()
         supports = [ranking.all_negatives, ranking.all_positives]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.columns import (
+    NO_LABEL,
     Coded,
     Column,
     Faults,
@@ -53,6 +54,12 @@ class ClassRows:
     def empty(cls, size: int) -> Self:
         return cls([], np.zeros(size, np.int64), np.zeros(size, np.int64), None, np.zeros(0))
 
+    @classmethod
+    def single(cls, names: list[str], codes: Any) -> Self:
+        """One name for each row whose code is not NO_LABEL."""
+        starts = np.arange(len(codes))
+        return cls(names, starts, starts + (codes != NO_LABEL), codes.astype(np.int32))
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -73,6 +80,11 @@ class ClassRows:
         """The index of each entry of each row, in order."""
         lengths = self.stops - self.starts
         return np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
+
+    def entry_codes(self) -> Any:
+        """Each of those entries' place among the names."""
+        entries = self.entries()
+        return entries % max(len(self.names), 1) if self.codes is None else self.codes[entries]
 
 
 class ClassReader:

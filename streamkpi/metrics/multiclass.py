@@ -258,6 +258,9 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
 
         return {name: partial(averaged, *name.rsplit("_", 1)) for name in self._BINNED}
 
+    def _weight(self) -> float:
+        return self._total(TOTALS["weight"])
+
     def _details(self) -> dict[str, Any]:
         classes = self.by_class()
         table = classifier.confusion_table(list(classes), self.confusion())

@@ -91,6 +91,9 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         truth, labelled = reader.label_sets("y_true", column, faults, optional=True)
         return Events((truth,), labelled)
 
+    def _weight(self) -> float:
+        return self._total(TOTALS["weight"])
+
     def _details(self) -> dict[str, Any]:
         return {"classes": self.by_class()}
 

@@ -14,14 +14,12 @@ def as_plain(column: Any) -> list[Any]:
     """Numbers, sorted lists of classes, or mappings of classes to numbers."""
     if not isinstance(column, ClassRows):
         return list(column.tolist())
-    entries = column.entries()
-    codes = entries % max(len(column.names), 1) if column.codes is None else column.codes[entries]
-    names = list(map(column.names.__getitem__, codes.tolist()))
+    names = list(map(column.names.__getitem__, column.entry_codes().tolist()))
     spans = pairwise([0, *np.cumsum(column.stops - column.starts).tolist()])
     if column.values is None:
         return [sorted(names[start:stop]) for start, stop in spans]
     # Their order stays, since the first of the highest scores is the prediction.
-    pairs = list(zip(names, column.values[entries].tolist(), strict=True))
+    pairs = list(zip(names, column.values[column.entries()].tolist(), strict=True))
     return [dict(pairs[start:stop]) for start, stop in spans]
 
 

@@ -128,6 +128,9 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         truth = read_numbers("y_true", column, faults, optional=True, read=read_target)
         return Events((truth,), ~np.isnan(truth))
 
+    def _weight(self) -> float:
+        return self._totals()["weight"]
+
     def _details(self) -> dict[str, Any]:
         cdf = curves.thinned(curves.cumulative(self._errors(absolute=False)), "share")
         return {"curves": {"error_pdf": self.error_pdf(), "error_cdf": cdf}}

@@ -23,6 +23,7 @@ ADVISED_WINDOWS = 60
 # Which time a rule's windows go by: the predictions', the labels', or that of mature windows.
 Timeline = Literal["predictions", "labels", "mature"]
 
+_OF_SCORES = ("log_loss", "brier", "ece", "roc_auc", "average_precision", "ks")
 _KEYS_BY_KIND = {
     "metric": ("below", "above", "over", "min_count", "lasting", "mature", "by"),
     "drift": (
@@ -59,6 +60,13 @@ class AlertKeys(msgspec.Struct, frozen=True, kw_only=True, rename={"lasting": "f
         # Where silence is a label, the early ones are all of the other kind.
         is_biased = config.has_default and self.metric not in (COVERAGE, REJECTED)
         return "mature" if self.mature or is_biased else "labels"
+
+    def explained_loss(self, task: str) -> str | None:
+        """The loss that its causes are in. A metric of the scores can fall while errors do not."""
+        if self.silence or self.drift not in (None, LOSS) or self.metric in (COVERAGE, REJECTED):
+            return None
+        is_of_scores = task == "binary" and self.metric in _OF_SCORES
+        return self.loss or ("log_loss" if is_of_scores else LOSSES[task][0])
 
 
 class NotifyKeys(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
+from streamkpi.alerts.losses import LOSSES
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown, suggestion
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.columns import Faults
@@ -46,6 +47,7 @@ class Fields(Table, frozen=True):
     y_pred: str | None = None
     weight: str | None = None
     prior: str | None = None
+    challenger: str | None = None
 
 
 class Predictions(Table, frozen=True):
@@ -140,6 +142,10 @@ class Config(Spelt, frozen=True):
     def has_default(self) -> bool:
         return self.labels is not None and self.labels.default is not None
 
+    @property
+    def is_estimated(self) -> bool:
+        return self.task == "binary" and bool(self.window)
+
     def start_of(self, times: Any) -> Any:
         """The start of the window of a time, or of each in an array. 0 without windows."""
         length = self.window_length
@@ -168,18 +174,34 @@ class Config(Spelt, frozen=True):
 
     def profiled(self, field: str) -> list[str]:
         """Whose distributions are kept in the panes of a segment, or for "" in the overall ones."""
-        rules = [rule for rule in self.alerts if rule.drift and field in ("", rule.by)]
+        rules = [
+            rule for rule in self.alerts if rule.drift and (not field or rule.by in (None, field))
+        ]
         names = [rule.drift for rule in rules if rule.drift and rule.drift != LOSS]
         # A monitor keeps its predictions' even unasked, so that a later rule has a past to learn.
         if not field and self.window and (self.state or self.features or rules):
             names = [PREDICTION, *self.features, *names]
         return list(dict.fromkeys(names))
 
+    def feature_losses(self) -> list[str]:
+        """Those that the overall panes keep by each feature's values, for explanations."""
+        losses = [LOSSES[self.task][0], *(rule.explained_loss(self.task) for rule in self.alerts)]
+        return list(dict.fromkeys(filter(None, losses))) if self.features and self.window else []
+
+    def kept_by_rows(self) -> dict[str, str | None]:
+        """What a waiting prediction keeps: by name, a feature, or None for the challenger."""
+        features = self.features if self.window else []
+        kept: dict[str, str | None] = {f"feature {name}": name for name in features}
+        return kept | (
+            {f"challenger {self.fields.challenger}": None} if self.fields.challenger else {}
+        )
+
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
         if self.task != "multiclass":
             return []
-        return [at for at in (self.fields.y_score, self.fields.prior) if at and is_spread(at)]
+        named = self.fields.y_score, self.fields.prior, self.fields.challenger
+        return [field for field in named if field and is_spread(field)]
 
     def id_fields(self) -> list[str]:
         return _listed("id" if self.fields.id is None else self.fields.id)

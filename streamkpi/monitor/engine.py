@@ -10,6 +10,7 @@ from streamkpi.errors import shown
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clock import PartitionClock, event_time
+from streamkpi.monitor.estimating import keep_expiring
 from streamkpi.monitor.folding import Rows, fold
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.join.reading import LabelReader
@@ -48,8 +49,10 @@ class Engine:
         self._feeds: set[Feed] = set()
         with store.transaction():
             self._admission.reset(store.segment_values())
-            self._class_limit = limit = ClassLimit(store.progress("class"))
+            limit = ClassLimit(store.progress("class"))
             self._reader = Reader(config, store.progress("timed"), limit, needs_times=needs_times)
+            self._reader.challenger_limit = ClassLimit(store.progress("challenger class"))
+            self._class_limits = {"class": limit, "challenger class": self._reader.challenger_limit}
             self._clocks = {
                 name: PartitionClock(*at) for name, at in store.progress("clock").items()
             }
@@ -99,7 +102,8 @@ class Engine:
             add = self._add_labels if batch.side == "labels" else self._add_predictions
             with self._store.transaction():
                 self._count_skipped(batch, add(batch))
-            changes.progress |= {("class", name): 1 for name in self._class_limit.take_unsaved()}
+            for kind, limit in self._class_limits.items():
+                changes.progress |= {(kind, name): 1 for name in limit.take_unsaved()}
             changes.records += batch.size
             self.records += batch.size
         kind = _POSITIONS[batch.side]
@@ -125,7 +129,7 @@ class Engine:
             return
         cutoff = self._retention_cutoff()
         # One transaction, so that counts and positions cannot disagree.
-        self._store.save(changes, cutoff)
+        self._store.save(changes, cutoff, keep_expiring)
         self._changes = Changes()
         self.watch.outbox.saved()
         if self._join:
@@ -204,9 +208,7 @@ class Engine:
             self._tally("too late for rules", self._config.start_of(times[is_late]))
         for panes, some in groups:
             its = {field: Coded(of.distinct, of.codes[some]) for field, of in slices.items()}
-            fold(
-                panes, self._config, reading.events, rows[some], times[some], its, reading.observed
-            )
+            fold(panes, self._config, reading.events, rows[some], times[some], its, reading.context)
 
     def _add_labels(self, batch: Batch) -> Sorting:
         assert self._join

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamkpi.metrics.base import Events
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.observing import Observed
+from streamkpi.monitor.extras import Context, add_outcomes, add_scores, chosen
 from streamkpi.monitor.panes import OVERALL, Pane, PaneKey
 from streamkpi.monitor.times import Times
 
@@ -23,7 +23,7 @@ def fold(
     rows: Rows,
     times: Times,
     segments: Mapping[str, Coded],
-    observed: Mapping[str, Observed] | None = None,
+    context: Context,
     *,
     are_new: bool = True,
 ) -> None:
@@ -46,10 +46,9 @@ def fold(
         groups = (windows * len(slices.distinct) + slices.codes) * 2 + unlabelled
         order = _stable_order(groups)
         sorted_rows = rows[order]
-        columns = [None if each is None else each[sorted_rows] for each in events.columns]
-        profiled = {
-            name: observed[name][sorted_rows] for name in config.profiled(field) if observed
-        }
+        columns = chosen(events.columns, sorted_rows)
+        names = config.profiled(field) if are_new else []
+        profiled = {name: context.observed[name][sorted_rows] for name in names}
         for group, start, stop in _runs(groups[order]):
             at, code = divmod(group // 2, len(slices.distinct))
             key = PaneKey((first + at) * window, field, slices.distinct[code])
@@ -61,8 +60,13 @@ def fold(
                 pane.predictions += stop - start
             for name, values in profiled.items():
                 values[start:stop].add_to(pane.profile(name))
+            own = chosen(columns, slice(start, stop))
+            if field == OVERALL and are_new and config.is_estimated:
+                add_scores(pane, own)
             if group % 2 == 0:
-                pane.metrics._add_rows(*(c if c is None else c[start:stop] for c in columns))
+                pane.metrics._add_rows(*own)
+                if field == OVERALL and (config.features or config.fields.challenger):
+                    add_outcomes(pane, config, own, context, sorted_rows[start:stop])
 
 
 def _stable_order(groups: Rows) -> Rows:

@@ -34,17 +34,20 @@ class Layout:
         needed |= dict.fromkeys(config.segments, "a segment")
         needed |= {name: "a feature" for name in config.features if name not in needed}
         needed |= dict.fromkeys(config.predictions.where, "where")
+        challengers = [config.fields.challenger] if config.fields.challenger else []
+        needed |= dict.fromkeys(challengers, "the challenger")
         ids = config.id_fields() if config.labels else []
         if config.labels:
             needed |= dict.fromkeys(config.labels.on, "labels.on")
             needed |= dict.fromkeys(ids if config.fields.id or not config.labels.on else [], "id")
         others = (*task._LABELS, *task._COMPOUND, *(["y_true"] if config.labels else []))
+        numbers = [name for role, name in fields.items() if role not in others]
         return cls(
             fields=_distinct([*fields.values(), time, *needed, *ids]),
             needed=needed,
             one_of={fields[role]: role for role in task._PREDICTIONS if role in fields},
             spread=config.spread_fields(),
-            numbers=[name for role, name in fields.items() if role not in others],
+            numbers=numbers + ([] if task._COMPOUND else challengers),
             time=time,
             where=config.predictions.where,
             has_compounds=bool(task._COMPOUND),

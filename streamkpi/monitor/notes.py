@@ -3,12 +3,12 @@
 from collections import Counter
 from typing import Any
 
+from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import Pane
-from streamkpi.monitor.segments import MISSING, OTHER
 from streamkpi.monitor.times import format_time, now
 
 Figures = dict[str, Any]

@@ -2,10 +2,12 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Flag, IntEnum, auto
 from typing import Any, NamedTuple
 
 from streamkpi.alerts.profiles import Profile
+from streamkpi.analysis.comparison import Comparison
+from streamkpi.analysis.ledger import Ledger
 from streamkpi.metrics.base import DEFAULT_BINS, Metrics
 from streamkpi.monitor.blobs import BlobChanges
 from streamkpi.monitor.config import Config
@@ -27,6 +29,21 @@ class Kind(IntEnum):
 COUNTED = (Kind.FINAL, Kind.DRAFT, Kind.LATE)
 
 
+class Extra(Flag):
+    """What a pane has besides its metrics. A reader merges only those that it needs."""
+
+    NONE = 0
+    PROFILES = auto()
+    LOSSES = auto()
+    SCORES = auto()
+    COMPARISONS = auto()
+    ALL = PROFILES | LOSSES | SCORES | COMPARISONS
+
+
+def loss_ledger(loss: str, feature: str) -> str:
+    return f"{loss} {feature}"
+
+
 class PaneKey(NamedTuple):
     start: int
     field: str
@@ -40,12 +57,16 @@ class Pane:
     metrics: Metrics
     predictions: int = 0  # with a label or without
     profiles: dict[str, Profile] = field(default_factory=dict)
+    ledgers: dict[str, Ledger] = field(default_factory=dict)  # weights and losses, by a feature
+    scores: Ledger | None = None  # the weights predicted negative and positive, by score
+    comparisons: dict[str, Comparison] = field(default_factory=dict)  # by the challenger's field
 
     @classmethod
     def empty(cls, config: Config, field: str) -> "Pane":
         return cls(config.new_metrics(DEFAULT_BINS if field == OVERALL else SEGMENT_BINS))
 
     def merge(self, other: "Pane") -> None:
+        """Its metrics and profiles."""
         self.metrics.merge(other.metrics)
         self.predictions += other.predictions
         for name, profile in other.profiles.items():
@@ -55,6 +76,20 @@ class Pane:
         if name not in self.profiles:
             self.profiles[name] = Profile()
         return self.profiles[name]
+
+    def ledger(self, name: str) -> Ledger:
+        if name not in self.ledgers:
+            self.ledgers[name] = Ledger()
+        return self.ledgers[name]
+
+    def ledger_of_scores(self) -> Ledger:
+        self.scores = self.scores or Ledger()
+        return self.scores
+
+    def comparison(self, name: str) -> Comparison:
+        if name not in self.comparisons:
+            self.comparisons[name] = Comparison(self.metrics._TASK, **self.metrics._settings)
+        return self.comparisons[name]
 
 
 class Reject(NamedTuple):

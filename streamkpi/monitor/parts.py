@@ -6,12 +6,40 @@ from typing import NamedTuple
 import msgspec
 
 from streamkpi.alerts.profiles import Dump
-from streamkpi.monitor.panes import Pane, PaneKey
+from streamkpi.analysis.ledger import LedgerDump
+from streamkpi.monitor.panes import Extra, Pane, PaneKey
 
 _ROW_SIZE = 50  # about what a part takes besides its metrics
 
+
+class _Extras(msgspec.Struct, omit_defaults=True):
+    profiles: dict[str, Dump] = {}
+    ledgers: dict[str, LedgerDump] = {}
+    scores: LedgerDump | None = None
+    comparisons: dict[str, tuple[bytes, bytes]] = {}
+
+    @classmethod
+    def of(cls, pane: Pane) -> "_Extras":
+        return cls(
+            {name: profile.dump() for name, profile in pane.profiles.items()},
+            {name: ledger.dump() for name, ledger in pane.ledgers.items()},
+            pane.scores.dump() if pane.scores else None,
+            {name: comparison._dump() for name, comparison in pane.comparisons.items()},
+        )
+
+    def add_to(self, pane: Pane, wanted: Extra) -> None:
+        for name, profile in self.profiles.items() if Extra.PROFILES in wanted else ():
+            pane.profile(name).merge_dump(profile)
+        for name, ledger in self.ledgers.items() if Extra.LOSSES in wanted else ():
+            pane.ledger(name).merge_dump(ledger)
+        if self.scores and Extra.SCORES in wanted:
+            pane.ledger_of_scores().merge_dump(self.scores)
+        for name, dump in self.comparisons.items() if Extra.COMPARISONS in wanted else ():
+            pane.comparison(name)._load(*dump)
+
+
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
-_decode_profiles = msgspec.msgpack.Decoder(dict[str, Dump]).decode
+_decode_extras = msgspec.msgpack.Decoder(_Extras).decode
 
 
 class Part(NamedTuple):
@@ -21,28 +49,27 @@ class Part(NamedTuple):
     predictions: int
     sums_crc: int
     sums: bytes
-    histogram_crc: int  # of the profiles too
+    histogram_crc: int  # of the extras too
     histogram: bytes
-    profiles: bytes
+    extras: bytes
 
     @classmethod
     def of(cls, key: PaneKey, pane: Pane) -> "Part":
         sums, histogram = pane.metrics._dump() if pane.metrics.get("count") else (b"", b"")
-        dumps = {name: profile.dump() for name, profile in pane.profiles.items()}
-        profiles = _encode(dumps) if dumps else b""
-        sums_crc, histogram_crc = _checksums(key, pane.predictions, sums, histogram, profiles)
-        return cls(*key, pane.predictions, sums_crc, sums, histogram_crc, histogram, profiles)
+        has_extras = pane.profiles or pane.ledgers or pane.scores or pane.comparisons
+        extras = _encode(_Extras.of(pane)) if has_extras else b""
+        sums_crc, histogram_crc = _checksums(key, pane.predictions, sums, histogram, extras)
+        return cls(*key, pane.predictions, sums_crc, sums, histogram_crc, histogram, extras)
 
-    def add_to(self, pane: Pane, *, with_profiles: bool = True) -> None:
-        found = _checksums(self.key, self.predictions, self.sums, self.histogram, self.profiles)
+    def add_to(self, pane: Pane, wanted: Extra) -> None:
+        found = _checksums(self.key, self.predictions, self.sums, self.histogram, self.extras)
         if found != (self.sums_crc, self.histogram_crc):
             raise ValueError("a pane's checksum does not match")
         if self.sums:
             pane.metrics._merge_dump(self.sums, self.histogram)
         pane.predictions += self.predictions
-        if self.profiles and with_profiles:
-            for name, dump in _decode_profiles(self.profiles).items():
-                pane.profile(name).merge_dump(dump)
+        if self.extras and wanted:
+            _decode_extras(self.extras).add_to(pane, wanted)
 
     @property
     def key(self) -> PaneKey:
@@ -50,11 +77,11 @@ class Part(NamedTuple):
 
     @property
     def size(self) -> int:
-        return _ROW_SIZE + len(self.sums) + len(self.histogram) + len(self.profiles)
+        return _ROW_SIZE + len(self.sums) + len(self.histogram) + len(self.extras)
 
 
 def _checksums(
-    key: PaneKey, predictions: int, sums: bytes, histogram: bytes, profiles: bytes
+    key: PaneKey, predictions: int, sums: bytes, histogram: bytes, extras: bytes
 ) -> tuple[int, int]:
     label = f"{key.start}\0{key.field}\0{key.value}\0{predictions}"
-    return zlib.crc32(sums, zlib.crc32(label.encode())), zlib.crc32(profiles, zlib.crc32(histogram))
+    return zlib.crc32(sums, zlib.crc32(label.encode())), zlib.crc32(extras, zlib.crc32(histogram))

@@ -14,7 +14,7 @@ from streamkpi.monitor.times import (
 )
 
 
-def range_of(store: Store, since: object, until: object) -> tuple[int, int]:
+def range_of(store: Store, since: object, until: object, name: str = "since") -> tuple[int, int]:
     """The starts of the windows that overlap [since, until)."""
     length = store.config.window_length or 1
     reached = store.progress("time").get("event")
@@ -22,7 +22,7 @@ def range_of(store: Store, since: object, until: object) -> tuple[int, int]:
         reached = max(store.latest_starts(1, END_OF_TIME), default=0)
     # From the end of the current window, so that "24h" is exactly 24 hourly windows.
     present = (reached // length + 1) * length
-    first = NO_TIME if since is None else _instant("since", since, present)
+    first = NO_TIME if since is None else _instant(name, since, present)
     last = END_OF_TIME if until is None else _instant("until", until, present)
     if first >= last:
         raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
@@ -45,3 +45,11 @@ def _instant(name: str, value: object, present: int) -> int:
         f"{name} must be a duration such as 24h, or a time such as 2026-03-01T12:00Z, "
         f"got {shown(value)}"
     )
+
+
+def mature_before(store: Store) -> int:
+    config = store.config
+    # A report without a wait has all the labels that it will get.
+    if not config.labels or (config.wait_length is None and not config.state):
+        return END_OF_TIME
+    return int(store.progress("time").get("mature", NO_TIME))

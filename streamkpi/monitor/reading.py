@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.errors import shown
 from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
 from streamkpi.metrics.values import class_name, is_missing, missing
 from streamkpi.monitor.alert_keys import PREDICTION
+from streamkpi.monitor.challenger import read_challenger
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.columns import as_coded, as_compound, as_labels, as_numbers
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.extras import Context
 from streamkpi.monitor.keys import read_ids
 from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.observing import Observed, observe_feature, observe_prediction
@@ -51,11 +54,16 @@ class Sorting:
 
     @staticmethod
     def of(
-        batch: Batch, wanted: Mask, times: Times, faults: Faults, limit: ClassLimit, events: Events
+        batch: Batch,
+        wanted: Mask,
+        times: Times,
+        faults: Faults,
+        refusals: Callable[[Mask], Faults] = lambda usable: {},
     ) -> "Sorting":
+        """`refusals` has the last word on the rows that are usable so far."""
         filtered, usable = ~wanted, wanted.copy()
         filtered[list(batch.unreadable)] = usable[list(faults)] = False
-        faults = faults | limit.refusals(events, usable)
+        faults = faults | refusals(usable)
         faults = {row: faults[row] for row in sorted(faults) if not filtered[row]}
         usable[list(faults)] = False
         return Sorting(times, usable, filtered, faults)
@@ -67,7 +75,7 @@ class Reading(Sorting):
 
     events: Events
     segments: dict[str, Coded]
-    observed: dict[str, Observed]
+    context: Context
     is_timed: bool  # by the records' own timestamps
     joined_on: list[str]  # empty where each record carries its own label
     ids: list[str] | None  # where the join is on other fields, and "" for a record without one
@@ -82,6 +90,8 @@ class Reader:
         self._layout = Layout.of_predictions(config)
         self._template = config.new_metrics(bins=2)
         self._class_limit = class_limit
+        self.challenger_limit = ClassLimit(())  # its own, so that it cannot crowd the champion out
+        self._has_wrong_challenger = False
         self._needs_times = needs_times or bool(config.fields.timestamp)
         self._warned: set[str] = set()
         # By source: True once it has timestamps, and until then the counts with and without.
@@ -95,20 +105,23 @@ class Reader:
         wanted = rows_matching(batch, self._config.predictions.where)
         times = self._times(batch, wanted, faults)
         joined_on, ids = self._ids(batch, wanted, faults)
-        events = self._template._read_columns(self._columns(batch), faults, as_records=True)
+        columns = self._columns(batch)
+        events = self._template._read_columns(columns, faults, as_records=True)
         segments = {
             field: read_segment(field, _column(batch, field, as_coded), faults)
             for field in self._config.segments
         }
         # A prediction that waits for its label will need its classes later.
         counted = Events(events.columns) if self._config.labels else events
-        sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, counted)
+        sorting = Sorting.of(
+            batch, wanted, times, faults, partial(self._class_limit.refusals, counted)
+        )
         observed = {name: self._observe(name, batch, events) for name in self._config.profiled("")}
         return Reading(
             **vars(sorting),
             events=events,
             segments=segments,
-            observed=observed,
+            context=Context(observed, self._challenger(batch, columns, events, sorting.usable)),
             is_timed=self._needs_times or self.timed.get(batch.source) is True,
             joined_on=joined_on,
             ids=ids,
@@ -119,6 +132,29 @@ class Reader:
             return observe_prediction(self._config.task, events)
         column = batch.columns[name] if name in batch.columns else [None] * batch.size
         return observe_feature(column, batch.spelling.decimal)
+
+    def _challenger(
+        self, batch: Batch, columns: Mapping[str, Any], champion: Events, usable: Mask
+    ) -> Events | None:
+        if not (field := self._config.fields.challenger):
+            return None
+        outputs = batch.columns[field] if field in batch.columns else self._matrix(batch, field)
+        faults: Faults = {}
+        outputs = [None] * batch.size if outputs is None else outputs
+        events = read_challenger(self._template, columns, champion, outputs, batch, faults)
+        assert events.labelled is not None
+        faults |= self.challenger_limit.refusals(Events(events.columns), usable & events.labelled)
+        events.labelled[list(faults)] = False
+        wrong = (row for row, why in faults.items() if usable[row] and not why.endswith("missing"))
+        if not self._has_wrong_challenger and (row := next(wrong, None)) is not None:
+            self._has_wrong_challenger = True
+            log.warning(
+                "The comparison leaves out %s, for its %s: %s",
+                batch.place(row),
+                shown(field),
+                faults[row],
+            )
+        return events
 
     def _ids(
         self, batch: Batch, wanted: Mask, faults: Faults

@@ -20,7 +20,7 @@ _TABLES = (
     "CREATE INDEX outweighed ON panes (start) WHERE delta_size > base_size",
     # The histograms come last, so that the sums can be read without them.
     "CREATE TABLE parts (kind INTEGER, start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
-    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB, profiles BLOB)",
+    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB, extras BLOB)",
     "CREATE INDEX parts_of_pane ON parts (start, field, value)",
     "CREATE TABLE tallies (start INTEGER, fate TEXT, count INTEGER, PRIMARY KEY (start, fate))"
     " WITHOUT ROWID",

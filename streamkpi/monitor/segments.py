@@ -6,12 +6,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkpi.analysis.fields import LONGEST_VALUE, MISSING, OTHER
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
 from streamkpi.metrics.values import is_missing_or_nan, text_of
-
-OTHER = "(other)"
-MISSING = "(missing)"
-LONGEST_VALUE = 500
 
 log = logging.getLogger("streamkpi")
 

@@ -54,6 +54,9 @@ class Batch:
     spelling: Spelling = dataclasses.field(default_factory=Spelling)  # set by the decoder
 
 
+Watcher: TypeAlias = Callable[[Batch], None]  # hears of each batch, to show progress
+
+
 @dataclasses.dataclass(eq=False)
 class Feed:
     """How one reading of a source stands. Once it is open, only the engine's thread changes it."""
@@ -80,12 +83,13 @@ class Request:
     accept_gap: bool = False
     may_grow: bool = False  # a later run may find more, so a line may be only half written
     survey: Layout | None = None  # for a first look, in place of what the configuration names
+    chosen: Layout | None = None  # likewise, for a whole reading
     warned: set[str] = dataclasses.field(default_factory=set)
 
     @cached_property
     def layout(self) -> Layout:
-        if self.survey:
-            return self.survey
+        if given := self.survey or self.chosen:
+            return given
         if self.side == "labels":
             return Layout.of_labels(self.config)
         return Layout.of_predictions(self.config, needs_times=self.needs_times)

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from itertools import starmap
 from pathlib import Path
@@ -18,6 +18,7 @@ from streamkpi.monitor.panes import (
     KEPT_REJECTS,
     OVERALL,
     Changes,
+    Extra,
     Kind,
     Pane,
     PaneKey,
@@ -30,9 +31,12 @@ from streamkpi.monitor.times import EARLIEST, NO_TIME, format_time
 # A name of this kind starts with the time when the alert was resolved, so that it can expire.
 PAST_ALERT = "past alert"
 
+# Gives the progress to keep of the windows before a time, which are about to expire.
+Rescue = Callable[["Store", int], Mapping[tuple[str, str], Any]]
+
 _OF_PANE = "kind = ? AND start = ? AND field = ? AND value = ?"
 _PARTS = (
-    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram, profiles"
+    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram, extras"
     " FROM parts WHERE {} ORDER BY start, field, value, rowid"
 )
 _MERGE_SIZES = (
@@ -74,7 +78,7 @@ class Store:
                 if self._database.in_transaction:
                     self._database.execute("ROLLBACK")
 
-    def save(self, changes: Changes, expire_before: int | None) -> None:
+    def save(self, changes: Changes, expire_before: int | None, rescue: Rescue) -> None:
         with self.transaction():
             self._append(starmap(Part.of, changes.panes.items()), Kind.FINAL)
             self._append(starmap(Part.of, changes.late.items()), Kind.LATE)
@@ -84,7 +88,7 @@ class Store:
             self._save_tallies(changes)
             self._save_progress(changes.progress)
             if expire_before is not None:
-                self._expire(expire_before)
+                self._expire(expire_before, rescue)
             self._compact()
 
     def leave(self, kind: str, name: str, value: object) -> None:
@@ -112,6 +116,10 @@ class Store:
     def segment_fields(self) -> list[str]:
         """Every field that has ever been a segment, the oldest first."""
         return list(self.progress("segments").get("fields", []))
+
+    def kept_by_rows(self) -> list[str]:
+        """Likewise all else that the join's rows have ever kept."""
+        return list(self.progress("segments").get("extras", []))
 
     def segment_values(self) -> list[tuple[str, str]]:
         query = "SELECT DISTINCT field, value FROM panes WHERE field != ?"
@@ -157,15 +165,16 @@ class Store:
         query = "SELECT place, reason, text FROM rejects ORDER BY id DESC LIMIT ?"
         return [Reject._make(row) for row in self._database.execute(query, [count])][::-1]
 
-    def merge_part(self, part: Part, pane: Pane, *, with_profiles: bool = True) -> None:
+    def merge_part(self, part: Part, pane: Pane, wanted: Extra) -> None:
         try:
-            part.add_to(pane, with_profiles=with_profiles)
+            part.add_to(pane, wanted)
         except (ValueError, TypeError) as error:
             raise schema.damaged(self._name, error) from None
 
-    def _expire(self, before: int) -> None:
+    def _expire(self, before: int, rescue: Rescue) -> None:
         if self.first_start(NO_TIME, before, list(Kind)) is not None:
             self._save_progress({("time", "expired"): max(before, self.expired_before())})
+            self._save_progress(rescue(self, before))
         for table in ("panes", "parts", "tallies"):
             self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
         self._database.execute(
@@ -194,7 +203,10 @@ class Store:
                 reading = compare_reading(self.config, self.progress("reading"), self._name)
                 fields = list(dict.fromkeys([*self.segment_fields(), *self.config.segments]))
                 self._save_progress({("reading", key): value for key, value in reading.items()})
-                self._save_progress({("segments", "fields"): fields})
+                extras = list(dict.fromkeys([*self.kept_by_rows(), *self.config.kept_by_rows()]))
+                self._save_progress(
+                    {("segments", "fields"): fields, ("segments", "extras"): extras}
+                )
 
     def _append(self, parts: Iterable[Part], kind: int) -> None:
         sizes = []
@@ -236,7 +248,7 @@ class Store:
             key = PaneKey._make(which[1:])
             pane = Pane.empty(self.config, key.field)
             for row in self._database.execute(_PARTS.format(_OF_PANE), which):
-                self.merge_part(Part._make(row), pane)
+                self.merge_part(Part._make(row), pane, Extra.ALL)
             for table in ("panes", "parts"):
                 self._database.execute(f"DELETE FROM {table} WHERE {_OF_PANE}", which)
             self._append([Part.of(key, pane)], which[0])

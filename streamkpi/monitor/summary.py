@@ -1,21 +1,21 @@
 """Reads a range of windows from a store, and merges their panes into one summary."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import groupby
-from operator import attrgetter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from streamkpi.analysis.fields import MISSING, OTHER
+from streamkpi.metrics.base import finite
+from streamkpi.monitor.challenger import Contest
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.join.unfolded import Unfolded
+from streamkpi.monitor.estimating import Estimates
+from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.notes import doubts, gap_notes, join_notes, pane_notes, rule_notes
-from streamkpi.monitor.panes import OVERALL, Pane
+from streamkpi.monitor.panes import OVERALL, Extra, Pane
 from streamkpi.monitor.parts import Part
-from streamkpi.monitor.ranges import range_of
-from streamkpi.monitor.segments import MISSING, OTHER
+from streamkpi.monitor.ranges import mature_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import (
     DAY,
@@ -48,21 +48,23 @@ def summarise(
     fates: Counter[str] = Counter()
     with store.transaction():
         first, last = range_of(store, since, until)
-        mature_before, due_before = _mature_before(store), _due_before(store)
-        distances = Distances(store)
-        for start, parts in _parts_by_window(store, first, last, [OVERALL, *fields]):
-            is_mature = start < mature_before
+        matured, due_before = mature_before(store), _due_before(store)
+        distances, estimates, contest = Distances(store), Estimates(store), Contest(config)
+        extras = estimates.needs | contest.needs | (Extra.PROFILES if distances else Extra.NONE)
+        for start, parts in parts_by_window(store, first, last, [OVERALL, *fields]):
+            is_mature = start < matured
             # Where silence is a label, the early ones are all of the other kind.
             is_counted = is_mature or not config.has_default
-            window = _merged(store, parts, segments if is_counted else None, bool(distances))
-            drift = distances.take(start, window)
+            window = _merged(store, parts, segments if is_counted else None, extras)
+            more = distances.take(start, window) | estimates.take(window, is_counted=is_counted)
             if is_counted:
+                more |= contest.take(start, window)
                 total.merge(window)
             labelled = int(window.metrics.get("count")) if is_counted else 0
             fates[_fate_without_label(config, is_mature)] += window.predictions - labelled
-            fates["overdue window"] += mature_before <= start < due_before
+            fates["overdue window"] += matured <= start < due_before
             if config.window:
-                windows.append(_window_figures(config, start, window, is_mature) | drift)
+                windows.append(_window_figures(config, start, window, is_mature) | more)
             for part in parts:
                 if keep and part.field != OVERALL:
                     keep(part)
@@ -89,11 +91,14 @@ def summarise(
         "segments": by_segment,
         **watched,
         **distances.figures(),
+        **estimates.figures(),
+        **contest.figures(count),
         **({"gaps": gaps} if gaps else {}),
         "notes": [
             *gap_notes(gaps),
             *watch_notes,
             *distances.notes(),
+            *estimates.notes(),
             *rule_notes(config, fates),
             *(join_notes(config, count, fates, samples) if config.labels else []),
             *pane_notes(config, total, segments),
@@ -107,46 +112,30 @@ def latest_windows(store: Store, count: int) -> list[Summary]:
     with store.transaction():
         starts = store.latest_starts(count, now() + DAY) or store.latest_starts(count, END_OF_TIME)
         span = min(starts, default=0), max(starts, default=-1) + 1
-        mature_before = _mature_before(store)
+        matured = mature_before(store)
         return [
-            _window_figures(store.config, start, _merged(store, parts, None), start < mature_before)
-            for start, parts in _parts_by_window(store, *span, [OVERALL])
+            _window_figures(store.config, start, _merged(store, parts, None), start < matured)
+            for start, parts in parts_by_window(store, *span, [OVERALL])
         ]
-
-
-def _parts_by_window(
-    store: Store, first: int, last: int, fields: list[str]
-) -> Iterator[tuple[int, list[Part]]]:
-    unfolded = Unfolded(store)
-    for start, stored in groupby(store.parts(first, last, fields), key=attrgetter("start")):
-        yield start, sorted([*stored, *unfolded.parts(start, fields)], key=attrgetter("key"))
 
 
 def _merged(
     store: Store,
     parts: list[Part],
     segments: dict[str, dict[str, Pane]] | None,
-    with_profiles: bool = False,
+    extras: Extra = Extra.NONE,
 ) -> Pane:
     """A window's overall pane. Its other panes are merged into `segments`."""
     window = Pane.empty(store.config, OVERALL)
     for part in parts:
         if part.field == OVERALL:
-            store.merge_part(part, window, with_profiles=with_profiles)
+            store.merge_part(part, window, extras)
         elif segments is not None:
             panes = segments[part.field]
             if part.value not in panes:
                 panes[part.value] = Pane.empty(store.config, part.field)
-            store.merge_part(part, panes[part.value], with_profiles=False)
+            store.merge_part(part, panes[part.value], Extra.NONE)
     return window
-
-
-def _mature_before(store: Store) -> int:
-    config = store.config
-    # A report without a wait has all the labels that it will get.
-    if not config.labels or (config.wait_length is None and not config.state):
-        return END_OF_TIME
-    return int(store.progress("time").get("mature", NO_TIME))
 
 
 def _due_before(store: Store) -> int:
@@ -175,19 +164,8 @@ def _window_figures(config: Config, start: int, pane: Pane, is_mature: bool) -> 
 
 
 def figures_of(pane: Pane) -> Summary:
-    estimates = pane.metrics._estimates()
-    return {
-        "metrics": {name: _finite(estimate.value) for name, estimate in estimates.items()},
-        "bounds": {
-            name: [_finite(estimates[name].low), _finite(estimates[name].high)]
-            for name in pane.metrics._BINNED
-        },
-        "coverage": estimates["count"].value / pane.predictions if pane.predictions else None,
-    }
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+    coverage = pane.metrics.get("count") / pane.predictions if pane.predictions else None
+    return pane.metrics._figures() | {"coverage": coverage}
 
 
 def _for_json(value: Any) -> Any:
@@ -195,4 +173,4 @@ def _for_json(value: Any) -> Any:
         return {key: _for_json(child) for key, child in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
         return [_for_json(child) for child in value]
-    return _finite(float(value)) if isinstance(value, float) else value
+    return finite(float(value)) if isinstance(value, float) else value

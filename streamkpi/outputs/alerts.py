@@ -12,10 +12,11 @@ from rich.text import Text
 
 from streamkpi.errors import printable
 from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.cells import new_table, number, short_name
+from streamkpi.outputs.cells import minute, new_table, number, short_name
 
 _MOST_ALERTS = 20
 _MOST_SLICES = 5
+_MOST_CAUSES = 2
 _STYLES = {"firing": "bold red", "pending": "yellow", "no data": "yellow", "learning": "cyan"}
 _STYLES["ok"] = "green"  # and in this order they are shown
 
@@ -33,10 +34,12 @@ def alerts_table(alerts: list[Summary]) -> RenderableType:
     table = _prose_table("alert", "opened (UTC)", "resolved", "when it opened")
     shown = sorted(alerts, key=lambda alert: alert["resolved"] is None)[-_MOST_ALERTS:]
     for alert in shown:
-        end = Text(_minute(alert["resolved"])) if alert["resolved"] else Text("firing", "bold red")
+        end = Text(minute(alert["resolved"])) if alert["resolved"] else Text("firing", "bold red")
         closed = f" Closed by {alert['closed_by']}." if alert["closed_by"] else ""
         summary = Text(printable(alert["summary"]) + closed)
-        table.add_row(_title(alert), _minute(alert["opened"]), end, summary)
+        for cause in [] if alert["segment"] else alert["causes"][:_MOST_CAUSES]:
+            summary.append(f"\n{cause['summary']}", "cyan")
+        table.add_row(_title(alert), minute(alert["opened"]), end, summary)
     if len(shown) == len(alerts):
         return table
     return Group(table, Text(f"{len(shown)} of {len(alerts):,} alerts. JSON has them all.", "dim"))
@@ -59,7 +62,7 @@ def _drift_table(rows: list[Summary]) -> Table:
     table = new_table("drift", ["count", "psi", "ks", "js", "against the baseline (UTC)"])
     for row in rows:
         distances = (number(row[name]) for name in ("psi", "ks", "js"))
-        baseline = " to ".join(map(_minute, row["baseline"].values()))
+        baseline = " to ".join(map(minute, row["baseline"].values()))
         table.add_row(Text(short_name(row["field"])), f"{row['count']:,}", *distances, baseline)
     return table
 
@@ -74,7 +77,3 @@ def _prose_table(*headers: str) -> Table:
 def _title(row: Summary) -> Text:
     values = (f", {short_name(f'{field} = {value}')}" for field, value in row["segment"].items())
     return Text(short_name(row["name"]) + "".join(values))
-
-
-def _minute(time: str) -> str:
-    return time[:-1].replace("T", " ").removesuffix(":00")

@@ -1,6 +1,10 @@
 """How numbers, names and tables are written for a terminal."""
 
+import io
+from collections.abc import Iterable
+
 from rich import box
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -35,3 +39,21 @@ def short_name(text: str) -> str:
 
 def amount(weight: float | None) -> str:
     return f"{weight:,}" if isinstance(weight, int) else number(weight)
+
+
+def minute(time: str) -> str:
+    return time[:-1].replace("T", " ").removesuffix(":00")
+
+
+def notes_text(notes: list[str]) -> list[Text]:
+    return [Text("\n".join(map(printable, notes)), "yellow")] if notes else []
+
+
+def spaced(sections: Iterable[RenderableType]) -> RenderableType:
+    return Group(*[piece for section in sections for piece in (Text(), section)][1:])
+
+
+def as_plain_text(shown: RenderableType) -> str:
+    output = io.StringIO()
+    Console(file=output, width=120, color_system=None, force_jupyter=False).print(shown)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())

@@ -11,7 +11,7 @@ import msgspec
 
 from streamkpi.errors import shown, suggestion
 from streamkpi.monitor.config import Config, Kafka
-from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.panes import Extra, Pane
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.summary import Summary, figures_of
 from streamkpi.monitor.times import format_time
@@ -42,7 +42,7 @@ class SegmentPanes:
             for key, parts in groupby(wanted, key=lambda part: part.key):
                 pane = Pane.empty(self.config, field)
                 for part in parts:
-                    part.add_to(pane, with_profiles=False)
+                    part.add_to(pane, Extra.NONE)
                 place = {"start": format_time(key.start), "segment": {field: key.value}}
                 rows.append(place | figures_of(pane))
         return rows
@@ -93,6 +93,10 @@ def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | No
     figures = [row["metrics"] | {"coverage": row["coverage"]} for row in rows]
     frame = pd.DataFrame(figures, columns=[*summary["metrics"], "coverage"], dtype=float)
     frame["count"] = frame["count"].astype("int64")
+    if not fields and "estimates" in summary and summary["coverage"] != 1:
+        for name in summary["estimates"]:
+            estimates = [row.get("estimates", {}).get(name) for row in rows]
+            frame[f"estimated_{name}"] = pd.Series(estimates, dtype=float)
     if panes.config.labels and len(keys) > len(fields):
         mature = {window["start"]: window["mature"] for window in summary["windows"]}
         frame["mature"] = pd.Series([mature[row["start"]] for row in rows], dtype=bool)

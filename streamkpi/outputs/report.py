@@ -2,7 +2,6 @@
 
 import copy
 import html
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,9 +32,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
-
-    def _to_json(self) -> str:
-        return json.dumps(self._summary, indent=2, allow_nan=False)
 
     def __str__(self) -> str:
         from streamkpi.outputs.text import as_text  # rich is slow to import

@@ -1,24 +1,32 @@
 """A summary as tables for a terminal."""
 
-import io
 import math
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
 from rich.columns import Columns
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamkpi.errors import printable
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.alerts import alert_sections
-from streamkpi.outputs.cells import UNDEFINED, new_table, number, short_name
+from streamkpi.outputs.cells import (
+    UNDEFINED,
+    as_plain_text,
+    new_table,
+    notes_text,
+    number,
+    short_name,
+    spaced,
+)
 from streamkpi.outputs.classification import classification_report
+from streamkpi.outputs.comparison import comparison_sections
+from streamkpi.outputs.estimates import estimate_sections
 
 _GROUPS = {
     "binary": [
@@ -54,14 +62,11 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 
 def as_text(summary: Summary) -> str:
-    output = io.StringIO()
-    Console(file=output, width=120, color_system=None, force_jupyter=False).print(render(summary))
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+    return as_plain_text(render(summary))
 
 
 def render(summary: Summary) -> RenderableType:
-    spaced = [piece for section in _sections(summary) for piece in (Text(), section)]
-    return Group(*spaced[1:])
+    return spaced(_sections(summary))
 
 
 def windows_table(task: str, windows: list[Summary]) -> Table:
@@ -91,9 +96,16 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
         table = _slices_table(summary["task"], field, named)
         yield _with_caption(table, "largest", len(rows), "values")
+    yield from estimate_sections(summary)
+    if comparison := summary.get("comparison"):
+        yield from comparison_sections(comparison)
     yield from alert_sections(summary)
-    if notes := _notes(summary):
-        yield Text("\n".join(map(printable, notes)), "yellow")
+    own = (
+        [x for x in comparison["notes"] if not x.startswith(("Both", "Baseline"))]
+        if comparison
+        else []
+    )
+    yield from notes_text(_notes(summary) + own)
 
 
 def _counted_windows(summary: Summary) -> list[Summary]:

@@ -1,12 +1,9 @@
 """A real Apache Kafka broker: one KRaft node on loopback, from jars cached outside the tree."""
 
 import base64
-import hashlib
-import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 import uuid
 from contextlib import ExitStack
@@ -14,6 +11,8 @@ from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
+
+from support.maven import jars
 
 POM = Path(__file__).with_name("pom.xml")
 USER, PASSWORD = "monitor", "not-a-real-secret"
@@ -50,21 +49,6 @@ def missing_tools():
     return [tool for tool in ("java", "keytool", "mvn") if not shutil.which(tool)]
 
 
-def jars():
-    """The folder of Kafka's jars, which Maven fetches on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamkpi"
-    folder = cache / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            fetched = Path(scratch) / "jars"
-            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={fetched}"]
-            subprocess.run(["mvn", "-B", "-q", "-f", POM, *goal], check=True)
-            if not folder.exists():
-                fetched.rename(folder)
-    return folder
-
-
 def free_ports(count):
     with ExitStack() as stack:
         servers = [
@@ -89,7 +73,7 @@ class Broker:
         self._properties.write_text(
             PROPERTIES.format(home=self.home, user=USER, password=PASSWORD, **ports)
         )
-        self._java = ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-cp", f"{jars()}/*"]
+        self._java = ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-cp", f"{jars(POM)}/*"]
         self._make_certificate()
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         options = ["--standalone", f"--cluster-id={cluster}", "-c", self._properties]

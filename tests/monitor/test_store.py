@@ -29,7 +29,7 @@ def test_a_checkpoint_appends_and_rewrites_only_once_deltas_outweigh_the_pane(st
     def parts():
         return sql(
             state,
-            "SELECT length(sums) + length(histogram) + length(profiles) FROM parts ORDER BY rowid",
+            "SELECT length(sums) + length(histogram) + length(extras) FROM parts ORDER BY rowid",
         )
 
     with Monitor(state=state) as monitor:

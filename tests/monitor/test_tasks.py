@@ -216,7 +216,7 @@ def test_users_text_stays_text_in_a_notebook_and_a_terminal():
     assert "<script>" not in result._repr_html_()
     assert r"<script>[/b]\x1b[2J" in str(result)
     assert "\x1b" not in str(result)
-    assert hostile in json.loads(result._to_json())["classes"]
+    assert hostile in json.loads(json.dumps(result.to_dict(), allow_nan=False))["classes"]
 
 
 @pytest.mark.parametrize("form", FORMS)

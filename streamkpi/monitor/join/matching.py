@@ -32,7 +32,7 @@ class Join:
         self._config = config = store.config
         self.index = Index(store.blobs)
         self.cohorts = Cohorts(store.blobs)
-        self.format = RowFormat(config, store.segment_fields())
+        self.format = RowFormat(store)
         self.serves_many = bool(config.labels and config.labels.on)
         self._books = Bookkeeper(config)
         self.verdicts = Verdicts(store)
@@ -50,7 +50,7 @@ class Join:
         starts = self._config.start_of(reading.times[rows]).tolist()
         windows = slots[rows].tolist() if self.keeps_verdicts and slots is not None else starts
         slices = admission.slices(reading.segments, rows)
-        packed = self.format.pack(reading.events, rows, slices, keys.tolist(), id_keys)
+        packed = self.format.pack(reading, rows, slices, keys.tolist(), id_keys)
         add_row, serves_many = self.cohorts.add_row, self.serves_many
         for at, entry in enumerate(self.index.edit(keys)):
             start = starts[at]

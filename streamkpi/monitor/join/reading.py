@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -70,7 +71,9 @@ class LabelReader:
         # A wrong clock must not make a label late, nor the last word for years to come.
         dated = (times != NO_TIME) & (times <= now() + DAY)
         times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
-        sorting = Sorting.of(batch, wanted, times, faults, self._class_limit, events)
+        sorting = Sorting.of(
+            batch, wanted, times, faults, partial(self._class_limit.refusals, events)
+        )
         usable = sorting.usable.tolist()
         ids, values = list(compress(ids, usable)), list(compress(values, usable))
         return LabelReading(**vars(sorting), ids=ids, values=values, dated=dated)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from streamkpi.analysis.causes import Cause
 from streamkpi.errors import shown
 from streamkpi.monitor.alert_keys import AlertKeys
 from streamkpi.monitor.panes import Changes
@@ -32,12 +33,14 @@ class Alert(msgspec.Struct):
     resolved: int | None = None
     closed_by: str | None = None  # where it was not the data that resolved it
     is_told: bool = False
+    causes: list[Cause] = []
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
         del fields["is_told"]
         resolved = None if self.resolved is None else format_time(self.resolved)
-        return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": []}
+        causes = [cause.to_json() for cause in self.causes]
+        return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": causes}
 
 
 class Book:
@@ -49,10 +52,18 @@ class Book:
         outbox.firing = self._firing_messages()
 
     def open(
-        self, rule: AlertKeys, value: str, time: int, summary: str, reading: float | None, run: int
+        self,
+        rule: AlertKeys,
+        value: str,
+        time: int,
+        summary: str,
+        reading: float | None,
+        run: int,
+        causes: list[Cause],
     ) -> None:
         """`run` counts the rule's fresh starts, after which the same time is another alert."""
         alert = self._new(rule, {rule.by: value} if rule.by else {}, time, summary, reading, run)
+        alert.causes = causes
         self._firing[rule.name, value] = self._unsaved[LIVE_ALERT, alert.id] = alert
 
     def resolve(self, name: str, value: str, time: int, closed_by: str | None = None) -> None:
@@ -127,7 +138,8 @@ class Book:
         self._outbox.post(self._message(alert))
         where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())
         if alert.resolved is None:
-            log.warning("The alert %s is firing%s. %s", shown(alert.name), where, alert.summary)
+            told = " ".join([alert.summary, *(cause.summary for cause in alert.causes[:1])])
+            log.warning("The alert %s is firing%s. %s", shown(alert.name), where, told)
         else:
             log.info("The alert %s is resolved%s.", shown(alert.name), where)
 

@@ -9,16 +9,19 @@ import msgspec
 
 from streamkpi.alerts.gauges import TOLERANCE, Gauge, Sample, default_budget, recovery_time
 from streamkpi.alerts.outside import RiverDetector
+from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.sentences import LOSS_NAMES, figure, percent
 from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
+from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.times import format_duration, format_time, parse_duration
+from streamkpi.monitor.watch.causes import REFERENCE, Causes, Reference
 from streamkpi.monitor.watch.learning import Learner, Learning
-from streamkpi.monitor.watch.rule import Status, figure
+from streamkpi.monitor.watch.rule import Status
 
 _FITTED_AT_ONCE = 32
 _SLOW = 24  # windows
-_LOSSES = {"error": "error rate", "log_loss": "log loss", "absolute_error": "mean absolute error"}
 
 log = logging.getLogger("streamkpi")
 
@@ -42,6 +45,14 @@ class DriftRule(Learner[_State]):
     def restart(self, since: int, time: int, closed_by: str) -> None:
         super().restart(since, time, closed_by)
         self._detectors: dict[str, RiverDetector] = {}
+        self._reference: Reference | None = None
+        self._is_reference_unsaved = True
+
+    def stage(self, changes: Changes) -> None:
+        super().stage(changes)
+        if self._is_reference_unsaved:
+            changes.progress[REFERENCE, self.keys.name] = msgspec.to_builtins(self._reference)
+            self._is_reference_unsaved = False
 
     def needs_from(self) -> int:
         starts = [each.windows[0] for each in self._state.learning.values()]
@@ -58,6 +69,10 @@ class DriftRule(Learner[_State]):
         self._budget = (parse_duration(every) if every else default_budget(window)) / window
         self._recovery = recovery_time(window, self._baseline)
         self._detectors = {}
+        self._causes = Causes(self._store, keys, self._kinds())
+        stored = self._store.progress(REFERENCE).get(keys.name)
+        self._reference = msgspec.convert(stored, Reference) if stored else None
+        self._is_reference_unsaved = False
 
     def _meaning(self) -> list[Any]:
         keys = self.keys
@@ -120,6 +135,9 @@ class DriftRule(Learner[_State]):
             gauge = Gauge.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
             span = starts[0], starts[-1] + self._window
             state.slices[value] = _Slice(gauge, span, len(starts), end, starts[0])
+            if not self.keys.by:
+                self._reference = self._causes.reference(span, gauge)
+                self._is_reference_unsaved = True
 
     def _judge(self, value: str, sample: Sample, start: int, limit: float) -> None:
         each, time = self._state.slices[value], self._time_of(start)
@@ -128,9 +146,19 @@ class DriftRule(Learner[_State]):
         gauge.update(sample, limit, detected)
         has_opened, resolved = gauge.judge(time, self._recovery)
         if has_opened:
-            self._open(value, time, *self._reading(gauge))
+            self._open(value, time, *self._reading(gauge), self._causes_of(value, start))
         elif resolved is not None:
             self._resolve(value, resolved)
+
+    def _causes_of(self, value: str, start: int) -> list[Cause]:
+        each, end = self._state.slices[value], start + self._window
+        if self.keys.by:
+            return self._causes.of_slice(value, each.gauge, each.gauge.usual_count * each.windows)
+        if not (self._reference and self._causes.are_possible):
+            return []
+        windows = each.gauge.cusums[each.gauge.strongest()].recent.windows
+        first = self._store.latest_starts(windows, end, self._kinds())[-1]
+        return self._causes.of_drift(self._reference, (first, end), each.gauge)
 
     def _detects(self, value: str, sample: Sample, start: int) -> bool:
         """River's states cannot be stored, so one is rebuilt from the windows that it has seen."""
@@ -153,12 +181,12 @@ class DriftRule(Learner[_State]):
         now, usual = float(f"{cusum.recent.mean:.9g}"), cusum.lines.mean
         span = format_duration(cusum.recent.windows * self._window)
         if self._loss:
-            subject, write = f"The {_LOSSES[self._loss]}", figure
+            subject, write = f"The {LOSS_NAMES[self._loss]}", figure
         else:
             cell, is_fall = gauge.subject(at)
             now, usual = (1 - now, 1 - usual) if is_fall else (now, usual)
             field = "the predictions" if self.keys.drift == PREDICTION else self.keys.drift
-            subject, write = f"In {field}, the share of {cell}", _percent
+            subject, write = f"In {field}, the share of {cell}", percent
         return (
             f"{subject} is {write(now)} over {span}, against {write(usual)} in the baseline.",
             now,
@@ -224,10 +252,6 @@ class DriftRule(Learner[_State]):
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
                 yield f"would take {pace} to hear a doubled loss: errors are few, or vary widely"
-
-
-def _percent(value: float) -> str:
-    return f"{value:.1%}"
 
 
 def _span(start: int, end: int) -> dict[str, str]:

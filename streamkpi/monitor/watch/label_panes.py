@@ -22,7 +22,7 @@ def fold_labels(config: Config, join: Join, changes: Changes) -> None:
         [verdicts[at].label for at in standing],
         np.full(len(standing), start),
         changes.for_rules,
-        {rule.by for rule in rules if rule.by},
+        config.segments,
     )
     windows: dict[PaneKey, list[float]] = defaultdict(list)
     for field in {rule.by or OVERALL for rule in rules if rule.metric == COVERAGE}:

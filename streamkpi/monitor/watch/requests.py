@@ -18,7 +18,8 @@ def ask_for_baseline(store: Store, rules: Sequence[str], since: object) -> str:
         if not config.alerts:
             raise ConfigError("rule: the configuration has no [[alerts]]")
         check_choice("rule", rule, [keys.name for keys in config.alerts])
-    if not (rules or config.features or any(keys.drift for keys in config.alerts)):
+    has_baseline = config.features or config.is_estimated
+    if not (rules or has_baseline or any(keys.drift for keys in config.alerts)):
         raise ConfigError("no rule has a baseline: name one whose alerts are to be closed")
     first = None if since is None else range_of(store, since, None)[0]
     if first is not None and first > now():

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from streamkpi.analysis.causes import Cause
 from streamkpi.monitor.alert_keys import AlertKeys
 from streamkpi.monitor.panes import OVERALL, Changes, Kind
 from streamkpi.monitor.store import Store
@@ -104,8 +105,10 @@ class Rule(ABC, Generic[State]):
         wait = self._config.wait_length if self.timeline == "mature" else None
         return start + self._window + (wait or 0)
 
-    def _open(self, value: str, time: int, summary: str, reading: float | None) -> None:
-        self._book.open(self.keys, value, time, summary, reading, self._place.run)
+    def _open(
+        self, value: str, time: int, summary: str, reading: float | None, causes: list[Cause]
+    ) -> None:
+        self._book.open(self.keys, value, time, summary, reading, self._place.run, causes)
 
     def _resolve(self, value: str, time: int) -> None:
         is_known = time < self._time_of(self._place.recorded_before)
@@ -124,7 +127,3 @@ class Rule(ABC, Generic[State]):
 
     @abstractmethod
     def _statuses(self) -> Iterator[tuple[str, Status]]: ...
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"

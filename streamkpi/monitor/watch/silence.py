@@ -49,7 +49,7 @@ class SilenceRule(Rule[_State]):
             return
         last = state.stretches[-1][1] if state.stretches else state.heard_at
         state.opened, state.known_before, self._is_unsaved = last + self._pause, last + 1, True
-        self._open(OVERALL, state.opened, self._summary(last), None)
+        self._open(OVERALL, state.opened, self._summary(last), None, [])
 
     def _prepare(self) -> None:
         self._pause = parse_duration(self.keys.silence or "")

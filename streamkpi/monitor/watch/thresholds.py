@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.life import Life
+from streamkpi.analysis.sentences import figure
 from streamkpi.metrics.base import counted
-from streamkpi.monitor.alert_keys import COVERAGE, REJECTED
+from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, COVERAGE, REJECTED
 from streamkpi.monitor.panes import OVERALL, Kind, Pane
 from streamkpi.monitor.times import NO_TIME, format_duration, parse_duration
-from streamkpi.monitor.watch.rule import Rule, Status, figure
+from streamkpi.monitor.watch.causes import Causes
+from streamkpi.monitor.watch.rule import Rule, Status
 from streamkpi.monitor.watch.windows import TrailingSpan, Windows
 
 # The profiles in the rules' own panes.
@@ -42,7 +44,7 @@ class ThresholdRule(Rule[_State]):
         return self._metric in ("count", COVERAGE, REJECTED)
 
     def needs_from(self) -> int:
-        return max(self.cursor - self._span, NO_TIME)
+        return max(self.cursor - self._span - self._looks_back, NO_TIME)
 
     def _prepare(self) -> None:
         keys, window = self.keys, self._window
@@ -58,6 +60,17 @@ class ThresholdRule(Rule[_State]):
         with_profiles = self._counts_labels or self._metric == REJECTED
         self._windows = Windows(self._store, self._field, kinds, with_profiles=with_profiles)
         self._trailing = TrailingSpan(self._windows, count)
+        self._causes = Causes(self._store, keys, self._kinds())
+        self._looks_back = self._how_far_back() if self._causes.are_possible else 0
+
+    def _how_far_back(self) -> int:
+        """Before its span, for causes. It must not keep a window from expiring."""
+        config, window = self._config, self._window
+        wanted = self._lasting + max(self._span, ADVISED_WINDOWS * window)
+        if config.retention:
+            lag = self._time_of(0) + config.grace_length
+            wanted = min(wanted, parse_duration(config.retention) - self._span - lag)
+        return max(wanted, 0) // window * window
 
     def _meaning(self) -> list[Any]:
         return [self.keys.metric, self.keys.by]
@@ -83,7 +96,7 @@ class ThresholdRule(Rule[_State]):
             )
             each.reading = None if each.is_cut_short else each.reading
             if each.reading is not None:
-                self._judge(value, each, each.reading, self._time_of(start))
+                self._judge(value, each, each.reading, start)
             elif value not in panes and value != OVERALL and each.life.state == "ok":
                 del state.slices[value]
         return end
@@ -116,10 +129,15 @@ class ThresholdRule(Rule[_State]):
             labelled = windows.count - windows.up_to([(end - self._span) // self._window - 0.5])[0]
         return pane.predictions, min(labelled / max(pane.predictions, 1), 1)
 
-    def _judge(self, value: str, each: _Slice, reading: float, time: int) -> None:
+    def _judge(self, value: str, each: _Slice, reading: float, start: int) -> None:
+        time, end = self._time_of(start), start + self._window
         if self._limit_passed(reading):
             if each.life.breach(time, self._lasting):
-                self._open(value, time, self._sentence(each), reading)
+                first = end - self._span - self._lasting // self._window * self._window
+                earlier = end - self._span - self._looks_back, first
+                is_fall = self.keys.below is not None and reading < self.keys.below
+                causes = self._causes.of_threshold(earlier, (first, end), value, is_fall=is_fall)
+                self._open(value, time, self._sentence(each), reading, causes)
         elif (resolved := each.life.recover(time, self._recovery)) is not None:
             self._resolve(value, resolved)
 

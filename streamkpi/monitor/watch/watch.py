@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.monitor.alert_keys import REJECTED, Timeline, baseline_length
+from streamkpi.monitor.alert_keys import LOSS, REJECTED, Timeline, baseline_length
 from streamkpi.monitor.clock import PartitionClock
+from streamkpi.monitor.estimating import CALIBRATION
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.panes import COUNTED, Changes, Kind
 from streamkpi.monitor.reading import Sorting
@@ -16,6 +17,7 @@ from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import DAY, END_OF_TIME, NO_TIME, Times, format_duration, now
 from streamkpi.monitor.watch.baselines import BASELINE, Baseline, baseline_keys
 from streamkpi.monitor.watch.book import Book
+from streamkpi.monitor.watch.causes import REFERENCE
 from streamkpi.monitor.watch.drift import DriftRule
 from streamkpi.monitor.watch.frontiers import Frontiers
 from streamkpi.monitor.watch.intake import count_fates, slots_of
@@ -132,7 +134,7 @@ class Watch:
             silence.listen(is_listening=self.frontiers.is_listening())
         return self._book.announce(is_current)
 
-    def rebaseline(self, names: list[str], since: int | None) -> None:
+    def _rebaseline(self, names: list[str], since: int | None, changes: Changes) -> None:
         """With no names, every drift rule. Without `since`, they learn from the present on."""
         drifts = [rule.keys for rule in self._rules if rule.keys.drift]
         names = names or [keys.name for keys in drifts]
@@ -146,6 +148,9 @@ class Watch:
         for rule in chosen:
             closed = self.frontiers.of[rule.timeline].closed_before
             rule.restart(closed if since is None else since, present, "a new baseline")
+        if (moves_all or LOSS in moving) and self._config.is_estimated:
+            start = max(self._config.start_of(present), NO_TIME)
+            changes.progress[CALIBRATION] = {"since": start if since is None else since}
 
     def needs_from(self) -> int:
         """The start of the first window that must not expire yet."""
@@ -187,7 +192,7 @@ class Watch:
                 self._book.close_all(name, place["cursor"], "the removal of the rule")
                 # Its place stays, so that if it comes back its alerts have new ids.
                 changes.progress[RULE, name] = {"place": place | {"meaning": []}}
-                changes.progress[STATUS, name] = None
+                changes.progress[STATUS, name] = changes.progress[REFERENCE, name] = None
         return rules
 
     def _restore_baselines(self, changes: Changes, default: str | None = None) -> list[Baseline]:
@@ -248,6 +253,6 @@ class Watch:
     def _answer_requests(self, changes: Changes) -> bool:
         requests = self._store.progress(REQUEST)
         for name, request in sorted(requests.items()):
-            self.rebaseline(request["rules"], request["since"])
+            self._rebaseline(request["rules"], request["since"], changes)
             changes.progress[REQUEST, name] = None
         return bool(requests)

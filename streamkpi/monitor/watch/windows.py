@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from streamkpi.monitor.panes import Kind, Pane
+from streamkpi.monitor.panes import Extra, Kind, Pane
 from streamkpi.monitor.store import Store
 
 Slices = dict[str, Pane]  # by the field's value
@@ -16,7 +16,7 @@ class Windows:
         self, store: Store, field: str, kinds: Collection[Kind], *, with_profiles: bool
     ) -> None:
         self._store, self._field, self._kinds = store, field, kinds
-        self._with_profiles = with_profiles
+        self._extras = Extra.PROFILES if with_profiles else Extra.NONE
         self.length = store.config.window_length or 1
 
     def first(self, since: int, until: int) -> int | None:
@@ -34,7 +34,7 @@ class Windows:
             slices: Slices = {}
             for part in its_parts:
                 pane = self._pane_in(slices, part.value)
-                self._store.merge_part(part, pane, with_profiles=self._with_profiles)
+                self._store.merge_part(part, pane, self._extras)
             yield start, slices
 
     def merged(self, several: Iterable[Slices]) -> Slices:

@@ -1,0 +1,281 @@
+"""Two models on the same events, and a verdict that stays valid however often it is read."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from streamkpi.accumulators.histogram import Histogram
+from streamkpi.analysis.event_losses import Columns, event_losses
+from streamkpi.analysis.outputs import by_role, is_score
+from streamkpi.analysis.sequence import Sequence
+from streamkpi.analysis.states import BUFFERED, State
+from streamkpi.errors import InvalidEvent, shown, suggestion
+from streamkpi.metrics.base import (
+    Metrics,
+    checked_columns,
+    counted,
+    finite,
+    raise_first,
+)
+from streamkpi.metrics.columns import Faults, Floats, read_numbers
+from streamkpi.metrics.distribution import Distribution
+from streamkpi.metrics.many_classes import joined, parted
+from streamkpi.metrics.matrices import as_matrix
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.values import kept, missing, read_number, required
+
+SIDES = ("baseline", "candidate")
+
+# By task: the losses that may decide, the best first, and the size of an error for its CDF.
+_LOSSES = {
+    "binary": (["brier", "error"], "distance"),
+    "multiclass": (["brier", "error"], "distance"),
+    "multilabel": (["wrong_labels"], "wrong_labels"),
+    "regression": (["absolute_error"], "absolute_error"),
+}
+_CDF_BINS = 4096
+_CDF_SHARES = np.arange(1, 101) / 100
+
+
+class Comparison(State):
+    """A baseline model against a candidate. The other arguments are those of the task's metrics.
+
+    >>> comparison = Comparison("regression")
+    >>> comparison.update(10, baseline=7, candidate=9)
+    >>> comparison.update_many([4, 8] * 100, [5, 6] * 100, [4, 9] * 100)
+    >>> comparison.verdict(), comparison.candidate.get("max_error")
+    ('candidate', 1.0)
+    """
+
+    _KIND = "comparison"
+
+    def __init__(self, task: str = "binary", **settings: Any) -> None:
+        if task not in TASKS:
+            raise ValueError(f"{shown(task)} is not a task: {suggestion(task, TASKS)}")
+        self._task = task
+        self._models = [TASKS[task](**settings) for _ in SIDES]
+        self._settings = {"task": task, **self._models[0]._settings}
+        self._sequences = {loss: Sequence() for loss in _LOSSES[task][0]}
+        self._errors = [Histogram(_CDF_BINS, False) for _ in SIDES]
+        # Of each model's events, those with a score other than 0 and 1, and with no probability.
+        self._graded, self._improbable = np.zeros((2, len(SIDES)), np.int64)
+        self._waiting: list[tuple[Any, ...]] = []
+        self._checker: Any = None
+
+    @property
+    def baseline(self) -> Any:
+        """The baseline's metrics, to be read and not updated."""
+        self._flush()
+        return self._models[0]
+
+    @property
+    def candidate(self) -> Any:
+        """Likewise the candidate's."""
+        self._flush()
+        return self._models[1]
+
+    def update(
+        self,
+        y_true: object,
+        baseline: object,
+        candidate: object,
+        *,
+        weight: object = 1.0,
+        window: object = None,
+    ) -> None:
+        """Counts one event. Each model gives a score or a prediction, as its metrics take them.
+
+        Events that may be correlated should share a `window`, which is a number such as the hour.
+        """
+        self._checker = self._checker or self._models[0]._empty(2 if self._models[0]._BINNED else 0)
+        outputs = kept(baseline), kept(candidate)
+        for side, output in zip(SIDES, outputs, strict=True):
+            is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
+            role = "y_score" if is_score(self._task, output) and not is_label else "y_pred"
+            try:
+                self._checker.update(y_true, **{role: output}, weight=weight)
+            except InvalidEvent as error:
+                raise InvalidEvent(f"{side}: {error}") from None
+        at = window if window is None else required("window", window, read_number("window", window))
+        if self._waiting and (at is None) != (self._waiting[-1][-1] is None):
+            self._flush()
+        self._waiting.append((kept(y_true), *outputs, weight, at))
+        if len(self._waiting) >= BUFFERED:
+            self._flush()
+
+    def update_many(
+        self,
+        y_true: Any,
+        baseline: Any,
+        candidate: Any,
+        *,
+        weight: Any = None,
+        window: Any = None,
+        classes: Any = None,
+    ) -> None:
+        """Counts columns of events. Multiclass scores may be matrices, of these `classes`.
+
+        Raises InvalidEvent, and counts none of them, if any row is invalid.
+        """
+        given = {"y_true": y_true, "baseline": baseline, "candidate": candidate}
+        matrices = SIDES if self._task == "multiclass" else ()
+        given |= {side: as_matrix(side, given[side], classes) for side in matrices}
+        if window is not None and np.ndim(window) == 0:
+            window = np.full(len(y_true), required("window", window, read_number("window", window)))
+        given |= {name: x for name, x in (("weight", weight), ("window", window)) if x is not None}
+        columns = dict(zip(given, checked_columns(given.items(), matrices), strict=True))
+        faults: Faults = {}
+        events = [self._read(side, columns, faults) for side in SIDES]
+        if window is not None:
+            window = read_numbers("window", columns["window"], faults, optional=False)
+        raise_first(faults)
+        self._add(events[0], events[1], window)
+
+    def verdict(self) -> str:
+        """The better model, "baseline" or "candidate", or else "undecided"."""
+        self._flush()
+        _, low, high, _ = self._sequences[self._loss].interval()
+        return "candidate" if high < 0 else "baseline" if low > 0 else "undecided"
+
+    def result(self) -> dict[str, Any]:
+        """What `streamkpi compare` prints as JSON. An undefined figure is None."""
+        self._flush()
+        sequence = self._sequences[self._loss]
+        mean, low, high, _ = sequence.interval()
+        return {
+            "task": self._task,
+            **self._sides(),
+            "loss": self._loss,
+            "difference": finite(mean),
+            "interval": [low, high] if math.isfinite(high - low) else [None, None],
+            "verdict": self.verdict(),
+            "windows": len(sequence.windows),
+            **self._cdfs(),
+            "notes": list(self._notes()),
+        }
+
+    def __repr__(self) -> str:
+        events = counted(int(self.baseline.get("count")), "event")
+        return f"<Comparison: {events}, verdict={self.verdict()}>"
+
+    @property
+    def _loss(self) -> str:
+        """The Brier score is fair only if both give probabilities."""
+        is_fair = self._graded.all() and not self._improbable.any()
+        return _LOSSES[self._task][0][0 if is_fair else -1]
+
+    @property
+    def _has_numbered_classes(self) -> bool:
+        """Such as 1 and 2, which would be misread as scores."""
+        positive = self._settings.get("positive") or "1"
+        return positive != "1" and positive.lstrip("-").isdecimal()
+
+    def _read(self, side: str, columns: dict[str, Any], faults: Faults) -> Columns:
+        outputs, refused = columns[side], Faults()
+        are_labels = self._has_numbered_classes and np.array(
+            [isinstance(value, int | np.integer) for value in outputs], np.bool_
+        )
+        roles = by_role(self._task, outputs, wholes_are_labels=are_labels)
+        roles |= {name: columns[name] for name in ("y_true", "weight") if name in columns}
+        events = self._models[0]._read_columns(roles, refused, as_records=True)
+        assert events.labelled is not None
+        for row in np.flatnonzero(~events.labelled).tolist():
+            refused.setdefault(row, str(missing("y_true", None)))
+        faults |= {row: f"{side}: {why}" for row, why in refused.items() if row not in faults}
+        return events.columns
+
+    def _add(self, baseline: Columns, candidate: Columns, windows: Floats | None = None) -> None:
+        """Of labelled events."""
+        sides, template = (baseline, candidate), self._models[0]
+        weights = np.ones(len(baseline[0])) if baseline[-1] is None else baseline[-1]
+        for at, columns in enumerate(sides):
+            self._models[at]._add_rows(*columns)
+            errors = event_losses(template, columns, _LOSSES[self._task][1])
+            is_known = ~np.isnan(errors)
+            self._errors[at].add(errors[is_known], weights[is_known])
+            self._graded[at] += np.count_nonzero((errors > 0) & (errors < 1) & (weights > 0))
+            self._improbable[at] += np.count_nonzero(~is_known & (weights > 0))
+        for loss, sequence in self._sequences.items():
+            differences = _differences(template, sides, loss)
+            swings = np.abs(differences)
+            if self._task == "binary":  # a rare class may not have shown itself yet
+                flipped = [(1 - columns[0], *columns[1:]) for columns in sides]
+                swings = np.maximum(swings, np.abs(_differences(template, flipped, loss)))
+            sequence.add(differences, weights, swings, windows)
+
+    def _flush(self) -> None:
+        if self._waiting:
+            *columns, weights, windows = map(list, zip(*self._waiting, strict=True))
+            self._waiting, self._checker = [], None
+            window = None if windows[0] is None else windows
+            self.update_many(columns[0], columns[1], columns[2], weight=weights, window=window)
+
+    def _merge(self, other: Self, window: float | None = None) -> None:
+        for at in range(len(SIDES)):
+            self._models[at].merge(other._models[at])
+            self._errors[at].merge(other._errors[at])
+        self._graded += other._graded
+        self._improbable += other._improbable
+        for loss, sequence in self._sequences.items():
+            sequence.merge(other._sequences[loss], window)
+
+    def _dump(self) -> tuple[bytes, bytes]:
+        sequences = {loss: each.dump() for loss, each in self._sequences.items()}
+        sums = json.dumps([sequences, self._graded.tolist(), self._improbable.tolist()])
+        parts = [part for model in self._models for part in model._dump()]
+        return sums.encode(), joined([*parts, *(each.dump() for each in self._errors)])
+
+    def _load(self, sums: bytes, histogram: bytes) -> None:
+        """It need not be empty."""
+        sequences, graded, improbable = json.loads(sums)
+        for loss, sequence in self._sequences.items():
+            sequence.merge(Sequence.load(sequences[loss]))
+        self._graded += graded
+        self._improbable += improbable
+        parts = parted(histogram)
+        for at in range(len(SIDES)):
+            self._models[at]._merge_dump(parts[2 * at], parts[2 * at + 1])
+            self._errors[at].merge_dump(parts[4 + at])
+
+    def _sides(self) -> dict[str, Any]:
+        return {side: model._figures() for side, model in zip(SIDES, self._models, strict=True)}
+
+    def _cdfs(self) -> dict[str, Any]:
+        """The share of each model's errors that are at most each size."""
+        if self._loss == "error" or not all(self._errors):
+            return {}
+        tables = (np.ascontiguousarray(each.bins().T) for each in self._errors)
+        spreads = [Distribution(least, most, mass, False) for least, most, mass, _ in tables]
+        quantiles = np.concatenate([each.quantiles(_CDF_SHARES) for each in spreads])
+        sizes = sorted({float(f"{size:.2g}") for size in quantiles} | {float(quantiles.max())})
+        shares = {
+            side: [spread.share_up_to(size).value for size in sizes]
+            for side, spread in zip(SIDES, spreads, strict=True)
+        }
+        return {"error_cdf": {"error": sizes, **shares}}
+
+    def _notes(self) -> Iterator[str]:
+        if self._loss == "error" and (self._graded.any() or self._improbable.any()):
+            yield "The verdict is on the error rate, since a model does not give probabilities."
+        sequence = self._sequences[self._loss]
+        mean, low, _, correlation = sequence.interval()
+        if math.isinf(low) and not math.isnan(mean):
+            terms = "windows" if sequence.windows else "events"
+            yield f"There are too few {terms} for an interval yet, or a few outweigh the rest."
+        if correlation:
+            yield (
+                f"Neighbouring windows are correlated ({correlation:.2f}), so the interval is "
+                "widened. It may still be too narrow: longer windows are safer."
+            )
+        firsts, seconds = (model._notes() for model in self._models)
+        for note in dict.fromkeys(firsts + seconds):
+            side = "Candidate" if note not in firsts else "Both" if note in seconds else "Baseline"
+            yield f"{side}: {note}"
+
+
+def _differences(template: Metrics, sides: Any, loss: str) -> Floats:
+    baseline, candidate = (event_losses(template, columns, loss) for columns in sides)
+    return np.nan_to_num(candidate - baseline)

@@ -1,0 +1,97 @@
+"""A binary model's metrics from its scores alone, given what each score meant in a baseline."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.estimate import Estimate
+
+ESTIMATED = ("accuracy", "precision", "recall", "f1", "roc_auc")
+FEWEST_OF_A_CLASS = 20
+
+_MOST_GROUPS = 400
+_FEWEST_IN_A_GROUP = 25
+_Z = 1.96
+_UNTIED = 0.05  # the share of predicted labels that may go against their scores' order
+
+
+class Calibration:
+    """The share of positives in each of many groups of neighbouring scores.
+
+    No shape is assumed, so the estimates are linear in these shares and not biased by a fit.
+    """
+
+    def __init__(self, bins: Floats, events: float) -> None:
+        """Each bin has its least and greatest score, its negatives and its positives."""
+        least, greatest = bins[:, 0], bins[:, 1]
+        counts = bins[:, 2:] * (events / bins[:, 2:].sum())
+        firsts = np.array(_group_starts(counts.sum(axis=1)))
+        negatives, positives = np.add.reduceat(counts, firsts).T
+        self._sizes = negatives + positives
+        self._rates = positives / self._sizes
+        hedged = (positives + 0.25) / (self._sizes + 0.5)  # a pure group is not a certain one
+        self._variances = hedged * (1 - hedged)
+        self._cuts = greatest[firsts[1:] - 1] / 2 + least[firsts[1:]] / 2
+        self._range = least[0], greatest[-1]
+
+    def estimate(self, bins: Floats, events: float) -> dict[str, Estimate]:
+        """With a 95% interval. Each bin has the weights predicted negative, and positive."""
+        counts = bins[:, 2:] * (events / bins[:, 2:].sum())
+        groups = np.searchsorted(self._cuts, bins[:, 0] / 2 + bins[:, 1] / 2)
+        positives = counts * self._rates[groups, None]
+        figures = list(_ranking(counts.sum(axis=1), positives.sum(axis=1)))
+        # A predicted label that the score does not decide knows something that it does not.
+        if counts.min(axis=1).sum() <= _UNTIED * events or (counts.min(axis=1) > 0).sum() == 1:
+            figures = [*_confusion(counts.sum(axis=0), positives.sum(axis=0)), *figures]
+        estimates = {}
+        for name, value, slopes in figures:
+            chance = (counts * slopes**2).sum(axis=1) @ self._variances[groups]
+            leverage = np.bincount(groups, (counts * slopes).sum(axis=1), len(self._sizes))
+            margin = _Z * math.sqrt(chance + leverage**2 @ (self._variances / self._sizes))
+            value = min(max(value, 0), 1)
+            estimates[name] = Estimate(value, max(value - margin, 0), min(value + margin, 1))
+        return estimates
+
+    def share_outside(self, bins: Floats) -> float:
+        """Of the scores, those beyond any that the baseline had."""
+        is_outside = (bins[:, 1] < self._range[0]) | (bins[:, 0] > self._range[1])
+        return float(bins[is_outside, 2:].sum() / bins[:, 2:].sum())
+
+
+def _group_starts(sizes: Floats) -> list[int]:
+    """Groups are small at both ends, where a rare class is."""
+    reached = np.cumsum(sizes)
+    total, firsts = reached[-1], [0]
+    for share in np.sin(np.linspace(0, np.pi / 2, _MOST_GROUPS + 1)[1:-1]) ** 2:
+        before = reached[firsts[-1] - 1] if firsts[-1] else 0
+        if share * total >= before + _FEWEST_IN_A_GROUP:
+            last = int(np.searchsorted(reached, share * total))
+            if total - reached[last] >= _FEWEST_IN_A_GROUP:
+                firsts.append(last + 1)
+    return firsts
+
+
+# Each gives a metric's name, its value, and its slopes: what one more positive label would add.
+
+
+def _confusion(predicted: Floats, positives: Floats) -> Iterator[tuple[str, float, Floats]]:
+    (passed, flagged), (missed, caught) = predicted.tolist(), positives.tolist()
+    total, actual = passed + flagged, missed + caught
+    yield "accuracy", (caught + passed - missed) / total, np.array([-1, 1]) / total
+    if flagged:
+        yield "precision", caught / flagged, np.array([0, 1 / flagged])
+    if actual:
+        yield "recall", caught / actual, np.array([-caught, missed]) / actual**2
+    if both := flagged + actual:
+        yield "f1", 2 * caught / both, 2 * np.array([-caught, both - caught]) / both**2
+
+
+def _ranking(sizes: Floats, positives: Floats) -> Iterator[tuple[str, float, Floats]]:
+    found, others = float(positives.sum()), float((sizes - positives).sum())
+    if found > 0 and others > 0:
+        ranks = np.cumsum(sizes) - sizes / 2
+        area = (float(positives @ ranks) - found**2 / 2) / (found * others)
+        slopes = (ranks - found - area * (others - found)) / (found * others)
+        yield "roc_auc", area, slopes[:, None]

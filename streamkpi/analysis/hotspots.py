@@ -1,0 +1,111 @@
+"""Finds the combinations of values in which a model is wrong most often.
+
+A pruned tree keeps only the places where it is wrong more often than right, and a rate that has
+tripled from 10% is not among them.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.analysis import information
+from streamkpi.analysis.fields import MISSING
+from streamkpi.analysis.rows import Attribute, Rows
+from streamkpi.metrics.columns import Floats
+
+Mask = NDArray[np.bool_]
+
+_MOST_SPOTS = 3
+_MOST_CONDITIONS = 3
+_BEAM = 8
+_QUANTILES = np.array([1, 2.5, *range(5, 100, 5), 97.5, 99]) / 100
+_DOUBT = 3.0  # nats that a condition must earn, besides those that name it
+_LEAST_RATIO = 1.25  # to the error rate elsewhere
+
+
+class _Spot(NamedTuple):
+    worth: float
+    conditions: list[dict[str, Any]]
+    rows: Mask
+
+
+class _Cells:
+    """An attribute's categories, or its ranges. The last cell holds the missing values."""
+
+    def __init__(self, attribute: Attribute) -> None:
+        values, self._name = attribute.values, attribute.name
+        known, tests = values[~np.isnan(values)], list[tuple[str, object]]()
+        if attribute.categories is None and len(known):
+            cuts = np.unique(np.quantile(known, _QUANTILES, method="lower"))
+            places, self._size = np.searchsorted(cuts, values), len(cuts) + 2
+            below = np.tri(len(cuts), self._size, dtype=np.bool_)
+            above = ~below & (np.arange(self._size) <= len(cuts))
+            self._members = np.vstack((below, above, np.arange(self._size) > len(cuts)))
+            tests += [(test, cut) for test in ("<=", ">") for cut in cuts.tolist()]
+        else:
+            places, self._size = np.nan_to_num(values), len(attribute.categories or ()) + 1
+            self._members = np.eye(self._size, dtype=np.bool_)
+            tests += [("=", value) for value in attribute.categories or ()]
+        self._codes = np.where(np.isnan(values), self._size - 1, places).astype(np.intp)
+        self.tests = [*tests, ("=", MISSING)]
+
+    def sums(self, weights: Floats) -> Floats:
+        """Of the rows that pass each test."""
+        return self._members @ np.bincount(self._codes, weights, self._size)
+
+    def narrowed(self, spot: _Spot, at: int, worth: float) -> _Spot:
+        condition = {"field": self._name, "test": self.tests[at][0], "value": self.tests[at][1]}
+        rows = spot.rows & self._members[at][self._codes]
+        return _Spot(worth, [*spot.conditions, condition], rows)
+
+
+def hotspots(data: Rows, is_wrong: Mask) -> Iterator[dict[str, Any]]:
+    """The worst first. Each is found among the rows that those before it leave."""
+    fields = [_Cells(each) for each in data.attributes]
+    scaled = data.weights / data.weights.max()
+    weights = scaled * scaled.sum() / (scaled @ scaled)  # as many as they are worth in evidence
+    left = np.ones(len(is_wrong), np.bool_)
+    for _ in range(_MOST_SPOTS):
+        if not (spot := _search(fields, left, weights * ~is_wrong, weights * is_wrong)).conditions:
+            return
+        left &= ~spot.rows
+        yield {
+            "conditions": spot.conditions,
+            "count": int(spot.rows.sum()),
+            "error_rate": float(np.average(is_wrong[spot.rows], weights=weights[spot.rows])),
+            "elsewhere": float(np.average(is_wrong[left], weights=weights[left])),
+            "share_of_errors": float(weights[spot.rows & is_wrong].sum() / (weights @ is_wrong)),
+        }
+
+
+def _search(fields: list[_Cells], rows: Mask, right: Floats, wrong: Floats) -> _Spot:
+    """A beam search for the most information, less what it takes to state the conditions."""
+    cost = math.log(sum(len(each.tests) for each in fields)) + _DOUBT
+    totals = np.array([right @ rows, wrong @ rows])
+    best = _Spot(0, [], rows)
+    beam = [best]
+    for depth in range(1, _MOST_CONDITIONS + 1):
+        found = []
+        for spot in beam:
+            for cells in fields:
+                inside = np.stack([cells.sums(each * spot.rows) for each in (right, wrong)], axis=1)
+                evidence = _evidence(inside, np.maximum(totals - inside, 0))
+                for at in np.argsort(-evidence, kind="stable")[:2].tolist():
+                    if evidence[at] > 0:
+                        found.append(cells.narrowed(spot, at, evidence[at] - depth * cost))
+        found.sort(key=lambda spot: -spot.worth)
+        beam = list({spot.rows.tobytes(): spot for spot in found[::-1]}.values())
+        beam = sorted(beam, key=lambda spot: -spot.worth)[:_BEAM]
+        best = max([best, *beam], key=lambda spot: spot.worth)
+    return best
+
+
+def _evidence(inside: Floats, outside: Floats) -> Floats:
+    """In nats, and 0 unless the error rate is clearly higher inside."""
+    sizes, others = inside.sum(axis=1), outside.sum(axis=1)
+    is_worse = inside[:, 1] * others > _LEAST_RATIO * outside[:, 1] * sizes
+    nats = information.gain(np.stack((inside, outside), axis=1)) * (sizes + others) * math.log(2)
+    return np.where(is_worse, nats, 0)

@@ -1,0 +1,50 @@
+"""Tells whether each of a model's outputs is a score or a label, where one column holds either."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamkpi.errors import InvalidEvent
+from streamkpi.metrics.class_rows import Matrix
+from streamkpi.metrics.compounds import read_mapping
+
+
+def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any]:
+    """The columns y_score and y_pred, in each of which the other's rows are None.
+
+    Binary: `wholes_are_labels` is one flag, or one for each row. Any other number is a score.
+    """
+    if task in ("regression", "multilabel"):
+        return {"y_pred": outputs}
+    if isinstance(outputs, Matrix):
+        return {"y_score": outputs}
+    if not isinstance(outputs, np.ndarray):
+        are_scores = np.array([is_score(task, value) for value in outputs], np.bool_)
+    else:
+        are_scores = np.full(len(outputs), task == "binary" and outputs.dtype.kind != "b")
+    if task == "binary" and np.any(wholes_are_labels):
+        are_scores &= ~(np.array(list(map(_is_whole, outputs)), np.bool_) & wholes_are_labels)
+    if are_scores.all() or not are_scores.any():
+        return {"y_score" if are_scores.any() else "y_pred": outputs}
+    pairs = list(zip(outputs, are_scores.tolist(), strict=True))
+    return {
+        "y_score": [value if is_one else None for value, is_one in pairs],
+        "y_pred": [None if is_one else value for value, is_one in pairs],
+    }
+
+
+def is_score(task: str, value: object) -> bool:
+    if task == "binary":
+        return isinstance(value, numbers.Number) and not isinstance(value, bool)
+    if isinstance(value, str) and not value.lstrip().startswith("{"):
+        return False
+    try:
+        return task == "multiclass" and isinstance(read_mapping("", value), Mapping)
+    except InvalidEvent:
+        return isinstance(value, str)  # a broken mapping is to be refused, and is no class
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) or (isinstance(value, float) and value.is_integer())

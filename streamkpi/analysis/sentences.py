@@ -1,0 +1,66 @@
+"""Causes in words."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from streamkpi.analysis.causes import Cause
+from streamkpi.errors import printable
+
+LOSS_NAMES = {
+    "error": "error rate",
+    "log_loss": "log loss",
+    "absolute_error": "mean absolute error",
+}
+
+_LONGEST_NAME = 60
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def percent(value: float) -> str:
+    return f"{value:.1%}" if value >= 0.01 or not value else f"{value * 100:.2g}%"
+
+
+class Subject(NamedTuple):
+    """What the rates are of."""
+
+    name: str
+    write: Callable[[float], str] = percent
+
+    @classmethod
+    def of_loss(cls, loss: str) -> "Subject":
+        return cls(LOSS_NAMES[loss], percent if loss == "error" else figure)
+
+
+def slice_name(field: str, value: str, ends: list[float | None] | None) -> str:
+    field, value = (printable(text[:_LONGEST_NAME]) for text in (field, value))
+    return f"{field} {value}" if ends and ends[0] != ends[1] else f"{field} = {value}"
+
+
+def worded(causes: list[Cause], subject: Subject) -> list[Cause]:
+    return [
+        replace(
+            each,
+            summary=f"{slice_name(each.field, each.value, each.range)}: {_story(each, subject)}.",
+        )
+        for each in causes
+    ]
+
+
+def _story(cause: Cause, subject: Subject) -> str:
+    before, after = ("none" if x is None else subject.write(x) for x in (cause.before, cause.after))
+    if cause.share_before is None or cause.share_after is None:
+        return f"the {subject.name} went from {before} to {after}"
+    was, now = percent(cause.share_before), percent(cause.share_after)
+    moved = f"it went from {was} to {now} of the events"
+    if cause.kind == "shift":
+        return moved
+    if cause.kind == "mix":
+        return f"{moved}, and its {subject.name} was {before} already"
+    if cause.kind == "new" or cause.before is None:
+        return f"it is new, with {now} of the events, and its {subject.name} is {after}"
+    return f"the {subject.name} went from {before} to {after}, in {now} of the events"

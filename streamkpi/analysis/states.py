@@ -1,0 +1,52 @@
+"""What `Splits` and `Comparison` share with the metrics: they merge, and they have bytes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+from streamkpi.metrics import envelope
+from streamkpi.metrics.base import check_same
+
+BUFFERED = 1024  # single events wait until there are enough for array speed
+
+
+class State(ABC):
+    _KIND: ClassVar[str]
+    _settings: dict[str, Any]  # the constructor's arguments
+
+    def merge(self, other: Self) -> Self:
+        """Adds the other's events to this one, and returns this one."""
+        if not isinstance(other, type(self)):
+            raise ValueError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
+        check_same(self._settings, other._settings)
+        self._flush()
+        other._flush()
+        self._merge(other)
+        return self
+
+    def to_bytes(self) -> bytes:
+        """The whole state, versioned and checksummed, for `streamkpi.from_bytes`."""
+        self._flush()
+        settings = {"arguments": self._settings}
+        return envelope.seal(envelope.Contents(self._KIND, settings, *self._dump()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), self.to_bytes()
+
+    def __setstate__(self, data: bytes) -> None:
+        contents = envelope.unseal(data)
+        type(self).__init__(self, **contents.settings["arguments"])
+        self._load(contents.sums, contents.histogram)
+
+    @abstractmethod
+    def _flush(self) -> None:
+        """Counts the single events that wait."""
+
+    @abstractmethod
+    def _merge(self, other: Self) -> None: ...
+
+    @abstractmethod
+    def _dump(self) -> tuple[bytes, bytes]: ...
+
+    @abstractmethod
+    def _load(self, sums: bytes, histogram: bytes) -> None:
+        """Into an empty one."""

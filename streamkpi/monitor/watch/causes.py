@@ -1,0 +1,135 @@
+"""The causes that an alert carries, from the same panes that its rule has read."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from streamkpi.alerts.gauges import Gauge
+from streamkpi.alerts.incidents import Span
+from streamkpi.alerts.losses import LOSSES
+from streamkpi.analysis.causes import Cause, explain, own_cause, shifts
+from streamkpi.analysis.ledger import Pair
+from streamkpi.analysis.sentences import Subject, worded
+from streamkpi.analysis.slices import Breakdown
+from streamkpi.monitor.alert_keys import AlertKeys
+from streamkpi.monitor.breakdowns import Period
+from streamkpi.monitor.panes import OVERALL, Kind, Pane
+from streamkpi.monitor.store import Store
+
+REFERENCE = "reference"
+
+_MOST_CAUSES = 5
+
+
+class Reference(msgspec.Struct):
+    """A drift rule's baseline, by slice. It outlives the windows that it is from."""
+
+    start: int
+    end: int
+    whole: Breakdown | None  # of the loss, or else of the traffic
+    cells: list[Breakdown]  # for a distribution, of each share that is watched
+
+
+class Causes:
+    """For one rule."""
+
+    def __init__(self, store: Store, keys: AlertKeys, kinds: Collection[Kind]) -> None:
+        self._store, self._keys, self._kinds = store, keys, kinds
+        self._config = config = store.config
+        self._loss = keys.explained_loss(config.task)
+        self.are_possible = bool(config.segments or config.features)
+
+    def reference(self, span: tuple[int, int], gauge: Gauge) -> Reference:
+        if self._loss:
+            return Reference(*span, self._period(*span, gauge.incidents).losses(self._loss), [])
+        period = self._period(*span)
+        return Reference(*span, period.traffic(), self._shares(period, gauge))
+
+    def of_drift(self, reference: Reference, recent: tuple[int, int], gauge: Gauge) -> list[Cause]:
+        period = self._period(*recent)
+        if self._loss:
+            return _of_loss(reference.whole, period.losses(self._loss), self._loss)
+        cell, is_fall = gauge.subject(at := gauge.strongest())
+        found = explain(reference.cells[at], self._shares(period, gauge)[at]).causes
+        found = [replace(each, kind="change") if each.kind == "decline" else each for each in found]
+        found = list(map(_complement, found)) if is_fall else found
+        traffic = period.traffic()
+        moved = shifts(reference.whole, traffic) if reference.whole and traffic else []
+        fields = {each.field for each in found}
+        found += [each for each in moved if each.field not in fields]
+        return worded(found[:_MOST_CAUSES], Subject(f"share of {cell}"))
+
+    def of_threshold(
+        self, earlier: tuple[int, int], recent: tuple[int, int], value: str, *, is_fall: bool
+    ) -> list[Cause]:
+        keys, usual = self._keys, LOSSES[self._config.task][0]
+        if not (self._loss and self.are_possible):
+            return []
+        if keys.by:
+            periods = [self._slice(*span, value) for span in (earlier, recent)]
+        else:
+            periods = [self._period(*span) for span in (earlier, recent)]
+        loss = self._loss if all(each.losses(self._loss) for each in periods) else usual
+        before, after = (each.losses(loss) for each in periods)
+        if not (before and after):
+            return []
+        if keys.metric == "count":
+            return [] if keys.by else worded(shifts(before, after, of_falls=is_fall), Subject(""))
+        if keys.by:
+            return worded([own_cause(keys.by, value, before, after)], Subject.of_loss(loss))
+        return _of_loss(before, after, loss)
+
+    def of_slice(self, value: str, gauge: Gauge, baseline_events: float) -> list[Cause]:
+        """Panes are by one field at a time, so a slice's alert can name only that slice."""
+        cusum = gauge.cusums[at := gauge.strongest()]
+        lines, recent = cusum.lines, cusum.recent
+        spread = (
+            None if self._loss in (None, "error") else lines.variance / max(lines.mean**2, 1e-300)
+        )
+        before = Breakdown(baseline_events, baseline_events * lines.mean, spread)
+        after = Breakdown(recent.events, recent.events * recent.mean, spread)
+        cause = own_cause(self._keys.by or "", value, before, after)
+        if self._loss:
+            return worded([cause], Subject.of_loss(self._loss))
+        cell, is_fall = gauge.subject(at)
+        cause = replace(_complement(cause) if is_fall else cause, kind="change")
+        return worded([cause], Subject(f"share of {cell}"))
+
+    def _period(self, since: int, until: int, without: Sequence[Span] = ()) -> Period:
+        parts = self._store.parts(since, until, [OVERALL, *self._config.segments], self._kinds)
+        kept = (x for x in parts if not any(first <= x.start <= last for first, last in without))
+        return Period(self._store, kept)
+
+    def _slice(self, since: int, until: int, value: str) -> Period:
+        """As if it were all there is."""
+        field = self._keys.by or OVERALL
+        period = Period(self._store, self._store.parts(since, until, [field], self._kinds, [value]))
+        period.overall = period.segments[field].pop(value, period.overall)
+        return period
+
+    def _shares(self, period: Period, gauge: Gauge) -> list[Breakdown]:
+        """Being in a cell takes the place of a loss."""
+        name = self._keys.drift or ""
+
+        def read(pane: Pane) -> list[Pair]:
+            count, shares = gauge.read(pane.profiles[name])
+            return [(count, count * share) for share in shares]
+
+        cells = [Breakdown(*pair) for pair in read(period.overall)]
+        for field, panes in period.segments.items():
+            for value, pane in panes.items():
+                if name in pane.profiles and field != name:
+                    for cell, pair in zip(cells, read(pane), strict=True):
+                        cell.segments.setdefault(field, {})[value] = pair
+        return cells
+
+
+def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: str) -> list[Cause]:
+    return worded(explain(before, after).causes, Subject.of_loss(loss)) if before and after else []
+
+
+def _complement(cause: Cause) -> Cause:
+    """A share's fall is watched as the rise of the rest."""
+    before, after = (None if x is None else round(1 - x, 9) for x in (cause.before, cause.after))
+    return replace(cause, before=before, after=after)

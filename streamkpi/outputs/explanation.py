@@ -1,0 +1,77 @@
+"""The result of `explain`."""
+
+import copy
+import html
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from streamkpi.analysis.sentences import Subject, percent, slice_name
+from streamkpi.outputs.cells import UNDEFINED, as_plain_text, minute, new_table, number, spaced
+
+Figures = dict[str, Any]
+
+_KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
+
+
+class Explanation:
+    """Where a model has got worse since its baseline. `print` shows it as tables."""
+
+    def __init__(self, figures: Figures) -> None:
+        self._figures = figures
+
+    def to_dict(self) -> Figures:
+        """What `streamkpi explain` prints as JSON."""
+        return copy.deepcopy(self._figures)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def __str__(self) -> str:
+        return as_plain_text(render(self._figures))
+
+    __repr__ = __str__
+
+
+def render(figures: Figures) -> RenderableType:
+    sections: list[RenderableType] = [Text(figures["summary"], "bold"), _periods(figures)]
+    if figures["causes"]:
+        sections.append(_causes(figures["causes"], Subject.of_loss(figures["loss"])))
+    if figures["shifts"]:
+        table = new_table("traffic", ["share before", "after", "gain"])
+        for each in figures["shifts"]:
+            table.add_row(_name(each), *_shares(each), number(each["gain"]))
+        sections.append(table)
+    return spaced(sections)
+
+
+def _periods(figures: Figures) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for name in ("baseline", "recent"):
+        each = figures[name]
+        span = f"{minute(each['start'])} to {minute(each['end'])} UTC" if each["start"] else ""
+        grid.add_row(Text(name, "cyan"), span, f"{each['count']:,} events")
+    return grid
+
+
+def _causes(causes: list[Figures], subject: Subject) -> Table:
+    headers = ["", f"{subject.name} before", "after", "share before", "after", "gain"]
+    table = new_table("cause", headers)
+    for each in causes:
+        rates = (
+            UNDEFINED if each[x] is None else subject.write(each[x]) for x in ("before", "after")
+        )
+        table.add_row(
+            _name(each), _KINDS[each["kind"]], *rates, *_shares(each), number(each["gain"])
+        )
+    return table
+
+
+def _name(cause: Figures) -> Text:
+    return Text(slice_name(cause["field"], cause["value"], cause["range"]))
+
+
+def _shares(cause: Figures) -> list[str]:
+    return [percent(cause["share_before"]), percent(cause["share_after"])]

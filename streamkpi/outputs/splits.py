@@ -1,0 +1,67 @@
+"""The result of `splits`, for a terminal and as a page."""
+
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from streamkpi.analysis.sentences import percent
+from streamkpi.errors import printable
+from streamkpi.metrics.base import counted
+from streamkpi.outputs.cells import new_table, notes_text, number, short_name, spaced
+from streamkpi.outputs.pages import fill
+
+Figures = dict[str, Any]
+
+_UNITS = {"2": "bits", "e": "nats", "10": "hartleys"}
+_MOST_NAMED = 3
+
+
+def render(figures: Figures) -> RenderableType:
+    headers, rows = _table(figures)
+    table = new_table(headers[0], headers[1:])
+    table.columns[4].justify, table.columns[4].no_wrap = "left", False
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return spaced([Text(_heading(figures), "bold"), table, *notes_text(figures["notes"])])
+
+
+def page(figures: Figures) -> str:
+    headers, rows = _table(figures)
+    gains = [each["gain"] for each in figures["splits"]]
+    bars = [gain / (max(gains) or 1) for gain in gains]
+    return fill(
+        "splits.html", **figures, heading=_heading(figures), headers=headers, rows=rows, bars=bars
+    )
+
+
+def _heading(figures: Figures) -> str:
+    return (
+        f"{printable(figures['target'])}, in {counted(figures['count'], 'row')}: entropy "
+        f"{number(figures['entropy'])} {_UNITS[figures['base']]}, Gini {number(figures['gini'])}"
+    )
+
+
+def _table(figures: Figures) -> tuple[list[str], list[list[str]]]:
+    classes = figures["classes"]
+    rarer = "wrong" if "wrong" in classes else min(classes, key=classes.__getitem__)
+    headers = ["field", "gain", "gain ratio", "Gini", "best split in two", "its Gini"]
+    headers += [f"{short_name(rarer)} there", "elsewhere"] if len(classes) == 2 else []
+    rows = []
+    for each in figures["splits"]:
+        row = [
+            short_name(each["field"]),
+            *(number(each[x]) for x in ("gain", "gain_ratio", "gini")),
+        ]
+        if "counts" in (halves := each.get("two_way", each)):
+            row += [_side(halves), number(halves["gini"])]
+            row += [percent(side[rarer] / sum(side.values())) for side in halves["counts"]]
+        rows.append((row + [""] * len(headers))[: len(headers)])
+    return headers, rows
+
+
+def _side(halves: Figures) -> str:
+    if "threshold" in halves:
+        return f"<= {halves['threshold']:.15g}"
+    names, more = halves["left"][:_MOST_NAMED], len(halves["left"]) - _MOST_NAMED
+    return ", ".join(map(short_name, names)) + (f" and {more:,} more" if more > 0 else "")

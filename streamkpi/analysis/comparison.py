@@ -201,7 +201,9 @@ class Comparison(State):
         for loss, sequence in self._sequences.items():
             differences = _differences(template, sides, loss)
             swings = np.abs(differences)
-            if self._task == "binary":  # a rare class may not have shown itself yet
+            if loss == "error":  # models that have agreed so far may yet differ
+                swings = np.ones(len(weights))
+            elif self._task == "binary":  # a rare class may not have shown itself yet
                 flipped = [(1 - columns[0], *columns[1:]) for columns in sides]
                 swings = np.maximum(swings, np.abs(_differences(template, flipped, loss)))
             sequence.add(differences, weights, swings, windows)
@@ -259,7 +261,8 @@ class Comparison(State):
 
     def _notes(self) -> Iterator[str]:
         if self._loss == "error" and (self._graded.any() or self._improbable.any()):
-            yield "The verdict is on the error rate, since a model does not give probabilities."
+            why = "a score lies outside [0, 1]" if self._improbable.any() else "one model has none"
+            yield f"The verdict is on the error rate and not on the probabilities, since {why}."
         sequence = self._sequences[self._loss]
         mean, low, _, correlation = sequence.interval()
         if math.isinf(low) and not math.isnan(mean):

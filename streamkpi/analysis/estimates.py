@@ -13,6 +13,7 @@ FEWEST_OF_A_CLASS = 20
 
 _MOST_GROUPS = 400
 _FEWEST_IN_A_GROUP = 25
+_FEWEST_FLAGGED = 5
 _Z = 1.96
 _UNTIED = 0.05  # the share of predicted labels that may go against their scores' order
 
@@ -23,17 +24,24 @@ class Calibration:
     No shape is assumed, so the estimates are linear in these shares and not biased by a fit.
     """
 
-    def __init__(self, bins: Floats, events: float) -> None:
+    def __init__(self, bins: Floats, events: float, threshold: float) -> None:
         """Each bin has its least and greatest score, its negatives and its positives."""
         least, greatest = bins[:, 0], bins[:, 1]
         counts = bins[:, 2:] * (events / bins[:, 2:].sum())
-        firsts = np.array(_group_starts(counts.sum(axis=1)))
+        sizes = counts.sum(axis=1)
+        # No group may straddle the threshold: the few scores above it are all that precision has.
+        flagged = int(np.searchsorted(least / 2 + greatest / 2, threshold))
+        firsts = np.union1d(_group_starts(sizes), np.arange(len(sizes))[flagged : flagged + 1])
+        self._knows_flagged = sizes[flagged:].sum() >= _FEWEST_FLAGGED
         negatives, positives = np.add.reduceat(counts, firsts).T
         self._sizes = negatives + positives
         self._rates = positives / self._sizes
         hedged = (positives + 0.25) / (self._sizes + 0.5)  # a pure group is not a certain one
         self._variances = hedged * (1 - hedged)
         self._cuts = greatest[firsts[1:] - 1] / 2 + least[firsts[1:]] / 2
+        if 0 < flagged < len(sizes):
+            self._cuts[firsts[1:] == flagged] = np.nextafter(threshold, -np.inf)
+            self._cuts = np.maximum.accumulate(self._cuts)
         self._range = least[0], greatest[-1]
 
     def estimate(self, bins: Floats, events: float) -> dict[str, Estimate]:
@@ -45,6 +53,8 @@ class Calibration:
         # A predicted label that the score does not decide knows something that it does not.
         if counts.min(axis=1).sum() <= _UNTIED * events or (counts.min(axis=1) > 0).sum() == 1:
             figures = [*_confusion(counts.sum(axis=0), positives.sum(axis=0)), *figures]
+        if counts[:, 1].any() and not self._knows_flagged:
+            figures = [each for each in figures if each[0] in ("accuracy", "roc_auc")]
         estimates = {}
         for name, value, slopes in figures:
             chance = (counts * slopes**2).sum(axis=1) @ self._variances[groups]

@@ -21,6 +21,8 @@ class Breakdown(msgspec.Struct):
     spread: float | None = None  # the losses' variance over their squared mean. None for 0 or 1
     segments: dict[str, dict[str, Pair]] = {}
     features: dict[str, LedgerDump] = {}  # in weights, and not in events
+    largest: float = 0  # of the losses, unless each is 0 or 1
+    count: int = 0  # with uneven weights, `events` is only what these are worth as evidence
 
     @property
     def rate(self) -> float:

@@ -219,7 +219,7 @@ class _Field:
         yield from lookalike_warning(list(self._branches), f"values of {field!r}")
         if OTHER in self._branches:
             yield (
-                f"{field!r} has values past the first {MOST_CATEGORIES:,}, or very long ones. "
+                f"{field!r} has values past the first {MOST_CATEGORIES:,}, or huge ones. "
                 f"They are pooled under {OTHER}."
             )
         if len(self._edges) > 1 and (words := sorted(self._branches.keys() - {MISSING})):

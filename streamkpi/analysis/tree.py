@@ -74,7 +74,7 @@ class Tree:
             for child in node.children:
                 self._prune(child)
             sizes = np.array([child.counts.sum() for child in node.children])
-            largest = node.children[np.flatnonzero(sizes > sizes.max() - SMALL)[-1]]
+            largest = node.children[np.flatnonzero(sizes >= sizes.max() - SMALL)[-1]]
             as_branch = self._feared_with(largest, node.cases)
             as_it_is = sum(_feared(leaf.counts) for leaf in node.leaves())
             if _feared(node.counts) < min(as_it_is, as_branch) + _SIMPLER + SMALL:

@@ -15,6 +15,7 @@ from streamkpi.errors import ConfigError, shown, suggestion
 UNKNOWN = "?"  # as Weka writes a missing value
 
 _CODE = re.compile(r"\s*0[0-9]+\s*")  # such as a postcode
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}")
 _MOSTLY = 0.9
 _FEWEST_TO_JUDGE = 10
 _MOST_LISTED = 10
@@ -72,7 +73,9 @@ def _why_not(name: str, values: list[Any]) -> str | None:
         return "a value is a list or a mapping"
     is_unique = len(set(map(str, values))) > 0.95 * len(values) >= _FEWEST_TO_JUDGE
     is_named_so = is_name_for("id", name) or is_name_for("timestamp", name)
-    if is_unique and (is_named_so or not _are_numbers(values)):
+    is_text = not _are_numbers(values)
+    is_dated = is_text and all(_DATE.match(str(value)) for value in values[:_FEWEST_TO_JUDGE])
+    if is_dated or is_unique + is_named_so + is_text >= 2:
         return "an id or a time, unless --categorical names it"
     return None
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.ledger import Pair
 from streamkpi.analysis.slices import Breakdown
-from streamkpi.monitor.panes import OVERALL, Extra, Pane, loss_ledger
+from streamkpi.monitor.extras import worth
+from streamkpi.monitor.panes import OVERALL, WEIGHTS, Extra, Pane, loss_ledger
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.store import Store
 
@@ -33,15 +34,18 @@ class Period:
         spread = found.variance and found.variance / max(found.mean**2, 1e-300)
         names = {name: loss_ledger(loss, name) for name in self._config.features}
 
+        events = found.events * worth(ledgers.get(WEIGHTS))
+
         def measure(pane: Pane) -> Pair | None:
             if not (own := losses_of(pane.metrics, loss)):
                 return None
-            events = pane.metrics._weight() / weight * found.events
-            return events, events * own.mean
+            size = pane.metrics._weight() / weight * events
+            return size, size * own.mean
 
         features = {name: ledgers[key].dump() for name, key in names.items() if key in ledgers}
-        total = found.events * found.mean
-        return Breakdown(found.events, total, spread, self.by_segment(measure), features)
+        largest = 0 if spread is None else float(found.values[found.weights > 0].max())
+        segments, count = self.by_segment(measure), int(found.events)
+        return Breakdown(events, events * found.mean, spread, segments, features, largest, count)
 
     def traffic(self) -> Breakdown | None:
         """Of every prediction, with a label or without, and so with no loss."""

@@ -10,10 +10,12 @@ import msgspec
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
 from streamkpi.analysis.ledger import Ledger
-from streamkpi.metrics.base import DEFAULT_BINS
+from streamkpi.metrics.base import DEFAULT_BINS, counted
+from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
+from streamkpi.monitor.extras import worth
 from streamkpi.monitor.join.unfolded import parts_by_window
-from streamkpi.monitor.panes import OVERALL, Extra, Pane
+from streamkpi.monitor.panes import EVENTS, OVERALL, Extra, Pane
 from streamkpi.monitor.ranges import mature_before
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_time
@@ -36,6 +38,7 @@ class Gathered(msgspec.Struct):
     last: int = NO_TIME
     ends: int = NO_TIME  # or later, if it has too few of a class by then
     events: int = 0
+    evidence: float = 0  # what those with a score are worth, by their weights
     predictions: int = 0
     histogram: bytes = b""
 
@@ -65,22 +68,28 @@ def _gather(store: Store, until: int) -> tuple[Gathered, Histogram, bool]:
             break
         pane = Pane.empty(config, OVERALL)
         for part in parts if any(part.sums for part in parts) else ():
-            store.merge_part(part, pane, Extra.NONE)
+            store.merge_part(part, pane, Extra.SCORES)
         if pane.metrics._histogram:
             # A stray record from long before the stream does not start the clock.
             state.ends = start + length if start - state.last > length else state.ends
             state.first, state.last = min(state.first, start), max(state.last, start)
             state.events += int(pane.metrics.get("count"))
+            state.evidence += (pane.metrics.get("count") - _unscored(pane)) * worth(pane.scores)
             state.predictions += pane.predictions
             histogram.merge(pane.metrics._histogram)
             is_news = True
     return state, histogram, is_news
 
 
+def _unscored(pane: Pane) -> int:
+    assert isinstance(pane.metrics, BinaryMetrics)
+    return pane.metrics._totals()["unscored"]
+
+
 def _is_enough(state: Gathered, histogram: Histogram) -> bool:
     classes = histogram.bins()[:, 2:].sum(axis=0)
     return bool(
-        histogram and classes.min() / classes.sum() * state.events >= FEWEST_OF_A_CLASS - 1e-6
+        histogram and classes.min() / classes.sum() * state.evidence >= FEWEST_OF_A_CLASS - 1e-6
     )
 
 
@@ -96,7 +105,11 @@ class Estimates:
             until = mature_before(store) if config.has_default else END_OF_TIME
             self._basis, histogram, _ = _gather(store, until)
             if _is_enough(self._basis, histogram):
-                self._calibration = Calibration(histogram.bins(), self._basis.events)
+                self._calibration = Calibration(
+                    histogram.bins(),
+                    self._basis.evidence,
+                    0.5 if config.threshold is None else config.threshold,
+                )
 
     @property
     def needs(self) -> Extra:
@@ -111,7 +124,7 @@ class Estimates:
             self._scores.merge(scores)
             self._events += window.predictions
         self._unlabelled += window.predictions - int(window.metrics.get("count"))
-        return self._of(scores, window.predictions)
+        return self._of(scores)
 
     def figures(self) -> Figures:
         if not (self._calibration and self._events):
@@ -119,15 +132,15 @@ class Estimates:
         basis = self._basis
         end = basis.last + (self._config.window_length or 0)
         span = {"start": format_time(basis.first), "end": format_time(end), "count": basis.events}
-        return self._of(self._scores, self._events) | {
-            "estimate_baseline": span | {"caveat": CAVEAT}
-        }
+        return self._of(self._scores) | {"estimate_baseline": span | {"caveat": CAVEAT}}
 
     def notes(self) -> list[str]:
         """Only where some event has nothing better than an estimate."""
         if not (self._calibration and self._events and self._unlabelled):
             return []
         notes = []
+        if unscored := self._events - int(self._scores.categories[EVENTS][0]):
+            notes.append(f"The estimates leave out {counted(unscored, 'event')} without a score.")
         if (share := self._calibration.share_outside(self._scores.numbers.bins())) > _MOST_OUTSIDE:
             notes.append(
                 f"{share:.0%} of the scores lie beyond any in the baseline, so the estimates "
@@ -140,8 +153,9 @@ class Estimates:
             )
         return notes
 
-    def _of(self, scores: Ledger, events: int) -> Figures:
+    def _of(self, scores: Ledger) -> Figures:
         assert self._calibration
+        events = scores.categories[EVENTS][0] * worth(scores)
         found = self._calibration.estimate(scores.numbers.bins(), events)
         return {
             "estimates": {x: found[x].value if x in found else None for x in ESTIMATED},

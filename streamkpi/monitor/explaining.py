@@ -8,7 +8,7 @@ from streamkpi.alerts.losses import LOSSES
 from streamkpi.analysis.causes import Finding, explain, shifts
 from streamkpi.analysis.sentences import Subject, worded
 from streamkpi.analysis.slices import Breakdown
-from streamkpi.errors import ConfigError
+from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.breakdowns import Period
 from streamkpi.monitor.join.unfolded import parts_by_window
@@ -57,7 +57,7 @@ def _period(store: Store, since: int, until: int) -> Period:
 def _of_losses(loss: str, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
     finding, subject = explain(before, after), Subject.of_loss(loss)
     baseline, recent = (
-        span | {"count": int(each.events), "rate": each.rate}
+        span | {"count": each.count, "rate": each.rate}
         for span, each in zip(spans, (before, after), strict=True)
     )
     change = (
@@ -73,6 +73,12 @@ def _of_losses(loss: str, before: Breakdown, after: Breakdown, *spans: Figures) 
         "summary": f"{change} {_meaning(finding, subject, has_fields=has_fields)}",
         "causes": [each.to_json() for each in worded(finding.causes, subject)],
         "shifts": [each.to_json() for each in worded(shifts(before, after), subject)],
+        "notes": [
+            f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later one "
+            "with `against`, or rebaseline."
+            for field in {**after.segments, **after.features}
+            if not (before.segments.get(field) or field in before.features)
+        ],
     }
 
 
@@ -80,6 +86,15 @@ def _meaning(finding: Finding, subject: Subject, *, has_fields: bool) -> str:
     mixed = f"the new mix of traffic alone would give {subject.write(finding.at_old_rates or 0)}"
     if finding.verdict == "unchanged":
         return "That is no worse than chance allows."
+    if finding.verdict == "improved":
+        return "That is better" + (
+            ", though some slices have got worse." if finding.causes else "."
+        )
+    if finding.verdict == "unclear":
+        return (
+            "The traffic has shifted in several fields. If those shifts are separate, they can "
+            f"account for it, and if not, it has declined: in one field, {mixed}."
+        )
     if finding.verdict == "mix":
         return f"That is a shift in the traffic, and no decline: {mixed}."
     if finding.at_old_rates is not None:
@@ -111,6 +126,7 @@ def _of_traffic(store: Store, earlier: Period, recent: Period) -> Figures:
         "summary": summary,
         "causes": [],
         "shifts": [each.to_json() for each in moved],
+        "notes": [],
     }
 
 

@@ -39,6 +39,8 @@ def fold(
     windows -= first
     unlabelled = 0 if events.labelled is None else ~events.labelled[rows]
 
+    is_weighted = config.fields.weight and config.window
+    keeps_outcomes = config.features or config.fields.challenger or is_weighted
     overall = Coded([OVERALL], np.zeros(len(rows), np.intp))
     for field, slices in {OVERALL: overall, **segments}.items():
         template = Pane.empty(config, field).metrics
@@ -65,7 +67,7 @@ def fold(
                 add_scores(pane, own)
             if group % 2 == 0:
                 pane.metrics._add_rows(*own)
-                if field == OVERALL and (config.features or config.fields.challenger):
+                if field == OVERALL and keeps_outcomes:
                     add_outcomes(pane, config, own, context, sorted_rows[start:stop])
 
 

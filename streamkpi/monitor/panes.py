@@ -40,6 +40,10 @@ class Extra(Flag):
     ALL = PROFILES | LOSSES | SCORES | COMPARISONS
 
 
+WEIGHTS = "weights"  # a ledger, and a category in others: the sums of weights and of their squares
+EVENTS = "events"
+
+
 def loss_ledger(loss: str, feature: str) -> str:
     return f"{loss} {feature}"
 

@@ -9,7 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from streamkpi.analysis.sentences import Subject, percent, slice_name
-from streamkpi.outputs.cells import UNDEFINED, as_plain_text, minute, new_table, number, spaced
+from streamkpi.outputs.cells import (
+    UNDEFINED,
+    as_plain_text,
+    minute,
+    new_table,
+    notes_text,
+    number,
+    spaced,
+)
 
 Figures = dict[str, Any]
 
@@ -44,7 +52,7 @@ def render(figures: Figures) -> RenderableType:
         for each in figures["shifts"]:
             table.add_row(_name(each), *_shares(each), number(each["gain"]))
         sections.append(table)
-    return spaced(sections)
+    return spaced([*sections, *notes_text(figures["notes"])])
 
 
 def _periods(figures: Figures) -> Table:

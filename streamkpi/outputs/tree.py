@@ -85,9 +85,10 @@ def _weights(node: Figures) -> str:
 def _spots(figures: Figures) -> list[list[str]]:
     return [
         [
-            " and ".join(f"{printable(x['field'])} {_condition(x)}" for x in spot["conditions"]),
+            "of the rest, " * bool(at)
+            + " and ".join(f"{printable(x['field'])} {_condition(x)}" for x in spot["conditions"]),
             f"{spot['count']:,}",
             *(percent(spot[key]) for key in ("error_rate", "elsewhere", "share_of_errors")),
         ]
-        for spot in figures.get("hotspots", [])
+        for at, spot in enumerate(figures.get("hotspots", []))
     ]

@@ -194,3 +194,61 @@ def test_with_nothing_to_compare_it_says_so():
         assert "1h" not in str(monitor.explain("1h"))
         with pytest.raises(ConfigError, match="before since"):
             monitor.explain("2h", against="1h")
+
+
+def mixed(share, random):
+    return random.random(SIZE) < np.where(IS_LATE, share, 0.1)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2])
+def test_a_large_shift_does_not_hide_a_decline_in_another_field(share):
+    random = np.random.default_rng(0)
+    is_hard, is_broken = mixed(0.7, random), random.random(SIZE) < share
+    rates = np.where(is_hard, 0.4, 0.05) + 0.4 * (is_broken & IS_LATE)
+    result = explained(two_hours(rates, random, x=is_hard, c=is_broken), segments=["x", "c"])
+    assert result["verdict"] == "decline"
+    assert {("c", "true", "decline"), ("x", "true", "mix")} <= set(named(result["causes"]))
+
+
+def test_a_shift_over_many_values_is_no_decline_and_two_shifts_are_unclear():
+    random = np.random.default_rng(0)
+    is_hard, is_other = mixed(0.6, random), mixed(0.6, random)
+    shop = 30 * is_hard + random.integers(30, size=SIZE)
+    log = two_hours(0.05 + 0.3 * is_hard, random, shop=shop)
+    assert explained(log, segments=["shop"])["verdict"] == "mix"
+    log = two_hours(0.05 + 0.2 * is_hard + 0.2 * is_other, random, x=is_hard, y=is_other)
+    assert explained(log, segments=["x", "y"])["verdict"] == "unclear"
+
+
+@pytest.mark.parametrize("broken", [3, 4])
+def test_values_that_broke_alike_are_all_named(broken):
+    random = np.random.default_rng(0)
+    values = random.integers(5, size=SIZE)
+    log = two_hours(np.where(IS_LATE & (values < broken), 0.3, 0.1), random, c=values)
+    found = explained(log, segments=["c"])["causes"]
+    assert sorted(int(each["value"]) for each in found) == list(range(broken))
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_uneven_weights_and_heavy_tails_bring_few_causes_by_chance(task):
+    found = 0
+    for seed in range(20):
+        log, random = sliced(seed, triples=False), np.random.default_rng(seed + 100)
+        log["weight"] = random.lognormal(0, 1.5 * (task == "binary"), len(log))
+        if task == "regression":
+            log = log.assign(y_pred=0, y_true=random.standard_t(1.5, len(log)))
+        result = explained(log, task=task, segments=COLUMNS, fields={"weight": "weight"})
+        found += bool(result["causes"])
+    assert found <= 5  # about one run in six has one, with weights as uneven as these
+
+
+def test_an_improvement_is_called_one():
+    assert explained(sliced(0, triples=False, everywhere=0.3))["verdict"] == "improved"
+
+
+def test_a_field_that_the_baseline_lacks_is_noted(tmp_path):
+    for segments, first in (([], 0), (["country"], 70)):
+        with Monitor(state=tmp_path / "s.db", segments=segments, alerts=[QUALITY]) as monitor:
+            monitor.consume(stream(70, first=first))
+    assert "'country' is not in the baseline" in str(monitor.explain())
+    assert monitor.explain(against="48h").to_dict()["notes"] == []

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn import metrics
 
 from streamkpi import Monitor, report
@@ -102,3 +103,28 @@ def test_the_baseline_takes_late_labels_outlives_retention_and_can_be_renewed(tm
         summary = monitor.query().to_dict()
     assert summary["estimate_baseline"]["count"] == 2000
     assert summary["windows"][-1]["estimates"]["roc_auc"] < 0.3
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_intervals_hold_for_a_rare_class_and_for_uneven_weights(is_weighted):
+    held = []
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        log = shifting(seed, "calibrated", events=10_000, baseline=5000)[:15_000]
+        log["y_score"] = expit(random.normal(-1 if is_weighted else -5.5, 2, len(log)))
+        log["y_true"] = (random.random(len(log)) < log.y_score) * 1.0
+        log["weight"] = random.lognormal(0, 1.2 * is_weighted, len(log))
+        result = estimated(without_later_labels(log), fields={"weight": "weight"})
+        ends, truths = result.to_dict()["windows"][1]["estimate_intervals"], truths_of(log[5000:])
+        held += [low <= truths[name] <= high for name, (low, high) in ends.items()]
+    assert len(held) > 270
+    assert np.mean(held) > 0.88
+
+
+def test_events_without_a_score_are_left_out_and_noted():
+    log = without_later_labels(shifting(0, "calibrated", events=2000, baseline=5000))
+    log["y_pred"] = log.y_score >= 0.5
+    log.loc[15_100:, "y_score"] = np.nan
+    summary = estimated(log).to_dict()
+    assert "estimates leave out 1,900 events" in " ".join(summary["notes"])
+    assert np.ptp(summary["windows"][-1]["estimate_intervals"]["accuracy"]) > 0.15

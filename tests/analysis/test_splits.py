@@ -173,3 +173,9 @@ def test_rows_that_cannot_be_used_are_counted(tmp_path):
     assert result["events"] == {"read": 4, "rejected": 1, "filtered": 0, "unlabelled": 1}
     assert (result["classes"], result["splits"][0]["gain"]) == ({"right": 1, "wrong": 1}, 1)
     assert "line 5" in streamkpi(*arguments).stderr
+
+
+def test_dates_that_repeat_are_left_out(tmp_path):
+    rows = (f"{n % 2},2024-03-0{n % 3 + 1},{n % 5}" for n in range(60))
+    (tmp_path / "t.csv").write_text("\n".join(["y,played,time", *rows]))
+    assert list(by_field(streamkpi_json("splits", tmp_path / "t.csv", "--target=y"))) == ["time"]

@@ -113,10 +113,13 @@ def test_the_published_report(name, tmp_path):
         assert areas == pytest.approx((theirs["roc_area"], theirs["prc_area"]))
 
 
-def test_tiny_numbers_can_be_split():
-    values = np.arange(40) * 1e-9
-    data = Rows([Attribute("x", values, None)], ["a", "b"], np.arange(40) // 20, np.ones(40))
-    assert Tree(data, np.arange(40)).figures()["tree"]["branches"][0]["value"] == values[19]
+@pytest.mark.parametrize("weight", [1, 1e12])
+def test_tiny_numbers_can_be_split(weight):
+    values = np.arange(60) * 1e-9
+    data = Rows(
+        [Attribute("x", values, None)], ["a", "b"], np.arange(60) // 30, np.full(60, weight)
+    )
+    assert Tree(data, np.arange(60)).figures()["tree"]["branches"][0]["value"] == values[29]
 
 
 def test_folds_are_stratified():

@@ -136,7 +136,7 @@ class Chooser:
         if (gain := float(gains[best]) - math.log2(len(cuts)) / total) < SMALL:
             return None
         below, above = values[cuts[best]], values[cuts[best] + 1]
-        middle = min((below + above) / 2 + gap / 10, np.nextafter(above, -np.inf))
+        middle = min((below + above) / 2, np.nextafter(above, -np.inf))
         threshold = float(everywhere[np.searchsorted(everywhere, middle, side="right") - 1])
         return _Candidate(Test(attribute, threshold), gain, _ratio(gain, tables[best], total))
 

@@ -64,7 +64,8 @@ def j48(folder, *arguments):
     return subprocess.check_output([*java, "-t", "train.arff", *arguments], **options)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "100")) // 10))
+# In 15, a value is on the midpoint of a cut but for rounding.
+@pytest.mark.parametrize("seed", sorted({15, *range(int(os.environ.get("EXAMPLES", "100")) // 10)}))
 def test_it_is_the_tree_of_j48_and_predicts_as_that_does(seed, needs_java, tmp_path):
     data = made_up(seed)
     training, held = np.split(np.arange(len(data.classes)), [len(data.classes) * 4 // 5])

@@ -39,7 +39,8 @@ class Target:
 
     def __init__(self, name: str, keys: NotifyKeys, place: str) -> None:
         self.name = name
-        self._url, login = address_of(f"{place}.url", expand(keys.url, f"{place}.url").strip())
+        url = expand(keys.url, f"{place}.url").strip()
+        self._url, login = address_of(f"{place}.url", url, is_path_secret=True)
         self._headers = {"Content-Type": "application/json", "User-Agent": "streamkpi"}
         self._headers |= {"Authorization": f"Basic {login}"} if login else {}
         for header, value in expand(keys.headers, f"{place}.headers").items():

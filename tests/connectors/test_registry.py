@@ -223,7 +223,8 @@ def test_init_reads_avro_and_copies_no_secret(
 
 
 @pytest.mark.parametrize(
-    "address", ["localhost:8081", "file:///etc/passwd", "http://a:hunter2/b@c"]
+    "address",
+    ["localhost:8081", "file:///etc/passwd", "http://a:hunter2/b@c", "http://a:12/b/hunter2@c"],
 )
 def test_a_wrong_address_is_refused_at_once(address):
     with pytest.raises(ConfigError, match="schema_registry: expected http") as caught:

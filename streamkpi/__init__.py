@@ -3,9 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from streamkpi.analysis.comparison import Comparison
-from streamkpi.analysis.restoring import from_bytes
-from streamkpi.analysis.splits import Splits
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, StoreError
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.multiclass import MulticlassMetrics
@@ -35,6 +32,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from streamkpi.alerts.detector import DriftDetector
+    from streamkpi.analysis.comparison import Comparison
+    from streamkpi.analysis.restoring import from_bytes
+    from streamkpi.analysis.splits import Splits
     from streamkpi.api.monitor import Monitor
     from streamkpi.api.reports import report
     from streamkpi.outputs.explanation import Explanation
@@ -42,6 +42,9 @@ if TYPE_CHECKING:
 else:
     # These load on first use, so that the accumulators cost no more than NumPy to import.
     _HOMES = {
+        "Comparison": "analysis.comparison",
+        "from_bytes": "analysis.restoring",
+        "Splits": "analysis.splits",
         "DriftDetector": "alerts.detector",
         "Explanation": "outputs.explanation",
         "Monitor": "api.monitor",

@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import importlib
 import subprocess
 import sys
 
@@ -62,6 +63,6 @@ def test_every_public_name_exists_and_is_on_the_api_page():
     [*(f"metrics.{name}" for name in (*TASKS, "recent")), "analysis.splits", "analysis.comparison"],
 )
 def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(sys.modules[f"streamkpi.{module}"])
+    failed, attempted = doctest.testmod(importlib.import_module(f"streamkpi.{module}"))
     assert attempted
     assert not failed

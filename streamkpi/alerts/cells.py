@@ -7,10 +7,10 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from streamkpi.alerts.lines import Floats
 from streamkpi.alerts.profiles import Profile
 from streamkpi.analysis.fields import OTHER
 from streamkpi.errors import shown
+from streamkpi.metrics.columns import Floats
 
 _GROUPS = 5
 

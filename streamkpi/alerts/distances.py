@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from streamkpi.alerts.cells import Cells
-from streamkpi.alerts.lines import Floats
 from streamkpi.alerts.profiles import Numbers, Profile
+from streamkpi.metrics.columns import Floats
 
 _LEAST_SHARE = 1e-4  # for PSI, which an empty cell would make infinite
 

@@ -1,12 +1,11 @@
 """Finds the incidents inside a baseline. Taken for normal, one would deafen the rule for good."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.alerts.lines import Lines, Series, fit_lines, strongest_run
+from streamkpi.metrics.columns import Mask
 
 Span = tuple[int, int]  # the starts of its first and last windows
-_Mask = NDArray[np.bool_]
 
 HOUR = 3600 * 10**6
 DAY = 24 * HOUR
@@ -25,7 +24,7 @@ def fit_without_incidents(
     """Leaves out the few runs that stand far above all the rest, unless they are a cycle."""
     best = lines = fit_lines(series, tolerance, slices)
     kept = np.ones(len(series.starts), np.bool_)
-    runs: list[_Mask] = []
+    runs: list[Mask] = []
     left_out = 0
     while len(runs) < _MOST_INCIDENTS:
         run = _highest_run(series, kept, lines)
@@ -43,7 +42,7 @@ def fit_without_incidents(
     return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
 
 
-def _highest_run(series: Series, kept: _Mask, lines: Lines) -> _Mask:
+def _highest_run(series: Series, kept: Mask, lines: Lines) -> Mask:
     excess = series.counts * (series.means - lines.mean - _RAISED * lines.scale)
     run = np.zeros(len(kept), np.bool_)
     run[np.flatnonzero(kept)[strongest_run(excess[kept])[1]]] = True
@@ -65,7 +64,7 @@ def _pace(lines: Lines, normal: Series, clean: Lines) -> float:
     return float(weight * (clean.mean + clean.scale - lines.alert))
 
 
-def _is_regular(series: Series, run: _Mask, clean: Lines) -> bool:
+def _is_regular(series: Series, run: Mask, clean: Lines) -> bool:
     first, last = series.starts[run][[0, -1]]
     rise = _rise(series.only(run), clean)
     for period in (DAY, 7 * DAY):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from streamkpi.metrics.columns import Floats
 
 LARGEST_STEP = 3.0  # so that no single window opens or resolves an alert
 _CALM = 4.0  # the most evidence that the baseline itself may raise

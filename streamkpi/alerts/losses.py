@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamkpi.alerts.lines import Floats
 from streamkpi.analysis.event_losses import LARGEST_LOSS, LEAST_PROBABILITY
 from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.columns import Floats
 
 # By task, the default first.
 LOSSES = {

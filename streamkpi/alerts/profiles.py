@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
-from streamkpi.alerts.lines import Floats
 from streamkpi.analysis.fields import MOST_CATEGORIES, OTHER
+from streamkpi.metrics.columns import Floats
 
 Dump = tuple[bytes, dict[str, int]]
 

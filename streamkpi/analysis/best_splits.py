@@ -1,12 +1,9 @@
 """The best threshold of a number, and the best way to part categories in two."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.analysis.information import scores
-from streamkpi.metrics.columns import Floats
-
-Mask = NDArray[np.bool_]
+from streamkpi.metrics.columns import Floats, Mask
 
 MOST_TRIED_IN_FULL = 12  # categories, where there are more than two classes
 _MOST_ORDERS = 16

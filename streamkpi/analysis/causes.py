@@ -16,7 +16,7 @@ Kind = Literal["decline", "change", "new", "mix", "shift"]
 Verdict = Literal["decline", "mix", "unclear", "unchanged", "improved"]
 
 _RISK = 0.1  # that chance alone gives a cause
-_MOST_CAUSES = 5
+MOST_CAUSES = 5
 _LEAST_OF_THE_BEST = 0.1
 _FEWEST_KNOWN = 5  # events in the baseline, below which a slice may be new
 _FEWEST_RECENT = 10
@@ -137,7 +137,7 @@ class _Field:
         as_new = np.minimum(contrast(new, old_rest + new_rest, spreads[1]), self._growth)
         errors = np.where(stands_out, np.where(is_new, as_new, surprise(*tables, spreads)), 0)
         order = np.argsort(-errors.round(9), kind="stable")
-        for at in order[: 1 if self._slices.is_feature else _MOST_CAUSES].tolist():
+        for at in order[: 1 if self._slices.is_feature else MOST_CAUSES].tolist():
             if errors[at] > bar:
                 yield self._cause(at, "new" if is_new[at] else "decline", errors[at])
 
@@ -210,4 +210,4 @@ def _bar(fields: list[_Field]) -> float:
 
 def _best(causes: list[Cause]) -> list[Cause]:
     causes = sorted(causes, key=lambda cause: (-cause.gain, cause.field, cause.value))
-    return [x for x in causes[:_MOST_CAUSES] if x.gain >= _LEAST_OF_THE_BEST * causes[0].gain]
+    return [x for x in causes[:MOST_CAUSES] if x.gain >= _LEAST_OF_THE_BEST * causes[0].gain]

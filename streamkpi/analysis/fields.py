@@ -16,6 +16,8 @@ MISSING, OTHER = "(missing)", "(other)"
 MOST_CATEGORIES = 1000
 LONGEST_VALUE = 500
 NO_CATEGORY = -1
+# The quantiles at which a number is cut into ranges, where those are searched for errors.
+RANGE_ENDS = np.array([1, 2.5, *range(5, 100, 5), 97.5, 99]) / 100
 
 Codes = NDArray[np.intp]
 

@@ -9,19 +9,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.analysis import information
-from streamkpi.analysis.fields import MISSING
+from streamkpi.analysis.fields import MISSING, RANGE_ENDS
 from streamkpi.analysis.rows import Attribute, Rows
-from streamkpi.metrics.columns import Floats
-
-Mask = NDArray[np.bool_]
+from streamkpi.metrics.columns import Floats, Mask
 
 _MOST_SPOTS = 3
 _MOST_CONDITIONS = 3
 _BEAM = 8
-_QUANTILES = np.array([1, 2.5, *range(5, 100, 5), 97.5, 99]) / 100
 _DOUBT = 3.0  # nats that a condition must earn, besides those that name it
 _LEAST_RATIO = 1.25  # to the error rate elsewhere
 
@@ -39,7 +35,7 @@ class _Cells:
         values, self._name = attribute.values, attribute.name
         known, tests = values[~np.isnan(values)], list[tuple[str, object]]()
         if attribute.categories is None and len(known):
-            cuts = np.unique(np.quantile(known, _QUANTILES, method="lower"))
+            cuts = np.unique(np.quantile(known, RANGE_ENDS, method="lower"))
             places, self._size = np.searchsorted(cuts, values), len(cuts) + 2
             below = np.tri(len(cuts), self._size, dtype=np.bool_)
             above = ~below & (np.arange(self._size) <= len(cuts))

@@ -11,6 +11,8 @@ from streamkpi.errors import printable
 LOSS_NAMES = {
     "error": "error rate",
     "log_loss": "log loss",
+    "brier": "Brier score",
+    "wrong_labels": "mean number of wrong labels",
     "absolute_error": "mean absolute error",
 }
 

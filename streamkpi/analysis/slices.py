@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from streamkpi.analysis.fields import RANGE_ENDS
 from streamkpi.analysis.ledger import Ledger, LedgerDump, Pair
 from streamkpi.metrics.columns import Floats
 
-_QUANTILES = np.array([1, 2.5, *range(5, 100, 5), 97.5, 99]) / 100
 _RANGES_AS_TESTS = 50  # they overlap, so a feature's 300 ranges are worth about so many tests
 
 
@@ -93,7 +93,7 @@ def _ranges(ledgers: list[Ledger]) -> tuple[Floats, list[Floats]]:
         np.add.at(table, np.searchsorted(bins[:, 1], own[:, 1]), own[:, 2:])
         if len(own):
             reached = np.cumsum(table[:, 0])
-            found = np.searchsorted(reached, reached[-1] * _QUANTILES)
+            found = np.searchsorted(reached, reached[-1] * RANGE_ENDS)
             heavy = found[table[found, 0] > reached[-1] / 20]  # such as a default for "unknown"
             # Where one period's numbers end, the other's may be wholly new.
             occupied = np.flatnonzero(table[:, 0])

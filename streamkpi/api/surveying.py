@@ -54,7 +54,7 @@ class Survey:
 
 def check_fields(sample: Sample, flag: str, names: Collection[str]) -> None:
     for name in names:
-        if sample.size and name not in sample.cells:
+        if name not in sample.cells:
             advice = suggestion(name, list(sample.cells)[:40])
             raise ConfigError(f"{flag}: {sample.source} has no field {shown(name)}: {advice}")
 

@@ -13,6 +13,7 @@ from streamkpi.metrics.values import BinaryLabels, missing, read_number, read_we
 
 T = TypeVar("T")
 Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Faults: TypeAlias = dict[int, str]  # the first thing wrong with each bad row
 
 NO_LABEL = -1

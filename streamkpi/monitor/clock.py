@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkpi.monitor.clues import Mask
+from streamkpi.metrics.columns import Mask
 from streamkpi.monitor.times import DAY, NO_TIME, Times
 
 

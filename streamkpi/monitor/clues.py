@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-Mask = NDArray[np.bool_]
+from streamkpi.metrics.columns import Mask
 
 
 class Clues(NamedTuple):

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamkpi.monitor.clues import Clues, Mask, matching
+from streamkpi.metrics.columns import Mask
+from streamkpi.monitor.clues import Clues, matching
 from streamkpi.monitor.times import DAY, NO_TIME, SECOND, Times
 
 NO_SUCH_DATE = NO_TIME + 1

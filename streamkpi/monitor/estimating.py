@@ -16,9 +16,9 @@ from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.extras import worth
 from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.panes import EVENTS, OVERALL, Extra, Pane
-from streamkpi.monitor.ranges import mature_before
+from streamkpi.monitor.ranges import counted_before
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_time
+from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_span
 
 CALIBRATION = "calibration", "baseline"
 CAVEAT = (
@@ -101,9 +101,7 @@ class Estimates:
         self._calibration: Calibration | None = None
         self._scores, self._events, self._unlabelled = Ledger(), 0, 0
         if config.is_estimated:
-            # Where silence is a label, the early ones are all of the other kind.
-            until = mature_before(store) if config.has_default else END_OF_TIME
-            self._basis, histogram, _ = _gather(store, until)
+            self._basis, histogram, _ = _gather(store, counted_before(store))
             if _is_enough(self._basis, histogram):
                 self._calibration = Calibration(
                     histogram.bins(),
@@ -116,8 +114,7 @@ class Estimates:
         return Extra.SCORES if self._calibration else Extra.NONE
 
     def take(self, window: Pane, *, is_counted: bool) -> Figures:
-        """Takes the scores out of the pane."""
-        scores, window.scores = window.scores, None
+        scores = window.scores
         if not (scores and scores.numbers):
             return {}
         if is_counted:
@@ -131,7 +128,7 @@ class Estimates:
             return {}
         basis = self._basis
         end = basis.last + (self._config.window_length or 0)
-        span = {"start": format_time(basis.first), "end": format_time(end), "count": basis.events}
+        span = format_span(basis.first, end) | {"count": basis.events}
         return self._of(self._scores) | {"estimate_baseline": span | {"caveat": CAVEAT}}
 
     def notes(self) -> list[str]:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from streamkpi.alerts.losses import LOSSES
 from streamkpi.analysis.causes import Finding, explain, shifts
 from streamkpi.analysis.sentences import Subject, worded
@@ -13,10 +11,10 @@ from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.breakdowns import Period
 from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.panes import OVERALL
-from streamkpi.monitor.ranges import mature_before, range_of
+from streamkpi.monitor.ranges import counted_before, range_of
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import NO_TIME, format_time
-from streamkpi.monitor.watch.causes import REFERENCE, Reference
+from streamkpi.monitor.times import NO_TIME, format_span, format_time
+from streamkpi.monitor.watch.causes import stored_reference
 
 Figures = dict[str, Any]
 
@@ -31,13 +29,11 @@ def explain_range(store: Store, since: object, until: object, against: object) -
         start = max(first - length, NO_TIME)
         if against is not None and (start := range_of(store, against, None, "against")[0]) >= first:
             raise ConfigError(f"against, {format_time(start)}, must be a window before since")
-        stored = store.progress(REFERENCE).get(rule.name) if rule and against is None else None
-        pinned = msgspec.convert(stored, Reference) if stored else None
-        # Where silence is a label, the early ones are all of the other kind.
-        counted = min(last, mature_before(store)) if config.has_default else last
+        pinned = stored_reference(store, rule.name) if rule and against is None else None
+        counted = min(last, counted_before(store))
         recent = _period(store, first, counted)
         if (after := recent.losses(loss)) and pinned and pinned.whole and pinned.end <= first:
-            span = _span(pinned.start, pinned.end) | {"rule": rule and rule.name}
+            span = format_span(pinned.start, pinned.end) | {"rule": rule and rule.name}
             return _of_losses(loss, pinned.whole, after, span, _span_of(store, recent))
         earlier = _period(store, start, first)
         if after and (before := earlier.losses(loss)):
@@ -133,8 +129,4 @@ def _of_traffic(store: Store, earlier: Period, recent: Period) -> Figures:
 def _span_of(store: Store, period: Period) -> Figures:
     if not period.starts:
         return {"start": None, "end": None}
-    return _span(min(period.starts), max(period.starts) + (store.config.window_length or 0))
-
-
-def _span(start: int, end: int) -> Figures:
-    return {"start": format_time(start), "end": format_time(end)}
+    return format_span(min(period.starts), max(period.starts) + (store.config.window_length or 0))

@@ -1,5 +1,6 @@
 """Reads the columns whose distributions are kept: the prediction, and the features."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,16 @@ class Observed:
 
     numbers: Floats | None
     categories: ClassRows | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float | str | None]) -> "Observed":
+        """Text is a category, and None is neither."""
+        names: dict[str, int] = {}
+        codes = [
+            names.setdefault(x, len(names)) if isinstance(x, str) else NO_LABEL for x in values
+        ]
+        numbers = np.array([None if isinstance(x, str) else x for x in values], np.float64)
+        return cls(numbers, ClassRows.single(list(names), np.array(codes)))
 
     def __getitem__(self, rows: Any) -> "Observed":
         numbers, categories = self.numbers, self.categories
@@ -84,13 +95,7 @@ def observe_feature(column: Any, decimal: str | None) -> Observed:
         return Observed(np.where(is_odd, np.nan, floats), ClassRows.single([MISSING, OTHER], codes))
     coded = as_coded(column)
     distinct: Any = as_numbers(list(coded.distinct), decimal)
-    values = list(map(_number_or_category, distinct))
-    floats = np.array([np.nan if isinstance(value, str) else value for value in values])
-    names: dict[str, int] = {}
-    codes = np.array(
-        [names.setdefault(x, len(names)) if isinstance(x, str) else NO_LABEL for x in values]
-    )
-    return Observed(floats[coded.codes], ClassRows.single(list(names), codes[coded.codes]))
+    return Observed.of(list(map(_number_or_category, distinct)))[coded.codes]
 
 
 def _is_numeric(column: Any) -> bool:

@@ -53,3 +53,8 @@ def mature_before(store: Store) -> int:
     if not config.labels or (config.wait_length is None and not config.state):
         return END_OF_TIME
     return int(store.progress("time").get("mature", NO_TIME))
+
+
+def counted_before(store: Store) -> int:
+    """Where silence is a label, the early ones are all of the other kind, and do not count yet."""
+    return mature_before(store) if store.config.has_default else END_OF_TIME

@@ -11,12 +11,11 @@ import numpy as np
 from streamkpi.errors import shown
 from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
-from streamkpi.metrics.columns import Coded, Faults, read_distinct
+from streamkpi.metrics.columns import Coded, Faults, Mask, read_distinct
 from streamkpi.metrics.values import class_name, is_missing, missing
 from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.challenger import read_challenger
 from streamkpi.monitor.class_limit import ClassLimit
-from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.columns import as_coded, as_compound, as_labels, as_numbers
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.extras import Context

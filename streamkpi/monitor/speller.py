@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamkpi.errors import ConfigError, shown
-from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.clues import Clues, Mask
+from streamkpi.metrics.columns import Faults, Mask
+from streamkpi.monitor.clues import Clues
 from streamkpi.monitor.columns import as_text
 from streamkpi.monitor.dates import may_need_order, order_clues
 from streamkpi.monitor.numerals import decimal_clues

@@ -15,12 +15,13 @@ from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.notes import doubts, gap_notes, join_notes, pane_notes, rule_notes
 from streamkpi.monitor.panes import OVERALL, Extra, Pane
 from streamkpi.monitor.parts import Part
-from streamkpi.monitor.ranges import mature_before, range_of
+from streamkpi.monitor.ranges import counted_before, mature_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import (
     DAY,
     END_OF_TIME,
     NO_TIME,
+    format_span,
     format_time,
     now,
 )
@@ -49,12 +50,12 @@ def summarise(
     with store.transaction():
         first, last = range_of(store, since, until)
         matured, due_before = mature_before(store), _due_before(store)
+        counted = counted_before(store)
         distances, estimates, contest = Distances(store), Estimates(store), Contest(config)
         extras = estimates.needs | contest.needs | (Extra.PROFILES if distances else Extra.NONE)
         for start, parts in parts_by_window(store, first, last, [OVERALL, *fields]):
             is_mature = start < matured
-            # Where silence is a label, the early ones are all of the other kind.
-            is_counted = is_mature or not config.has_default
+            is_counted = start < counted
             window = _merged(store, parts, segments if is_counted else None, extras)
             more = distances.take(start, window) | estimates.take(window, is_counted=is_counted)
             if is_counted:
@@ -159,7 +160,7 @@ def _events(config: Config, count: int, fates: Counter[str]) -> dict[str, int]:
 
 
 def _window_figures(config: Config, start: int, pane: Pane, is_mature: bool) -> Summary:
-    span = {"start": format_time(start), "end": format_time(start + (config.window_length or 0))}
+    span = format_span(start, start + (config.window_length or 0))
     return span | figures_of(pane) | {"mature": is_mature}
 
 

@@ -66,6 +66,10 @@ def duration_text(duration: timedelta) -> str:
     return f"{duration.total_seconds():.15g}s"
 
 
+def format_span(start: int, end: int) -> dict[str, str]:
+    return {"start": format_time(start), "end": format_time(end)}
+
+
 def format_duration(length: int) -> str:
     unit = next(unit for unit in "dhms" if length % _UNITS[unit] == 0)
     return f"{length // _UNITS[unit]}{unit}"

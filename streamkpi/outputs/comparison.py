@@ -9,18 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from streamkpi.analysis.comparison import SIDES
+from streamkpi.analysis.sentences import LOSS_NAMES
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.outputs.cells import UNDEFINED, new_table, notes_text, number, spaced
 
 Figures = dict[str, Any]
 
-_LOSSES = {
-    "brier": "Brier score",
-    "error": "error rate",
-    "absolute_error": "mean absolute error",
-    "wrong_labels": "mean number of wrong labels",
-}
 _LEVELS = (0.5, 0.75, 0.9, 0.95, 0.99)
 
 
@@ -53,9 +48,8 @@ def _verdict(figures: Figures) -> Text:
     )
     text = Text.assemble((f"{title}, on {events}.", "bold"))
     if (difference := figures["difference"]) is not None:
-        text.append(
-            f"\nThe candidate's {_LOSSES[figures['loss']]} less the baseline's is {difference:+.3g}"
-        )
+        loss = LOSS_NAMES[figures["loss"]]
+        text.append(f"\nThe candidate's {loss} less the baseline's is {difference:+.3g}")
         text.append("." if low is None else f", and lies between {low:+.3g} and {high:+.3g}.")
         units = (
             f"its {counted(figures['windows'], 'window')}" if figures["windows"] else "the events"

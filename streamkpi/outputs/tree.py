@@ -48,7 +48,7 @@ def page(figures: Figures) -> str:
         spot_headers=_SPOT_HEADERS,
         spots=_spots(figures),
         no_spot=_NO_SPOT,
-        report=validation and as_plain_text(spaced(list(classification_report(validation)))),
+        report=validation and as_plain_text(spaced(classification_report(validation))),
     )
 
 

@@ -6,9 +6,10 @@ import time
 
 import pytest
 
+from broker import free_ports
 from streamkpi import ConfigError, Monitor
 from streamkpi.connectors import couriers, notifiers
-from support.alerts import FLOOR, alertmanager, free_port, spans, stream
+from support.alerts import FLOOR, alertmanager, spans, stream
 from support.commands import running, streamkpi, wait_until
 from support.records import as_csv
 
@@ -136,7 +137,7 @@ def test_alertmanager_hears_of_it_again_after_its_restart_and_of_its_end(
     receiver, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(notifiers.Alertmanager, "SECONDS_BETWEEN_REMINDERS", 0.2)
-    port = free_port()
+    (port,) = free_ports(1)
     with by_nasty_segment(f"http://127.0.0.1:{port}/", "alertmanager") as monitor:
         with alertmanager(tmp_path, port, receiver) as active:
             monitor.consume(stream(6, [(2, 6)]).assign(country=NASTY))

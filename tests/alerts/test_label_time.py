@@ -8,7 +8,7 @@ import pytest
 
 from streamkpi import Monitor, report
 from streamkpi.monitor.config import make_config
-from streamkpi.monitor.panes import OVERALL, Kind
+from streamkpi.monitor.panes import OVERALL, Extra, Kind
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME
 from streamkpi.monitor.watch.windows import Windows
@@ -132,7 +132,7 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
     with Monitor(**keys) as monitor:
         monitor.consume([predicted(name, 100) for name in "ab"])
     with closing(Store(make_config(keys).with_window(), writing=False)) as store:
-        windows = Windows(store, OVERALL, [Kind.FOR_RULES], with_profiles=True)
+        windows = Windows(store, OVERALL, [Kind.FOR_RULES], Extra.PROFILES)
         found = {
             (start // 10**6 - START.timestamp()) // HOUR: [
                 count := panes[OVERALL].metrics.get("count"),

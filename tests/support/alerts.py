@@ -1,12 +1,10 @@
 """Streams whose model goes wrong for a while, and servers that hear of it."""
 
 import json
-import socket
 import subprocess
-import threading
 from contextlib import contextmanager
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.request import urlopen
 
 import numpy as np
@@ -14,6 +12,7 @@ import pandas as pd
 
 from support.commands import wait_until
 from support.records import START
+from support.servers import LocalServer
 
 QUALITY = {"name": "quality", "drift": "loss", "baseline": "60h"}
 FLOOR = {"name": "floor", "metric": "accuracy", "below": 0.75}
@@ -63,21 +62,13 @@ def states(result):
     return {" ".join([each["name"], *each["segment"].values()]): each["state"] for each in rules}
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(LocalServer):
     """`answer` gives the status for a body. `taken` has those that got a 200, and `tries` all."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/hook/SECRET"
+        super().__init__(_Handler)
+        self.url += "/hook/SECRET"
         self.answer, self.tries, self.taken = lambda body: 200, [], []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def heard(self):
         return [(body["name"], body["status"]) for body in self.taken]
@@ -99,11 +90,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @contextmanager

@@ -2,28 +2,20 @@
 
 import base64
 import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlsplit
 
+from support.servers import LocalServer
 
-class Registry(ThreadingHTTPServer):
+
+class Registry(LocalServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.schemas, self.subjects = [], {}
         self.login = None
         self.outage = None  # a status to answer with, or "hang up"
         self.requests = 0
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def register(self, subject, schema):
         if schema.get("schemaType") == "AVRO":

@@ -29,9 +29,7 @@ class Row(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     values: tuple[Any, ...] = ()  # the metrics' columns, but for the truth
     segments: tuple[str | None, ...] = ()  # in the order that the store first had their fields
     id_key: bytes | None = None  # where the join is on other fields
-    extras: tuple[
-        Any, ...
-    ] = ()  # features and a challenger's output, likewise in the store's order
+    extras: tuple[Any, ...] = ()  # features and a challenger's output, in the store's order
 
 
 _decode_row = msgspec.msgpack.Decoder(Row).decode

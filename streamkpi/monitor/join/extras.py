@@ -8,7 +8,6 @@ import numpy as np
 from streamkpi.analysis.event_losses import Columns
 from streamkpi.metrics.base import Events
 from streamkpi.metrics.class_rows import ClassRows
-from streamkpi.metrics.columns import NO_LABEL
 from streamkpi.metrics.plain import as_plain, from_plain
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.extras import Context, chosen
@@ -47,7 +46,7 @@ class ExtrasFormat:
             if feature is None:
                 challenger = self._outputs(values)
             else:
-                observed[feature] = _observed(values)
+                observed[feature] = Observed.of(values)  # None in a row from before it was named
         return Context(observed, challenger)
 
     def _outputs(self, values: list[Any]) -> Events:
@@ -78,11 +77,3 @@ def _plain_values(observed: Observed) -> list[Any]:
         for row, code in zip(rows, categories.entry_codes().tolist(), strict=True):
             values[row] = categories.names[code]
     return values
-
-
-def _observed(values: list[Any]) -> Observed:
-    """A row from before the feature was named has neither a number nor a category."""
-    names: dict[str, int] = {}
-    codes = [names.setdefault(x, len(names)) if isinstance(x, str) else NO_LABEL for x in values]
-    numbers = np.array([None if isinstance(x, str) else x for x in values], np.float64)
-    return Observed(numbers, ClassRows.single(list(names), np.array(codes)))

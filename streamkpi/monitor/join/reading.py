@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.metrics.columns import Mask
 from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import missing
 from streamkpi.monitor.class_limit import ClassLimit
-from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.entries import Label
 from streamkpi.monitor.keys import read_ids

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamkpi.alerts.gauges import Gauge
 from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import LOSSES
-from streamkpi.analysis.causes import Cause, explain, own_cause, shifts
+from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, shifts
 from streamkpi.analysis.ledger import Pair
 from streamkpi.analysis.sentences import Subject, worded
 from streamkpi.analysis.slices import Breakdown
@@ -19,8 +19,6 @@ from streamkpi.monitor.store import Store
 
 REFERENCE = "reference"
 
-_MOST_CAUSES = 5
-
 
 class Reference(msgspec.Struct):
     """A drift rule's baseline, by slice. It outlives the windows that it is from."""
@@ -29,6 +27,11 @@ class Reference(msgspec.Struct):
     end: int
     whole: Breakdown | None  # of the loss, or else of the traffic
     cells: list[Breakdown]  # for a distribution, of each share that is watched
+
+
+def stored_reference(store: Store, rule: str) -> Reference | None:
+    stored = store.progress(REFERENCE).get(rule)
+    return msgspec.convert(stored, Reference) if stored else None
 
 
 class Causes:
@@ -58,7 +61,7 @@ class Causes:
         moved = shifts(reference.whole, traffic) if reference.whole and traffic else []
         fields = {each.field for each in found}
         found += [each for each in moved if each.field not in fields]
-        return worded(found[:_MOST_CAUSES], Subject(f"share of {cell}"))
+        return worded(found[:MOST_CAUSES], Subject(f"share of {cell}"))
 
     def of_threshold(
         self, earlier: tuple[int, int], recent: tuple[int, int], value: str, *, is_fall: bool
@@ -70,9 +73,11 @@ class Causes:
             periods = [self._slice(*span, value) for span in (earlier, recent)]
         else:
             periods = [self._period(*span) for span in (earlier, recent)]
-        loss = self._loss if all(each.losses(self._loss) for each in periods) else usual
-        before, after = (each.losses(loss) for each in periods)
-        if not (before and after):
+        for loss in dict.fromkeys((self._loss, usual)):  # scores that are logits have no log loss
+            before, after = (each.losses(loss) for each in periods)
+            if before and after:
+                break
+        else:
             return []
         if keys.metric == "count":
             return [] if keys.by else worded(shifts(before, after, of_falls=is_fall), Subject(""))

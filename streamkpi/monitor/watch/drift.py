@@ -15,8 +15,8 @@ from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
 from streamkpi.monitor.panes import Changes
-from streamkpi.monitor.times import format_duration, format_time, parse_duration
-from streamkpi.monitor.watch.causes import REFERENCE, Causes, Reference
+from streamkpi.monitor.times import format_duration, format_span, format_time, parse_duration
+from streamkpi.monitor.watch.causes import REFERENCE, Causes, Reference, stored_reference
 from streamkpi.monitor.watch.learning import Learner, Learning
 from streamkpi.monitor.watch.rule import Status
 
@@ -70,8 +70,7 @@ class DriftRule(Learner[_State]):
         self._recovery = recovery_time(window, self._baseline)
         self._detectors = {}
         self._causes = Causes(self._store, keys, self._kinds())
-        stored = self._store.progress(REFERENCE).get(keys.name)
-        self._reference = msgspec.convert(stored, Reference) if stored else None
+        self._reference = stored_reference(self._store, keys.name)
         self._is_reference_unsaved = False
 
     def _meaning(self) -> list[Any]:
@@ -230,12 +229,12 @@ class DriftRule(Learner[_State]):
         lines = cusums[0].lines
         figures = {"mean": lines.mean, "clear": lines.clear, "alert": lines.alert}
         return {
-            **_span(*each.baseline),
+            **format_span(*each.baseline),
             "windows": each.windows,
             **(figures if self._loss else {}),
             "damping": max(cusum.lines.damping for cusum in cusums),
             "incidents": [
-                _span(first, last + self._window) for first, last in each.gauge.incidents
+                format_span(first, last + self._window) for first, last in each.gauge.incidents
             ],
         }
 
@@ -252,7 +251,3 @@ class DriftRule(Learner[_State]):
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
                 yield f"would take {pace} to hear a doubled loss: errors are few, or vary widely"
-
-
-def _span(start: int, end: int) -> dict[str, str]:
-    return {"start": format_time(start), "end": format_time(end)}

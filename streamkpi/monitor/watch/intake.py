@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamkpi.metrics.columns import Mask
 from streamkpi.monitor.alert_keys import REJECTED
 from streamkpi.monitor.clock import PartitionClock
-from streamkpi.monitor.clues import Mask
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey
 from streamkpi.monitor.reading import Sorting

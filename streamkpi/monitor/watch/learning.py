@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.gauges import Sample
-from streamkpi.alerts.losses import LOSSES, losses_of
-from streamkpi.monitor.alert_keys import LOSS, baseline_length
-from streamkpi.monitor.panes import Pane
+from streamkpi.alerts.losses import losses_of
+from streamkpi.monitor.alert_keys import baseline_length
+from streamkpi.monitor.panes import Extra, Pane
 from streamkpi.monitor.times import NO_TIME, parse_duration
 from streamkpi.monitor.watch.rule import Rule, State
 from streamkpi.monitor.watch.windows import Windows
@@ -27,14 +27,14 @@ class Learning(msgspec.Struct, array_like=True):
 class Learner(Rule[State]):
     def _prepare(self) -> None:
         keys, config = self.keys, self._config
-        self._loss = (keys.loss or LOSSES[config.task][0]) if keys.drift == LOSS else None
+        self._loss = keys.explained_loss(config.task)
         self._baseline = baseline_length(keys.baseline, self._window)
         self._fewest = min(FEWEST_WINDOWS, self._baseline // self._window)
         # A rare slice must not keep old windows from expiring.
         kept = config.retention and max(parse_duration(config.retention), 2 * self._baseline)
         self._longest = kept or 2**62
-        kinds = self._kinds()
-        self._windows = Windows(self._store, self._field, kinds, with_profiles=not self._loss)
+        extras = Extra.NONE if self._loss else Extra.PROFILES
+        self._windows = Windows(self._store, self._field, self._kinds(), extras)
 
     def _meaning(self) -> list[Any]:
         return [self.keys.drift, self.keys.by, self._baseline]

@@ -14,7 +14,7 @@ from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.panes import Pane
 from streamkpi.monitor.store import PAST_ALERT, Store
-from streamkpi.monitor.times import format_time
+from streamkpi.monitor.times import format_span
 from streamkpi.monitor.watch.baselines import pinned_baselines
 from streamkpi.monitor.watch.book import LIVE_ALERT, Alert
 from streamkpi.monitor.watch.outbox import OUTBOX
@@ -72,7 +72,7 @@ class Distances:
         rows = [
             {"field": name, "count": int(self._totals[name].count())}
             | self._yardsticks[name].distances(self._totals[name])
-            | {"baseline": {"start": format_time(pinned.start), "end": format_time(pinned.end)}}
+            | {"baseline": format_span(pinned.start, pinned.end)}
             for name, pinned in self._baselines.items()
             if name in self._totals
         ]

@@ -10,7 +10,7 @@ from streamkpi.alerts.life import Life
 from streamkpi.analysis.sentences import figure
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, COVERAGE, REJECTED
-from streamkpi.monitor.panes import OVERALL, Kind, Pane
+from streamkpi.monitor.panes import OVERALL, Extra, Kind, Pane
 from streamkpi.monitor.times import NO_TIME, format_duration, parse_duration
 from streamkpi.monitor.watch.causes import Causes
 from streamkpi.monitor.watch.rule import Rule, Status
@@ -57,8 +57,8 @@ class ThresholdRule(Rule[_State]):
         self._counts_labels = self._metric == COVERAGE and self.timeline == "labels"
         kinds = [Kind.FOR_RULES] if self._metric == REJECTED else self._kinds()
         kinds += [Kind.FINAL] * self._counts_labels
-        with_profiles = self._counts_labels or self._metric == REJECTED
-        self._windows = Windows(self._store, self._field, kinds, with_profiles=with_profiles)
+        extras = Extra.PROFILES if self._counts_labels or self._metric == REJECTED else Extra.NONE
+        self._windows = Windows(self._store, self._field, kinds, extras)
         self._trailing = TrailingSpan(self._windows, count)
         self._causes = Causes(self._store, keys, self._kinds())
         self._looks_back = self._how_far_back() if self._causes.are_possible else 0

@@ -12,11 +12,9 @@ Slices = dict[str, Pane]  # by the field's value
 
 
 class Windows:
-    def __init__(
-        self, store: Store, field: str, kinds: Collection[Kind], *, with_profiles: bool
-    ) -> None:
+    def __init__(self, store: Store, field: str, kinds: Collection[Kind], extras: Extra) -> None:
         self._store, self._field, self._kinds = store, field, kinds
-        self._extras = Extra.PROFILES if with_profiles else Extra.NONE
+        self._extras = extras
         self.length = store.config.window_length or 1
 
     def first(self, since: int, until: int) -> int | None:

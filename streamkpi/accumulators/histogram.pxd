@@ -28,7 +28,8 @@ cdef class Histogram:
     cdef int settle(self) noexcept nogil
     cdef int tighten(self, Py_ssize_t limit) except -1
     cdef int rebuild(self, int bits, int shift) noexcept nogil
-    cdef int absorb(self, const Bin* entries, Py_ssize_t count, int shift) except -1
+    cdef int make_room(self, Py_ssize_t count, int shift) except -1
+    cdef int absorb(self, const Bin* entries, Py_ssize_t count) except -1
     cpdef merge(self, Histogram other)
 
 

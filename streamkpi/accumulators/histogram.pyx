@@ -11,8 +11,8 @@ import numpy as np
 
 cimport cython
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport calloc, free, malloc, qsort
-from libc.string cimport memcpy
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memcpy, memset
 
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
@@ -21,10 +21,18 @@ from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_
 
 cdef enum:
     FEWEST_BITS = 3
+    CHUNK = 64  # of a dump's bins, which are decoded and prefetched together
 
 _HEADER = struct.Struct("<BBI")  # shift, index into _WEIGHT_TYPES, number of bins
 _WEIGHT_TYPES = (np.dtype("u1"), np.dtype("<u4"), np.dtype("<f8"))
-_KEY_TYPE = np.dtype("<u8")
+
+
+cdef struct Dump:
+    const unsigned char* keys
+    const unsigned char* weights
+    Py_ssize_t count
+    int shift
+    int width  # of a weight
 
 
 cdef inline void put(Table* table, const Bin* entry) noexcept nogil:
@@ -39,31 +47,39 @@ cdef inline void put(Table* table, const Bin* entry) noexcept nogil:
         table.size += 1
 
 
-cdef int compare_keys(const void* first, const void* second) noexcept nogil:
-    cdef uint64_t a = (<const uint64_t*>first)[0], b = (<const uint64_t*>second)[0]
-    return (a > b) - (a < b)
+cdef bint fits(const Table* table, const uint64_t* keys, Py_ssize_t limit, uint64_t* seen) noexcept nogil:
+    """Whether the keys, one for each of the table's bins, take at most `limit` at its shift."""
+    cdef Py_ssize_t row, bins = 0
+    cdef uint64_t at, mark
+    memset(seen, 0, sizeof(uint64_t) << table.bits)
+    for row in range(table.size):
+        at, mark = home_of(table, keys[row]), (keys[row] >> table.shift) + 1
+        while seen[at] != mark and seen[at]:
+            at = (at + 1) & ((1ULL << table.bits) - 1)
+        bins += seen[at] == 0
+        seen[at] = mark
+    return bins <= limit
 
 
 cdef int least_shift(const Table* table, Py_ssize_t limit) noexcept nogil:
-    """The least shift that leaves at most `limit` bins, or -1 when memory runs out."""
-    cdef uint64_t* keys = <uint64_t*>malloc(table.size * sizeof(uint64_t))
-    cdef Py_ssize_t at, bins, count = 0
-    cdef int middle, low = table.shift, high = 63
+    """The least coarser shift that leaves at most `limit` bins, or -1 when memory runs out."""
+    cdef uint64_t* keys = <uint64_t*>malloc((table.size + (1 << table.bits)) * sizeof(uint64_t))
+    cdef Table trial = table[0]
+    cdef Py_ssize_t at, count = 0
+    cdef int low = table.shift + 1, high = 63
     if keys == NULL:
         return -1
     for at in range(1 << table.bits):
-        if table.slots[at].highest:
-            keys[count] = table.slots[at].highest
-            count += 1
-    qsort(keys, count, sizeof(uint64_t), compare_keys)
+        keys[count] = table.slots[at].highest
+        count += keys[count] != 0
+    # Once bins are shared, one step is nearly always enough.
+    trial.shift = low if table.shift else high // 2
     while low < high:
-        middle, bins = (low + high) // 2, 1
-        for at in range(1, count):
-            bins += (keys[at] ^ keys[at - 1]) >> middle != 0
-        if bins > limit:
-            low = middle + 1
+        if fits(&trial, keys, limit, keys + table.size):
+            high = trial.shift
         else:
-            high = middle
+            low = trial.shift + 1
+        trial.shift = (low + high) // 2
     free(keys)
     return low
 
@@ -112,8 +128,6 @@ cdef class Histogram:
     cdef int settle(self) noexcept nogil:
         """Raises the shift until the bins are within the limit."""
         cdef int shift
-        if self.table.size > self.limit and self.rebuild(self.table.bits, self.table.shift + 1) < 0:
-            return -1
         if self.table.size <= self.limit:
             return 0
         shift = least_shift(&self.table, self.limit)
@@ -141,15 +155,19 @@ cdef class Histogram:
         self.table = fresh
         return 0
 
-    cdef int absorb(self, const Bin* entries, Py_ssize_t count, int shift) except -1:
+    cdef int make_room(self, Py_ssize_t count, int shift) except -1:
+        """For this many bins from a histogram with this shift."""
         cdef int bits = self.table.bits
-        cdef Py_ssize_t at
         # Growing first matters: entries in hash order would pile up in a smaller table.
         while 1 << bits < min(count, 2 * self.limit):
             bits += 1
         if bits > self.table.bits or shift > self.table.shift:
             if self.rebuild(bits, max(shift, self.table.shift)) < 0:
                 raise MemoryError
+        return 0
+
+    cdef int absorb(self, const Bin* entries, Py_ssize_t count) except -1:
+        cdef Py_ssize_t at
         for at in range(count):
             if entries[at].highest and self.insert(entries[at]) < 0:
                 raise MemoryError
@@ -187,7 +205,8 @@ cdef class Histogram:
         self.refuse_if_busy()
         other.refuse_if_busy()
         if other is not self:
-            self.absorb(other.table.slots, 1 << other.table.bits, other.table.shift)
+            self.make_room(1 << other.table.bits, other.table.shift)
+            self.absorb(other.table.slots, 1 << other.table.bits)
             return
         for at in range(1 << self.table.bits):
             self.table.slots[at].weights[0] *= 2
@@ -246,32 +265,32 @@ cdef class Histogram:
                 cursor = write_word(cursor, word, width)
         return _HEADER.pack(shift, weight_type, count) + packed
 
-    def merge_dump(self, data):
+    def merge_dump(self, const unsigned char[::1] data not None):
         """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound."""
         if len(data) < _HEADER.size:
             raise ValueError("the histogram is cut short")
         shift, weight_type, count = _HEADER.unpack_from(data)
         if shift > 63 or weight_type >= len(_WEIGHT_TYPES):
             raise ValueError("the histogram's header is unsound")
-        edges = 2 if shift else 1
-        weights_at = _HEADER.size + 8 * edges * count
-        if len(data) != weights_at + 2 * count * _WEIGHT_TYPES[weight_type].itemsize:
+        width = _WEIGHT_TYPES[weight_type].itemsize
+        weights_at = _HEADER.size + (16 if shift else 8) * count
+        if len(data) != weights_at + 2 * count * width:
             raise ValueError("the histogram has the wrong length")
         if count == 0:
             return
-        rows = np.empty((count, 4), np.uint64)
-        rows[:, :2] = np.frombuffer(data, _KEY_TYPE, edges * count, _HEADER.size).reshape(-1, edges)
-        rows.view(np.float64)[:, 2:] = np.frombuffer(
-            data, _WEIGHT_TYPES[weight_type], 2 * count, weights_at
-        ).reshape(-1, 2)
-        cdef const uint64_t[:, ::1] words = rows
-        cdef const Bin* entries = <const Bin*>&words[0, 0]
-        cdef Py_ssize_t size = count
-        cdef int coarseness = shift
-        if not are_sound(entries, size, coarseness):
+        cdef Dump dump = Dump(&data[_HEADER.size], &data[weights_at], count, shift, width)
+        cdef Bin[CHUNK] entries
+        cdef Py_ssize_t first, at, size
+        if not is_sound(&dump):
             raise ValueError("the histogram's bins are unsound")
         self.refuse_if_busy()
-        self.absorb(entries, size, coarseness)
+        self.make_room(dump.count, dump.shift)
+        for first in range(0, dump.count, CHUNK):
+            size = min(CHUNK, dump.count - first)
+            for at in range(size):
+                entries[at] = bin_at(&dump, first + at)
+                prefetch(self, entries[at].highest)
+            self.absorb(entries, size)
 
 
 cdef int weight_type_of(const Bin* entries, Py_ssize_t count) noexcept:
@@ -294,18 +313,48 @@ cdef inline char* write_word(char* cursor, uint64_t word, int width) noexcept:
     return cursor + width
 
 
-cdef bint are_sound(const Bin* entries, Py_ssize_t count, int shift) noexcept:
-    cdef Py_ssize_t at
+cdef inline uint64_t read_half(const unsigned char* at) noexcept:
+    return at[0] | <uint64_t>at[1] << 8 | <uint64_t>at[2] << 16 | <uint64_t>at[3] << 24
+
+
+cdef inline uint64_t read_word(const unsigned char* at) noexcept:
+    return read_half(at) | read_half(at + 4) << 32
+
+
+cdef inline double read_weight(const unsigned char* at, int width) noexcept:
+    cdef uint64_t word
+    cdef double weight
+    if width < 8:
+        return at[0] if width == 1 else <long long>read_half(at)
+    word = read_word(at)
+    memcpy(&weight, &word, 8)
+    return weight
+
+
+cdef inline Bin bin_at(const Dump* dump, Py_ssize_t at) noexcept:
     cdef Bin entry
-    for at in range(count):
-        entry = entries[at]
+    cdef const unsigned char* keys = dump.keys + at * (16 if dump.shift else 8)
+    entry.lowest = read_word(keys)
+    entry.highest = read_word(keys + 8) if dump.shift else entry.lowest
+    entry.weights[0] = read_weight(dump.weights + 2 * at * dump.width, dump.width)
+    entry.weights[1] = read_weight(dump.weights + (2 * at + 1) * dump.width, dump.width)
+    return entry
+
+
+cdef bint is_sound(const Dump* dump) noexcept:
+    cdef Py_ssize_t at
+    cdef uint64_t previous = 0
+    cdef Bin entry
+    for at in range(dump.count):
+        entry = bin_at(dump, at)
         if not (
             0 < entry.lowest <= entry.highest
-            and entry.lowest >> shift == entry.highest >> shift
-            and (at == 0 or entries[at - 1].highest >> shift < entry.lowest >> shift)
+            and entry.lowest >> dump.shift == entry.highest >> dump.shift
+            and (at == 0 or previous >> dump.shift < entry.lowest >> dump.shift)
             and entry.weights[0] >= 0
             and entry.weights[1] >= 0
             and entry.weights[0] + entry.weights[1] > 0
         ):
             return False
+        previous = entry.highest
     return True

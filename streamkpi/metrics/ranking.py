@@ -15,7 +15,7 @@ class Ranking:
     """The bins from the highest score down."""
 
     def __init__(self, bins: Floats, events: int) -> None:
-        self.least, self.greatest, self.negatives, self.positives = bins[::-1].T
+        self.least, self.greatest, self.negatives, self.positives = bins[::-1].T.copy()
         self.mixed = self.least != self.greatest
         self.all_negatives = float(self.negatives.sum())
         self.all_positives = float(self.positives.sum())
@@ -26,7 +26,7 @@ class Ranking:
             return UNDEFINED
         positives, negatives = self._class_shares()
         area = min((negatives * (_before(positives) + positives / 2)).sum(), 1)
-        doubt = (negatives * positives)[self.mixed].sum() / 2
+        doubt = (negatives * positives * self.mixed).sum() / 2
         return Estimate.within(area, max(area - doubt, 0), min(area + doubt, 1))
 
     def ks(self) -> Estimate:
@@ -38,13 +38,13 @@ class Ranking:
         seen = min(np.abs(gaps).max(), 1)
         inside = np.maximum(np.abs(gaps + negatives), np.abs(gaps - positives))
         doubtful = self.mixed & (positives > 0) & (negatives > 0)
-        return Estimate.within(seen, seen, min(inside[doubtful].max(initial=seen), 1))
+        return Estimate.within(seen, seen, min((inside * doubtful).max(initial=seen), 1))
 
     def average_precision(self) -> Estimate:
         if not self.all_positives:
             return UNDEFINED
         total = self.all_positives + self.all_negatives
-        found = self.positives > 0
+        found = np.flatnonzero(self.positives > 0)
         hits, misses = self.positives[found] / total, self.negatives[found] / total
         earlier_hits = _before(self.positives)[found] / total
         earlier_misses = _before(self.negatives)[found] / total
@@ -61,9 +61,12 @@ class Ranking:
             itself = np.minimum(hits, 1 / self.events)
             likely = (earlier_hits + (hits + itself) / 2) / (earlier + (hits + misses + itself) / 2)
 
+        weights = self.positives[found]
+        doubtful = weights * self.mixed[found]
+        known = (weights - doubtful) * _as_share(tied)
+
         def averaged(precisions: Floats) -> float:
-            chosen = np.nan_to_num(np.where(self.mixed[found], precisions, tied)).clip(0, 1)
-            return float((self.positives[found] * chosen).sum() / self.positives[found].sum())
+            return float((known + doubtful * _as_share(precisions)).sum() / weights.sum())
 
         return Estimate.within(averaged(likely), averaged(worst), averaged(best))
 
@@ -96,6 +99,11 @@ class Ranking:
 
     def _class_shares(self) -> tuple[Floats, Floats]:
         return self.positives / self.all_positives, self.negatives / self.all_negatives
+
+
+def _as_share(values: Floats) -> Floats:
+    """From 0 to 1, and 0 for NaN."""
+    return np.fmin(np.fmax(values, 0), 1)
 
 
 def _before(weights: Floats) -> Floats:

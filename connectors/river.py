@@ -10,14 +10,12 @@ from river import base, metrics
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice
 from streamkpi.metrics.recent import Recent
-from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.tasks import OF_SCORES, TASKS, bigger_is_better
 from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
 from streamkpi.monitor.source import Batch, Request, Source
 
 __all__ = ["RiverSource", "as_river_metric"]
 
-_FROM_SCORES = ("log_loss", "brier", "ece", "probability_mae", "probability_rmse", "rae", "rrse")
-_SMALLER_IS_BETTER = (*_FROM_SCORES, "fpr", "fnr", "hamming_loss")
 _MODELS = {
     "binary": (base.Classifier, base.AnomalyDetector, base.AnomalyFilter),
     "multiclass": base.Classifier,
@@ -125,15 +123,13 @@ class _Adapter:
     def bigger_is_better(self) -> bool:
         if self._name in ("count", "mean_error"):
             raise NotImplementedError(f"neither a bigger nor a smaller {self._name} is better")
-        if self._task == "regression":
-            return self._name == "r2"
-        return self._name not in _SMALLER_IS_BETTER
+        return bigger_is_better(self._task, self._name)
 
     @property
     def requires_labels(self) -> bool:
         if self._task == "binary" and "threshold" in self.settings:
             return False
-        from_scores = (*_FROM_SCORES, *TASKS[self._task]._BINNED)
+        from_scores = (*OF_SCORES, *TASKS[self._task]._BINNED)
         return self._task == "regression" or self._name not in from_scores
 
     def works_with(self, model: object) -> bool:

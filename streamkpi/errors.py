@@ -56,6 +56,8 @@ def check_choice(place: str, value: str, choices: Collection[str]) -> None:
 
 def printable(text: str) -> str:
     """Users' text, without what a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 

@@ -21,7 +21,7 @@ from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSourc
 from streamkpi.connectors.notifiers import targets_of
 from streamkpi.connectors.sources import as_source, configured_sources
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.decoding import Decoder
 from streamkpi.monitor.engine import Engine
@@ -34,6 +34,7 @@ from streamkpi.outputs.report import Report
 
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
+    from streamkpi.outputs.server.apart import ServerProcess
 
 _MOST_WAITING_RECORDS = 2**18
 
@@ -66,6 +67,7 @@ class Monitor:
         self._store = Store(self._config, writing=True)
         try:
             self._engine = Engine(self._store)
+            self._server = _server_for(self._config)
         except BaseException:
             self._store.close()
             raise
@@ -77,6 +79,7 @@ class Monitor:
             partial(_collect, self._inboxes[request.side], Decoder(request, "handed over"))
             for request in requests
         ]
+        self._engine.pulse.open()
         self._worker = Worker(self._engine, collectors)
         self._feeder = Feeder(self._engine, self._worker)
         self._couriers = Couriers(targets, self._engine.watch.outbox)
@@ -87,6 +90,11 @@ class Monitor:
     @classmethod
     def from_toml(cls, path: str | os.PathLike[str]) -> Self:
         return cls(**read_toml(path))
+
+    @property
+    def url(self) -> str | None:
+        """The dashboard's address, if `serve` is set."""
+        return self._server.url if self._server else None
 
     def __enter__(self) -> Self:
         return self
@@ -133,14 +141,21 @@ class Monitor:
         """
         self._run(configured_sources(self._config, until_end=until_end), accept_gap=accept_gap)
 
-    def query(self, since: object = None, until: object = None) -> Report:
+    def query(
+        self,
+        since: object = None,
+        until: object = None,
+        *,
+        where: Mapping[str, object] | None = None,
+    ) -> Report:
         """The metrics of the windows that overlap [since, until), with every record taken so far.
 
         Each is a time, or a duration such as "24h" that counts back from the stream's event time.
+        `where` keeps one value of one segment, as in {"country": "DE"}.
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return query_store(self._config, since, until)
+        return query_store(self._config, since, until, where)
 
     def explain(
         self, since: object = "24h", until: object = None, *, against: object = None
@@ -182,8 +197,11 @@ class Monitor:
                         announce = partial(self._engine.announce, is_ending=True)
                         self._worker.submit(announce, checkpoint=True).wait()
                 self._couriers.finish(is_hurried=was_reading)
+                self._worker.submit(self._engine.pulse.close)
                 self._worker.stop()
             finally:
+                if self._server:
+                    self._server.stop()
                 if not self._worker.is_running:
                     self._store.close()
 
@@ -245,6 +263,15 @@ class Monitor:
     def _close_at_exit(self) -> None:
         if os.getpid() == self._pid:
             self.close()
+
+
+def _server_for(config: Config) -> "ServerProcess | None":
+    if not config.serve:
+        return None
+    from streamkpi.outputs.server.apart import ServerProcess
+    from streamkpi.outputs.server.guard import settled
+
+    return ServerProcess(config, settled(config.serve))
 
 
 def _collect(inbox: Inbox, decoder: Decoder) -> Batch | None:

@@ -80,9 +80,11 @@ def make_report(
         return Report(store, for_frames=for_frames)
 
 
-def query_store(config: Config, since: object, until: object, *, for_frames: bool = True) -> Report:
+def query_store(
+    config: Config, since: object, until: object, where: object = None, *, for_frames: bool = True
+) -> Report:
     with closing(Store(config, writing=False)) as store:
-        return Report(store, since, until, for_frames=for_frames)
+        return Report(store, since, until, where, for_frames=for_frames)
 
 
 def explain_store(config: Config, since: object, until: object, against: object) -> "Explanation":

@@ -1,20 +1,22 @@
 """`streamkpi demo`: a real model on real data, a sensor that breaks, and the alerts."""
 
-import sys
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich.console import Console
+from rich.markup import escape
 from river import datasets, linear_model, preprocessing
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.display import Display
 from streamkpi.cli.stopping import Supervisor
-from streamkpi.cli.terminal import start_logging, status_console
+from streamkpi.cli.terminal import start_logging, status_console, write_report
+from streamkpi.errors import printable
 from streamkpi.outputs.alerts import alerts_table
 from streamkpi.outputs.text import windows_table
 
@@ -29,11 +31,12 @@ RULES = [
     *({"name": f"sensor-{name}", "drift": name, "baseline": "6h"} for name in SENSORS),
 ]
 _SECONDS_PER_HOUR_SHOWN = 0.5
+_SECONDS_PER_HOUR_SERVED = 4
 
 console = Console(highlight=False)
 
 
-def run_demo() -> None:
+def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
     console.print(
         "[bold]A model watches NASA's Shuttle telemetry for anomalies.[/] It is a scaled logistic "
         f"regression, trained on the first {TRAINING_ROWS:,} rows and then frozen. The demo "
@@ -42,28 +45,42 @@ def run_demo() -> None:
     )
     start_logging(timed=False)
     supervisor = Supervisor()
-    with Monitor(name="shuttle", window="5m", features=SENSORS, alerts=RULES) as monitor:
-        supervisor.start(lambda: monitor.consume(_predictions(paced=status_console.is_terminal)))
+    with Monitor(
+        name="shuttle", window="5m", features=SENSORS, alerts=RULES, serve=serve
+    ) as monitor:
+        pace = _SECONDS_PER_HOUR_SHOWN if status_console.is_terminal else 0
+        if monitor.url:
+            pace = _SECONDS_PER_HOUR_SERVED
+            console.print(f"The dashboard is at [bold]{escape(monitor.url)}[/]\n")
+        supervisor.start(lambda: monitor.consume(_predictions(pace)))
         Display(monitor, supervisor.wait).show()
+        if not supervisor.interrupted:
+            supervisor.finish(patience=1)
+            _tell_outcome(monitor, output)
+        if monitor.url and not supervisor.interrupted:
+            console.print(f"The dashboard stays at {escape(monitor.url)} until Ctrl-C.")
+            supervisor.wait(None)
     supervisor.finish(patience=1)
-    if supervisor.interrupted:
-        sys.exit(0)
 
-    broke = _time_of(BREAKS_AT)
-    before, after = (
-        monitor.query(**{edge: broke}).to_dict()["metrics"]["f1"] for edge in ("until", "since")
-    )
-    summary = monitor.query().to_dict()
+
+def _tell_outcome(monitor: Monitor, output: Path) -> None:
+    broke, report = _time_of(BREAKS_AT), monitor.query()
+    halves = monitor.query(until=broke), monitor.query(since=broke)
+    before, after = (half.to_dict()["metrics"]["f1"] for half in halves)
+    summary = report.to_dict()
     console.print(windows_table("binary", summary["windows"][11::12]))
     console.print(
         f"\nThat is the last window of each hour. F1 was [bold green]{before:.2f}[/] before the "
         f"sensor broke at {broke:%H:%M}, and [bold red]{after:.2f}[/] after.\n"
     )
     console.print(alerts_table(summary["alerts"]))
-    console.print("\nNow try your own predictions: streamkpi report FILE")
+    write_report(report, "html", output)
+    path = escape(printable(str(output.absolute())))
+    console.print(f"\nThe report, with charts, is in [bold]{path}[/]", soft_wrap=True)
+    console.print("Now try your own predictions: streamkpi report FILE")
 
 
-def _predictions(*, paced: bool) -> Iterator[dict[str, Any]]:
+def _predictions(seconds_per_hour: float) -> Iterator[dict[str, Any]]:
     rows = iter(datasets.Shuttle())
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     for features, label in islice(rows, TRAINING_ROWS):
@@ -77,8 +94,8 @@ def _predictions(*, paced: bool) -> Iterator[dict[str, Any]]:
             )
         if row >= BREAKS_AT:
             features["f1"] += noise.normal(0, NOISE)
-        if paced and row % (ROWS_PER_HOUR // 10) == 0:
-            time.sleep(_SECONDS_PER_HOUR_SHOWN / 10)
+        if row % (ROWS_PER_HOUR // 10) == 0:
+            time.sleep(seconds_per_hour / 10)
         score = model.predict_proba_one(features)[True]
         yield {"timestamp": _time_of(row), "y_true": label, "y_score": score, **features}
 

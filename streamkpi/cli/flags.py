@@ -1,5 +1,6 @@
 """The flags that several commands share, and the configuration's keys that they stand for."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -58,6 +59,7 @@ Timezone = Annotated[Text, option("ZONE", "Of times that name none (UTC).")]
 DateOrder = Annotated[Text, option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")]
 Decimal = Annotated[Text, option("MARK", ". or , for 1,234.")]
 Encoding = Annotated[Text, option("NAME", "Of text that is not UTF-8 (cp1252).")]
+Port = Annotated[int | None, option("N", "The server's port (9464). 0 takes any free one.")]
 Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
 Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]
 
@@ -104,9 +106,13 @@ def open_files(
     inputs = [config] if config else []
     for each in (source, labels):
         inputs += each._files() if isinstance(each, FileSource) else []
-    if output and output.resolve() in (Path(path).resolve() for path in inputs):
-        raise ConfigError(f"--output would overwrite the input {output}")
+    check_output(output, [*inputs, settings.state])
     return source, labels
+
+
+def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
+    if output and output.resolve() in (Path(path).resolve() for path in inputs if path):
+        raise ConfigError(f"--output would overwrite the input {output}")
 
 
 def _conditions(flags: list[str]) -> dict[str, str]:

@@ -39,11 +39,17 @@ def _options(
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    serve: Annotated[bool, typer.Option("--serve", help="Watch it on the dashboard.")] = False,
+    port: flags.Port = None,
+    output: Annotated[Path, typer.Option(metavar="PATH", help="For the HTML report.")] = Path(
+        "streamkpi-demo.html"
+    ),
+) -> None:
     """Watch a real model lose its accuracy when a sensor breaks."""
     from streamkpi.cli.demo import run_demo
 
-    run_demo()
+    run_demo(({} if port is None else {"port": port}) if serve else None, output)
 
 
 @app.command()
@@ -70,7 +76,7 @@ def report(
     date_order: flags.DateOrder = None,
     decimal: flags.Decimal = None,
     encoding: flags.Encoding = None,
-    output_format: FormatOption = Format.TEXT,
+    output_format: flags.PageFormatOption = flags.PageFormat.TEXT,
     output: flags.Output = None,
 ) -> None:
     """Compute a model's metrics from files of predictions.
@@ -87,6 +93,8 @@ def report(
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
         keys.get("labels", {}).setdefault("wait", retention)
     keys = keys_of(context, keys)
+    if not config and files != ["-"]:  # it heads a page
+        keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
     settings = make_config(keys) if config else provisional(keys)
     source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
@@ -135,7 +143,9 @@ def query(
     toml: Toml,
     since: flags.Since = None,
     until: flags.Until = None,
-    output_format: FormatOption = Format.TEXT,
+    where: Annotated[Texts, option("FIELD=VALUE", "Only this value of one segment.")] = None,
+    output_format: flags.PageFormatOption = flags.PageFormat.TEXT,
+    output: flags.Output = None,
 ) -> None:
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
@@ -143,8 +153,26 @@ def query(
     from streamkpi.monitor.config import make_config
     from streamkpi.monitor.config_file import read_toml
 
-    result = query_store(make_config(read_toml(toml)).with_window(), since, until, for_frames=False)
-    write_report(result, output_format)
+    config = make_config(read_toml(toml)).with_window()
+    if where and len(where) > 1:
+        raise ConfigError("--where: segments are kept one at a time, so give it once")
+    labels = config.labels.source if config.labels else None
+    flags.check_output(output, [toml, config.state, config.predictions.source, labels])
+    result = query_store(config, since, until, where[0] if where else None, for_frames=False)
+    write_report(result, output_format, output)
+
+
+@app.command()
+def serve(
+    toml: Toml,
+    host: Annotated[Text, option("ADDRESS", "In place of serve.host (127.0.0.1).")] = None,
+    port: flags.Port = None,
+) -> None:
+    """Serve a monitor's dashboard and /metrics from its store, until stopped."""
+    supervisor = Supervisor()
+    from streamkpi.cli.serving import serve_store
+
+    serve_store(toml, host, port, supervisor)
 
 
 @app.command()

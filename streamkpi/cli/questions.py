@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,7 +60,7 @@ def compare(
     date_order: flags.DateOrder = None,
     decimal: flags.Decimal = None,
     encoding: flags.Encoding = None,
-    output_format: flags.FormatOption = Format.TEXT,
+    output_format: flags.PageFormatOption = PageFormat.TEXT,
     output: flags.Output = None,
 ) -> None:
     """Say which of two models is better, on the same events."""
@@ -68,6 +69,7 @@ def compare(
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
     from streamkpi.outputs.comparison import render
+    from streamkpi.outputs.html.files import comparison_page
 
     settings = provisional(keys := keys_of(context))
     source, label_source = open_files(files, settings, output)
@@ -81,7 +83,8 @@ def compare(
     if not figures["baseline"]["metrics"]["count"]:
         lacking = f"a usable {shown(candidate)}" if summary["metrics"]["count"] else "a label"
         raise SourceError(f"no record in {source.name} has {lacking}")
-    write_figures(figures, render, output_format, output)
+    page = partial(comparison_page, baseline=baseline, candidate=candidate)
+    write_figures(figures, render, output_format, output, page)
 
 
 def splits(

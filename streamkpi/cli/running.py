@@ -26,6 +26,8 @@ def run_monitor(toml: Path, *, until_end: bool, accept_gap: bool, supervisor: Su
     names = " and ".join(source.name for source in sources.values())
     with Monitor(**keys) as monitor:
         log.info("Monitoring %s from %s into %s", config.name, names, config.state)
+        if monitor.url:
+            log.info("Serving %s at %s", config.name, monitor.url)
         if config.labels and not (config.labels.wait or config.retention):
             log.warning("labels.wait is not set, so every prediction waits in the state for ever.")
         display = Display(monitor, supervisor.wait)

@@ -22,7 +22,7 @@ class Supervisor:
         self._thread = threading.Thread(target=self._work, args=[work], daemon=True)
         self._thread.start()
 
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float | None) -> bool:
         """Returns whether the work has ended or a signal has come."""
         try:
             self._failure = self._endings.get(timeout=seconds)

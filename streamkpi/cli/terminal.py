@@ -71,7 +71,7 @@ def progress_bar(name: str) -> Iterator[Watcher]:
 
 
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
-    write_figures(report._summary, render, output_format, path)
+    write_figures(report._summary, render, output_format, path, lambda _: report.to_html())
 
 
 def write_figures(

@@ -155,9 +155,12 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
         ranking, threshold = self._ranking(), checked_number("threshold", threshold)
-        if (doubt := ranking.doubt_at(threshold)) > ROUGH_SHARE:
+        *cells, negatives, positives = ranking.confusions_at(np.array([threshold]))[0].tolist()
+        doubt = max(
+            negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
+        )
+        if doubt > ROUGH_SHARE:
             warn_rough(f"{doubt:.0%} of a class may lie on either side of {threshold}")
-        cells = ranking.confusion_at(threshold)
         return {name: formula(*cells) for name, formula in FORMULAS.items()}
 
     def _configure(self, **settings: Any) -> None:

@@ -5,7 +5,6 @@ bounds take the best and the worst order.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
@@ -70,32 +69,27 @@ class Ranking:
 
         return Estimate.within(averaged(likely), averaged(worst), averaged(best))
 
-    def confusion_at(self, threshold: float) -> tuple[float, float, float, float]:
-        """tn, fp, fn, tp. The one bin that the threshold may cut is shared out evenly."""
-        above = (self.least >= threshold).astype(np.float64)
-        cut = self._cut_by(threshold)
-        above[cut] = (self.greatest[cut] - threshold) / (self.greatest[cut] - self.least[cut])
-        tn, fp, fn, tp = (
-            float((weights * share).sum())
-            for weights in (self.negatives, self.positives)
-            for share in (1 - above, above)
-        )
-        return tn, fp, fn, tp
+    def confusions_at(self, thresholds: Floats) -> Floats:
+        """tn, fp, fn and tp for each threshold, and then the negatives and the positives that may
+        lie on either side of it. They are in the one bin that it cuts, which is shared out evenly.
+        """
+        above = np.searchsorted(-self.least, -thresholds, side="right")
+        below = np.searchsorted(-self.greatest, -thresholds, side="right")
+        is_cut, shares = below > above, np.zeros(len(thresholds))
+        least, greatest = self.least[above[is_cut]], self.greatest[above[is_cut]]
+        shares[is_cut] = (greatest - thresholds[is_cut]) / (greatest - least)
+        cells, doubts = [], []
+        for weights in (self.negatives, self.positives):
+            padded = np.append(weights, 0)
+            doubts.append(cut := padded[above] * is_cut)
+            cells.append(np.cumsum(padded[::-1])[::-1][below] + cut * (1 - shares))
+            cells.append(_before(padded)[above] + cut * shares)
+        return np.column_stack([*cells, *doubts])
 
     def of_negatives(self) -> "Ranking":
         """The same events, with the classes and the order of the scores turned round."""
         columns = (-self.greatest, -self.least, self.positives, self.negatives)
         return Ranking(np.column_stack(columns), self.events)
-
-    def doubt_at(self, threshold: float) -> float:
-        """The greater of the classes' shares that may lie on either side of the threshold."""
-        cut = self._cut_by(threshold)
-        classes = ((self.negatives, self.all_negatives), (self.positives, self.all_positives))
-        return max((float(each[cut].sum()) / total for each, total in classes if total), default=0)
-
-    def _cut_by(self, threshold: float) -> NDArray[np.bool_]:
-        cut: NDArray[np.bool_] = (self.least < threshold) & (threshold <= self.greatest)
-        return cut
 
     def _class_shares(self) -> tuple[Floats, Floats]:
         return self.positives / self.all_positives, self.negatives / self.all_negatives

@@ -51,9 +51,9 @@ class Contest:
         self._total = Pane.empty(config, OVERALL).comparison(self._field) if self._field else None
         self.needs = Extra.COMPARISONS if self._field else Extra.NONE
 
-    def take(self, start: int, window: Pane) -> dict[str, Any]:
+    def take(self, start: int, window: Pane, *, is_counted: bool) -> dict[str, Any]:
         """The window's own figures."""
-        if not (self._total and (own := window.comparisons.get(self._field))):
+        if not (is_counted and self._total and (own := window.comparisons.get(self._field))):
             return {}
         self._total._merge(own, start if self._config.window else None)
         return {"comparison": own._sides()}
@@ -68,3 +68,7 @@ class Contest:
                 f"{shown(self._field)}, for both models."
             )
         return {"comparison": figures}
+
+    def notes(self) -> list[str]:
+        """Its figures have their own."""
+        return []

@@ -18,6 +18,7 @@ from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import class_name
 from streamkpi.monitor.alert_keys import LOSS, PREDICTION, AlertKeys, NotifyKeys, check_alerts
+from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.monitor.spelling import DATE_ORDERS, DECIMALS, Spelling, encoding_named
 from streamkpi.monitor.spread import is_spread
 from streamkpi.monitor.times import duration_text, parse_duration
@@ -122,6 +123,7 @@ class Config(Spelt, frozen=True):
     kafka: Kafka = msgspec.field(default_factory=Kafka)
     alerts: list[AlertKeys] = []
     notify: list[NotifyKeys] = []
+    serve: ServeKeys | None = None
 
     @property
     def window_length(self) -> int | None:
@@ -157,6 +159,10 @@ class Config(Spelt, frozen=True):
         if self.labels and self.has_default and not self.labels.wait:
             raise ConfigError("labels.default: set labels.wait, which says when it applies")
         return config
+
+    def without_secrets(self) -> "Config":
+        """All that a reader of the store needs."""
+        return msgspec.structs.replace(self, kafka=Kafka(), notify=[], serve=None)
 
     def new_metrics(self, bins: int) -> Metrics:
         given = {"threshold": self.threshold, "positive": self.positive}
@@ -251,6 +257,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "kafka.schema_registry": SchemaRegistry,
     "alerts": AlertKeys,
     "notify": NotifyKeys,
+    "serve": ServeKeys,
 }
 _LISTS = ("alerts", "notify")
 
@@ -318,7 +325,7 @@ def _checked(config: Config) -> Config:
     lengths = {}
     wait = config.labels.wait if config.labels else None
     durations = {"window": config.window, "retention": config.retention, "labels.wait": wait}
-    durations["grace"] = config.grace
+    durations |= {"grace": config.grace, "serve.over": config.serve.over if config.serve else None}
     for key, text in durations.items():
         if text is not None:
             try:
@@ -343,6 +350,8 @@ def _checked(config: Config) -> Config:
     if config.labels:
         _check_spelling(config.labels, "labels.")
         _check_labels(config, config.labels)
+    if config.serve:
+        config.serve.check()
     check_alerts(config)
     return config
 

@@ -10,7 +10,7 @@ from typing import Any
 from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
 
-_WITH_SECRETS = ("kafka", "notify")
+_WITH_SECRETS = ("kafka", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 

@@ -22,6 +22,8 @@ from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.source import Batch, Feed, Positions, Side
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
+from streamkpi.monitor.usual import keep_usual
+from streamkpi.monitor.vitals import Pulse
 from streamkpi.monitor.watch.watch import Watch
 
 # Past either, what is unsaved would take more than about 100 MB.
@@ -65,6 +67,7 @@ class Engine:
             self._join = Join(store) if config.labels else None
             self._upkeep = Upkeep(store, self._join, self._feeds) if self._join else None
             self.watch = Watch(store, self._join, self._clocks, self._changes)
+            self.pulse = Pulse(store)
         self._is_expiring = False
         self._label_reader = LabelReader(config, limit) if config.labels else None
         self.records = 0
@@ -112,6 +115,7 @@ class Engine:
             self._record_gap(gap)
         if feed:
             feed.behind, feed.drained_at = batch.behind, batch.drained_at or feed.drained_at
+            self.pulse.hear(batch)
         elif self._upkeep:
             self._upkeep.backlog.handed_over(batch.side)
         if batch.side == "predictions":
@@ -125,12 +129,14 @@ class Engine:
             self._upkeep.advance(self._event_time, changes)
             self._join.stage(changes)
         self.watch.stage(changes)
+        self.pulse.stage(changes)
         if not changes:
             return
         cutoff = self._retention_cutoff()
         # One transaction, so that counts and positions cannot disagree.
-        self._store.save(changes, cutoff, keep_expiring)
+        self._store.save(changes, cutoff, _rescue)
         self._changes = Changes()
+        self.pulse.saved(changes)
         self.watch.outbox.saved()
         if self._join:
             self._join.index.saved()
@@ -283,3 +289,8 @@ class Engine:
     def _tally(self, fate: str, starts: Times) -> None:
         for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
             self._changes.tallies[int(start), fate] += int(count)
+
+
+def _rescue(store: Store, before: int) -> dict[tuple[str, str], Any]:
+    """Baselines outlive their windows."""
+    return keep_expiring(store, before) | keep_usual(store, before)

@@ -113,7 +113,7 @@ class Estimates:
     def needs(self) -> Extra:
         return Extra.SCORES if self._calibration else Extra.NONE
 
-    def take(self, window: Pane, *, is_counted: bool) -> Figures:
+    def take(self, start: int, window: Pane, *, is_counted: bool) -> Figures:
         scores = window.scores
         if not (scores and scores.numbers):
             return {}
@@ -123,7 +123,7 @@ class Estimates:
         self._unlabelled += window.predictions - int(window.metrics.get("count"))
         return self._of(scores)
 
-    def figures(self) -> Figures:
+    def figures(self, events: int) -> Figures:
         if not (self._calibration and self._events):
             return {}
         basis = self._basis

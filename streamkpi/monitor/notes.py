@@ -4,11 +4,12 @@ from collections import Counter
 from typing import Any
 
 from streamkpi.analysis.fields import MISSING, OTHER
+from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.panes import Pane, Slice
 from streamkpi.monitor.times import format_time, now
 
 Figures = dict[str, Any]
@@ -63,6 +64,12 @@ def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]
                 "read while it was not configured."
             )
     return notes
+
+
+def filter_notes(which: Slice, fates: Counter[str], count: int) -> list[str]:
+    if count or fates["pending"] or fates["expired"] or fates["unlabelled"]:
+        return []
+    return [f"No record in the range has {shown(which.value)} for the segment {which.field!r}."]
 
 
 def gap_notes(gaps: list[dict[str, str]]) -> list[str]:

@@ -48,6 +48,14 @@ def loss_ledger(loss: str, feature: str) -> str:
     return f"{loss} {feature}"
 
 
+class Slice(NamedTuple):
+    field: str
+    value: str
+
+
+EVERYTHING = Slice(OVERALL, OVERALL)
+
+
 class PaneKey(NamedTuple):
     start: int
     field: str
@@ -111,6 +119,8 @@ class Changes:
     for_rules: dict[PaneKey, Pane] = field(default_factory=dict)
     # The records that no pane counts, by window and fate.
     tallies: Counter[tuple[int, str]] = field(default_factory=Counter)
+    # Of the predictions that have waited, how many are now "labelled", and how many "expired".
+    outcomes: Counter[str] = field(default_factory=Counter)
     rejects: deque[Reject] = field(default_factory=lambda: deque(maxlen=KEPT_REJECTS))
     # By kind and name: positions, clocks, and whatever else a restart needs to carry on.
     progress: dict[tuple[str, str], Any] = field(default_factory=dict)

@@ -1,8 +1,12 @@
-"""Which windows a user means by a time, or by a duration back from the stream's event time."""
+"""Which panes a user means: by a time, a duration back from the event time, or a segment."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
-from streamkpi.errors import ConfigError, shown
+from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.panes import EVERYTHING, Slice
+from streamkpi.monitor.segments import segment_name
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import (
     END_OF_TIME,
@@ -45,6 +49,29 @@ def _instant(name: str, value: object, present: int) -> int:
         f"{name} must be a duration such as 24h, or a time such as 2026-03-01T12:00Z, "
         f"got {shown(value)}"
     )
+
+
+def slice_of(config: Config, where: object) -> Slice:
+    """`where` is None, a mapping of one segment to its value, or the text FIELD=VALUE."""
+    if isinstance(where, str):
+        # A field's name may have an equals sign of its own.
+        named = [field for field in config.segments if where.startswith(f"{field}=")]
+        field = max(named, key=len, default=where.partition("=")[0])
+        where = {field: where[len(field) + 1 :]} if "=" in where else where
+    if where is None or where == {}:
+        return EVERYTHING
+    if not isinstance(where, Mapping) or len(where) > 1:
+        raise ConfigError(
+            f"where: give one segment and its value, as FIELD=VALUE, not {shown(where)}"
+        )
+    ((field, value),) = where.items()
+    if field not in config.segments:
+        advice = suggestion(field, config.segments) if config.segments else "`segments` names none"
+        raise ConfigError(f"where: {shown(field)} is not a segment: {advice}")
+    try:
+        return Slice(field, segment_name(field, value))
+    except InvalidEvent as error:
+        raise ConfigError(f"where: {error}") from None
 
 
 def mature_before(store: Store) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +15,15 @@ log = logging.getLogger("streamkpi")
 
 
 def read_segment(field: str, column: Coded, faults: Faults) -> Coded:
-    def name(value: object) -> str:
-        # Text stays text: "NA" is Namibia.
-        if not isinstance(value, str) and is_missing_or_nan(value):
-            return MISSING
-        text = text_of(f"the segment {field}", value).strip()
-        return OTHER if len(text) > LONGEST_VALUE else text or MISSING
+    return Coded(read_distinct(column, partial(segment_name, field), faults, MISSING), column.codes)
 
-    return Coded(read_distinct(column, name, faults, MISSING), column.codes)
+
+def segment_name(field: str, value: object) -> str:
+    # Text stays text: "NA" is Namibia.
+    if not isinstance(value, str) and is_missing_or_nan(value):
+        return MISSING
+    text = text_of(f"the segment {field}", value).strip()
+    return OTHER if len(text) > LONGEST_VALUE else text or MISSING
 
 
 class Admission:

@@ -155,6 +155,14 @@ class Store:
         query = _PARTS.format(f"{condition} AND {_of_kinds(kinds)}")
         return map(Part._make, self._database.execute(query, [since, until, *fields, *values]))
 
+    def checksums(self, since: int, until: int) -> list[tuple[int, int]]:
+        """Those of the overall parts in these windows."""
+        query = (
+            "SELECT sums_crc, histogram_crc FROM parts WHERE start >= ? AND start < ? AND field = ?"
+            f" AND {_of_kinds(COUNTED)}"
+        )
+        return self._database.execute(query, [since, until, OVERALL]).fetchall()
+
     def tallies(self, since: int, until: int) -> Counter[str]:
         """The records that no pane counts, by fate."""
         query = "SELECT fate, sum(count) FROM tallies WHERE start >= ? AND start < ? GROUP BY fate"
@@ -173,8 +181,8 @@ class Store:
 
     def _expire(self, before: int, rescue: Rescue) -> None:
         if self.first_start(NO_TIME, before, list(Kind)) is not None:
-            self._save_progress({("time", "expired"): max(before, self.expired_before())})
             self._save_progress(rescue(self, before))
+            self._save_progress({("time", "expired"): max(before, self.expired_before())})
         for table in ("panes", "parts", "tallies"):
             self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
         self._database.execute(

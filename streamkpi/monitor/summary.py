@@ -2,18 +2,27 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamkpi.analysis.fields import MISSING, OTHER
-from streamkpi.metrics.base import finite
+from streamkpi.metrics.base import Metrics, finite
 from streamkpi.monitor.challenger import Contest
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.estimating import Estimates
 from streamkpi.monitor.join.unfolded import parts_by_window
-from streamkpi.monitor.notes import doubts, gap_notes, join_notes, pane_notes, rule_notes
-from streamkpi.monitor.panes import OVERALL, Extra, Pane
+from streamkpi.monitor.notes import (
+    doubts,
+    filter_notes,
+    gap_notes,
+    join_notes,
+    pane_notes,
+    rule_notes,
+)
+from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.ranges import counted_before, mature_before, range_of
 from streamkpi.monitor.store import Store
@@ -25,41 +34,54 @@ from streamkpi.monitor.times import (
     format_time,
     now,
 )
+from streamkpi.monitor.totals import Totals, figures_of
+from streamkpi.monitor.usual import usual_figures
 from streamkpi.monitor.watch.overview import Distances, overview
 
 Summary = dict[str, Any]
 
-_FATES = (
-    *("rejected", "filtered", "unlabelled"),
-    *("pending", "expired", "duplicate", "corrected", "unmatched"),
-)
+_WITHOUT_LABEL = ("unlabelled", "pending", "expired")
+_FATES = ("rejected", "filtered", *_WITHOUT_LABEL, "duplicate", "corrected", "unmatched")
+
+_Reader = Distances | Estimates | Contest  # each takes the windows in turn, and adds its figures
+
+
+class Summed(NamedTuple):
+    summary: Summary  # what `report` and `query` print as JSON
+    metrics: Metrics  # of the whole range, for what else a page shows
 
 
 def summarise(
     store: Store,
     since: object = None,
     until: object = None,
+    which: Slice = EVERYTHING,
     keep: Callable[[Part], None] | None = None,
-) -> Summary:
-    """What `report` and `query` print as JSON. `keep` is given each part of a segment's pane."""
-    config, fields = store.config, store.config.segments
-    total = Pane.empty(config, OVERALL)
-    segments: dict[str, dict[str, Pane]] = {field: {} for field in fields}
+) -> Summed:
+    """`keep` is given each part of a segment's pane."""
+    config, is_whole = store.config, which == EVERYTHING
+    total = Pane.empty(config, which.field)
+    segments: dict[str, dict[str, Pane]] = {field: {} for field in config.segments if is_whole}
+    chosen = [which.field, *segments], [] if is_whole else [which.value]
     windows = []
     fates: Counter[str] = Counter()
     with store.transaction():
         first, last = range_of(store, since, until)
         matured, due_before = mature_before(store), _due_before(store)
         counted = counted_before(store)
-        distances, estimates, contest = Distances(store), Estimates(store), Contest(config)
-        extras = estimates.needs | contest.needs | (Extra.PROFILES if distances else Extra.NONE)
-        for start, parts in parts_by_window(store, first, last, [OVERALL, *fields]):
+        # A segment's panes lack what these need.
+        readers: list[_Reader] = (
+            [Distances(store), Estimates(store), Contest(config)] if is_whole else []
+        )
+        extras = reduce(or_, (reader.needs for reader in readers), Extra.NONE)
+        for start, parts in parts_by_window(store, first, last, *chosen):
             is_mature = start < matured
             is_counted = start < counted
-            window = _merged(store, parts, segments if is_counted else None, extras)
-            more = distances.take(start, window) | estimates.take(window, is_counted=is_counted)
+            window = _merged(store, parts, which.field, segments if is_counted else None, extras)
+            more: Summary = {}
+            for reader in readers:
+                more |= reader.take(start, window, is_counted=is_counted)
             if is_counted:
-                more |= contest.take(start, window)
                 total.merge(window)
             labelled = int(window.metrics.get("count")) if is_counted else 0
             fates[_fate_without_label(config, is_mature)] += window.predictions - labelled
@@ -69,12 +91,16 @@ def summarise(
             for part in parts:
                 if keep and part.field != OVERALL:
                     keep(part)
-        fates.update(store.tallies(first, last))
-        watched, watch_notes = overview(store, first, last)
+        if is_whole:
+            fates.update(store.tallies(first, last))
+        usual = usual_figures(store, Totals(), first, which)
+        watched, watch_notes = overview(store, first, last, which)
         samples = store.progress("sample")
         gaps = [gap for gap in store.progress("gap").values() if gap["accepted"] >= first]
 
     figures = figures_of(total)
+    if not is_whole and total.predictions:
+        segments = {which.field: {which.value: total}}
     by_segment = [
         {"segment": {field: value}} | figures_of(panes[value])
         for field, panes in segments.items()
@@ -82,30 +108,31 @@ def summarise(
     ]
     count = figures["metrics"]["count"]
     gaps = [gap | {"accepted": format_time(gap["accepted"])} for gap in gaps]
-    return {
+    summary = {
         "task": config.task,
-        "events": _events(config, count, fates),
+        **({} if is_whole else {"where": {which.field: which.value}}),
+        "events": _events(config, count, fates, is_whole=is_whole),
         **figures,
         **({"mature_only": True} if config.has_default else {}),
         **_for_json(total.metrics._details()),
+        **usual,
         "windows": windows,
         "segments": by_segment,
         **watched,
-        **distances.figures(),
-        **estimates.figures(),
-        **contest.figures(count),
+        **{key: value for reader in readers for key, value in reader.figures(count).items()},
         **({"gaps": gaps} if gaps else {}),
         "notes": [
             *gap_notes(gaps),
             *watch_notes,
-            *distances.notes(),
-            *estimates.notes(),
+            *(note for reader in readers for note in reader.notes()),
             *rule_notes(config, fates),
             *(join_notes(config, count, fates, samples) if config.labels else []),
-            *pane_notes(config, total, segments),
+            *pane_notes(config, total, segments if is_whole else {}),
+            *([] if is_whole else filter_notes(which, fates, count)),
             *doubts(figures, windows + by_segment),
         ],
     }
+    return Summed(summary, total.metrics)
 
 
 def latest_windows(store: Store, count: int) -> list[Summary]:
@@ -115,7 +142,7 @@ def latest_windows(store: Store, count: int) -> list[Summary]:
         span = min(starts, default=0), max(starts, default=-1) + 1
         matured = mature_before(store)
         return [
-            _window_figures(store.config, start, _merged(store, parts, None), start < matured)
+            _window_figures(store.config, start, _merged(store, parts, OVERALL), start < matured)
             for start, parts in parts_by_window(store, *span, [OVERALL])
         ]
 
@@ -123,13 +150,14 @@ def latest_windows(store: Store, count: int) -> list[Summary]:
 def _merged(
     store: Store,
     parts: list[Part],
-    segments: dict[str, dict[str, Pane]] | None,
+    field: str,
+    segments: dict[str, dict[str, Pane]] | None = None,
     extras: Extra = Extra.NONE,
 ) -> Pane:
-    """A window's overall pane. Its other panes are merged into `segments`."""
-    window = Pane.empty(store.config, OVERALL)
+    """A window's parts of this field, as one pane. Its others are merged into `segments`."""
+    window = Pane.empty(store.config, field)
     for part in parts:
-        if part.field == OVERALL:
+        if part.field == field:
             store.merge_part(part, window, extras)
         elif segments is not None:
             panes = segments[part.field]
@@ -151,22 +179,17 @@ def _fate_without_label(config: Config, is_mature: bool) -> str:
     return "expired" if config.wait_length else "unlabelled"
 
 
-def _events(config: Config, count: int, fates: Counter[str]) -> dict[str, int]:
-    events = {fate: fates[fate] for fate in _FATES}
-    events["unmatched"] += fates["overdue"]
-    if config.labels:
-        events["matched"] = fates["matched"]
+def _events(config: Config, count: int, fates: Counter[str], *, is_whole: bool) -> dict[str, int]:
+    events = {fate: fates[fate] for fate in _FATES if is_whole or fate in _WITHOUT_LABEL}
+    if is_whole:
+        events["unmatched"] += fates["overdue"]
+        events |= {"matched": fates["matched"]} if config.labels else {}
     return {"read": count + sum(events.values())} | events
 
 
 def _window_figures(config: Config, start: int, pane: Pane, is_mature: bool) -> Summary:
     span = format_span(start, start + (config.window_length or 0))
     return span | figures_of(pane) | {"mature": is_mature}
-
-
-def figures_of(pane: Pane) -> Summary:
-    coverage = pane.metrics.get("count") / pane.predictions if pane.predictions else None
-    return pane.metrics._figures() | {"coverage": coverage}
 
 
 def _for_json(value: Any) -> Any:

@@ -18,7 +18,9 @@ _MOST_ALERTS = 20
 _MOST_SLICES = 5
 _MOST_CAUSES = 2
 _STYLES = {"firing": "bold red", "pending": "yellow", "no data": "yellow", "learning": "cyan"}
-_STYLES["ok"] = "green"  # and in this order they are shown
+_STYLES["ok"] = "green"
+
+STATES = list(_STYLES)  # of a rule, in the order that they are shown
 
 
 def alert_sections(summary: Summary) -> Iterator[RenderableType]:
@@ -48,7 +50,7 @@ def alerts_table(alerts: list[Summary]) -> RenderableType:
 def _rules_table(rules: list[Summary]) -> Table:
     table = _prose_table("rule", "state", "now")
     for name, group in groupby(rules, key=itemgetter("name")):
-        slices = sorted(group, key=lambda each: list(_STYLES).index(each["state"]))
+        slices = sorted(group, key=lambda each: STATES.index(each["state"]))
         for each in slices[:_MOST_SLICES]:
             state = Text(each["state"], _STYLES[each["state"]])
             table.add_row(_title(each), state, Text(printable(each["detail"])))

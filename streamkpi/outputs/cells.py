@@ -1,6 +1,7 @@
 """How numbers, names and tables are written for a terminal."""
 
 import io
+import math
 from collections.abc import Iterable
 
 from rich import box
@@ -39,6 +40,10 @@ def short_name(text: str) -> str:
 
 def amount(weight: float | None) -> str:
     return f"{weight:,}" if isinstance(weight, int) else number(weight)
+
+
+def percent(share: float) -> str:
+    return f"{math.floor(share * 100 + 1e-9)}%"  # so that 100% is all
 
 
 def minute(time: str) -> str:

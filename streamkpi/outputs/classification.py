@@ -38,7 +38,19 @@ def classification_report(summary: Summary) -> Iterator[RenderableType]:
         yield _by_class(summary["classes"])
     if confusion:
         is_small = len(confusion["labels"]) <= _WIDEST_MATRIX
-        yield _matrix(confusion) if is_small else _commonest(pairs)
+        yield _matrix(confusion) if is_small else _commonest(confusion, pairs)
+
+
+def worst_classes(classes: Summary, most: int) -> list[str]:
+    """By F1. Among equals, the class with more events matters more."""
+    return heapq.nsmallest(
+        most, classes, key=lambda name: (classes[name]["f1"] or 0, -(classes[name]["support"] or 0))
+    )
+
+
+def commonest_mistakes(confusion: Summary, most: int) -> list[Any]:
+    mistakes = (pair for pair in _pairs(confusion) if pair[0] != pair[1])
+    return heapq.nlargest(most, mistakes, key=lambda pair: pair[2])
 
 
 def _pairs(confusion: Summary) -> list[Any]:
@@ -83,13 +95,7 @@ def _by_class(classes: Summary) -> RenderableType:
         if key not in ("roc_auc", "average_precision")
         or any(each.get(key) is not None for each in figures)
     }
-    names = list(classes)
-    if len(names) > _MOST_CLASSES:
-        names = heapq.nsmallest(
-            _SHORT_LIST,
-            names,
-            key=lambda name: _badness(classes[name]["f1"], classes[name]["support"]),
-        )
+    names = worst_classes(classes, _SHORT_LIST) if len(classes) > _MOST_CLASSES else list(classes)
     table = new_table(
         "class", ["support", *(title.replace(" ", "\n").replace("-", "-\n") for title in columns)]
     )
@@ -110,11 +116,6 @@ def _averaged(values: list[float | None], supports: list[float]) -> float | None
     return mean([value or 0 for value in values], supports) if is_defined else None
 
 
-def _badness(f1: float | None, support: float | None) -> tuple[float, float]:
-    """Among equals, the class with more events matters more."""
-    return f1 or 0, -(support or 0)
-
-
 def _matrix(confusion: Summary) -> Table:
     labels = [short_name(label) for label in confusion["labels"]]
     if sum(map(len, labels)) <= 40:
@@ -128,14 +129,14 @@ def _matrix(confusion: Summary) -> Table:
     return table
 
 
-def _commonest(pairs: list[Any]) -> RenderableType:
-    mistakes = [pair for pair in pairs if pair[0] != pair[1]]
+def _commonest(confusion: Summary, pairs: list[Any]) -> RenderableType:
+    mistakes = sum(truth != guess for truth, guess, _ in pairs)
     if not mistakes:
         return Text("No class was confused with another.")
     table = new_table("true", ["predicted", "count"])
-    for truth, guess, weight in heapq.nlargest(_SHORT_LIST, mistakes, key=lambda pair: pair[2]):
+    for truth, guess, weight in commonest_mistakes(confusion, _SHORT_LIST):
         table.add_row(Text(short_name(truth)), Text(short_name(guess)), amount(weight))
-    caption = f"The commonest {table.row_count} of {len(mistakes):,} confusions. JSON has them all."
+    caption = f"The commonest {table.row_count} of {mistakes:,} confusions. JSON has them all."
     return Group(table, Text(caption, "dim"))
 
 

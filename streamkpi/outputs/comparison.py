@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from streamkpi.analysis.comparison import SIDES
@@ -20,64 +19,64 @@ _LEVELS = (0.5, 0.75, 0.9, 0.95, 0.99)
 
 
 def render(figures: Figures) -> RenderableType:
-    notes = figures["notes"]
-    if rejected := figures["events"]["rejected"]:
-        notes = [f"{counted(rejected, 'record')} had to be rejected.", *notes]
-    sections = list(comparison_sections(figures))
-    return spaced([*sections, *notes_text(notes)])
+    notes = rejected_notes(figures) + figures["notes"]
+    return spaced([*comparison_sections(figures), *notes_text(notes)])
 
 
 def comparison_sections(figures: Figures) -> Iterator[RenderableType]:
-    yield _verdict(figures)
+    sentences = verdict_sentences(figures, *SIDES)
+    yield Text("\n").join(map(Text, sentences, ("bold", "", "dim")))
     if figures["baseline"]["metrics"]["count"]:
-        yield _metrics(figures)
+        table = new_table("", [*SIDES, "difference"])
+        for name, *cells in compared_metrics(figures):
+            table.add_row(Text(name, "cyan"), *cells)
+        yield table
     if "error_cdf" in figures:
         yield _errors(figures["error_cdf"], is_classifier=figures["loss"] == "brier")
 
 
-def _verdict(figures: Figures) -> Text:
-    events, (low, high) = (
-        counted(figures["baseline"]["metrics"]["count"], "event"),
-        figures["interval"],
-    )
-    verdict = figures["verdict"]
-    title = (
-        "Neither model is shown to be better"
-        if verdict == "undecided"
-        else f"The {verdict} is better"
-    )
-    text = Text.assemble((f"{title}, on {events}.", "bold"))
-    if (difference := figures["difference"]) is not None:
-        loss = LOSS_NAMES[figures["loss"]]
-        text.append(f"\nThe candidate's {loss} less the baseline's is {difference:+.3g}")
-        text.append("." if low is None else f", and lies between {low:+.3g} and {high:+.3g}.")
-        units = (
-            f"its {counted(figures['windows'], 'window')}" if figures["windows"] else "the events"
-        )
-        advice = "" if figures["windows"] else " If neighbours are alike, give a window."
-        text.append(
-            "\nThat holds with 95% confidence however often you look, if "
-            f"{units} are independent and the difference is steady.{advice}",
-            "dim",
-        )
-    return text
+def rejected_notes(figures: Figures) -> list[str]:
+    rejected = figures["events"]["rejected"]
+    return [f"{counted(rejected, 'record')} had to be rejected."] if rejected else []
 
 
-def _metrics(figures: Figures) -> Table:
-    table = new_table("", [*SIDES, "difference"])
+def own_notes(figures: Figures) -> list[str]:
+    """Those that a summary does not have for the champion already."""
+    return [note for note in figures["notes"] if not note.startswith(("Both", "Baseline"))]
+
+
+def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[str]:
+    """The verdict and, if there are events, the difference and what its interval takes."""
+    better = {"baseline": baseline, "candidate": candidate}.get(figures["verdict"])
+    title = f"The {better} is better" if better else "Neither model is shown to be better"
+    sentences = [f"{title}, on {counted(figures['baseline']['metrics']['count'], 'event')}."]
+    if (difference := figures["difference"]) is None:
+        return sentences
+    (low, high), windows = figures["interval"], figures["windows"]
+    interval = "" if low is None else f", and lies between {low:+.3g} and {high:+.3g}"
+    units = f"its {counted(windows, 'window')}" if windows else "the events"
+    advice = "" if windows else " If neighbours are alike, give a window."
+    return [
+        *sentences,
+        f"The {candidate}'s {LOSS_NAMES[figures['loss']]} less the {baseline}'s is "
+        f"{difference:+.3g}{interval}.",
+        "That holds with 95% confidence however often you look, if "
+        f"{units} are independent and the difference is steady.{advice}",
+    ]
+
+
+def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
+    """Each metric's name, its two values and their difference."""
     firsts, seconds = (figures[side]["metrics"] for side in SIDES)
-    for name in dict.fromkeys(
-        [
-            *TASKS[figures["task"]]._HEADLINES,
-            *filter(firsts.__contains__, ("brier", "ece", "average_precision")),
-        ]
-    ):
+    more = filter(firsts.__contains__, ("brier", "ece", "average_precision"))
+    rows = []
+    for name in (*TASKS[figures["task"]]._HEADLINES, *more):
         first, second = firsts[name], seconds[name]
         if (first, second) != (None, None):
             gap = None if None in (first, second) else second - first
             change = UNDEFINED if gap is None else "+" * (gap > 0) + number(gap)
-            table.add_row(Text(name, "cyan"), number(first), number(second), change)
-    return table
+            rows.append((name, number(first), number(second), change))
+    return rows
 
 
 def _errors(cdf: Figures, *, is_classifier: bool) -> RenderableType:

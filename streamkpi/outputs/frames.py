@@ -10,11 +10,12 @@ from typing import Any
 import msgspec
 
 from streamkpi.errors import shown, suggestion
-from streamkpi.monitor.config import Config, Kafka
+from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import Extra, Pane
 from streamkpi.monitor.parts import Part
-from streamkpi.monitor.summary import Summary, figures_of
+from streamkpi.monitor.summary import Summary
 from streamkpi.monitor.times import format_time
+from streamkpi.monitor.totals import figures_of
 
 WINDOW = "window"
 _MOST_BYTES_IN_MEMORY = 2**24
@@ -26,7 +27,7 @@ class SegmentPanes:
     """
 
     def __init__(self, config: Config) -> None:
-        self.config = msgspec.structs.replace(config, kafka=Kafka(), notify=[])  # no secrets
+        self.config = config.without_secrets()
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         self._sizes: list[int] = []
         self._reading = threading.Lock()

@@ -1,10 +1,10 @@
 """The result of `report` and `Monitor.query`."""
 
 import copy
-import html
 from collections.abc import Sequence
 from typing import Any
 
+from streamkpi.monitor.ranges import slice_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import summarise
 from streamkpi.outputs.frames import SegmentPanes, as_frame
@@ -14,10 +14,17 @@ class Report:
     """Metrics overall, by window and by segment. `print` shows them as tables."""
 
     def __init__(
-        self, store: Store, since: object = None, until: object = None, *, for_frames: bool = True
+        self,
+        store: Store,
+        since: object = None,
+        until: object = None,
+        where: object = None,
+        *,
+        for_frames: bool = True,
     ) -> None:
         self._panes = SegmentPanes(store.config)
-        self._summary = summarise(store, since, until, self._panes.keep if for_frames else None)
+        which, keep = slice_of(store.config, where), self._panes.keep if for_frames else None
+        self._summary, self._metrics = summarise(store, since, until, which, keep)
 
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""
@@ -30,8 +37,16 @@ class Report:
         """
         return as_frame(self._summary, self._panes, by)
 
+    def to_html(self) -> str:
+        """A page with charts that needs no other file and no network."""
+        from streamkpi.outputs.html.files import report_page
+
+        return report_page(self._panes.config, self._summary, self._metrics)
+
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        from streamkpi.outputs.html.files import notebook_cell
+
+        return notebook_cell(self._panes.config, self._summary, self._metrics)
 
     def __str__(self) -> str:
         from streamkpi.outputs.text import as_text  # rich is slow to import

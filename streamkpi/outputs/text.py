@@ -1,6 +1,5 @@
 """A summary as tables for a terminal."""
 
-import math
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -21,11 +20,12 @@ from streamkpi.outputs.cells import (
     new_table,
     notes_text,
     number,
+    percent,
     short_name,
     spaced,
 )
 from streamkpi.outputs.classification import classification_report
-from streamkpi.outputs.comparison import comparison_sections
+from streamkpi.outputs.comparison import comparison_sections, own_notes
 from streamkpi.outputs.estimates import estimate_sections
 
 _GROUPS = {
@@ -100,12 +100,7 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
     if comparison := summary.get("comparison"):
         yield from comparison_sections(comparison)
     yield from alert_sections(summary)
-    own = (
-        [x for x in comparison["notes"] if not x.startswith(("Both", "Baseline"))]
-        if comparison
-        else []
-    )
-    yield from notes_text(_notes(summary) + own)
+    yield from notes_text(_notes(summary) + (own_notes(comparison) if comparison else []))
 
 
 def _counted_windows(summary: Summary) -> list[Summary]:
@@ -118,10 +113,12 @@ def _heading(summary: Summary) -> Text:
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
     heading = Text.assemble((title, "bold"))
+    for field, value in summary.get("where", {}).items():
+        heading.append(f" with {short_name(field)} = {short_name(value)},")
     if windows:
         heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
     if "matched" in events and summary["coverage"] not in (None, 1):
-        heading.append(f"\n{_percent(summary['coverage'])} of the predictions have a label")
+        heading.append(f"\n{percent(summary['coverage'])} of the predictions have a label")
     if events["read"] != count:
         others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
         heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
@@ -157,7 +154,7 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Tab
     headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task]._HEADLINES]
     table = new_table(short_name(title), headers)
     for name, row in rows:
-        coverage = [_percent(row["coverage"] or 0)] if partial else []
+        coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
         rough = rough_metrics(row)
         figures = (
@@ -165,10 +162,6 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Tab
         )
         table.add_row(Text(short_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
     return table
-
-
-def _percent(share: float) -> str:
-    return f"{math.floor(share * 100 + 1e-9)}%"  # so that 100% is all
 
 
 def _with_caption(table: Table, which: str, count: int, noun: str) -> RenderableType:

@@ -163,8 +163,8 @@ def test_a_signal_checkpoints_and_exits_0_even_while_input_blocks(toml, stop):
     assert stored_count(toml) == 11
 
 
-def test_the_demo_breaks_a_sensor_and_says_so():
-    told = " ".join(streamkpi("demo").stdout.split())
+def test_the_demo_breaks_a_sensor_and_says_so(tmp_path):
+    told = " ".join(streamkpi("demo", cwd=tmp_path).stdout.split())
     assert "From row 30,000, at 10:00, the demo breaks a sensor" in told
     assert "F1 was 0.97 before the sensor broke at 10:00, and 0.37 after." in told
 

@@ -83,6 +83,7 @@ class Join:
             if keeps_verdicts:
                 self.verdicts.add(row, start, label)
         changes.tallies.update(zip(matched, repeat("matched")))
+        changes.outcomes["labelled"] += len(matched)
 
     def release(self, rows: list[tuple[int, Row]]) -> list[int]:
         """Takes rows out of the index, and returns the predictions that never had a label."""
@@ -164,4 +165,6 @@ class Join:
                 # Nothing is ever subtracted from a pane, so the window is folded afresh.
                 changes.discard_drafts(cohort.start)
                 cohort.folded = 0
+        else:
+            changes.outcomes["labelled"] += 1
         entry.rows[row] = self.cohorts.add_match(cohort, row, label), label

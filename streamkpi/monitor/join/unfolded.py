@@ -1,8 +1,8 @@
 """Lets a reader count the matches that the writer has not folded yet, so that none lags."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
-from operator import attrgetter
+from operator import itemgetter
 
 from streamkpi.monitor.join.cohorts import Cohorts
 from streamkpi.monitor.join.rows import RowFormat
@@ -12,11 +12,17 @@ from streamkpi.monitor.store import Store
 
 
 def parts_by_window(
-    store: Store, first: int, last: int, fields: list[str]
+    store: Store, first: int, last: int, fields: list[str], values: Collection[str] = ()
 ) -> Iterator[tuple[int, list[Part]]]:
+    """With no `values`, of all of them."""
     unfolded = _Unfolded(store)
-    for start, stored in groupby(store.parts(first, last, fields), key=attrgetter("start")):
-        yield start, sorted([*stored, *unfolded.parts(start, fields)], key=attrgetter("key"))
+    for start, stored in groupby(store.parts(first, last, fields, values=values), itemgetter(0)):
+        more = [
+            Part.of(key, pane)
+            for key, pane in unfolded.panes(start).items()
+            if key.field in fields and (key.value in values or not values)
+        ]
+        yield start, sorted([*stored, *more], key=itemgetter(1, 2))
 
 
 class _Unfolded:
@@ -26,9 +32,9 @@ class _Unfolded:
         self._cohorts = Cohorts(store.blobs)
         self._format = RowFormat(store)
 
-    def parts(self, start: int, fields: list[str]) -> list[Part]:
+    def panes(self, start: int) -> dict[PaneKey, Pane]:
         panes: dict[PaneKey, Pane] = {}
         cohort = self._cohorts.by_start.get(start)
         while cohort and cohort.unfolded:
             self._format.fold_next(self._cohorts, [cohort], panes)
-        return [Part.of(key, pane) for key, pane in panes.items() if key.field in fields]
+        return panes

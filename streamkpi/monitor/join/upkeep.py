@@ -115,6 +115,7 @@ class Upkeep:
     def _sweep(self, cohorts: list[Cohort], changes: Changes) -> None:
         rows = [row for each in cohorts for row in self._cohorts.take_unswept(each, MOST_AT_ONCE)]
         unlabelled = self._join.release(rows)
+        changes.outcomes["expired" if self._default is None else "labelled"] += len(unlabelled)
         for row in unlabelled if self._default is not None else ():
             cohort = self._cohorts.of_row(row)
             self._cohorts.add_match(cohort, row, self._default)

@@ -12,7 +12,7 @@ from streamkpi.errors import shown
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.monitor.alert_keys import PREDICTION
-from streamkpi.monitor.panes import Pane
+from streamkpi.monitor.panes import EVERYTHING, Extra, Pane, Slice
 from streamkpi.monitor.store import PAST_ALERT, Store
 from streamkpi.monitor.times import format_span
 from streamkpi.monitor.watch.baselines import pinned_baselines
@@ -25,13 +25,23 @@ Figures = dict[str, Any]
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 
 
-def overview(store: Store, first: int, last: int) -> tuple[Figures, list[str]]:
-    """The alerts that were open at some time in [first, last), the rules' states, and notes."""
+def overview(
+    store: Store, first: int, last: int, which: Slice = EVERYTHING
+) -> tuple[Figures, list[str]]:
+    """The alerts that were open at some time in [first, last), the rules' states, and notes.
+
+    Those of the other values of a chosen segment are left out.
+    """
+
+    def is_wanted(segment: dict[str, str]) -> bool:
+        return segment.get(which.field, which.value) == which.value
+
     stored = [*store.progress(PAST_ALERT).values(), *store.progress(LIVE_ALERT).values()]
     alerts = [
         alert
         for alert in msgspec.convert(stored, list[Alert])
         if alert.opened <= last and (alert.resolved is None or alert.resolved > first)
+        if is_wanted(alert.segment)
     ]
     alerts.sort(key=lambda alert: (alert.opened, alert.name, *alert.segment.values()))
     statuses = store.progress(STATUS)
@@ -39,6 +49,7 @@ def overview(store: Store, first: int, last: int) -> tuple[Figures, list[str]]:
         {"name": keys.name} | status
         for keys in store.config.alerts
         for status in statuses.get(keys.name, [_NOT_RUN])
+        if is_wanted(status["segment"])
     ]
     doubts = dict.fromkeys((rule["name"], note) for rule in rules for note in rule.pop("notes", []))
     notes = [f"The rule {shown(name)} {note}." for name, note in doubts]
@@ -55,11 +66,9 @@ class Distances:
         self._baselines = pinned_baselines(store)
         self._yardsticks = {name: Yardstick(at.profile()) for name, at in self._baselines.items()}
         self._totals: dict[str, Profile] = {}
+        self.needs = Extra.PROFILES if self._baselines else Extra.NONE
 
-    def __bool__(self) -> bool:
-        return bool(self._baselines)
-
-    def take(self, start: int, window: Pane) -> Figures:
+    def take(self, start: int, window: Pane, *, is_counted: bool) -> Figures:
         """Takes the profiles out of the pane."""
         profiles, window.profiles, figures = window.profiles, {}, {}
         for name, yardstick in self._yardsticks.items():
@@ -68,7 +77,7 @@ class Distances:
                 self._totals.setdefault(name, Profile()).merge(profiles[name])
         return {"drift": figures} if figures else {}
 
-    def figures(self) -> Figures:
+    def figures(self, events: int) -> Figures:
         rows = [
             {"field": name, "count": int(self._totals[name].count())}
             | self._yardsticks[name].distances(self._totals[name])

@@ -1,0 +1,60 @@
+"""The quick answers: a dashboard's first screen, and what a scrape shows."""
+
+from typing import NamedTuple
+
+from streamkpi.monitor.panes import COUNTED, EVERYTHING, Slice
+from streamkpi.monitor.ranges import counted_before, range_of
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_span, parse_duration
+from streamkpi.monitor.totals import Figures, Totals, figures_of
+from streamkpi.monitor.usual import usual_figures
+from streamkpi.monitor.vitals import Vitals, last_event
+from streamkpi.monitor.watch.overview import overview
+
+
+class Standing(NamedTuple):
+    """How things are now, whatever the range."""
+
+    vitals: Vitals
+    last_event: int | None
+    firing: list[Figures]
+    rules: list[Figures]
+
+
+def glance(
+    store: Store, totals: Totals, since: object, until: object, which: Slice
+) -> tuple[Figures, Standing]:
+    """The figures are those that a summary has under the same keys, and the `span` they cover."""
+    with store.transaction():
+        first, last = range_of(store, since, until)
+        last = min(last, counted_before(store))
+        pane = totals.of_slice(store, first, last, which)
+        figures = figures_of(pane) | usual_figures(store, totals, first, which)
+        if (start := store.first_start(first, last, COUNTED)) is not None:
+            end = store.latest_starts(1, last)[0] + (store.config.window_length or 0)
+            figures["span"] = format_span(start, end)
+        return figures, _standing(store)
+
+
+def trailing(store: Store, totals: Totals, over: str) -> tuple[dict[Slice, Figures], Standing]:
+    """Every slice's figures over the last span that counts, which ends with the event time."""
+    length = store.config.window_length or 1
+    with store.transaction():
+        first, _ = range_of(store, over, None)
+        # A record dated far ahead must not sit in the gauges until its day comes.
+        last = first + -(-parse_duration(over) // length) * length
+        if (counted := counted_before(store)) < last:
+            first, last = max(first - (last - counted), NO_TIME), counted
+        elif (latest := last_event(store)) is not None:  # a partition may be ahead of the slowest
+            last = max(last, latest + 1)
+        panes = totals.of_every_slice(store, first, last) or {
+            EVERYTHING: totals.of_slice(store, first, last)
+        }
+        return {which: figures_of(pane) for which, pane in panes.items()}, _standing(store)
+
+
+def _standing(store: Store) -> Standing:
+    watched, _ = overview(store, END_OF_TIME, END_OF_TIME)
+    return Standing(
+        Vitals.of(store), last_event(store), watched["alerts"], watched.get("rules", [])
+    )

@@ -1,0 +1,1 @@
+"""What the dashboard and the HTML files show, as values for the templates."""

@@ -1,0 +1,32 @@
+"""Charts as plain data. `charts.js` draws them, in the page's own colours."""
+
+from typing import Any
+
+import numpy as np
+
+Chart = dict[str, Any]
+
+UNIT = [-0.02, 1.02]
+
+
+def series(name: str, x: Any, y: Any, **look: Any) -> Chart:
+    """With no `x`, it takes the chart's. `look` may give a `kind`, a `tone`, a `dash` or `text`."""
+    return {"name": name, "x": _listed(x), "y": _listed(y)} | look
+
+
+def mark(axis: str, at: float, label: str, tone: str = "faint") -> Chart:
+    """A line across the chart."""
+    return {"axis": axis, "at": at, "label": label, "tone": tone}
+
+
+def chart(x: Chart, y: Chart, *lines: Chart, **more: Any) -> Chart:
+    """`x` and `y` are the axes."""
+    return {"x": x, "y": y, "series": list(lines)} | more
+
+
+def axis(title: str, **more: Any) -> Chart:
+    return {"title": title} | more
+
+
+def _listed(values: Any) -> Any:
+    return values.tolist() if isinstance(values, np.ndarray) else values

@@ -1,0 +1,53 @@
+"""A classifier's confusion matrix, and its classes from the worst on."""
+
+import heapq
+from typing import Any
+
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.classification import commonest_mistakes, worst_classes
+from streamkpi.outputs.html.charts import UNIT, axis, chart, series
+
+_WIDEST_MATRIX = 20
+_MOST_LISTED = 50
+_MOST_POINTS = 2000
+_COLUMNS = ("precision", "recall", "f1", "roc_auc")
+
+
+def class_figures(summary: Summary) -> dict[str, Any]:
+    """For a multiclass or a multilabel model."""
+    classes, confusion = summary["classes"], summary.get("confusion")
+    is_small = confusion and len(confusion["labels"]) <= _WIDEST_MATRIX
+    return {
+        "matrix": matrix(confusion["labels"], confusion["counts"])
+        if confusion and is_small
+        else None,
+        "mistakes": commonest_mistakes(confusion, _MOST_LISTED) if confusion else [],
+        "worst": {name: classes[name] for name in worst_classes(classes, _MOST_LISTED)},
+        "count": len(classes),
+        "columns": [
+            name
+            for name in _COLUMNS
+            if any(each.get(name) is not None for each in classes.values())
+        ],
+        "scatter": None if confusion else _scatter(classes),
+    }
+
+
+def matrix(labels: list[str], counts: list[list[float]]) -> dict[str, Any]:
+    """Each cell has its share of its row, for its shade."""
+    rows = [
+        [(count, (count or 0) / (sum(filter(None, row)) or 1)) for count in row] for row in counts
+    ]
+    return {"labels": labels, "rows": rows}
+
+
+def _scatter(classes: Summary) -> dict[str, Any]:
+    known = (
+        name for name, each in classes.items() if None not in (each["precision"], each["recall"])
+    )
+    names = heapq.nlargest(_MOST_POINTS, known, key=lambda name: classes[name]["support"] or 0)
+    recalls, precisions = (
+        [classes[name][key] for name in names] for key in ("recall", "precision")
+    )
+    points = series("label", recalls, precisions, kind="points", text=names)
+    return chart(axis("recall", range=UNIT), axis("precision", range=UNIT), points)

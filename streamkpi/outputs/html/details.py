@@ -1,0 +1,52 @@
+"""All that comes below the first screen."""
+
+from typing import Any
+
+from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.classifier import OWN_SHARES
+from streamkpi.metrics.regression import RegressionMetrics
+from streamkpi.metrics.tasks import TASKS
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.alerts import STATES
+from streamkpi.outputs.html.classes import class_figures, matrix
+from streamkpi.outputs.html.errors import contest_figures, error_figures
+from streamkpi.outputs.html.headline import written
+from streamkpi.outputs.html.scores import score_figures
+from streamkpi.outputs.html.segments import segment_tables
+from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
+
+_MOST_ROWS = 100
+
+
+def details(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any]:
+    """Each section is None where it has nothing to show."""
+    task, has_labels = config.task, bool(summary["metrics"]["count"])
+    comparison, drift = summary.get("comparison"), summary.get("drift", [])
+    counted = [each for each in summary["windows"] if each["mature"] or not config.has_default]
+    return {
+        "summary": summary,
+        "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
+        "written": written,
+        "headlines": TASKS[task]._HEADLINES,
+        "most_rows": _MOST_ROWS,
+        "windows": counted[::-1],
+        "timeline": metric_over_time(config, summary),
+        "segments": segment_tables(summary),
+        "matrix": matrix(**summary["confusion"]) if task == "binary" and has_labels else None,
+        "classes": class_figures(summary) if task.startswith("multi") and has_labels else None,
+        "scores": score_figures(summary, metrics),
+        "errors": error_figures(summary, metrics)
+        if isinstance(metrics, RegressionMetrics)
+        else None,
+        "contest": comparison
+        and contest_figures(comparison, ("champion", "challenger"), is_alone=False),
+        "drift": sorted(drift, key=lambda row: -row["psi"]),
+        "drift_chart": drift_over_time(summary) if drift else None,
+        "alerts": sorted(
+            summary["alerts"],
+            key=lambda alert: (not alert["resolved"], alert["opened"]),
+            reverse=True,
+        ),
+        "rules": sorted(summary.get("rules", []), key=lambda rule: STATES.index(rule["state"])),
+    }

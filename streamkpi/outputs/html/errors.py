@@ -1,0 +1,66 @@
+"""How errors are distributed: a regression model's, and two models' side by side."""
+
+from typing import Any
+
+from streamkpi.analysis.comparison import SIDES
+from streamkpi.metrics.base import finite
+from streamkpi.metrics.estimate import ROUGH_WIDTH
+from streamkpi.metrics.regression import RegressionMetrics
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.cells import number
+from streamkpi.outputs.comparison import compared_metrics, own_notes, verdict_sentences
+from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
+from streamkpi.outputs.html.headline import written
+
+_ERROR = "error: y_true − y_pred"  # noqa: RUF001
+
+
+def error_figures(summary: Summary, metrics: RegressionMetrics) -> dict[str, Any] | None:
+    pdf, cdf = summary["curves"]["error_pdf"], summary["curves"]["error_cdf"]
+    if not pdf["error"]:
+        return None
+    (median, low, high), mad = (
+        metrics._errors(absolute=False).quantile(0.5),
+        summary["metrics"]["mad"],
+    )
+    spread = {
+        "from": median - (mad or 0),
+        "to": median + (mad or 0),
+        "label": "median ± MAD",
+        "tone": "series-0",
+    }
+    # The outermost bins hold the tails, which would squeeze the rest into a line.
+    inside = pdf["error"][1:-1] if len(pdf["error"]) > 3 else []
+    x = axis(_ERROR, **({"range": [inside[0], inside[-1]]} if inside else {}))
+    both = {"marks": [mark("x", median, "median", "ink")], "bands": [spread]}
+    density = series("density", pdf["error"], pdf["density"], kind="bars", width=pdf["width"])
+    share = series("share", cdf["error"], cdf["share"], kind="steps")
+    return {
+        "median": "~" * (high - low > ROUGH_WIDTH * max(-low, high, mad or 0))
+        + number(finite(median)),
+        "mad": written(summary, "mad"),
+        "charts": {
+            "Density (PDF)": chart(x, axis("density"), density, **both),
+            "Cumulative (CDF)": chart(x, axis("share at or below", range=UNIT), share, **both),
+        },
+    }
+
+
+def contest_figures(figures: Summary, names: tuple[str, str], *, is_alone: bool) -> dict[str, Any]:
+    """`names` are those of the baseline and the candidate."""
+    cdf = figures.get("error_cdf", {})
+    lines = [
+        series(name, cdf["error"], cdf[side], tone=f"series-{at}")
+        for at, (side, name) in enumerate(zip(SIDES, names, strict=True))
+        if cdf
+    ]
+    size = "1 less the true class's probability" if figures["loss"] == "brier" else "size"
+    x, y = axis(f"error: {size}"), axis("share at or below", range=UNIT)
+    return {
+        "names": names,
+        "verdict": figures["verdict"],
+        "sentences": verdict_sentences(figures, *(SIDES if is_alone else names)),
+        "rows": compared_metrics(figures) if figures["baseline"]["metrics"]["count"] else [],
+        "chart": chart(x, y, *lines) if lines else None,
+        "notes": figures["notes"] if is_alone else own_notes(figures),
+    }

@@ -1,0 +1,54 @@
+"""Pages that stand alone: they hold their own scripts, and ask nothing of a network."""
+
+from typing import Any
+
+from streamkpi.metrics.base import Metrics
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.comparison import rejected_notes
+from streamkpi.outputs.html.details import details
+from streamkpi.outputs.html.errors import contest_figures
+from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.pages import fill, script
+
+_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
+
+
+def report_page(config: Config, summary: Summary, metrics: Metrics) -> str:
+    scripts = list(map(script, _SCRIPTS))
+    return fill("report.html", scripts=scripts, **_values(config, summary, metrics))
+
+
+def notebook_cell(config: Config, summary: Summary, metrics: Metrics) -> str:
+    """Tables alone: the charts' library would add megabytes to every cell."""
+    return fill("notebook.html", **_values(config, summary, metrics))
+
+
+def comparison_page(figures: Summary, *, baseline: str, candidate: str) -> str:
+    names = f"baseline: {baseline}", f"candidate: {candidate}"
+    return fill(
+        "compare.html",
+        heading=f"{baseline} against {candidate}",
+        scripts=list(map(script, _SCRIPTS)),
+        contest=contest_figures(figures, names, is_alone=True),
+        notes=rejected_notes(figures),
+    )
+
+
+def _values(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any]:
+    values = details(config, summary, metrics)
+    span = (
+        {"start": windows[-1]["start"], "end": windows[0]["end"]}
+        if (windows := values["windows"])
+        else None
+    )
+    firing = [alert for alert in summary["alerts"] if alert["resolved"] is None]
+    return values | {
+        **headline(config, summary | {"span": span}, firing, summary.get("rules", [])),
+        "config": config,
+        "heading": config.name,
+        "where": next(iter(summary.get("where", {}).items()), None),
+        "live": None,
+        "link": None,
+        "notes": [],
+    }

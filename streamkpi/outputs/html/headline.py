@@ -1,0 +1,82 @@
+"""The first screen: is the model all right?"""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from streamkpi.metrics.base import counted
+from streamkpi.metrics.tasks import TASKS, badness
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.notes import rough_metrics
+from streamkpi.monitor.totals import Figures
+from streamkpi.outputs.cells import number
+
+_SLIGHT = 0.02  # of the baseline's figure. A smaller change takes no colour
+_MOST_FIRING = 5
+
+
+class Tile(NamedTuple):
+    name: str
+    value: str
+    usual: str | None
+    change: str | None
+    tone: str
+
+
+class Verdict(NamedTuple):
+    tone: str
+    title: str
+    detail: str
+
+
+def headline(
+    config: Config, figures: Figures, firing: list[Figures], rules: list[Figures]
+) -> dict[str, Any]:
+    return {
+        "figures": figures,
+        "tiles": [_tile(config.task, name, figures) for name in TASKS[config.task]._HEADLINES],
+        "verdict": _verdict(firing, rules),
+        "firing": firing[::-1][:_MOST_FIRING],
+        "more_firing": max(len(firing) - _MOST_FIRING, 0),
+    }
+
+
+def written(figures: Figures, name: str) -> str:
+    """A metric, marked if it is rough."""
+    value = figures["metrics"][name]
+    return (
+        f"{value:,}" if name == "count" else "~" * (name in rough_metrics(figures)) + number(value)
+    )
+
+
+def _tile(task: str, name: str, figures: Figures) -> Tile:
+    baseline, value = figures.get("baseline"), figures["metrics"][name]
+    tile = Tile(name, written(figures, name), baseline and written(baseline, name), None, "faint")
+    if not baseline or value is None or (usual := baseline["metrics"][name]) is None:
+        return tile
+    worse = badness(task, name, value) - badness(task, name, usual)
+    change = f"{'▲' if value > usual else '▼'} {number(abs(value - usual))}"
+    if abs(worse) <= _SLIGHT * abs(usual):
+        return tile._replace(
+            change=change if abs(value - usual) >= 1e-3 * min(abs(usual), 1) > 0 else "no change"
+        )
+    word, tone = ("worse", "bad") if worse > 0 else ("better", "good")
+    return tile._replace(change=f"{change} {word}", tone=tone)
+
+
+def _verdict(firing: list[Figures], rules: list[Figures]) -> Verdict:
+    states = Counter(rule["state"] for rule in rules)
+    detail = "Rules: " + ", ".join(f"{n:,} {state}" for state, n in states.most_common()) + "."
+    if firing:
+        verb = "is" if len(firing) == 1 else "are"
+        return Verdict(
+            "bad", f"{counted(len(firing), 'alert')} {verb} firing", detail if rules else ""
+        )
+    if not rules:
+        return Verdict(
+            "faint", "No rule watches this model", "Add [[alerts]] to its configuration."
+        )
+    if states["pending"]:
+        return Verdict("warn", "An alert may be about to fire", detail)
+    if not states["ok"]:
+        return Verdict("faint", "The rules cannot judge yet", detail)
+    return Verdict("good", "No alert is firing", detail)

@@ -1,0 +1,140 @@
+"""What a classifier's scores give: curves, and the confusion at other thresholds.
+
+With many classes, each is taken against the rest.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamkpi.metrics import curves
+from streamkpi.metrics.base import Metrics, finite
+from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.classifier import whole
+from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.confusion import FORMULAS
+from streamkpi.metrics.multiclass import MulticlassMetrics
+from streamkpi.metrics.ranking import Ranking
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.cells import amount, number
+from streamkpi.outputs.classification import worst_classes
+from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, series
+
+RATES = ("precision", "recall", "fpr", "f1", "accuracy")
+
+_MOST_CLASSES = 12
+_HUNDREDTHS = np.arange(101) / 100
+_TAIL = np.array([float(f"{digit}e-{power}") for power in range(3, 9) for digit in (1, 2, 5)])
+_DIAGONAL = series("", [0, 1], [0, 1], tone="faint", dash="dot")
+
+
+def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
+    """None if no event has a score."""
+    if isinstance(metrics, BinaryMetrics):
+        rankings = {summary["confusion"]["labels"][1]: metrics._ranking()}
+        calibrations = [metrics.calibration_curve()]
+    elif isinstance(metrics, MulticlassMetrics):
+        every = metrics._rankings()
+        scored = {name: summary["classes"][name] for name in every}
+        rankings = {name: every[name] for name in worst_classes(scored, _MOST_CLASSES)}
+        calibrations = list(map(_calibration, rankings.values()))
+    else:
+        return None
+    if not any(len(each.least) for each in rankings.values()):
+        return None
+    own = metrics._settings.get("threshold", 0.5)
+    variants = {
+        "ROC curve": map(_roc, rankings.values()),
+        "Precision and recall": map(_precision_recall, rankings.values()),
+        "Calibration": map(_calibration_chart, calibrations),
+    }
+    return {
+        "names": list(rankings),
+        "is_whole": len(rankings) == len(summary["classes"]),
+        "charts": {
+            title: {"choice": "class", "variants": list(each)} for title, each in variants.items()
+        },
+        "slider": {"own": own, "variants": [_stops(each, own) for each in rankings.values()]},
+        "rates": RATES,
+    }
+
+
+def _roc(ranking: Ranking) -> Chart:
+    curve = curves.thinned(curves.roc(ranking), "fpr", "tpr")
+    line = series("ROC", curve["fpr"], curve["tpr"], text=_labels(curve))
+    x, y = axis("false positive rate", range=UNIT), axis("recall", range=UNIT)
+    return chart(x, y, line, _DIAGONAL, point=["fpr", "recall"])
+
+
+def _precision_recall(ranking: Ranking) -> Chart:
+    curve = curves.thinned(curves.precision_recall(ranking), "precision", "recall")
+    line = series("precision", curve["recall"], curve["precision"], text=_labels(curve))
+    x, y = axis("recall", range=UNIT), axis("precision", range=UNIT)
+    return chart(x, y, line, point=["recall", "precision"])
+
+
+def _labels(curve: curves.Curve) -> list[str]:
+    return [f"threshold {at:.4g}" for at in curve["threshold"].tolist()]
+
+
+def _calibration_chart(curve: curves.Curve) -> Chart:
+    weights = [f"of {amount(whole(weight))}" for weight in curve["weight"].tolist()]
+    line = series("calibration", curve["score"], curve["positive_rate"], text=weights)
+    x, y = axis("mean score", range=UNIT), axis("share that is positive", range=UNIT)
+    return chart(x, y, line, _DIAGONAL, empty="The scores are not probabilities.")
+
+
+def _calibration(ranking: Ranking) -> curves.Curve:
+    """From the bins, since only a binary model keeps sums by decile."""
+    scores = ranking.least / 2 + ranking.greatest / 2
+    if not _are_probabilities(ranking):
+        return curves.calibration(*np.zeros((3, 0)))
+    deciles = np.minimum(scores * 10, 9).astype(np.intp)
+    sums = ranking.negatives, ranking.positives, scores * (ranking.negatives + ranking.positives)
+    return curves.calibration(*(np.bincount(deciles, each, 10).astype(float) for each in sums))
+
+
+def _are_probabilities(ranking: Ranking) -> bool:
+    return bool(ranking.least[-1] >= 0 and ranking.greatest[0] <= 1)
+
+
+def _stops(ranking: Ranking, own: float) -> list[dict[str, Any]]:
+    thresholds = np.union1d(_thresholds(ranking), [own])
+    stops = []
+    for at, row in zip(
+        thresholds.tolist(), ranking.confusions_at(thresholds).tolist(), strict=True
+    ):
+        cells, doubts = row[:4], row[4:]
+        rates = {name: finite(FORMULAS[name](*cells)) for name in RATES}
+        # A count that shares a bin out is as whole as the bin's weight is.
+        texts = [
+            "≈" + amount(round(cell) if doubt.is_integer() else cell)
+            if doubt
+            else amount(whole(cell))
+            for cell, doubt in zip(cells, np.repeat(doubts, 2).tolist(), strict=True)
+        ]
+        shares = [cell / (cells[at] + cells[at ^ 1] or 1) for at, cell in enumerate(cells)]
+        stops.append(
+            {
+                "at": at,
+                "cells": texts,
+                "shares": [round(share, 2) for share in shares],
+                "rates": ["≈" * any(doubts) + number(rate) for rate in rates.values()],
+                "point": {name: rates[name] for name in RATES[:3]},
+            }
+        )
+    return stops
+
+
+def _thresholds(ranking: Ranking) -> Floats:
+    """Round numbers, and more of them where the scores are."""
+    least, greatest = ranking.least[-1], ranking.greatest[0]
+    if _are_probabilities(ranking):
+        # Real scores pile up near 0 and 1, where hundredths are far too coarse.
+        low, high = _TAIL[least < _TAIL], np.round(1 - _TAIL[greatest > 1 - _TAIL], 8)
+        return np.concatenate((_HUNDREDTHS, low, high))
+    reached = np.cumsum(ranking.negatives + ranking.positives)
+    scores = ranking.least[np.searchsorted(reached[:-1], _HUNDREDTHS * reached[-1])]
+    spread = float(scores[25] - scores[75] or greatest - least or 1)
+    return np.array([round(at, 2 - math.floor(math.log10(spread))) for at in scores.tolist()])

@@ -1,0 +1,63 @@
+"""What only a live page says: whether the monitor runs, and how far behind it is."""
+
+from typing import Any
+
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.glance import Standing
+from streamkpi.monitor.times import DAY, SECOND, format_time, now
+from streamkpi.monitor.vitals import Lag, Vitals
+
+_UNITS = {
+    "year": 365 * DAY,
+    "day": DAY,
+    "hour": 3600 * SECOND,
+    "minute": 60 * SECOND,
+    "second": SECOND,
+}
+_SHORTEST_SILENCE = 300 * SECOND
+
+
+def live_figures(config: Config, standing: Standing) -> dict[str, Any]:
+    vitals, last = standing.vitals, standing.last_event
+    lags = sorted(vitals.lags.items(), reverse=True) if vitals.is_running else []
+    return {
+        "warnings": _warnings(config, vitals),
+        "lags": [(side if config.labels else "", _lag(lag)) for side, lag in lags],
+        "is_running": vitals.is_running,
+        "last_event": None if last is None else (format_time(last), _ago(last)),
+    }
+
+
+def _warnings(config: Config, vitals: Vitals) -> list[str]:
+    if not vitals.is_running:
+        when = _ago(vitals.saved_at or 0)
+        cause = f"was last heard from {when}" if vitals.is_open else f"stopped {when}"
+        return [
+            f"The monitor {cause}, so no new record is counted and no alert can open. "
+            "`streamkpi run` carries on from where it was."
+        ]
+    warnings = [
+        f"The source of the {side} does not answer, or has no file yet."
+        for side, lag in vitals.lags.items()
+        if lag.is_away
+    ]
+    patience = max(config.window_length or 0, _SHORTEST_SILENCE)
+    if vitals.heard_at and now() - vitals.heard_at > patience:
+        warnings.append(
+            f"The monitor is running, but its last record came {_ago(vitals.heard_at)}."
+        )
+    return warnings
+
+
+def _lag(lag: Lag) -> str:
+    if lag.is_away or lag.behind is None:
+        return "unknown"
+    return f"{lag.behind:,} {lag.unit}" if lag.behind else "caught up"
+
+
+def _ago(instant: int) -> str:
+    age = now() - instant
+    unit = next((unit for unit, length in _UNITS.items() if abs(age) >= 2 * length), None)
+    if unit is None:
+        return "just now"
+    return f"{abs(age) // _UNITS[unit]:,} {unit}s {'ago' if age > 0 else 'from now'}"

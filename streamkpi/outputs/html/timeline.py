@@ -1,0 +1,125 @@
+"""Figures over time: any metric, and each field's drift."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.summary import Summary
+from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
+
+_LEADS = {
+    "binary": ["roc_auc", "f1", "accuracy"],
+    "multiclass": ["accuracy"],
+    "multilabel": ["f1_micro"],
+    "regression": ["mae"],
+}
+_MOST_BANDS = 40
+_MOST_FIELDS = 5
+
+
+def lead_metric(summary: Summary) -> str:
+    """The one that a page shows first, and ranks segments by."""
+    known = summary["metrics"] if summary["metrics"]["count"] else summary.get("estimates", {})
+    leads = _LEADS[summary["task"]]
+    return next((name for name in leads if known.get(name) is not None), leads[0])
+
+
+def metric_over_time(config: Config, summary: Summary) -> dict[str, Any] | None:
+    if not summary["windows"]:
+        return None
+    line = _Line(summary)
+    names = [*summary["metrics"], "coverage"]
+    variants = [
+        {"y": axis(name), "series": _lines(line, name), "marks": _marks(config, summary, name)}
+        for name in names
+    ]
+    is_labelled = summary["metrics"]["count"] or "estimates" in summary
+    variants[-1]["y"] = axis("share of the predictions with a label", range=UNIT)
+    variants[0]["y"] = axis("events with a label", rangemode="tozero")
+    return {
+        "names": names,
+        "first": lead_metric(summary) if is_labelled else "coverage",
+        "chart": line.chart(axis(""), choice="kpi", variants=variants),
+    }
+
+
+def drift_over_time(summary: Summary) -> Chart:
+    line = _Line(summary)
+    worst = sorted(summary["drift"], key=lambda row: -row["psi"])[:_MOST_FIELDS]
+    lines = (
+        series(row["field"], None, line.values("drift", row["field"], "psi"), tone=f"series-{at}")
+        for at, row in enumerate(worst)
+    )
+    return line.chart(axis("PSI", rangemode="tozero"), *lines)
+
+
+class _Line:
+    """The windows in order, with a None wherever some are missing, so that a line breaks there."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self.is_mature_only = "mature_only" in summary
+        self._windows: list[Summary | None] = []
+        self._times: list[str] = []
+        end = None
+        for window in summary["windows"]:
+            if end and end != window["start"]:
+                self._windows.append(None)
+                self._times.append(end)
+            self._windows.append(window)
+            self._times.append(window["start"])
+            end = window["end"]
+
+    def values(self, *path: str, mature_only: bool = False) -> list[Any]:
+        def value(window: Any) -> Any:
+            for key in path if window and (window["mature"] or not mature_only) else [""]:
+                window = (window or {}).get(key)
+            return window
+
+        return list(map(value, self._windows))
+
+    def chart(self, y: Chart, *lines: Chart, **more: Any) -> Chart:
+        first, last = self._times[0], self._summary["windows"][-1]["end"]
+        bands = [
+            {
+                "from": max(alert["opened"], first),
+                "to": min(alert["resolved"] or last, last),
+                "label": " ".join([alert["name"], *alert["segment"].values()]),
+            }
+            for alert in self._summary["alerts"][-_MOST_BANDS:]
+            if alert["opened"] <= last and (alert["resolved"] or last) > first
+        ]
+        x = axis("window's start (UTC)", type="date")
+        return chart(x, y, *lines, times=self._times, bands=bands, **more)
+
+
+def _lines(line: _Line, name: str) -> list[Chart]:
+    if name == "coverage":
+        return [series(name, None, line.values(name))]
+    # Where silence is a label, the figures of a window that still waits are far off.
+    counted: Callable[..., list[Any]] = partial(line.values, mature_only=line.is_mature_only)
+    challenger = counted("comparison", "candidate", "metrics", name)
+    others = [
+        series("challenger", None, challenger, tone="series-1"),
+        series(
+            "estimate, without labels",
+            None,
+            line.values("estimates", name),
+            dash="dash",
+            tone="series-2",
+        ),
+    ]
+    shown = [each for each in others if any(value is not None for value in each["y"])]
+    return [series(name, None, counted("metrics", name)), *shown]
+
+
+def _marks(config: Config, summary: Summary, name: str) -> list[Chart]:
+    usual = summary.get("baseline", {}).get("metrics", {}).get(name)
+    marks = [] if usual is None or name == "count" else [mark("y", usual, "baseline")]
+    for rule in config.alerts:
+        # A count's rule is on its own span, which need not be one window.
+        if rule.metric == name != "count" and rule.by == next(iter(summary.get("where", [None]))):
+            limits = (at for at in (rule.below, rule.above) if at is not None)
+            marks += [mark("y", at, rule.name, "bad") for at in limits]
+    return marks

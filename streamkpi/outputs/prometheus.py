@@ -1,0 +1,103 @@
+"""A monitor as Prometheus's metric families."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client.metrics_core import Metric
+
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.glance import Standing
+from streamkpi.monitor.panes import EVERYTHING, Slice
+from streamkpi.monitor.times import SECOND, now
+from streamkpi.monitor.totals import Figures
+from streamkpi.monitor.vitals import FATES
+from streamkpi.outputs.alerts import STATES
+
+Labels = Mapping[str, str]
+Samples = Iterable[tuple[Labels, float | None]]
+
+
+class Scrape:
+    """A collector of one moment's figures. What is undefined is left out, and is never NaN or 0."""
+
+    def __init__(
+        self, config: Config, over: str, slices: Mapping[Slice, Figures], standing: Standing
+    ) -> None:
+        self._config, self._over, self._standing = config, over, standing
+        self._slices = [(_labels(which), figures) for which, figures in sorted(slices.items())]
+
+    def collect(self) -> list[Metric]:
+        families = (*self._performance(), *self._records(), *self._health(), self._rules())
+        return [family for family in families if family.samples]
+
+    def _performance(self) -> Iterator[Metric]:
+        span = f"over the last {self._over}{' that is mature' * self._config.has_default}"
+        for name in self._slices[0][1]["metrics"]:
+            samples = [(labels, figures["metrics"][name]) for labels, figures in self._slices]
+            if name == "count":  # Prometheus keeps that suffix for histograms
+                yield self._family("events", f"The events with a label {span}.", samples)
+            else:
+                yield self._family(name, f"The metric {name} {span}.", samples)
+        coverages = ((labels, figures["coverage"]) for labels, figures in self._slices)
+        yield self._family("coverage", f"The share of predictions with a label {span}.", coverages)
+        doubts = (
+            ({**labels, "metric": name}, max(high - value, value - low))
+            for labels, figures in self._slices
+            for name, (low, high) in figures["bounds"].items()
+            if None not in (value := figures["metrics"][name], low, high)
+        )
+        yield self._family("error_bound", "How far a metric from bins may be off.", doubts)
+
+    def _records(self) -> Iterator[Metric]:
+        vitals = self._standing.vitals
+        fates = (({"fate": fate}, vitals.fates.get(fate, 0)) for fate in FATES)
+        yield self._family("records_total", "Records, by what became of them.", fates)
+        yield self._single("predictions_total", "Predictions taken.", vitals.predictions)
+        yield self._single("pending_labels", "Predictions that wait for a label.", vitals.pending)
+        yield self._single(
+            "early_labels", "Labels that wait for a prediction.", vitals.early_labels
+        )
+
+    def _health(self) -> Iterator[Metric]:
+        vitals, last = self._standing.vitals, self._standing.last_event
+        age = None if vitals.saved_at is None else max(now() - vitals.saved_at, 0) / SECOND
+        yield self._single("running", "Whether a monitor writes to the store.", vitals.is_running)
+        yield self._single("checkpoint_age_seconds", "Since the monitor last saved.", age)
+        yield self._single(
+            "last_event_timestamp_seconds", "The latest prediction's time.", last and last / SECOND
+        )
+        lags = vitals.lags.items() if vitals.is_running else ()
+        answers = (({"source": side}, not lag.is_away) for side, lag in lags)
+        yield self._family("source_up", "Whether the source answers.", answers)
+        for unit in ("records", "bytes"):
+            behind = (
+                ({"source": side}, lag.behind)
+                for side, lag in lags
+                if (lag.unit == "bytes") == (unit == "bytes") and not lag.is_away
+            )
+            yield self._family(f"lag_{unit}", f"The {unit} that are yet to be read.", behind)
+
+    def _rules(self) -> Metric:
+        severities = {rule.name: rule.severity for rule in self._config.alerts if rule.severity}
+        samples = []
+        for rule in self._standing.rules:
+            which = Slice(*next(iter(rule["segment"].items()), EVERYTHING))
+            labels = {"rule": rule["name"], **_labels(which)}
+            labels |= {"severity": severities[rule["name"]]} if rule["name"] in severities else {}
+            samples += [(labels | {"state": each}, rule["state"] == each) for each in STATES]
+        return self._family("alert_state", "1 for the state that a rule is in.", samples)
+
+    def _single(self, name: str, meaning: str, value: float | None) -> Metric:
+        return self._family(name, meaning, [({}, value)])
+
+    def _family(self, name: str, meaning: str, samples: Samples) -> Metric:
+        name = f"streamkpi_{name}"
+        kind = "counter" if name.endswith("_total") else "gauge"
+        family = Metric(name.removesuffix("_total"), meaning, kind)
+        for labels, value in samples:
+            if value is not None:
+                family.add_sample(name, {"model": self._config.name, **labels}, float(value))
+        return family
+
+
+def _labels(which: Slice) -> Labels:
+    return {} if which == EVERYTHING else {"segment": which.field, "value": which.value}

@@ -1,0 +1,185 @@
+"""The routes, as a WSGI application."""
+
+import gzip
+import json
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from prometheus_client.exposition import choose_encoder
+from werkzeug import Request, Response
+
+from streamkpi.errors import ConfigError, StoreError, shown, suggestion
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.glance import trailing
+from streamkpi.monitor.panes import EVERYTHING
+from streamkpi.monitor.ranges import slice_of
+from streamkpi.monitor.serve_keys import ServeKeys
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.summary import summarise
+from streamkpi.monitor.vitals import Vitals
+from streamkpi.outputs.pages import fill, script
+from streamkpi.outputs.prometheus import Scrape
+from streamkpi.outputs.server.dashboard import SCRIPTS, Dashboard, View
+from streamkpi.outputs.server.guard import refusal
+from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
+
+THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
+
+_PROBES = ("/healthz", "/readyz")
+_QUERY = ("since", "until", "where")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
+        "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Vary": "Accept-Encoding",
+}
+_SMALLEST_COMPRESSED = 1400
+
+
+class App:
+    def __init__(self, config: Config, keys: ServeKeys) -> None:
+        self._config, self._keys = config, keys
+        self._span = keys.span(config.window_length or 0)
+        self._dashboard = Dashboard(config, self._span)
+        # What is quick never waits for what is slow, and a scrape waits for nothing else.
+        self._scrapes, self._glances, self._queries = Lane(), Lane(), Lane()
+        self._run = secrets.token_hex(4)
+        self._routes: dict[str, Callable[[Request], Response]] = {
+            "/": self._page,
+            "/parts/overview": lambda request: _html(self._overview(request)[0]),
+            "/parts/details": self._details,
+            "/api/query": self._query,
+            "/metrics": self._metrics,
+            "/healthz": lambda request: Response("ok\n"),
+            "/readyz": self._readiness,
+            **{f"/scripts/{name}": partial(_script, name) for name in SCRIPTS},
+        }
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        request = Request(environ)
+        response = refusal(self._keys, request, is_probe=request.path in _PROBES)
+        response = self._answer(request) if response is None else response
+        response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "private, no-cache")
+        if request.accept_encodings["gzip"] and len(response.data) >= _SMALLEST_COMPRESSED:
+            is_fixed = response.cache_control.immutable
+            response.data = (_compress_once if is_fixed else _compress)(response.data)
+            response.content_encoding = "gzip"
+        return response(environ, start_response)
+
+    def _answer(self, request: Request) -> Response:
+        if request.method not in ("GET", "HEAD"):
+            return Response("This server only reads.\n", 405, {"Allow": "GET, HEAD"})
+        if not (route := self._routes.get(request.path)):
+            return Response("Try /, /metrics, /api/query, /healthz or /readyz.\n", 404)
+        try:
+            return route(request)
+        except (ConfigError, StoreError, Busy) as error:
+            message, status = _explained(error)
+            if request.path == "/api/query":
+                return _json({"error": message}, status)
+            return Response(f"{message}\n", status)
+
+    def _page(self, request: Request) -> Response:
+        overview, status = self._overview(request)
+        try:
+            view = self._view(request)
+        except ConfigError:  # the overview says what is wrong
+            view = View(self._dashboard.opening_range, None, EVERYTHING)
+        # It waits for a store that is not there yet, so that is no failure.
+        return _html(self._dashboard.page(view, overview), 400 if status == 400 else 200)
+
+    def _overview(self, request: Request) -> tuple[str, int]:
+        try:
+            with self._glances.turn() as totals, self._store() as store:
+                return self._dashboard.overview(self._view(request), store, totals), 200
+        except (ConfigError, StoreError, Busy) as error:
+            message, status = _explained(error)
+            return fill("trouble.html", message=message), status
+
+    def _details(self, request: Request) -> Response:
+        try:
+            with self._queries.turn() as totals, self._store() as store:
+                with store.transaction():
+                    version = f"{self._run}-{Vitals.of(store).changed_at}"
+                response = Response(status=304)
+                if not request.if_none_match.contains_weak(version):
+                    response = _html(self._dashboard.details(self._view(request), store, totals))
+        except ConfigError:  # the overview says what is wrong
+            return _html("")
+        except StoreError as error:
+            is_there = Path(self._config.state or "").exists()
+            return _html(fill("trouble.html", message=_explained(error)[0]) if is_there else "")
+        response.set_etag(version, weak=True)
+        return response
+
+    def _query(self, request: Request) -> Response:
+        for name, values in request.args.lists():
+            if name not in _QUERY:
+                raise ConfigError(f"unknown parameter {shown(name)}: {suggestion(name, _QUERY)}")
+            if len(values) > 1:
+                raise ConfigError(f"{name}: give it once")
+        since, until, where = (request.args.get(name) or None for name in _QUERY)
+        with self._queries.turn(), self._store() as store:
+            return _json(summarise(store, since, until, slice_of(self._config, where)).summary)
+
+    def _metrics(self, request: Request) -> Response:
+        with self._scrapes.turn() as totals, self._store() as store:
+            scrape = Scrape(self._config, self._span, *trailing(store, totals, self._span))
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(encode(scrape), content_type=content_type)
+
+    def _readiness(self, request: Request) -> Response:
+        try:
+            with self._store():
+                return Response("ready\n")
+        except StoreError:  # whose message has a path, and a probe has shown no token
+            return Response("The store cannot be read. /api/query says why.\n", 503)
+
+    def _view(self, request: Request) -> View:
+        since, until, where = (request.args.get(name, "").strip() or None for name in _QUERY)
+        return View(since or self._dashboard.opening_range, until, slice_of(self._config, where))
+
+    @contextmanager
+    def _store(self) -> Iterator[Store]:
+        """Opened anew each time, since it may not exist yet, or be replaced by a backup."""
+        try:
+            store = Store(self._config, writing=False)
+        except ConfigError as error:  # it is not the request's fault
+            raise StoreError(error) from None
+        with closing(store):
+            yield store
+
+
+def _explained(error: Exception) -> tuple[str, int]:
+    if isinstance(error, Busy):
+        return "Too many requests are waiting. Try again shortly", 503
+    return str(error), 400 if isinstance(error, ConfigError) else 503
+
+
+def _html(text: str, status: int = 200) -> Response:
+    return Response(text, status, mimetype="text/html")
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(json.dumps(value, allow_nan=False), status, mimetype="application/json")
+
+
+def _script(name: str, request: Request) -> Response:
+    # Its address changes with its text.
+    kept = {"Cache-Control": "private, max-age=31536000, immutable"}
+    return Response(script(name).text, headers=kept, mimetype="text/javascript")
+
+
+def _compress(data: bytes) -> bytes:
+    return gzip.compress(data, compresslevel=1)
+
+
+_compress_once = cache(_compress)

@@ -1,0 +1,86 @@
+"""The dashboard's page, and the two parts of it that refresh."""
+
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.glance import glance
+from streamkpi.monitor.panes import EVERYTHING, Slice
+from streamkpi.monitor.serve_keys import SPANS
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.summary import summarise
+from streamkpi.monitor.times import format_duration, parse_duration
+from streamkpi.monitor.totals import Totals
+from streamkpi.outputs.html.details import details
+from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.html.segments import segment_tables
+from streamkpi.outputs.html.standing import live_figures
+from streamkpi.outputs.pages import fill, script
+
+SCRIPTS = ("plotly.js", "charts.js", "controls.js", "live.js")
+
+_ALL = "all"
+_FEWEST_WINDOWS, _MOST_RANGES = 6, 4
+
+
+class View(NamedTuple):
+    """What an address asks for."""
+
+    since: str
+    until: str | None
+    which: Slice
+
+    @property
+    def range(self) -> tuple[str | None, str | None]:
+        return None if self.since == _ALL else self.since, self.until
+
+    def link(self, **changes: str | None) -> str:
+        where = None if self.which == EVERYTHING else "=".join(self.which)
+        keys = {"since": self.since, "until": self.until, "where": where} | changes
+        return "?" + urlencode({key: value for key, value in keys.items() if value})
+
+
+class Dashboard:
+    def __init__(self, config: Config, span: str) -> None:
+        self._config = config
+        self.opening_range = span
+        if config.has_default and config.wait_length:  # only the windows before the wait count
+            self.opening_range = format_duration(parse_duration(span) + config.wait_length)
+        shortest = _FEWEST_WINDOWS * (config.window_length or 0)
+        usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
+        by_length = {parse_duration(each): each for each in (*usual, self.opening_range)}
+        self._ranges = [*(by_length[length] for length in sorted(by_length)), _ALL]
+
+    def page(self, view: View, overview: str) -> str:
+        addresses = [
+            f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
+        ]
+        return self._fill(
+            "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=addresses
+        )
+
+    def overview(self, view: View, store: Store, totals: Totals) -> str:
+        figures, standing = glance(store, totals, *view.range, view.which)
+        values = headline(self._config, figures, standing.firing, standing.rules)
+        return self._fill(
+            "overview.html", view, **values, live=live_figures(self._config, standing)
+        )
+
+    def details(self, view: View, store: Store, totals: Totals) -> str:
+        values = details(self._config, *summarise(store, *view.range, view.which))
+        if view.which != EVERYTHING:  # the other values stay, to choose from
+            values["segments"] = segment_tables(summarise(store, *view.range).summary)
+        return self._fill("details.html", view, **values, live=True)
+
+    def _fill(self, template: str, view: View, **values: Any) -> str:
+        return fill(
+            template,
+            config=self._config,
+            heading=self._config.name,
+            since=view.since,
+            until=view.until,
+            where=None if view.which == EVERYTHING else view.which,
+            link=view.link,
+            notes=[],
+            **values,
+        )

@@ -1,0 +1,106 @@
+// The reader's choices: a metric, a class, a threshold and an order. They are kept in the address.
+"use strict";
+
+const CHOICES = ["kpi", "class", "threshold", "sort"];
+const chosen = new URLSearchParams(location.search);
+const drawn = new WeakMap();
+const dark = matchMedia("(prefers-color-scheme: dark)");
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+function choose(key, value) {
+  if (value == null) chosen.delete(key);
+  else chosen.set(key, value);
+  try {
+    history.replaceState(null, "", Object.assign(new URL(document.URL), { search: chosen }));
+  } catch {
+    // A preview in a mail program has no address to change.
+  }
+  show();
+}
+
+function variant(key) {
+  return document.querySelector(`[data-choice="${key}"]`)?.selectedIndex ?? 0;
+}
+
+function sortRows(root) {
+  for (const table of all("[data-sorted]", root)) {
+    const buttons = all("[data-sort]", table);
+    const named = (name) => buttons.find((each) => each.dataset.sort === name);
+    const button = named(chosen.get("sort")) ?? named(table.dataset.sorted);
+    buttons.forEach((each) => (each.parentNode.ariaSort = each === button ? "other" : null));
+    const place = (row) => row.cells[button.parentNode.cellIndex].dataset.place;
+    const rows = [...table.tBodies[0].rows];
+    // Moving a row would take the focus from its link.
+    if (rows.some((row, at) => at != place(row))) {
+      table.tBodies[0].replaceChildren(...rows.sort((a, b) => place(a) - place(b)));
+    }
+  }
+}
+
+const sliderData = () => JSON.parse(document.querySelector("[data-slider]")?.dataset.slider ?? "null");
+
+// Returns the rates where it stands.
+function showSlider() {
+  const data = sliderData();
+  if (!data) return null;
+  const stops = data.variants[variant("class")];
+  const wanted = Number.parseFloat(chosen.get("threshold"));
+  const isMoved = Number.isFinite(wanted);
+  const distance = (stop) => Math.abs(stop.at - (isMoved ? wanted : data.own));
+  const stop = stops.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  const [input, moved, predicted, reset] = ["threshold", "moved", "predicted", "reset"].map((id) =>
+    document.getElementById(id));
+  input.max = stops.length - 1;
+  input.value = stops.indexOf(stop);
+  input.ariaValueText = document.querySelector(".slider output").textContent = stop.at;
+  all("tbody td", moved).forEach((cell, at) => {
+    cell.textContent = stop.cells[at];
+    cell.style.setProperty("--share", stop.shares[at]);
+  });
+  all(".rates dd").forEach((cell, at) => (cell.textContent = stop.rates[at]));
+  // Until it moves, the matrix is the model's own, whose labels need not follow from its scores.
+  if (predicted) [predicted.hidden, moved.hidden] = [isMoved, !isMoved];
+  reset.disabled = !isMoved;
+  return stop.point;
+}
+
+function showChart(host, point) {
+  const data = JSON.parse(host.dataset.chart);
+  const chart = data.choice ? { ...data, ...data.variants[variant(data.choice)], variants: null } : data;
+  const state = JSON.stringify([chart, chart.point && point, dark.matches]);
+  if (drawn.get(host) !== state) drawChart(host, chart, point);
+  drawn.set(host, state);
+}
+
+function show() {
+  for (const select of all("[data-choice]")) {
+    const options = [...select.options];
+    const option = options.find((each) => each.value === chosen.get(select.dataset.choice));
+    (option ?? options.find((each) => each.defaultSelected)).selected = true;
+  }
+  sortRows(document);
+  const point = showSlider();
+  all("[data-chart]").forEach((host) => showChart(host, point));
+  for (const link of all("a[data-keeps]")) {
+    const address = new URLSearchParams(link.search);
+    CHOICES.forEach((key) => (chosen.has(key) ? address.set(key, chosen.get(key)) : address.delete(key)));
+    link.setAttribute("href", `?${address}`);
+  }
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.choice) choose(target.dataset.choice, target.value);
+  if (target.id === "threshold") choose("threshold", sliderData().variants[variant("class")][target.value].at);
+});
+document.addEventListener("click", ({ target }) => {
+  if (target.dataset.sort) choose("sort", target.dataset.sort);
+  if (target.id === "reset") {
+    choose("threshold", null);
+    document.getElementById("threshold").focus();
+  }
+});
+document.addEventListener("formdata", ({ formData }) => {
+  CHOICES.filter((key) => chosen.has(key)).forEach((key) => formData.set(key, chosen.get(key)));
+});
+dark.addEventListener("change", show);
+show();

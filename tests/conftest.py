@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("support")
 
 from broker import Broker, missing_tools  # noqa: E402
 from support.alerts import Receiver  # noqa: E402
+from support.browser import open_browser  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -46,6 +47,20 @@ def receiver():
 def needs_alertmanager():
     if not shutil.which("prometheus-alertmanager"):
         give_up("Debian's prometheus-alertmanager is not installed")
+
+
+@pytest.fixture
+def needs_prometheus():
+    if not (shutil.which("prometheus") and shutil.which("promtool")):
+        give_up("Debian's prometheus is not installed")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        give_up("chromium is not on the PATH")
+    with open_browser(chromium) as running:
+        yield running
 
 
 @pytest.fixture

@@ -167,6 +167,8 @@ def test_the_demo_breaks_a_sensor_and_says_so(tmp_path):
     told = " ".join(streamkpi("demo", cwd=tmp_path).stdout.split())
     assert "From row 30,000, at 10:00, the demo breaks a sensor" in told
     assert "F1 was 0.97 before the sensor broke at 10:00, and 0.37 after." in told
+    assert f"is in {tmp_path / 'streamkpi-demo.html'} " in told
+    assert "2 alerts are firing" in (tmp_path / "streamkpi-demo.html").read_text()
 
 
 def test_rejects_lists_the_latest_with_place_reason_and_text(tmp_path):

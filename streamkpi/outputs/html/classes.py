@@ -1,8 +1,11 @@
 """A classifier's confusion matrix, and its classes from the worst on."""
 
 import heapq
+import math
 from typing import Any
 
+from streamkpi.metrics.classifier import whole
+from streamkpi.metrics.many_classes import ManyClassMetrics
 from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.classification import commonest_mistakes, worst_classes
 from streamkpi.outputs.html.charts import UNIT, axis, chart, series
@@ -13,14 +16,15 @@ _MOST_POINTS = 2000
 _COLUMNS = ("precision", "recall", "f1", "roc_auc")
 
 
-def class_figures(summary: Summary) -> dict[str, Any]:
-    """For a multiclass or a multilabel model."""
+def class_figures(summary: Summary, metrics: ManyClassMetrics) -> dict[str, Any]:
     classes, confusion = summary["classes"], summary.get("confusion")
-    is_small = confusion and len(confusion["labels"]) <= _WIDEST_MATRIX
+    if confusion:
+        table = matrix(**confusion) if len(confusion["labels"]) <= _WIDEST_MATRIX else None
+    else:
+        sums = [whole(math.fsum(cell[at] for cell in metrics._cells())) for at in range(4)]
+        table = matrix(["absent", "present"], [sums[:2], sums[2:]])
     return {
-        "matrix": matrix(confusion["labels"], confusion["counts"])
-        if confusion and is_small
-        else None,
+        "matrix": table,
         "mistakes": commonest_mistakes(confusion, _MOST_LISTED) if confusion else [],
         "worst": {name: classes[name] for name in worst_classes(classes, _MOST_LISTED)},
         "count": len(classes),

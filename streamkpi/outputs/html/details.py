@@ -4,6 +4,7 @@ from typing import Any
 
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.classifier import OWN_SHARES
+from streamkpi.metrics.many_classes import ManyClassMetrics
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
@@ -34,7 +35,9 @@ def details(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any
         "timeline": metric_over_time(config, summary),
         "segments": segment_tables(summary),
         "matrix": matrix(**summary["confusion"]) if task == "binary" and has_labels else None,
-        "classes": class_figures(summary) if task.startswith("multi") and has_labels else None,
+        "classes": class_figures(summary, metrics)
+        if isinstance(metrics, ManyClassMetrics) and has_labels
+        else None,
         "scores": score_figures(summary, metrics),
         "errors": error_figures(summary, metrics)
         if isinstance(metrics, RegressionMetrics)

@@ -35,7 +35,7 @@ def headline(
         "figures": figures,
         "tiles": [_tile(config.task, name, figures) for name in TASKS[config.task]._HEADLINES],
         "verdict": _verdict(firing, rules),
-        "firing": firing[::-1][:_MOST_FIRING],
+        "firing": [alert | {"now": _detail(alert, rules)} for alert in firing[::-1][:_MOST_FIRING]],
         "more_firing": max(len(firing) - _MOST_FIRING, 0),
     }
 
@@ -54,13 +54,21 @@ def _tile(task: str, name: str, figures: Figures) -> Tile:
     if not baseline or value is None or (usual := baseline["metrics"][name]) is None:
         return tile
     worse = badness(task, name, value) - badness(task, name, usual)
-    change = f"{'▲' if value > usual else '▼'} {number(abs(value - usual))}"
+    if number(value) == number(usual):
+        return tile._replace(change="no change")
+    gap = abs(value - usual)
+    # As many decimals as the figures above it have.
+    size = f"{gap:.4f}" if gap < 1e-3 <= abs(usual) else number(gap)
+    change = f"{'▲' if value > usual else '▼'} {size}"
     if abs(worse) <= _SLIGHT * abs(usual):
-        return tile._replace(
-            change=change if abs(value - usual) >= 1e-3 * min(abs(usual), 1) > 0 else "no change"
-        )
+        return tile._replace(change=change)
     word, tone = ("worse", "bad") if worse > 0 else ("better", "good")
     return tile._replace(change=f"{change} {word}", tone=tone)
+
+
+def _detail(alert: Figures, rules: list[Figures]) -> str | None:
+    its = (x for x in rules if (x["name"], x["segment"]) == (alert["name"], alert["segment"]))
+    return next((rule["detail"] for rule in its), None)
 
 
 def _verdict(firing: list[Figures], rules: list[Figures]) -> Verdict:

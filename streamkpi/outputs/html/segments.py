@@ -20,7 +20,7 @@ class Row(NamedTuple):
 
 def segment_tables(summary: Summary) -> dict[str, Any]:
     task, lead = summary["task"], lead_metric(summary)
-    names = list(dict.fromkeys([*TASKS[task]._HEADLINES, lead]))
+    names = list(dict.fromkeys([lead, *TASKS[task]._HEADLINES]))
     tables = {}
     for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
         values = list(group)
@@ -34,7 +34,7 @@ def segment_tables(summary: Summary) -> dict[str, Any]:
             )
             for at, figures in enumerate(values)
         ]
-        tables[field] = sorted(rows, key=lambda row: row.cells[names.index(lead)][1])
+        tables[field] = sorted(rows, key=lambda row: row.cells[0][1])
     return {"names": names, "lead": lead, "tables": tables, "few": FEW_EVENTS}
 
 

@@ -28,6 +28,7 @@ cdef class Histogram:
     cdef int settle(self) noexcept nogil
     cdef int tighten(self, Py_ssize_t limit) except -1
     cdef int rebuild(self, int bits, int shift) noexcept nogil
+    cdef int copy_table(self, const Table* other) except -1
     cdef int make_room(self, Py_ssize_t count, int shift) except -1
     cdef int absorb(self, const Bin* entries, Py_ssize_t count) except -1
     cpdef merge(self, Histogram other)

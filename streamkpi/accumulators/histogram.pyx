@@ -155,6 +155,16 @@ cdef class Histogram:
         self.table = fresh
         return 0
 
+    cdef int copy_table(self, const Table* other) except -1:
+        cdef Table fresh = other[0]
+        fresh.slots = <Bin*>malloc(sizeof(Bin) << fresh.bits)
+        if fresh.slots == NULL:
+            raise MemoryError
+        memcpy(fresh.slots, other.slots, sizeof(Bin) << fresh.bits)
+        free(self.table.slots)
+        self.table = fresh
+        return 0
+
     cdef int make_room(self, Py_ssize_t count, int shift) except -1:
         """For this many bins from a histogram with this shift."""
         cdef int bits = self.table.bits
@@ -204,6 +214,9 @@ cdef class Histogram:
         cdef Py_ssize_t at
         self.refuse_if_busy()
         other.refuse_if_busy()
+        if not self.table.size and self.limit == other.limit and self.table.shift <= other.table.shift:
+            self.copy_table(&other.table)
+            return
         if other is not self:
             self.make_room(1 << other.table.bits, other.table.shift)
             self.absorb(other.table.slots, 1 << other.table.bits)
@@ -220,13 +233,13 @@ cdef class Histogram:
             raise MemoryError
         # No Python code runs between the check and the copy, so no other thread does either.
         cdef int shift = self.table.shift
-        packed = PyByteArray_FromStringAndSize(NULL, self.table.size * sizeof(Bin))
+        packed = PyByteArray_FromStringAndSize(NULL, (self.table.size + 1) * sizeof(Bin))
         cdef char* cursor = PyByteArray_AS_STRING(packed)
         for at in range(1 << self.table.bits):
-            if self.table.slots[at].highest:
-                memcpy(cursor, &self.table.slots[at], sizeof(Bin))
-                cursor += sizeof(Bin)
-        rows = np.frombuffer(packed, np.uint64).reshape(-1, 4)
+            # An empty slot is written over, which is quicker than to guess at a branch.
+            memcpy(cursor, &self.table.slots[at], sizeof(Bin))
+            cursor += sizeof(Bin) * (self.table.slots[at].highest != 0)
+        rows = np.frombuffer(packed, np.uint64).reshape(-1, 4)[:-1]
         return shift, rows.take(rows[:, 0].argsort(), axis=0)
 
     def bins(self):

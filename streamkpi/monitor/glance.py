@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from streamkpi.monitor.panes import COUNTED, EVERYTHING, Slice
+from streamkpi.monitor.panes import COUNTED, Slice
 from streamkpi.monitor.ranges import counted_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_span, parse_duration
-from streamkpi.monitor.totals import Figures, Totals, figures_of
+from streamkpi.monitor.totals import Figures, Totals
 from streamkpi.monitor.usual import usual_figures
 from streamkpi.monitor.vitals import Vitals, last_event
 from streamkpi.monitor.watch.overview import overview
@@ -28,8 +28,9 @@ def glance(
     with store.transaction():
         first, last = range_of(store, since, until)
         last = min(last, counted_before(store))
-        pane = totals.of_slice(store, first, last, which)
-        figures = figures_of(pane) | usual_figures(store, totals, first, which)
+        figures = totals.of_slice(store, first, last, which) | usual_figures(
+            store, totals, first, which
+        )
         if (start := store.first_start(first, last, COUNTED)) is not None:
             end = store.latest_starts(1, last)[0] + (store.config.window_length or 0)
             figures["span"] = format_span(start, end)
@@ -47,10 +48,7 @@ def trailing(store: Store, totals: Totals, over: str) -> tuple[dict[Slice, Figur
             first, last = max(first - (last - counted), NO_TIME), counted
         elif (latest := last_event(store)) is not None:  # a partition may be ahead of the slowest
             last = max(last, latest + 1)
-        panes = totals.of_every_slice(store, first, last) or {
-            EVERYTHING: totals.of_slice(store, first, last)
-        }
-        return {which: figures_of(pane) for which, pane in panes.items()}, _standing(store)
+        return totals.of_every_slice(store, first, last), _standing(store)
 
 
 def _standing(store: Store) -> Standing:

@@ -1,12 +1,13 @@
 """A range's figures as a whole, for readers that need none by window."""
 
-from collections import OrderedDict
-from collections.abc import Hashable
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from streamkpi.monitor.join.cohorts import Cohorts
 from streamkpi.monitor.join.unfolded import parts_by_window
-from streamkpi.monitor.panes import EVERYTHING, Extra, Pane, Slice
+from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice
+from streamkpi.monitor.parts import Part
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME
 
@@ -32,35 +33,43 @@ class Totals:
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, tuple[object, Panes]] = OrderedDict()
 
-    def of_slice(self, store: Store, first: int, last: int, which: Slice = EVERYTHING) -> Pane:
-        panes = self._of(store, first, last, (which.field,), (which.value,))
-        return panes.get(which) or Pane.empty(store.config, which.field)
+    def of_slice(self, store: Store, first: int, last: int, which: Slice = EVERYTHING) -> Figures:
+        return self._of(store, first, last, (which.field,), (which.value,))[which]
 
-    def of_every_slice(self, store: Store, first: int, last: int) -> Panes:
+    def of_every_slice(self, store: Store, first: int, last: int) -> dict[Slice, Figures]:
         return self._of(store, first, last, (EVERYTHING.field, *store.config.segments), ())
 
     def _of(
         self, store: Store, first: int, last: int, fields: tuple[str, ...], values: tuple[str, ...]
-    ) -> Panes:
-        def add(panes: Panes, since: int, until: int) -> Panes:
-            for _, parts in parts_by_window(store, since, until, list(fields), values):
-                for part in parts:
-                    if (which := Slice(part.field, part.value)) not in panes:
-                        panes[which] = Pane.empty(store.config, part.field)
-                    store.merge_part(part, panes[which], Extra.NONE)
-            return panes
+    ) -> dict[Slice, Figures]:
+        def parts(since: int, until: int) -> Iterator[tuple[Slice, Part]]:
+            for _, some in parts_by_window(store, since, until, list(fields), values):
+                yield from ((Slice(part.field, part.value), part) for part in some)
 
-        latest = store.latest_starts(_CHANGING_WINDOWS, last)
-        middle = max(first, min(latest, default=NO_TIME))
+        middle = max(first, min(store.latest_starts(_CHANGING_WINDOWS, last), default=NO_TIME))
         key, version = (first, middle, fields, values), _version(store, first, middle)
         kept_version, earlier = self._kept.pop(key, (None, {}))
         if kept_version != version:
-            earlier = add({}, first, middle)
+            earlier = {}
+            for which, part in parts(first, middle):
+                if which not in earlier:
+                    earlier[which] = Pane.empty(store.config, which.field)
+                store.merge_part(part, earlier[which], Extra.NONE)
         self._keep(key, version, earlier, is_large=not values)
-        panes = {which: Pane.empty(store.config, which.field) for which in earlier}
-        for which, pane in earlier.items():
-            panes[which].merge(pane)
-        return add(panes, middle, last)
+
+        latest: dict[Slice, list[Part]] = defaultdict(list)
+        for which, part in parts(middle, last):
+            latest[which].append(part)
+        figures = {}
+        # One pane at a time, which then stays in the processor's cache.
+        for which in {Slice(fields[0], *values or [OVERALL]), *earlier, *latest}:
+            pane = Pane.empty(store.config, which.field)
+            if which in earlier:
+                pane.merge(earlier[which])
+            for part in latest[which]:
+                store.merge_part(part, pane, Extra.NONE)
+            figures[which] = figures_of(pane)
+        return figures
 
     def _keep(self, key: Hashable, version: object, panes: Panes, *, is_large: bool) -> None:
         while len(self._kept) >= (1 if is_large else _MOST_KEPT):

@@ -10,7 +10,7 @@ from streamkpi.monitor.panes import COUNTED, Slice
 from streamkpi.monitor.ranges import counted_before
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, format_span
-from streamkpi.monitor.totals import Figures, Totals, figures_of
+from streamkpi.monitor.totals import Figures, Totals
 from streamkpi.monitor.watch.causes import stored_reference
 
 _KEPT = "usual figures"
@@ -24,7 +24,7 @@ def usual_figures(store: Store, totals: Totals, first: int, which: Slice) -> Fig
         end, figures = kept.get("end"), kept.get("slices", {}).get(which.field, {}).get(which.value)
     else:
         end = min(end, counted_before(store))
-        figures = figures_of(totals.of_slice(store, start, end, which))
+        figures = totals.of_slice(store, start, end, which)
     if not (figures and figures["metrics"]["count"]):
         return {}
     return {"baseline": format_span(start, end) | {"rule": rule} | figures}
@@ -37,8 +37,8 @@ def keep_usual(store: Store, before: int) -> dict[tuple[str, str], Any]:
         return {}
     end = min(end, counted_before(store))
     slices: dict[str, Figures] = {}
-    for (field, value), pane in Totals().of_every_slice(store, start, end).items():
-        slices.setdefault(field, {})[value] = figures_of(pane)
+    for (field, value), figures in Totals().of_every_slice(store, start, end).items():
+        slices.setdefault(field, {})[value] = figures
     stale: dict[tuple[str, str], Any] = {(_KEPT, name): None for name in store.progress(_KEPT)}
     return stale | {(_KEPT, str(start)): {"end": end, "slices": slices}}
 

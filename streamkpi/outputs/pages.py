@@ -22,6 +22,12 @@ def fill(template: str, /, **values: Any) -> str:
     return page
 
 
+def prepare(*templates: str) -> None:
+    """Compiles them, which a server's first reader should not wait for."""
+    for name in templates:
+        _environment().get_template(name)
+
+
 @cache
 def script(name: str) -> Script:
     if name == "plotly.js":

@@ -6,6 +6,7 @@ from prometheus_client.metrics_core import Metric
 
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.glance import Standing
+from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.panes import EVERYTHING, Slice
 from streamkpi.monitor.times import SECOND, now
 from streamkpi.monitor.totals import Figures
@@ -39,13 +40,15 @@ class Scrape:
                 yield self._family(name, f"The metric {name} {span}.", samples)
         coverages = ((labels, figures["coverage"]) for labels, figures in self._slices)
         yield self._family("coverage", f"The share of predictions with a label {span}.", coverages)
-        doubts = (
-            ({**labels, "metric": name}, max(high - value, value - low))
-            for labels, figures in self._slices
-            for name, (low, high) in figures["bounds"].items()
-            if None not in (value := figures["metrics"][name], low, high)
-        )
-        yield self._family("error_bound", "How far a metric from bins may be off.", doubts)
+        for at, end in enumerate(("low", "high")):
+            bounds = (
+                ({**labels, "metric": name}, figures["bounds"][name][at])
+                for labels, figures in self._slices
+                for name in rough_metrics(figures)
+            )
+            yield self._family(
+                f"rough_{end}", f"The {end} bound of a metric that is rough.", bounds
+            )
 
     def _records(self) -> Iterator[Metric]:
         vitals = self._standing.vitals

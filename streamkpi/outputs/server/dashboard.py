@@ -15,7 +15,7 @@ from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.headline import headline
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.standing import live_figures
-from streamkpi.outputs.pages import fill, script
+from streamkpi.outputs.pages import fill, prepare, script
 
 SCRIPTS = ("plotly.js", "charts.js", "controls.js", "live.js")
 
@@ -43,6 +43,14 @@ class View(NamedTuple):
 class Dashboard:
     def __init__(self, config: Config, span: str) -> None:
         self._config = config
+        prepare(
+            *(f"{name}.html" for name in ("page", "dashboard", "title", "overview", "parts")),
+            "page.css",
+            "report.css",
+        )
+        self._scripts = [
+            f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
+        ]
         self.opening_range = span
         if config.has_default and config.wait_length:  # only the windows before the wait count
             self.opening_range = format_duration(parse_duration(span) + config.wait_length)
@@ -52,11 +60,8 @@ class Dashboard:
         self._ranges = [*(by_length[length] for length in sorted(by_length)), _ALL]
 
     def page(self, view: View, overview: str) -> str:
-        addresses = [
-            f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
-        ]
         return self._fill(
-            "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=addresses
+            "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=self._scripts
         )
 
     def overview(self, view: View, store: Store, totals: Totals) -> str:

@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+_Bins = NDArray[np.float64]
+_Bounded = tuple[float, float, float]
+
+def roc_auc(bins: _Bins, all_negatives: float, all_positives: float) -> _Bounded: ...
+def ks(bins: _Bins, all_negatives: float, all_positives: float) -> _Bounded: ...
+def average_precision(bins: _Bins, total: float, events: float) -> _Bounded: ...

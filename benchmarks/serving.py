@@ -1,6 +1,7 @@
 """The dashboard's first screen and a scrape, beside pandas and scikit-learn on Parquet."""
 
 import math
+import multiprocessing
 import re
 import statistics
 import tempfile
@@ -126,24 +127,30 @@ def race(toml, route, peer):
     return first, again, theirs
 
 
-@contextmanager
-def greedy_clients(url, count):
-    stop = threading.Event()
-
+def ask_greedily(url, count, started):
     def ask(route):
-        while not stop.is_set():
+        while True:
             get(url + route)
 
     routes = ["/api/query", "/parts/details?since=all", "/?since=all", "/metrics"]
-    clients = [threading.Thread(target=ask, args=[routes[at % 4]]) for at in range(count)]
-    for each in clients:
-        each.start()
+    for at in range(count):
+        threading.Thread(target=ask, args=[routes[at % len(routes)]]).start()
+    started.set()
+    threading.Event().wait()
+
+
+@contextmanager
+def greedy_clients(url, count):
+    """In another process, as any client is."""
+    context = multiprocessing.get_context("spawn")
+    clients = context.Process(target=ask_greedily, args=[url, count, started := context.Event()])
+    clients.start()
     try:
+        started.wait()
         yield
     finally:
-        stop.set()
-        for each in clients:
-            each.join()
+        clients.kill()
+        clients.join()
 
 
 def ingestion(clients):
@@ -169,9 +176,7 @@ def report():
         toml.write_text(TOML)
         with Monitor.from_toml(toml) as monitor:
             monitor.consume(path)
-        print(
-            "| Answer | First, ms | Again, ms | Peer, ms | First (range) | Again (range) | Target, again |"
-        )
+        print("| Answer | First, ms | Again, ms | Peer, ms | First | Again | Target, again |")
         print("|---|---|---|---|---|---|---|")
         for name, route, peer in (
             ("First screen, 24 hours", "/", partial(peer_screen, path, 1)),

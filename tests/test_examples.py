@@ -47,7 +47,8 @@ def test_workers(broker, topic, tmp_path):
     run_example("workers.py", broker.address, topic)
     text = (ROOT / "examples" / "fraud.toml").read_text()
     toml = tmp_path / "fraud.toml"
-    toml.write_text(text.replace("kafka://127.0.0.1:9092/predictions", broker.url(topic)))
+    text = text.replace("kafka://127.0.0.1:9092/predictions", broker.url(topic))
+    toml.write_text(text.replace("port = 9464", "port = 0"))
     streamkpi("run", toml, "--until-end")
     result = streamkpi_json("query", toml)
     assert (result["metrics"]["count"], len(result["segments"])) == (6000, 3)

@@ -49,8 +49,9 @@ class Part(NamedTuple):
     predictions: int
     sums_crc: int
     sums: bytes
-    histogram_crc: int  # of the extras too
+    histogram_crc: int
     histogram: bytes
+    extras_crc: int
     extras: bytes
 
     @classmethod
@@ -58,12 +59,12 @@ class Part(NamedTuple):
         sums, histogram = pane.metrics._dump() if pane.metrics.get("count") else (b"", b"")
         has_extras = pane.profiles or pane.ledgers or pane.scores or pane.comparisons
         extras = _encode(_Extras.of(pane)) if has_extras else b""
-        sums_crc, histogram_crc = _checksums(key, pane.predictions, sums, histogram, extras)
-        return cls(*key, pane.predictions, sums_crc, sums, histogram_crc, histogram, extras)
+        crcs = _checksums(key, pane.predictions, sums, histogram, extras)
+        return cls(*key, pane.predictions, crcs[0], sums, crcs[1], histogram, crcs[2], extras)
 
     def add_to(self, pane: Pane, wanted: Extra) -> None:
         found = _checksums(self.key, self.predictions, self.sums, self.histogram, self.extras)
-        if found != (self.sums_crc, self.histogram_crc):
+        if found != (self.sums_crc, self.histogram_crc, self.extras_crc):
             raise ValueError("a pane's checksum does not match")
         if self.sums:
             pane.metrics._merge_dump(self.sums, self.histogram)
@@ -82,6 +83,6 @@ class Part(NamedTuple):
 
 def _checksums(
     key: PaneKey, predictions: int, sums: bytes, histogram: bytes, extras: bytes
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     label = f"{key.start}\0{key.field}\0{key.value}\0{predictions}"
-    return zlib.crc32(sums, zlib.crc32(label.encode())), zlib.crc32(extras, zlib.crc32(histogram))
+    return zlib.crc32(sums, zlib.crc32(label.encode())), zlib.crc32(histogram), zlib.crc32(extras)

@@ -18,9 +18,10 @@ _TABLES = (
     "CREATE TABLE panes (kind INTEGER, start INTEGER, field TEXT, value TEXT, base_size INTEGER,"
     " delta_size INTEGER, PRIMARY KEY (start, field, value, kind)) WITHOUT ROWID",
     "CREATE INDEX outweighed ON panes (start) WHERE delta_size > base_size",
-    # The histograms come last, so that the sums can be read without them.
+    # Each can be read and checked without those that follow it.
     "CREATE TABLE parts (kind INTEGER, start INTEGER, field TEXT, value TEXT, predictions INTEGER,"
-    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB, extras BLOB)",
+    " sums_crc INTEGER, sums BLOB, histogram_crc INTEGER, histogram BLOB,"
+    " extras_crc INTEGER, extras BLOB)",
     "CREATE INDEX parts_of_pane ON parts (start, field, value)",
     "CREATE TABLE tallies (start INTEGER, fate TEXT, count INTEGER, PRIMARY KEY (start, fate))"
     " WITHOUT ROWID",

@@ -36,9 +36,10 @@ Rescue = Callable[["Store", int], Mapping[tuple[str, str], Any]]
 
 _OF_PANE = "kind = ? AND start = ? AND field = ? AND value = ?"
 _PARTS = (
-    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram, extras"
-    " FROM parts WHERE {} ORDER BY start, field, value, rowid"
+    "SELECT start, field, value, predictions, sums_crc, sums, histogram_crc, histogram, {extras}"
+    " FROM parts WHERE {which} ORDER BY start, field, value, rowid"
 )
+_EXTRAS, _NO_EXTRAS = "extras_crc, extras", "0, x''"
 _MERGE_SIZES = (
     "ON CONFLICT (start, field, value, kind)"
     " DO UPDATE SET delta_size = delta_size + excluded.base_size"
@@ -148,11 +149,14 @@ class Store:
         fields: list[str],
         kinds: Collection[Kind] = COUNTED,
         values: Collection[str] = (),
+        *,
+        with_extras: bool = True,
     ) -> Iterator[Part]:
         """The parts of the windows that start in [since, until), in order."""
         condition = f"start >= ? AND start < ? AND field IN ({', '.join('?' * len(fields))})"
         condition += f" AND value IN ({', '.join('?' * len(values))})" if values else ""
-        query = _PARTS.format(f"{condition} AND {_of_kinds(kinds)}")
+        extras = _EXTRAS if with_extras else _NO_EXTRAS
+        query = _PARTS.format(which=f"{condition} AND {_of_kinds(kinds)}", extras=extras)
         return map(Part._make, self._database.execute(query, [since, until, *fields, *values]))
 
     def checksums(self, since: int, until: int) -> list[tuple[int, int]]:
@@ -224,7 +228,7 @@ class Store:
             return int(kind), *part
 
         self._database.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
+            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(noted, parts)
         )
         self._database.executemany(
             f"INSERT INTO panes VALUES (?, ?, ?, ?, ?, 0) {_MERGE_SIZES}", sizes
@@ -255,7 +259,7 @@ class Store:
         for which in due:
             key = PaneKey._make(which[1:])
             pane = Pane.empty(self.config, key.field)
-            for row in self._database.execute(_PARTS.format(_OF_PANE), which):
+            for row in self._database.execute(_PARTS.format(which=_OF_PANE, extras=_EXTRAS), which):
                 self.merge_part(Part._make(row), pane, Extra.ALL)
             for table in ("panes", "parts"):
                 self._database.execute(f"DELETE FROM {table} WHERE {_OF_PANE}", which)

@@ -43,7 +43,9 @@ class Totals:
         self, store: Store, first: int, last: int, fields: tuple[str, ...], values: tuple[str, ...]
     ) -> dict[Slice, Figures]:
         def parts(since: int, until: int) -> Iterator[tuple[Slice, Part]]:
-            for _, some in parts_by_window(store, since, until, list(fields), values):
+            for _, some in parts_by_window(
+                store, since, until, list(fields), values, with_extras=False
+            ):
                 yield from ((Slice(part.field, part.value), part) for part in some)
 
         middle = max(first, min(store.latest_starts(_CHANGING_WINDOWS, last), default=NO_TIME))

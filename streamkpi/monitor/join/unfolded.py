@@ -12,11 +12,18 @@ from streamkpi.monitor.store import Store
 
 
 def parts_by_window(
-    store: Store, first: int, last: int, fields: list[str], values: Collection[str] = ()
+    store: Store,
+    first: int,
+    last: int,
+    fields: list[str],
+    values: Collection[str] = (),
+    *,
+    with_extras: bool = True,
 ) -> Iterator[tuple[int, list[Part]]]:
     """With no `values`, of all of them."""
     unfolded = _Unfolded(store)
-    for start, stored in groupby(store.parts(first, last, fields, values=values), itemgetter(0)):
+    parts = store.parts(first, last, fields, values=values, with_extras=with_extras)
+    for start, stored in groupby(parts, itemgetter(0)):
         more = [
             Part.of(key, pane)
             for key, pane in unfolded.panes(start).items()

@@ -11,7 +11,7 @@ from streamkpi.monitor.config import Config
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.outputs.server.listening import Listener
 
-_NICENESS = 5
+_NICENESS = 10
 
 
 def main() -> None:

@@ -88,8 +88,8 @@ def gauges(rows):
     }
 
 
-def peer_screen(path, days):
-    headlines(read(path, START, START + BASELINE))
+def peer_screen(path, days, baseline=(START, START + BASELINE)):
+    headlines(read(path, *baseline))
     return headlines(read(path, END - pd.Timedelta(days=days), END))
 
 
@@ -178,12 +178,15 @@ def report():
             monitor.consume(path)
         print("| Answer | First, ms | Again, ms | Peer, ms | First | Again | Target, again |")
         print("|---|---|---|---|---|---|---|")
-        for name, route, peer in (
-            ("First screen, 24 hours", "/", partial(peer_screen, path, 1)),
-            ("First screen, 30 days", "/?since=30d", partial(peer_screen, path, DAYS)),
-            ("Scrape, 24 hours", "/metrics", partial(peer_scrape, path)),
+        (ruleless := toml.with_name("ruleless.toml")).write_text('state = "model.db"')
+        before = END - pd.Timedelta(days=15), END - pd.Timedelta(days=1)
+        for name, its_toml, route, peer in (
+            ("First screen, 24 hours", toml, "/", partial(peer_screen, path, 1)),
+            ("The same with no rule", ruleless, "/", partial(peer_screen, path, 1, before)),
+            ("First screen, 30 days", toml, "/?since=30d", partial(peer_screen, path, DAYS)),
+            ("Scrape, 24 hours", toml, "/metrics", partial(peer_scrape, path)),
         ):
-            rounds = np.array([race(toml, route, peer) for _ in range(ROUNDS)])
+            rounds = np.array([race(its_toml, route, peer) for _ in range(ROUNDS)])
             firsts, agains = (rounds[:, 2] / rounds[:, at] for at in (0, 1))
             met &= (is_met := np.median(agains) >= TARGET)
             times = " | ".join(f"{1000 * each:,.0f}" for each in np.median(rounds, axis=0))

@@ -104,9 +104,10 @@ class FileReader:
         if not is_parquet(stream):
             growing = request.may_grow and stream.is_file
             text = TextFile(as_text(stream), name, key, request, growing=growing)
-            size = os.fstat(file.fileno()).st_size if file else 0
             for batch in text.batches(position, resumable=resumable):
-                yield replace(batch, done=file.tell() if file else 0, total=size)
+                # It may grow as fast as it is read.
+                done, size = (file.tell(), os.fstat(file.fileno()).st_size) if file else (0, None)
+                yield replace(batch, done=done, total=size)
             self.held_back = text.held_back
         elif file and stream.is_file:
             yield from parquet_batches(file, name, key, request, position, resumable=True)

@@ -58,21 +58,24 @@ class Follower:
         due = {path: file for path, file in files.items() if self._seen.get(path) != file}
         self._seen, self.was_overtaken = dict(files), False
         self._unreadable &= files.keys() - due.keys()
-        total = sum(file.size for file in files.values()) or None
-        before = sum(file.size for path, file in files.items() if path not in due)
+        total = sum(file.size for file in files.values())
+        before = sum(files[path].size for path in files.keys() - due.keys() - self._unreadable)
         behind = frozenset(map(self._key_of, due))
         for path, file in due.items():
+            size = file.size
             for batch in self._read_or_wait(path, file):
+                if batch.total and batch.unit == "bytes":
+                    total, size = total + batch.total - size, batch.total
                 share = batch.done / batch.total if batch.total else 0
-                done = before + int(file.size * min(share, 1))
-                yield replace(batch, behind=behind, done=done, total=total)
+                done = before + int(size * min(share, 1))
+                yield replace(batch, behind=behind, done=done, total=total or None, unit="bytes")
             behind -= {self._key_of(path)}
-            before += file.size
+            before += size * (path not in self._unreadable)
         is_drained = files and not (self._unreadable or self.was_overtaken)
         yield Batch(
             source=self._name,
             done=before - sum(self._held_back.get(path, 0) for path in files),
-            total=total,
+            total=total or None,
             drained_at=looked_at if is_drained else None,
             is_away=not files,
         )

@@ -171,4 +171,5 @@ def _batch(
         positions=positions,
         done=rows.stop,
         total=total,
+        unit="rows",
     )

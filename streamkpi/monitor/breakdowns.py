@@ -1,6 +1,7 @@
 """Reads a period's panes into the form that explanations take."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.ledger import Pair
@@ -57,6 +58,15 @@ class Period:
             features[name] = numbers, {value: (float(n), 0.0) for value, n in categories.items()}
         segments = self.by_segment(lambda pane: (pane.predictions, 0) if pane.predictions else None)
         return Breakdown(self.overall.predictions, 0, None, segments, features)
+
+    def figures(self) -> dict[str, dict[str, Any]]:
+        """Of each slice that has a label, by field and value."""
+        return {
+            field: {
+                value: x.metrics._figures() for value, x in panes.items() if x.metrics.get("count")
+            }
+            for field, panes in {OVERALL: {OVERALL: self.overall}, **self.segments}.items()
+        }
 
     def by_segment(self, measure: Callable[[Pane], Pair | None]) -> dict[str, dict[str, Pair]]:
         return {

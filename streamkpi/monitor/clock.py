@@ -15,7 +15,7 @@ class PartitionClock(NamedTuple):
 
     def after(self, times: Times, window: int, now: int) -> "PartitionClock":
         """A leap of more than a window counts only once the next record bears it out."""
-        times = times[_are_credible(times, now)]
+        times = times[are_credible(times, now)]
         if not len(times):
             return self
         reached = int(self._borne_out(times, window).max())
@@ -23,7 +23,7 @@ class PartitionClock(NamedTuple):
 
     def before_each(self, times: Times, window: int, now: int) -> Times:
         """How far the partition had come when each record was read. NO_TIME for nowhere."""
-        counted = _are_credible(times, now)
+        counted = are_credible(times, now)
         reached = np.maximum.accumulate(self._borne_out(times[counted], window))
         return reached[np.cumsum(counted) - counted]
 
@@ -37,7 +37,7 @@ class PartitionClock(NamedTuple):
         return np.concatenate((reached, np.where(np.diff(times) <= window, times[1:], times[:-1])))
 
 
-def _are_credible(times: Times, now: int) -> Mask:
+def are_credible(times: Times, now: int) -> Mask:
     # A day's grace, for local times that are taken for UTC.
     credible: Mask = (times != NO_TIME) & (times <= now + DAY)
     return credible

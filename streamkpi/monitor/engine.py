@@ -22,7 +22,6 @@ from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.source import Batch, Feed, Positions, Side
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, Times, now, parse_duration
-from streamkpi.monitor.usual import keep_usual
 from streamkpi.monitor.vitals import Pulse
 from streamkpi.monitor.watch.watch import Watch
 
@@ -134,7 +133,7 @@ class Engine:
             return
         cutoff = self._retention_cutoff()
         # One transaction, so that counts and positions cannot disagree.
-        self._store.save(changes, cutoff, _rescue)
+        self._store.save(changes, cutoff, keep_expiring)
         self._changes = Changes()
         self.pulse.saved(changes)
         self.watch.outbox.saved()
@@ -199,6 +198,7 @@ class Engine:
             rows = np.flatnonzero(reading.usable)
             slices = self._admission.slices(reading.segments, rows)
         self._fold(reading, rows, slices, slots)
+        self.pulse.take(reading.times[rows])
         clock = self._clocks.get(batch.partition, PartitionClock())
         clock = self._clocks[batch.partition] = clock.after(times, self._window, now())
         changes.progress["clock", batch.partition] = clock
@@ -289,8 +289,3 @@ class Engine:
     def _tally(self, fate: str, starts: Times) -> None:
         for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
             self._changes.tallies[int(start), fate] += int(count)
-
-
-def _rescue(store: Store, before: int) -> dict[tuple[str, str], Any]:
-    """Baselines outlive their windows."""
-    return keep_expiring(store, before) | keep_usual(store, before)

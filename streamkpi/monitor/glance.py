@@ -8,7 +8,7 @@ from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_span, parse_duration
 from streamkpi.monitor.totals import Figures, Totals
 from streamkpi.monitor.usual import usual_figures
-from streamkpi.monitor.vitals import Vitals, last_event
+from streamkpi.monitor.vitals import Vitals
 from streamkpi.monitor.watch.overview import overview
 
 
@@ -16,7 +16,6 @@ class Standing(NamedTuple):
     """How things are now, whatever the range."""
 
     vitals: Vitals
-    last_event: int | None
     firing: list[Figures]
     rules: list[Figures]
 
@@ -41,18 +40,24 @@ def trailing(store: Store, totals: Totals, over: str) -> tuple[dict[Slice, Figur
     """Every slice's figures over the last span that counts, which ends with the event time."""
     length = store.config.window_length or 1
     with store.transaction():
-        first, _ = range_of(store, over, None)
+        (first, _), standing = range_of(store, over, None), _standing(store)
         # A record dated far ahead must not sit in the gauges until its day comes.
         last = first + -(-parse_duration(over) // length) * length
         if (counted := counted_before(store)) < last:
             first, last = max(first - (last - counted), NO_TIME), counted
-        elif (latest := last_event(store)) is not None:  # a partition may be ahead of the slowest
+        elif (
+            latest := standing.vitals.last_event
+        ) is not None:  # a partition may be ahead of the slowest
             last = max(last, latest + 1)
-        return totals.of_every_slice(store, first, last), _standing(store)
+        return totals.of_every_slice(store, first, last), standing
 
 
 def _standing(store: Store) -> Standing:
     watched, _ = overview(store, END_OF_TIME, END_OF_TIME)
-    return Standing(
-        Vitals.of(store), last_event(store), watched["alerts"], watched.get("rules", [])
-    )
+    return Standing(Vitals.of(store), watched["alerts"], watched.get("rules", []))
+
+
+def has_labels(store: Store, since: str) -> bool:
+    """Where they come apart: whether any prediction since then has got one."""
+    with store.transaction():
+        return store.tallies(*range_of(store, since, None))["matched"] > 0

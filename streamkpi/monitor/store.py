@@ -185,8 +185,8 @@ class Store:
 
     def _expire(self, before: int, rescue: Rescue) -> None:
         if self.first_start(NO_TIME, before, list(Kind)) is not None:
-            self._save_progress(rescue(self, before))
             self._save_progress({("time", "expired"): max(before, self.expired_before())})
+            self._save_progress(rescue(self, before))
         for table in ("panes", "parts", "tallies"):
             self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
         self._database.execute(

@@ -4,10 +4,11 @@ from collections import Counter
 
 import msgspec
 
+from streamkpi.monitor.clock import are_credible
 from streamkpi.monitor.panes import OVERALL, Changes
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import NO_TIME, SECOND, now
+from streamkpi.monitor.times import NO_TIME, SECOND, Times, now
 
 FATES = (
     *("labelled", "unlabelled", "rejected", "filtered"),
@@ -30,7 +31,8 @@ class Vitals(msgspec.Struct):
 
     saved_at: int | None = None
     changed_at: int | None = None  # of the last checkpoint that held more than these vitals
-    heard_at: int | None = None  # of the last record
+    heard_at: int | None = None  # of the last prediction that was counted
+    last_event: int | None = None  # the latest of their own times
     is_open: bool = False
     lags: dict[str, Lag] = {}
     sums: dict[str, int] = {}
@@ -60,12 +62,6 @@ class Vitals(msgspec.Struct):
         return self.sums.get("early", 0)
 
 
-def last_event(store: Store) -> int | None:
-    """The latest timestamp that any partition has given, but for one far in the future."""
-    times = [time for clock in store.progress("clock").values() for time in clock]
-    return max(filter(None, [*times, store.progress("time").get("event")]), default=None)
-
-
 class Pulse:
     """The writer's side."""
 
@@ -75,6 +71,7 @@ class Pulse:
         self._mature_before: int = store.progress("time").get("mature", NO_TIME)
         self._lags: dict[str, Lag] = {}
         self._is_open = False
+        self._heard_at, self._last_event = self._saved.heard_at, self._saved.last_event
 
     def open(self) -> None:
         self._is_open = True
@@ -88,6 +85,13 @@ class Pulse:
             behind = None if batch.total is None else max(batch.total - batch.done, 0)
             self._lags[batch.side] = Lag(behind, batch.unit, batch.is_away)
 
+    def take(self, times: Times) -> None:
+        """Of predictions that count. Another model's, like rejected ones, are no sign of life."""
+        if len(times):
+            self._heard_at = now()
+        if len(times := times[are_credible(times, now())]):
+            self._last_event = max(int(times.max()), self._last_event or NO_TIME)
+
     def stage(self, changes: Changes) -> None:
         """An idle monitor still writes now and then, to show that it is alive."""
         saved, time = self._saved, now()
@@ -99,7 +103,8 @@ class Pulse:
         self._staged = Vitals(
             saved_at=time,
             changed_at=time if changes else saved.changed_at,
-            heard_at=time if changes.records else saved.heard_at,
+            heard_at=self._heard_at,
+            last_event=self._last_event,
             is_open=self._is_open,
             lags=dict(self._lags),
             sums=dict(sums),

@@ -61,7 +61,7 @@ class Scrape:
         )
 
     def _health(self) -> Iterator[Metric]:
-        vitals, last = self._standing.vitals, self._standing.last_event
+        vitals, last = self._standing.vitals, self._standing.vitals.last_event
         age = None if vitals.saved_at is None else max(now() - vitals.saved_at, 0) / SECOND
         yield self._single("running", "Whether a monitor writes to the store.", vitals.is_running)
         yield self._single("checkpoint_age_seconds", "Since the monitor last saved.", age)

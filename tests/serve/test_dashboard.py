@@ -85,6 +85,10 @@ def test_the_page_equals_query_with_and_without_a_filter(browser, models, task):
             assert_page_equals(page, where)
             assert len(rows(page, "#segments")) == len(segments)
 
+        page.get_by_text("other", exact=True).first.click()
+        page.get_by_label("Since").fill("2h")
+        page.get_by_label("Since").press("Enter")
+        expect(page.locator("#vitals dd").first).to_have_text("20")
         page.get_by_role("link", name="Show all").click()
         expect(page.locator(".filter")).to_have_count(0)
         page.get_by_role("link", name="all", exact=True).click()
@@ -205,6 +209,30 @@ def test_it_refreshes_in_place_and_explains_each_empty_state(browser):
         expect(page.get_by_role("slider")).to_be_focused()
         expect(page.locator(".slider output")).to_have_text("0.51")
         expect(page.get_by_role("region", name="Figures by window")).to_be_visible()
+
+
+def test_the_focus_stays_on_a_segment_that_moves_and_y_pred_rules_the_matrix(browser):
+    def records(country, y_pred):
+        return [
+            at(
+                0,
+                country=country,
+                y_true=n % 2,
+                y_pred=y_pred,
+                y_score=0.6 + n % 2 * (y_pred - 0.5) / 2,
+            )
+            for n in range(40)
+        ]
+
+    with Monitor(segments=["country"], serve=SERVE) as monitor:
+        monitor.consume(records("A", 0) + records("B", 1))
+        with opened(browser, monitor.url + "/") as page:
+            expect(page.locator(".slider output")).to_have_text("none: as y_pred says")
+            assert pairs(page, ".rates")["precision"] == pairs(page, "#kpis")["precision"][:1]
+            page.get_by_role("link", name="A", exact=True).focus()
+            monitor.consume(records("A", 1) * 9 + records("B", 0) * 9)
+            expect(page.locator("#segments a").first).to_have_text("B")
+            expect(page.get_by_role("link", name="A", exact=True)).to_be_focused()
 
 
 def test_it_says_when_there_is_no_store_no_monitor_or_no_server(browser, tmp_path):

@@ -1,5 +1,6 @@
 """What the pages and the scrapes read from a store: filters, baselines, counters and totals."""
 
+import gzip
 from contextlib import closing
 
 import numpy as np
@@ -7,9 +8,12 @@ import pandas as pd
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
+from streamkpi.connectors.files import FileSource
 from streamkpi.monitor import vitals
+from streamkpi.monitor.config import make_config
 from streamkpi.monitor.glance import glance, trailing
 from streamkpi.monitor.panes import EVERYTHING, Slice
+from streamkpi.monitor.source import Request
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.totals import Totals
 from streamkpi.monitor.vitals import Vitals
@@ -17,8 +21,8 @@ from support.alerts import QUALITY, hour_of, stream
 from support.commands import streamkpi, wait_until
 from support.compare import assert_close
 from support.joins import assert_scored, split
-from support.records import START, at, label, predicted
-from support.serving import HOSTILE, TASKS, events, filled
+from support.records import START, as_jsonl, at, label, predicted, predictions
+from support.serving import HOSTILE, TASKS, events, filled, get
 
 
 def reading(monitor, read):
@@ -28,6 +32,10 @@ def reading(monitor, read):
 
 def hours(log, first, last):
     return log[((log.timestamp - START.timestamp()) / 3600).between(first, last)]
+
+
+def assert_baseline(baseline, rows):
+    assert_scored(baseline | {"coverage": 1}, "binary", rows)
 
 
 def test_a_filter_gives_one_value_of_a_segment_with_late_labels():
@@ -61,7 +69,7 @@ def test_without_a_rule_the_baseline_is_the_time_before():
         baseline = monitor.query(since="24h").to_dict()["baseline"]
         assert "baseline" not in monitor.query().to_dict()
     assert (hour_of(baseline["start"]), hour_of(baseline["end"])) == (376 - 14 * 24, 376)
-    assert_scored(baseline, "binary", hours(log, 40, 376))
+    assert_baseline(baseline, hours(log, 40, 376))
 
 
 def test_a_rules_baseline_outlives_its_windows_until_there_is_a_new_one():
@@ -73,10 +81,62 @@ def test_a_rules_baseline_outlives_its_windows_until_there_is_a_new_one():
                 if first:
                     baseline = monitor.query(since="2h", where=where).to_dict()["baseline"]
                     assert (baseline["rule"], hour_of(baseline["end"])) == ("quality", 60)
-                    assert_scored(baseline, "binary", hours(rows, 0, 60))
+                    assert_baseline(baseline, hours(rows, 0, 60))
         assert hour_of(monitor.query().to_dict()["windows"][0]["start"]) > 60
         monitor.rebaseline(since="70h")
-        assert_scored(monitor.query().to_dict()["baseline"], "binary", hours(log, 130, 190))
+        assert_baseline(monitor.query().to_dict()["baseline"], hours(log, 130, 190))
+
+
+def test_with_slow_labels_the_page_reaches_back_and_its_baseline_is_the_rules():
+    log = stream(240, [(96, 240)])
+    labels = log[["id", "y_true"]].assign(timestamp=log.timestamp + 96 * 3600)
+    labels = labels[labels.timestamp <= log.timestamp.max()]
+    with Monitor(labels={"wait": "7d"}, alerts=[QUALITY], serve={"port": 0}) as monitor:
+        monitor.consume(log.drop(columns="y_true"), labels=labels)
+        assert_baseline(monitor.query().to_dict()["baseline"], hours(log, 0, 60))
+        page = get(monitor.url).text
+    assert 'aria-current="true">8d<' in page
+    assert "worse" in page
+    assert "better" not in page
+
+
+def test_a_past_ranges_page_does_not_hide_a_later_alert():
+    with Monitor(alerts=[QUALITY]) as monitor:
+        monitor.consume(stream(100, [(80, 100)]))
+        assert "An alert has opened since this range" in monitor.query(until="30h").to_html()
+
+
+def test_a_record_from_the_future_stays_off_the_chart():
+    page = report([at(0), at(1), at(24 * 365 * 50)], window="1h").to_html()
+    assert '"times":["2024-03-01T00:00:00Z","2024-03-01T01:00:00Z"]' in page
+    assert "dated in the future" in page
+
+
+def test_only_this_models_usable_predictions_are_a_sign_of_life():
+    with Monitor(predictions={"where": {"model": "a"}}, labels={"wait": "1d"}) as monitor:
+        monitor.consume([predicted(1, 1, model="a"), predicted(2, 0, model="a")])
+        first = reading(monitor, Vitals.of)
+        others = [predicted(3, 2, model="b"), predicted(4, 2, model="a", y_score="?")]
+        monitor.consume(others, labels=[label(1, 2)])
+        second = reading(monitor, Vitals.of)
+    assert (second.last_event, second.heard_at) == (first.last_event, first.heard_at)
+    assert first.last_event == at(1)["timestamp"].timestamp() * 1e6
+
+
+def test_a_files_lag_counts_what_it_gains_while_it_is_read(tmp_path):
+    path, text = tmp_path / "p.jsonl", as_jsonl(predictions(1000)) * 100
+    path.write_text(text)
+    (tmp_path / "z.jsonl").write_bytes(damaged := gzip.compress(text[:9000].encode())[:-40])
+    request = Request(make_config({}).with_window(), {}, may_grow=True)
+    with closing(FileSource(tmp_path / "*.jsonl", follow=True)) as source:
+        batches = source._batches(request)
+        next(batch for batch in batches if batch and batch.size)
+        with path.open("a") as file:
+            file.write(text)
+        growing = next(batches)
+        last = next(batch for batch in batches if batch.total and not batch.behind)
+    assert growing.total - growing.done > len(text)
+    assert last.total - last.done == len(damaged)
 
 
 @pytest.mark.parametrize("default", [None, 0])

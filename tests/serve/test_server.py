@@ -116,6 +116,9 @@ def test_another_address_needs_a_token_or_an_opt_out(toml, monkeypatch):
     for host in ("0.0.0.0", "::", "kpi.example"):
         with pytest.raises(ConfigError, match=r"Set serve\.token, or else"):
             settled(ServeKeys(host=host))
+    for host in ("https://proxy.example", "::5", "", "*"):
+        with pytest.raises(ConfigError, match="give a name such as"):
+            settled(ServeKeys(allowed_hosts=[host]))
     monkeypatch.setenv("TOKEN", "")
     with pytest.raises(ConfigError, match="must not be empty"):
         settled(ServeKeys(token="${TOKEN}"))
@@ -126,7 +129,16 @@ def test_another_address_needs_a_token_or_an_opt_out(toml, monkeypatch):
     basic = "Basic " + base64.b64encode(b"me:s3=cret").decode()
     for login in ("Bearer s3=cret", basic):
         assert statuses(app, ROUTES, Host="pod", Authorization=login) == {200}
-    for login in ("", "Bearer", "Bearer s3=cre", "Bearer é", "Basic !", "Digest a=b", "s3=cret"):
+    for login in (
+        "",
+        "Bearer",
+        "Bearer s3=cre",
+        "Bearer é",
+        "Basic !",
+        "Basic é",
+        "Digest a=b",
+        "s3=cret",
+    ):
         assert statuses(app, ROUTES, Host="pod", Authorization=login) == {401}
     assert statuses(app, PROBES, Host="pod") == {200}
 
@@ -224,6 +236,20 @@ def test_the_server_ends_with_run(tmp_path, ending):
         process.send_signal(ending)
         wait_until(lambda: refuses(url))
     assert "Traceback" not in toml.with_suffix(".log").read_text()
+
+
+def test_the_server_ends_with_a_killed_monitor_whose_fork_lives_on():
+    script = (
+        "import os, sys, streamkpi; monitor = streamkpi.Monitor(serve={'port': 0})\n"
+        "if os.fork(): print(monitor.url, flush=True)\n"
+        "sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([COMMAND[0], "-c", script], text=True, **pipes) as process:
+        url = process.stdout.readline().strip()
+        assert not refuses(url)
+        process.kill()
+        wait_until(lambda: refuses(url))
 
 
 def test_the_demo_serves_its_dashboard_until_it_is_stopped(tmp_path):

@@ -1,6 +1,7 @@
 """The causes that an alert carries, from the same panes that its rule has read."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ class Reference(msgspec.Struct):
     end: int
     whole: Breakdown | None  # of the loss, or else of the traffic
     cells: list[Breakdown]  # for a distribution, of each share that is watched
+    figures: dict[str, dict[str, dict[str, Any]]] = {}  # for a loss, the metrics by field and value
 
 
 def stored_reference(store: Store, rule: str) -> Reference | None:
@@ -45,7 +47,8 @@ class Causes:
 
     def reference(self, span: tuple[int, int], gauge: Gauge) -> Reference:
         if self._loss:
-            return Reference(*span, self._period(*span, gauge.incidents).losses(self._loss), [])
+            period = self._period(*span, gauge.incidents)
+            return Reference(*span, period.losses(self._loss), [], period.figures())
         period = self._period(*span)
         return Reference(*span, period.traffic(), self._shares(period, gauge))
 

@@ -79,6 +79,8 @@ def _verdict(firing: list[Figures], rules: list[Figures]) -> Verdict:
         return Verdict(
             "bad", f"{counted(len(firing), 'alert')} {verb} firing", detail if rules else ""
         )
+    if states["firing"]:
+        return Verdict("bad", "An alert has opened since this range", detail)
     if not rules:
         return Verdict(
             "faint", "No rule watches this model", "Add [[alerts]] to its configuration."

@@ -55,7 +55,11 @@ def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
         "charts": {
             title: {"choice": "class", "variants": list(each)} for title, each in variants.items()
         },
-        "slider": {"own": own, "variants": [_stops(each, own) for each in rankings.values()]},
+        "slider": {
+            "own": own,
+            "rest": _as_predicted(metrics, own) if isinstance(metrics, BinaryMetrics) else None,
+            "variants": [_stops(each, own) for each in rankings.values()],
+        },
         "rates": RATES,
     }
 
@@ -99,32 +103,39 @@ def _are_probabilities(ranking: Ranking) -> bool:
     return bool(ranking.least[-1] >= 0 and ranking.greatest[0] <= 1)
 
 
+def _as_predicted(metrics: BinaryMetrics, threshold: float) -> dict[str, Any]:
+    """Where the slider rests. A given y_pred need not follow from the scores."""
+    cells = list(metrics._confusion())
+    *scored, negatives, positives = metrics._ranking().confusions_at(np.array([threshold]))[0]
+    follows = np.allclose(cells, scored, 1e-9, negatives + positives)
+    return _stop(threshold, cells, [0, 0]) | ({} if follows else {"label": "none: as y_pred says"})
+
+
 def _stops(ranking: Ranking, own: float) -> list[dict[str, Any]]:
     thresholds = np.union1d(_thresholds(ranking), [own])
-    stops = []
-    for at, row in zip(
-        thresholds.tolist(), ranking.confusions_at(thresholds).tolist(), strict=True
-    ):
-        cells, doubts = row[:4], row[4:]
-        rates = {name: finite(FORMULAS[name](*cells)) for name in RATES}
-        # A count that shares a bin out is as whole as the bin's weight is.
-        texts = [
-            "≈" + amount(round(cell) if doubt.is_integer() else cell)
-            if doubt
-            else amount(whole(cell))
-            for cell, doubt in zip(cells, np.repeat(doubts, 2).tolist(), strict=True)
-        ]
-        shares = [cell / (cells[at] + cells[at ^ 1] or 1) for at, cell in enumerate(cells)]
-        stops.append(
-            {
-                "at": at,
-                "cells": texts,
-                "shares": [round(share, 2) for share in shares],
-                "rates": ["≈" * any(doubts) + number(rate) for rate in rates.values()],
-                "point": {name: rates[name] for name in RATES[:3]},
-            }
-        )
-    return stops
+    rows = zip(thresholds.tolist(), ranking.confusions_at(thresholds).tolist(), strict=True)
+    return [_stop(threshold, row[:4], row[4:]) for threshold, row in rows]
+
+
+def _stop(threshold: float, cells: list[float], doubts: list[float]) -> dict[str, Any]:
+    """`doubts` are the negatives and the positives in a bin that the threshold cuts."""
+
+    def text(cell: float, doubt: float) -> str:
+        if not doubt:
+            return amount(whole(cell))
+        return "≈" + amount(round(cell) if doubt.is_integer() else cell)
+
+    rates = {name: finite(FORMULAS[name](*cells)) for name in RATES}
+    rows = cells[:2], cells[2:]
+    return {
+        "at": threshold,
+        "cells": [
+            text(cell, doubt) for row, doubt in zip(rows, doubts, strict=True) for cell in row
+        ],
+        "shares": [round(cell / (sum(row) or 1), 2) for row in rows for cell in row],
+        "rates": ["≈" * any(doubts) + number(rate) for rate in rates.values()],
+        "point": {name: rates[name] for name in RATES[:3]},
+    }
 
 
 def _thresholds(ranking: Ranking) -> Floats:

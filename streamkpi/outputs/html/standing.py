@@ -18,7 +18,7 @@ _SHORTEST_SILENCE = 300 * SECOND
 
 
 def live_figures(config: Config, standing: Standing) -> dict[str, Any]:
-    vitals, last = standing.vitals, standing.last_event
+    vitals, last = standing.vitals, standing.vitals.last_event
     lags = sorted(vitals.lags.items(), reverse=True) if vitals.is_running else []
     return {
         "warnings": _warnings(config, vitals),
@@ -44,7 +44,7 @@ def _warnings(config: Config, vitals: Vitals) -> list[str]:
     patience = max(config.window_length or 0, _SHORTEST_SILENCE)
     if vitals.heard_at and now() - vitals.heard_at > patience:
         warnings.append(
-            f"The monitor is running, but its last record came {_ago(vitals.heard_at)}."
+            f"The monitor is running, but its last usable prediction came {_ago(vitals.heard_at)}."
         )
     return warnings
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.summary import Summary
+from streamkpi.monitor.times import DAY, format_time, now
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 
 _LEADS = {
@@ -39,6 +40,7 @@ def metric_over_time(config: Config, summary: Summary) -> dict[str, Any] | None:
     variants[0]["y"] = axis("events with a label", rangemode="tozero")
     return {
         "names": names,
+        "left_out": line.left_out,
         "first": lead_metric(summary) if is_labelled else "coverage",
         "chart": line.chart(axis(""), choice="kpi", variants=variants),
     }
@@ -62,8 +64,11 @@ class _Line:
         self.is_mature_only = "mature_only" in summary
         self._windows: list[Summary | None] = []
         self._times: list[str] = []
-        end = None
-        for window in summary["windows"]:
+        # One record dated years ahead would squeeze all the rest into a line.
+        windows, tomorrow, end = summary["windows"], format_time(now() + DAY), ""
+        shown = [each for each in windows if each["start"] <= tomorrow] or windows
+        self.left_out, self._end = len(windows) - len(shown), shown[-1]["end"]
+        for window in shown:
             if end and end != window["start"]:
                 self._windows.append(None)
                 self._times.append(end)
@@ -80,7 +85,7 @@ class _Line:
         return list(map(value, self._windows))
 
     def chart(self, y: Chart, *lines: Chart, **more: Any) -> Chart:
-        first, last = self._times[0], self._summary["windows"][-1]["end"]
+        first, last = self._times[0], self._end
         bands = [
             {
                 "from": max(alert["opened"], first),

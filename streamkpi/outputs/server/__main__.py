@@ -11,10 +11,11 @@ from streamkpi.monitor.config import Config
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.outputs.server.listening import Listener
 
-_NICENESS = 10
+_NICENESS = 5
 
 
 def main() -> None:
+    parent = os.getppid()
     config, keys = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, ServeKeys])
     try:
         listener = Listener(config, keys)
@@ -25,7 +26,10 @@ def main() -> None:
         os.nice(_NICENESS)
     threading.Thread(target=listener.run, daemon=True).start()
     print(listener.port, flush=True)
-    sys.stdin.buffer.read()  # which ends when the monitor does, in whatever way
+    # The pipe ends when the monitor does, in whatever way, unless a fork of it holds the other end.
+    (reading := threading.Thread(target=os.read, args=[sys.stdin.fileno(), 1], daemon=True)).start()
+    while reading.is_alive() and os.getppid() == parent:
+        reading.join(0.5)
     os._exit(0)
 
 

@@ -53,7 +53,7 @@ class App:
         self._run = secrets.token_hex(4)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/": self._page,
-            "/parts/overview": lambda request: _html(self._overview(request)[0]),
+            "/parts/overview": lambda request: _html(self._overview(request)[1]),
             "/parts/details": self._details,
             "/api/query": self._query,
             "/metrics": self._metrics,
@@ -88,30 +88,29 @@ class App:
             return Response(f"{message}\n", status)
 
     def _page(self, request: Request) -> Response:
-        overview, status = self._overview(request)
-        try:
-            view = self._view(request)
-        except ConfigError:  # the overview says what is wrong
-            view = View(self._dashboard.opening_range, None, EVERYTHING)
+        view, overview, status = self._overview(request)
         # It waits for a store that is not there yet, so that is no failure.
         return _html(self._dashboard.page(view, overview), 400 if status == 400 else 200)
 
-    def _overview(self, request: Request) -> tuple[str, int]:
+    def _overview(self, request: Request) -> tuple[View, str, int]:
+        view = View(self._span, None, EVERYTHING)
         try:
+            view = self._view(request, None)
             with self._glances.turn() as totals, self._store() as store:
-                return self._dashboard.overview(self._view(request), store, totals), 200
+                view = self._view(request, store)
+                return view, self._dashboard.overview(view, store, totals), 200
         except (ConfigError, StoreError, Busy) as error:
             message, status = _explained(error)
-            return fill("trouble.html", message=message), status
+            return view, fill("trouble.html", message=message), status
 
     def _details(self, request: Request) -> Response:
         try:
-            with self._queries.turn() as totals, self._store() as store:
+            with self._queries.turn(), self._store() as store:
                 with store.transaction():
                     version = f"{self._run}-{Vitals.of(store).changed_at}"
                 response = Response(status=304)
                 if not request.if_none_match.contains_weak(version):
-                    response = _html(self._dashboard.details(self._view(request), store, totals))
+                    response = _html(self._dashboard.details(self._view(request, store), store))
         except ConfigError:  # the overview says what is wrong
             return _html("")
         except StoreError as error:
@@ -143,9 +142,10 @@ class App:
         except StoreError:  # whose message has a path, and a probe has shown no token
             return Response("The store cannot be read. /api/query says why.\n", 503)
 
-    def _view(self, request: Request) -> View:
+    def _view(self, request: Request, store: Store | None) -> View:
         since, until, where = (request.args.get(name, "").strip() or None for name in _QUERY)
-        return View(since or self._dashboard.opening_range, until, slice_of(self._config, where))
+        since = since or (self._dashboard.opening_range(store) if store else self._span)
+        return View(since, until, slice_of(self._config, where))
 
     @contextmanager
     def _store(self) -> Iterator[Store]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.glance import glance
+from streamkpi.monitor.glance import glance, has_labels
 from streamkpi.monitor.panes import EVERYTHING, Slice
 from streamkpi.monitor.serve_keys import SPANS
 from streamkpi.monitor.store import Store
@@ -19,7 +19,17 @@ from streamkpi.outputs.pages import fill, prepare, script
 
 SCRIPTS = ("plotly.js", "charts.js", "controls.js", "live.js")
 
+_FIRST_SCREEN = (
+    "page.html",
+    "page.css",
+    "report.css",
+    "dashboard.html",
+    "title.html",
+    "overview.html",
+    "parts.html",
+)
 _ALL = "all"
+_LONGEST = parse_duration("36500d")
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
 
 
@@ -43,21 +53,25 @@ class View(NamedTuple):
 class Dashboard:
     def __init__(self, config: Config, span: str) -> None:
         self._config = config
-        prepare(
-            *(f"{name}.html" for name in ("page", "dashboard", "title", "overview", "parts")),
-            "page.css",
-            "report.css",
-        )
+        prepare(*_FIRST_SCREEN)
         self._scripts = [
             f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
         ]
-        self.opening_range = span
-        if config.has_default and config.wait_length:  # only the windows before the wait count
-            self.opening_range = format_duration(parse_duration(span) + config.wait_length)
+        self._span = self._with_wait = span
+        if config.wait_length:
+            self._with_wait = format_duration(
+                min(parse_duration(span) + config.wait_length, _LONGEST)
+            )
         shortest = _FEWEST_WINDOWS * (config.window_length or 0)
         usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
-        by_length = {parse_duration(each): each for each in (*usual, self.opening_range)}
+        by_length = {parse_duration(each): each for each in (*usual, self._with_wait, span)}
         self._ranges = [*(by_length[length] for length in sorted(by_length)), _ALL]
+
+    def opening_range(self, store: Store) -> str:
+        """Where labels are slow, or only mature windows count, it reaches back past the wait."""
+        config = self._config
+        is_slow = config.has_default or (config.labels and not has_labels(store, self._span))
+        return self._with_wait if is_slow else self._span
 
     def page(self, view: View, overview: str) -> str:
         return self._fill(
@@ -71,7 +85,7 @@ class Dashboard:
             "overview.html", view, **values, live=live_figures(self._config, standing)
         )
 
-    def details(self, view: View, store: Store, totals: Totals) -> str:
+    def details(self, view: View, store: Store) -> str:
         values = details(self._config, *summarise(store, *view.range, view.which))
         if view.which != EVERYTHING:  # the other values stay, to choose from
             values["segments"] = segment_tables(summarise(store, *view.range).summary)

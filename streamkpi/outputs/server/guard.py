@@ -18,6 +18,11 @@ def settled(keys: ServeKeys) -> ServeKeys:
     keys.check()
     if keys.token is not None and not (keys.token and keys.token == keys.token.strip()):
         raise ConfigError("serve.token: must not be empty, nor start or end with a space")
+    for host in keys.allowed_hosts:
+        if not _host_of(host) or "*" in host:
+            raise ConfigError(
+                f"serve.allowed_hosts: give a name such as kpi.example or [::5], not {shown(host)}"
+            )
     if not (_is_loopback(keys.host) or keys.token or keys.allow_anonymous):
         raise ConfigError(
             f"serve.host: on {shown(keys.host)} other machines could read the figures. "
@@ -50,7 +55,8 @@ def _token(request: Request) -> bytes:
     scheme, _, text = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":  # werkzeug would take one with an = in it for parameters
         return text.strip().encode("latin-1")
-    return ((request.authorization and request.authorization.password) or "").encode()
+    login = request.authorization if text.isascii() else None
+    return ((login and login.password) or "").encode()
 
 
 def _host_of(header: str) -> str:

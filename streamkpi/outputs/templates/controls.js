@@ -47,18 +47,18 @@ function showSlider() {
   const wanted = Number.parseFloat(chosen.get("threshold"));
   const isMoved = Number.isFinite(wanted);
   const distance = (stop) => Math.abs(stop.at - (isMoved ? wanted : data.own));
-  const stop = stops.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  const nearest = stops.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  const stop = (!isMoved && data.rest) || nearest;
   const [input, moved, predicted, reset] = ["threshold", "moved", "predicted", "reset"].map((id) =>
     document.getElementById(id));
   input.max = stops.length - 1;
-  input.value = stops.indexOf(stop);
-  input.ariaValueText = document.querySelector(".slider output").textContent = stop.at;
+  input.value = stops.indexOf(nearest);
+  input.ariaValueText = document.querySelector(".slider output").textContent = stop.label ?? stop.at;
   all("tbody td", moved).forEach((cell, at) => {
     cell.textContent = stop.cells[at];
     cell.style.setProperty("--share", stop.shares[at]);
   });
   all(".rates dd").forEach((cell, at) => (cell.textContent = stop.rates[at]));
-  // Until it moves, the matrix is the model's own, whose labels need not follow from its scores.
   if (predicted) [predicted.hidden, moved.hidden] = [isMoved, !isMoved];
   reset.disabled = !isMoved;
   return stop.point;
@@ -99,8 +99,10 @@ document.addEventListener("click", ({ target }) => {
     document.getElementById("threshold").focus();
   }
 });
-document.addEventListener("formdata", ({ formData }) => {
-  CHOICES.filter((key) => chosen.has(key)).forEach((key) => formData.set(key, chosen.get(key)));
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  for (const [key, value] of new FormData(event.target)) chosen.set(key, value);
+  location.search = chosen;
 });
 dark.addEventListener("change", show);
 show();

@@ -23,7 +23,8 @@ function patch(old, fresh) {
 }
 
 function patchChildren(old, fresh) {
-  const kind = (node) => [node.nodeName, node.id, node.matches?.("[data-chart]"), node.matches?.(".slider")].join();
+  const kind = (node) =>
+    [node.nodeName, node.id, node.dataset?.key, node.matches?.("[data-chart], .slider")].join();
   const spare = Map.groupBy(old.childNodes, kind);
   const pairs = [...fresh.childNodes].map((node) => [spare.get(kind(node))?.shift(), node]);
   for (const node of [...spare.values()].flat()) {
@@ -32,7 +33,7 @@ function patchChildren(old, fresh) {
   }
   let next = old.firstChild;
   for (const [kept, node] of pairs) {
-    // Text may move, but an element that did would lose the focus.
+    // Text may move, but an element that did would forget how far it is scrolled.
     while (kept?.nodeType === Node.ELEMENT_NODE && next !== kept && next?.nodeType === Node.TEXT_NODE) {
       [next] = [next.nextSibling, next.remove()];
     }
@@ -66,7 +67,9 @@ async function keepFresh(part) {
       if (html !== shown) {
         const fresh = Object.assign(document.createElement("template"), { innerHTML: html }).content;
         sortRows(fresh);
+        const focused = document.activeElement;
         patchChildren(part, fresh);
+        focused?.focus({ preventScroll: true }); // its row may have moved
         shown = html;
         show();
       }

@@ -82,7 +82,7 @@ FILES = {
     "indented objects": "\r\n".join(json.dumps(each, indent=2) for each in RECORDS).encode(),
     "an array to a line": as_jsonl(RECORDS[at : at + 7] for at in range(0, 300, 7)).encode(),
     "numbers as text": as_jsonl({key: str(x) for key, x in r.items()} for r in RECORDS).encode(),
-    "csv.gz": gzip.compress(CSV.encode()),
+    "csv.gz": gzip.compress(CSV.encode(), mtime=0),  # it is in a test's id, which must not vary
     "jsonl": JSONL.encode(),
     "jsonl with NaN elsewhere": as_jsonl(r | {"x": float("nan")} for r in RECORDS).encode(),
     "jsonl with bom and blanks": JSONL.replace("\n", "\r\n \n").encode("utf-8-sig"),

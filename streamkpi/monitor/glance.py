@@ -45,9 +45,8 @@ def trailing(store: Store, totals: Totals, over: str) -> tuple[dict[Slice, Figur
         last = first + -(-parse_duration(over) // length) * length
         if (counted := counted_before(store)) < last:
             first, last = max(first - (last - counted), NO_TIME), counted
-        elif (
-            latest := standing.vitals.last_event
-        ) is not None:  # a partition may be ahead of the slowest
+        elif (latest := standing.vitals.last_event) is not None:
+            # A partition may be ahead of the slowest.
             last = max(last, latest + 1)
         return totals.of_every_slice(store, first, last), standing
 

@@ -38,7 +38,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND}
 _DURATION_PART = re.compile(r"([0-9]{1,12})([wdhms])")
-_LONGEST = 36_500 * DAY
+LONGEST_DURATION = 36_500 * DAY
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]+)?")
 
 # Far enough inside the calendar that the edges of any window can be written as dates.
@@ -54,7 +54,7 @@ def now() -> int:
 def parse_duration(text: str) -> int:
     parts = _DURATION_PART.findall(text)
     length = sum(int(count) * _UNITS[unit] for count, unit in parts)
-    if "".join(map("".join, parts)) != text or not 0 < length <= _LONGEST:
+    if "".join(map("".join, parts)) != text or not 0 < length <= LONGEST_DURATION:
         raise ValueError(
             f"{shown(text)} is not a duration from 1s to 100 years, such as 30s, 15m, 1h, 7d or 2w"
         )

@@ -1,6 +1,6 @@
 """A range's figures as a whole, for readers that need none by window."""
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -15,7 +15,6 @@ Figures = dict[str, Any]
 Panes = dict[Slice, Pane]
 
 _CHANGING_WINDOWS = 2
-_MOST_KEPT = 6
 
 
 def figures_of(pane: Pane) -> Figures:
@@ -30,10 +29,11 @@ class Totals:
     were. So one who asks again and again pays only for what is new.
     """
 
-    def __init__(self) -> None:
-        self._kept: OrderedDict[Hashable, tuple[object, Panes]] = OrderedDict()
+    def __init__(self, most_kept: int = 1) -> None:
+        self._most_kept = most_kept
+        self._kept: dict[Hashable, tuple[object, Panes]] = {}
 
-    def of_slice(self, store: Store, first: int, last: int, which: Slice = EVERYTHING) -> Figures:
+    def of_slice(self, store: Store, first: int, last: int, which: Slice) -> Figures:
         return self._of(store, first, last, (which.field,), (which.value,))[which]
 
     def of_every_slice(self, store: Store, first: int, last: int) -> dict[Slice, Figures]:
@@ -57,7 +57,9 @@ class Totals:
                 if which not in earlier:
                     earlier[which] = Pane.empty(store.config, which.field)
                 store.merge_part(part, earlier[which], Extra.NONE)
-        self._keep(key, version, earlier, is_large=not values)
+        if len(self._kept) >= self._most_kept:
+            del self._kept[next(iter(self._kept))]  # the one that was used longest ago
+        self._kept[key] = version, earlier
 
         latest: dict[Slice, list[Part]] = defaultdict(list)
         for which, part in parts(middle, last):
@@ -72,11 +74,6 @@ class Totals:
                 store.merge_part(part, pane, Extra.NONE)
             figures[which] = figures_of(pane)
         return figures
-
-    def _keep(self, key: Hashable, version: object, panes: Panes, *, is_large: bool) -> None:
-        while len(self._kept) >= (1 if is_large else _MOST_KEPT):
-            self._kept.popitem(last=False)
-        self._kept[key] = version, panes
 
 
 def _version(store: Store, first: int, last: int) -> object:

@@ -10,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamkpi.errors import printable
+from streamkpi.monitor.notes import rough_metrics
+from streamkpi.monitor.summary import Summary
 
 UNDEFINED = "n/a"
 _LONGEST_NAME = 32
@@ -22,6 +24,19 @@ def number(value: float | None) -> str:
     if size >= 1e12 or 0 < size < 1e-3:
         return f"{value:.3e}"
     return f"{value:,.{4 if size < 10 else 2 if size < 10_000 else 0}f}"
+
+
+def written(figures: Summary, name: str) -> str:
+    """A metric, marked if it is rough."""
+    value = figures["metrics"][name]
+    if name == "count":
+        return f"{value:,}"
+    return "~" * (name in rough_metrics(figures)) + number(value)
+
+
+def counted_windows(summary: Summary) -> list[Summary]:
+    """Those that the overall figures cover."""
+    return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
 
 
 def new_table(corner: str, headers: list[str]) -> Table:

@@ -11,6 +11,8 @@ import msgspec
 from streamkpi.errors import printable
 from streamkpi.outputs import cells
 
+CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
+
 
 class Script(NamedTuple):
     text: str

@@ -11,18 +11,19 @@ from rich.text import Text
 
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS
-from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.alerts import alert_sections
 from streamkpi.outputs.cells import (
     UNDEFINED,
     as_plain_text,
+    counted_windows,
     new_table,
     notes_text,
     number,
     percent,
     short_name,
     spaced,
+    written,
 )
 from streamkpi.outputs.classification import classification_report
 from streamkpi.outputs.comparison import comparison_sections, own_notes
@@ -85,7 +86,7 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
             yield bounds
         if "classes" in summary:
             yield from classification_report(summary)
-    if windows := _counted_windows(summary) or summary["windows"]:
+    if windows := counted_windows(summary) or summary["windows"]:
         noun = "windows" if len(windows) == len(summary["windows"]) else "mature windows"
         table = windows_table(summary["task"], windows[-_MOST_ROWS:])
         yield _with_caption(table, "latest", len(windows), noun)
@@ -103,13 +104,8 @@ def _sections(summary: Summary) -> Iterator[RenderableType]:
     yield from notes_text(_notes(summary) + (own_notes(comparison) if comparison else []))
 
 
-def _counted_windows(summary: Summary) -> list[Summary]:
-    """Those that the overall figures cover."""
-    return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
-
-
 def _heading(summary: Summary) -> Text:
-    events, windows = summary["events"], _counted_windows(summary)
+    events, windows = summary["events"], counted_windows(summary)
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
     heading = Text.assemble((title, "bold"))
@@ -156,11 +152,8 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Summary]]) -> Tab
     for name, row in rows:
         coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
-        rough = rough_metrics(row)
-        figures = (
-            "~" * (each in rough) + number(row["metrics"][each]) for each in TASKS[task]._HEADLINES
-        )
-        table.add_row(Text(short_name(name)), f"{row['metrics']['count']:,}", *coverage, *figures)
+        figures = (written(row, each) for each in TASKS[task]._HEADLINES)
+        table.add_row(Text(short_name(name)), written(row, "count"), *coverage, *figures)
     return table
 
 
@@ -192,7 +185,7 @@ def _mean(windows: list[Any], metric: str) -> float | None:
 
 def _notes(summary: Summary) -> list[str]:
     notes: list[str] = summary["notes"]
-    shown_rows = _counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
+    shown_rows = counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
     defined = [
         name for name in TASKS[summary["task"]]._HEADLINES if summary["metrics"][name] is not None
     ]

@@ -21,7 +21,8 @@ def class_figures(summary: Summary, metrics: ManyClassMetrics) -> dict[str, Any]
     if confusion:
         table = matrix(**confusion) if len(confusion["labels"]) <= _WIDEST_MATRIX else None
     else:
-        sums = [whole(math.fsum(cell[at] for cell in metrics._cells())) for at in range(4)]
+        cells = metrics._cells()
+        sums = [whole(math.fsum(cell[at] for cell in cells)) for at in range(4)]
         table = matrix(["absent", "present"], [sums[:2], sums[2:]])
     return {
         "matrix": table,

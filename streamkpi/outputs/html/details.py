@@ -10,9 +10,9 @@ from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.alerts import STATES
+from streamkpi.outputs.cells import counted_windows, written
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import contest_figures, error_figures
-from streamkpi.outputs.html.headline import written
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
@@ -24,14 +24,13 @@ def details(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any
     """Each section is None where it has nothing to show."""
     task, has_labels = config.task, bool(summary["metrics"]["count"])
     comparison, drift = summary.get("comparison"), summary.get("drift", [])
-    counted = [each for each in summary["windows"] if each["mature"] or not config.has_default]
     return {
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
         "written": written,
         "headlines": TASKS[task]._HEADLINES,
         "most_rows": _MOST_ROWS,
-        "windows": counted[::-1],
+        "windows": counted_windows(summary)[::-1],
         "timeline": metric_over_time(config, summary),
         "segments": segment_tables(summary),
         "matrix": matrix(**summary["confusion"]) if task == "binary" and has_labels else None,

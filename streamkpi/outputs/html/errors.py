@@ -7,10 +7,9 @@ from streamkpi.metrics.base import finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.cells import number
+from streamkpi.outputs.cells import number, written
 from streamkpi.outputs.comparison import compared_metrics, own_notes, verdict_sentences
 from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
-from streamkpi.outputs.html.headline import written
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
 
@@ -58,7 +57,6 @@ def contest_figures(figures: Summary, names: tuple[str, str], *, is_alone: bool)
     x, y = axis(f"error: {size}"), axis("share at or below", range=UNIT)
     return {
         "names": names,
-        "verdict": figures["verdict"],
         "sentences": verdict_sentences(figures, *(SIDES if is_alone else names)),
         "rows": compared_metrics(figures) if figures["baseline"]["metrics"]["count"] else [],
         "chart": chart(x, y, *lines) if lines else None,

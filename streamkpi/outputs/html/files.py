@@ -9,13 +9,11 @@ from streamkpi.outputs.comparison import rejected_notes
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.errors import contest_figures
 from streamkpi.outputs.html.headline import headline
-from streamkpi.outputs.pages import fill, script
-
-_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
+from streamkpi.outputs.pages import CHART_SCRIPTS, fill, script
 
 
 def report_page(config: Config, summary: Summary, metrics: Metrics) -> str:
-    scripts = list(map(script, _SCRIPTS))
+    scripts = list(map(script, CHART_SCRIPTS))
     return fill("report.html", scripts=scripts, **_values(config, summary, metrics))
 
 
@@ -29,7 +27,7 @@ def comparison_page(figures: Summary, *, baseline: str, candidate: str) -> str:
     return fill(
         "compare.html",
         heading=f"{baseline} against {candidate}",
-        scripts=list(map(script, _SCRIPTS)),
+        scripts=list(map(script, CHART_SCRIPTS)),
         contest=contest_figures(figures, names, is_alone=True),
         notes=rejected_notes(figures),
     )

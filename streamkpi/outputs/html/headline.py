@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from streamkpi.metrics.base import counted
 from streamkpi.metrics.tasks import TASKS, badness
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.totals import Figures
-from streamkpi.outputs.cells import number
+from streamkpi.outputs.cells import number, written
 
 _SLIGHT = 0.02  # of the baseline's figure. A smaller change takes no colour
 _MOST_FIRING = 5
@@ -38,14 +37,6 @@ def headline(
         "firing": [alert | {"now": _detail(alert, rules)} for alert in firing[::-1][:_MOST_FIRING]],
         "more_firing": max(len(firing) - _MOST_FIRING, 0),
     }
-
-
-def written(figures: Figures, name: str) -> str:
-    """A metric, marked if it is rough."""
-    value = figures["metrics"][name]
-    return (
-        f"{value:,}" if name == "count" else "~" * (name in rough_metrics(figures)) + number(value)
-    )
 
 
 def _tile(task: str, name: str, figures: Figures) -> Tile:

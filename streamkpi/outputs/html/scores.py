@@ -31,8 +31,11 @@ _DIAGONAL = series("", [0, 1], [0, 1], tone="faint", dash="dot")
 
 def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
     """None if no event has a score."""
+    own, rest = metrics._settings.get("threshold", 0.5), None
     if isinstance(metrics, BinaryMetrics):
-        rankings = {summary["confusion"]["labels"][1]: metrics._ranking()}
+        ranking = metrics._ranking()
+        rankings = {summary["confusion"]["labels"][1]: ranking}
+        rest = _as_predicted(list(metrics._confusion()), ranking, own)
         calibrations = [metrics.calibration_curve()]
     elif isinstance(metrics, MulticlassMetrics):
         every = metrics._rankings()
@@ -43,7 +46,6 @@ def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
         return None
     if not any(len(each.least) for each in rankings.values()):
         return None
-    own = metrics._settings.get("threshold", 0.5)
     variants = {
         "ROC curve": map(_roc, rankings.values()),
         "Precision and recall": map(_precision_recall, rankings.values()),
@@ -57,7 +59,7 @@ def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
         },
         "slider": {
             "own": own,
-            "rest": _as_predicted(metrics, own) if isinstance(metrics, BinaryMetrics) else None,
+            "rest": rest,
             "variants": [_stops(each, own) for each in rankings.values()],
         },
         "rates": RATES,
@@ -103,10 +105,9 @@ def _are_probabilities(ranking: Ranking) -> bool:
     return bool(ranking.least[-1] >= 0 and ranking.greatest[0] <= 1)
 
 
-def _as_predicted(metrics: BinaryMetrics, threshold: float) -> dict[str, Any]:
+def _as_predicted(cells: list[float], ranking: Ranking, threshold: float) -> dict[str, Any]:
     """Where the slider rests. A given y_pred need not follow from the scores."""
-    cells = list(metrics._confusion())
-    *scored, negatives, positives = metrics._ranking().confusions_at(np.array([threshold]))[0]
+    *scored, negatives, positives = ranking.confusions_at(np.array([threshold]))[0]
     follows = np.allclose(cells, scored, 1e-9, negatives + positives)
     return _stop(threshold, cells, [0, 0]) | ({} if follows else {"label": "none: as y_pred says"})
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from streamkpi.metrics.tasks import TASKS, badness
 from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.html.headline import written
+from streamkpi.outputs.cells import written
 from streamkpi.outputs.html.timeline import lead_metric
 
 FEW_EVENTS = 30

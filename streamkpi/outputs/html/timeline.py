@@ -1,12 +1,11 @@
 """Figures over time: any metric, and each field's drift."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.summary import Summary
 from streamkpi.monitor.times import DAY, format_time, now
+from streamkpi.outputs.cells import counted_windows
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 
 _LEADS = {
@@ -61,7 +60,7 @@ class _Line:
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
-        self.is_mature_only = "mature_only" in summary
+        self._counted = {window["start"] for window in counted_windows(summary)}
         self._windows: list[Summary | None] = []
         self._times: list[str] = []
         # One record dated years ahead would squeeze all the rest into a line.
@@ -76,13 +75,15 @@ class _Line:
             self._times.append(window["start"])
             end = window["end"]
 
-    def values(self, *path: str, mature_only: bool = False) -> list[Any]:
-        def value(window: Any) -> Any:
-            for key in path if window and (window["mature"] or not mature_only) else [""]:
-                window = (window or {}).get(key)
-            return window
+    def values(self, *path: str) -> list[Any]:
+        return [_at(window, path) for window in self._windows]
 
-        return list(map(value, self._windows))
+    def counted(self, *path: str) -> list[Any]:
+        """Where silence is a label, the figures of a window that still waits are far off."""
+        return [
+            _at(window, path) if window and window["start"] in self._counted else None
+            for window in self._windows
+        ]
 
     def chart(self, y: Chart, *lines: Chart, **more: Any) -> Chart:
         first, last = self._times[0], self._end
@@ -99,12 +100,16 @@ class _Line:
         return chart(x, y, *lines, times=self._times, bands=bands, **more)
 
 
+def _at(figures: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        figures = (figures or {}).get(key)
+    return figures
+
+
 def _lines(line: _Line, name: str) -> list[Chart]:
     if name == "coverage":
         return [series(name, None, line.values(name))]
-    # Where silence is a label, the figures of a window that still waits are far off.
-    counted: Callable[..., list[Any]] = partial(line.values, mature_only=line.is_mature_only)
-    challenger = counted("comparison", "candidate", "metrics", name)
+    challenger = line.counted("comparison", "candidate", "metrics", name)
     others = [
         series("challenger", None, challenger, tone="series-1"),
         series(
@@ -116,7 +121,7 @@ def _lines(line: _Line, name: str) -> list[Chart]:
         ),
     ]
     shown = [each for each in others if any(value is not None for value in each["y"])]
-    return [series(name, None, counted("metrics", name)), *shown]
+    return [series(name, None, line.counted("metrics", name)), *shown]
 
 
 def _marks(config: Config, summary: Summary, name: str) -> list[Chart]:

@@ -20,6 +20,7 @@ from streamkpi.monitor.ranges import slice_of
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import summarise
+from streamkpi.monitor.totals import Totals
 from streamkpi.monitor.vitals import Vitals
 from streamkpi.outputs.pages import fill, script
 from streamkpi.outputs.prometheus import Scrape
@@ -50,6 +51,8 @@ class App:
         self._dashboard = Dashboard(config, self._span)
         # What is quick never waits for what is slow, and a scrape waits for nothing else.
         self._scrapes, self._glances, self._queries = Lane(), Lane(), Lane()
+        # Each is used in its own lane alone. A scrape has one range, but all of its slices.
+        self._scraped, self._glanced = Totals(), Totals(most_kept=6)
         self._run = secrets.token_hex(4)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/": self._page,
@@ -96,9 +99,9 @@ class App:
         view = View(self._span, None, EVERYTHING)
         try:
             view = self._view(request, None)
-            with self._glances.turn() as totals, self._store() as store:
+            with self._glances.turn(), self._store() as store:
                 view = self._view(request, store)
-                return view, self._dashboard.overview(view, store, totals), 200
+                return view, self._dashboard.overview(view, store, self._glanced), 200
         except (ConfigError, StoreError, Busy) as error:
             message, status = _explained(error)
             return view, fill("trouble.html", message=message), status
@@ -130,8 +133,8 @@ class App:
             return _json(summarise(store, since, until, slice_of(self._config, where)).summary)
 
     def _metrics(self, request: Request) -> Response:
-        with self._scrapes.turn() as totals, self._store() as store:
-            scrape = Scrape(self._config, self._span, *trailing(store, totals, self._span))
+        with self._scrapes.turn(), self._store() as store:
+            scrape = Scrape(self._config, self._span, *trailing(store, self._scraped, self._span))
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(scrape), content_type=content_type)
 

@@ -9,15 +9,15 @@ from streamkpi.monitor.panes import EVERYTHING, Slice
 from streamkpi.monitor.serve_keys import SPANS
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import summarise
-from streamkpi.monitor.times import format_duration, parse_duration
+from streamkpi.monitor.times import LONGEST_DURATION, format_duration, parse_duration
 from streamkpi.monitor.totals import Totals
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.headline import headline
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.standing import live_figures
-from streamkpi.outputs.pages import fill, prepare, script
+from streamkpi.outputs.pages import CHART_SCRIPTS, fill, prepare, script
 
-SCRIPTS = ("plotly.js", "charts.js", "controls.js", "live.js")
+SCRIPTS = (*CHART_SCRIPTS, "live.js")
 
 _FIRST_SCREEN = (
     "page.html",
@@ -29,7 +29,6 @@ _FIRST_SCREEN = (
     "parts.html",
 )
 _ALL = "all"
-_LONGEST = parse_duration("36500d")
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
 
 
@@ -60,7 +59,7 @@ class Dashboard:
         self._span = self._with_wait = span
         if config.wait_length:
             self._with_wait = format_duration(
-                min(parse_duration(span) + config.wait_length, _LONGEST)
+                min(parse_duration(span) + config.wait_length, LONGEST_DURATION)
             )
         shortest = _FEWEST_WINDOWS * (config.window_length or 0)
         usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]

@@ -5,8 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamkpi.monitor.totals import Totals
-
 PLACES = 8
 
 # SQLite can start its log afresh only if some commit meets no reader.
@@ -22,12 +20,10 @@ class Lane:
     def __init__(self) -> None:
         self._places = threading.Semaphore(PLACES)
         self._turn = threading.Lock()
-        self._totals = Totals()
         self._worked, self._ended_at = 0.0, 0.0
 
     @contextmanager
-    def turn(self) -> Iterator[Totals]:
-        """Gives what the lane's earlier requests have merged."""
+    def turn(self) -> Iterator[None]:
         if not self._places.acquire(blocking=False):
             raise Busy
         try:
@@ -35,7 +31,7 @@ class Lane:
                 self._rest()
                 start = time.monotonic()
                 try:
-                    yield self._totals
+                    yield
                 finally:
                     self._ended_at = time.monotonic()
                     self._worked += self._ended_at - start

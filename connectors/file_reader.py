@@ -64,9 +64,12 @@ def name_of(path: str) -> str:
 class FileReader:
     """Raises FileNotFoundError if the file that was listed no longer has that name."""
 
-    def __init__(self, listed: ListedFile, key: str, request: Request, pipes: Pipes) -> None:
+    def __init__(
+        self, listed: ListedFile, key: str, request: Request, pipes: Pipes, *, name: str = ""
+    ) -> None:
+        """`name` is for a copy of a file that lies elsewhere."""
         self._listed, self._key, self._request, self._pipes = listed, key, request, pipes
-        self._name = name_of(listed.name)
+        self._name = name_of(name or listed.name)
         self.held_back = 0  # the bytes of an unfinished last record
 
     def batches(self, position: Any) -> Generator[Batch, None, None]:

@@ -78,11 +78,8 @@ class KafkaSource(Source):
         self.name = f"the topic {self._topic}"
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        if group := self._options.get("group_id", f"streamkpi-{request.config.name}"):
-            self._reporter = OffsetReporter(self._servers, self._options | {"group_id": group})
         positions = dict(request.positions)
         while True:
-            self._consumer = connect(self._servers, self._options | {"group_id": None})
             try:
                 for batch in self._read(replace(request, positions=positions)):
                     positions |= batch.positions if batch else {}
@@ -91,7 +88,40 @@ class KafkaSource(Source):
             except (OffsetOutOfRangeError, _TopicChanged):
                 self._disconnect()  # a fresh start finds out what is lost
             except KafkaError as error:
-                raise SourceError(f"cannot read {self.name}: {error}") from error
+                raise self._unreadable(error) from error
+
+    def _open(self, request: Request) -> Batch:
+        """Connects, and checks that nothing after the request's positions is lost."""
+        group = self._options.get("group_id", f"streamkpi-{request.config.name}")
+        if group and not self._reporter:
+            self._reporter = OffsetReporter(self._servers, self._options | {"group_id": group})
+        self._consumer = connect(self._servers, self._options | {"group_id": None})
+        try:
+            if not (partitions := self._new_partitions()):
+                advice = near_miss(self._topic, self._consumer.topics())
+                advice = f": {advice}" if advice else ""
+                raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
+            return self._begin(partitions, request)
+        except KafkaError as error:
+            raise self._unreadable(error) from error
+
+    def _follow(self, request: Request) -> Batch | None:
+        """For a topic that others read: how far behind they are, if that is news."""
+        if topic_id(self._consumer, self._topic) != self._identity:
+            raise SourceError(f"{self.name} was deleted while it was being read")
+        offsets = {
+            each: request.positions.get(_key(each), at) for each, at in self._offsets.items()
+        }
+        has_moved, self._offsets = offsets != self._offsets, offsets
+        self._acknowledge(request.positions)
+        try:
+            batch = self._look_around(replace(request, positions={}))
+        except KafkaError as error:
+            raise self._unreadable(error) from error
+        return replace(batch, positions={}) if batch else self._batch([]) if has_moved else None
+
+    def _unreadable(self, error: KafkaError) -> SourceError:
+        return SourceError(f"cannot read {self.name}: {error}")
 
     def _acknowledge(self, positions: Positions) -> None:
         if self._reporter:
@@ -111,11 +141,7 @@ class KafkaSource(Source):
         self._offsets, self._ends = {}, {}
 
     def _read(self, request: Request) -> Iterator[Batch | None]:
-        if not (partitions := self._new_partitions()):
-            advice = near_miss(self._topic, self._consumer.topics())
-            advice = f": {advice}" if advice else ""
-            raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
-        yield self._begin(partitions, request)
+        yield self._open(request)
         goal = dict(self._ends)
         decoder = MessageDecoder(request, self._registry)
         while not (self._until_end and self._has_reached(goal)):
@@ -182,26 +208,12 @@ class KafkaSource(Source):
         self, partition: Any, messages: list[Any], decoder: MessageDecoder
     ) -> Iterator[Batch | None]:
         """The offset moves only once the messages are decoded, however long a registry is away."""
-        end = messages[-1].offset + 1
-        # A tombstone deletes a key. It is no record.
-        messages = [message for message in messages if message.value is not None]
-
-        def place(row: int) -> str:
-            return f"{self._topic}[{partition.partition}] offset {messages[row].offset}"
-
-        for attempt in count():
-            try:
-                records = decoder.decode(messages, place)
-                break
-            except RegistryAway as away:
-                if not attempt:
-                    log.warning("Pausing, since %s. Nothing is rejected.", away)
-                yield replace(self._batch([]), is_away=True)
-                yield from _pause(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
-        if attempt:
-            log.warning("The schema registry answers again.")
-        self._offsets[partition] = end
-        yield self._batch([partition], partition=_key(partition), **records)
+        for step in decode_patiently(decoder, messages, f"{self._topic}[{partition.partition}]"):
+            if isinstance(step, dict):
+                self._offsets[partition] = messages[-1].offset + 1
+                yield self._batch([partition], partition=_key(partition), **step)
+            else:
+                yield replace(self._batch([]), is_away=True) if step else None
 
     def _pass_markers(self) -> Batch | None:
         """Transaction markers and aborted records take offsets, but are never delivered."""
@@ -270,6 +282,34 @@ class KafkaSource(Source):
         )
 
 
+def decode_patiently(
+    decoder: MessageDecoder, messages: list[Any], partition: str
+) -> Iterator[dict[str, Any] | RegistryAway | None]:
+    """Last of all, a batch's records. Until then, each failed attempt, and None while it waits."""
+    # A tombstone deletes a key. It is no record.
+    messages = [message for message in messages if message.value is not None]
+
+    def place(row: int) -> str:
+        return f"{partition} offset {messages[row].offset}"
+
+    for attempt in count():
+        try:
+            records = decoder.decode(messages, place)
+            break
+        except RegistryAway as away:
+            if not attempt:
+                log.warning("Pausing, since %s. Nothing is rejected.", away)
+            yield away
+            yield from _pause(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
+    if attempt:
+        log.warning("The schema registry answers again.")
+    yield records
+
+
+def key_of(topic: str, partition: int) -> str:
+    return f"kafka:{topic}:{partition}"
+
+
 def _pause(seconds: float) -> Iterator[None]:
     end = time.monotonic() + seconds
     while time.monotonic() < end:
@@ -285,4 +325,4 @@ def _missed(partition: Any, offset: int, first: int, end: int) -> str:
 
 
 def _key(partition: Any) -> str:
-    return f"kafka:{partition.topic}:{partition.partition}"
+    return key_of(partition.topic, partition.partition)

@@ -33,14 +33,16 @@ class Message(Protocol):
 
 
 class MessageDecoder:
-    def __init__(self, request: Request, registry: Registry | None) -> None:
+    def __init__(
+        self, request: Request, registry: Registry | None, *, has_read_any: bool = False
+    ) -> None:
         self._request, self._json = request, JsonDecoder(request)
         self._schemas = Schemas(registry)
         self._envelope_where = {
             field: value for field, value in request.layout.where.items() if _is_on_envelope(field)
         }
         self._unsupported_run = 0
-        self._has_read_any = False
+        self._has_read_any = has_read_any
 
     def decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> dict[str, Any]:
         """A batch's records. If it raises RegistryAway, the same messages can be tried again."""

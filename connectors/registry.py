@@ -45,8 +45,9 @@ class Schema(msgspec.Struct, rename="camel"):
 
 
 class Registry:
-    def __init__(self, settings: str | Mapping[str, Any]) -> None:
-        keys = expand({"url": settings} if isinstance(settings, str) else dict(settings), _KEY)
+    def __init__(self, settings: str | Mapping[str, Any], *, is_expanded: bool = False) -> None:
+        keys = {"url": settings} if isinstance(settings, str) else dict(settings)
+        keys = keys if is_expanded else expand(keys, _KEY)
         table = make_config({"kafka": {"schema_registry": keys}}).kafka.schema_registry
         assert isinstance(table, SchemaRegistry)
         self._addresses = [

@@ -33,15 +33,9 @@ def source_at(address: str, config: Config, *, until_end: bool) -> Source:
 
 
 def configured_sources(config: Config, *, until_end: bool) -> dict[Side, Source]:
-    addresses: dict[Side, str | None] = {
-        "predictions": config.predictions.source,
-        "labels": config.labels.source if config.labels else None,
-    }
-    if not any(addresses.values()):
+    if not (addresses := config.addresses()):
         raise ConfigError("predictions.source is not set, so there is nothing to read")
-    return {
-        side: source_at(at, config, until_end=until_end) for side, at in addresses.items() if at
-    }
+    return {side: source_at(at, config, until_end=until_end) for side, at in addresses.items()}
 
 
 def as_source(records: object, config: Config) -> Source | Iterable[object]:

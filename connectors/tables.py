@@ -35,7 +35,7 @@ def parquet_batches(
     file: BinaryIO, name: str, key: str, request: Request, position: Any, *, resumable: bool
 ) -> Iterator[Batch]:
     parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    paths = _wanted_paths(parquet.schema_arrow, name, request)
+    paths = wanted_paths(parquet.schema_arrow, name, request)
     footer, position = footer_of(file), position or {}
     if "offset" in position or position.get("footer", footer) != footer:
         raise Changed(name)
@@ -49,7 +49,7 @@ def parquet_batches(
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
             positions = {key: {"row": done, "footer": footer}} if resumable else {}
             rows = range(done - fresh.num_rows, done)
-            yield _batch(name, key, _columns(fresh, paths), rows, total, positions, base=1)
+            yield batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
 
 
 class FrameSource(Source):
@@ -71,7 +71,7 @@ class FrameSource(Source):
         read = self._pandas_columns if _is_pandas(self._frame) else self._arrow_columns
         done = 0
         for size, columns in read(request):
-            batch = _batch(self.name, "", columns, range(done, done + size), total, {}, base=0)
+            batch = batch_of(self.name, "", columns, range(done, done + size), total, {}, base=0)
             yield replace(batch, reread=partial(self._batches, request) if total else None)
             done += size
 
@@ -82,14 +82,14 @@ class FrameSource(Source):
         except pa.ArrowInvalid:
             kind = type(self._frame).__name__
             raise TypeError(f"expected a table with named columns, got {kind}") from None
-        paths = _wanted_paths(reader.schema, self.name, request)
+        paths = wanted_paths(reader.schema, self.name, request)
         surveyed, self._surveyed = self._surveyed, []
         self._reader = reader if is_stream and request.survey else None
         for table in chain(surveyed, reader):
             self._surveyed += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
                 piece = table.slice(start, size)
-                yield piece.num_rows, _columns(piece, paths)
+                yield piece.num_rows, columns_at(piece, paths)
 
     def _pandas_columns(self, request: Request) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
@@ -127,7 +127,7 @@ def _from_pandas(values: Any) -> Any:
     return [None if gap else value for value, gap in zip(values, values.isna(), strict=True)]
 
 
-def _wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[str]]:
+def wanted_paths(schema: Any, name: str, request: Request) -> dict[str, list[str]]:
     paths = {".".join(path): path for path in _paths(schema)}
     top_level = set(schema.names)
     nested = [column for column in paths if column not in top_level]
@@ -145,14 +145,14 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
     yield from ([field.name] for field in fields)
 
 
-def _columns(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
+def columns_at(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
     return {
         field: pc.struct_field(table[first], rest) if rest else table[first]
         for field, (first, *rest) in paths.items()
     }
 
 
-def _batch(
+def batch_of(
     name: str,
     key: str,
     columns: dict[str, Any],

@@ -22,17 +22,24 @@ LAYERS = [
     "connectors",
     "outputs",
     "api",
+    "connectors.spark",
     "cli",
 ]
 
 
+def layer_of(module):
+    name = module.removeprefix("streamkpi.") + "."
+    return max((layer for layer in LAYERS if name.startswith(f"{layer}.")), key=len)
+
+
 @pytest.mark.parametrize("layer", LAYERS[1:])
 def test_imports_point_up_the_layers(layer):
-    folder = ROOT / ("connectors" if layer == "connectors" else f"streamkpi/{layer}")
+    home = ROOT if layer.startswith("connectors") else ROOT / "streamkpi"
     imported = {
-        node.module.split(".")[1]
-        for path in folder.rglob("*.py*")
+        layer_of(node.module)
+        for path in (home / layer.replace(".", "/")).rglob("*.py*")
         if path.suffix in (".py", ".pyi")
+        and layer_of(".".join(path.relative_to(home).parts)) == layer
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and node.module.startswith("streamkpi.")
     }
@@ -47,7 +54,17 @@ def test_imports_point_up_the_layers(layer):
 def test_importing_loads_nothing_heavy(module, allowed):
     script = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    heavy = {"river", "pyarrow", "kafka", "msgspec", "sqlite3", "typer", "rich", "pandas"}
+    heavy = {
+        "river",
+        "pyarrow",
+        "kafka",
+        "msgspec",
+        "sqlite3",
+        "typer",
+        "rich",
+        "pandas",
+        "pyspark",
+    }
     assert heavy & set(loaded) <= allowed
 
 

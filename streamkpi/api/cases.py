@@ -99,7 +99,7 @@ class Cases:
 
     def _lot(self, batch: Batch, rejects: RejectLog) -> Lot:
         sorting, classes, weights = self.target.read(batch)
-        rejects.add(batch, sorting.faults)
+        rejects.add_faults(batch, sorting.faults)
         rows = np.flatnonzero(sorting.usable & (classes.codes != NO_CATEGORY))
         self._fates.update(
             read=batch.size,

@@ -1,8 +1,8 @@
 """Reads a monitor's sources side by side, and hands their batches to its worker."""
 
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
@@ -24,7 +24,7 @@ class Feeder:
     def __init__(self, engine: Engine, worker: Worker) -> None:
         self._engine, self._worker = engine, worker
         self._claims = Claims()
-        self._feeding: set[threading.Event] = set()  # the signal to stop each one that goes on
+        self._feeding: set[object] = set()  # one for each reading that goes on
         self._is_stopped = False
         self.latest: dict[Side, Batch] = {}
 
@@ -35,7 +35,6 @@ class Feeder:
 
         `streams` hand records over one at a time, since they may wait long for the next.
         """
-        engine, worker = self._engine, self._worker
         feeds = {side: Feed(side, source._is_endless) for side, source in sources.items()}
         # The caller's own iterators may be tied to its thread.
         here: dict[Side, Reading] = dict(streams)
@@ -49,18 +48,24 @@ class Feeder:
         if "labels" in streams:
             feeds["labels"] = Feed("labels", is_handed_over=True)
             here["labels"] = partial(self._take_labels, streams["labels"], feeds["labels"])
-        self._feeding.add(stop := threading.Event())
+        with self.reading(feeds.values()) as is_closed:
+            _run_all([here[side] for side in sorted(here)], aside, is_closed)  # labels first
+
+    @contextmanager
+    def reading(self, feeds: Collection[Feed]) -> Iterator[IsStopped]:
+        """The feeds are open meanwhile. Afterwards, all that they gave is saved and judged."""
+        engine, worker = self._engine, self._worker
+        self._feeding.add(reading := object())
         try:
             try:
-                worker.submit(partial(engine.open, feeds.values()))
-                labels_first = [here[side] for side in sorted(here)]
-                _run_all(labels_first, aside, stop, lambda: self._is_stopped)
+                worker.submit(partial(engine.open, feeds))
+                yield lambda: self._is_stopped
             finally:
-                worker.submit(partial(engine.close, feeds.values()), checkpoint=True).wait()
+                worker.submit(partial(engine.close, feeds), checkpoint=True).wait()
             worker.finish(engine.catch_up)
             worker.finish(engine.fold_some)
         finally:
-            self._feeding.discard(stop)
+            self._feeding.discard(reading)
 
     def stop(self) -> bool:
         """Returns whether anything was being read."""
@@ -102,11 +107,10 @@ class Feeder:
                 source._acknowledge(engine.saved_positions[side])
 
 
-def _run_all(
-    here: list[Reading], aside: list[Reading], stop: threading.Event, is_closed: IsStopped
-) -> None:
+def _run_all(here: list[Reading], aside: list[Reading], is_closed: IsStopped) -> None:
     """Runs some readings in turn on this thread, and each of the others on one of its own."""
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+    stop = threading.Event()
 
     def is_stopped() -> bool:
         return stop.is_set() or is_closed()

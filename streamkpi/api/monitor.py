@@ -25,6 +25,7 @@ from streamkpi.monitor.config import Config, make_config
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.decoding import Decoder
 from streamkpi.monitor.engine import Engine
+from streamkpi.monitor.remote.standing import Standing
 from streamkpi.monitor.source import Batch, Request, Side, Source
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.summary import Summary, latest_windows
@@ -66,7 +67,7 @@ class Monitor:
         targets = targets_of(self._config)
         self._store = Store(self._config, writing=True)
         try:
-            self._engine = Engine(self._store)
+            self._engine = self._new_engine()
             self._server = _server_for(self._config)
         except BaseException:
             self._store.close()
@@ -139,7 +140,8 @@ class Monitor:
 
         With `accept_gap`, records that a source has lost are passed over, and the gap is recorded.
         """
-        self._run(configured_sources(self._config, until_end=until_end), accept_gap=accept_gap)
+        sources = configured_sources(self._config, until_end=until_end)
+        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap, may_grow=True))
 
     def query(
         self,
@@ -205,6 +207,14 @@ class Monitor:
                 if not self._worker.is_running:
                     self._store.close()
 
+    def _new_engine(self) -> Engine:
+        if Standing.of(self._store).is_bound:
+            raise ConfigError(
+                f"{self._config.state} is fed by Spark, whose checkpoint has its waiting "
+                "predictions or its places in files: run it with --spark, or start a new state"
+            )
+        return Engine(self._store)
+
     def _take(self, side: Side, record: object) -> bool:
         self._check_process()
         if self._worker.broken:
@@ -215,9 +225,6 @@ class Monitor:
             if waiting >= _MOST_WAITING_RECORDS:  # far faster than the engine: memory comes first
                 ticket.wait()
         return waiting is not None
-
-    def _run(self, sources: Mapping[Side, Source], *, accept_gap: bool) -> None:
-        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap, may_grow=True))
 
     def _consume(self, given: Mapping[Side, Source | Iterable[object]], request: Request) -> None:
         self._check_process()

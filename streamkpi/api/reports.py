@@ -41,7 +41,7 @@ def report(records: Any, /, **configuration: Any) -> Report:
 
 
 def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
-    _for_report(config)  # a wrong key is refused before anything is read
+    for_report(config)  # a wrong key is refused before anything is read
     sources: dict[Side, Source] = {"predictions": _source_of(records, config)}
     if config.labels:
         if labels is None:
@@ -57,7 +57,7 @@ def make_report(
     *,
     for_frames: bool = True,
 ) -> Report:
-    config = _for_report(config)
+    config = for_report(config)
     with closing(Store(config, writing=True)) as store:
         engine = Engine(store, needs_times=True)
         feeds = {side: Feed(side) for side in sources}
@@ -74,10 +74,15 @@ def make_report(
             feed.end()
         if config.has_default and config.wait_length is None:
             engine.end_every_wait()
+        return finished_report(engine, store, for_frames=for_frames)
+
+
+def finished_report(engine: Engine, store: Store, *, for_frames: bool = True) -> Report:
+    """Once the engine has taken every record."""
+    engine.checkpoint()
+    while engine.catch_up():
         engine.checkpoint()
-        while engine.catch_up():
-            engine.checkpoint()
-        return Report(store, for_frames=for_frames)
+    return Report(store, for_frames=for_frames)
 
 
 def query_store(
@@ -101,7 +106,7 @@ def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:
         return latest, store.tallies(NO_TIME, END_OF_TIME)["rejected"]
 
 
-def _for_report(config: Config) -> Config:
+def for_report(config: Config) -> Config:
     if config.labels:
         wait = config.labels.wait or config.retention
         config = replace(config, labels=replace(config.labels, wait=wait))

@@ -130,12 +130,17 @@ def run(
         bool,
         typer.Option("--accept-gap", help="Pass over records that are lost, and record the gap."),
     ] = False,
+    spark: Annotated[
+        str | None, option("MASTER", "Read and count on Spark: local[*], yarn, spark://...")
+    ] = None,
 ) -> None:
     """Monitor a topic or files until stopped. A restart carries on."""
     supervisor = Supervisor()
     from streamkpi.cli.running import run_monitor
 
-    run_monitor(toml, until_end=until_end, accept_gap=accept_gap, supervisor=supervisor)
+    run_monitor(
+        toml, until_end=until_end, accept_gap=accept_gap, spark=spark, supervisor=supervisor
+    )
 
 
 @app.command()

@@ -14,7 +14,7 @@ class ClassLimit:
     """Only records that are counted take up room."""
 
     def __init__(self, known: Iterable[str]) -> None:
-        self._known = set(known)
+        self.known = set(known)
         self._unsaved: set[str] = set()
 
     def take_unsaved(self) -> set[str]:
@@ -23,7 +23,7 @@ class ClassLimit:
 
     def refusals(self, events: Events, usable: NDArray[np.bool_]) -> dict[int, str]:
         columns = [each for each in events.columns if isinstance(each, ClassRows)]
-        if all(self._known.issuperset(column.names) for column in columns):
+        if all(self.known.issuperset(column.names) for column in columns):
             return {}
         rows = np.flatnonzero(usable if events.labelled is None else usable & events.labelled)
         if self._admit(columns, rows) is None:
@@ -33,9 +33,9 @@ class ClassLimit:
 
     def _admit(self, columns: list[ClassRows], rows: NDArray[np.intp]) -> str | None:
         """Admits all the rows' classes, or none, and then returns one of them."""
-        new = {name for column in columns for name in column[rows].listed()} - self._known
-        if len(self._known) + len(new) > class_rows.MOST_CLASSES:
+        new = {name for column in columns for name in column[rows].listed()} - self.known
+        if len(self.known) + len(new) > class_rows.MOST_CLASSES:
             return min(new)
-        self._known |= new
+        self.known |= new
         self._unsaved |= new
         return None

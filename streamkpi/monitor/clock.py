@@ -1,6 +1,6 @@
 """Event time: how far the stream has come, by its records' own timestamps."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,11 @@ class PartitionClock(NamedTuple):
             return self
         reached = int(self._borne_out(times, window).max())
         return PartitionClock(None if reached == NO_TIME else reached, int(times[-1]))
+
+    def furthest(self, other: Sequence[int | None]) -> "PartitionClock":
+        """Between equals, the other."""
+        clocks = PartitionClock(*other), self
+        return max(clocks, key=lambda clock: NO_TIME if clock.reached is None else clock.reached)
 
     def before_each(self, times: Times, window: int, now: int) -> Times:
         """How far the partition had come when each record was read. NO_TIME for nowhere."""

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -25,6 +25,7 @@ from streamkpi.monitor.times import duration_text, parse_duration
 from streamkpi.monitor.zones import zone_named
 
 Scalar = str | int | float | bool
+Side: TypeAlias = Literal["predictions", "labels"]
 
 DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
@@ -105,6 +106,12 @@ class Kafka(Table, frozen=True):
     schema_registry: str | SchemaRegistry | None = None
 
 
+class Spark(Table, frozen=True):
+    checkpoint: str | None = None
+    interval: str = "5s"
+    options: dict[str, Any] = {}
+
+
 class Config(Spelt, frozen=True):
     name: str = "model"
     task: str = "binary"
@@ -121,6 +128,7 @@ class Config(Spelt, frozen=True):
     predictions: Predictions = msgspec.field(default_factory=Predictions)
     labels: Labels | None = None
     kafka: Kafka = msgspec.field(default_factory=Kafka)
+    spark: Spark = msgspec.field(default_factory=Spark)
     alerts: list[AlertKeys] = []
     notify: list[NotifyKeys] = []
     serve: ServeKeys | None = None
@@ -162,7 +170,12 @@ class Config(Spelt, frozen=True):
 
     def without_secrets(self) -> "Config":
         """All that a reader of the store needs."""
-        return msgspec.structs.replace(self, kafka=Kafka(), notify=[], serve=None)
+        return msgspec.structs.replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None)
+
+    def addresses(self) -> dict[Side, str]:
+        """Of the sources that are set."""
+        tables: dict[Side, Any] = {"predictions": self.predictions, "labels": self.labels}
+        return {side: table.source for side, table in tables.items() if table and table.source}
 
     def new_metrics(self, bins: int) -> Metrics:
         given = {"threshold": self.threshold, "positive": self.positive}
@@ -196,7 +209,8 @@ class Config(Spelt, frozen=True):
 
     def kept_by_rows(self) -> dict[str, str | None]:
         """What a waiting prediction keeps: by name, a feature, or None for the challenger."""
-        features = self.features if self.window else []
+        watched = (rule.drift for rule in self.alerts if rule.drift in self.segments)
+        features = [*self.features, *watched] if self.window else []
         kept: dict[str, str | None] = {f"feature {name}": name for name in features}
         return kept | (
             {f"challenger {self.fields.challenger}": None} if self.fields.challenger else {}
@@ -255,6 +269,7 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
     "labels.fields": LabelFields,
     "kafka": Kafka,
     "kafka.schema_registry": SchemaRegistry,
+    "spark": Spark,
     "alerts": AlertKeys,
     "notify": NotifyKeys,
     "serve": ServeKeys,
@@ -326,6 +341,7 @@ def _checked(config: Config) -> Config:
     wait = config.labels.wait if config.labels else None
     durations = {"window": config.window, "retention": config.retention, "labels.wait": wait}
     durations |= {"grace": config.grace, "serve.over": config.serve.over if config.serve else None}
+    durations |= {"spark.interval": config.spark.interval}
     for key, text in durations.items():
         if text is not None:
             try:

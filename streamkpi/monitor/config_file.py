@@ -10,7 +10,7 @@ from typing import Any
 from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
 
-_WITH_SECRETS = ("kafka", "notify", "serve")
+_WITH_SECRETS = ("kafka", "spark", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 
@@ -39,6 +39,12 @@ def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
             pattern = _expanded(source)
             literal = (home / pattern).exists()
             keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
+    checkpoint = expand(config.spark.checkpoint, "spark.checkpoint")
+    if checkpoint:
+        is_address = "://" in checkpoint
+        keys["spark"]["checkpoint"] = (
+            checkpoint if is_address else str(home / _expanded(checkpoint))
+        )
     for option in KAFKA_FILE_OPTIONS:
         value = config.kafka.options.get(option)
         if isinstance(value, str) and not _VARIABLE.match(value):

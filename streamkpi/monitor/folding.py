@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,38 @@ from streamkpi.metrics.base import Events
 from streamkpi.metrics.columns import Coded
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.extras import Context, add_outcomes, add_scores, chosen
-from streamkpi.monitor.panes import OVERALL, Pane, PaneKey
+from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey
 from streamkpi.monitor.times import Times
 
 Rows = NDArray[np.intp]
+
+
+class Predictions(Protocol):
+    @property
+    def events(self) -> Events: ...
+    @property
+    def context(self) -> Context: ...
+    @property
+    def times(self) -> Times: ...
+
+
+def fold_new(
+    changes: Changes,
+    config: Config,
+    read: Predictions,
+    rows: Rows,
+    slices: Mapping[str, Coded],
+    slots: Times | None,
+) -> None:
+    """Keeps apart those of the `rows` that are too late for the rules, by their `slots`."""
+    times = read.times[rows]
+    groups: list[tuple[dict[PaneKey, Pane], Any]] = [(changes.panes, slice(None))]
+    if slots is not None and (is_late := slots[rows] > times).any():
+        groups = [(changes.panes, ~is_late), (changes.late, is_late)]
+        changes.tally("too late for rules", config.start_of(times[is_late]))
+    for panes, some in groups:
+        its = {field: Coded(of.distinct, of.codes[some]) for field, of in slices.items()}
+        fold(panes, config, read.events, rows[some], times[some], its, read.context)
 
 
 def fold(

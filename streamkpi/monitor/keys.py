@@ -19,6 +19,7 @@ from streamkpi.monitor.source import Batch
 Keys = NDArray[np.bytes_]
 
 KEY = np.dtype("S16")
+OF_AN_ID = b"\xff"  # no UTF-8 text starts with it, so ids and join keys can share an index
 _MAY_CHANGE = re.compile(r"\A(?:.{0,5}\Z|\s|-?[0-9]+\.0+\Z|[0-9]{4}-[0-9]{2}-)", re.DOTALL)
 _DATE_AND_TIME = re.compile(r"[0-9-]{10}[T ][0-9:]{5,8}(\.[0-9]{1,6}0*)?(Z|[+-][0-9:]{2,5})?")
 _EMPTY_DIGEST = blake2s(digest_size=KEY.itemsize)

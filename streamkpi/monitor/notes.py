@@ -145,6 +145,10 @@ def join_notes(
             f"{counted(late, 'prediction')} came after their window's wait was over. Its ids were "
             "gone by then, so any repeat among them counts again."
         )
+    if dropped := fates["dropped"]:
+        notes.append(
+            f"Spark's watermark dropped {counted(dropped, 'record')}, counted as duplicate."
+        )
     if fates["duplicate"] + fates["corrected"] > max(predictions, fates["matched"]) / 2 > 0:
         notes.append(
             "Many records repeat an id. If they are not repeats, name all the fields that identify "

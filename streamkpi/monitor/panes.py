@@ -5,16 +5,21 @@ from dataclasses import dataclass, field
 from enum import Flag, IntEnum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamkpi.alerts.profiles import Profile
 from streamkpi.analysis.comparison import Comparison
 from streamkpi.analysis.ledger import Ledger
 from streamkpi.metrics.base import DEFAULT_BINS, Metrics
 from streamkpi.monitor.blobs import BlobChanges
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.times import Times
 
 SEGMENT_BINS = 4096
 KEPT_REJECTS = 10_000
 OVERALL = ""  # the field and the value of a window's pane of everything
+
+_MOST_UNSAVED_PANES = 20_000
 
 
 class Kind(IntEnum):
@@ -130,8 +135,17 @@ class Changes:
     finished: set[int] = field(default_factory=set)  # the windows whose drafts become final
     blobs: BlobChanges = field(default_factory=BlobChanges)
 
+    @property
+    def are_many_panes(self) -> bool:
+        """Past this, they would take more than about 100 MB."""
+        return len(self.panes) + len(self.late) > _MOST_UNSAVED_PANES
+
     def __bool__(self) -> bool:
         return bool(self.records or self.progress or self.blobs or self.for_rules)
+
+    def tally(self, fate: str, starts: Times, sign: int = 1) -> None:
+        for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
+            self.tallies[int(start), fate] += sign * int(count)
 
     def discard_drafts(self, start: int) -> None:
         self.drafts = {key: pane for key, pane in self.drafts.items() if key.start != start}

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from streamkpi.errors import shown, storable
 from streamkpi.metrics.columns import Faults
@@ -30,17 +31,22 @@ class RejectLog:
         self.count = 0
         self._logged_at = 0.0
 
-    def add(self, batch: Batch, faults: Faults) -> None:
-        rows = list(faults)
-        first = rows[: max(_ALWAYS_LOGGED - self.count, 0)]
-        self.count += len(rows)
-        for row in first:
-            log.warning("Rejected %s: %s", batch.place(row), faults[row])
+    def add(self, count: int, some: Sequence[Reject]) -> None:
+        """Hears of `count` more, of which `some` are the first few and the last."""
+        first = some[: max(_ALWAYS_LOGGED - self.count, 0)]
+        self.count += count
+        for reject in first:
+            log.warning("Rejected %s: %s", reject.place, reject.reason)
             self._logged_at = time.monotonic()
-        if rows and time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LINES:
-            place, reason = batch.place(rows[-1]), faults[rows[-1]]
+        if some and time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LINES:
+            place, reason, _ = some[-1]
             log.warning("Rejected %s: %s (%s so far)", place, reason, f"{self.count:,}")
             self._logged_at = time.monotonic()
+
+    def add_faults(self, batch: Batch, faults: Faults) -> None:
+        rows = list(faults)
+        some = dict.fromkeys([*rows[:_ALWAYS_LOGGED], *rows[-1:]])
+        self.add(len(rows), [Reject(batch.place(row), faults[row], "") for row in some])
 
 
 def _text(batch: Batch, row: int) -> str:

@@ -40,6 +40,9 @@ class Admission:
             if value not in (OTHER, MISSING):
                 self._admitted.setdefault(field, set()).add(value)
 
+    def admitted(self) -> list[tuple[str, str]]:
+        return [(field, value) for field, values in self._admitted.items() for value in values]
+
     def slices(self, columns: Mapping[str, Coded], rows: NDArray[np.intp]) -> dict[str, Coded]:
         """For each field, the slice that each of the rows belongs to."""
         return {field: self._slices(field, column, rows) for field, column in columns.items()}
@@ -52,11 +55,12 @@ class Admission:
         slices: dict[str, int] = {}
         slice_of = np.zeros(len(column.distinct), np.intp)
         for code in present.tolist():
-            name = self._admit(field, column.distinct[code])
+            name = self.admit(field, column.distinct[code])
             slice_of[code] = slices.setdefault(name, len(slices))
         return Coded(list(slices), slice_of[codes])
 
-    def _admit(self, field: str, value: str) -> str:
+    def admit(self, field: str, value: str) -> str:
+        """The value, or the pool's name."""
         admitted = self._admitted.setdefault(field, set())
         if value in admitted or value in (OTHER, MISSING):
             return value

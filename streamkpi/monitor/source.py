@@ -6,18 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from streamkpi.errors import SourceError
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.config import Side as Side
 from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.spelling import Spelling
 from streamkpi.monitor.times import Times
 
 # Where to resume each partition, in values fit for JSON. None forgets a partition.
 Positions: TypeAlias = Mapping[str, Any]
-Side: TypeAlias = Literal["predictions", "labels"]
 
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from streamkpi.errors import StoreError
 from streamkpi.monitor.engine import Engine
@@ -22,6 +22,8 @@ _SECONDS_BETWEEN_CHECKPOINTS = 0.75
 _SECONDS_OF_FOLDING = 0.25
 _REST_AFTER_FOLDING = 3  # times as long as it took, so that it has a quarter of the time at most
 
+T = TypeVar("T")
+
 log = logging.getLogger("streamkpi")
 
 
@@ -30,6 +32,10 @@ class _Job(NamedTuple):
     checkpoint: bool
     last: bool
     outcome: SimpleQueue[BaseException | None]
+
+
+class Stopped(Exception):
+    """The worker has stopped, and the work was not done."""
 
 
 class Ticket:
@@ -66,6 +72,14 @@ class Worker:
     ) -> Ticket:
         """Once the worker has stopped, work is dropped: a batch along with its positions."""
         return self._put(_Job(work, checkpoint, last=False, outcome=SimpleQueue()))
+
+    def call(self, work: Callable[[], T], *, checkpoint: bool = False) -> T:
+        """Waits for the work, and returns what it does."""
+        results: list[T] = []
+        self.submit(lambda: results.append(work()), checkpoint=checkpoint).wait()
+        if not results:
+            raise Stopped
+        return results[0]
 
     def finish(self, chore: Callable[[], bool]) -> None:
         """Writes a checkpoint, and repeats one of the engine's chores until it has no more work."""

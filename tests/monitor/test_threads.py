@@ -111,7 +111,7 @@ def test_two_readers_cannot_count_one_file_twice(tmp_path):
 def test_a_broken_engine_saves_nothing_more_and_takes_nothing_more(monkeypatch):
     monitor = Monitor()
     monitor.consume([at(0)])
-    monkeypatch.setattr(monitor._engine, "_count_skipped", lambda *_: 1 / 0)
+    monkeypatch.setattr(monitor._engine._intake, "_count_skipped", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         monitor.consume([at(0)])
     with pytest.raises(RuntimeError, match="stopped counting"):

@@ -14,8 +14,7 @@ from streamkpi.monitor.times import now
 
 class Backlog:
     def __init__(self, config: Config, label_lag: int | None) -> None:
-        sides: tuple[Side, ...] = ("predictions", "labels")
-        self._configured = {side for side in sides if getattr(config, side).source}
+        self._configured = set(config.addresses())
         # On these sides, having no feed means that nobody is reading. So it is after a restart.
         self._awaited = self._configured | {"predictions"}
         self.label_lag = label_lag  # how far the latest label's time was behind the clock

@@ -6,22 +6,20 @@ from itertools import repeat
 import numpy as np
 
 from streamkpi.metrics.columns import Coded
-from streamkpi.monitor.alert_keys import REJECTED
 from streamkpi.monitor.folding import Rows
 from streamkpi.monitor.join.cohorts import Cohort, Cohorts, Row
 from streamkpi.monitor.join.entries import Bookkeeper, Entry, Label, is_late
 from streamkpi.monitor.join.index import Index
 from streamkpi.monitor.join.reading import LabelReading
 from streamkpi.monitor.join.rows import RowFormat
-from streamkpi.monitor.join.verdicts import Verdicts
-from streamkpi.monitor.keys import KEY, keys_of
+from streamkpi.monitor.join.verdicts import Verdicts, keeps_verdicts
+from streamkpi.monitor.keys import KEY, OF_AN_ID, keys_of
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.reading import Reading
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import SECOND, Times
 
-_OF_AN_ID = b"\xff"  # no UTF-8 text starts with it, so ids and join keys can share the index
 _KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
 
 
@@ -32,13 +30,11 @@ class Join:
         self._config = config = store.config
         self.index = Index(store.blobs)
         self.cohorts = Cohorts(store.blobs)
-        self.format = RowFormat(store)
+        self.format = RowFormat.of(store)
         self.serves_many = bool(config.labels and config.labels.on)
         self._books = Bookkeeper(config)
         self.verdicts = Verdicts(store)
-        self.keeps_verdicts = any(
-            rule.timeline(config) == "labels" and rule.metric != REJECTED for rule in config.alerts
-        )
+        self.keeps_verdicts = keeps_verdicts(config)
 
     def add_predictions(
         self, reading: Reading, slots: Times | None, admission: Admission, changes: Changes
@@ -68,7 +64,7 @@ class Join:
         keys, span = keys_of(reading.ids), self._books.span
         of_row, add_match = self.cohorts.of_row, self.cohorts.add_match
         entries, matched = self.index.edit(keys), []
-        labels, keeps_verdicts = reading.labels(slots), self.keeps_verdicts
+        labels, tells_rules = reading.labels(slots), self.keeps_verdicts
         for entry, key, label in zip(entries, keys.tolist(), labels, strict=True):
             start = entry.window
             is_odd = self.serves_many or entry.labels or entry.slots
@@ -80,7 +76,7 @@ class Join:
             entry.rows[row] = add_match(of_row(row), row, label[2]), label[2]
             entry.labels, entry.span = (label,), span // SECOND
             matched.append(start)
-            if keeps_verdicts:
+            if tells_rules:
                 self.verdicts.add(row, start, label)
         changes.tallies.update(zip(matched, repeat("matched")))
         changes.outcomes["labelled"] += len(matched)
@@ -116,7 +112,7 @@ class Join:
         is_new = [True] * len(rows)
         ids = [reading.ids[row] for row in rows.tolist()] if reading.ids else []
         known = [at for at, text in enumerate(ids) if text]
-        keys = keys_of([ids[at] for at in known], prefix=_OF_AN_ID)
+        keys = keys_of([ids[at] for at in known], prefix=OF_AN_ID)
         for entry, key, at in zip(self.index.edit(keys), keys.tolist(), known, strict=True):
             id_keys[at], is_new[at] = key, entry.marker is None
             entry.marker = _KEPT

@@ -10,6 +10,8 @@ from streamkpi.metrics.base import Events
 from streamkpi.metrics.columns import Coded, encode
 from streamkpi.metrics.plain import as_plain, from_plain
 from streamkpi.metrics.tasks import TASKS
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.extras import Context
 from streamkpi.monitor.folding import Rows, fold
 from streamkpi.monitor.join.cohorts import Cohort, Cohorts, Row
 from streamkpi.monitor.join.extras import ExtrasFormat
@@ -22,14 +24,18 @@ _MOST_IN_MEMORY = 2**13
 
 
 class RowFormat:
-    def __init__(self, store: Store) -> None:
-        self._config = config = store.config
-        self._segment_fields = store.segment_fields()
+    def __init__(self, config: Config, segment_fields: list[str], kept: list[str]) -> None:
+        """The lists hold all that rows have ever kept, in order."""
+        self._config, self.segment_fields = config, segment_fields
         roles = ["y_true", *TASKS[config.task]._PREDICTIONS]
         roles += ["weight"] if config.fields.weight else []
         empty: dict[str, list[Any]] = {role: [] for role in roles}
         self._kinds = config.new_metrics(bins=2)._read_columns(empty, {}, as_records=True).columns
-        self._extras = ExtrasFormat(config, store.kept_by_rows(), self._kinds)
+        self._extras = ExtrasFormat(config, kept, self._kinds)
+
+    @classmethod
+    def of(cls, store: Store) -> "RowFormat":
+        return cls(store.config, store.segment_fields(), store.kept_by_rows())
 
     def pack(
         self,
@@ -47,7 +53,7 @@ class RowFormat:
             list(map(slices[field].distinct.__getitem__, slices[field].codes.tolist()))
             if field in slices
             else nothing
-            for field in self._segment_fields
+            for field in self.segment_fields
         ]
         segments = zip(*names, strict=True) if names else repeat(())
         return list(map(Row, keys, zip(*values, strict=True), segments, id_keys, extras))
@@ -67,7 +73,7 @@ class RowFormat:
         for at in range(0, len(rows), _MOST_IN_MEMORY):
             some = slice(at, at + _MOST_IN_MEMORY)
             chosen_rows, times = cohorts.read_rows(rows[some]), np.array(starts[some])
-            self.fold_rows(chosen_rows, labels[some], times, panes, self._segment_fields)
+            self.fold_rows(chosen_rows, labels[some], times, panes, self.segment_fields)
 
     def fold_rows(
         self,
@@ -79,12 +85,22 @@ class RowFormat:
     ) -> None:
         if not rows:
             return
-        values = ([row.values[at] for row in rows] for at in range(len(self._kinds) - 1))
-        events = Events(tuple(map(from_plain, [labels, *values], self._kinds)))
-        slices = {field: encode(self.values_of(field, rows)) for field in fields}
-        places, context = np.arange(len(rows)), self._extras.unpack(rows)
+        (events, context), places = self.unpack(rows, labels), np.arange(len(rows))
+        slices = self.slices_of(fields, rows)
         fold(panes, self._config, events, places, starts, slices, context, are_new=False)
 
+    def unpack(self, rows: list[Row], labels: list[Any] | None) -> tuple[Events, Context]:
+        values = ([row.values[at] for row in rows] for at in range(len(self._kinds) - 1))
+        columns = tuple(map(from_plain, values, self._kinds[1:]))
+        if labels is None:
+            events = Events((None, *columns), np.zeros(len(rows), np.bool_))
+        else:
+            events = Events((from_plain(labels, self._kinds[0]), *columns))
+        return events, self._extras.unpack(rows)
+
+    def slices_of(self, fields: Iterable[str], rows: list[Row]) -> dict[str, Coded]:
+        return {field: encode(self.values_of(field, rows)) for field in fields}
+
     def values_of(self, field: str, rows: list[Row]) -> list[str | None]:
-        at = self._segment_fields.index(field)
+        at = self.segment_fields.index(field)
         return [row.segments[at] if at < len(row.segments) else None for row in rows]

@@ -37,7 +37,7 @@ class _Unfolded:
 
     def __init__(self, store: Store) -> None:
         self._cohorts = Cohorts(store.blobs)
-        self._format = RowFormat(store)
+        self._format = RowFormat.of(store)
 
     def panes(self, start: int) -> dict[PaneKey, Pane]:
         panes: dict[PaneKey, Pane] = {}

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from streamkpi.monitor.alert_keys import REJECTED
+from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.entries import Label
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.store import Store
@@ -41,6 +43,11 @@ class _Window(msgspec.Struct, array_like=True):
     folded: int = 0
 
 
+def keeps_verdicts(config: Config) -> bool:
+    rules = config.alerts
+    return any(rule.timeline(config) == "labels" and rule.metric != REJECTED for rule in rules)
+
+
 class Verdicts:
     def __init__(self, store: Store) -> None:
         self._blobs, self._length = store.blobs, store.config.window_length or 1
@@ -49,6 +56,7 @@ class Verdicts:
         self._new: dict[int, list[tuple[int, Any]]] = defaultdict(list)
         self._amendments: dict[int, list[Verdict]] = defaultdict(list)
         self.closed_before = NO_TIME  # a label for such a window goes to the first open one
+        self.latest_elsewhere: int | None = None  # of the matches that executors have folded
 
     @property
     def earliest(self) -> int:
@@ -56,7 +64,8 @@ class Verdicts:
 
     @property
     def latest(self) -> int | None:
-        return max(self._windows, default=None)
+        known = [*self._windows, self.latest_elsewhere]
+        return max((start for start in known if start is not None), default=None)
 
     @property
     def first_cohort(self) -> int:

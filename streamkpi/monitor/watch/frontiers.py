@@ -56,6 +56,7 @@ class Frontiers:
         self._feeds: dict[Feed, Batch | None] = {}
         self._cut_short: set[Feed] = set()
         self._heard_at: dict[tuple[Side, str], int] = {}
+        self._in_last_round: set[tuple[Side, str]] = set()
         self._last_heard: dict[Side, int] = {"predictions": 0, "labels": 0}
         self._opened_at = now()
         self._has_heard = self._was_drained = False
@@ -82,6 +83,13 @@ class Frontiers:
             self._forget_cut_short(batch.side)
         if batch.size:
             self._heard_at[batch.side, batch.partition] = self._last_heard[batch.side] = now()
+
+    def hear_round(self, side: Side, partitions: Collection[str]) -> None:
+        """Where all are read together, one is idle once a round has none of its records."""
+        others = {each for each in self._in_last_round if each[0] != side}
+        self._in_last_round = others | {(side, name) for name in partitions}
+        if partitions:
+            self._last_heard[side] = now()
 
     def advance(self, timeline: Timeline, latest_label: int | None, *, settle: bool) -> None:
         """To `settle` is to wait no longer for more records from Python, as a query does."""
@@ -128,10 +136,9 @@ class Frontiers:
         clocks, feeds = self._clocks[side], [feed for feed in self._feeds if feed.side == side]
         for name in (name for feed in feeds for name in self._backlog(feed)):
             yield clocks[name].reached if name is not None and name in clocks else None
-        for (its_side, name), heard_at in list(self._heard_at.items()):
-            if now() - heard_at >= _IDLE_AFTER:
-                del self._heard_at[its_side, name]
-            elif its_side == side and (feeds or not settle) and name in clocks:
+        self._heard_at = {key: at for key, at in self._heard_at.items() if now() - at < _IDLE_AFTER}
+        for its_side, name in (*self._heard_at, *self._in_last_round):
+            if its_side == side and (feeds or not settle) and name in clocks:
                 reached, previous = clocks[name]
                 # One that is behind the closed windows is late, and waiting would not help it.
                 if previous is not None and (reached is None or reached >= frontier.closed_before):

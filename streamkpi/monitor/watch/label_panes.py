@@ -1,36 +1,57 @@
 """Folds the matches of a closed window of label time into the panes that the rules read."""
 
 from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamkpi.monitor.alert_keys import COVERAGE
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.join.cohorts import Row
 from streamkpi.monitor.join.matching import Join
+from streamkpi.monitor.join.rows import RowFormat
 from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey
 from streamkpi.monitor.watch.thresholds import PREDICTED_IN
 
 
+class Match(NamedTuple):
+    row: Row
+    label: Any  # None takes back an earlier one
+    window: int  # of label time
+    covers: int | None  # the window of the prediction, if this makes it a labelled one
+
+
 def fold_labels(config: Config, join: Join, changes: Changes) -> None:
     """Some more of the earliest window's. All else must have been saved."""
-    rules = [rule for rule in config.alerts if rule.timeline(config) == "labels"]
-    start, verdicts = join.verdicts.earliest, join.verdicts.take(changes)
+    window, verdicts = join.verdicts.earliest, join.verdicts.take(changes)
     rows = join.cohorts.read_rows([verdict.row for verdict in verdicts])
-    standing = [at for at, verdict in enumerate(verdicts) if verdict.label is not None]
-    join.format.fold_rows(
-        [rows[at] for at in standing],
-        [verdicts[at].label for at in standing],
-        np.full(len(standing), start),
-        changes.for_rules,
+    matches = [
+        Match(row, label, window, join.cohorts.of_row(number).start if is_first else None)
+        for row, (number, label, is_first) in zip(rows, verdicts, strict=True)
+    ]
+    fold_matches(config, join.format, matches, changes.for_rules)
+
+
+def fold_matches(
+    config: Config, row_format: RowFormat, matches: list[Match], panes: dict[PaneKey, Pane]
+) -> None:
+    standing = [match for match in matches if match.label is not None]
+    row_format.fold_rows(
+        [match.row for match in standing],
+        [match.label for match in standing],
+        np.array([match.window for match in standing]),
+        panes,
         config.segments,
     )
+    rules = [rule for rule in config.alerts if rule.timeline(config) == "labels"]
     windows: dict[PaneKey, list[float]] = defaultdict(list)
     for field in {rule.by or OVERALL for rule in rules if rule.metric == COVERAGE}:
-        values = join.format.values_of(field, rows) if field else [OVERALL] * len(rows)
-        for verdict, value in zip(verdicts, values, strict=True):
-            if verdict.is_first and value is not None:
-                number = join.cohorts.of_row(verdict.row).start // (config.window_length or 1)
-                windows[PaneKey(start, field, value)].append(number)
+        rows = [match.row for match in matches]
+        values = row_format.values_of(field, rows) if field else [OVERALL] * len(rows)
+        for match, value in zip(matches, values, strict=True):
+            if match.covers is not None and value is not None:
+                number = match.covers // (config.window_length or 1)
+                windows[PaneKey(match.window, field, value)].append(number)
     for key, numbers in windows.items():
-        pane = changes.for_rules.setdefault(key, Pane.empty(config, key.field))
+        pane = panes.setdefault(key, Pane.empty(config, key.field))
         pane.profile(PREDICTED_IN).add_numbers(np.array(numbers, np.float64))

@@ -1,26 +1,20 @@
 """Runs every rule over the windows that have closed. For the engine's thread."""
 
 import time
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from streamkpi.monitor.alert_keys import LOSS, REJECTED, Timeline, baseline_length
-from streamkpi.monitor.clock import PartitionClock
+from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.estimating import CALIBRATION
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.panes import COUNTED, Changes, Kind
-from streamkpi.monitor.reading import Sorting
-from streamkpi.monitor.source import Batch, Feed, Side
+from streamkpi.monitor.source import Batch, Feed
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import DAY, END_OF_TIME, NO_TIME, Times, format_duration, now
 from streamkpi.monitor.watch.baselines import BASELINE, Baseline, baseline_keys
 from streamkpi.monitor.watch.book import Book
 from streamkpi.monitor.watch.causes import REFERENCE
 from streamkpi.monitor.watch.drift import DriftRule
-from streamkpi.monitor.watch.frontiers import Frontiers
-from streamkpi.monitor.watch.intake import count_fates, slots_of
+from streamkpi.monitor.watch.frontiers import Clocks, Frontiers
 from streamkpi.monitor.watch.label_panes import fold_labels
 from streamkpi.monitor.watch.outbox import Outbox
 from streamkpi.monitor.watch.requests import REQUEST
@@ -32,23 +26,10 @@ _SECONDS_A_STEP = 0.25
 
 
 class Watch:
-    def __init__(
-        self,
-        store: Store,
-        join: Join | None,
-        clocks: Mapping[str, PartitionClock],
-        changes: Changes,
-    ) -> None:
-        """`clocks` are those of the predictions' partitions, which the engine keeps."""
-        self._store, self._join = store, join
+    def __init__(self, store: Store, join: Join | None, clocks: Clocks, changes: Changes) -> None:
+        self._store, self._join, self._clocks = store, join, clocks
         self._config = config = store.config
         self._is_replay = not config.state  # a report judges once it has read everything
-        stored = store.progress("label clock").items()
-        self._label_clocks = {name: PartitionClock(*at) for name, at in stored}
-        self._clocks: dict[Side, Mapping[str, PartitionClock]] = {
-            "predictions": clocks,
-            "labels": self._label_clocks,
-        }
         self._closed: dict[str, list[int]] = store.progress("closed")
         self.frontiers = Frontiers(config, self._clocks, self._closed)
         self.outbox = Outbox(store)
@@ -57,43 +38,25 @@ class Watch:
         self._baselines = self._restore_baselines(changes)
         self._silences = [rule for rule in self._rules if isinstance(rule, SilenceRule)]
         self._timelines = {rule.timeline for rule in self._everything}
-        self._counts_fates = any(rule.keys.metric == REJECTED for rule in self._rules)
         if join:
             join.verdicts.closed_before = self.frontiers.of["labels"].closed_before
             if not join.keeps_verdicts:
                 join.verdicts.drop_all(changes)
 
-    def take(self, batch: Batch, sorting: Sorting, times: Times, changes: Changes) -> Times | None:
-        """Returns each record's window for the rules, or None if that is its own.
+    def hear_times(self, times: Times) -> None:
+        """Of usable predictions."""
+        for rule in self._silences if len(times) else ():
+            rule.hear(times)
 
-        `times` are those that move the partition's clock, and NO_TIME for the other records.
-        """
-        config, side = self._config, batch.side
-        if side == "predictions" and sorting.usable.any():
-            for rule in self._silences:
-                rule.hear(sorting.times[sorting.usable])
-        if not self._rules or (
-            self._is_replay and side == "predictions" and not self._counts_fates
-        ):
-            return None
-        clock = self._clocks[side].get(batch.partition, PartitionClock())
-        slots = slots_of(config, clock, times, is_replay=self._is_replay)
-        if side == "labels":
-            clock = clock.after(times, config.window_length or 1, now())
-            changes.progress["label clock", batch.partition] = clock
-            self._label_clocks[batch.partition] = clock
-        if self._counts_fates:
-            count_fates(config, sorting, self._still_open(slots), changes)
-        return slots
-
-    def hear(self, batch: Batch, feed: Feed | None, changes: Changes) -> None:
-        for name in batch.positions if batch.side == "labels" else ():
-            if batch.positions[name] is None and name in self._label_clocks:
-                del self._label_clocks[name]
-                changes.progress["label clock", name] = None
+    def hear(self, batch: Batch, feed: Feed | None) -> None:
         if self._timelines and not self._is_replay:
             self.frontiers.hear(batch, feed)
             self._advance(settle=False)
+
+    @property
+    def closed_before(self) -> int:
+        """For the rules that read labels and rejects."""
+        return self.frontiers.of["labels" if self._join else "predictions"].closed_before
 
     def judge(self, mature_before: int, changes: Changes, *, settle: bool) -> bool:
         """Takes the rules a short step on. False if none has work. All else must be saved."""
@@ -245,10 +208,6 @@ class Watch:
             return False
         fold_labels(self._config, self._join, changes)
         return True
-
-    def _still_open(self, slots: Times) -> Times:
-        timeline: Timeline = "labels" if self._join else "predictions"
-        return np.maximum(slots, self.frontiers.of[timeline].closed_before)
 
     def _answer_requests(self, changes: Changes) -> bool:
         requests = self._store.progress(REQUEST)

@@ -1,0 +1,79 @@
+"""Keeps a store and a Spark checkpoint together. Apart, they would miss records or repeat them."""
+
+import secrets
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from streamkpi.errors import ConfigError
+from streamkpi.metrics.base import counted
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.remote.standing import Standing
+from streamkpi.monitor.source import Positions, Side
+
+__all__: list[str] = []
+
+_MARK = "streamkpi-"  # an empty file, whose name ends in the store's token
+
+
+def location_of(config: Config) -> str:
+    location = config.spark.checkpoint or f"{config.state}.spark"
+    return location if "://" in location else f"file://{location}"
+
+
+class Checkpoint:
+    """A folder on any file system that Spark can reach."""
+
+    def __init__(self, spark: SparkSession, config: Config) -> None:
+        self._location, self._state = location_of(config), config.state
+        self._name = self._location.removeprefix("file://")
+        java: Any = spark._jvm
+        self._path = java.org.apache.hadoop.fs.Path
+        hadoop = spark._jsparkSession.sessionState().newHadoopConf()
+        self._files = self._path(self._location).getFileSystem(hadoop)
+
+    @property
+    def is_new(self) -> bool:
+        return not self._names()
+
+    def settle(
+        self, standing: Standing, sources: dict[Side, str], positions: Positions
+    ) -> dict[str, Any]:
+        """Returns what must change in the store, before the checkpoint is marked."""
+        if self.is_new:
+            if standing.is_bound:
+                raise ConfigError(
+                    f"{self._state} needs its Spark checkpoint, and there is none at {self._name}: "
+                    "name it in spark.checkpoint, or start a new state"
+                )
+            token = secrets.token_hex(16)
+            return {"token": token, "batch": -1, "sources": sources, "positions": positions}
+        if not standing.token or _MARK + standing.token not in self._names():
+            raise self._refusal(standing, f"does not belong to {self._state}")
+        committed = max(map(int, filter(str.isdecimal, self._names("commits"))), default=-1)
+        if standing.batch not in (committed, committed + 1):
+            ours, theirs = counted(standing.batch + 1, "commit"), committed + 1
+            raise self._refusal(standing, f"has {theirs:,} where {self._state} has {ours}")
+        if standing.positions != positions:
+            raise self._refusal(standing, f"is behind {self._state}, which has run without Spark")
+        for side, source in sources.items():
+            if (before := standing.sources.get(side)) != source:
+                raise self._refusal(standing, f"has its {side} from {before}, not from {source}")
+        return {}
+
+    def mark(self, token: str) -> None:
+        if self.is_new:
+            self._files.create(self._path(self._location, _MARK + token)).close()
+
+    def _refusal(self, standing: Standing, cause: str) -> ConfigError:
+        advice = (
+            "name the right one in spark.checkpoint, or start a new state and a new checkpoint"
+            if standing.is_bound
+            else "delete it or name another in spark.checkpoint, and Spark reads on from the store"
+        )
+        return ConfigError(f"the Spark checkpoint {self._name} {cause}: {advice}")
+
+    def _names(self, folder: str = ".") -> list[str]:
+        path = self._path(self._location, folder)
+        listed = self._files.listStatus(path) if self._files.exists(path) else []
+        return [status.getPath().getName() for status in listed]

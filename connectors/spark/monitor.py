@@ -1,0 +1,116 @@
+"""`run --spark`: a monitor whose records are read and counted by Structured Streaming."""
+
+import logging
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from streamkpi.api.feeding import IsStopped
+from streamkpi.api.monitor import Monitor
+from streamkpi.connectors.kafka import KafkaSource
+from streamkpi.connectors.sources import source_at
+from streamkpi.connectors.spark.checkpoints import Checkpoint
+from streamkpi.connectors.spark.folders import Folder
+from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, is_local, options_of, started
+from streamkpi.connectors.spark.streams import Stream
+from streamkpi.connectors.spark.topics import Topic
+from streamkpi.errors import ConfigError, SourceError
+from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config, make_config
+from streamkpi.monitor.remote.engine import RemoteEngine
+from streamkpi.monitor.source import Feed, Request, Side
+from streamkpi.monitor.vitals import Vitals
+from streamkpi.monitor.worker import Stopped
+
+__all__: list[str] = []
+
+log = logging.getLogger("streamkpi")
+
+
+class SparkMonitor(Monitor):
+    _engine: RemoteEngine
+
+    def __init__(self, master: str, /, **configuration: Any) -> None:
+        config = make_config(configuration)
+        self._master, self._options = master, options_of(config)
+        addresses = list(config.addresses().values())
+        if STANDARD_INPUT in addresses:
+            raise ConfigError("Spark cannot read standard input: name a topic or a folder")
+        if not is_local(master) and config.labels and not config.spark.checkpoint:
+            raise ConfigError(
+                "spark.checkpoint is not set: the executors keep the waiting predictions there, so "
+                "name a folder that they all reach, as on hdfs:// or s3a://"
+            )
+        self._reads_topics = [address.startswith(KAFKA_SCHEME) for address in addresses]
+        self._needs_checkpoint = self._reads_topics != [True]
+        super().__init__(**configuration)
+
+    def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:
+        inputs = {
+            Feed(side): _input_at(address, self._config, side, accept_gap=accept_gap)
+            for side, address in self._config.addresses().items()
+        }
+        if self._config.labels:
+            log.warning(
+                "On Spark the first label of an id stands, and a correction is a duplicate."
+            )
+        request = Request(self._config, {}, accept_gap=accept_gap)
+        with ExitStack() as stack, suppress(Stopped):
+            is_stopped = stack.enter_context(self._feeder.reading(inputs.keys()))
+            for source in inputs.values():
+                stack.enter_context(closing(source))
+            try:
+                self._read(inputs, request, is_stopped, until_end=until_end)
+            except (*SPARK_ERRORS, OSError) as error:
+                if not is_stopped():  # a signal may reach Spark's process first
+                    raise SourceError(f"Spark has stopped: {cause_of(error)}") from None
+
+    def _new_engine(self) -> RemoteEngine:
+        engine = RemoteEngine(self._store)
+        has_records = any(Vitals.of(self._store).sums.values())
+        if self._needs_checkpoint and has_records and not engine.standing.is_bound:
+            raise ConfigError(
+                f"{self._config.state} was fed without Spark, which can take over neither its "
+                "waiting predictions nor its places in files: start a new state"
+            )
+        return engine
+
+    def _read(
+        self, inputs: dict[Feed, Input], request: Request, is_stopped: IsStopped, *, until_end: bool
+    ) -> None:
+        engine, worker = self._engine, self._worker
+        states = {
+            feed: source.open(engine.saved_positions[feed.side], must_exist=until_end)
+            for feed, source in inputs.items()
+        }
+        log.info("Starting Spark on %s", self._master)
+        kafka = any(self._reads_topics)
+        with started(self._master, self._config.name, self._options, kafka=kafka) as spark:
+            self._tie_to_checkpoint(spark, inputs)
+            stream = Stream(spark, inputs, request, engine, worker, self._feeder.latest, is_stopped)
+            for feed, state in states.items():
+                stream.hear(state, feed)
+            stream.run(until_end=until_end, has_gap=any(state.gaps for state in states.values()))
+        for feed in inputs:
+            worker.submit(feed.end)
+
+    def _tie_to_checkpoint(self, spark: SparkSession, inputs: dict[Feed, Input]) -> None:
+        engine, checkpoint = self._engine, Checkpoint(spark, self._config)
+        sources = {feed.side: source.identity for feed, source in inputs.items()}
+        positions = dict(engine.saved_positions["predictions"])
+        changed = checkpoint.settle(engine.standing, sources, positions)
+        # The store is first, so that a crash between the two leaves the folder empty.
+        stand = partial(engine.stand, needs_checkpoint=self._needs_checkpoint, **changed)
+        self._worker.call(stand, checkpoint=True)
+        checkpoint.mark(engine.standing.token)
+
+
+def _input_at(address: str, config: Config, side: Side, *, accept_gap: bool) -> Input:
+    request = Request(config, {}, side, accept_gap=accept_gap)
+    if not address.startswith(KAFKA_SCHEME):
+        return Folder(address, side)
+    source = source_at(address, config, until_end=False)
+    assert isinstance(source, KafkaSource)
+    return Topic(source, request)

@@ -1,0 +1,141 @@
+"""Starts Spark, and words its failures."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyspark
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from streamkpi.errors import ConfigError, SourceError, shown
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.config_file import expand
+
+__all__: list[str] = []
+
+SPARK_ERRORS = (PySparkException, Py4JError)
+KAFKA_CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
+
+_MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|local-cluster\[.+\]|yarn|(spark|k8s)://.+")
+_LOOPBACK = "127.0.0.1"
+_PANDAS_WARNING = "PySpark does not yet fully support pandas"  # Arrow batches never go through it
+_STATE = "org.apache.spark.sql.execution.streaming.state"
+
+_DEFAULTS = {
+    "spark.sql.streaming.stateStore.providerClass": f"{_STATE}.RocksDBStateStoreProvider",
+    "spark.sql.streaming.stateStore.rocksdb.changelogCheckpointing.enabled": "true",
+    "spark.sql.streaming.stateStore.rocksdb.trackTotalNumberOfRows": "false",
+    "spark.sql.streaming.join.stateFormatVersion": "3",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+    "spark.sql.redaction.options.regex": r"(?i)url|sasl\.|ssl\.key",
+}
+# Any other value for these would give wrong figures.
+_FIXED = {
+    "spark.sql.streaming.multipleWatermarkPolicy": "min",
+    "spark.sql.streaming.noDataMicroBatches.enabled": "true",
+    "spark.sql.streaming.statefulOperator.allowMultiple": "true",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    # It would refuse to sort within a batch, which is how the first of some repeats is found.
+    "spark.sql.streaming.unsupportedOperationCheck": "false",
+}
+_ADVICE = {
+    "No module named 'streamkpi": "The executors need the same streamkpi as the driver",
+    "Failed to find data source: kafka": f"Give spark-submit --packages {KAFKA_CONNECTOR}",
+    "FILE_NOT_EXIST": "If the file is still there, give the executors the same folder as the driver",
+    "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize and the driver's memory",
+}
+
+
+def is_local(master: str) -> bool:
+    if not _MASTER.fullmatch(master):
+        raise ConfigError(
+            f"--spark: give a master such as local[*], yarn, spark://HOST:7077 or k8s://URL, "
+            f"got {shown(master)}"
+        )
+    return master.startswith("local")
+
+
+def options_of(config: Config) -> dict[str, str]:
+    options = dict(_flat(expand(config.spark.options, "spark.options")))
+    for key, value in options.items():
+        if not key.startswith("spark."):
+            raise ConfigError(f"spark.options: Spark's names start with 'spark.', got {shown(key)}")
+        if _FIXED.get(key, value) != value or key == "spark.master":
+            raise ConfigError(f"spark.options: streamkpi sets {key} itself")
+    return options
+
+
+@contextmanager
+def started(
+    master: str, name: str, options: dict[str, str], *, kafka: bool
+) -> Iterator[SparkSession]:
+    """Under spark-submit, what that was given comes before our defaults."""
+    warnings.filterwarnings("ignore", _PANDAS_WARNING)
+    launch, is_ours = {}, pyspark.SparkContext._active_spark_context is None
+    if is_ours and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        launch = _to_launch(master, needs_connector=kafka and "spark.jars" not in options)
+    builder = SparkSession.builder.master(master).appName(f"streamkpi {name}")
+    try:
+        spark = builder.config(map={**launch, **options}).getOrCreate()
+    except SPARK_ERRORS as error:
+        is_absent = "JAVA_GATEWAY_EXITED" in str(error)
+        cause = "see above. It needs Java 17 or later" if is_absent else cause_of(error)
+        raise SourceError(f"Spark did not start: {cause}") from None
+    try:
+        configure(spark)
+        yield spark
+    finally:
+        with suppress(*SPARK_ERRORS, OSError):  # a signal may have ended it already
+            if is_ours:
+                spark.stop()
+
+
+def configure(spark: SparkSession) -> None:
+    context, defaults = spark.sparkContext, dict(_DEFAULTS)
+    if str(context.master).startswith("local"):
+        defaults["spark.sql.shuffle.partitions"] = str(context.defaultParallelism)
+    given = context.getConf()
+    for key, value in defaults.items():
+        spark.conf.set(key, given.get(key) or value)
+    for key, value in _FIXED.items():
+        spark.conf.set(key, value)
+
+
+def cause_of(error: BaseException) -> str:
+    """The innermost cause, on one line."""
+    text = str(error)
+    lines = re.findall(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception): .*", text, re.M)
+    cause = (lines[-1] if lines else text.partition("\n")[0]).removeprefix("Caused by")
+    advice = [advice for sign, advice in _ADVICE.items() if sign in text]
+    return ". ".join([cause.strip(": .")[:500], *advice])
+
+
+def _to_launch(master: str, *, needs_connector: bool) -> dict[str, str]:
+    options = {
+        "spark.log.level": "ERROR",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.executorEnv.PYTHONWARNINGS": f"ignore:{_PANDAS_WARNING}",
+    }
+    if needs_connector:
+        options["spark.jars.packages"] = KAFKA_CONNECTOR
+    if is_local(master):
+        options["spark.driver.host"] = _LOOPBACK
+        os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
+        os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")  # local-cluster cannot tell
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    return options
+
+
+def _flat(options: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """TOML reads a dotted key without quotes as tables."""
+    for key, value in options.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)

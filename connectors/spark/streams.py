@@ -1,0 +1,187 @@
+"""Runs the query, and commits each of its batches to the store before Spark commits it."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.streaming.query import StreamingQuery
+
+from streamkpi.api.feeding import IsStopped
+from streamkpi.connectors.spark.checkpoints import location_of
+from streamkpi.connectors.spark.folders import grown
+from streamkpi.connectors.spark.gathering import gather
+from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.joining import joined_deltas
+from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
+from streamkpi.connectors.spark.tasks import BRIEF, DELTAS, Tasks
+from streamkpi.errors import SourceError, storable
+from streamkpi.monitor.remote.engine import RemoteEngine
+from streamkpi.monitor.source import Batch, Feed, Request, Side
+from streamkpi.monitor.times import SECOND, parse_duration
+from streamkpi.monitor.worker import Stopped, Worker
+
+__all__: list[str] = []
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_CHECKS = 5
+_SIGNS_OF_LOSS = ("failOnDataLoss", "FILE_NOT_EXIST")
+
+
+class _Loss(Exception):
+    pass
+
+
+class Stream:
+    def __init__(
+        self,
+        spark: SparkSession,
+        inputs: Mapping[Feed, Input],
+        request: Request,
+        engine: RemoteEngine,
+        worker: Worker,
+        latest: dict[Side, Batch],
+        is_stopped: IsStopped,
+    ) -> None:
+        """It keeps `latest` up to date, for a display."""
+        self._spark, self._inputs, self._request = spark, inputs, request
+        self._engine, self._worker = engine, worker
+        self._latest, self._is_stopped = latest, is_stopped
+        self._tasks = Tasks(request.config.without_secrets())
+        self._interval = parse_duration(request.config.spark.interval) / SECOND
+        self._failure: BaseException | None = None
+        self._has_run_a_batch = False
+        self._active_at = self._checked_at = 0.0
+        self._reported = engine.standing.batch
+        self._end_offsets: dict[str, Any] = {}
+
+    def run(self, *, until_end: bool, has_gap: bool) -> None:
+        self._check_files()
+        while True:
+            try:
+                if has_gap:  # only for what is there now, so that a later loss is noticed too
+                    self._query(until_end=True, skips_losses=True)
+                self._query(until_end=until_end)
+                break
+            except _Loss as loss:
+                self._record_gap(str(loss), "carry on without it")
+                has_gap = True
+        if self._worker.call(lambda: self._engine.has_waits_to_end):
+            self._query(until_end=True)
+        self._check_files()
+
+    def hear(self, state: Batch, feed: Feed) -> None:
+        self._latest[feed.side] = state = replace(state, side=feed.side)
+        self._worker.call(partial(self._engine.hear, state, feed))
+
+    def _query(self, *, until_end: bool, skips_losses: bool = False) -> None:
+        trigger: dict[str, Any] = {"availableNow": True}
+        if not until_end:
+            trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
+        self._has_run_a_batch, self._active_at = False, time.monotonic()
+        writer = self._deltas(skips_losses=skips_losses).writeStream.trigger(**trigger)
+        writer = writer.option("checkpointLocation", location_of(self._request.config))
+        query = writer.foreachBatch(self._commit_or_fail).start()
+        try:
+            while not query.awaitTermination(_SECONDS_BETWEEN_LOOKS):  # type: ignore[arg-type]
+                self._look(query, may_rest=not until_end)
+            self._look(query, may_rest=False)
+        except SPARK_ERRORS as error:
+            if self._failure:
+                raise self._failure from None
+            if not skips_losses and any(sign in str(error) for sign in _SIGNS_OF_LOSS):
+                raise _Loss(f"Spark cannot read all that it should: {cause_of(error)}") from None
+            raise
+        finally:
+            with suppress(*SPARK_ERRORS, OSError):
+                self._quietly(query.stop)
+        self._worker.call(self._engine.rest)
+
+    def _deltas(self, *, skips_losses: bool) -> DataFrame:
+        sides = {
+            feed.side: (source.frame(self._spark, skips_losses=skips_losses), source.read)
+            for feed, source in self._inputs.items()
+        }
+        if "labels" in sides:
+            return joined_deltas(self._spark, sides, self._tasks)
+        frame, read = sides["predictions"]
+        return frame.mapInArrow(partial(self._tasks.count, read), DELTAS)
+
+    def _commit_or_fail(self, deltas: DataFrame, batch: int) -> None:
+        try:
+            self._commit(deltas, batch)
+        except SPARK_ERRORS:
+            raise
+        except BaseException as error:
+            self._failure = error
+            self._spark.sparkContext.setLogLevel("OFF")  # the error says all, and Spark a page more
+            raise
+
+    def _commit(self, deltas: DataFrame, batch: int) -> None:
+        """A batch that is counted already is run all the same, or the join would lack its rows."""
+        engine, worker = self._engine, self._worker
+        if batch - engine.standing.batch not in (0, 1):
+            raise SourceError(
+                f"Spark is at batch {batch}, and the store at {engine.standing.batch}"
+            )
+        brief = worker.call(partial(engine.begin, batch), checkpoint=True)
+        self._spark.sparkContext.setLocalProperty(BRIEF, msgspec.json.encode(brief).decode())
+        engine.check(delta := gather(deltas, self._tasks, brief))
+        # The first may be one that an earlier run planned, when the sources ended sooner.
+        end = partial(engine.end, brief, delta, is_drained=self._has_run_a_batch)
+        worker.call(end, checkpoint=True)
+        self._has_run_a_batch = True
+        worker.finish(engine.judge_some)
+        self._active_at = time.monotonic()
+
+    def _look(self, query: StreamingQuery, *, may_rest: bool) -> None:
+        if self._is_stopped():
+            raise Stopped
+        self._read_progress(query)
+        for feed, source in self._inputs.items():
+            if state := source.look(self._engine.saved_positions[feed.side], self._end_offsets):
+                self.hear(state, feed)
+        time_now, status = time.monotonic(), query.status
+        is_idle = status["message"].startswith("Waiting") and not status["isDataAvailable"]
+        if may_rest and is_idle and time_now - self._active_at > self._interval:
+            self._active_at = time_now
+            self._worker.call(self._engine.rest)
+        if time_now - self._checked_at > _SECONDS_BETWEEN_CHECKS:
+            self._check_files()
+
+    def _read_progress(self, query: StreamingQuery) -> None:
+        if not (last := query.lastProgress) or last.batchId <= self._reported:
+            return
+        for progress in [json.loads(each.json) for each in query.recentProgress]:
+            if progress["batchId"] <= self._reported or "addBatch" not in progress["durationMs"]:
+                continue
+            self._reported = progress["batchId"]
+            for source in progress["sources"]:
+                if source["description"].startswith("Kafka"):
+                    self._end_offsets |= source["endOffset"] or {}
+            operators = progress["stateOperators"]
+            if dropped := sum(each["numRowsDroppedByWatermark"] for each in operators):
+                self._worker.call(partial(self._engine.note_dropped, dropped), checkpoint=True)
+
+    def _check_files(self) -> None:
+        self._checked_at = time.monotonic()
+        if changed := grown(self._engine.files):
+            more = f", and {len(changed) - 1:,} more," * (len(changed) > 1)
+            missed = f"{storable(min(changed))}{more} changed after Spark had read it"
+            self._record_gap(f"{missed}, and Spark reads a file once", "leave it at that")
+            self._worker.call(partial(self._engine.note_files, changed), checkpoint=True)
+
+    def _record_gap(self, missed: str, remedy: str) -> None:
+        gap = Batch(source="", gaps=(self._request.gap(missed, remedy),))
+        self._worker.call(partial(self._engine.add, gap), checkpoint=True)
+
+    def _quietly(self, stop: Callable[[], None]) -> None:
+        """Spark logs a stack for each task that it interrupts."""
+        if self._is_stopped():
+            self._spark.sparkContext.setLogLevel("OFF")
+        stop()

@@ -1,0 +1,150 @@
+"""A Kafka topic. Spark's connector reads it, while the driver watches for gaps and lag."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from msgspec import to_builtins
+from pyspark.sql import DataFrame, SparkSession
+
+from streamkpi.connectors.kafka import KafkaSource, decode_patiently, key_of
+from streamkpi.connectors.messages import MessageDecoder
+from streamkpi.connectors.registry import Registry
+from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.tasks import Tables
+from streamkpi.monitor.config_file import expand
+from streamkpi.monitor.decoding import Decoder
+from streamkpi.monitor.remote.share import Share
+from streamkpi.monitor.source import Batch, Positions, Request, Side
+
+__all__: list[str] = []
+
+_FOR_EVER = str(2**31 - 1)
+_SAME = ("security_protocol", "sasl_mechanism", "isolation_level")
+_LOGINS = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
+_PEM_FILES = {
+    "ssl_cafile": ("truststore", "certificates"),
+    "ssl_certfile": ("keystore", "certificate.chain"),
+    "ssl_keyfile": ("keystore", "key"),
+}
+
+
+class Topic(Input):
+    def __init__(self, source: KafkaSource, request: Request) -> None:
+        self._source, self._request = source, request
+        self.name, self._starts = source.name, dict[str, int]()
+        registry = expand(
+            to_builtins(request.config.kafka.schema_registry), "kafka.schema_registry"
+        )
+        self.read = _Reading(source.name, source._topic, request.side, request.accept_gap, registry)
+
+    def open(self, positions: Positions, *, must_exist: bool) -> Batch:
+        source = self._source
+        batch = source._open(replace(self._request, positions=positions))
+        self._starts = {str(each.partition): at for each, at in source._offsets.items()}
+        self.identity = source.name + (
+            f" with the id {source._identity}" if source._identity else ""
+        )
+        return batch
+
+    def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
+        source = self._source
+        client = {"bootstrap.servers": ",".join(source._servers)} | java_options(source._options)
+        options: dict[str, Any] = {
+            "subscribe": source._topic,
+            "startingOffsets": json.dumps({source._topic: self._starts}),  # for a new checkpoint
+            "failOnDataLoss": not skips_losses,
+            "includeHeaders": True,
+            "fetchOffset.numRetries": _FOR_EVER,
+            "fetchOffset.retryIntervalMs": 1000,
+            "groupIdPrefix": f"streamkpi-{self._request.config.name}",
+        } | {f"kafka.{key}": value for key, value in client.items()}
+        return spark.readStream.format("kafka").options(**options).load().drop("topic")
+
+    def look(self, positions: Positions, end_offsets: object) -> Batch | None:
+        topic = self._source._topic
+        # Spark's are past any transaction markers, which its executors never see.
+        ends = end_offsets.get(topic, {}) if isinstance(end_offsets, dict) else {}
+        read = {key_of(topic, int(partition)): at for partition, at in ends.items()}
+        reached = {**positions, **{key: max(at, positions.get(key, 0)) for key, at in read.items()}}
+        return self._source._follow(replace(self._request, positions=reached))
+
+    def close(self) -> None:
+        self._source.close()
+
+
+def java_options(options: Mapping[str, Any]) -> dict[str, str]:
+    """kafka-python's options for a login and TLS, as the Java client takes them."""
+    java = {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
+    java |= {key.replace("_", "."): options[key] for key in _SAME if options.get(key)}
+    if module := _LOGINS.get(str(options.get("sasl_mechanism")).partition("-")[0]):
+        user, password = (
+            _quoted(options.get(f"sasl_plain_{x}", "")) for x in ("username", "password")
+        )
+        java["sasl.jaas.config"] = (
+            f"org.apache.kafka.common.security.{module} required "
+            f"username={user} password={password};"
+        )
+    files = dict(options)
+    files.setdefault("ssl_keyfile", options.get("ssl_certfile"))
+    for option, (store, part) in _PEM_FILES.items():
+        if files.get(option):  # their text travels, so the executors need no files
+            java[f"ssl.{store}.type"] = "PEM"
+            java[f"ssl.{store}.{part}"] = Path(files[option]).read_text(errors="replace")
+    if options.get("ssl_password"):
+        java["ssl.key.password"] = str(options["ssl_password"])
+    if options.get("ssl_check_hostname") is False:
+        java["ssl.endpoint.identification.algorithm"] = ""
+    return java
+
+
+def _quoted(text: object) -> str:
+    escaped = str(text).replace("\\", "\\\\").replace('"', '\\"')
+    return '"{}"'.format(escaped.replace("\n", "\\n").replace("\r", "\\r"))
+
+
+class _Message(NamedTuple):
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes
+    timestamp: int
+    headers: Any
+
+
+@dataclass(frozen=True)
+class _Reading:
+    name: str
+    topic: str
+    side: Side
+    accept_gap: bool
+    registry: Any  # its keys, with the variables filled in
+
+    def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
+        request = Request(share.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True)
+        registry = Registry(self.registry, is_expanded=True) if self.registry else None
+        has_read_any = bool(share.brief.known.clocks["predictions"])
+        opener = MessageDecoder(request, registry, has_read_any=has_read_any)
+        decoder = Decoder(request, "topic")
+        for table in tables:
+            for number, run in groupby(_messages(table), lambda message: message.partition):
+                messages, key = list(run), key_of(self.topic, number)
+                *_, records = decode_patiently(opener, messages, f"{self.topic}[{number}]")
+                assert isinstance(records, dict)
+                positions = {key: messages[-1].offset + 1}
+                where: dict[str, Any] = {"source": self.name, "side": self.side, "partition": key}
+                yield decoder.decode(Batch(**where, positions=positions, **records))
+
+
+def _messages(table: Any) -> Iterator[_Message]:
+    columns = [table[name].to_pylist() for name in ("partition", "offset", "key", "value")]
+    millis = (table["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy() // 1000).tolist()
+    headers: list[Any] = [()] * table.num_rows
+    if len(table["headers"].values):
+        listed = table["headers"].to_pylist()
+        headers = [[(each["key"], each["value"]) for each in row or ()] for row in listed]
+    return map(_Message._make, zip(*columns, millis, headers, strict=True))

@@ -1,0 +1,1 @@
+"""The engine in two halves: executors count records, and a driver saves what they counted."""

@@ -28,7 +28,7 @@ def give_up(reason):
 @pytest.fixture(scope="session")
 def needs_java():
     if missing := missing_tools():
-        give_up(f"Kafka and Weka need Java 17 and Maven; not found: {', '.join(missing)}")
+        give_up(f"Kafka, Spark and Weka need Java 17 and Maven; not found: {', '.join(missing)}")
 
 
 @pytest.fixture(scope="session")

@@ -1,48 +1,20 @@
 """Real logs, split into predictions and late labels, against a pandas join and scikit-learn."""
 
-import pandas as pd
 import pytest
 
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
-from support.data import expected, log_path
+from support.data import expected
 from support.joins import assert_equals_join, joined, split
+from support.logs import LOGS, WRONG, as_records, in_pandas, timed_log
 from support.records import as_jsonl
 from support.topics import produce
-
-# Of a log without times, the first 1,500 records are taken, one to the minute.
-LOGS = {
-    "electricity_drift.csv.gz": ("14d", "30d", ["day_type", "time_of_day"]),
-    "nfl_two_models.csv.gz": ("30d", "60d", ["season", "stage"]),
-    "bike_regression.csv.gz": ("7d", "14d", ["weather", "day_type"]),
-    "cifar10_multiclass.jsonl.gz": ("12h", "8h", []),
-    "audioset_multilabel.jsonl.gz": ("12h", "8h", []),
-}
-WRONG = {
-    "binary": lambda truth: 1 - truth,
-    "regression": lambda _: 3 * 10**17,
-    "multiclass": lambda _: "a class that never was",
-    "multilabel": lambda truth: [*truth, "a label that never was"],
-}
-
-
-def in_pandas(duration):
-    return duration.replace("d", "D")
-
-
-def as_records(frame):
-    return frame.assign(timestamp=frame.timestamp.map(pd.Timestamp.isoformat)).to_dict("records")
 
 
 @pytest.mark.parametrize("name", LOGS)
 def test_a_split_log_gives_the_joined_figures(name, broker, topic, label_topic, tmp_path):
     task, (window, wait, segments) = expected(name)["task"], LOGS[name]
-    if ".csv" in name:
-        log = pd.read_csv(log_path(name))
-    else:
-        log = pd.read_json(log_path(name), lines=True, precise_float=True, nrows=1500)
-        log["timestamp"] = pd.Timestamp("2024-03-01") + pd.to_timedelta(log.index, "min")
-    parts = split(log, in_pandas(wait), wrong=WRONG[task])
+    parts = split(timed_log(name, 1500), in_pandas(wait), wrong=WRONG[task])
     table, events = joined(parts, in_pandas(window), in_pandas(wait))
     assert all(events[fate] for fate in ("pending", "expired", "corrected", "unmatched"))
 

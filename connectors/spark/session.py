@@ -47,7 +47,7 @@ _FIXED = {
 _ADVICE = {
     "No module named 'streamkpi": "The executors need the same streamkpi as the driver",
     "Failed to find data source: kafka": f"Give spark-submit --packages {KAFKA_CONNECTOR}",
-    "FILE_NOT_EXIST": "If the file is still there, give the executors the same folder as the driver",
+    "FILE_NOT_EXIST": "If it is still there, give the executors the same folder as the driver",
     "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize and the driver's memory",
 }
 

@@ -1,0 +1,107 @@
+"""Runs one configuration on Spark and in one process, and compares the stores."""
+
+from contextlib import closing, contextmanager
+from pathlib import Path
+from threading import Thread
+
+from streamkpi import Monitor
+from streamkpi.connectors.spark.monitor import SparkMonitor
+from streamkpi.monitor.config import make_config
+from streamkpi.monitor.join.unfolded import parts_by_window
+from streamkpi.monitor.panes import OVERALL, Extra, Pane
+from streamkpi.monitor.store import Store
+from streamkpi.monitor.times import END_OF_TIME, NO_TIME
+from support.compare import assert_close
+from support.maven import jars
+from support.stores import stored
+from support.topics import encoded
+
+MASTER = "local-cluster[2,1,1024]"
+POM = Path(__file__).parents[1] / "spark" / "pom.xml"
+# These runs are too short for the optimising compiler to pay.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+
+def spark_options():
+    wanted = ("spark-sql-kafka", "spark-token-provider", "kafka-clients", "commons-pool2")
+    return {
+        "spark.jars": ",".join(str(x) for x in jars(POM).iterdir() if x.name.startswith(wanted)),
+        "spark.ui.enabled": "false",
+        "spark.driver.extraJavaOptions": QUICK_JAVA,
+        "spark.executor.extraJavaOptions": QUICK_JAVA,
+        "spark.sql.shuffle.partitions": "2",
+    }
+
+
+class Twins:
+    """Two stores of one configuration. Spark feeds the first, and one process the second."""
+
+    def __init__(self, folder, **keys):
+        self.keys = keys | {"state": folder / "spark.db", "spark": {"interval": "1s"}}
+        self.alone = keys | {"state": folder / "alone.db"}
+
+    def run_on_spark(self, **flags):
+        with SparkMonitor(MASTER, **self.keys) as monitor:
+            monitor.run(until_end=True, **flags)
+        return stored(**self.keys)
+
+    def run_alone(self, **flags):
+        with Monitor(**self.alone) as monitor:
+            monitor.run(until_end=True, **flags)
+
+    def run(self, **flags):
+        self.run_on_spark(**flags)
+        return self.compare(**flags)
+
+    def compare(self, **flags):
+        """Once one process has caught up. Returns the figures."""
+        self.run_alone(**flags)
+        ours, theirs = stored(**self.keys), stored(**self.alone)
+        assert ours["events"] == theirs["events"]
+        assert panes_of(self.keys) == panes_of(self.alone)
+        # Spark cannot tell a label that is overdue from one without a prediction.
+        varying = {"notes": None, "gaps": None}
+        assert_close(ours | varying, theirs | varying, 1e-9)
+        return ours
+
+    @contextmanager
+    def running(self):
+        """Gives a list, which gets the error if the run fails."""
+        failures = []
+
+        def run():
+            try:
+                monitor.run()
+            except Exception as error:
+                failures.append(error)
+
+        with SparkMonitor(MASTER, **self.keys) as monitor:
+            (thread := Thread(target=run)).start()
+            yield failures
+        thread.join()
+
+
+def panes_of(keys):
+    """Each pane's counts and bins."""
+    config, panes = make_config(keys).with_window(), {}
+    with closing(Store(config, writing=False)) as store, store.transaction():
+        for _, parts in parts_by_window(store, NO_TIME, END_OF_TIME, [OVERALL, *config.segments]):
+            for part in parts:
+                part.add_to(panes.setdefault(part.key, Pane.empty(config, part.field)), Extra.ALL)
+    return {
+        key: (
+            pane.predictions,
+            pane.metrics.get("count"),
+            pane.metrics._dump()[1],
+            {name: profile.dump() for name, profile in pane.profiles.items()},
+        )
+        for key, pane in panes.items()
+    }
+
+
+def produce_by_id(broker, topic, records, field="id"):
+    """As a service would, so that an id's records keep their order."""
+    with broker.producer() as producer:
+        for record in records:
+            key = None if isinstance(record, bytes) else str(record.get(field)).encode()
+            producer.send(topic, encoded(record), key)

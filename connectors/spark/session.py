@@ -120,6 +120,7 @@ def _to_launch(master: str, *, needs_connector: bool) -> dict[str, str]:
     options = {
         "spark.log.level": "ERROR",
         "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.executorEnv.PYTHONWARNINGS": f"ignore:{_PANDAS_WARNING}",
     }
     if needs_connector:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -54,6 +54,7 @@ class Stream:
         self._latest, self._is_stopped = latest, is_stopped
         self._tasks = Tasks(request.config.without_secrets())
         self._interval = parse_duration(request.config.spark.interval) / SECOND
+        self._deltas = cache(self._plan)
         self._failure: BaseException | None = None
         self._has_run_a_batch = False
         self._active_at = self._checked_at = 0.0
@@ -84,7 +85,7 @@ class Stream:
         if not until_end:
             trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
         self._has_run_a_batch, self._active_at = False, time.monotonic()
-        writer = self._deltas(skips_losses=skips_losses).writeStream.trigger(**trigger)
+        writer = self._deltas(skips_losses).writeStream.trigger(**trigger)
         writer = writer.option("checkpointLocation", location_of(self._request.config))
         query = writer.foreachBatch(self._commit_or_fail).start()
         try:
@@ -102,7 +103,7 @@ class Stream:
                 self._quietly(query.stop)
         self._worker.call(self._engine.rest)
 
-    def _deltas(self, *, skips_losses: bool) -> DataFrame:
+    def _plan(self, skips_losses: bool) -> DataFrame:
         sides = {
             feed.side: (source.frame(self._spark, skips_losses=skips_losses), source.read)
             for feed, source in self._inputs.items()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.remote.entries import Entries, on_scale
+from streamkpi.monitor.remote.entries import TICK, Entries, on_scale
 from streamkpi.monitor.remote.outcomes import Outcomes
 from streamkpi.monitor.remote.share import Brief, Share
 from streamkpi.monitor.source import Batch
@@ -52,8 +52,7 @@ class Tasks:
         for _ in tables:
             share = self._share()
             share.delta.findings.watermark = due_before = share.brief.due_before
-            # Spark keeps a watermark in milliseconds, and ends what is not later than it.
-            watermark = pa.array([on_scale(due_before) - 1000])
+            watermark = pa.array([on_scale(due_before) - TICK])  # it ends what is not later
             yield from (each.add_column(0, "watermark", watermark) for each in _deltas(share))
 
     def count_outcomes(self, tables: Tables) -> Iterator[Any]:

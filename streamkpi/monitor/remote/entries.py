@@ -42,13 +42,15 @@ ENTRY = pa.schema(
     ]
 )
 
+TICK = SECOND // 1000  # a watermark is kept in milliseconds
+
 _NO_RECORDS = b"\0" * KEY.itemsize  # what starts with this is longer than any record's key
 _encode = msgspec.msgpack.Encoder().encode
 
 
 def on_scale(starts: Any) -> Any:
     """A watermark cannot be negative, so its scale starts before the earliest time."""
-    return np.maximum(starts, EARLIEST) - EARLIEST + SECOND
+    return np.maximum(starts, EARLIEST) - EARLIEST + TICK
 
 
 class Entries:

@@ -45,25 +45,27 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
     sample = frame.limit(_SAMPLED).toArrow()
     config = for_report(completed(configuration, {"predictions": FrameSource(sample)}))
     paths = wanted_paths(sample.schema, FrameSource.name, _request(config))
-    columns = dict.fromkeys(path[0] for path in paths.values())
+    columns = list(dict.fromkeys(path[0] for path in paths.values()))
+    # mapInArrow stumbles over a name with a dot in it.
+    frame = frame.select([frame[_quoted(name)].alias(f"c{at}") for at, name in enumerate(columns)])
     with closing(Store(config, writing=True)) as store:
         engine = RemoteEngine(store, needs_times=True)
         brief = engine.begin(0)
         tasks = Tasks(config.without_secrets(), brief)
-        count = partial(tasks.count, partial(_read, paths))
-        deltas = frame.select(*map(_quoted, columns)).mapInArrow(count, DELTAS)
-        engine.check(delta := gather(deltas, tasks, brief))
+        count = partial(tasks.count, partial(_read, columns, paths))
+        engine.check(delta := gather(frame.mapInArrow(count, DELTAS), tasks, brief))
         engine.end(brief, delta, is_drained=True)
         return finished_report(engine, store)
 
 
-def _read(paths: dict[str, list[str]], tables: Tables, share: Share) -> Iterator[Batch]:
+def _read(columns: list[str], paths: dict[str, list[str]], tables: Tables, share: Share) -> Iterator[Batch]:
     context, decoder, done = TaskContext.get(), Decoder(_request(share.config), "files"), 0
     assert context
     name = f"{FrameSource.name}, partition {context.partitionId()}"
     for table in tables:
         rows = range(done, done := done + table.num_rows)
-        batch = batch_of(name, "", columns_at(table, paths), rows, None, {}, base=0)
+        values = columns_at(table.rename_columns(columns), paths)
+        batch = batch_of(name, "", values, rows, None, {}, base=0)
         yield decoder.decode(replace(batch, source=FrameSource.name))
 
 

@@ -1,6 +1,7 @@
 """Runs the query, and commits each of its batches to the store before Spark commits it."""
 
 import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -30,7 +31,7 @@ __all__: list[str] = []
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
-_SIGNS_OF_LOSS = ("failOnDataLoss", "FILE_NOT_EXIST")
+_SIGNS_OF_LOSS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
 
 
 class _Loss(Exception):
@@ -93,11 +94,11 @@ class Stream:
                 self._look(query, may_rest=not until_end)
             self._look(query, may_rest=False)
         except SPARK_ERRORS as error:
-            if self._failure:
-                raise self._failure from None
-            if not skips_losses and any(sign in str(error) for sign in _SIGNS_OF_LOSS):
-                raise _Loss(f"Spark cannot read all that it should: {cause_of(error)}") from None
-            raise
+            failure, self._failure = self._failure or error, None
+            is_loss = isinstance(failure, SPARK_ERRORS) and _SIGNS_OF_LOSS.search(str(failure))
+            if is_loss and not skips_losses:
+                raise _Loss(f"Spark cannot read all that it should: {cause_of(failure)}") from None
+            raise failure from None
         finally:
             with suppress(*SPARK_ERRORS, OSError):
                 self._quietly(query.stop)
@@ -116,12 +117,10 @@ class Stream:
     def _commit_or_fail(self, deltas: DataFrame, batch: int) -> None:
         try:
             self._commit(deltas, batch)
-        except SPARK_ERRORS:
-            raise
         except BaseException as error:
             self._failure = error
             self._spark.sparkContext.setLogLevel("OFF")  # the error says all, and Spark a page more
-            raise
+            raise Stopped from None  # a long message overflows the stack of a pattern in Spark
 
     def _commit(self, deltas: DataFrame, batch: int) -> None:
         """A batch that is counted already is run all the same, or the join would lack its rows."""

@@ -1,5 +1,6 @@
 """Runs one configuration on Spark and in one process, and compares the stores."""
 
+import json
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Thread
@@ -13,6 +14,7 @@ from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME
 from support.compare import assert_close
 from support.maven import jars
+from support.records import as_csv
 from support.stores import stored
 from support.topics import encoded
 
@@ -20,6 +22,9 @@ MASTER = "local-cluster[2,1,1024]"
 POM = Path(__file__).parents[1] / "spark" / "pom.xml"
 # These runs are too short for the optimising compiler to pay.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+PLAIN_FILES = (
+    "org.apache.spark.sql.execution.streaming.checkpointing.FileSystemBasedCheckpointFileManager"
+)
 
 
 def spark_options():
@@ -30,6 +35,11 @@ def spark_options():
         "spark.driver.extraJavaOptions": QUICK_JAVA,
         "spark.executor.extraJavaOptions": QUICK_JAVA,
         "spark.sql.shuffle.partitions": "2",
+        # These halve the fixed cost of a batch.
+        "spark.sql.streaming.checkpoint.fileChecksum.enabled": "false",
+        "spark.sql.streaming.checkpointFileManagerClass": PLAIN_FILES,
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.locality.wait": "0",
     }
 
 
@@ -97,6 +107,15 @@ def panes_of(keys):
         )
         for key, pane in panes.items()
     }
+
+
+def drop_in(path, records):
+    """A file that appears whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    hidden = path.with_name(f".{path.name}")
+    lines = (json.dumps(record, default=str) + "\n" for record in records)
+    hidden.write_text(as_csv(records) if path.suffix == ".csv" else "".join(lines))
+    hidden.rename(path)
 
 
 def produce_by_id(broker, topic, records, field="id"):

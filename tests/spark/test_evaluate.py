@@ -1,0 +1,89 @@
+"""`evaluate` gives for a DataFrame what `report` gives for the same rows."""
+
+import pyarrow as pa
+import pytest
+from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions
+
+from streamkpi import ConfigError, report
+from streamkpi.connectors.spark import evaluate, frames
+from streamkpi.connectors.spark.gathering import gather, merged
+from support.alerts import FLOOR, QUALITY, stream
+from support.compare import assert_close
+from support.records import predictions
+from support.serving import TASKS, events
+
+
+def assert_same(spark, table, **keys):
+    ours = evaluate(spark.createDataFrame(table).repartition(3), **keys).to_dict()
+    assert_close(ours, report(table, **keys).to_dict(), 1e-9)
+    return ours
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_gives_the_same_report(spark, task):
+    table = pa.Table.from_pylist(list(events(task)))
+    result = assert_same(spark, table, task=task, window="6h", segments=["country"])
+    assert (result["metrics"]["count"], len(result["windows"])) == (1920, 8)
+
+
+def test_alerts_and_rejected_rows_are_the_same(spark):
+    log = stream(100, [(80, 90)]).rename(columns={"y_score": "a `dotted`.name"})
+    log.loc[[5, 5000], "y_true"] = 7
+    keys = {"fields": {"y_score": "a `dotted`.name"}, "window": "1h", "alerts": [QUALITY, FLOOR]}
+    table = pa.Table.from_pandas(log)
+    ours = evaluate(spark.createDataFrame(table).repartition(3), task="binary", **keys).to_dict()
+    theirs = report(table, task="binary", **keys).to_dict()
+    assert [", partition " in each["place"] for each in ours.pop("rejects")] == [True, True]
+    del theirs["rejects"]
+    assert_close(ours, theirs, 1e-9)
+    assert len(ours["alerts"]) == 2
+
+
+def test_a_classifiers_vector_is_read_and_the_task_is_guessed(spark):
+    records = predictions(200)
+    rows = [(float(x["y_true"]), Vectors.dense(1 - x["y_score"], x["y_score"])) for x in records]
+    frame = spark.createDataFrame(rows, ["label", "probability"])
+    result = evaluate(frame, fields={"y_true": "label", "y_score": "probability[1]"})
+    assert_close(result.to_dict()["metrics"], report(records).to_dict()["metrics"], 1e-9)
+
+
+def test_the_driver_gets_no_more_from_more_partitions(spark, monkeypatch):
+    sizes = []
+
+    def measured(*arguments):
+        sizes.append(sum(map(len, merged(*arguments))))
+        return gather(*arguments)
+
+    monkeypatch.setattr(frames, "gather", measured)
+    for partitions in (1, 12):
+        row = functions.col("id")
+        columns = {"y_true": row % 2, "y_score": row % 997 / 997, "shop": row % 20}
+        frame = spark.range(24_000, numPartitions=partitions).withColumns(columns)
+        result = evaluate(frame, task="binary", segments=["shop"])
+        assert result.to_dict()["metrics"]["count"] == 24_000
+    assert sizes[1] < 1.1 * sizes[0]
+
+
+def test_values_past_a_segments_limit_are_pooled_and_none_is_lost(spark):
+    row = functions.col("id")
+    frame = spark.range(3000, numPartitions=3).withColumns(
+        {"y_true": row % 2, "y_score": row / 3000, "user": functions.floor(row / 100)}
+    )
+    result = evaluate(frame, task="binary", segments=["user"], max_segment_values=5).to_dict()
+    counts = sorted(each["metrics"]["count"] for each in result["segments"] if each["segment"])
+    assert counts == [100] * 5 + [2500]
+
+
+def test_what_it_cannot_take_is_named(spark):
+    frame = spark.range(3).withColumn("y_true", functions.lit(1))
+    with pytest.raises(TypeError, match="expected a Spark DataFrame, got list"):
+        evaluate([])
+    with pytest.raises(ConfigError, match="run --spark"):
+        evaluate(spark.readStream.format("rate").load())
+    with pytest.raises(ConfigError, match="join the labels"):
+        evaluate(frame, labels={})
+    with pytest.raises(ConfigError, match="windoe"):
+        evaluate(frame, windoe="1h")
+    with pytest.raises(ConfigError, match="y_score"):
+        evaluate(frame, task="binary")

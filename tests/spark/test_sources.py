@@ -1,0 +1,123 @@
+"""Topics, folders, and the checkpoint that goes with a store."""
+
+import glob
+import json
+import shutil
+
+import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
+from confluent_kafka.schema_registry.json_schema import JSONSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+from kafka import TopicPartition
+
+from broker import PASSWORD, USER
+from streamkpi import ConfigError, Monitor, SourceError
+from streamkpi.connectors.spark.monitor import SparkMonitor
+from support.records import as_jsonl, predictions
+from support.registry import Registry
+from support.spark import Twins, drop_in
+from support.stores import fates, sql
+from support.topics import produce, produce_whole
+
+RECORDS = predictions(300)
+
+
+def test_spark_and_one_process_take_turns_on_a_topic(spark, broker, topic, tmp_path):
+    twins = Twins(tmp_path, predictions={"source": broker.url(topic)}, segments=["country"])
+
+    def without_spark(records):
+        produce(broker, topic, records)
+        with Monitor(**twins.keys) as monitor:
+            monitor.run(until_end=True)
+
+    without_spark(RECORDS[:100])
+    produce(broker, topic, [*RECORDS[100:150], b"not JSON"])
+    twins.run()
+    without_spark(RECORDS[150:200])
+    produce(broker, topic, RECORDS[200:])
+    with pytest.raises(ConfigError, match="has run without Spark: delete it"):
+        twins.run()
+    shutil.rmtree(tmp_path / "spark.db.spark")
+    assert fates(twins.run()) == {"count": 300, "read": 301, "rejected": 1}
+
+
+def test_offsets_that_are_lost_stop_it_until_the_gap_is_accepted(spark, broker, topic, tmp_path):
+    twins = Twins(tmp_path, predictions={"source": broker.url(topic)})
+    produce(broker, topic, RECORDS[:10], partition=0)
+    twins.run()
+    produce(broker, topic, RECORDS[10:30], partition=0)
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(topic, 0): 25})
+    with pytest.raises(SourceError, match=r"Kafka deleted offsets 10 to 24.*--accept-gap"):
+        twins.run_on_spark()
+    result = twins.run(accept_gap=True)
+    assert (result["metrics"]["count"], len(result["gaps"])) == (15, 1)
+
+
+def test_a_login_tls_and_a_registry_reach_the_executors(spark, broker, topic, tmp_path, monkeypatch):
+    monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
+    options = {
+        "security_protocol": "SASL_SSL",
+        "sasl_mechanism": "PLAIN",
+        "sasl_plain_username": USER,
+        "sasl_plain_password": "${KAFKA_PASSWORD}",
+        "ssl_cafile": str(broker.certificate),
+    }
+    with Registry() as registry, SchemaRegistryClient({"url": registry.url}) as client:
+        settings = {
+            "subject.name.strategy.type": "TOPIC",
+            "schema.id.serializer": header_schema_id_serializer,
+        }
+        write = JSONSerializer(json.dumps({"title": "p", "type": "object"}), client, conf=settings)
+        contexts = [SerializationContext("t", MessageField.VALUE, headers=[]) for _ in RECORDS]
+        messages = [(write(x, y), None, y.headers) for x, y in zip(RECORDS, contexts, strict=True)]
+        produce_whole(broker, topic, messages)
+        source = {"source": f"kafka://{broker.secure_address}/{topic}"}
+        kafka = {"options": options, "schema_registry": {"url": registry.url}}
+        result = Twins(tmp_path, predictions=source, kafka=kafka).run()
+    assert result["metrics"]["count"] == 300
+    kept = [file for file in tmp_path.rglob("*") if file.is_file()]
+    assert not any(PASSWORD.encode() in file.read_bytes() for file in kept)
+
+
+def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_path):
+    folder = tmp_path / "logs {of} [a] model %41"
+    drop_in(folder / "a.csv", RECORDS[:100])
+    drop_in(grows := folder / "day=2" / "b é.jsonl", [*RECORDS[100:200], {"y_true": 1}])
+    twins = Twins(tmp_path, predictions={"source": str(folder)}, segments=["country"])
+    twins.alone["predictions"] = {"source": f"{glob.escape(str(folder))}/**/*.*"}
+    assert fates(twins.run()) == {"count": 200, "read": 201, "rejected": 1}
+    ((place,),) = sql(twins.keys["state"], "SELECT place FROM rejects")
+    assert place.endswith("b é.jsonl:101")
+
+    with grows.open("a") as file:
+        file.write(as_jsonl(RECORDS[200:250]))
+    drop_in(folder / "c.jsonl", RECORDS[250:])
+    with pytest.raises(SourceError, match=r"é.jsonl changed after Spark had read it.*--accept-gap"):
+        twins.run_on_spark()
+    result = twins.run_on_spark(accept_gap=True)
+    assert (result["metrics"]["count"], len(result["gaps"])) == (250, 1)
+
+
+def test_a_checkpoint_that_does_not_belong_to_the_store_is_refused(spark, tmp_path):
+    drop_in(tmp_path / "logs" / "1.jsonl", RECORDS[:100])
+    twins = Twins(tmp_path, predictions={"source": f"{tmp_path}/logs/**/*.jsonl"})
+    state, checkpoint = twins.keys["state"], tmp_path / "spark.db.spark"
+    twins.run()
+    shutil.copy(state, backup := tmp_path / "backup.db")
+    drop_in(tmp_path / "logs" / "2.jsonl", RECORDS[100:])
+    twins.run()
+
+    def assert_refused(reason, **keys):
+        with pytest.raises(ConfigError, match=reason), SparkMonitor("local", **twins.keys | keys) as monitor:
+            monitor.run(until_end=True)
+
+    named = {"checkpoint": str(checkpoint)}
+    assert_refused(r"does not belong to .*new.db", state=tmp_path / "new.db", spark=named)
+    assert_refused(r"has 2 where .*backup.db has 1 commit", state=backup, spark=named)
+    assert_refused("needs its Spark checkpoint", spark={"checkpoint": f"{tmp_path}/none"})
+    assert_refused("has its predictions from", predictions={"source": str(tmp_path)})
+    assert_refused("was fed without Spark", state=twins.alone["state"])
+    with pytest.raises(ConfigError, match="Spark"), Monitor(**twins.keys) as monitor:
+        monitor.run(until_end=True)
+    assert twins.run()["metrics"]["count"] == 300

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from logs import SEGMENTS, binary_events, binary_log
 from river import metrics as river
 from river import stats, utils
 from sklearn import metrics as sklearn
@@ -34,12 +35,6 @@ def all_races(folder: Path) -> Iterator[Race]:
     yield from _file_races(folder)
 
 
-def _binary_events(count: int) -> tuple[np.ndarray, np.ndarray]:
-    generator = np.random.default_rng(0)
-    scores = 1 / (1 + np.exp(-generator.normal(0, 2, count)))
-    return (generator.random(count) < scores).astype(np.int64), scores
-
-
 def _river_binary(events: Iterator[tuple[int, float]]) -> float:
     confusion, loss, auc = river.ConfusionMatrix(), river.LogLoss(), river.ROCAUC()
     f1 = river.F1(cm=confusion)
@@ -52,7 +47,7 @@ def _river_binary(events: Iterator[tuple[int, float]]) -> float:
 
 
 def _accumulator_races() -> Iterator[Race]:
-    labels, scores = _binary_events(4_000_000)
+    labels, scores = binary_events(4_000_000)
     events = list(zip(labels[:300_000].tolist(), scores[:300_000].tolist(), strict=True))
 
     def update() -> float:
@@ -141,7 +136,7 @@ def _class_races() -> Iterator[Race]:
 def _recent_races() -> Iterator[Race]:
     """The last 1,000 events, read after each one."""
     count, size = 30_000, 1000
-    labels, scores = _binary_events(count)
+    labels, scores = binary_events(count)
     scored = list(zip(labels.tolist(), scores.tolist(), strict=True))
     decided = [(label, score >= 0.5) for label, score in scored]
     amounts = np.random.default_rng(0).normal(size=(count, 2)).tolist()
@@ -182,26 +177,13 @@ def _recent_races() -> Iterator[Race]:
 
 
 def _file_races(folder: Path) -> Iterator[Race]:
-    count, segments = 1_000_000, ["country", "version"]
-    labels, scores = _binary_events(count)
-    generator = np.random.default_rng(1)
-    seconds = np.sort(generator.integers(0, 7 * 86_400, count))
-    frame = pd.DataFrame(
-        {
-            "timestamp": np.datetime_as_string(
-                np.datetime64("2026-01-01") + seconds.astype("m8[s]")
-            ),
-            "y_true": labels,
-            "y_score": scores,
-            "country": generator.choice(["BR", "DE", "IN", "JP", "US"], count),
-            "version": generator.choice(["v1", "v2"], count),
-        }
-    )
+    count = 1_000_000
+    frame = binary_log(count, hours=7 * 24).to_pandas()
     frame.to_json(folder / "log.jsonl", orient="records", lines=True)
     frame.to_csv(folder / "log.csv", index=False)
 
     def ours(name: str) -> float:
-        result = streamkpi.report(folder / name, window="1h", segments=segments)
+        result = streamkpi.report(folder / name, window="1h", segments=SEGMENTS)
         return result.to_dict()["metrics"]["log_loss"]
 
     def json_and_river() -> float:
@@ -215,7 +197,7 @@ def _file_races(folder: Path) -> Iterator[Race]:
 
     def pandas_and_scikit_learn() -> float:
         table = pd.read_csv(folder / "log.csv", engine="pyarrow")
-        for grouping in (table.timestamp.dt.floor("h"), *segments):
+        for grouping in (table.timestamp.dt.floor("h"), *SEGMENTS):
             for _, rows in table.groupby(grouping):
                 scored(rows)
         return scored(table)

@@ -10,7 +10,17 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the shapes of the accuracy tests
 
 # Each is imported when it runs, so that the join's processes do not load the other parts' peers.
-PARTS = ("speed", "reading", "accuracy", "join", "detector", "rules", "analyses", "serving")
+PARTS = (
+    "speed",
+    "reading",
+    "accuracy",
+    "join",
+    "detector",
+    "rules",
+    "analyses",
+    "serving",
+    "scaling",
+)
 
 if __name__ == "__main__":
     packages = ("streamkpi", "numpy", "river", "scikit-learn", "pandas", "pyarrow")

@@ -58,7 +58,9 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
         return finished_report(engine, store)
 
 
-def _read(columns: list[str], paths: dict[str, list[str]], tables: Tables, share: Share) -> Iterator[Batch]:
+def _read(
+    columns: list[str], paths: dict[str, list[str]], tables: Tables, share: Share
+) -> Iterator[Batch]:
     context, decoder, done = TaskContext.get(), Decoder(_request(share.config), "files"), 0
     assert context
     name = f"{FrameSource.name}, partition {context.partitionId()}"

@@ -27,17 +27,16 @@ def test_each_task_gives_the_same_report(spark, task):
     assert (result["metrics"]["count"], len(result["windows"])) == (1920, 8)
 
 
-def test_alerts_and_rejected_rows_are_the_same(spark):
+def test_alerts_and_rejected_rows_are_the_same(spark, caplog):
     log = stream(100, [(80, 90)]).rename(columns={"y_score": "a `dotted`.name"})
     log.loc[[5, 5000], "y_true"] = 7
     keys = {"fields": {"y_score": "a `dotted`.name"}, "window": "1h", "alerts": [QUALITY, FLOOR]}
     table = pa.Table.from_pandas(log)
     ours = evaluate(spark.createDataFrame(table).repartition(3), task="binary", **keys).to_dict()
     theirs = report(table, task="binary", **keys).to_dict()
-    assert [", partition " in each["place"] for each in ours.pop("rejects")] == [True, True]
-    del theirs["rejects"]
     assert_close(ours, theirs, 1e-9)
-    assert len(ours["alerts"]) == 2
+    assert (len(ours["alerts"]), ours["events"]["rejected"]) == (2, 2)
+    assert "table, partition " in caplog.text
 
 
 def test_a_classifiers_vector_is_read_and_the_task_is_guessed(spark):

@@ -1,16 +1,18 @@
 """Whatever dies, each record counts once."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
 
-from streamkpi.connectors.spark.streams import Stream
 from streamkpi.monitor.config_file import read_toml
 from support.alerts import stream
 from support.commands import running, wait_until
@@ -19,7 +21,7 @@ from support.logs import as_records
 from support.records import predictions
 from support.serving import address_in, get, scraped
 from support.spark import Twins, produce_by_id, spark_options
-from support.stores import stored, stored_count
+from support.stores import stored_count
 from support.topics import produce
 
 TOML = """
@@ -50,7 +52,9 @@ def rounds(broker, topic, label_topic):
 
 @pytest.fixture
 def toml(broker, topic, label_topic, tmp_path):
-    (path := tmp_path / "spark.toml").write_text(TOML.format(*map(broker.url, (topic, label_topic))))
+    (path := tmp_path / "spark.toml").write_text(
+        TOML.format(*map(broker.url, (topic, label_topic)))
+    )
     return path
 
 
@@ -59,27 +63,30 @@ def executors(spark):
     return [each for each in java.children() if "--executor-id" in each.cmdline()]
 
 
-def test_an_executor_that_is_killed_within_a_batch(spark, toml, rounds, monkeypatch):
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def test_an_executor_that_is_killed_within_a_batch(spark, toml, rounds):
     twins, (victim, _) = Twins(toml.parent, **read_toml(toml)), executors(spark)
     rounds()
     twins.run()
     rounds()
-    tracker = spark.sparkContext.statusTracker()
+    tracker, states = spark.sparkContext.statusTracker(), toml.parent / "spark.db.spark" / "state"
 
-    def is_joining():
-        stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
-        # The join is the first stage with one task for each shuffle partition.
-        return any(stage.numTasks == stage.numActiveTasks == 2 for stage in stages)
-
-    with twins.running() as failures:
-        wait_until(is_joining)
+    def once_it_has_written_state(before):
+        wait_until(lambda: set(states.rglob("*.changelog")) - before)
         victim.kill()
-        twins.run_alone()
-        wait_until(lambda: failures or stored(**twins.keys)["events"] == stored(**twins.alone)["events"], 120)
-    assert not failures
+        return tracker.getActiveJobsIds()
+
+    with ThreadPoolExecutor() as pool:
+        interrupted = pool.submit(once_it_has_written_state, set(states.rglob("*.changelog")))
+        twins.run()
+    assert interrupted.result()
+    assert victim not in executors(spark)
     rounds()
     assert twins.run()["alerts"]
-    assert victim not in executors(spark)
 
 
 def test_a_driver_that_is_killed_between_our_commit_and_sparks(spark, toml, rounds):
@@ -129,11 +136,12 @@ def test_the_command_serves_alerts_and_stops_cleanly(needs_java, broker, topic, 
         produce(broker, topic, records[100:], partition=0)
         wait_until(lambda: stored_count(toml) == 400)
         wait_until(receiver.heard)
-        print(scraped(url))
+        wait_until(lambda: scraped(url).get(("lag_records", "predictions")) == 0)
+        assert scraped(url)["events",] == 400
         assert get(url).status == 200
-        (java,) = psutil.Process(process.pid).children()
+        children = psutil.Process(process.pid).children(recursive=True)
         process.terminate()
         assert process.wait(60) == 0
-    java.wait(60)
-    print(toml.with_suffix(".log").read_text())
+    wait_until(lambda: not any(map(is_alive, children)))
+    assert not re.search("Traceback|ERROR", toml.with_suffix(".log").read_text())
     assert receiver.heard() == [("floor", "firing")]

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.usefixtures("spark")
 class Folders(Twins):
     def __init__(self, folder, labels, **keys):
         self.folder, self.rounds = folder, 0
-        sources = {side: {"source": f"{folder}/{side}/*.jsonl"} for side in ("predictions", "labels")}
+        sources = {
+            side: {"source": f"{folder}/{side}/*.jsonl"} for side in ("predictions", "labels")
+        }
         sources["labels"] |= labels
         super().__init__(folder, **sources, **keys)
 
@@ -48,6 +50,7 @@ def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path
             predicted("never", 0.5, shop="a"),
             predicted("early", 1.7, shop="b"),
             predicted("now", 4.5, shop="a"),
+            predicted("again", 4.6, shop="a"),  # it bears out the leap in time
         ],
         [label("soon", 0.6), label("later", 2.9), label("next", 4.2)],
     ).run()
@@ -56,10 +59,10 @@ def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path
 
     # Spark's watermark has passed the first of each, and must not drop them.
     result = twins.add(
-        [predicted("straggler", 0.2, shop="b"), predicted("last", 7.5, shop="a")],
+        [predicted("straggler", 0.2, shop="b"), *(predicted(x, 7.5, shop="a") for x in "yz")],
         [label("stale", 0.3), {"id": "now"}],
     ).run()
-    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (7, 4 / 7)
+    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (8, 4 / 8)
 
 
 def test_one_label_serves_many_forecasts(tmp_path):

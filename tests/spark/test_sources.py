@@ -54,7 +54,9 @@ def test_offsets_that_are_lost_stop_it_until_the_gap_is_accepted(spark, broker, 
     assert (result["metrics"]["count"], len(result["gaps"])) == (15, 1)
 
 
-def test_a_login_tls_and_a_registry_reach_the_executors(spark, broker, topic, tmp_path, monkeypatch):
+def test_a_login_tls_and_a_registry_reach_the_executors(
+    spark, broker, topic, tmp_path, monkeypatch
+):
     monkeypatch.setenv("KAFKA_PASSWORD", PASSWORD)
     options = {
         "security_protocol": "SASL_SSL",
@@ -88,7 +90,7 @@ def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_pa
     twins.alone["predictions"] = {"source": f"{glob.escape(str(folder))}/**/*.*"}
     assert fates(twins.run()) == {"count": 200, "read": 201, "rejected": 1}
     ((place,),) = sql(twins.keys["state"], "SELECT place FROM rejects")
-    assert place.endswith("b é.jsonl:101")
+    assert place.endswith("b é.jsonl, line 101")
 
     with grows.open("a") as file:
         file.write(as_jsonl(RECORDS[200:250]))
@@ -109,7 +111,10 @@ def test_a_checkpoint_that_does_not_belong_to_the_store_is_refused(spark, tmp_pa
     twins.run()
 
     def assert_refused(reason, **keys):
-        with pytest.raises(ConfigError, match=reason), SparkMonitor("local", **twins.keys | keys) as monitor:
+        with (
+            pytest.raises(ConfigError, match=reason),
+            SparkMonitor("local", **twins.keys | keys) as monitor,
+        ):
             monitor.run(until_end=True)
 
     named = {"checkpoint": str(checkpoint)}

@@ -61,6 +61,8 @@ class Stream:
         self._active_at = self._checked_at = 0.0
         self._reported = engine.standing.batch
         self._end_offsets: dict[str, Any] = {}
+        java: Any = spark._jvm
+        self._log_level = java.org.apache.spark.util.Utils.getLogLevel()
 
     def run(self, *, until_end: bool, has_gap: bool) -> None:
         self._check_files()
@@ -72,6 +74,7 @@ class Stream:
                 break
             except _Loss as loss:
                 self._record_gap(str(loss), "carry on without it")
+                self._spark.sparkContext.setLogLevel(self._log_level)
                 has_gap = True
         if self._worker.call(lambda: self._engine.has_waits_to_end):
             self._query(until_end=True)

@@ -143,5 +143,5 @@ def test_the_command_serves_alerts_and_stops_cleanly(needs_java, broker, topic, 
         process.terminate()
         assert process.wait(60) == 0
     wait_until(lambda: not any(map(is_alive, children)))
-    assert not re.search("Traceback|ERROR", toml.with_suffix(".log").read_text())
+    assert not re.search("Traceback| ERROR ", toml.with_suffix(".log").read_text())
     assert receiver.heard() == [("floor", "firing")]

@@ -2,8 +2,11 @@
 
 import logging
 
+import msgspec
 import pytest
 
+from streamkpi.monitor.remote.engine import RemoteEngine
+from streamkpi.monitor.times import NO_TIME
 from support.records import label, predicted
 from support.spark import Twins, drop_in
 from support.stores import fates
@@ -63,6 +66,19 @@ def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path
         [label("stale", 0.3), {"id": "now"}],
     ).run()
     assert (result["metrics"]["count"], result["metrics"]["precision"]) == (8, 4 / 8)
+
+
+def test_what_the_watermark_drops_is_counted(tmp_path, monkeypatch):
+    twins = Folders(tmp_path, {"wait": "1h"})
+    twins.add([predicted(x, x) for x in range(9)], [label(8, 8)]).run_on_spark()
+    # The executors keep a late row ahead of the watermark, unless they are not told of it.
+    begin = RemoteEngine.begin
+    monkeypatch.setattr(
+        RemoteEngine, "begin", lambda *x: msgspec.structs.replace(begin(*x), evicted_before=NO_TIME)
+    )
+    result = twins.add([], [label("stale", 0.5), label("staler", 0.1)]).run_on_spark()
+    assert "Spark's watermark dropped 2 records, counted as duplicate." in result["notes"]
+    assert (result["events"]["read"], result["events"]["duplicate"]) == (12, 2)
 
 
 def test_one_label_serves_many_forecasts(tmp_path):

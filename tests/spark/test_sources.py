@@ -13,10 +13,11 @@ from kafka import TopicPartition
 from broker import PASSWORD, USER
 from streamkpi import ConfigError, Monitor, SourceError
 from streamkpi.connectors.spark.monitor import SparkMonitor
+from support.commands import wait_until
 from support.records import as_jsonl, predictions
 from support.registry import Registry
 from support.spark import Twins, drop_in
-from support.stores import fates, sql
+from support.stores import fates, sql, stored
 from support.topics import produce, produce_whole
 
 RECORDS = predictions(300)
@@ -99,6 +100,20 @@ def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_pa
         twins.run_on_spark()
     result = twins.run_on_spark(accept_gap=True)
     assert (result["metrics"]["count"], len(result["gaps"])) == (250, 1)
+
+
+def test_a_folder_that_gets_no_more_files_is_a_silence(spark, tmp_path):
+    drop_in(tmp_path / "logs" / "1.jsonl", RECORDS[:1])
+    rule = {"name": "quiet", "silence": "3s"}
+    twins = Twins(tmp_path, predictions={"source": f"{tmp_path}/logs"}, alerts=[rule])
+
+    def is_firing_after_the_record():
+        result = stored(**twins.keys)
+        return result["metrics"]["count"] and result["rules"][0]["state"] == "firing"
+
+    with twins.running() as failures:
+        wait_until(lambda: failures or is_firing_after_the_record(), 120)
+    assert not failures
 
 
 def test_a_checkpoint_that_does_not_belong_to_the_store_is_refused(spark, tmp_path):

@@ -70,7 +70,8 @@ class Entries:
         """All else that the records so far have come to."""
         ((_, data),) = self._share.hand_over()
         key = _NO_RECORDS + os.urandom(KEY.itemsize)
-        expiry = on_scale(self._share.brief.evicted_before)
+        brief = self._share.brief
+        expiry = on_scale(max(brief.evicted_before, brief.due_before))  # no watermark may drop it
         row = {"key": key, "id": key, "role": Role.DELTA, "expiry": expiry, "value": data}
         return pa.RecordBatch.from_pylist([row], ENTRY)
 

@@ -38,7 +38,7 @@ def report() -> bool:
     options = {
         "spark.jars": spark_options()["spark.jars"],
         "spark.ui.enabled": "false",
-        "spark.driver.memory": "3g",
+        "spark.driver.memory": "6g",
     }
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -46,7 +46,7 @@ def report() -> bool:
     ):
         met = _driver_bytes(spark)
         _beside_mllib(spark, Path(folder))
-        with Broker(Path(folder) / "kafka") as broker:
+        with Broker(Path(folder)) as broker:
             _stages(spark, broker)
     return met
 
@@ -88,11 +88,10 @@ def _beside_mllib(spark: SparkSession, folder: Path) -> None:
     pq.write_table(log, path := folder / "scores.parquet")
     exact = roc_auc_score(log["y_true"].to_numpy(), log["y_score"].to_numpy())
     frame = spark.read.parquet(str(path))
-    mllib = partial(BinaryClassificationEvaluator, rawPredictionCol="y_score", labelCol="y_true")
+    mllib = BinaryClassificationEvaluator(rawPredictionCol="y_score", labelCol="y_true")
     sides: dict[str, Callable[[], float]] = {
         "`evaluate`": lambda: evaluate(frame, task="binary").to_dict()["metrics"]["roc_auc"],
-        "MLlib, with its default of 1,000 bins": lambda: mllib().evaluate(frame),
-        "MLlib, with no bins": lambda: mllib(numBins=0).evaluate(frame),
+        "MLlib, with its default of 1,000 bins": lambda: mllib.evaluate(frame),
     }
     rounds = [[_timed(side) for side in sides.values()] for _ in range(ROUNDS)]
     print("\n| Side | Seconds | Beside `evaluate` (range) | ROC AUC's error |\n|---|---|---|---|")

@@ -13,24 +13,13 @@ from streamkpi.monitor.config_file import read_toml
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.data import ROOT
+from support.manual import PAGES, blocks
 from support.records import as_csv, predictions
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run_example(name, *arguments):
     command = [sys.executable, ROOT / "examples" / name, *arguments]
     return subprocess.check_output(command, text=True, timeout=120)
-
-
-def blocks(language):
-    return [
-        pytest.param(code, id=f"{page.name}-{number}")
-        for page in PAGES
-        for number, code in enumerate(
-            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-        )
-    ]
 
 
 def test_accumulators():

@@ -9,6 +9,7 @@ from streamkpi import ConfigError, report
 from streamkpi.connectors.spark import evaluate, frames
 from streamkpi.connectors.spark.gathering import gather, merged
 from support.alerts import FLOOR, QUALITY, stream
+from support.manual import blocks
 from support.compare import assert_close
 from support.records import predictions
 from support.serving import TASKS, events
@@ -86,3 +87,8 @@ def test_what_it_cannot_take_is_named(spark):
         evaluate(frame, windoe="1h")
     with pytest.raises(ConfigError, match="y_score"):
         evaluate(frame, task="binary")
+
+
+@pytest.mark.parametrize("code", blocks("python", on_spark=True))
+def test_python_in_the_manual(spark, code):
+    exec(code, {})

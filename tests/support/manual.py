@@ -1,0 +1,20 @@
+"""The README and the pages under docs/."""
+
+import re
+
+import pytest
+
+from support.data import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, *, on_spark=False):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+        if ("pyspark" in code) == on_spark
+    ]

@@ -9,8 +9,8 @@ from streamkpi import ConfigError, report
 from streamkpi.connectors.spark import evaluate, frames
 from streamkpi.connectors.spark.gathering import gather, merged
 from support.alerts import FLOOR, QUALITY, stream
-from support.manual import blocks
 from support.compare import assert_close
+from support.manual import blocks
 from support.records import predictions
 from support.serving import TASKS, events
 

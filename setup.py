@@ -1,5 +1,6 @@
 """Builds the compiled kernel. Everything else is declared in pyproject.toml."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from setuptools import Extension, setup
 
 # Compensated sums need every operation rounded as written, so none may be fused.
 FLAGS = ["/fp:precise"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-g0"]
+CORES = os.cpu_count() or 1
 
 setup(
     ext_modules=cythonize(
@@ -16,6 +18,8 @@ setup(
             for path in sorted(Path("streamkpi/accumulators").glob("*.pyx"))
         ],
         build_dir="build/cython",
+        # Elsewhere, Cython's workers would each run this file again.
+        nthreads=CORES if sys.platform == "linux" and sys.version_info < (3, 14) else 0,
         compiler_directives={
             "language_level": 3,
             "auto_pickle": False,
@@ -27,5 +31,6 @@ setup(
             "initializedcheck": False,
             "wraparound": False,
         },
-    )
+    ),
+    options={"build_ext": {"parallel": CORES}},
 )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 from msgspec import to_builtins
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.connectors.kafka import KafkaSource, decode_patiently, key_of
 from streamkpi.connectors.messages import MessageDecoder
@@ -59,11 +59,14 @@ class Topic(Input):
             "startingOffsets": json.dumps({source._topic: self._starts}),  # for a new checkpoint
             "failOnDataLoss": not skips_losses,
             "includeHeaders": True,
+            "kafka.max.poll.records": 10_000,
             "fetchOffset.numRetries": _FOR_EVER,
             "fetchOffset.retryIntervalMs": 1000,
             "groupIdPrefix": f"streamkpi-{self._request.config.name}",
         } | {f"kafka.{key}": value for key, value in client.items()}
-        return spark.readStream.format("kafka").options(**options).load().drop("topic")
+        frame = spark.readStream.format("kafka").options(**options).load().drop("topic")
+        # Spark sizes an Arrow batch after each row, and goes over a run of null lists each time.
+        return frame.withColumn("headers", functions.coalesce("headers", functions.array()))
 
     def look(self, positions: Positions, end_offsets: object) -> Batch | None:
         topic = self._source._topic

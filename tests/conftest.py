@@ -10,6 +10,10 @@ from broker import Broker, missing_tools  # noqa: E402
 from support.alerts import Receiver  # noqa: E402
 from support.browser import open_browser  # noqa: E402
 
+# The tests start hundreds of commands. Each is spared a compilation and a pool of threads.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -2,6 +2,8 @@ from streamkpi.accumulators.histogram import Histogram
 
 LARGEST_NUMBER: float
 
+def adopt(owner: type, name: str) -> None: ...
+
 class Accumulator:
     @property
     def _histogram(self) -> Histogram: ...

@@ -1,11 +1,28 @@
 """What every task's state has: a block of sums, a histogram, and ways to merge and save both."""
 
+from types import MethodDescriptorType
+
 import numpy as np
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyTypeObject
+
+cdef extern from "Python.h":
+    ctypedef struct PyMethodDef
+    ctypedef struct PyMethodDescrObject:
+        PyMethodDef* d_method
+    object PyDescr_NewMethod(PyTypeObject* owner, PyMethodDef* method)
 
 LARGEST_NUMBER = LARGEST
 _STORED_DOUBLE = np.dtype("<f8")
+
+
+def adopt(type owner not None, str name):
+    """Makes a compiled method the class's own. CPython calls an inherited one the slow way."""
+    method = getattr(owner, name, None)
+    if type(method) is MethodDescriptorType and issubclass(owner, method.__objclass__):
+        own = PyDescr_NewMethod(<PyTypeObject*>owner, (<PyMethodDescrObject*>method).d_method)
+        setattr(owner, name, own)
 
 
 cdef class Accumulator:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import TypedDict, type_check_only
 
 import numpy as np
@@ -19,7 +20,9 @@ class BinaryTotals(TypedDict):
 class BinaryAccumulator(Accumulator):
     _known_truths: KnownLabels
     _known_predictions: KnownLabels
-    def __init__(self, threshold: float, bins: int) -> None: ...
+    def __init__(
+        self, threshold: float, bins: int, of_confusion: dict[str, Callable[..., float]]
+    ) -> None: ...
     def update(
         self, y_true: object, y_score: object = None, *, y_pred: object = None, weight: object = 1.0
     ) -> None: ...

@@ -5,7 +5,7 @@ from libc.stdint cimport int8_t
 from libc.string cimport memset
 
 from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, clipped, plain_number
-from streamkpi.accumulators.histogram cimport prefetch, record
+from streamkpi.accumulators.histogram cimport Rows, record
 from streamkpi.accumulators.keys cimport score_key
 from streamkpi.accumulators.labels cimport UNKNOWN, KnownLabels, look_up
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
@@ -14,7 +14,6 @@ cdef enum:
     DECILES = 10
     ABSENT = -1  # in place of a predicted label; an absent score is NaN
     BLOCK = 256
-    LOOK_AHEAD = 8
 
 cdef double SMALLEST_LIKELIHOOD = 2.0 ** -960  # one more clipped factor cannot underflow
 
@@ -58,16 +57,19 @@ cdef class BinaryAccumulator(Accumulator):
     cdef Sums sums
     cdef Block block
     cdef double threshold
+    cdef dict of_confusion
     cdef readonly KnownLabels _known_truths, _known_predictions
 
     def __cinit__(self):
         clear_block(&self.block)
         self._known_truths = KnownLabels()
         self._known_predictions = KnownLabels()
+        self.of_confusion = {}
 
-    def __init__(self, double threshold, Py_ssize_t bins):
+    def __init__(self, double threshold, Py_ssize_t bins, dict of_confusion not None):
+        """`of_confusion` has the formulas that take the four cells, by name."""
         Accumulator.__init__(self, bins, True)
-        self.threshold = threshold
+        self.threshold, self.of_confusion = threshold, of_confusion
 
     def update(self, y_true, y_score=None, *, y_pred=None, weight=1.0):
         """Counts one event. It needs a score, a predicted label, or both; `y_pred` wins.
@@ -89,8 +91,18 @@ cdef class BinaryAccumulator(Accumulator):
             truth, score, prediction, mass = self._read_event(y_true, y_score, y_pred, weight)
         if self._histogram.busy:
             self._histogram.refuse_if_busy()
-        if step(self, truth != 0, score, prediction, mass) < 0:
-            raise MemoryError
+        step(self, truth != 0, score, prediction, mass)
+        if mass and not isnan(score):
+            if record(self._histogram, score_key(score), truth != 0, mass) < 0:
+                raise MemoryError
+
+    def get(self, name):
+        """One metric. NaN where it is undefined."""
+        if (formula := self.of_confusion.get(name)) is None:
+            return super(BinaryAccumulator, self).get(name)
+        self._histogram.refuse_if_busy()
+        cdef double tn = cell(self, 0), fp = cell(self, 1), fn = cell(self, 2), tp = cell(self, 3)
+        return formula(tn, fp, fn, tp)
 
     def _add_rows(
         self,
@@ -120,26 +132,23 @@ cdef class BinaryAccumulator(Accumulator):
         cdef Columns columns = (<const Columns*>pointer)[0]
         cdef Py_ssize_t row
         for row in range(count):
-            if columns.score and row + LOOK_AHEAD < count:
-                prefetch(self._histogram, score_key(columns.score[row + LOOK_AHEAD]))
-            if step(
+            step(
                 self,
                 columns.truth[row] != 0,
                 columns.score[row] if columns.score else NAN,
                 columns.prediction[row] if columns.prediction else ABSENT,
                 columns.weight[row] if columns.weight else 1,
-            ) < 0:
-                return -1
-        return 0
+            )
+        if not columns.score:
+            return 0
+        return self._histogram.add_rows(
+            Rows(columns.score, NULL, columns.weight, columns.truth, 0), count
+        )
 
     def _confusion(self):
         """The weights of true negatives, false positives, false negatives and true positives."""
         self._histogram.refuse_if_busy()
-        cdef double[4] cells
-        cdef int at
-        for at in range(4):
-            cells[at] = value_of(self.sums.confusion[at]) + self.block.confusion[at]
-        return cells[0], cells[1], cells[2], cells[3]
+        return cell(self, 0), cell(self, 1), cell(self, 2), cell(self, 3)
 
     def _totals(self):
         cdef Sums sums
@@ -202,27 +211,29 @@ cdef class BinaryAccumulator(Accumulator):
             sums.decile_score[at] = plus(sums.decile_score[at], other.decile_score[at])
 
 
-cdef inline int step(
+cdef inline double cell(BinaryAccumulator self, int at) noexcept:
+    return value_of(self.sums.confusion[at]) + self.block.confusion[at]
+
+
+cdef inline void step(
     BinaryAccumulator self, bint truth, double score, int prediction, double weight
 ) noexcept nogil:
-    """The one step behind `update` and `update_many`. Returns -1 when memory runs out."""
+    """The one step behind the sums of `update` and `update_many`."""
     cdef Block* block = &self.block
     if block.events == BLOCK:
         add_block(&self.sums, block)
         clear_block(block)
     block.events += 1
     if weight == 0:
-        return 0
+        return
     cdef bint predicted = score >= self.threshold if prediction == ABSENT else prediction != 0
     block.confusion[2 * truth + predicted] += weight
     if 0 <= score <= 1:
         add_probability(block, truth, score, weight)
     elif isnan(score):
         self.sums.unscored += 1
-        return 0
     else:
         self.sums.improbable += 1
-    return record(self._histogram, score_key(score), truth, weight)
 
 
 cdef inline void add_probability(

@@ -3,6 +3,9 @@
 A bin is `key >> shift`, and `shift` is the smallest for which at most `limit` bins are occupied.
 So the state is exact up to `limit` distinct values, and depends on the events alone, not on their
 order. Each bin keeps its least and greatest value, which is what bounds are made from.
+
+Bins that come in bulk, and are mostly new, stay in a sorted run: that is how they are read and
+stored. Any others move them all to a hash table, where each costs the same however many there are.
 """
 
 import struct
@@ -10,78 +13,40 @@ import struct
 import numpy as np
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.math cimport isnan
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-
+from streamkpi.accumulators.dumps cimport keys_size, narrowest_width, read_run, write_run
 from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
+from streamkpi.accumulators.runs cimport add_bin, interleaved, new_run, settled
+from streamkpi.accumulators.sorting cimport Keyed, sort_keys
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define KPI_PREFETCH(address) __builtin_prefetch(address)
+    #else
+    #define KPI_PREFETCH(address)
+    #endif
+    """
+    void prefetch "KPI_PREFETCH"(const void* address) nogil
 
 cdef enum:
     FEWEST_BITS = 3
-    CHUNK = 64  # of a dump's bins, which are decoded and prefetched together
+    CHUNK = 512
+    LOOK_AHEAD = 12
 
-_HEADER = struct.Struct("<BBI")  # shift, index into _WEIGHT_TYPES, number of bins
-_WEIGHT_TYPES = (np.dtype("u1"), np.dtype("<u4"), np.dtype("<f8"))
+_HEADER = struct.Struct("<BBI")  # shift, index into _WIDTHS, number of bins
+_WIDTHS = (1, 4, 8)
 
-
-cdef struct Dump:
-    const unsigned char* keys
-    const unsigned char* weights
-    Py_ssize_t count
-    int shift
-    int width  # of a weight
-
-
-cdef inline void put(Table* table, const Bin* entry) noexcept nogil:
-    cdef Bin* slot = slot_for(table, entry.highest)
-    if slot.highest:
-        slot.lowest = min(slot.lowest, entry.lowest)
-        slot.highest = max(slot.highest, entry.highest)
-        slot.weights[0] += entry.weights[0]
-        slot.weights[1] += entry.weights[1]
-    else:
-        slot[0] = entry[0]
-        table.size += 1
-
-
-cdef bint fits(const Table* table, const uint64_t* keys, Py_ssize_t limit, uint64_t* seen) noexcept nogil:
-    """Whether the keys, one for each of the table's bins, take at most `limit` at its shift."""
-    cdef Py_ssize_t row, bins = 0
-    cdef uint64_t at, mark
-    memset(seen, 0, sizeof(uint64_t) << table.bits)
-    for row in range(table.size):
-        at, mark = home_of(table, keys[row]), (keys[row] >> table.shift) + 1
-        while seen[at] != mark and seen[at]:
-            at = (at + 1) & ((1ULL << table.bits) - 1)
-        bins += seen[at] == 0
-        seen[at] = mark
-    return bins <= limit
-
-
-cdef int least_shift(const Table* table, Py_ssize_t limit) noexcept nogil:
-    """The least coarser shift that leaves at most `limit` bins, or -1 when memory runs out."""
-    cdef uint64_t* keys = <uint64_t*>malloc((table.size + (1 << table.bits)) * sizeof(uint64_t))
-    cdef Table trial = table[0]
-    cdef Py_ssize_t at, count = 0
-    cdef int low = table.shift + 1, high = 63
-    if keys == NULL:
-        return -1
-    for at in range(1 << table.bits):
-        keys[count] = table.slots[at].highest
-        count += keys[count] != 0
-    # Once bins are shared, one step is nearly always enough.
-    trial.shift = low if table.shift else high // 2
-    while low < high:
-        if fits(&trial, keys, limit, keys + table.size):
-            high = trial.shift
-        else:
-            low = trial.shift + 1
-        trial.shift = (low + high) // 2
-    free(keys)
-    return low
+# While the bins are in a run, every look at the table misses, so `record` needs no other test.
+cdef Bin[2] NO_SLOTS
+cdef Table NO_TABLE = Table(&NO_SLOTS[0], 1, 0, 0)
+cdef Run NO_RUN = Run(NULL, 0, 0)
 
 
 @cython.final
@@ -89,25 +54,23 @@ cdef class Histogram:
     """Two columns of weights over at most `limit` bins."""
 
     def __cinit__(self, Py_ssize_t limit, bint of_scores):
+        self.table = NO_TABLE
         if limit < 2:
             raise ValueError("a histogram needs at least two bins")
         self.limit = limit
         self.of_scores = of_scores
-        self.table = Table(<Bin*>calloc(1 << FEWEST_BITS, sizeof(Bin)), FEWEST_BITS, 0, 0)
-        if self.table.slots == NULL:
-            raise MemoryError
 
     def __dealloc__(self):
-        free(self.table.slots)
+        hold(self, NO_RUN, NO_TABLE)
 
     def __bool__(self):
-        return self.table.size > 0
+        return self.table.size + self.run.count > 0
 
     def __sizeof__(self):
-        return sizeof(Table) + (sizeof(Bin) << self.table.bits)
+        return sizeof(Table) + sizeof(Run) + sizeof(Bin) * entries_of(self).count
 
     cdef int refuse_if_busy(self) except -1:
-        # `busy` changes only under the GIL, and is set while the table is used without it.
+        # `busy` changes only under the GIL, and is set while the bins are used without it.
         if self.busy or (self.guard is not None and self.guard.busy):
             raise RuntimeError(
                 "another thread is updating this accumulator: give each thread its own, and merge"
@@ -115,73 +78,34 @@ cdef class Histogram:
         return 0
 
     cdef int insert(self, Bin entry) noexcept nogil:
-        if 2 * self.table.size >= 1 << self.table.bits and self.table.size < self.limit:
-            if self.rebuild(self.table.bits + 1, self.table.shift) < 0:
+        cdef Table* table = &self.table
+        cdef int bits = table.bits
+        if not is_hashed(self) or (2 * table.size >= 1 << bits and table.size < self.limit):
+            if rehash(self, 2 * min(table.size + self.run.count + 1, self.limit), 0) < 0:
                 return -1
-        # Near the limit, one step coarser frees few bins, and each step costs a rebuild. So the
-        # table runs a little over, and readers settle it: the shift they see is the same.
-        if self.table.size > self.limit + self.limit // 8 and self.settle() < 0:
-            return -1
-        put(&self.table, &entry)
+        # Near the limit, one step coarser frees few bins, and each step costs a sort. So the table
+        # runs a little over, and readers settle their copy: the shift they see is the same.
+        elif table.size > self.limit + self.limit // 8:
+            if keep_run(self, sorted_copy(self)) < 0 or rehash(self, 1 << bits, 0) < 0:
+                return -1
+        put(table, &entry)
         return 0
 
-    cdef int settle(self) noexcept nogil:
-        """Raises the shift until the bins are within the limit."""
-        cdef int shift
-        if self.table.size <= self.limit:
-            return 0
-        shift = least_shift(&self.table, self.limit)
-        return -1 if shift < 0 else self.rebuild(self.table.bits, shift)
+    cdef int add_rows(self, Rows rows, Py_ssize_t count) noexcept nogil:
+        # Sorting these few also finds the shift, or nearly, without the table's growing pains.
+        cdef Py_ssize_t first = min(count, 2 * self.limit) if stays_sorted(self, count) else 0
+        if first and sort_in(self, rows, first) < 0:
+            return -1
+        while first < count:
+            if hash_in(self, rows, first, min(CHUNK, count - first)) < 0:
+                return -1
+            first += CHUNK
+        return 0
 
     cdef int tighten(self, Py_ssize_t limit) except -1:
         """Lowers the limit, and gives back the room."""
-        cdef int bits = self.table.bits
         self.limit = limit
-        while bits > FEWEST_BITS and 1 << (bits - 1) >= 2 * limit:
-            bits -= 1
-        if self.settle() < 0 or (bits < self.table.bits and self.rebuild(bits, self.table.shift) < 0):
-            raise MemoryError
-        return 0
-
-    cdef int rebuild(self, int bits, int shift) noexcept nogil:
-        cdef Table fresh = Table(<Bin*>calloc(1ULL << bits, sizeof(Bin)), bits, shift, 0)
-        cdef Py_ssize_t at
-        if fresh.slots == NULL:
-            return -1
-        for at in range(1 << self.table.bits):
-            if self.table.slots[at].highest:
-                put(&fresh, &self.table.slots[at])
-        free(self.table.slots)
-        self.table = fresh
-        return 0
-
-    cdef int copy_table(self, const Table* other) except -1:
-        cdef Table fresh = other[0]
-        fresh.slots = <Bin*>malloc(sizeof(Bin) << fresh.bits)
-        if fresh.slots == NULL:
-            raise MemoryError
-        memcpy(fresh.slots, other.slots, sizeof(Bin) << fresh.bits)
-        free(self.table.slots)
-        self.table = fresh
-        return 0
-
-    cdef int make_room(self, Py_ssize_t count, int shift) except -1:
-        """For this many bins from a histogram with this shift."""
-        cdef int bits = self.table.bits
-        # Growing first matters: entries in hash order would pile up in a smaller table.
-        while 1 << bits < min(count, 2 * self.limit):
-            bits += 1
-        if bits > self.table.bits or shift > self.table.shift:
-            if self.rebuild(bits, max(shift, self.table.shift)) < 0:
-                raise MemoryError
-        return 0
-
-    cdef int absorb(self, const Bin* entries, Py_ssize_t count) except -1:
-        cdef Py_ssize_t at
-        for at in range(count):
-            if entries[at].highest and self.insert(entries[at]) < 0:
-                raise MemoryError
-        return 0
+        return checked(keep_run(self, sorted_copy(self)))
 
     def add(
         self,
@@ -191,60 +115,54 @@ cdef class Histogram:
     ):
         """Adds values that have been checked, with these weights in the two columns.
 
-        Without any, each weighs 1 in the first.
+        Without any, each weighs 1 in the first. NaN is passed over.
         """
-        cdef Py_ssize_t at, count = values.shape[0]
-        cdef uint64_t key
-        cdef double weight
+        cdef Py_ssize_t count = values.shape[0]
         if (first is not None and first.shape[0] != count) or (
             second is not None and second.shape[0] != count
         ):
             raise ValueError("the columns differ in length")
         self.refuse_if_busy()
-        for at in range(count):
-            key = score_key(values[at]) if self.of_scores else value_key(values[at])
-            weight = 1 if first is None else first[at]
-            if weight > 0 and record(self, key, 0, weight) < 0:
-                raise MemoryError
-            if second is not None and second[at] > 0 and record(self, key, 1, second[at]) < 0:
-                raise MemoryError
+        cdef const double* weights = NULL
+        if first is not None:
+            weights = &first[0]
+        checked(self.add_rows(Rows(&values[0], NULL, weights, NULL, 0), count))
+        if second is not None:
+            checked(self.add_rows(Rows(&values[0], NULL, &second[0], NULL, 1), count))
 
     cpdef merge(self, Histogram other):
         """Adds the bins of a histogram that has the same limit."""
-        cdef Py_ssize_t at
         self.refuse_if_busy()
         other.refuse_if_busy()
-        if not self.table.size and self.limit == other.limit and self.table.shift <= other.table.shift:
-            self.copy_table(&other.table)
-            return
-        if other is not self:
-            self.make_room(1 << other.table.bits, other.table.shift)
-            self.absorb(other.table.slots, 1 << other.table.bits)
-            return
-        for at in range(1 << self.table.bits):
-            self.table.slots[at].weights[0] *= 2
-            self.table.slots[at].weights[1] *= 2
+        cdef Run entries = entries_of(other)
+        cdef Table copy = other.table
+        cdef Py_ssize_t at
+        if other is self:
+            for at in range(entries.count):
+                entries.bins[at].weights[0] *= 2
+                entries.bins[at].weights[1] *= 2
+        elif not is_hashed(other):
+            checked(add_run(self, entries))
+        elif is_hashed(self) or self.run.count or self.limit != other.limit:
+            checked(absorb(self, entries))
+        else:
+            copy.slots = <Bin*>malloc(entries.count * sizeof(Bin))
+            checked(-(copy.slots == NULL))
+            memcpy(copy.slots, entries.bins, entries.count * sizeof(Bin))
+            hold(self, NO_RUN, copy)
 
     def _sorted(self):
-        """The shift, and a row of four words for each bin, by rising value."""
-        cdef Py_ssize_t at
-        self.refuse_if_busy()
-        if self.settle() < 0:
-            raise MemoryError
-        # No Python code runs between the check and the copy, so no other thread does either.
-        cdef int shift = self.table.shift
-        packed = PyByteArray_FromStringAndSize(NULL, (self.table.size + 1) * sizeof(Bin))
-        cdef char* cursor = PyByteArray_AS_STRING(packed)
-        for at in range(1 << self.table.bits):
-            # An empty slot is written over, which is quicker than to guess at a branch.
-            memcpy(cursor, &self.table.slots[at], sizeof(Bin))
-            cursor += sizeof(Bin) * (self.table.slots[at].highest != 0)
-        rows = np.frombuffer(packed, np.uint64).reshape(-1, 4)[:-1]
-        return shift, rows.take(rows[:, 0].argsort(), axis=0)
+        """A row of four words for each bin, by rising value."""
+        cdef Run run = to_read(self)
+        try:
+            packed = PyByteArray_FromStringAndSize(<char*>run.bins, run.count * sizeof(Bin))
+        finally:
+            done_reading(self, run)
+        return np.frombuffer(packed, np.uint64).reshape(-1, 4)
 
     def bins(self):
         """A row for each bin, by rising value: least value, greatest value, the two weights."""
-        rows = self._sorted()[1]
+        rows = self._sorted()
         floats = rows.view(np.float64)
         cdef const uint64_t[:, ::1] keys = rows
         cdef double[:, ::1] values = floats
@@ -258,116 +176,214 @@ cdef class Histogram:
 
     def dump(self):
         """The bins as bytes. Equal histograms give equal bytes."""
-        shift, rows = self._sorted()
-        cdef const uint64_t[:, ::1] words = rows
-        cdef Py_ssize_t at, column, count = words.shape[0], edges = 2 if shift else 1
-        cdef const Bin* entries = <const Bin*>&words[0, 0]
-        cdef int weight_type = weight_type_of(entries, count)
-        cdef int width = _WEIGHT_TYPES[weight_type].itemsize
-        cdef double weight
-        cdef uint64_t word
-        packed = PyBytes_FromStringAndSize(NULL, count * (8 * edges + 2 * width))
-        cdef char* cursor = PyBytes_AS_STRING(packed)
-        for at in range(count):
-            for column in range(edges):
-                cursor = write_word(cursor, words[at, column], 8)
-        for at in range(count):
-            for column in range(2):
-                weight = entries[at].weights[column]
-                word = words[at, 2 + column] if weight_type == 2 else <uint64_t>weight
-                cursor = write_word(cursor, word, width)
-        return _HEADER.pack(shift, weight_type, count) + packed
+        cdef Run run = to_read(self)
+        cdef int width = narrowest_width(run)
+        try:
+            packed = PyBytes_FromStringAndSize(NULL, keys_size(run) + 2 * width * run.count)
+            write_run(run, width, <unsigned char*>PyBytes_AS_STRING(packed))
+        finally:
+            done_reading(self, run)
+        return _HEADER.pack(run.shift, _WIDTHS.index(width), run.count) + packed
 
     def merge_dump(self, const unsigned char[::1] data not None):
         """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound."""
-        if len(data) < _HEADER.size:
+        cdef Py_ssize_t start = _HEADER.size
+        if data.shape[0] < start:
             raise ValueError("the histogram is cut short")
         shift, weight_type, count = _HEADER.unpack_from(data)
-        if shift > 63 or weight_type >= len(_WEIGHT_TYPES):
+        if shift > 63 or weight_type >= len(_WIDTHS):
             raise ValueError("the histogram's header is unsound")
-        width = _WEIGHT_TYPES[weight_type].itemsize
-        weights_at = _HEADER.size + (16 if shift else 8) * count
-        if len(data) != weights_at + 2 * count * width:
+        cdef int width = _WIDTHS[weight_type]
+        cdef Run run = Run(NULL, count, shift)
+        if data.shape[0] != start + keys_size(run) + 2 * width * run.count:
             raise ValueError("the histogram has the wrong length")
-        if count == 0:
-            return
-        cdef Dump dump = Dump(&data[_HEADER.size], &data[weights_at], count, shift, width)
-        cdef Bin[CHUNK] entries
-        cdef Py_ssize_t first, at, size
-        if not is_sound(&dump):
-            raise ValueError("the histogram's bins are unsound")
         self.refuse_if_busy()
-        self.make_room(dump.count, dump.shift)
-        for first in range(0, dump.count, CHUNK):
-            size = min(CHUNK, dump.count - first)
-            for at in range(size):
-                entries[at] = bin_at(&dump, first + at)
-                prefetch(self, entries[at].highest)
-            self.absorb(entries, size)
+        run = new_run(run.count, run.shift)
+        try:
+            checked(-(run.bins == NULL))
+            if not read_run(run, width, &data[start]):
+                raise ValueError("the histogram's bins are unsound")
+            checked(add_run(self, run))
+        finally:
+            free(run.bins)
 
 
-cdef int weight_type_of(const Bin* entries, Py_ssize_t count) noexcept:
-    """The index of the narrowest of _WEIGHT_TYPES that holds every weight."""
+# Each of these that returns an int returns -1 when memory runs out.
+
+cdef inline int checked(int status) except -1:
+    if status < 0:
+        raise MemoryError
+    return 0
+
+
+cdef inline bint is_hashed(Histogram self) noexcept nogil:
+    return self.table.slots != NO_SLOTS
+
+
+cdef inline Run entries_of(Histogram self) noexcept nogil:
+    """The run, or else the table's slots, in no order and with the empty ones."""
+    return Run(self.table.slots, 1 << self.table.bits, self.table.shift) if is_hashed(self) else self.run
+
+
+cdef void hold(Histogram self, Run run, Table table) noexcept nogil:
+    free(entries_of(self).bins)
+    self.run, self.table = run, table
+
+
+cdef Run to_read(Histogram self) except *:
+    """No Python code may run until `done_reading`, so that no other thread does either."""
+    self.refuse_if_busy()
+    if not is_hashed(self):
+        return self.run
+    cdef Run run = sorted_copy(self)
+    checked(-(run.bins == NULL))
+    return run
+
+
+cdef inline void done_reading(Histogram self, Run run) noexcept:
+    if run.bins != self.run.bins:
+        free(run.bins)
+
+
+cdef Run sorted_copy(Histogram self) noexcept nogil:
+    cdef Run entries = entries_of(self), run = NO_RUN
+    cdef Keyed* order = <Keyed*>malloc((self.table.size + self.run.count + 1) * sizeof(Keyed))
+    cdef Py_ssize_t at, count = 0
+    if order == NULL:
+        return run
+    for at in range(entries.count):
+        # An empty slot is written over, which is quicker than to guess at a branch.
+        order[count] = Keyed(entries.bins[at].highest, at)
+        count += entries.bins[at].highest != 0
+    if sort_keys(order, count) == 0:
+        run = new_run(count, entries.shift)
+    for at in range(run.count if run.bins else 0):
+        run.bins[at] = entries.bins[order[at].row]
+    free(order)
+    return settled(run, self.limit) if count > self.limit else run
+
+
+cdef int keep_run(Histogram self, Run run) noexcept nogil:
+    if run.bins == NULL:
+        return -1
+    hold(self, run, NO_TABLE)
+    return 0
+
+
+cdef inline bint stays_sorted(Histogram self, Py_ssize_t more) noexcept nogil:
+    """Whether to copy the run for this many entries, at a cost that is in proportion to them."""
+    cdef Py_ssize_t count = self.run.count
+    return not is_hashed(self) and (not count or (4 * more >= count and count + more <= self.limit))
+
+
+cdef int add_run(Histogram self, Run run) noexcept nogil:
+    if not run.count:
+        return 0
+    if stays_sorted(self, run.count):
+        return keep_run(self, settled(interleaved(self.run, run), self.limit))
+    return absorb(self, run)
+
+
+cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
+    cdef Keyed* order = <Keyed*>malloc(count * sizeof(Keyed))
+    cdef Run run = NO_RUN
+    cdef Py_ssize_t at, row
+    cdef int status = -1
+    if order == NULL:
+        return -1
+    count = keys_of(self, rows, 0, count, order)
+    if sort_keys(order, count) == 0:
+        run = new_run(count, self.run.shift)
+    if run.bins:
+        for at in range(count):
+            row = order[at].row
+            run.bins[at] = bin_of(order[at].key, column_at(rows, row), weight_at(rows, row))
+        if self.run.count:
+            status = add_run(self, run)
+            free(run.bins)
+        else:
+            status = keep_run(self, settled(run, self.limit))
+    free(order)
+    return status
+
+
+cdef int hash_in(Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    cdef Keyed[CHUNK] keys
+    cdef Py_ssize_t at, row
+    count = keys_of(self, rows, first, count, keys)
+    for at in range(count):
+        if at + LOOK_AHEAD < count:
+            prefetch(&self.table.slots[home_of(&self.table, keys[at + LOOK_AHEAD].key)])
+        row = keys[at].row
+        if record(self, keys[at].key, column_at(rows, row), weight_at(rows, row)) < 0:
+            return -1
+    return 0
+
+
+cdef inline Py_ssize_t keys_of(
+    Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count, Keyed* keys
+) noexcept nogil:
+    """Of those rows that take a bin. Returns how many do."""
+    cdef Py_ssize_t row, kept = 0
+    cdef bint of_scores = self.of_scores
+    cdef double value
+    for row in range(first, first + count):
+        value = rows.values[row] - rows.less[row] if rows.less else rows.values[row]
+        keys[kept] = Keyed(score_key(value) if of_scores else value_key(value), row)
+        kept += <int>(weight_at(rows, row) > 0) & <int>(not isnan(value))
+    return kept
+
+
+cdef inline double weight_at(Rows rows, Py_ssize_t row) noexcept nogil:
+    return rows.weights[row] if rows.weights else 1
+
+
+cdef inline bint column_at(Rows rows, Py_ssize_t row) noexcept nogil:
+    return rows.columns[row] != 0 if rows.columns else rows.column
+
+
+cdef int absorb(Histogram self, Run entries) noexcept nogil:
     cdef Py_ssize_t at
-    cdef double weight, heaviest = 0
-    for at in range(2 * count):
-        weight = entries[at // 2].weights[at % 2]
-        if not weight < 2.0 ** 32 or weight != <uint64_t>weight:
-            return 2
-        heaviest = max(heaviest, weight)
-    return heaviest >= 256
+    cdef Bin* slot
+    # Growing first matters: entries in hash order would pile up in a smaller table.
+    cdef Py_ssize_t slots = min(entries.count, 2 * self.limit)
+    if not is_hashed(self) or slots > 1 << self.table.bits or entries.shift > self.table.shift:
+        if rehash(self, slots, entries.shift) < 0:
+            return -1
+    for at in range(entries.count):
+        if at + LOOK_AHEAD < entries.count:
+            prefetch(&self.table.slots[home_of(&self.table, entries.bins[at + LOOK_AHEAD].highest)])
+        if not entries.bins[at].highest:
+            continue
+        slot = slot_for(&self.table, entries.bins[at].highest)
+        if slot.highest:
+            add_bin(slot, &entries.bins[at])
+        elif self.insert(entries.bins[at]) < 0:
+            return -1
+    return 0
 
 
-cdef inline char* write_word(char* cursor, uint64_t word, int width) noexcept:
-    """Little-endian on any machine."""
-    cdef int at
-    for at in range(width):
-        cursor[at] = <char>(word >> 8 * at)
-    return cursor + width
-
-
-cdef inline uint64_t read_half(const unsigned char* at) noexcept:
-    return at[0] | <uint64_t>at[1] << 8 | <uint64_t>at[2] << 16 | <uint64_t>at[3] << 24
-
-
-cdef inline uint64_t read_word(const unsigned char* at) noexcept:
-    return read_half(at) | read_half(at + 4) << 32
-
-
-cdef inline double read_weight(const unsigned char* at, int width) noexcept:
-    cdef uint64_t word
-    cdef double weight
-    if width < 8:
-        return at[0] if width == 1 else <long long>read_half(at)
-    word = read_word(at)
-    memcpy(&weight, &word, 8)
-    return weight
-
-
-cdef inline Bin bin_at(const Dump* dump, Py_ssize_t at) noexcept:
-    cdef Bin entry
-    cdef const unsigned char* keys = dump.keys + at * (16 if dump.shift else 8)
-    entry.lowest = read_word(keys)
-    entry.highest = read_word(keys + 8) if dump.shift else entry.lowest
-    entry.weights[0] = read_weight(dump.weights + 2 * at * dump.width, dump.width)
-    entry.weights[1] = read_weight(dump.weights + (2 * at + 1) * dump.width, dump.width)
-    return entry
-
-
-cdef bint is_sound(const Dump* dump) noexcept:
+cdef int rehash(Histogram self, Py_ssize_t slots, int shift) noexcept nogil:
+    """Moves the bins to a table with at least these slots and this shift. Neither ever falls."""
+    cdef Run entries = entries_of(self)
+    cdef Table fresh = Table(NULL, max(self.table.bits, FEWEST_BITS), max(shift, entries.shift), 0)
     cdef Py_ssize_t at
-    cdef uint64_t previous = 0
-    cdef Bin entry
-    for at in range(dump.count):
-        entry = bin_at(dump, at)
-        if not (
-            0 < entry.lowest <= entry.highest
-            and entry.lowest >> dump.shift == entry.highest >> dump.shift
-            and (at == 0 or previous >> dump.shift < entry.lowest >> dump.shift)
-            and entry.weights[0] >= 0
-            and entry.weights[1] >= 0
-            and entry.weights[0] + entry.weights[1] > 0
-        ):
-            return False
-        previous = entry.highest
-    return True
+    while 1 << fresh.bits < max(slots, 2 * self.run.count):
+        fresh.bits += 1
+    fresh.slots = <Bin*>calloc(1ULL << fresh.bits, sizeof(Bin))
+    if fresh.slots == NULL:
+        return -1
+    for at in range(entries.count):
+        if entries.bins[at].highest:
+            put(&fresh, &entries.bins[at])
+    hold(self, NO_RUN, fresh)
+    return 0
+
+
+cdef inline void put(Table* table, const Bin* entry) noexcept nogil:
+    cdef Bin* slot = slot_for(table, entry.highest)
+    if slot.highest:
+        add_bin(slot, entry)
+    else:
+        slot[0] = entry[0]
+        table.size += 1

@@ -231,7 +231,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
 
     def _pairs(self):
         """The matrix's cells that are not 0: the true ids, the predicted ids and the weights."""
-        rows = self._histogram._sorted()[1]
+        rows = self._histogram._sorted()
         keys = rows[:, 0].astype(np.int64)
         return (keys >> 32) - 1, keys & 0xFFFFFFFF, rows[:, 2].copy().view(np.float64)
 

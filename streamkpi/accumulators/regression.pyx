@@ -1,10 +1,10 @@
 """The state of a regression model: sums of its errors, the target's moments, and a histogram."""
 
-from libc.math cimport fabs, floor, log1p
+from libc.math cimport fabs, floor, log
 from libc.string cimport memset
 
 from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
-from streamkpi.accumulators.histogram cimport record
+from streamkpi.accumulators.histogram cimport Rows, record
 from streamkpi.accumulators.keys cimport value_key
 from streamkpi.accumulators.moments cimport Moments, add_moment, merge_moments, squared_deviations
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
@@ -21,6 +21,9 @@ cdef enum:
     ABSOLUTE_TARGET
     TERMS
 
+cdef enum:
+    BLOCK = 32
+
 
 cdef struct Sums:
     double events
@@ -30,6 +33,17 @@ cdef struct Sums:
     double max_error
     Moments target
     Sum[TERMS] terms
+
+
+# Plain sums of the latest events, so that only whole blocks pay for compensation. Moments about a
+# block's own first target lose BLOCK ** 2 roundings at most, and take only events that weigh 1.
+cdef struct Block:
+    int events
+    int targets
+    double origin
+    double first
+    double second
+    double[TERMS] terms
 
 
 cdef struct Columns:
@@ -42,6 +56,7 @@ cdef class RegressionAccumulator(Accumulator):
     """Subclasses supply `_read_event`, which reads or refuses whatever the fast path does not know."""
 
     cdef Sums sums
+    cdef Block block
 
     def __init__(self, Py_ssize_t bins):
         Accumulator.__init__(self, bins, False)
@@ -58,7 +73,8 @@ cdef class RegressionAccumulator(Accumulator):
             truth, prediction, mass = self._read_event(y_true, y_pred, weight)
         if self._histogram.busy:
             self._histogram.refuse_if_busy()
-        if step(self, truth, prediction, mass) < 0:
+        step(self, truth, prediction, mass)
+        if mass and record(self._histogram, value_key(truth - prediction), 0, mass) < 0:
             raise MemoryError
 
     def _add_rows(
@@ -82,13 +98,15 @@ cdef class RegressionAccumulator(Accumulator):
         cdef double weight
         for row in range(count):
             weight = columns.weight[row] if columns.weight else 1
-            if step(self, columns.truth[row], columns.prediction[row], weight) < 0:
-                return -1
-        return 0
+            step(self, columns.truth[row], columns.prediction[row], weight)
+        return self._histogram.add_rows(
+            Rows(columns.truth, columns.prediction, columns.weight, NULL, 0), count
+        )
 
     def _totals(self):
         self._histogram.refuse_if_busy()
-        cdef Sums sums = self.sums
+        cdef Sums sums
+        self.copy_sums(&sums)
         return {
             "events": int(sums.events),
             "zero_targets": int(sums.zero_targets),
@@ -112,9 +130,11 @@ cdef class RegressionAccumulator(Accumulator):
 
     cdef void copy_sums(self, void* target) noexcept:
         (<Sums*>target)[0] = self.sums
+        add_block(<Sums*>target, &self.block)
 
     cdef void clear_sums(self) noexcept:
         memset(&self.sums, 0, sizeof(Sums))
+        memset(&self.block, 0, sizeof(Block))
 
     cdef void merge_sums(self, const void* pointer) noexcept:
         cdef const Sums* other = <const Sums*>pointer
@@ -130,38 +150,69 @@ cdef class RegressionAccumulator(Accumulator):
             sums.terms[at] = plus(sums.terms[at], other.terms[at])
 
 
-cdef inline int step(
+cdef inline void step(
     RegressionAccumulator self, double truth, double prediction, double weight
 ) noexcept nogil:
-    """The one step behind `update` and `update_many`. Returns -1 when memory runs out."""
+    """The one step behind the sums of `update` and `update_many`."""
     cdef Sums* sums = &self.sums
-    cdef Sum* terms = sums.terms
+    cdef Block* block = &self.block
+    cdef double* terms = block.terms
     cdef double error = truth - prediction
     cdef double size = fabs(error)
     cdef double smaller = min(truth, prediction)
     cdef double log_ratio
-    sums.events += 1
-    if weight == 0:
-        return 0
-    if weight != 1 and weight != floor(weight):
-        sums.fractional_weights += 1
+    if block.events == BLOCK:
+        add_block(sums, block)
+        memset(block, 0, sizeof(Block))
+    block.events += 1
+    if weight == 1:
+        add_target(block, truth)
+    elif weight == 0:
+        return
+    else:
+        sums.fractional_weights += weight != floor(weight)
+        add_moment(&sums.target, truth, weight)
     sums.max_error = max(sums.max_error, size)
-    add_moment(&sums.target, truth, weight)
-    add(&terms[ERROR], weight * error)
-    add(&terms[ABSOLUTE_ERROR], weight * size)
-    add(&terms[SQUARED_ERROR], weight * size * size)
-    add(&terms[ABSOLUTE_TARGET], weight * fabs(truth))
+    terms[ERROR] += weight * error
+    terms[ABSOLUTE_ERROR] += weight * size
+    terms[SQUARED_ERROR] += weight * size * size
+    terms[ABSOLUTE_TARGET] += weight * fabs(truth)
     if size:
-        add(&terms[SYMMETRIC_ERROR], weight * (2 * size / (fabs(truth) + fabs(prediction))))
+        terms[SYMMETRIC_ERROR] += weight * (2 * size / (fabs(truth) + fabs(prediction)))
     if truth:
-        add(&terms[RELATIVE_ERROR], weight * (size / fabs(truth)))
-        add(&terms[RELATIVE_WEIGHT], weight)
+        terms[RELATIVE_ERROR] += weight * (size / fabs(truth))
+        terms[RELATIVE_WEIGHT] += weight
     else:
         sums.zero_targets += 1
     if smaller > -1:
         # |log1p(truth) - log1p(prediction)|, with one logarithm and no cancellation.
-        log_ratio = log1p(size / (1 + smaller))
-        add(&terms[SQUARED_LOG_ERROR], weight * log_ratio * log_ratio)
+        log_ratio = quick_log1p(size / (1 + smaller))
+        terms[SQUARED_LOG_ERROR] += weight * log_ratio * log_ratio
     else:
         sums.without_logarithm += 1
-    return record(self._histogram, value_key(error), 0, weight)
+
+
+cdef inline double quick_log1p(double value) noexcept nogil:
+    """The C library's takes thrice as long. The second term gives back what rounding took."""
+    cdef double rounded = 1 + value
+    return log(rounded) + (value - (rounded - 1)) / rounded
+
+
+cdef inline void add_target(Block* block, double truth) noexcept nogil:
+    if not block.targets:
+        block.origin = truth
+    cdef double offset = truth - block.origin
+    block.targets += 1
+    block.first += offset
+    block.second += offset * offset
+
+
+cdef void add_block(Sums* sums, const Block* block) noexcept nogil:
+    cdef int at
+    sums.events += block.events
+    merge_moments(
+        &sums.target,
+        Moments(block.origin, Sum(block.targets, 0), Sum(block.first, 0), Sum(block.second, 0)),
+    )
+    for at in range(TERMS):
+        add(&sums.terms[at], block.terms[at])

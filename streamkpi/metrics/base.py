@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.accumulators.accumulator import Accumulator
+from streamkpi.accumulators.accumulator import Accumulator, adopt
 from streamkpi.errors import InvalidEvent, shown, suggestion
 from streamkpi.metrics import envelope
 from streamkpi.metrics.columns import Faults, as_column
@@ -46,6 +46,12 @@ class Metrics(Accumulator):
 
     _settings: dict[str, Any]
     _add_rows: Callable[..., None]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("streamkpi."):  # a user's subclass inherits as ever
+            adopt(cls, "update")
+            adopt(cls, "get")
 
     def get(self, name: str) -> float:
         """One metric. NaN where it is undefined."""

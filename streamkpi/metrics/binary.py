@@ -168,7 +168,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         bins = checked_bins(settings["bins"])
         self._labels = BinaryLabels(settings["positive"])
         self._settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
-        BinaryAccumulator.__init__(self, threshold, bins)
+        BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
 
     def _read_event(
         self, y_true: object, y_score: object = None, y_pred: object = None, weight: object = 1.0

@@ -32,7 +32,8 @@ def recall(tn: float, fp: float, fn: float, tp: float) -> float:
 
 
 def f1(tn: float, fp: float, fn: float, tp: float) -> float:
-    return ratio(2 * tp, 2 * tp + fp + fn)
+    whole = tp + tp + fp + fn  # without a call to `ratio`, since loops read it after each event
+    return (tp + tp) / whole if whole else math.nan
 
 
 def fbeta_formula(beta: object) -> Formula:

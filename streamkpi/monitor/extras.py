@@ -62,7 +62,7 @@ def worth(ledger: Ledger | None) -> float:
 
 def _count_weights(ledger: Ledger, weights: Floats) -> None:
     with np.errstate(over="ignore"):
-        sums = float(weights.sum()), float(weights @ weights)
+        sums = float(weights.sum()), float(np.square(weights).sum())  # `@` wakes BLAS's threads
     ledger.add_categories([(WEIGHTS, sums), (EVENTS, (len(weights), 0))])
 
 

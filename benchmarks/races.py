@@ -1,14 +1,12 @@
 """The jobs that are timed, each beside a peer in its ordinary use."""
 
-import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from logs import SEGMENTS, binary_events, binary_log
+from logs import binary_events
 from river import metrics as river
 from river import stats, utils
 from sklearn import metrics as sklearn
@@ -28,14 +26,13 @@ class Race(NamedTuple):
     agreement: float = 1e-9
 
 
-def all_races(folder: Path) -> Iterator[Race]:
+def all_races() -> Iterator[Race]:
     yield from _accumulator_races()
     yield from _class_races()
     yield from _recent_races()
-    yield from _file_races(folder)
 
 
-def _river_binary(events: Iterator[tuple[int, float]]) -> float:
+def river_binary(events: Iterator[tuple[int, float]]) -> float:
     confusion, loss, auc = river.ConfusionMatrix(), river.LogLoss(), river.ROCAUC()
     f1 = river.F1(cm=confusion)
     for label, score in events:
@@ -56,10 +53,33 @@ def _accumulator_races() -> Iterator[Race]:
             metrics.update(label, score)
         return metrics.result()["log_loss"]
 
-    def update_many() -> float:
+    def update_and_read() -> float:
         metrics = streamkpi.BinaryMetrics()
-        metrics.update_many(labels, scores)
-        return metrics.result()["log_loss"]
+        for label, score in events:
+            metrics.update(label, score)
+            value = metrics.get("f1")
+        return value
+
+    def river_f1() -> float:
+        f1 = river.F1()
+        for label, score in events:
+            f1.update(label, score >= 0.5)
+            value = f1.get()
+        return value
+
+    def fed(rows: slice) -> streamkpi.BinaryMetrics:
+        metrics = streamkpi.BinaryMetrics()
+        metrics.update_many(labels[rows], scores[rows])
+        return metrics
+
+    def update_many() -> float:
+        return fed(slice(None)).result()["log_loss"]
+
+    def two_threads() -> float:
+        half = len(labels) // 2
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(fed, [slice(half), slice(half, None)])
+        return first.merge(second).result()["log_loss"]
 
     def scikit_learn() -> float:
         sklearn.confusion_matrix(labels, scores >= 0.5)
@@ -88,9 +108,9 @@ def _accumulator_races() -> Iterator[Race]:
         "`BinaryMetrics.update`",
         "River: ConfusionMatrix, LogLoss, ROCAUC",
         update,
-        lambda: _river_binary(iter(events)),
+        lambda: river_binary(iter(events)),
         len(events),
-        target=40,
+        target=60,
     )
     yield Race(
         "`BinaryMetrics.update_many`, 4 million",
@@ -98,7 +118,23 @@ def _accumulator_races() -> Iterator[Race]:
         update_many,
         scikit_learn,
         len(labels),
-        target=30,
+        target=60,
+    )
+    yield Race(
+        "`update_many` on two threads, then `merge`",
+        "One thread",
+        two_threads,
+        update_many,
+        len(labels),
+        target=1.6,
+    )
+    yield Race(
+        '`update`, then `get("f1")`',
+        "River: F1, updated and read",
+        update_and_read,
+        river_f1,
+        len(events),
+        target=4,
     )
     yield Race(
         "`RegressionMetrics.update`",
@@ -106,6 +142,7 @@ def _accumulator_races() -> Iterator[Race]:
         update_regression,
         river_regression,
         len(pairs),
+        target=25,
     )
 
 
@@ -130,6 +167,7 @@ def _class_races() -> Iterator[Race]:
         lambda: fed(streamkpi.MulticlassMetrics()).get("accuracy"),
         lambda: river.Accuracy(cm=fed(river.ConfusionMatrix())).get(),
         len(events),
+        target=3,
     )
 
 
@@ -174,45 +212,3 @@ def _recent_races() -> Iterator[Race]:
             target=1,
             agreement=0.02 if name == "roc_auc" else 1e-9,  # River's has ten thresholds
         )
-
-
-def _file_races(folder: Path) -> Iterator[Race]:
-    count = 1_000_000
-    frame = binary_log(count, hours=7 * 24).to_pandas()
-    frame.to_json(folder / "log.jsonl", orient="records", lines=True)
-    frame.to_csv(folder / "log.csv", index=False)
-
-    def ours(name: str) -> float:
-        result = streamkpi.report(folder / name, window="1h", segments=SEGMENTS)
-        return result.to_dict()["metrics"]["log_loss"]
-
-    def json_and_river() -> float:
-        with (folder / "log.jsonl").open() as lines:
-            return _river_binary((row["y_true"], row["y_score"]) for row in map(json.loads, lines))
-
-    def scored(rows: pd.DataFrame) -> float:
-        sklearn.confusion_matrix(rows.y_true, rows.y_score >= 0.5)
-        sklearn.roc_auc_score(rows.y_true, rows.y_score)
-        return sklearn.log_loss(rows.y_true, rows.y_score)
-
-    def pandas_and_scikit_learn() -> float:
-        table = pd.read_csv(folder / "log.csv", engine="pyarrow")
-        for grouping in (table.timestamp.dt.floor("h"), *SEGMENTS):
-            for _, rows in table.groupby(grouping):
-                scored(rows)
-        return scored(table)
-
-    yield Race(
-        "`report`, JSON Lines",
-        "json.loads and River, with no windows or segments",
-        lambda: ours("log.jsonl"),
-        json_and_river,
-        count,
-    )
-    yield Race(
-        "`report`, CSV",
-        "pandas and scikit-learn, grouped likewise",
-        lambda: ours("log.csv"),
-        pandas_and_scikit_learn,
-        count,
-    )

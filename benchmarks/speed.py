@@ -1,9 +1,8 @@
 """Times each job and its peer in turns, so that both meet the same noise."""
 
 import statistics
-import tempfile
 import time
-from pathlib import Path
+from collections.abc import Iterable
 
 from races import Race, all_races
 
@@ -11,23 +10,26 @@ ROUNDS = 5
 
 
 def report() -> bool:
+    return run(all_races())
+
+
+def run(races: Iterable[Race]) -> bool:
     print("| Work | Peer | Ours, ns/event | Peer, ns/event | Ratio (range) | Target |")
     print("|---|---|---|---|---|---|")
     met = True
-    with tempfile.TemporaryDirectory() as folder:
-        for race in all_races(Path(folder)):
-            rounds = [_round(race) for _ in range(ROUNDS)]
-            ours, peer = map(statistics.median, zip(*rounds, strict=True))
-            ratios = [peer / ours for ours, peer in rounds]
-            ratio = statistics.median(ratios)
-            missed = race.target is not None and ratio < race.target
-            met &= not missed
-            target = f"{race.target}×{' MISSED' if missed else ''}" if race.target else ""
-            print(
-                f"| {race.work} | {race.peer_name} | {ours:,.0f} | {peer:,.0f} "
-                f"| {ratio:.1f}× ({min(ratios):.1f}–{max(ratios):.1f}) | {target} |",
-                flush=True,
-            )
+    for race in races:
+        rounds = [_round(race) for _ in range(ROUNDS)]
+        ours, peer = map(statistics.median, zip(*rounds, strict=True))
+        ratios = [peer / ours for ours, peer in rounds]
+        ratio = statistics.median(ratios)
+        missed = race.target is not None and ratio < race.target
+        met &= not missed
+        target = f"{race.target}×{' MISSED' if missed else ''}" if race.target else ""
+        print(
+            f"| {race.work} | {race.peer_name} | {ours:,.0f} | {peer:,.0f} "
+            f"| {ratio:.3g}× ({min(ratios):.3g}–{max(ratios):.3g}) | {target} |",
+            flush=True,
+        )
     return met
 
 

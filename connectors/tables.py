@@ -146,8 +146,9 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
 
 
 def columns_at(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
+    named = dict(zip(table.schema.names, table.columns, strict=True))  # a first look meets repeats
     return {
-        field: pc.struct_field(table[first], rest) if rest else table[first]
+        field: pc.struct_field(named[first], rest) if rest else named[first]
         for field, (first, *rest) in paths.items()
     }
 

@@ -1,10 +1,12 @@
 """Keeps a store and a Spark checkpoint together. Apart, they would miss records or repeat them."""
 
 import secrets
+from contextlib import closing
 from typing import Any
 
 from pyspark.sql import SparkSession
 
+from streamkpi.connectors.text_files import digest
 from streamkpi.errors import ConfigError
 from streamkpi.metrics.base import counted
 from streamkpi.monitor.config import Config
@@ -16,21 +18,18 @@ __all__: list[str] = []
 _MARK = "streamkpi-"  # an empty file, whose name ends in the store's token
 
 
-def location_of(config: Config) -> str:
-    location = config.spark.checkpoint or f"{config.state}.spark"
-    return location if "://" in location else f"file://{location}"
-
-
 class Checkpoint:
     """A folder on any file system that Spark can reach."""
 
     def __init__(self, spark: SparkSession, config: Config) -> None:
-        self._location, self._state = location_of(config), config.state
-        self._name = self._location.removeprefix("file://")
+        location, self._state = config.spark.checkpoint or f"{config.state}.spark", config.state
+        self.location = location if "://" in location else f"file://{location}"
+        self._name = self.location.removeprefix("file://")
         java: Any = spark._jvm
         self._path = java.org.apache.hadoop.fs.Path
+        self._bytes_of = java.org.apache.commons.io.IOUtils.toByteArray
         hadoop = spark._jsparkSession.sessionState().newHadoopConf()
-        self._files = self._path(self._location).getFileSystem(hadoop)
+        self._files = self._path(self.location).getFileSystem(hadoop)
 
     @property
     def is_new(self) -> bool:
@@ -48,12 +47,19 @@ class Checkpoint:
                 )
             token = secrets.token_hex(16)
             return {"token": token, "batch": -1, "sources": sources, "positions": positions}
+        if not any(name.startswith(_MARK) for name in self._names()):
+            raise ConfigError(
+                f"spark.checkpoint: {self._name} holds other files: name a new folder"
+            )
         if not standing.token or _MARK + standing.token not in self._names():
             raise self._refusal(standing, f"does not belong to {self._state}")
         committed = max(map(int, filter(str.isdecimal, self._names("commits"))), default=-1)
         if standing.batch not in (committed, committed + 1):
             ours, theirs = counted(standing.batch + 1, "commit"), committed + 1
             raise self._refusal(standing, f"has {theirs:,} where {self._state} has {ours}")
+        # An older copy would give the number of a batch that is counted to other records.
+        if standing.batch >= 0 and self.plan_of(standing.batch) != standing.plan:
+            raise self._refusal(standing, f"lacks the last batch that {self._state} has counted")
         if standing.positions != positions:
             raise self._refusal(standing, f"is behind {self._state}, which has run without Spark")
         for side, source in sources.items():
@@ -61,9 +67,15 @@ class Checkpoint:
                 raise self._refusal(standing, f"has its {side} from {before}, not from {source}")
         return {}
 
+    def plan_of(self, batch: int) -> str | None:
+        if not self._files.exists(path := self._path(self.location, f"offsets/{batch}")):
+            return None
+        with closing(self._files.open(path)) as stream:
+            return digest(bytes(self._bytes_of(stream)))
+
     def mark(self, token: str) -> None:
         if self.is_new:
-            self._files.create(self._path(self._location, _MARK + token)).close()
+            self._files.create(self._path(self.location, _MARK + token)).close()
 
     def _refusal(self, standing: Standing, cause: str) -> ConfigError:
         advice = (
@@ -74,6 +86,6 @@ class Checkpoint:
         return ConfigError(f"the Spark checkpoint {self._name} {cause}: {advice}")
 
     def _names(self, folder: str = ".") -> list[str]:
-        path = self._path(self._location, folder)
+        path = self._path(self.location, folder)
         listed = self._files.listStatus(path) if self._files.exists(path) else []
         return [status.getPath().getName() for status in listed]

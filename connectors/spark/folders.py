@@ -2,9 +2,10 @@
 
 import glob
 import logging
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +17,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from streamkpi.connectors.file_reader import FileReader, look_at, name_of
 from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.known_files import Listing, mark_of
 from streamkpi.connectors.spark.tasks import Tables
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.monitor.decoding import Decoder
-from streamkpi.monitor.remote.delta import MOST_FILES, latest_files
 from streamkpi.monitor.remote.share import Share
 from streamkpi.monitor.source import Batch, Positions, Request, Side
 
@@ -35,15 +36,16 @@ log = logging.getLogger("streamkpi")
 class Folder(Input):
     def __init__(self, address: str, side: Side) -> None:
         self.name, self._is_local = name_of(address), "://" not in address
-        self.read = _Reading(self.name, side)
         self._pattern = address
         if self._is_local and Path(address).exists():
             self._pattern = glob.escape(address) + "/**/*" * Path(address).is_dir()
         folder, _, self._names = self._pattern.partition("/**/")
         if "**" in folder or "/" in self._names:
             raise ConfigError(f"{self.name}: on Spark, ** may only stand before the files' names")
+        self.read = _Reading(self.name, side, None if self._names else _depth(self._pattern))
         self._path = _as_hadoop_glob(folder)
         if self._is_local:
+            self.local_pattern = self._pattern
             # Unless it is a glob, Spark wants a folder that exists. {} matches nothing more.
             self._path = f"{_LOCAL}{self._path}{{}}"
         self.identity = re.sub(r"/[^/]*[*?].*", "", storable(self._pattern), flags=re.S)
@@ -54,6 +56,8 @@ class Folder(Input):
             if must_exist:
                 raise SourceError(f"{self.name}: no such file")
             log.warning("No file matches %s yet. Waiting for one.", self.name)
+        if self._is_local and (hidden := Listing([self._pattern], {}).hidden):
+            log.warning("Spark passes over names that start with _, as %s", storable(min(hidden)))
         log.info("Spark reads each file of %s once, so move it there when it is whole", self.name)
         return Batch(source=self.name)
 
@@ -69,14 +73,10 @@ class Folder(Input):
         return files.load(self._path).drop(*["content"] * self._is_local)
 
 
-def grown(files: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
-    """Those that have another size now."""
-    found = ((path, look_at(path, path)) for path in files)
-    return {
-        path: (files[path][0], file.size)
-        for path, file in found
-        if file and file.size != files[path][1]
-    }
+def _depth(address: str) -> int:
+    """Spark may add a host to an address, or leave one out."""
+    path = re.sub(r"^\w+:(//[^/]*)?", "", address)
+    return os.path.normpath(path).count("/")
 
 
 def _as_hadoop_glob(pattern: str) -> str:
@@ -90,19 +90,24 @@ def _as_hadoop_glob(pattern: str) -> str:
 class _Reading:
     name: str
     side: Side
+    depth: int | None  # of a file. Spark also gives what is inside a folder that a pattern matches
 
     def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
         request = Request(share.config, {}, self.side)
+        skipped = set(share.brief.skipped_files)
         for table in tables:
             written = table["modificationTime"].cast(pa.int64()).to_pylist()
             for row, address in enumerate(table["path"].to_pylist()):
+                is_inside = self.depth is not None and _depth(address) > self.depth
+                if is_inside or address.removeprefix(_LOCAL) in skipped:
+                    continue
                 content = table["content"][row] if "content" in table.schema.names else None
                 with _on_disk(address, content) as path:
                     name = path if content is None else address
                     if not (file := look_at(path, path)):
                         raise SourceError(f"{name_of(name)}: no such file on an executor")
                     if content is None:
-                        _note_file(share, path, written[row], file.size)
+                        share.delta.findings.files[path] = mark_of(file)
                     reader = FileReader(file, name, request, {}, name=name)
                     yield from self._decoded(reader, request, written[row])
 
@@ -114,13 +119,6 @@ class _Reading:
             yield decoder.decode(
                 replace(batch, source=self.name, side=self.side, positions={}, arrival=arrival)
             )
-
-
-def _note_file(share: Share, path: str, written: int, size: int) -> None:
-    findings = share.delta.findings
-    findings.files[path] = written, size
-    if len(findings.files) > 2 * MOST_FILES:
-        findings.files = latest_files(findings.files)
 
 
 @contextmanager

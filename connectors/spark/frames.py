@@ -1,14 +1,17 @@
 """A DataFrame at rest."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_type
 
+from streamkpi.analysis.fields import OTHER
 from streamkpi.api.first_look import completed, provisional
 from streamkpi.api.reports import finished_report, for_report
 from streamkpi.connectors.spark.gathering import gather
@@ -17,8 +20,10 @@ from streamkpi.connectors.tables import FrameSource, batch_of, columns_at, wante
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.decoding import Decoder
+from streamkpi.monitor.remote.delta import Delta, tables_of
 from streamkpi.monitor.remote.engine import RemoteEngine
-from streamkpi.monitor.remote.share import Share
+from streamkpi.monitor.remote.share import Brief, Share
+from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.source import Batch, Request
 from streamkpi.monitor.store import Store
 from streamkpi.outputs.report import Report
@@ -41,19 +46,27 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
     if configuration.get("labels") is not None:
         raise ConfigError("labels: evaluate takes one DataFrame, so join the labels to it first")
     for_report(provisional(configuration))  # a wrong key is refused before anything is read
-    frame = _with_plain_vectors(frame)
-    sample = frame.limit(_SAMPLED).toArrow()
+    frame, names = _readable(frame)
+    sample = frame.limit(_SAMPLED).toArrow().rename_columns(names)
     config = for_report(completed(configuration, {"predictions": FrameSource(sample)}))
     paths = wanted_paths(sample.schema, FrameSource.name, _request(config))
     columns = list(dict.fromkeys(path[0] for path in paths.values()))
-    # mapInArrow stumbles over a name with a dot in it.
-    frame = frame.select([frame[_quoted(name)].alias(f"c{at}") for at, name in enumerate(columns)])
-    with closing(Store(config, writing=True)) as store:
-        engine = RemoteEngine(store, needs_times=True)
-        brief = engine.begin(0)
+    frame = frame.select([frame.columns[names.index(name)] for name in columns])
+
+    def counted(brief: Brief) -> Delta:
         tasks = Tasks(config.without_secrets(), brief)
         count = partial(tasks.count, partial(_read, columns, paths))
         engine.check(delta := gather(frame.mapInArrow(count, DELTAS), tasks, brief))
+        return delta
+
+    with closing(Store(config, writing=True)) as store:
+        engine = RemoteEngine(store, needs_times=True)
+        delta = counted(brief := engine.begin(0))
+        delta.pool(admission := Admission(config.max_segment_values))
+        if any(key.value == OTHER for panes in tables_of(delta.changes) for key in panes):
+            # Each task has admitted its own values, so those that are kept may lack rows.
+            brief.known.segment_values = admission.admitted()
+            delta = counted(brief)
         engine.end(brief, delta, is_drained=True)
         return finished_report(engine, store)
 
@@ -67,6 +80,7 @@ def _read(
     for table in tables:
         rows = range(done, done := done + table.num_rows)
         values = columns_at(table.rename_columns(columns), paths)
+        values = {field: _in_utc(column) for field, column in values.items()}
         batch = batch_of(name, "", values, rows, None, {}, base=0)
         yield decoder.decode(replace(batch, source=FrameSource.name))
 
@@ -75,14 +89,26 @@ def _request(config: Config) -> Request:
     return Request(config, {}, needs_times=True)
 
 
-def _with_plain_vectors(frame: DataFrame) -> DataFrame:
-    for field in frame.schema.fields:
+def _readable(frame: DataFrame) -> tuple[DataFrame, list[str]]:
+    """The columns that Arrow can hold, and their names. Spark gets numbers in place of those,
+    which may repeat or hold a dot.
+    """
+    numbered = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
+    columns, names = [], []
+    for name, field in zip(frame.columns, numbered.schema.fields, strict=True):
+        column = numbered[field.name]
         if type(field.dataType).__name__ == "VectorUDT":
             from pyspark.ml.functions import vector_to_array  # MLlib is slow to import
 
-            frame = frame.withColumn(field.name, vector_to_array(frame[_quoted(field.name)]))
-    return frame
+            column = vector_to_array(column).alias(field.name)
+        with suppress(TypeError):
+            to_arrow_type(field.dataType, timezone="UTC")
+            columns.append(column)
+            names.append(name)
+    return numbered.select(columns), names
 
 
-def _quoted(column: str) -> str:
-    return f"`{column.replace('`', '``')}`"
+def _in_utc(column: Any) -> Any:
+    """Spark gives times in its session's zone, which would show in a segment's name."""
+    is_zoned = pa.types.is_timestamp(column.type) and column.type.tz
+    return column.cast(pa.timestamp(column.type.unit, "UTC")) if is_zoned else column

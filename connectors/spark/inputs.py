@@ -14,6 +14,7 @@ class Input(ABC):
     name: str
     identity: str  # once it is open. A checkpoint is of no use for another
     read: Read
+    local_pattern: str | None = None  # of files that the driver can look at
 
     @abstractmethod
     def open(self, positions: Positions, *, must_exist: bool) -> Batch:

@@ -37,11 +37,11 @@ def joined_deltas(
         side: frame.mapInArrow(partial(tasks.enter, read), from_arrow_schema(ENTRY))
         for side, (frame, read) in sides.items()
     }
-    # A prediction's id outlasts its label, which must not serve a late repeat too.
+    # An id outlasts the row that it met, which must not meet a late repeat too.
     outlasts = span if config.wait_length else 0
     identity = "id" if config.labels.on else "key"
     predictions = _firsts(entries["predictions"], beats, identity, outlasts).alias("prediction")
-    labels = _firsts(entries["labels"], beats, "key", 0).alias("label")
+    labels = _firsts(entries["labels"], beats, "key", outlasts).alias("label")
     outcomes = (
         predictions.join(labels, _match(span), "full_outer")
         .where(col("prediction.role").isNotNull() | ~col("label.waits"))
@@ -88,6 +88,7 @@ def _match(span: int) -> Column:
         & col("prediction.waits")
         & col("label.waits")
         & (col("label.dated") < col("prediction.start") + span)
+        & (col("prediction.start") <= col("label.start") + span)  # or it would outlast the id
         # Always true. From them Spark works out that a row goes when the watermark passes it.
         & (col("prediction.never") >= col("label.expiry"))
         & (col("label.never") >= col("prediction.expiry"))

@@ -3,9 +3,8 @@
 import logging
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
-
-from pyspark.sql import SparkSession
 
 from streamkpi.api.feeding import IsStopped
 from streamkpi.api.monitor import Monitor
@@ -43,6 +42,10 @@ class SparkMonitor(Monitor):
                 "spark.checkpoint is not set: the executors keep the waiting predictions there, so "
                 "name a folder that they all reach, as on hdfs:// or s3a://"
             )
+        for address in addresses:
+            for own in filter(None, (config.state, config.spark.checkpoint)):
+                if Path(own).is_relative_to(address):
+                    raise ConfigError(f"{own} is inside the source {address}: keep the two apart")
         self._reads_topics = [address.startswith(KAFKA_SCHEME) for address in addresses]
         self._needs_checkpoint = self._reads_topics != [True]
         super().__init__(**configuration)
@@ -88,16 +91,17 @@ class SparkMonitor(Monitor):
         log.info("Starting Spark on %s", self._master)
         kafka = any(self._reads_topics)
         with started(self._master, self._config.name, self._options, kafka=kafka) as spark:
-            self._tie_to_checkpoint(spark, inputs)
-            stream = Stream(spark, inputs, request, engine, worker, self._feeder.latest, is_stopped)
+            checkpoint, latest = Checkpoint(spark, self._config), self._feeder.latest
+            self._tie_to(checkpoint, inputs)
+            stream = Stream(spark, checkpoint, inputs, request, engine, worker, latest, is_stopped)
             for feed, state in states.items():
                 stream.hear(state, feed)
             stream.run(until_end=until_end, has_gap=any(state.gaps for state in states.values()))
         for feed in inputs:
             worker.submit(feed.end)
 
-    def _tie_to_checkpoint(self, spark: SparkSession, inputs: dict[Feed, Input]) -> None:
-        engine, checkpoint = self._engine, Checkpoint(spark, self._config)
+    def _tie_to(self, checkpoint: Checkpoint, inputs: dict[Feed, Input]) -> None:
+        engine = self._engine
         sources = {feed.side: source.identity for feed, source in inputs.items()}
         positions = dict(engine.saved_positions["predictions"])
         changed = checkpoint.settle(engine.standing, sources, positions)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -49,6 +50,7 @@ _ADVICE = {
     "No module named 'streamkpi": "The executors need the same streamkpi as the driver",
     "Failed to find data source: kafka": f"Give spark-submit --packages {KAFKA_CONNECTOR}",
     "FILE_NOT_EXIST": "If it is still there, give the executors the same folder as the driver",
+    "Relative path in absolute URI": "A name has a colon, which only a pattern with ** allows",
     "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize and the driver's memory",
 }
 
@@ -86,8 +88,10 @@ def started(
     try:
         spark = builder.config(map={**launch, **options}).getOrCreate()
     except SPARK_ERRORS as error:
-        is_absent = "JAVA_GATEWAY_EXITED" in str(error)
-        cause = "see above. It needs Java 17 or later" if is_absent else cause_of(error)
+        cause = cause_of(error)
+        if "JAVA_GATEWAY_EXITED" in str(error):
+            has_java = os.environ.get("JAVA_HOME") or shutil.which("java")
+            cause = "see its message above" if has_java else "it needs Java 17 or later"
         raise SourceError(f"Spark did not start: {cause}") from None
     try:
         configure(spark)

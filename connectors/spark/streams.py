@@ -14,11 +14,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from streamkpi.api.feeding import IsStopped
-from streamkpi.connectors.spark.checkpoints import location_of
-from streamkpi.connectors.spark.folders import grown
+from streamkpi.connectors.file_reader import ListedFile
+from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.gathering import gather
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.joining import joined_deltas
+from streamkpi.connectors.spark.known_files import Listing, Marks, mark_of
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
 from streamkpi.connectors.spark.tasks import BRIEF, DELTAS, Tasks
 from streamkpi.errors import SourceError, storable
@@ -31,6 +32,7 @@ __all__: list[str] = []
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
+_ROUNDS_TO_FIND = 3  # the first two may have listed the folder before we did
 _SIGNS_OF_LOSS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
 
 
@@ -42,6 +44,7 @@ class Stream:
     def __init__(
         self,
         spark: SparkSession,
+        checkpoint: Checkpoint,
         inputs: Mapping[Feed, Input],
         request: Request,
         engine: RemoteEngine,
@@ -51,7 +54,7 @@ class Stream:
     ) -> None:
         """It keeps `latest` up to date, for a display."""
         self._spark, self._inputs, self._request = spark, inputs, request
-        self._engine, self._worker = engine, worker
+        self._checkpoint, self._engine, self._worker = checkpoint, engine, worker
         self._latest, self._is_stopped = latest, is_stopped
         self._tasks = Tasks(request.config.without_secrets())
         self._interval = parse_duration(request.config.spark.interval) / SECOND
@@ -61,6 +64,8 @@ class Stream:
         self._active_at = self._checked_at = 0.0
         self._reported = engine.standing.batch
         self._end_offsets: dict[str, Any] = {}
+        self._unread: list[ListedFile] = []  # when these rounds of Spark's had yet to end:
+        self._rounds: set[str] = set()
         java: Any = spark._jvm
         self._log_level = java.org.apache.spark.util.Utils.getLogLevel()
 
@@ -89,8 +94,9 @@ class Stream:
         if not until_end:
             trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
         self._has_run_a_batch, self._active_at = False, time.monotonic()
+        self._unread, self._rounds = self._listing().unread(), set()
         writer = self._deltas(skips_losses).writeStream.trigger(**trigger)
-        writer = writer.option("checkpointLocation", location_of(self._request.config))
+        writer = writer.option("checkpointLocation", self._checkpoint.location)
         query = writer.foreachBatch(self._commit_or_fail).start()
         try:
             while not query.awaitTermination(_SECONDS_BETWEEN_LOOKS):  # type: ignore[arg-type]
@@ -105,6 +111,7 @@ class Stream:
         finally:
             with suppress(*SPARK_ERRORS, OSError):
                 self._quietly(query.stop)
+        self._check_unread()
         self._worker.call(self._engine.rest)
 
     def _plan(self, skips_losses: bool) -> DataFrame:
@@ -132,11 +139,14 @@ class Stream:
             raise SourceError(
                 f"Spark is at batch {batch}, and the store at {engine.standing.batch}"
             )
-        brief = worker.call(partial(engine.begin, batch), checkpoint=True)
+        listing = self._listing()
+        worker.call(partial(engine.note_files, listing.renamed))
+        brief = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
         self._spark.sparkContext.setLocalProperty(BRIEF, msgspec.json.encode(brief).decode())
         engine.check(delta := gather(deltas, self._tasks, brief))
+        plan = self._checkpoint.plan_of(batch)
         # The first may be one that an earlier run planned, when the sources ended sooner.
-        end = partial(engine.end, brief, delta, is_drained=self._has_run_a_batch)
+        end = partial(engine.end, brief, delta, is_drained=self._has_run_a_batch, plan=plan)
         worker.call(end, checkpoint=True)
         self._has_run_a_batch = True
         worker.finish(engine.judge_some)
@@ -154,6 +164,10 @@ class Stream:
         if may_rest and is_idle and time_now - self._active_at > self._interval:
             self._active_at = time_now
             self._worker.call(self._engine.rest)
+        if may_rest and (last := query.lastProgress):
+            self._rounds.add(last.timestamp)
+            if len(self._rounds) >= _ROUNDS_TO_FIND:
+                self._check_unread()
         if time_now - self._checked_at > _SECONDS_BETWEEN_CHECKS:
             self._check_files()
 
@@ -171,13 +185,27 @@ class Stream:
             if dropped := sum(each["numRowsDroppedByWatermark"] for each in operators):
                 self._worker.call(partial(self._engine.note_dropped, dropped), checkpoint=True)
 
+    def _listing(self) -> Listing:
+        patterns = (source.local_pattern for source in self._inputs.values())
+        return Listing(filter(None, patterns), self._engine.files)
+
     def _check_files(self) -> None:
+        self._record_files(self._listing().changed(), "changed after Spark had read it")
         self._checked_at = time.monotonic()
-        if changed := grown(self._engine.files):
-            more = f", and {len(changed) - 1:,} more," * (len(changed) > 1)
-            missed = f"{storable(min(changed))}{more} changed after Spark had read it"
-            self._record_gap(f"{missed}, and Spark reads a file once", "leave it at that")
-            self._worker.call(partial(self._engine.note_files, changed), checkpoint=True)
+
+    def _check_unread(self) -> None:
+        """Spark has had its chance to read them."""
+        earlier = {file.name for file in self._unread}
+        self._unread, self._rounds = self._listing().unread(), set()
+        missed = {file.name: mark_of(file) for file in self._unread if file.name in earlier}
+        self._record_files(missed, "was empty when Spark read it")
+
+    def _record_files(self, files: Marks, what: str) -> None:
+        if files:
+            more = f", and {len(files) - 1:,} more," * (len(files) > 1)
+            missed = f"{storable(min(files))}{more} {what}, and Spark reads a file once"
+            self._record_gap(missed, "leave it at that")
+            self._worker.call(partial(self._engine.note_files, files), checkpoint=True)
 
     def _record_gap(self, missed: str, remedy: str) -> None:
         gap = Batch(source="", gaps=(self._request.gap(missed, remedy),))

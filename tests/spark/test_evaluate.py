@@ -74,6 +74,20 @@ def test_values_past_a_segments_limit_are_pooled_and_none_is_lost(spark):
     counts = sorted(each["metrics"]["count"] for each in result["segments"] if each["segment"])
     assert counts == [100] * 5 + [2500]
 
+    # Each task meets the values in another order.
+    frame = frame.withColumn("user", functions.floor(row / 10 + row / 1000) % 10)
+    result = evaluate(frame, task="binary", segments=["user"], max_segment_values=2).to_dict()
+    sizes = {str(each.user): each["count"] for each in frame.groupBy("user").count().collect()}
+    for each in result["segments"][:-1]:
+        assert each["metrics"]["count"] == sizes[each["segment"]["user"]]
+
+
+def test_columns_that_it_does_not_read_do_no_harm(spark):
+    scores = spark.range(10).withColumn("y_score", functions.col("id") / 10)
+    labels = spark.range(10).selectExpr("id", "id > 4 y_true", "INTERVAL 1 YEAR age", "1 Y_TRUE")
+    result = evaluate(scores.join(labels, scores.id == labels.id), fields={"y_true": "y_true"})
+    assert result.to_dict()["metrics"]["roc_auc"] == 1
+
 
 def test_what_it_cannot_take_is_named(spark):
     frame = spark.range(3).withColumn("y_true", functions.lit(1))

@@ -68,6 +68,14 @@ def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path
     assert (result["metrics"]["count"], result["metrics"]["precision"]) == (8, 4 / 8)
 
 
+def test_a_label_from_the_window_before_its_prediction_is_known_as_long_as_that_waits(tmp_path):
+    twins = Folders(tmp_path, {"wait": "2h"})
+    first = [predicted("a", 1.01), predicted("b", 3.1), predicted("c", 3.2)]
+    twins.add(first, [label("a", 0.99)]).run_on_spark()
+    result = twins.add([], [label("a", 3.3)]).run_on_spark()
+    assert fates(result) == {"count": 1, "read": 5, "pending": 2, "matched": 1, "duplicate": 1}
+
+
 def test_what_the_watermark_drops_is_counted(tmp_path, monkeypatch):
     twins = Folders(tmp_path, {"wait": "1h"})
     twins.add([predicted(x, x) for x in range(9)], [label(8, 8)]).run_on_spark()

@@ -102,6 +102,28 @@ def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_pa
     assert (result["metrics"]["count"], len(result["gaps"])) == (250, 1)
 
 
+def test_a_file_counts_once_under_any_name_and_none_is_lost_in_silence(spark, tmp_path, caplog):
+    logs = tmp_path / "logs"
+    for name in ("a.jsonl", "archive/old.jsonl", "_hidden.jsonl"):
+        drop_in(logs / name, RECORDS[:100])
+    drop_in(replaced := logs / "b.jsonl", [RECORDS[100] | {"y_true": 0}])
+    (logs / "latest.jsonl").symlink_to("a.jsonl")
+    (empty := logs / "c.jsonl").touch()
+    twins = Twins(tmp_path, predictions={"source": f"{logs}/*"})
+    assert twins.run_on_spark()["metrics"]["count"] == 101
+    assert "_hidden.jsonl" in caplog.text
+
+    (logs / "a.jsonl").rename(logs / "a-1.jsonl")
+    replaced.touch()
+    empty.write_text(as_jsonl(RECORDS[200:]))
+    with pytest.raises(SourceError, match=r"c.jsonl was empty when Spark read it.*--accept-gap"):
+        twins.run_on_spark()
+    drop_in(replaced, [RECORDS[100] | {"y_true": 1}])
+    result = twins.run_on_spark(accept_gap=True)
+    assert result["metrics"]["count"] == 101
+    assert [gap["missed"].split()[0] for gap in result["gaps"]] == [str(replaced), str(empty)]
+
+
 def test_a_folder_that_gets_no_more_files_is_a_silence(spark, tmp_path):
     drop_in(tmp_path / "logs" / "1.jsonl", RECORDS[:1])
     rule = {"name": "quiet", "silence": "3s"}
@@ -122,6 +144,7 @@ def test_a_checkpoint_that_does_not_belong_to_the_store_is_refused(spark, tmp_pa
     state, checkpoint = twins.keys["state"], tmp_path / "spark.db.spark"
     twins.run()
     shutil.copy(state, backup := tmp_path / "backup.db")
+    shutil.copytree(checkpoint, older := tmp_path / "older")
     drop_in(tmp_path / "logs" / "2.jsonl", RECORDS[100:])
     twins.run()
 
@@ -135,8 +158,11 @@ def test_a_checkpoint_that_does_not_belong_to_the_store_is_refused(spark, tmp_pa
     named = {"checkpoint": str(checkpoint)}
     assert_refused(r"does not belong to .*new.db", state=tmp_path / "new.db", spark=named)
     assert_refused(r"has 2 where .*backup.db has 1 commit", state=backup, spark=named)
+    assert_refused("lacks the last batch", spark={"checkpoint": str(older)})
+    assert_refused("holds other files: name a new", spark={"checkpoint": f"{tmp_path}/logs"})
+    assert_refused("is inside the source", predictions={"source": str(tmp_path)})
     assert_refused("needs its Spark checkpoint", spark={"checkpoint": f"{tmp_path}/none"})
-    assert_refused("has its predictions from", predictions={"source": str(tmp_path)})
+    assert_refused("has its predictions from", predictions={"source": str(older)})
     assert_refused("was fed without Spark", state=twins.alone["state"])
     with pytest.raises(ConfigError, match="Spark"), Monitor(**twins.keys) as monitor:
         monitor.run(until_end=True)

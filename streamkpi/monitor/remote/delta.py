@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,8 +18,17 @@ from streamkpi.monitor.parts import Part
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.times import DAY, NO_TIME, Times, parse_duration
 
-MOST_FILES = 1000
 MOST_WARNINGS = 100
+
+
+class FileMark(NamedTuple):
+    """A file as it was when it was read."""
+
+    inode: int
+    changed_at: int
+    size: int
+    edges: str
+    is_skipped: bool  # it was read under another name
 
 
 class Findings(msgspec.Struct, omit_defaults=True):
@@ -29,7 +38,7 @@ class Findings(msgspec.Struct, omit_defaults=True):
     waiting: dict[int, int] = {}  # how many more of each window's predictions are in the join
     latest_label: int = NO_TIME  # the last window of label time that has a match
     watermark: int = NO_TIME  # from the next batch on, the join ends the waits before this
-    files: dict[str, tuple[int, int]] = {}  # when each of the latest changed, and its size
+    files: dict[str, FileMark] = {}
     warnings: dict[str, str] = {}  # by what they are about
     failure: tuple[str, str] | None = None  # the kind of error, and its message
 
@@ -128,7 +137,7 @@ class Delta:
         self.wait(other.waiting)
         own.latest_label = max(own.latest_label, other.latest_label)
         own.watermark = max(own.watermark, other.watermark)
-        own.files = latest_files(own.files | other.files)
+        own.files |= other.files
         own.warnings = dict(list((own.warnings | other.warnings).items())[:MOST_WARNINGS])
         own.failure = own.failure or other.failure
 
@@ -140,10 +149,6 @@ class Delta:
 
 def tables_of(changes: Changes) -> list[dict[PaneKey, Pane]]:
     return [changes.panes, changes.late, changes.for_rules, changes.drafts]
-
-
-def latest_files(files: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
-    return {path: files[path] for path in sorted(files, key=files.__getitem__)[-MOST_FILES:]}
 
 
 def _further(kind: str, before: Any, value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The engine of a driver. It takes deltas in place of records, each batch's exactly once."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from streamkpi.errors import SourceError
 from streamkpi.metrics import class_rows
 from streamkpi.monitor.engine import POSITIONS, Engine
 from streamkpi.monitor.intake import CLOCKS
-from streamkpi.monitor.remote.delta import MOST_WARNINGS, Delta, Findings, latest_files, tables_of
+from streamkpi.monitor.remote.delta import MOST_WARNINGS, Delta, FileMark, Findings, tables_of
 from streamkpi.monitor.remote.share import Brief, raise_failure
 from streamkpi.monitor.remote.standing import SPARK, Standing
 from streamkpi.monitor.source import Batch, Feed, Side
@@ -31,7 +31,7 @@ class RemoteEngine(Engine):
         self._needs_times, self._upkeep = needs_times, None  # the rows wait elsewhere
         with store.transaction():
             self.standing = Standing.of(store)
-            self.files = {path: (at, size) for path, (at, size) in store.progress(_FILE).items()}
+            self.files = {path: FileMark(*mark) for path, mark in store.progress(_FILE).items()}
             self._waiting = {int(start): count for start, count in store.progress(_WAITING).items()}
             self._mature: int = store.progress("time").get("mature", NO_TIME)
             self._row_fields = store.segment_fields(), store.kept_by_rows()
@@ -55,7 +55,7 @@ class RemoteEngine(Engine):
         if state.positions:
             self._stand_at_positions()
 
-    def begin(self, batch: int) -> Brief:
+    def begin(self, batch: int, skipped_files: Sequence[str] = ()) -> Brief:
         self._is_counting = True
         self._set_drained(is_drained=False)
         # A replay must leave the join as the first attempt did, whose outcomes are in the store.
@@ -67,6 +67,7 @@ class RemoteEngine(Engine):
             known=self._intake.known(),
             needs_times=self._needs_times,
             closed_before=self.watch.closed_before,
+            skipped_files=list(skipped_files),
             segment_fields=segment_fields,
             kept_by_rows=kept_by_rows,
             evicted_before=self.standing.evicted_before,
@@ -81,13 +82,13 @@ class RemoteEngine(Engine):
             if len(limit.known) + len(new) > class_rows.MOST_CLASSES:
                 raise SourceError(class_rows.past_the_limit("a class", min(new)))
 
-    def end(self, brief: Brief, delta: Delta, *, is_drained: bool) -> None:
+    def end(self, brief: Brief, delta: Delta, *, is_drained: bool, plan: str | None = None) -> None:
         """With `is_drained`, the batch went to the ends of the sources. All else must be saved."""
         self._is_counting = False
         if brief.batch > self.standing.batch:
             self._take(delta)
             self._end_waits(delta.findings)
-            self.stand(batch=brief.batch, brief=brief if self._join else None)
+            self.stand(batch=brief.batch, plan=plan, brief=brief if self._join else None)
             self._stand_at_positions()
         self._hear_round(delta.changes.progress)
         self._set_drained(is_drained=is_drained)
@@ -98,11 +99,10 @@ class RemoteEngine(Engine):
             self._hear_round([])
             self._set_drained(is_drained=True)
 
-    def note_files(self, files: Mapping[str, tuple[int, int]]) -> None:
-        """The latest that were read. They must not change."""
-        before, self.files = self.files, latest_files({**self.files, **files})
-        changed = (before.keys() - self.files.keys()) | files.keys()
-        self._changes.progress |= {(_FILE, path): self.files.get(path) for path in changed}
+    def note_files(self, files: Mapping[str, FileMark]) -> None:
+        if files:
+            self.files = {**self.files, **files}  # anew, since other threads read it
+            self._changes.progress |= {(_FILE, path): mark for path, mark in files.items()}
 
     def note_dropped(self, count: int) -> None:
         log.error("Spark's watermark has dropped %s records.", f"{count:,}")
@@ -153,6 +153,9 @@ class RemoteEngine(Engine):
         self._hear_of_labels(self.standing.latest_label)
         for start, count in findings.waiting.items():
             changes.progress[_WAITING, str(start)] = waiting[start] = waiting.get(start, 0) + count
+            if waiting[start] < 0:
+                log.error("Spark's join has given a prediction twice, so a count is too high.")
+                changes.progress[_WAITING, str(start)] = waiting[start] = 0
         # Whatever the watermark says, a window is not mature until all its rows have come out.
         held = (start for start, count in waiting.items() if count and start >= self._mature)
         if (mature := min([self.standing.evicted_before, *held])) > self._mature:

@@ -28,6 +28,7 @@ class Brief(msgspec.Struct, kw_only=True):
     known: Known
     needs_times: bool
     closed_before: int
+    skipped_files: list[str] = []
     # For the join:
     segment_fields: list[str]
     kept_by_rows: list[str]

@@ -1,0 +1,97 @@
+"""Spark knows a file by its name alone. This knows what it held, so that none counts twice or is
+lost in silence.
+"""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from streamkpi.connectors.file_reader import ListedFile, look_at
+from streamkpi.connectors.text_files import digest
+from streamkpi.monitor.remote.delta import FileMark
+
+__all__: list[str] = []
+
+Marks = Mapping[str, FileMark]
+
+_EDGE = 4096
+
+
+def mark_of(file: ListedFile, *, is_skipped: bool = False) -> FileMark:
+    return FileMark(file.inode, file.changed_at, file.size, _edges(file, file.size), is_skipped)
+
+
+class Listing:
+    """The local files that some patterns match now, beside those that are `known`."""
+
+    def __init__(self, patterns: Iterable[str], known: Marks) -> None:
+        self._known = known
+        self._files: dict[str, ListedFile] = {}
+        self.hidden: list[str] = []
+        for pattern in patterns:
+            for file in _matching(pattern):
+                if _is_hidden(file.name, pattern):
+                    self.hidden += [file.name] * bool(file.size)
+                else:
+                    self._files[file.name] = file
+        self._links = {name for name in self._files if self._is_second_name(name)}
+        self.renamed = dict(self._renamed())
+
+    def skipped(self) -> list[str]:
+        """Other names for what is read under its first."""
+        marks = {**self._known, **self.renamed}
+        return [x for x in self._files if x in self._links or (x in marks and marks[x].is_skipped)]
+
+    def unread(self) -> list[ListedFile]:
+        settled = self._known.keys() | self._links | self.renamed.keys()
+        return [file for name, file in self._files.items() if file.size and name not in settled]
+
+    def changed(self) -> dict[str, FileMark]:
+        marks, changed = {**self._known, **self.renamed}, {}
+        for name, file in self._files.items():
+            if name in self._links or not (mark := marks.get(name)):
+                continue
+            is_touched = file.changed_at != mark.changed_at
+            if file.size != mark.size or (is_touched and _edges(file, mark.size) != mark.edges):
+                changed[name] = mark_of(file, is_skipped=mark.is_skipped)
+        return changed
+
+    def _is_second_name(self, name: str) -> bool:
+        if not (path := Path(name)).is_symlink():
+            return False
+        return os.path.normpath(path.parent / path.readlink()) in self._files
+
+    def _renamed(self) -> Iterator[tuple[str, FileMark]]:
+        if not (new := self._files.keys() - self._known.keys() - self._links):
+            return
+        by_inode = defaultdict(list)
+        for mark in self._known.values():
+            by_inode[mark.inode].append(mark)
+        for file in map(self._files.__getitem__, new):
+            for mark in by_inode.get(file.inode, ()):  # a deleted file's inode is soon used again
+                if file.size >= mark.size and _edges(file, mark.size) == mark.edges:
+                    yield file.name, mark._replace(is_skipped=True)
+
+
+def _matching(pattern: str) -> Iterator[ListedFile]:
+    names = map(os.path.normpath, glob.iglob(pattern, recursive=True))  # noqa: PTH207
+    return filter(None, (look_at(name, pattern) for name in names))
+
+
+def _is_hidden(name: str, pattern: str) -> bool:
+    """Spark passes over what starts with _, below the folders that the pattern names."""
+    named = set(Path(pattern).parts)
+    return any(x.startswith("_") and "=" not in x and x not in named for x in Path(name).parts)
+
+
+def _edges(file: ListedFile, size: int) -> str:
+    """A digest of the start and the end of its first `size` bytes."""
+    try:
+        with Path(file.name).open("rb") as opened:
+            start = opened.read(min(size, _EDGE))
+            opened.seek(max(size - _EDGE, 0))
+            return digest(start + opened.read(min(size, _EDGE)))
+    except OSError:
+        return ""

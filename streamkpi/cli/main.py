@@ -223,9 +223,6 @@ for command in (questions.explain, questions.compare, questions.splits, question
 
 
 def main() -> None:
-    # Arrow imports pandas wherever it is installed, which doubles the time to start.
-    if not any(argument.startswith("--spark") for argument in sys.argv):
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     try:
         app(prog_name="streamkpi")
     except (ConfigError, SourceError, StoreError) as error:

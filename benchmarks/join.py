@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from memory import from_proc
 
 from streamkpi import Monitor
 
@@ -166,11 +167,9 @@ def _measure(
     label: Callable[[pa.RecordBatchReader], None],
 ) -> Run:
     def cost(work: Callable[[], object], count: int) -> tuple[float, float]:
-        seconds, written = time.perf_counter(), _from_proc("io", "wchar")
+        seconds, written = time.perf_counter(), from_proc("io", "wchar")
         work()
-        return (time.perf_counter() - seconds) / count, (
-            _from_proc("io", "wchar") - written
-        ) / count
+        return (time.perf_counter() - seconds) / count, (from_proc("io", "wchar") - written) / count
 
     def lots(start: int, stop: int, step: int) -> Iterator[pa.RecordBatchReader]:
         return (labels.slice(at, step).to_reader() for at in range(start, stop, step))
@@ -184,17 +183,12 @@ def _measure(
     return Run(
         *(predicting[0], labelling[0], predicting[1], labelling[1], trickle_bytes),
         store_bytes=max(file.stat().st_size for file in home.glob("*.db")) / size,
-        megabytes=_from_proc("status", "VmHWM") * 1024 / 1e6,
+        megabytes=from_proc("status", "VmHWM") * 1024 / 1e6,
     )
 
 
 def _opened(path: Path) -> pa.RecordBatchReader:
     return pa.ipc.open_stream(pa.OSFile(str(path)))  # not mapped, which would count as memory
-
-
-def _from_proc(file: str, name: str) -> int:
-    lines = Path("/proc/self", file).read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
 
 
 def _in_a_process(work: Callable[[Path, int], Run | None], folder: Path, size: int) -> Run:

@@ -1,7 +1,6 @@
 """`report` on ten times the rows, and on messy files, each beside the clean file."""
 
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -10,6 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+
+from memory import peak_megabytes
 
 ROWS = 500_000
 ROUNDS = 3
@@ -78,7 +79,7 @@ def _read(path: str) -> dict[str, float]:
     name = Path(path).stem
     expected = ROWS * 10 if name == "long" else ROWS * 99 // 100 if name == "bad" else ROWS
     assert result["metrics"]["count"] == expected, result["events"]
-    return {"seconds": seconds, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return {"seconds": seconds, "peak": peak_megabytes()}
 
 
 def _write(folder: str) -> dict[str, float]:

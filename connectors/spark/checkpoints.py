@@ -31,15 +31,11 @@ class Checkpoint:
         hadoop = spark._jsparkSession.sessionState().newHadoopConf()
         self._files = self._path(self.location).getFileSystem(hadoop)
 
-    @property
-    def is_new(self) -> bool:
-        return not self._names()
-
     def settle(
         self, standing: Standing, sources: dict[Side, str], positions: Positions
     ) -> dict[str, Any]:
         """Returns what must change in the store, before the checkpoint is marked."""
-        if self.is_new:
+        if not (names := self._names()):
             if standing.is_bound:
                 raise ConfigError(
                     f"{self._state} needs its Spark checkpoint, and there is none at {self._name}: "
@@ -47,11 +43,11 @@ class Checkpoint:
                 )
             token = secrets.token_hex(16)
             return {"token": token, "batch": -1, "sources": sources, "positions": positions}
-        if not any(name.startswith(_MARK) for name in self._names()):
+        if not any(name.startswith(_MARK) for name in names):
             raise ConfigError(
                 f"spark.checkpoint: {self._name} holds other files: name a new folder"
             )
-        if not standing.token or _MARK + standing.token not in self._names():
+        if not standing.token or _MARK + standing.token not in names:
             raise self._refusal(standing, f"does not belong to {self._state}")
         committed = max(map(int, filter(str.isdecimal, self._names("commits"))), default=-1)
         if standing.batch not in (committed, committed + 1):
@@ -74,7 +70,7 @@ class Checkpoint:
             return digest(bytes(self._bytes_of(stream)))
 
     def mark(self, token: str) -> None:
-        if self.is_new:
+        if not self._names():
             self._files.create(self._path(self.location, _MARK + token)).close()
 
     def _refusal(self, standing: Standing, cause: str) -> ConfigError:

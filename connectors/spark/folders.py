@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from streamkpi.connectors.file_reader import FileReader, look_at, name_of
 from streamkpi.connectors.spark.inputs import Input
-from streamkpi.connectors.spark.known_files import Listing, mark_of
+from streamkpi.connectors.spark.known_files import is_hidden, mark_of, matching
 from streamkpi.connectors.spark.tasks import Tables
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.monitor.decoding import Decoder
@@ -56,7 +56,8 @@ class Folder(Input):
             if must_exist:
                 raise SourceError(f"{self.name}: no such file")
             log.warning("No file matches %s yet. Waiting for one.", self.name)
-        if self._is_local and (hidden := Listing([self._pattern], {}).hidden):
+        files = matching(self._pattern) if self._is_local else []
+        if hidden := [file.name for file in files if file.size and is_hidden(file)]:
             log.warning("Spark passes over names that start with _, as %s", storable(min(hidden)))
         log.info("Spark reads each file of %s once, so move it there when it is whole", self.name)
         return Batch(source=self.name)

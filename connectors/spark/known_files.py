@@ -27,31 +27,25 @@ class Listing:
     """The local files that some patterns match now, beside those that are `known`."""
 
     def __init__(self, patterns: Iterable[str], known: Marks) -> None:
-        self._known = known
-        self._files: dict[str, ListedFile] = {}
-        self.hidden: list[str] = []
-        for pattern in patterns:
-            for file in _matching(pattern):
-                if _is_hidden(file.name, pattern):
-                    self.hidden += [file.name] * bool(file.size)
-                else:
-                    self._files[file.name] = file
+        files = (file for pattern in patterns for file in matching(pattern))
+        self._files = {file.name: file for file in files if not is_hidden(file)}
         self._links = {name for name in self._files if self._is_second_name(name)}
-        self.renamed = dict(self._renamed())
+        self.renamed = dict(self._renamed(known))
+        self._marks = {**known, **self.renamed}
 
     def skipped(self) -> list[str]:
         """Other names for what is read under its first."""
-        marks = {**self._known, **self.renamed}
+        marks = self._marks
         return [x for x in self._files if x in self._links or (x in marks and marks[x].is_skipped)]
 
     def unread(self) -> list[ListedFile]:
-        settled = self._known.keys() | self._links | self.renamed.keys()
+        settled = self._marks.keys() | self._links
         return [file for name, file in self._files.items() if file.size and name not in settled]
 
     def changed(self) -> dict[str, FileMark]:
-        marks, changed = {**self._known, **self.renamed}, {}
+        changed = {}
         for name, file in self._files.items():
-            if name in self._links or not (mark := marks.get(name)):
+            if name in self._links or not (mark := self._marks.get(name)):
                 continue
             is_touched = file.changed_at != mark.changed_at
             if file.size != mark.size or (is_touched and _edges(file, mark.size) != mark.edges):
@@ -63,11 +57,11 @@ class Listing:
             return False
         return os.path.normpath(path.parent / path.readlink()) in self._files
 
-    def _renamed(self) -> Iterator[tuple[str, FileMark]]:
-        if not (new := self._files.keys() - self._known.keys() - self._links):
+    def _renamed(self, known: Marks) -> Iterator[tuple[str, FileMark]]:
+        if not (new := self._files.keys() - known.keys() - self._links):
             return
         by_inode = defaultdict(list)
-        for mark in self._known.values():
+        for mark in known.values():
             by_inode[mark.inode].append(mark)
         for file in map(self._files.__getitem__, new):
             for mark in by_inode.get(file.inode, ()):  # a deleted file's inode is soon used again
@@ -75,15 +69,15 @@ class Listing:
                     yield file.name, mark._replace(is_skipped=True)
 
 
-def _matching(pattern: str) -> Iterator[ListedFile]:
+def matching(pattern: str) -> Iterator[ListedFile]:
     names = map(os.path.normpath, glob.iglob(pattern, recursive=True))  # noqa: PTH207
     return filter(None, (look_at(name, pattern) for name in names))
 
 
-def _is_hidden(name: str, pattern: str) -> bool:
+def is_hidden(file: ListedFile) -> bool:
     """Spark passes over what starts with _, below the folders that the pattern names."""
-    named = set(Path(pattern).parts)
-    return any(x.startswith("_") and "=" not in x and x not in named for x in Path(name).parts)
+    found = set(Path(file.name).parts) - set(Path(file.pattern).parts)
+    return any(part.startswith("_") and "=" not in part for part in found)
 
 
 def _edges(file: ListedFile, size: int) -> str:

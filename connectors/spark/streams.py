@@ -64,8 +64,8 @@ class Stream:
         self._active_at = self._checked_at = 0.0
         self._reported = engine.standing.batch
         self._end_offsets: dict[str, Any] = {}
-        self._unread: list[ListedFile] = []  # when these rounds of Spark's had yet to end:
-        self._rounds: set[str] = set()
+        self._unread: list[ListedFile] = []  # when we last looked
+        self._rounds: set[str] = set()  # Spark's since then, by their timestamps
         java: Any = spark._jvm
         self._log_level = java.org.apache.spark.util.Utils.getLogLevel()
 

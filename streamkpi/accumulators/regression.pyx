@@ -193,7 +193,7 @@ cdef inline void step(
 
 
 cdef inline double quick_log1p(double value) noexcept nogil:
-    """The C library's takes thrice as long. The second term gives back what rounding took."""
+    """By way of `log`, which is quicker. The second term gives back what rounding took."""
     cdef double rounded = 1 + value
     return log(rounded) + (value - (rounded - 1)) / rounded
 

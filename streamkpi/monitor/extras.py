@@ -30,7 +30,7 @@ def add_scores(pane: Pane, columns: Columns) -> None:
         return
     masses = np.where(np.isnan(scores), 0.0, 1.0 if weights is None else weights)
     flagged = masses * predicts_positive(pane.metrics, scores, labels)
-    pane.ledger_of_scores().numbers.add(np.nan_to_num(scores), masses - flagged, flagged)
+    pane.ledger_of_scores().numbers.add(scores, masses - flagged, flagged)
     _count_weights(pane.ledger_of_scores(), masses[~np.isnan(scores)])
 
 

@@ -49,7 +49,7 @@ class Observed:
     def add_to(self, profile: Profile) -> None:
         numbers, categories = self.numbers, self.categories
         if numbers is not None:
-            profile.add_numbers(numbers if categories is None else numbers[~np.isnan(numbers)])
+            profile.add_numbers(numbers)
         if categories is not None:
             codes, counts = np.unique(categories.entry_codes(), return_counts=True)
             names = map(categories.names.__getitem__, codes.tolist())
@@ -58,8 +58,7 @@ class Observed:
     def weigh(self, ledger: Ledger, weights: Floats, losses: Floats) -> None:
         """Of a feature, whose rows have one category at most."""
         if self.numbers is not None:
-            rows = ~np.isnan(self.numbers)
-            ledger.numbers.add(self.numbers[rows], weights[rows], losses[rows])
+            ledger.numbers.add(self.numbers, weights, losses)
         if (categories := self.categories) is not None:
             rows = categories.is_filled & (weights > 0)
             codes, places = np.unique(categories[rows].entry_codes(), return_inverse=True)

@@ -1,4 +1,4 @@
-"""Builds the compiled kernel. Everything else is declared in pyproject.toml."""
+"""Builds the compiled modules. Everything else is declared in pyproject.toml."""
 
 import os
 import sys
@@ -9,13 +9,18 @@ from setuptools import Extension, setup
 
 # Compensated sums need every operation rounded as written, so none may be fused.
 FLAGS = ["/fp:precise"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-g0"]
+COMPILED = {
+    "streamkpi.accumulators": "streamkpi/accumulators",
+    "streamkpi.connectors": "connectors",
+}
 CORES = os.cpu_count() or 1
 
 setup(
     ext_modules=cythonize(
         [
-            Extension(f"streamkpi.accumulators.{path.stem}", [str(path)], extra_compile_args=FLAGS)
-            for path in sorted(Path("streamkpi/accumulators").glob("*.pyx"))
+            Extension(f"{package}.{path.stem}", [str(path)], extra_compile_args=FLAGS)
+            for package, folder in COMPILED.items()
+            for path in sorted(Path(folder).glob("*.pyx"))
         ],
         build_dir="build/cython",
         # Elsewhere, Cython's workers would each run this file again.

@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from streamkpi.errors import ConfigError
+from streamkpi.errors import MissingExtra
 from streamkpi.monitor.json_text import TOO_DEEP, is_too_deep
 
 try:
     import fastavro
     from fastavro import _read_py
 except ImportError:
-    raise ConfigError("reading Avro needs an extra: pip install 'streamkpi[avro]'") from None
+    raise MissingExtra("reading Avro", "avro") from None
 
 __all__: list[str] = []
 

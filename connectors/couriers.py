@@ -5,7 +5,7 @@ import threading
 import time
 
 from streamkpi.connectors.notifiers import Target, Undelivered
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.monitor.watch.outbox import Message, Outbox
 
 __all__: list[str] = []

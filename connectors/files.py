@@ -36,6 +36,7 @@ class FileSource(Source):
         self._patterns = [os.fspath(path) for path in paths]
         self._follow = follow and STANDARD_INPUT not in self._patterns
         self._is_endless = follow and STANDARD_INPUT in self._patterns
+        self._waits_for_more = self._follow
         self._pipes: Pipes = {}
         self.name = ", ".join(map(name_of, self._patterns))
 

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
+from numpy.typing import NDArray
 
+from streamkpi.connectors.json_columns import plain_columns
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.batches import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.monitor.finding import finder
@@ -17,11 +20,12 @@ __all__: list[str] = []
 
 WHOLE = "@record"  # in a survey, the column that holds each record as it is
 
+_FEWEST_SCANNED = 32  # fewer do not repay the arrays
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 class Decoded(NamedTuple):
-    columns: dict[str, list[Any]]
+    columns: dict[str, Any]  # lists, or Arrow arrays
     unreadable: Faults
     has_arrays: bool
 
@@ -42,9 +46,36 @@ class JsonDecoder:
             self._decode = _refuse
         if layout.spread or layout.survey:  # the wanted keys are not known beforehand
             self._decode = _refuse
+        self._may_scan = not (
+            layout.spread or layout.survey or layout.paths or layout.has_compounds
+        )
 
     def decode(self, messages: Sequence[Any]) -> Decoded:
         """Each is JSON's bytes, a record that is parsed already, or the reason why it cannot be."""
+        if self._may_scan and set(map(type, messages)) == {bytes}:
+            sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+            if scanned := self.scan(b"\n".join(messages), np.cumsum(sizes + 1) - 1):
+                return scanned
+        return self.parse(messages)
+
+    def scan(self, text: bytes, ends: NDArray[np.int64]) -> Decoded | None:
+        """The quick way, for records that end there and are one byte apart. It may not serve."""
+        if not self._may_scan or len(ends) < _FEWEST_SCANNED:
+            return None
+        if len(text) > LARGEST_RECORD and np.diff(ends, prepend=0).max() > LARGEST_RECORD:
+            return None
+        if not (found := plain_columns(text, ends, self._keys)):
+            return None
+        columns, odd = found
+        faults: Faults = {}
+        for row in odd:
+            parsed = self.parse([record_at(text, ends, row)])
+            if not parsed.unreadable:
+                return None
+            faults[row] = parsed.unreadable[0]
+        return Decoded(columns, faults, has_arrays=False)
+
+    def parse(self, messages: Sequence[Any]) -> Decoded:
         values: list[Any] = []  # row after row
         faults: Faults = {}
         width, has_arrays = len(self._keys), False
@@ -74,6 +105,10 @@ class JsonDecoder:
         if key == WHOLE:
             return record
         return self._find(record, key) if key in self._layout.spread else record.get(key)
+
+
+def record_at(text: bytes, ends: NDArray[np.int64], row: int) -> bytes:
+    return text[ends[row - 1] + 1 if row else 0 : ends[row]]
 
 
 def is_whole_record(text: bytes) -> bool:

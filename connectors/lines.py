@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
-from streamkpi.connectors.json_records import JsonDecoder, is_whole_record
+import numpy as np
+
+from streamkpi.connectors.json_records import JsonDecoder, is_whole_record, record_at
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.source import Request
 
@@ -42,12 +45,17 @@ class JsonLines:
         self.position: dict[str, Any] = {}
 
     def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        if text.endswith(b"\n") and (scanned := self._decoder.scan(text, ends)):
+            raw = partial(record_at, text, ends)
+            if all(raw(row).strip() for row in scanned.unreadable):  # a blank line is no record
+                return Records(*scanned[:2], range(len(ends)), raw, len(text))
         messages = text.removesuffix(b"\n").split(b"\n")
         lines: Sequence[int] = range(len(messages))
         if not all(map(bytes.strip, messages)):
             lines = [at for at in lines if messages[at].strip()]
             messages = [messages[at] for at in lines]
-        columns, unreadable, has_arrays = self._decoder.decode(messages)
+        columns, unreadable, has_arrays = self._decoder.parse(messages)
         return Records(columns, unreadable, lines, messages.__getitem__, len(text), has_arrays)
 
     def is_whole(self, line: bytes) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 
 from streamkpi.connectors.framing import Headers, Schemas, Unsupported, frame_of
@@ -26,10 +27,19 @@ _LONGEST_RUN = 10  # of messages that the set-up cannot read, before they are no
 
 
 class Message(Protocol):
+    offset: int
     key: bytes | None
     value: bytes
     headers: Headers
     timestamp: int
+
+
+class PlainMessage(msgspec.Struct, gc=False):
+    offset: Any
+    key: Any
+    value: Any
+    timestamp: int
+    headers: Any
 
 
 class MessageDecoder:

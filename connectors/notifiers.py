@@ -1,5 +1,6 @@
 """Writes an alert's message for a webhook, Slack or Alertmanager, and posts it."""
 
+import html
 import json
 import re
 import ssl
@@ -93,9 +94,7 @@ class Slack(Target):
             lines += [f"From {message['opened']} to {message['resolved']}{by}."]
         else:
             lines += [message["summary"], *_causes(message), f"Since {message['opened']}."]
-        text = "\n".join(map(printable, lines))
-        for special, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;")):
-            text = text.replace(special, entity)
+        text = html.escape("\n".join(map(printable, lines)), quote=False)
         self._post({"text": text, "mrkdwn": False, "unfurl_links": False, "unfurl_media": False})
 
 
@@ -120,7 +119,7 @@ def _causes(message: Message) -> list[str]:
 
 
 def _for_alertmanager(message: Message) -> dict[str, Any]:
-    labels = {"alertname": message["name"], "monitor": message["monitor"]}
+    labels = {"alertname": message["name"], "model": message["monitor"]}
     labels |= {"severity": message["severity"]} if message["severity"] else {}
     for field, value in message["segment"].items():
         labels |= {"segment": field, "segment_value": value}

@@ -21,6 +21,7 @@ def source_at(address: str, config: Config, *, until_end: bool) -> Source:
         kafka = config.kafka
         return KafkaSource(
             address,
+            client=kafka.client,
             options=kafka.options,
             start=kafka.start,
             until_end=until_end,

@@ -13,6 +13,13 @@ class ConfigError(ValueError):
     """A wrong key, value, flag or column name."""
 
 
+class MissingExtra(ConfigError, ImportError):
+    def __init__(self, purpose: str, extra: str) -> None:
+        super().__init__(
+            f"{purpose} needs an extra: in streamkpi's folder, pip install '.[{extra}]'"
+        )
+
+
 class SourceError(RuntimeError):
     """A file or a topic cannot be read."""
 
@@ -35,6 +42,10 @@ def shown(value: object) -> str:
         return _SHORT.repr(value)
     except ValueError:  # Python refuses to print integers of thousands of digits
         return "a huge integer"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def near_miss(word: object, choices: Iterable[str]) -> str | None:

@@ -67,6 +67,11 @@ def browser():
         yield running
 
 
+@pytest.fixture(params=["kafka-python", "confluent-kafka"])
+def client(request):
+    return request.param
+
+
 @pytest.fixture
 def topic(broker):
     return broker.new_topic("predictions", 4)

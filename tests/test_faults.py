@@ -17,7 +17,7 @@ from support.data import ROOT
 from support.joins import assert_equals_join, joined, split
 from support.records import label, predicted
 from support.stores import sql, stored, stored_count
-from support.topics import produce
+from support.topics import PATIENCE, produce
 
 
 def write_logs(folder, events):
@@ -32,8 +32,8 @@ def write_logs(folder, events):
     return folder / "m.toml", joined(parts, "2D", "2D")
 
 
-def test_kills_and_a_restart_of_the_broker_change_nothing(broker, tmp_path):
-    result = run_chaos(broker, tmp_path, events=20_000, kills=10, restarts=1)
+def test_kills_and_a_restart_of_the_broker_change_nothing(broker, tmp_path, client):
+    result = run_chaos(broker, tmp_path, events=20_000, kills=10, restarts=1, client=client)
     assert all(result["events"][fate] for fate in ("expired", "duplicate", "corrected"))
 
 
@@ -63,7 +63,7 @@ def test_a_kill_before_any_statement_changes_nothing(tmp_path):
 
 
 def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
-    broker, label_topic, tmp_path
+    broker, label_topic, tmp_path, client
 ):
     def maturity():
         return [window["mature"] for window in stored(toml)["windows"]]
@@ -76,6 +76,7 @@ def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
     toml, log = tmp_path / "m.toml", tmp_path / "m.log"
     toml.write_text(f"""
         predictions.source = "p.jsonl"
+        kafka.client = "{client}"
         labels = {{ source = "{broker.url(label_topic)}", wait = "1h" }}
     """)
     append(range(3))
@@ -99,14 +100,16 @@ def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
 
 
 @pytest.mark.parametrize("fault", ["cannot connect to Kafka", "does not exist"])
-def test_a_source_of_labels_that_fails_at_the_start_stops_the_run(broker, topic, tmp_path, fault):
+def test_a_source_of_labels_that_fails_at_the_start_stops_the_run(
+    broker, topic, tmp_path, fault, client
+):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = "{}:{}".format(*closed.getsockname()) if "connect" in fault else broker.address
         (toml := tmp_path / "m.toml").write_text(f"""
             predictions.source = "{broker.url(topic)}"
             labels.source = "kafka://{address}/no-such-topic"
-            kafka.options.bootstrap_timeout_ms = 3000
+            kafka = {{ client = "{client}", options.{PATIENCE[client]} = 3000 }}
         """)
         assert fault in streamkpi("run", toml, status=1).stderr
 

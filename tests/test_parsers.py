@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
@@ -13,11 +14,14 @@ from hypothesis import strategies as st
 
 from streamkpi import ConfigError, SourceError, from_bytes, report
 from streamkpi.connectors.json_documents import as_lines
+from streamkpi.connectors.json_records import JsonDecoder
+from streamkpi.monitor.columns import as_values
 from streamkpi.monitor.config import _TABLES, make_config
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.json_text import Scanner
 from streamkpi.monitor.numerals import read_numerals
 from streamkpi.monitor.paths import find, paths_in, routes_of
+from streamkpi.monitor.source import Request
 from streamkpi.monitor.spelling import Spelling
 from streamkpi.monitor.time_columns import read_times
 from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, format_duration, parse_duration
@@ -244,3 +248,39 @@ def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
         assert (
             events["read"] == result["metrics"]["count"] + events["rejected"] + events["unlabelled"]
         )
+
+
+def as_read(decoded):
+    columns = {key: as_values(column) for key, column in decoded.columns.items()}
+    kinds = {
+        key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
+    }
+    return columns, kinds, decoded.unreadable, decoded.has_arrays
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_scanner_reads_what_the_parser_reads_or_stands_aside(seed):
+    chance, scanned = random.Random(seed), 0
+    decoder = JsonDecoder(Request(make_config({"segments": ["é"]}), {}))
+    texts = ["", "a", 'é"\\/\b\f\n\r\t\0\x7f\u07ff\u0800', "😀"]
+    noise = [*b'{}[],:"\\u0-+.eE 9\t\n\0\xff\xc3', ord("t")]
+    for _ in range(1500):
+        record = {
+            "y_true": chance.choice([True, False, None]),
+            "y_score": chance.choice([chance.random(), 1, -0.0, 1e-320, 1.5e300, 10**14]),
+            "y_pred": chance.choice([0, -7, 2**63 - 1, 2**53 + 1]),
+            "é": chance.choice(texts),
+            "other": [chance.choice(texts), {"y_true": [1.5e-7, {}], "": []}],
+        }
+        sound = json.dumps(record, ensure_ascii=chance.random() < 0.2).encode()
+        spoilt = bytearray(
+            json.dumps(record, ensure_ascii=False, indent=chance.choice([None, 1])).encode()
+        )
+        for _ in range(chance.randrange(3)):
+            at = chance.randrange(len(spoilt))
+            spoilt[at : at + chance.randrange(2)] = chance.choices(noise, k=chance.randrange(2))
+        messages = [bytes(spoilt), *[sound] * 31, bytes(spoilt)]
+        decoded = decoder.decode(messages)
+        scanned += not isinstance(decoded.columns["y_score"], list)
+        assert as_read(decoded) == as_read(decoder.parse(messages)), spoilt
+    assert scanned > 750

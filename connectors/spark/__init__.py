@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from streamkpi.errors import ConfigError
+from streamkpi.errors import MissingExtra
 
 if not (find_spec("pyspark") and find_spec("pandas")):
-    raise ConfigError("Spark needs an extra: pip install 'streamkpi[spark]'")
+    raise MissingExtra("Spark", "spark")
 
 from streamkpi.connectors.spark.frames import evaluate
 

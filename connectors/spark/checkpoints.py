@@ -7,8 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from streamkpi.connectors.text_files import digest
-from streamkpi.errors import ConfigError
-from streamkpi.metrics.base import counted
+from streamkpi.errors import ConfigError, counted
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.remote.standing import Standing
 from streamkpi.monitor.source import Positions, Side

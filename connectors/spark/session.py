@@ -16,7 +16,7 @@ from pyspark.sql import SparkSession
 
 from streamkpi.errors import ConfigError, SourceError, shown
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.config_file import expand
+from streamkpi.monitor.config_file import expand, flattened
 
 __all__: list[str] = []
 
@@ -65,7 +65,8 @@ def is_local(master: str) -> bool:
 
 
 def options_of(config: Config) -> dict[str, str]:
-    options = dict(_flat(expand(config.spark.options, "spark.options")))
+    given = flattened(expand(config.spark.options, "spark.options")).items()
+    options = {key: str(x).lower() if isinstance(x, bool) else str(x) for key, x in given}
     for key, value in options.items():
         if not key.startswith("spark."):
             raise ConfigError(f"spark.options: Spark's names start with 'spark.', got {shown(key)}")
@@ -137,12 +138,3 @@ def _to_launch(master: str, *, needs_connector: bool) -> dict[str, str]:
         os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")  # local-cluster cannot tell
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     return options
-
-
-def _flat(options: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """TOML reads a dotted key without quotes as tables."""
-    for key, value in options.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)

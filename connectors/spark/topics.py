@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from msgspec import to_builtins
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.connectors.kafka import KafkaSource, decode_patiently, key_of
-from streamkpi.connectors.messages import MessageDecoder
+from streamkpi.connectors.messages import MessageDecoder, PlainMessage
 from streamkpi.connectors.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables
@@ -26,6 +26,15 @@ __all__: list[str] = []
 _FOR_EVER = str(2**31 - 1)
 _SAME = ("security_protocol", "sasl_mechanism", "isolation_level")
 _LOGINS = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
+_FROM_CONFLUENT = {
+    "sasl.mechanisms": "sasl_mechanism",
+    "sasl.username": "sasl_plain_username",
+    "sasl.password": "sasl_plain_password",
+    "ssl.ca.location": "ssl_cafile",
+    "ssl.certificate.location": "ssl_certfile",
+    "ssl.key.location": "ssl_keyfile",
+    "ssl.key.password": "ssl_password",
+}
 _PEM_FILES = {
     "ssl_cafile": ("truststore", "certificates"),
     "ssl_certfile": ("keystore", "certificate.chain"),
@@ -45,7 +54,7 @@ class Topic(Input):
     def open(self, positions: Positions, *, must_exist: bool) -> Batch:
         source = self._source
         batch = source._open(replace(self._request, positions=positions))
-        self._starts = {str(each.partition): at for each, at in source._offsets.items()}
+        self._starts = {str(each): at for each, at in source._offsets.items()}
         self.identity = source.name + (
             f" with the id {source._identity}" if source._identity else ""
         )
@@ -81,7 +90,8 @@ class Topic(Input):
 
 
 def java_options(options: Mapping[str, Any]) -> dict[str, str]:
-    """kafka-python's options for a login and TLS, as the Java client takes them."""
+    """Either client's options for a login and TLS, as the Java client takes them."""
+    options = {_FROM_CONFLUENT.get(key, key.replace(".", "_")): x for key, x in options.items()}
     java = {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
     java |= {key.replace("_", "."): options[key] for key in _SAME if options.get(key)}
     if module := _LOGINS.get(str(options.get("sasl_mechanism")).partition("-")[0]):
@@ -100,7 +110,8 @@ def java_options(options: Mapping[str, Any]) -> dict[str, str]:
             java[f"ssl.{store}.{part}"] = Path(files[option]).read_text(errors="replace")
     if options.get("ssl_password"):
         java["ssl.key.password"] = str(options["ssl_password"])
-    if options.get("ssl_check_hostname") is False:
+    algorithm = options.get("ssl_endpoint_identification_algorithm")
+    if options.get("ssl_check_hostname") is False or algorithm == "none":
         java["ssl.endpoint.identification.algorithm"] = ""
     return java
 
@@ -108,15 +119,6 @@ def java_options(options: Mapping[str, Any]) -> dict[str, str]:
 def _quoted(text: object) -> str:
     escaped = str(text).replace("\\", "\\\\").replace('"', '\\"')
     return '"{}"'.format(escaped.replace("\n", "\\n").replace("\r", "\\r"))
-
-
-class _Message(NamedTuple):
-    partition: int
-    offset: int
-    key: bytes | None
-    value: bytes
-    timestamp: int
-    headers: Any
 
 
 @dataclass(frozen=True)
@@ -134,8 +136,8 @@ class _Reading:
         opener = MessageDecoder(request, registry, has_read_any=has_read_any)
         decoder = Decoder(request, "topic")
         for table in tables:
-            for number, run in groupby(_messages(table), lambda message: message.partition):
-                messages, key = list(run), key_of(self.topic, number)
+            for number, messages in _by_partition(table):
+                key = key_of(self.topic, number)
                 *_, records = decode_patiently(opener, messages, f"{self.topic}[{number}]")
                 assert isinstance(records, dict)
                 positions = {key: messages[-1].offset + 1}
@@ -143,11 +145,13 @@ class _Reading:
                 yield decoder.decode(Batch(**where, positions=positions, **records))
 
 
-def _messages(table: Any) -> Iterator[_Message]:
-    columns = [table[name].to_pylist() for name in ("partition", "offset", "key", "value")]
+def _by_partition(table: Any) -> Iterator[tuple[int, list[PlainMessage]]]:
+    columns = [table[name].to_pylist() for name in ("offset", "key", "value")]
     millis = (table["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy() // 1000).tolist()
     headers: list[Any] = [()] * table.num_rows
     if len(table["headers"].values):
         listed = table["headers"].to_pylist()
         headers = [[(each["key"], each["value"]) for each in row or ()] for row in listed]
-    return map(_Message._make, zip(*columns, millis, headers, strict=True))
+    messages, start = list(map(PlainMessage, *columns, millis, headers)), 0
+    for number, run in groupby(table["partition"].to_pylist()):
+        yield number, messages[start : (start := start + len(list(run)))]

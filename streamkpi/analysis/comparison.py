@@ -9,17 +9,11 @@ import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.event_losses import Columns, event_losses
-from streamkpi.analysis.outputs import by_role, is_score
+from streamkpi.analysis.outputs import by_role, has_numbered_classes, is_score
 from streamkpi.analysis.sequence import Sequence
 from streamkpi.analysis.states import BUFFERED, State
-from streamkpi.errors import InvalidEvent, shown, suggestion
-from streamkpi.metrics.base import (
-    Metrics,
-    checked_columns,
-    counted,
-    finite,
-    raise_first,
-)
+from streamkpi.errors import InvalidEvent, counted, shown, suggestion
+from streamkpi.metrics.base import Metrics, checked_columns, finite, raise_first
 from streamkpi.metrics.columns import Faults, Floats, read_numbers
 from streamkpi.metrics.distribution import Distribution
 from streamkpi.metrics.many_classes import joined, parted
@@ -152,7 +146,7 @@ class Comparison(State):
             "difference": finite(mean),
             "interval": [low, high] if math.isfinite(high - low) else [None, None],
             "verdict": self.verdict(),
-            "windows": len(sequence.windows),
+            "window_count": len(sequence.windows),
             **self._cdfs(),
             "notes": list(self._notes()),
         }
@@ -169,9 +163,7 @@ class Comparison(State):
 
     @property
     def _has_numbered_classes(self) -> bool:
-        """Such as 1 and 2, which would be misread as scores."""
-        positive = self._settings.get("positive") or "1"
-        return positive != "1" and positive.lstrip("-").isdecimal()
+        return has_numbered_classes(self._settings.get("positive"))
 
     def _read(self, side: str, columns: dict[str, Any], faults: Faults) -> Columns:
         outputs, refused = columns[side], Faults()
@@ -263,6 +255,8 @@ class Comparison(State):
         if self._loss == "error" and (self._graded.any() or self._improbable.any()):
             why = "a score lies outside [0, 1]" if self._improbable.any() else "one model has none"
             yield f"The verdict is on the error rate and not on the probabilities, since {why}."
+        if self._has_numbered_classes and self._improbable.any():
+            yield "A float is read as a score. If those are labels, give them as ints or as text."
         sequence = self._sequences[self._loss]
         mean, low, _, correlation = sequence.interval()
         if math.isinf(low) and not math.isnan(mean):

@@ -35,6 +35,11 @@ def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any
     }
 
 
+def has_numbered_classes(positive: str | None) -> bool:
+    """Such as 1 and 2, which would be misread as scores."""
+    return positive is not None and positive.lstrip("-").isdecimal()
+
+
 def is_score(task: str, value: object) -> bool:
     if task == "binary":
         return isinstance(value, numbers.Number) and not isinstance(value, bool)

@@ -48,7 +48,7 @@ class Splits(State):
 
     _KIND = "splits"
 
-    def __init__(self, categorical: Collection[str] = ()) -> None:
+    def __init__(self, *, categorical: Collection[str] = ()) -> None:
         names = [categorical] if isinstance(categorical, str) else categorical
         self._settings = {"categorical": sorted(set(map(str, names)))}
         self._classes: dict[str, int] = {}
@@ -92,7 +92,7 @@ class Splits(State):
         raise_first(faults)
         self._add(self._codes_of(classes.names)[classes.starts], values, masses)
 
-    def result(self, base: float | str = 2) -> Figures:
+    def result(self, *, base: float | str = 2) -> Figures:
         """The classes' `entropy` and `gini`, and each field's split, by falling `gain`.
 
         `base` is 2, "e" or 10. An undefined figure is None.

@@ -13,8 +13,7 @@ from streamkpi.api.first_look import provisional
 from streamkpi.api.sampling import take_sample
 from streamkpi.api.surveying import UNKNOWN, Survey, check_fields
 from streamkpi.api.targets import ErrorTarget, FieldTarget, Target
-from streamkpi.errors import ConfigError, SourceError
-from streamkpi.metrics.base import counted
+from streamkpi.errors import ConfigError, SourceError, counted
 from streamkpi.metrics.columns import Floats
 from streamkpi.monitor.columns import as_labels
 from streamkpi.monitor.decoding import decoded

@@ -1,6 +1,7 @@
 """One-off readings: `report` on a source, and a query on a store."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -57,6 +58,11 @@ def make_report(
     *,
     for_frames: bool = True,
 ) -> Report:
+    def fold(batch: Batch) -> None:
+        engine.add(batch, feeds[batch.side])
+        if engine.is_full:
+            engine.checkpoint()
+
     config = for_report(config)
     with closing(Store(config, writing=True)) as store:
         engine = Engine(store, needs_times=True)
@@ -65,11 +71,15 @@ def make_report(
         with ExitStack() as stack:
             for source in sources.values():
                 stack.enter_context(closing(source))
+            # One batch is folded while the next is read. A caller's iterator stays on its thread.
+            folder, folding = stack.enter_context(ThreadPoolExecutor(1, "streamkpi")), None
             for batch in _batches(sources, config):
-                engine.add(batch, feeds[batch.side])
+                if folding:
+                    folding.result()
+                folding = folder.submit(fold, batch)
                 watch(batch)
-                if engine.is_full:
-                    engine.checkpoint()
+            if folding:
+                folding.result()
         for feed in feeds.values():
             feed.end()
         if config.has_default and config.wait_length is None:
@@ -121,7 +131,13 @@ def for_report(config: Config) -> Config:
 
 def _source_of(records: object, config: Config) -> Source:
     source = as_source(records, config)
-    return source if isinstance(source, Source) else RecordSource(source)
+    if not isinstance(source, Source):
+        return RecordSource(source)
+    if source._waits_for_more:
+        raise ConfigError(
+            f"a report needs an end, and {source.name} waits for more: give its address"
+        )
+    return source
 
 
 def _batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:

@@ -15,8 +15,7 @@ from streamkpi.api.cases import Cases, Question
 from streamkpi.api.reports import make_report
 from streamkpi.api.targets import WRONG
 from streamkpi.connectors.iterators import RecordSource
-from streamkpi.errors import ConfigError, InvalidEvent, SourceError, shown
-from streamkpi.metrics.base import counted
+from streamkpi.errors import ConfigError, InvalidEvent, SourceError, counted, shown
 from streamkpi.metrics.classifier import class_order, lookalike_warning
 from streamkpi.monitor.config import make_config
 from streamkpi.monitor.source import Source, Watcher
@@ -39,7 +38,7 @@ def rank_fields(source: Source, question: Question, base: str, watch: Watcher) -
         except InvalidEvent as error:
             raise ConfigError(f"--{error}") from None
         splits._add(places[codes], fields, weights)
-    result = splits.result(base)
+    result = splits.result(base=base)
     return result | {"base": base} | cases.figures(result["notes"])
 
 

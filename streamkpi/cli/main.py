@@ -155,10 +155,9 @@ def query(
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
     from streamkpi.cli.terminal import write_report
-    from streamkpi.monitor.config import make_config
-    from streamkpi.monitor.config_file import read_toml
+    from streamkpi.monitor.config_file import monitor_config
 
-    config = make_config(read_toml(toml)).with_window()
+    config = monitor_config(toml)
     if where and len(where) > 1:
         raise ConfigError("--where: segments are kept one at a time, so give it once")
     labels = config.labels.source if config.labels else None
@@ -189,11 +188,10 @@ def rejects(
     """List the records that a monitor has set aside: where, why, and their text."""
     from streamkpi.api.reports import query_rejects
     from streamkpi.cli.terminal import write_text
-    from streamkpi.monitor.config import make_config
-    from streamkpi.monitor.config_file import read_toml
+    from streamkpi.monitor.config_file import monitor_config
     from streamkpi.outputs.rejects import as_json, as_text
 
-    found = query_rejects(make_config(read_toml(toml)).with_window(), limit)
+    found = query_rejects(monitor_config(toml), limit)
     write_text((as_json if output_format is Format.JSON else as_text)(*found))
 
 
@@ -208,11 +206,10 @@ def rebaseline(
     """Accept the present as normal: close the rules' alerts, and learn new baselines."""
     from streamkpi.api import baselines
     from streamkpi.cli.terminal import start_logging, write_text
-    from streamkpi.monitor.config import make_config
-    from streamkpi.monitor.config_file import read_toml
+    from streamkpi.monitor.config_file import monitor_config
 
     start_logging(timed=False)
-    if baselines.rebaseline(make_config(read_toml(toml)).with_window(), rule or [], since):
+    if baselines.rebaseline(monitor_config(toml), rule or [], since):
         write_text("Done: the rules start afresh, and `streamkpi query` shows their states.\n")
     else:
         write_text("The monitor is busy. It has the request, and will take it up when it can.\n")

@@ -33,11 +33,10 @@ def explain(
     """Say where a monitor's model has got worse since its baseline."""
     from streamkpi.api.reports import explain_store
     from streamkpi.cli.terminal import write_figures
-    from streamkpi.monitor.config import make_config
-    from streamkpi.monitor.config_file import read_toml
+    from streamkpi.monitor.config_file import monitor_config
     from streamkpi.outputs.explanation import render
 
-    found = explain_store(make_config(read_toml(toml)).with_window(), since, until, against)
+    found = explain_store(monitor_config(toml), since, until, against)
     write_figures(found.to_dict(), render, output_format)
 
 

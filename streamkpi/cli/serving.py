@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from streamkpi.cli.stopping import Supervisor
 from streamkpi.cli.terminal import start_logging
 from streamkpi.errors import StoreError
-from streamkpi.monitor.config import make_config
-from streamkpi.monitor.config_file import read_toml
+from streamkpi.monitor.config_file import monitor_config
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.monitor.store import Store
 from streamkpi.outputs.server.guard import settled
@@ -20,7 +19,7 @@ log = logging.getLogger("streamkpi")
 
 def serve_store(toml: Path, host: str | None, port: int | None, supervisor: Supervisor) -> None:
     start_logging(timed=True)
-    config = make_config(read_toml(toml)).with_window()
+    config = monitor_config(toml)
     flags = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
     keys = settled(replace(config.serve or ServeKeys(), **flags))
     try:

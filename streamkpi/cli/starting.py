@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from streamkpi.monitor.config import STANDARD_INPUT
 from streamkpi.monitor.config_file import read_toml
 
 log = logging.getLogger("streamkpi")
+
+_SECRET = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
 
 
 def write_start(
@@ -52,7 +55,8 @@ def _without_secrets(kafka: dict[str, Any]) -> dict[str, Any]:
                 name: hidden(name if key == "options" else f"{key}_{name}", x)
                 for name, x in value.items()
             }
-        is_secret = "password" in key or ("@" in str(value) and key.startswith("schema_registry"))
-        return f"${{{key.upper()}}}" if is_secret and "${" not in str(value) else value
+        is_secret = _SECRET.search(key) or ("@" in str(value) and key.startswith("schema_registry"))
+        variable = key.upper().replace(".", "_")
+        return f"${{{variable}}}" if is_secret and "${" not in str(value) else value
 
     return {key: hidden(key, value) for key, value in kafka.items()}

@@ -1,5 +1,6 @@
 """What the metrics of every task have in common."""
 
+import copyreg
 import html
 import math
 import numbers
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import Accumulator, adopt
-from streamkpi.errors import InvalidEvent, shown, suggestion
+from streamkpi.errors import InvalidEvent, counted, shown, suggestion
 from streamkpi.metrics import envelope
 from streamkpi.metrics.columns import Faults, as_column
 from streamkpi.metrics.estimate import Estimate
@@ -98,7 +99,7 @@ class Metrics(Accumulator):
         return [(name, str(estimate)) for name, estimate in self._estimates().items()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).__new__, (type(self),), self.to_bytes()
+        return copyreg.__newobj__, (type(self),), self.to_bytes()  # type: ignore[attr-defined]
 
     def __setstate__(self, data: bytes) -> None:
         contents = envelope.unseal(data)
@@ -219,10 +220,6 @@ def checked_share(name: str, value: object) -> float:
     if not 0 <= (share := checked_number(name, value)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, got {share}")
     return share
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def score_notes(is_scored: bool, unscored: int, improbable: int) -> list[str]:

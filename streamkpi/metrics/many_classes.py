@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from streamkpi.accumulators.classes import ClassAccumulator
-from streamkpi.errors import shown, suggestion
+from streamkpi.errors import counted, shown, suggestion
 from streamkpi.metrics import class_rows
 from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
-from streamkpi.metrics.base import Metrics, counted
+from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.class_rows import ClassReader
 from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
 from streamkpi.metrics.confusion import fbeta_formula
@@ -39,7 +39,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         names = sorted(cells, key=class_order)
         return {name: class_figures(cells[name], areas.get(name, {})) for name in names}
 
-    def fbeta(self, beta: float, average: str = "macro") -> float:
+    def fbeta(self, beta: float, *, average: str = "macro") -> float:
         """The F-score in which recall counts `beta` times as much as precision."""
         if average not in AVERAGES:
             raise ValueError(f"unknown average {shown(average)}: {suggestion(average, AVERAGES)}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamkpi.accumulators.accumulator import Accumulator
 from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
-from streamkpi.errors import InvalidEvent, shown
+from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import averages, classifier
 from streamkpi.metrics.base import (
     ALL_WEIGHTLESS,
@@ -18,7 +18,6 @@ from streamkpi.metrics.base import (
     Events,
     Formulas,
     checked_bins,
-    counted,
     score_notes,
 )
 from streamkpi.metrics.class_rows import ClassRows
@@ -86,7 +85,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
     _LABELS = ("y_true", "y_pred")
     _COMPOUND = ("y_score", "prior")
 
-    def __init__(self, bins: int = DEFAULT_BINS) -> None:
+    def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
         self._configure(bins=bins)
 
     def update_many(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamkpi.accumulators.regression import RegressionAccumulator
+from streamkpi.errors import counted
 from streamkpi.metrics import curves
 from streamkpi.metrics.base import (
     ALL_WEIGHTLESS,
@@ -17,7 +18,6 @@ from streamkpi.metrics.base import (
     checked_bins,
     checked_number,
     checked_share,
-    counted,
 )
 from streamkpi.metrics.columns import Faults, read_numbers, read_weights
 from streamkpi.metrics.confusion import ratio
@@ -74,7 +74,7 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     _HEADLINES = ("mae", "rmse", "r2", "mean_error", "mad")
     _PREDICTIONS = ("y_pred",)
 
-    def __init__(self, bins: int = DEFAULT_BINS) -> None:
+    def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
         self._configure(bins=bins)
 
     def update_many(self, y_true: Any, y_pred: Any, *, weight: Any = None) -> None:
@@ -98,7 +98,7 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
-    def error_pdf(self, bins: int = 100, absolute: bool = False) -> Curve:
+    def error_pdf(self, bins: int = 100, *, absolute: bool = False) -> Curve:
         """The `density` of the errors, in bins of some `width` around each `error`."""
         return curves.density(self._errors(absolute=absolute), checked_bins(bins))
 

@@ -7,7 +7,7 @@ from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.ledger import Pair
 from streamkpi.analysis.slices import Breakdown
 from streamkpi.monitor.extras import worth
-from streamkpi.monitor.panes import OVERALL, WEIGHTS, Extra, Pane, loss_ledger
+from streamkpi.monitor.panes import OVERALL, WEIGHTS, Extra, Pane, loss_ledger, pane_in
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.store import Store
 
@@ -22,9 +22,8 @@ class Period:
         self.starts: set[int] = set()
         for part in parts:
             panes = {OVERALL: self.overall} if part.field == OVERALL else self.segments[part.field]
-            if part.value not in panes:
-                panes[part.value] = Pane.empty(config, part.field)
-            store.merge_part(part, panes[part.value], Extra.PROFILES | Extra.LOSSES)
+            pane = pane_in(panes, part.value, config, part.field)
+            store.merge_part(part, pane, Extra.PROFILES | Extra.LOSSES)
             self.starts.add(part.start)
 
     def losses(self, loss: str) -> Breakdown | None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.analysis.outputs import by_role
-from streamkpi.errors import shown
-from streamkpi.metrics.base import Events, Metrics, counted
+from streamkpi.analysis.outputs import by_role, has_numbered_classes
+from streamkpi.errors import counted, shown
+from streamkpi.metrics.base import Events, Metrics
 from streamkpi.metrics.class_rows import Matrix
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.columns import as_compound, as_labels, as_numbers
@@ -33,7 +33,10 @@ def read_challenger(
         )
     # Where the champion gives labels such as 1 and 2, so does the challenger.
     scores = champion.columns[1] if task == "binary" else None
-    roles = by_role(task, outputs, wholes_are_labels=scores is None or np.isnan(scores))
+    positive = template._settings.get("positive")
+    may_be_numbers = positive is None or has_numbered_classes(positive)
+    are_labels = may_be_numbers and (scores is None or np.isnan(scores))
+    roles = by_role(task, outputs, wholes_are_labels=are_labels)
     if "y_pred" in template._LABELS and isinstance(roles.get("y_pred"), list):
         roles["y_pred"] = as_labels(roles["y_pred"])
     roles |= {role: columns[role] for role in ("y_true", "weight") if role in columns}

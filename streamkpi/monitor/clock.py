@@ -42,9 +42,13 @@ class PartitionClock(NamedTuple):
         return np.concatenate((reached, np.where(np.diff(times) <= window, times[1:], times[:-1])))
 
 
+def latest_credible(now: int) -> int:
+    """A day's grace, for local times that are taken for UTC."""
+    return now + DAY
+
+
 def are_credible(times: Times, now: int) -> Mask:
-    # A day's grace, for local times that are taken for UTC.
-    credible: Mask = (times != NO_TIME) & (times <= now + DAY)
+    credible: Mask = (times != NO_TIME) & (times <= latest_credible(now))
     return credible
 
 

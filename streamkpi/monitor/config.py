@@ -21,7 +21,7 @@ from streamkpi.monitor.alert_keys import LOSS, PREDICTION, AlertKeys, NotifyKeys
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.monitor.spelling import DATE_ORDERS, DECIMALS, Spelling, encoding_named
 from streamkpi.monitor.spread import is_spread
-from streamkpi.monitor.times import duration_text, parse_duration
+from streamkpi.monitor.times import NO_TIME, duration_text, now, parse_duration
 from streamkpi.monitor.zones import zone_named
 
 Scalar = str | int | float | bool
@@ -29,9 +29,13 @@ Side: TypeAlias = Literal["predictions", "labels"]
 
 DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
+KAFKA_CLIENTS = ["kafka-python", "confluent-kafka"]
 KAFKA_STARTS = ["earliest", "latest"]
 STANDARD_INPUT = "-"
-KAFKA_FILE_OPTIONS = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
+KAFKA_FILE_OPTIONS = (
+    *("ssl_cafile", "ssl_certfile", "ssl_keyfile"),
+    *(f"ssl.{file}.location" for file in ("ca", "certificate", "key", "keystore")),
+)
 _NO_LABELS = ("", "nan", "?")  # `init` writes the last
 
 
@@ -160,6 +164,12 @@ class Config(Spelt, frozen=True):
         """The start of the window of a time, or of each in an array. 0 without windows."""
         length = self.window_length
         return times // length * length if length else times * 0
+
+    def due_before(self, event_time: int | None) -> int:
+        """The windows that start before this would be mature, if nothing were unread."""
+        if event_time is None or self.wait_length is None:
+            return NO_TIME
+        return int(self.start_of(min(event_time, now()) - self.wait_length))
 
     def with_window(self) -> "Config":
         """A monitor always has windows, where a report need not."""
@@ -335,7 +345,7 @@ def _advice(key: str, table: str) -> str:
 
 def _checked(config: Config) -> Config:
     check_choice("task", config.task, list(TASKS))
-    check_choice("kafka.client", config.kafka.client, ["kafka-python"])
+    check_choice("kafka.client", config.kafka.client, KAFKA_CLIENTS)
     check_choice("kafka.start", config.kafka.start, KAFKA_STARTS)
     lengths = {}
     wait = config.labels.wait if config.labels else None

@@ -4,11 +4,12 @@ import glob
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from streamkpi.errors import ConfigError, shown
-from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, make_config
+from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config, make_config
 
 _WITH_SECRETS = ("kafka", "spark", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -29,6 +30,10 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"{file}: {error}") from None
 
 
+def monitor_config(path: str | os.PathLike[str]) -> Config:
+    return make_config(read_toml(path)).with_window()
+
+
 def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
     config, home = make_config(keys), file.absolute().parent
     keys.setdefault("name", file.stem)
@@ -45,10 +50,12 @@ def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
         keys["spark"]["checkpoint"] = (
             checkpoint if is_address else str(home / _expanded(checkpoint))
         )
+    if options := flattened(config.kafka.options):
+        keys["kafka"]["options"] = options
     for option in KAFKA_FILE_OPTIONS:
-        value = config.kafka.options.get(option)
-        if isinstance(value, str) and not _VARIABLE.match(value):
-            keys["kafka"]["options"][option] = str(home / _expanded(value))
+        value = options.get(option)
+        if isinstance(value, str) and value != "probe" and not _VARIABLE.match(value):
+            options[option] = str(home / _expanded(value))
     cafile = getattr(config.kafka.schema_registry, "cafile", None)
     if cafile and not _VARIABLE.match(cafile):
         keys["kafka"]["schema_registry"]["cafile"] = str(home / _expanded(cafile))
@@ -70,6 +77,15 @@ def expand(value: Any, place: str) -> Any:
     if isinstance(value, list):
         return [expand(child, place) for child in value]
     return _VARIABLE_OR_ESCAPE.sub(lookup, value) if isinstance(value, str) else value
+
+
+def flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads a dotted key without quotes as tables."""
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        is_table = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
 
 
 def _expanded(path: str) -> Path:

@@ -118,12 +118,7 @@ class Engine:
         self.watch.outbox.saved()
         if self._join:
             self._join.index.saved()
-        for side, kind in POSITIONS.items():
-            moved = {name: at for (of, name), at in changes.progress.items() if of == kind}
-            positions = {**self.saved_positions[side], **moved}
-            self.saved_positions[side] = {
-                name: at for name, at in positions.items() if at is not None
-            }
+        self.saved_positions |= {side: self._positions_after(side, changes) for side in POSITIONS}
         if cutoff is not None and cutoff > self._expired_before:
             self._expired_before = cutoff
             # Values whose panes have all expired make room for new ones.
@@ -162,6 +157,11 @@ class Engine:
     @property
     def _mature_before(self) -> int:
         return self._upkeep.mature_before if self._upkeep else NO_TIME
+
+    def _positions_after(self, side: Side, changes: Changes) -> Positions:
+        moved = {name: at for (of, name), at in changes.progress.items() if of == POSITIONS[side]}
+        positions = {**self.saved_positions[side], **moved}
+        return {name: at for name, at in positions.items() if at is not None}
 
     def _add_predictions(self, batch: Batch) -> Reading:
         changes, intake = self._changes, self._intake

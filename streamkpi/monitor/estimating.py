@@ -10,7 +10,8 @@ import msgspec
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
 from streamkpi.analysis.ledger import Ledger
-from streamkpi.metrics.base import DEFAULT_BINS, counted
+from streamkpi.errors import counted
+from streamkpi.metrics.base import DEFAULT_BINS
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.extras import worth

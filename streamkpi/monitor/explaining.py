@@ -53,7 +53,7 @@ def _period(store: Store, since: int, until: int) -> Period:
 def _of_losses(loss: str, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
     finding, subject = explain(before, after), Subject.of_loss(loss)
     baseline, recent = (
-        span | {"count": each.count, "rate": each.rate}
+        span | {"count": each.count, "mean": each.rate}
         for span, each in zip(spans, (before, after), strict=True)
     )
     change = (
@@ -110,7 +110,7 @@ def _of_traffic(store: Store, earlier: Period, recent: Period) -> Figures:
         where = "before the range: choose a later `since`" if after else "in the range"
         summary = f"There is nothing to compare, since no events are stored {where}."
     baseline, since = (
-        _span_of(store, each) | {"count": each.overall.predictions, "rate": None}
+        _span_of(store, each) | {"count": each.overall.predictions, "mean": None}
         for each in (earlier, recent)
     )
     return {

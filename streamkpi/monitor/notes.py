@@ -4,8 +4,7 @@ from collections import Counter
 from typing import Any
 
 from streamkpi.analysis.fields import MISSING, OTHER
-from streamkpi.errors import shown
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, shown
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from enum import Flag, IntEnum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ KEPT_REJECTS = 10_000
 OVERALL = ""  # the field and the value of a window's pane of everything
 
 _MOST_UNSAVED_PANES = 20_000
+
+K = TypeVar("K")
 
 
 class Kind(IntEnum):
@@ -109,6 +111,13 @@ class Pane:
         return self.comparisons[name]
 
 
+def pane_in(panes: dict[K, Pane], key: K, config: Config, field: str) -> Pane:
+    """Made if need be."""
+    if key not in panes:
+        panes[key] = Pane.empty(config, field)
+    return panes[key]
+
+
 class Reject(NamedTuple):
     place: str
     reason: str
@@ -146,6 +155,13 @@ class Changes:
     def tally(self, fate: str, starts: Times, sign: int = 1) -> None:
         for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
             self.tallies[int(start), fate] += sign * int(count)
+
+    def add_counts(self, other: Any) -> None:
+        """Of other changes, all but the panes and the progress."""
+        self.records += other.records
+        self.tallies.update(other.tallies)
+        self.outcomes.update(other.outcomes)
+        self.rejects.extend(other.rejects)
 
     def discard_drafts(self, start: int) -> None:
         self.drafts = {key: pane for key, pane in self.drafts.items() if key.start != start}

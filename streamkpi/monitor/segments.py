@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.analysis.fields import LONGEST_VALUE, MISSING, OTHER
+from streamkpi.analysis.fields import MISSING, OTHER, read_value
 from streamkpi.metrics.columns import Coded, Faults, read_distinct
-from streamkpi.metrics.values import is_missing_or_nan, text_of
 
 log = logging.getLogger("streamkpi")
 
@@ -19,11 +18,7 @@ def read_segment(field: str, column: Coded, faults: Faults) -> Coded:
 
 
 def segment_name(field: str, value: object) -> str:
-    # Text stays text: "NA" is Namibia.
-    if not isinstance(value, str) and is_missing_or_nan(value):
-        return MISSING
-    text = text_of(f"the segment {field}", value).strip()
-    return OTHER if len(text) > LONGEST_VALUE else text or MISSING
+    return str(read_value(f"the segment {field}", value, True) or MISSING)
 
 
 class Admission:

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from streamkpi.errors import ConfigError
-from streamkpi.metrics.base import counted
+from streamkpi.errors import ConfigError, counted
 from streamkpi.monitor.config import Config, Spelt
 from streamkpi.monitor.times import format_duration
 

@@ -123,6 +123,7 @@ class Source(ABC):
 
     name: str
     _is_endless = False  # as a pipe that is followed is
+    _waits_for_more = False
     _is_topic = False
     _may_be_sampled = True  # so that a first look leaves it as it was
 

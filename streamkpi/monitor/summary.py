@@ -11,6 +11,7 @@ import numpy as np
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.metrics.base import Metrics, finite
 from streamkpi.monitor.challenger import Contest
+from streamkpi.monitor.clock import latest_credible
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.estimating import Estimates
 from streamkpi.monitor.join.unfolded import parts_by_window
@@ -22,14 +23,12 @@ from streamkpi.monitor.notes import (
     pane_notes,
     rule_notes,
 )
-from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice
+from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice, pane_in
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.ranges import counted_before, mature_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import (
-    DAY,
     END_OF_TIME,
-    NO_TIME,
     format_span,
     format_time,
     now,
@@ -67,7 +66,8 @@ def summarise(
     fates: Counter[str] = Counter()
     with store.transaction():
         first, last = range_of(store, since, until)
-        matured, due_before = mature_before(store), _due_before(store)
+        matured = mature_before(store)
+        due_before = config.due_before(store.progress("time").get("event"))
         counted = counted_before(store)
         # A segment's panes lack what these need.
         readers: list[_Reader] = (
@@ -138,7 +138,9 @@ def summarise(
 def latest_windows(store: Store, count: int) -> list[Summary]:
     """The last few windows, but for any that a record dated in the future has opened."""
     with store.transaction():
-        starts = store.latest_starts(count, now() + DAY) or store.latest_starts(count, END_OF_TIME)
+        starts = store.latest_starts(count, latest_credible(now())) or store.latest_starts(
+            count, END_OF_TIME
+        )
         span = min(starts, default=0), max(starts, default=-1) + 1
         matured = mature_before(store)
         return [
@@ -160,17 +162,9 @@ def _merged(
         if part.field == field:
             store.merge_part(part, window, extras)
         elif segments is not None:
-            panes = segments[part.field]
-            if part.value not in panes:
-                panes[part.value] = Pane.empty(store.config, part.field)
-            store.merge_part(part, panes[part.value], Extra.NONE)
+            pane = pane_in(segments[part.field], part.value, store.config, part.field)
+            store.merge_part(part, pane, Extra.NONE)
     return window
-
-
-def _due_before(store: Store) -> int:
-    """The windows that start before this would be mature, if nothing were unread."""
-    reached, wait = store.progress("time").get("event"), store.config.wait_length
-    return int(store.config.start_of(min(reached, now()) - wait)) if reached and wait else NO_TIME
 
 
 def _fate_without_label(config: Config, is_mature: bool) -> str:

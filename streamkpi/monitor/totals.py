@@ -6,7 +6,7 @@ from typing import Any
 
 from streamkpi.monitor.join.cohorts import Cohorts
 from streamkpi.monitor.join.unfolded import parts_by_window
-from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice
+from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice, pane_in
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME
@@ -54,9 +54,8 @@ class Totals:
         if kept_version != version:
             earlier = {}
             for which, part in parts(first, middle):
-                if which not in earlier:
-                    earlier[which] = Pane.empty(store.config, which.field)
-                store.merge_part(part, earlier[which], Extra.NONE)
+                pane = pane_in(earlier, which, store.config, which.field)
+                store.merge_part(part, pane, Extra.NONE)
         if len(self._kept) >= self._most_kept:
             del self._kept[next(iter(self._kept))]  # the one that was used longest ago
         self._kept[key] = version, earlier

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from streamkpi.analysis.comparison import SIDES
 from streamkpi.analysis.sentences import LOSS_NAMES
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.outputs.cells import UNDEFINED, new_table, notes_text, number, spaced
 
@@ -52,7 +52,7 @@ def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[s
     sentences = [f"{title}, on {counted(figures['baseline']['metrics']['count'], 'event')}."]
     if (difference := figures["difference"]) is None:
         return sentences
-    (low, high), windows = figures["interval"], figures["windows"]
+    (low, high), windows = figures["interval"], figures["window_count"]
     interval = "" if low is None else f", and lies between {low:+.3g} and {high:+.3g}"
     units = f"its {counted(windows, 'window')}" if windows else "the events"
     advice = "" if windows else " If neighbours are alike, give a window."

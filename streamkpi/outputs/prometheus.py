@@ -103,4 +103,4 @@ class Scrape:
 
 
 def _labels(which: Slice) -> Labels:
-    return {} if which == EVERYTHING else {"segment": which.field, "value": which.value}
+    return {} if which == EVERYTHING else {"segment": which.field, "segment_value": which.value}

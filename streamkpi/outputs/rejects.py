@@ -2,8 +2,7 @@
 
 import json
 
-from streamkpi.errors import printable
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, printable
 from streamkpi.monitor.panes import Reject
 
 

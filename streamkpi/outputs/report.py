@@ -1,6 +1,5 @@
 """The result of `report` and `Monitor.query`."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +27,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""
-        return copy.deepcopy(self._summary)
+        return {key: _copied(value) for key, value in self._summary.items()}
 
     def to_frame(self, by: str | Sequence[str] | None = None) -> Any:
         """A pandas DataFrame with a row for each "window", each value of a segment, or each pair.
@@ -54,3 +53,10 @@ class Report:
         return as_text(self._summary)
 
     __repr__ = __str__
+
+
+def _copied(value: Any) -> Any:
+    """Many times as quick as `deepcopy`."""
+    if isinstance(value, dict):
+        return {key: _copied(child) for key, child in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value

@@ -6,8 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from streamkpi.analysis.sentences import percent
-from streamkpi.errors import printable
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, printable
 from streamkpi.outputs.cells import new_table, notes_text, number, short_name, spaced
 from streamkpi.outputs.pages import fill
 

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.monitor.summary import Summary
 from streamkpi.outputs.alerts import alert_sections

@@ -7,8 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from streamkpi.analysis.sentences import percent
-from streamkpi.errors import printable
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, printable
 from streamkpi.outputs.cells import as_plain_text, new_table, notes_text, spaced
 from streamkpi.outputs.classification import classification_report
 from streamkpi.outputs.pages import fill

@@ -105,7 +105,7 @@ def test_baselines_outlive_retention_and_resolved_alerts_do_not(run):
         result = run([QUALITY], stream(20, [(70, 80), (190, 200)], first=first), retention="12h")
     assert spans(result) == [("quality", 193, None)]
     summary = result.to_dict()
-    assert (len(summary["windows"]), summary["rules"][0]["baseline"]["windows"]) == (13, 60)
+    assert (len(summary["windows"]), summary["rules"][0]["baseline"]["window_count"]) == (13, 60)
     assert hour_of(summary["drift"][0]["baseline"]["start"]) == 0
 
 

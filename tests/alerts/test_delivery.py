@@ -142,7 +142,7 @@ def test_alertmanager_hears_of_it_again_after_its_restart_and_of_its_end(
         with alertmanager(tmp_path, port, receiver) as active:
             monitor.consume(stream(6, [(2, 6)]).assign(country=NASTY))
             (alert,) = wait_until(active)
-        assert alert["labels"] == {"alertname": "floor", "monitor": "fraud", "severity": "page"} | {
+        assert alert["labels"] == {"alertname": "floor", "model": "fraud", "severity": "page"} | {
             "segment": "country",
             "segment_value": NASTY,
         }

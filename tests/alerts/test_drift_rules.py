@@ -84,7 +84,7 @@ def test_one_wild_value_neither_alerts_nor_deafens():
 def test_a_stray_old_record_does_not_use_up_the_baseline():
     log = stream(100)
     log.loc[0, "timestamp"] = 86_400
-    assert judged(log, QUALITY).to_dict()["rules"][0]["baseline"]["windows"] == 61
+    assert judged(log, QUALITY).to_dict()["rules"][0]["baseline"]["window_count"] == 61
 
 
 PREDICTIONS = {

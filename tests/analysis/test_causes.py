@@ -38,7 +38,7 @@ def test_its_rates_are_those_of_the_log():
     assert [cause["share_before"], cause["share_after"]] == pytest.approx(
         list(own.weight / whole.weight)
     )
-    assert [result[x]["rate"] for x in ("baseline", "recent")] == pytest.approx(
+    assert [result[x]["mean"] for x in ("baseline", "recent")] == pytest.approx(
         list(whole.lost / whole.weight)
     )
 

@@ -109,7 +109,7 @@ def test_a_monitor_equals_the_library_by_window(kind, labels_apart, tmp_path):
     for row in np.flatnonzero(is_shadowed):
         alone.update(truths[row], first[row], second[row], window=hours[row])
     assert core(summary["comparison"]) == pytest.approx(core(alone.result()))
-    assert (summary["metrics"]["count"], summary["comparison"]["windows"]) == (1500, 30)
+    assert (summary["metrics"]["count"], summary["comparison"]["window_count"]) == (1500, 30)
     assert summary["windows"][3]["comparison"]["candidate"]["metrics"]["count"] == 45
     assert "leaves out 150 events" in str(monitor.query())
 
@@ -219,3 +219,19 @@ def test_an_invalid_event_names_the_model_and_changes_nothing():
     assert comparison.result()["verdict"] == "undecided"
     with pytest.raises(ValueError, match="threshold is"):
         comparison.merge(Comparison(threshold=0.2))
+
+
+def test_a_score_of_exactly_one_is_no_label_beside_a_model_that_gives_text(tmp_path):
+    rows = ["spam,spam,1.0", "spam,spam,0.9", "ham,ham,0.0", "ham,ham,0.1"] * 50
+    (path := tmp_path / "log.csv").write_text("\n".join(["y_true,a,b", *rows]))
+    flags = ["--task", "binary", "--positive", "spam", "--baseline", "a", "--candidate", "b"]
+    result = streamkpi_json("compare", path, *flags)
+    assert (result["candidate"]["metrics"]["accuracy"], result["verdict"]) == (1, "undecided")
+
+
+@pytest.mark.parametrize("positive", [1, 2])
+def test_the_classes_1_and_2_are_labels(positive):
+    comparison = Comparison(positive=positive)
+    comparison.update_many([1, 2], [1, 2], np.array([1, 2]))
+    comparison.update(2, 2, 2)
+    assert comparison.baseline.get("accuracy") == comparison.candidate.get("accuracy") == 1

@@ -139,7 +139,7 @@ def test_an_invalid_event_changes_nothing(target, fields, weight, message):
 
 def test_settings_must_match_to_merge():
     with pytest.raises(ValueError, match="categorical is"):
-        Splits(["age"]).merge(Splits())
+        Splits(categorical=["age"]).merge(Splits())
 
 
 def test_every_kind_of_file_gives_the_same(tmp_path):

@@ -19,6 +19,7 @@ window = "6h"
 segments = ["country"]
 predictions.source = "{}"
 labels = {{ source = "{}", wait = "2d" }}
+kafka.client = "{}"
 """
 
 
@@ -48,13 +49,13 @@ def in_slices(parts, count):
         ]
 
 
-def run_chaos(broker, folder, *, events, kills, restarts, seed=0, say=lambda line: None):
+def run_chaos(broker, folder, *, events, kills, restarts, client, seed=0, say=lambda line: None):
     chance = random.Random(seed)
     parts = split(made_up_log(events, seed), "2D", seed=seed)
     topics = broker.new_topic("predictions", 4), broker.new_topic("labels", 3)
     disturbed, undisturbed = folder / "disturbed.toml", folder / "undisturbed.toml"
     for toml in (disturbed, undisturbed):
-        toml.write_text(CONFIGURATION.format(*map(broker.url, topics)))
+        toml.write_text(CONFIGURATION.format(*map(broker.url, topics), client))
     log = disturbed.with_suffix(".log")
     log.touch()
 

@@ -17,7 +17,8 @@ with tempfile.TemporaryDirectory() as folder, Broker(folder) as broker:
         events=EVENTS,
         kills=KILLS,
         restarts=RESTARTS,
-        seed=int(sys.argv[1]) if sys.argv[1:] else 0,
+        seed=(seed := int(sys.argv[1]) if sys.argv[1:] else 0),
+        client="confluent-kafka" if seed % 2 else "kafka-python",
         say=partial(print, flush=True),
     )
 print(

@@ -360,3 +360,8 @@ def test_no_type_of_column_stops_the_run(column):
     for field in RECORDS[0]:
         table = pa.table(pa.Table.from_pylist(RECORDS[:2]).to_pydict() | {field: column})
         assert report(table, task="binary", **KEYS).to_dict()["events"]["read"] == 2
+
+
+def test_a_report_refuses_a_source_that_never_ends(tmp_path):
+    with pytest.raises(ConfigError, match="a report needs an end"):
+        report(FileSource(tmp_path / "log.csv", follow=True))

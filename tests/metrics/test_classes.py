@@ -73,7 +73,7 @@ def test_classes_equal_scikit_learns():
     assert_close(metrics.get("log_loss"), sk.log_loss(truth, scores, **options))
     for average in ("macro", "micro", "weighted"):
         exact = sk.fbeta_score(truth, predicted, beta=2, average=average, **options)
-        assert_close(metrics.fbeta(2, average), exact)
+        assert_close(metrics.fbeta(2, average=average), exact)
 
 
 def test_many_classes_get_fewer_bins_whatever_the_order_and_the_bounds_hold():

@@ -85,8 +85,8 @@ def test_the_gauges_equal_query_and_promtool_finds_no_fault(needs_prometheus, tm
             assert found.get(("events" if name == "count" else name, *labels)) == pytest.approx(
                 value
             )
-    assert found["alert_state", "few", "country", "page", "firing", AWKWARD] == 1
-    assert found["alert_state", "few", "country", "page", "ok", AWKWARD] == 0
+    assert found["alert_state", "few", "country", AWKWARD, "page", "firing"] == 1
+    assert found["alert_state", "few", "country", AWKWARD, "page", "ok"] == 0
     assert found["running",] == 0
     assert 0 < found["checkpoint_age_seconds",] < 600
 
@@ -129,7 +129,7 @@ def test_prometheus_scrapes_a_running_monitor(needs_prometheus, broker, topic, t
         assert labels["model"] == "fraud"
         assert value == pytest.approx(roc_auc_score(log.y_true, log.y_score), abs=1e-12)
         by_country = query('streamkpi_roc_auc{segment="country"}')
-        assert {labels["value"]: value for labels, value in by_country} == pytest.approx(
+        assert {labels["segment_value"]: value for labels, value in by_country} == pytest.approx(
             {
                 name: roc_auc_score(rows.y_true, rows.y_score)
                 for name, rows in log.groupby("country")

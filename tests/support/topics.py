@@ -2,6 +2,12 @@
 
 import json
 
+# Each client's option for how long it tries to connect, in milliseconds.
+PATIENCE = {
+    "kafka-python": "bootstrap_timeout_ms",
+    "confluent-kafka": "socket.connection.setup.timeout.ms",
+}
+
 
 def produce(broker, topic, records, *, partition=None, **options):
     with broker.producer(**options) as producer:

@@ -13,12 +13,13 @@ from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import missing
 from streamkpi.monitor.class_limit import ClassLimit
+from streamkpi.monitor.clock import are_credible
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.entries import Label
 from streamkpi.monitor.keys import read_ids
 from streamkpi.monitor.reading import Sorting, arrival_times, column_for, own_times, rows_matching
 from streamkpi.monitor.source import Batch
-from streamkpi.monitor.times import DAY, NO_TIME, Times, now
+from streamkpi.monitor.times import NO_TIME, Times, now
 
 _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 
@@ -69,7 +70,7 @@ class LabelReader:
             for row in np.flatnonzero(times == NO_TIME).tolist():
                 faults.setdefault(row, str(missing("timestamp", None)))
         # A wrong clock must not make a label late, nor the last word for years to come.
-        dated = (times != NO_TIME) & (times <= now() + DAY)
+        dated = are_credible(times, now())
         times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
         sorting = Sorting.of(
             batch, wanted, times, faults, partial(self._class_limit.refusals, events)

@@ -13,7 +13,7 @@ from streamkpi.monitor.clock import PartitionClock
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.engine import POSITIONS
 from streamkpi.monitor.intake import CLOCKS, TIMED
-from streamkpi.monitor.panes import OVERALL, Changes, Extra, Pane, PaneKey, Reject
+from streamkpi.monitor.panes import OVERALL, Changes, Extra, Pane, PaneKey, Reject, pane_in
 from streamkpi.monitor.parts import Part
 from streamkpi.monitor.segments import Admission
 from streamkpi.monitor.times import DAY, NO_TIME, Times, parse_duration
@@ -122,10 +122,7 @@ class Delta:
                 part.add_to(self._pane_in(tables[table], part.key), Extra.ALL)
             except ValueError as error:
                 raise SourceError(f"cannot merge what the executors counted: {error}") from None
-        changes.records += other.records
-        changes.tallies.update(other.tallies)
-        changes.outcomes.update(other.outcomes)
-        changes.rejects.extend(other.rejects)
+        changes.add_counts(other)
         for (kind, name), value in other.progress.items():
             self.note(kind, name, value)
         self._merge_findings(other.findings)
@@ -142,9 +139,7 @@ class Delta:
         own.failure = own.failure or other.failure
 
     def _pane_in(self, panes: dict[PaneKey, Pane], key: PaneKey) -> Pane:
-        if key not in panes:
-            panes[key] = Pane.empty(self._config, key.field)
-        return panes[key]
+        return pane_in(panes, key, self._config, key.field)
 
 
 def tables_of(changes: Changes) -> list[dict[PaneKey, Pane]]:

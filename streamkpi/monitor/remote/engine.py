@@ -10,12 +10,12 @@ import numpy as np
 
 from streamkpi.errors import SourceError
 from streamkpi.metrics import class_rows
-from streamkpi.monitor.engine import POSITIONS, Engine
+from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.intake import CLOCKS
 from streamkpi.monitor.remote.delta import MOST_WARNINGS, Delta, FileMark, Findings, tables_of
 from streamkpi.monitor.remote.share import Brief, raise_failure
 from streamkpi.monitor.remote.standing import SPARK, Standing
-from streamkpi.monitor.source import Batch, Feed, Side
+from streamkpi.monitor.source import Batch, Feed
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, now
 
@@ -115,10 +115,7 @@ class RemoteEngine(Engine):
         return self._mature
 
     def _due_before(self) -> int:
-        reached, wait = self._intake.event_time, self._config.wait_length
-        if reached is None or wait is None:
-            return NO_TIME
-        return int(self._config.start_of(min(reached, now()) - wait))
+        return self._config.due_before(self._intake.event_time)
 
     def _take(self, delta: Delta) -> None:
         changes, new, findings = self._changes, delta.changes, delta.findings
@@ -126,10 +123,7 @@ class RemoteEngine(Engine):
         for panes, more in zip(tables_of(changes), tables_of(new), strict=True):
             assert not panes
             panes |= more
-        changes.records += new.records
-        changes.tallies.update(new.tallies)
-        changes.outcomes.update(new.outcomes)
-        changes.rejects.extend(new.rejects)
+        changes.add_counts(new)
         self._intake.adopt(new.progress, changes)
         self.records += new.records
         rejected = sum(count for (_, fate), count in new.tallies.items() if fate == "rejected")
@@ -179,8 +173,4 @@ class RemoteEngine(Engine):
             self.hear(state, feed)
 
     def _stand_at_positions(self) -> None:
-        side: Side = "predictions"
-        unsaved = self._changes.progress.items()
-        moved = {name: at for (kind, name), at in unsaved if kind == POSITIONS[side]}
-        positions = {**self.saved_positions[side], **moved}
-        self.stand(positions={name: at for name, at in positions.items() if at is not None})
+        self.stand(positions=self._positions_after("predictions", self._changes))

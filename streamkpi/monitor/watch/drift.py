@@ -11,8 +11,7 @@ from streamkpi.alerts.gauges import TOLERANCE, Gauge, Sample, default_budget, re
 from streamkpi.alerts.outside import RiverDetector
 from streamkpi.analysis.causes import Cause
 from streamkpi.analysis.sentences import LOSS_NAMES, figure, percent
-from streamkpi.errors import shown
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, shown
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, PREDICTION
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.times import format_duration, format_span, format_time, parse_duration
@@ -230,7 +229,7 @@ class DriftRule(Learner[_State]):
         figures = {"mean": lines.mean, "clear": lines.clear, "alert": lines.alert}
         return {
             **format_span(*each.baseline),
-            "windows": each.windows,
+            "window_count": each.windows,
             **(figures if self._loss else {}),
             "damping": max(cusum.lines.damping for cusum in cusums),
             "incidents": [

@@ -10,7 +10,7 @@ from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.cohorts import Row
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.join.rows import RowFormat
-from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey
+from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey, pane_in
 from streamkpi.monitor.watch.thresholds import PREDICTED_IN
 
 
@@ -53,5 +53,5 @@ def fold_matches(
                 number = match.covers // (config.window_length or 1)
                 windows[PaneKey(match.window, field, value)].append(number)
     for key, numbers in windows.items():
-        pane = panes.setdefault(key, Pane.empty(config, key.field))
+        pane = pane_in(panes, key, config, key.field)
         pane.profile(PREDICTED_IN).add_numbers(np.array(numbers, np.float64))

@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from typing import Any
 
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import Changes
 from streamkpi.monitor.store import Store

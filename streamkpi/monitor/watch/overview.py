@@ -8,8 +8,7 @@ import msgspec
 
 from streamkpi.alerts.distances import Yardstick
 from streamkpi.alerts.profiles import Profile
-from streamkpi.errors import shown
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted, shown
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.panes import EVERYTHING, Extra, Pane, Slice

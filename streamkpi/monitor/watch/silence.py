@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.activity import Stretch, with_times
+from streamkpi.monitor.clock import are_credible
 from streamkpi.monitor.panes import OVERALL
 from streamkpi.monitor.times import (
-    DAY,
     END_OF_TIME,
     NO_TIME,
     Times,
@@ -38,7 +38,7 @@ class SilenceRule(Rule[_State]):
             lasted = max(now() - state.heard_at - self._pause, 0)
             self._book.resolve(self.keys.name, OVERALL, state.opened + lasted)
         state.heard_at, state.opened, self._is_unsaved = now(), None, True
-        if len(times := times[(times <= now() + DAY) & (times >= self.cursor)]):
+        if len(times := times[are_credible(times, now()) & (times >= self.cursor)]):
             state.stretches = with_times(state.stretches, times, self._pause)
 
     def listen(self, *, is_listening: bool) -> None:

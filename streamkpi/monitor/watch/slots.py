@@ -4,11 +4,11 @@ import numpy as np
 
 from streamkpi.metrics.columns import Mask
 from streamkpi.monitor.alert_keys import REJECTED
-from streamkpi.monitor.clock import PartitionClock
+from streamkpi.monitor.clock import PartitionClock, are_credible
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.panes import OVERALL, Changes, Pane, PaneKey
+from streamkpi.monitor.panes import OVERALL, Changes, PaneKey, pane_in
 from streamkpi.monitor.reading import Sorting
-from streamkpi.monitor.times import DAY, EARLIEST, NO_TIME, Times, now
+from streamkpi.monitor.times import EARLIEST, NO_TIME, Times, now
 from streamkpi.monitor.watch.thresholds import FATES
 
 
@@ -30,7 +30,7 @@ def slots_of(config: Config, clock: PartitionClock, times: Times, *, is_replay: 
 
 def count_fates(config: Config, sorting: Sorting, slots: Times, changes: Changes) -> None:
     """For the share of rejects. Other models' records have no part in it."""
-    placed = (slots != NO_TIME) & (slots <= now() + DAY)
+    placed = are_credible(slots, now())
     fates: dict[str, Mask] = {
         "usable": sorting.usable,
         REJECTED: ~(sorting.usable | sorting.filtered),
@@ -38,6 +38,5 @@ def count_fates(config: Config, sorting: Sorting, slots: Times, changes: Changes
     for fate, rows in fates.items():
         for start, count in zip(*np.unique(slots[rows & placed], return_counts=True), strict=True):
             key = PaneKey(int(start), OVERALL, OVERALL)
-            if key not in changes.for_rules:
-                changes.for_rules[key] = Pane.empty(config, OVERALL)
-            changes.for_rules[key].profile(FATES).add_categories({fate: int(count)})
+            pane = pane_in(changes.for_rules, key, config, OVERALL)
+            pane.profile(FATES).add_categories({fate: int(count)})

@@ -8,7 +8,7 @@ import msgspec
 
 from streamkpi.alerts.life import Life
 from streamkpi.analysis.sentences import figure
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.monitor.alert_keys import ADVISED_WINDOWS, COVERAGE, REJECTED
 from streamkpi.monitor.panes import OVERALL, Extra, Kind, Pane
 from streamkpi.monitor.times import NO_TIME, format_duration, parse_duration

@@ -4,12 +4,13 @@ import time
 from typing import Any
 
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
+from streamkpi.monitor.clock import latest_credible
 from streamkpi.monitor.estimating import CALIBRATION
 from streamkpi.monitor.join.matching import Join
 from streamkpi.monitor.panes import COUNTED, Changes, Kind
 from streamkpi.monitor.source import Batch, Feed
 from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import DAY, END_OF_TIME, NO_TIME, Times, format_duration, now
+from streamkpi.monitor.times import END_OF_TIME, NO_TIME, Times, format_duration, now
 from streamkpi.monitor.watch.baselines import BASELINE, Baseline, baseline_keys
 from streamkpi.monitor.watch.book import Book
 from streamkpi.monitor.watch.causes import REFERENCE
@@ -187,7 +188,7 @@ class Watch:
 
     def _end_of(self, *kinds: Kind) -> int:
         """Of the last window, but for any that a record dated in the future has opened."""
-        starts = self._store.latest_starts(1, now() + DAY, kinds)
+        starts = self._store.latest_starts(1, latest_credible(now()), kinds)
         return starts[0] + (self._config.window_length or 1) if starts else NO_TIME
 
     def _limit(self, rule: Rule[Any]) -> int:

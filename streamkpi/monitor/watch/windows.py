@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from streamkpi.monitor.panes import Extra, Kind, Pane
+from streamkpi.monitor.panes import Extra, Kind, Pane, pane_in
 from streamkpi.monitor.store import Store
 
 Slices = dict[str, Pane]  # by the field's value
@@ -43,9 +43,7 @@ class Windows:
         return merged
 
     def _pane_in(self, slices: Slices, value: str) -> Pane:
-        if value not in slices:
-            slices[value] = Pane.empty(self._store.config, self._field)
-        return slices[value]
+        return pane_in(slices, value, self._store.config, self._field)
 
 
 class TrailingSpan:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from streamkpi.metrics.base import counted
+from streamkpi.errors import counted
 from streamkpi.metrics.tasks import TASKS, badness
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.totals import Figures

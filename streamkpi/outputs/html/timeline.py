@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from streamkpi.monitor.clock import latest_credible
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.summary import Summary
-from streamkpi.monitor.times import DAY, format_time, now
+from streamkpi.monitor.times import format_time, now
 from streamkpi.outputs.cells import counted_windows
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 
@@ -64,7 +65,7 @@ class _Line:
         self._windows: list[Summary | None] = []
         self._times: list[str] = []
         # One record dated years ahead would squeeze all the rest into a line.
-        windows, tomorrow, end = summary["windows"], format_time(now() + DAY), ""
+        windows, tomorrow, end = summary["windows"], format_time(latest_credible(now())), ""
         shown = [each for each in windows if each["start"] <= tomorrow] or windows
         self.left_out, self._end = len(windows) - len(shown), shown[-1]["end"]
         for window in shown:

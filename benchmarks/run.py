@@ -13,6 +13,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the shapes of t
 PARTS = (
     "speed",
     "reports",
+    "streaming",
+    "footprint",
     "reading",
     "accuracy",
     "join",

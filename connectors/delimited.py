@@ -10,11 +10,11 @@ import pyarrow.csv
 
 from streamkpi.connectors.csv_headers import Header, header_of, repeated
 from streamkpi.connectors.headers import folded
-from streamkpi.connectors.lines import Records
+from streamkpi.connectors.lines import Records, count_lines
 from streamkpi.connectors.mending import Lines, Mender
 from streamkpi.errors import shown
 from streamkpi.metrics.columns import Faults
-from streamkpi.monitor.clues import matching
+from streamkpi.monitor.clues import matching, start_with_digits
 from streamkpi.monitor.source import LARGEST_RECORD, Request
 
 __all__: list[str] = []
@@ -75,6 +75,7 @@ class Delimited:
         self._header = header
         self._mender = Mender(header.dialect, len(header.names))
         names = {_outline(name) for name in header.names[:_MOST_NAMES_SOUGHT]} - {""}
+        self._has_numbered_name = any(name[0].isdigit() for name in names)
         self._any_name = f"(?i)^{_GAP}(?:{'|'.join(sorted(names))}){_GAP}$"
 
     def _reads_alike(self, header: Header) -> bool:
@@ -87,10 +88,8 @@ class Delimited:
             size, cells = self._parse(text)
         except pa.ArrowInvalid:
             return None
-        is_row_for_line = size == text.count(b"\n") and text.count(b"\r") in (
-            0,
-            text.count(b"\r\n"),
-        )
+        has_lone_return = b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
+        is_row_for_line = size == count_lines(text) and not has_lone_return
         return (Lines(text, range(size), len(text)), cells) if is_row_for_line else None
 
     def _parse_mended(self, text: bytes, *, final: bool) -> tuple[Lines, dict[str, Any]]:
@@ -130,7 +129,8 @@ class Delimited:
         # Two columns, since a header in another order may put a new name over one.
         for column in list(cells.values())[:2]:
             is_blank &= np.asarray(column.is_null())
-            is_named |= matching(column, self._any_name)
+            among = None if self._has_numbered_name else ~start_with_digits(column, 1)
+            is_named |= matching(column, self._any_name, among=among)
         return sorted({*np.flatnonzero(is_blank | is_named).tolist(), *lines.padded})
 
     def _as_text(self, cells: Any, faults: Faults) -> Any:

@@ -14,6 +14,11 @@ from streamkpi.monitor.source import Request
 __all__: list[str] = []
 
 
+def count_lines(text: bytes) -> int:
+    """Several times as quick as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
 @dataclass(frozen=True)
 class Records:
     """The records at the start of some text."""

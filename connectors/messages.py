@@ -16,12 +16,11 @@ from streamkpi.monitor.decoding import column_at
 from streamkpi.monitor.json_text import parse_json
 from streamkpi.monitor.paths import routes_of
 from streamkpi.monitor.reading import rows_matching
-from streamkpi.monitor.source import Batch, Request
+from streamkpi.monitor.source import HEADERS, KEY, Batch, Request
 from streamkpi.monitor.times import LATEST, NO_TIME
 
 __all__: list[str] = []
 
-KEY, HEADERS = "@key", "@headers"
 
 _LONGEST_RUN = 10  # of messages that the set-up cannot read, before they are no longer strays
 

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from streamkpi.connectors.headers import choose_columns
 from streamkpi.connectors.streams import Stream
@@ -17,7 +16,7 @@ from streamkpi.monitor.source import Batch, Request, Source
 
 __all__: list[str] = []
 
-_ROWS, _SURVEYED = 2**16, 2**12
+_ROWS, _SURVEYED = 2**15, 2**12
 
 
 def is_parquet(stream: Stream) -> bool:
@@ -34,7 +33,9 @@ def footer_of(file: BinaryIO) -> str:
 def parquet_batches(
     file: BinaryIO, name: str, key: str, request: Request, position: Any, *, resumable: bool
 ) -> Iterator[Batch]:
-    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
+
+    parquet = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     paths = wanted_paths(parquet.schema_arrow, name, request)
     footer, position = footer_of(file), position or {}
     if "offset" in position or position.get("footer", footer) != footer:

@@ -12,14 +12,14 @@ from streamkpi.connectors.csv_headers import find_header
 from streamkpi.connectors.delimited import Delimited
 from streamkpi.connectors.json_documents import is_decided
 from streamkpi.connectors.json_records import is_whole_record
-from streamkpi.connectors.lines import JsonLines, LineFormat, Records
+from streamkpi.connectors.lines import JsonLines, LineFormat, Records, count_lines
 from streamkpi.connectors.streams import Stream
 from streamkpi.errors import SourceError
 from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE, Batch, Request
 
 __all__: list[str] = []
 
-_BLOCK, _SURVEYED = 4 * 2**20, 2**18
+_BLOCK, _SURVEYED = 2**21, 2**18
 _LONGEST_PASSED = 256 * 2**20
 # A file is known by this many bytes after its header, and before the position.
 _HEAD, _TAIL = 1024, 4096
@@ -172,7 +172,7 @@ class TextFile:
 
     def _pass(self, text: bytes) -> None:
         self._offset += len(text)
-        self._line += text.count(b"\n")
+        self._line += count_lines(text)
         self._head += text[: max(self._head_size - len(self._head), 0)]
         self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from streamkpi.api.usual_names import ALL_NAMES
 from streamkpi.connectors.json_records import WHOLE
-from streamkpi.connectors.messages import HEADERS
 from streamkpi.errors import SourceError
 from streamkpi.metrics.values import is_missing_or_nan
 from streamkpi.monitor.columns import as_compound, taken
@@ -21,7 +20,7 @@ from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.paths import paths_in
 from streamkpi.monitor.reading import rows_matching
-from streamkpi.monitor.source import Batch, Request, Side, Source
+from streamkpi.monitor.source import HEADERS, Batch, Request, Side, Source
 
 _ENOUGH_ROWS = 2000
 _MOST_ROWS_READ = 200_000  # where few are wanted

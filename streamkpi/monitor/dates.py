@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamkpi.metrics.columns import Mask
-from streamkpi.monitor.clues import Clues, matching
+from streamkpi.monitor.clues import Clues, matching, start_with_digits
 from streamkpi.monitor.times import DAY, NO_TIME, SECOND, Times
 
 NO_SUCH_DATE = NO_TIME + 1
@@ -89,7 +89,8 @@ def read_compact(numbers: NDArray[Any]) -> Times | None:
 
 
 def may_need_order(text: Any) -> bool:
-    return bool(matching(text, _START + r"\d\d?[./-] ?\d\d?[./-]").any())
+    pattern = _START + r"\d\d?[./-] ?\d\d?[./-]"
+    return bool(matching(text, pattern, among=~start_with_digits(text, 3)).any())
 
 
 def order_clues(text: Any) -> Clues:

@@ -49,6 +49,7 @@ class Engine:
             self.watch = Watch(store, self._join, self._intake.clocks, self._changes)
             self.pulse = Pulse(store)
         self._is_expiring = False
+        self._latest_window = NO_TIME  # the first that the latest batch added to
         self.records = 0
 
     @property
@@ -58,7 +59,10 @@ class Engine:
     @property
     def is_full(self) -> bool:
         most = _MOST_UNSAVED_JOINED if self._join else _MOST_UNSAVED_RECORDS
-        return self._changes.records > most or self._changes.are_many_panes
+        changes = self._changes
+        if changes.records > most or changes.are_many_panes:
+            return True
+        return changes.records > most // 5 and changes.are_mostly_before(self._latest_window)
 
     def open(self, feeds: Collection[Feed]) -> None:
         """Before sources are read: nothing expires until they have given their backlogs."""
@@ -179,6 +183,8 @@ class Engine:
             times = reading.times[reading.usable]
         self.watch.hear_times(reading.times[reading.usable])
         self.pulse.take(times)
+        if len(times) and not self._join:
+            self._latest_window = self._config.start_of(int(times.min()))
         return reading
 
     def _add_labels(self, batch: Batch) -> Sorting:

@@ -149,6 +149,10 @@ class Changes:
         """Past this, they would take more than about 100 MB."""
         return len(self.panes) + len(self.late) > _MOST_UNSAVED_PANES
 
+    def are_mostly_before(self, start: int) -> bool:
+        """Panes that the stream has left behind gain nothing by waiting in memory."""
+        return 2 * sum(key.start < start for key in self.panes) > len(self.panes)
+
     def __bool__(self) -> bool:
         return bool(self.records or self.progress or self.blobs or self.for_rules)
 

@@ -19,6 +19,8 @@ from streamkpi.monitor.times import Times
 # Where to resume each partition, in values fit for JSON. None forgets a partition.
 Positions: TypeAlias = Mapping[str, Any]
 
+KEY, HEADERS = "@key", "@headers"  # the fields that a message has beside its value
+
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
 

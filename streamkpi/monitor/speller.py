@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.columns import Faults, Mask
-from streamkpi.monitor.clues import Clues
+from streamkpi.monitor.clues import Clues, may_hold
 from streamkpi.monitor.columns import as_text
 from streamkpi.monitor.dates import may_need_order, order_clues
 from streamkpi.monitor.numerals import decimal_clues
@@ -94,7 +94,7 @@ class Speller:
             return _Look([], None, Counter())
         wanted = np.tile(rows_matching(batch, self._request.layout.where), len(texts))
         text = text if wanted.all() else pc.if_else(wanted, text, None)
-        if option == "decimal" and not _counts(text, ",").any():
+        if option == "decimal" and not (may_hold(text, ",") and _counts(text, ",").any()):
             points = _counts(text, ".")
             answer = self._given.decimal or outweighing(tally.evidence)
             is_usual = answer == "." or not (answer or batch.favours_commas or tally.evidence[","])

@@ -202,7 +202,10 @@ class Store:
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
             self._database.execute("PRAGMA secure_delete = FAST")  # freed pages cost no writes
-            self._database.execute(f"PRAGMA cache_size = -{32 * 2**10}")
+            # Only the join comes back to pages that it has written.
+            self._database.execute(
+                f"PRAGMA cache_size = -{(32 if self.config.labels else 2) << 10}"
+            )
             self._database.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
         if is_new:
             with self.transaction():

@@ -18,7 +18,7 @@ from streamkpi.monitor.times import format_time
 from streamkpi.monitor.totals import figures_of
 
 WINDOW = "window"
-_MOST_BYTES_IN_MEMORY = 2**24
+_MOST_BYTES_IN_MEMORY = 2**20
 
 
 class SegmentPanes:

@@ -44,7 +44,7 @@ def parquet_batches(
     if counted == total:
         return
     names = list(dict.fromkeys(path[0] for path in paths.values()))
-    for table in parquet.iter_batches(_rows_for(request), columns=names):
+    for table in parquet.iter_batches(_rows_for(request), columns=names, use_threads=False):
         done += table.num_rows
         if done > counted:
             fresh = table.slice(max(table.num_rows - (done - counted), 0))

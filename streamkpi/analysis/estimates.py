@@ -27,7 +27,7 @@ class Calibration:
     def __init__(self, bins: Floats, events: float, threshold: float) -> None:
         """Each bin has its least and greatest score, its negatives and its positives."""
         least, greatest = bins[:, 0], bins[:, 1]
-        counts = bins[:, 2:] * (events / bins[:, 2:].sum())
+        counts = _counts(bins, events)
         sizes = counts.sum(axis=1)
         # No group may straddle the threshold: the few scores above it are all that precision has.
         flagged = int(np.searchsorted(least / 2 + greatest / 2, threshold))
@@ -46,12 +46,13 @@ class Calibration:
 
     def estimate(self, bins: Floats, events: float) -> dict[str, Estimate]:
         """With a 95% interval. Each bin has the weights predicted negative, and positive."""
-        counts = bins[:, 2:] * (events / bins[:, 2:].sum())
+        counts = _counts(bins, events)
         groups = np.searchsorted(self._cuts, bins[:, 0] / 2 + bins[:, 1] / 2)
         positives = counts * self._rates[groups, None]
         figures = list(_ranking(counts.sum(axis=1), positives.sum(axis=1)))
         # A predicted label that the score does not decide knows something that it does not.
-        if counts.min(axis=1).sum() <= _UNTIED * events or (counts.min(axis=1) > 0).sum() == 1:
+        mixed = counts.min(axis=1)
+        if mixed.sum() <= _UNTIED * events or np.count_nonzero(mixed) == 1:
             figures = [*_confusion(counts.sum(axis=0), positives.sum(axis=0)), *figures]
         if counts[:, 1].any() and not self._knows_flagged:
             figures = [each for each in figures if each[0] in ("accuracy", "roc_auc")]
@@ -68,6 +69,12 @@ class Calibration:
         """Of the scores, those beyond any that the baseline had."""
         is_outside = (bins[:, 1] < self._range[0]) | (bins[:, 0] > self._range[1])
         return float(bins[is_outside, 2:].sum() / bins[:, 2:].sum())
+
+
+def _counts(bins: Floats, events: float) -> Floats:
+    weights = np.asfortranarray(bins[:, 2:])  # NumPy sums rows of two far faster in this order
+    counts: Floats = weights * (events / weights.sum())
+    return counts
 
 
 def _group_starts(sizes: Floats) -> list[int]:

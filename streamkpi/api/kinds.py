@@ -17,6 +17,7 @@ from streamkpi.monitor.columns import as_labels, as_numbers
 Kind = Literal["nothing", "binary", "whole numbers", "fractions", "text", "lists", "mappings"]
 
 _AMOUNT = re.compile(r"[0-9][.,][0-9]")
+_PLAIN = re.compile(r"[\w.-]+")
 _MOSTLY = 0.9  # the rest may be bad values
 
 
@@ -63,7 +64,7 @@ def binary_labels_in(values: list[Any], positive: object = None) -> NDArray[np.f
 
 
 def _shape(value: Any) -> str | None:
-    if isinstance(value, int | float):
+    if isinstance(value, int | float) or (isinstance(value, str) and _PLAIN.fullmatch(value)):
         return None
     with suppress(InvalidEvent):
         if isinstance(read_mapping("", value), Mapping):

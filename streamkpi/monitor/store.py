@@ -199,6 +199,8 @@ class Store:
         if is_new and not writing:
             raise StoreError(f"{self._name} is empty: no monitor has run with this state yet")
         if writing:
+            if not (self.config.state or self.config.labels):  # it holds little but panes
+                self._database.execute(f"PRAGMA page_size = {2**15}")
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
             self._database.execute("PRAGMA secure_delete = FAST")  # freed pages cost no writes

@@ -61,6 +61,7 @@ def _run(url: str, client: str, metric: str) -> float:
 def _polls(address: str, topic: str) -> Iterator[list[Any]]:
     """With the settings that make the client quickest, which are ours too."""
     tuned = {"max_poll_records": 20_000, "metrics_enabled": False, "auto_offset_reset": "earliest"}
+    tuned |= {"max_partition_fetch_bytes": 4 * 2**20, "fetch_max_bytes": 16 * 2**20}
     with KafkaConsumer(bootstrap_servers=address, **tuned) as consumer:
         consumer.assign([TopicPartition(topic, number) for number in range(PARTITIONS)])
         left = MESSAGES

@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any, ClassVar
 
 from confluent_kafka import (
@@ -47,6 +48,7 @@ _DEFAULTS = {
 }
 _NO_GROUP = "streamkpi"  # it wants a name, though it joins no group and asks none for offsets
 _SECONDS_BETWEEN_LOOKS = 3
+_LOT = 250  # so few of its messages live at once that the garbage collector never runs for them
 
 _OUT_OF_RANGE = {"_AUTO_OFFSET_RESET", "OFFSET_OUT_OF_RANGE", "_LOG_TRUNCATION"}
 _PASSING = {
@@ -145,7 +147,7 @@ class Confluent(Client):
     @_failures()
     def poll(self) -> Mapping[int, Sequence[Message]]:
         polled: defaultdict[int, list[Message]] = defaultdict(list)
-        for each in self._consumer.consume(MOST_POLLED, POLL_SECONDS):
+        for each in chain.from_iterable(self._lots()):
             if (error := each.error()) is None:
                 time_sent, headers = each.timestamp()[1], each.headers() or ()
                 message = PlainMessage(each.offset(), each.key(), each.value(), time_sent, headers)
@@ -181,6 +183,12 @@ class Confluent(Client):
     @classmethod
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
+
+    def _lots(self) -> Iterator[list[Any]]:
+        for number in range(MOST_POLLED // _LOT):
+            yield (lot := self._consumer.consume(_LOT, 0 if number else POLL_SECONDS))
+            if len(lot) < _LOT:
+                return
 
     def _named(self, offsets: Offsets) -> list[TopicPartition]:
         return [TopicPartition(self._topic, *each) for each in offsets.items()]

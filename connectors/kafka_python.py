@@ -36,6 +36,8 @@ _DEFAULTS = {
     "metadata_max_age_ms": 3000,  # how soon a new partition is found
     "fetch_max_wait_ms": 250,
     "max_poll_records": MOST_POLLED,
+    "max_partition_fetch_bytes": 4 * 2**20,  # with less, a backlog waits for its fetches
+    "fetch_max_bytes": 16 * 2**20,
     "metrics_enabled": False,
 }
 

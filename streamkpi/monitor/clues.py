@@ -21,7 +21,8 @@ def matching(text: Any, pattern: str, *, among: Mask | None = None) -> Mask:
     if among is None or among.all():
         return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
     found = among.copy()
-    found[among] = matching(text.filter(among), pattern)
+    if among.any():
+        found[among] = matching(text.filter(among), pattern)
     return found
 
 

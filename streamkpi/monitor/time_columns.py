@@ -1,5 +1,6 @@
 """Reads a column of times. The quickest way that fits a value is the one that reads it."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -102,12 +103,14 @@ def _from_numbers(column: Any, spelling: Spelling) -> Times:
 def _plain_text(column: Any, spelling: Spelling) -> Times | None:
     if (text := as_text(column)) is None:
         return None
-    sample = text.drop_null().slice(0, 64)
-    pattern, kind = max(_PLAIN.items(), key=lambda form: matching(sample, form[0]).sum())
-    if not matching(sample, pattern).any():
+    # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
+    sample = (text.drop_null() if text.null_count else text).slice(0, 64).to_pylist()
+    found = {x: sum(bool(re.match(x, each, re.ASCII)) for each in sample) for x in _PLAIN}
+    if not found[pattern := max(found, key=found.__getitem__)]:
         return None
+    kind = _PLAIN[pattern]
     # A cast to a number also takes forms such as 0x10, so those are always matched first.
-    if pa.types.is_timestamp(kind) and matching(sample, pattern).all():
+    if pa.types.is_timestamp(kind) and found[pattern] == len(sample):
         with suppress(pa.ArrowInvalid):
             return _typed(text.cast(kind), spelling)
     fits = matching(text, pattern)

@@ -123,9 +123,10 @@ def _accumulator_races() -> Iterator[Race]:
     yield Race(
         "`update_many` on two threads, then `merge`",
         "One thread",
-        two_threads,
-        update_many,
-        len(labels),
+        # Each many times over, since an idle core takes longer to wake than one turn lasts.
+        lambda: min(two_threads() for _ in range(20)),
+        lambda: min(update_many() for _ in range(20)),
+        20 * len(labels),
         target=1.6,
     )
     yield Race(

@@ -35,7 +35,7 @@ def parquet_batches(
 ) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
 
-    parquet = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    parquet = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
     paths = wanted_paths(parquet.schema_arrow, name, request)
     footer, position = footer_of(file), position or {}
     if "offset" in position or position.get("footer", footer) != footer:

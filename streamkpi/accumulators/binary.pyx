@@ -131,14 +131,18 @@ cdef class BinaryAccumulator(Accumulator):
     cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
         cdef Columns columns = (<const Columns*>pointer)[0]
         cdef Py_ssize_t row
-        for row in range(count):
-            step(
-                self,
-                columns.truth[row] != 0,
-                columns.score[row] if columns.score else NAN,
-                columns.prediction[row] if columns.prediction else ABSENT,
-                columns.weight[row] if columns.weight else 1,
-            )
+        if columns.score and not columns.prediction and not columns.weight:
+            for row in range(count):  # the usual case, which the compiler can simplify
+                step(self, columns.truth[row] != 0, columns.score[row], ABSENT, 1)
+        else:
+            for row in range(count):
+                step(
+                    self,
+                    columns.truth[row] != 0,
+                    columns.score[row] if columns.score else NAN,
+                    columns.prediction[row] if columns.prediction else ABSENT,
+                    columns.weight[row] if columns.weight else 1,
+                )
         if not columns.score:
             return 0
         return self._histogram.add_rows(

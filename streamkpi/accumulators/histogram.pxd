@@ -57,12 +57,21 @@ cdef inline Bin bin_of(uint64_t key, bint column, double weight) noexcept nogil:
     return entry
 
 
-cdef inline int record(Histogram histogram, uint64_t key, bint column, double weight) noexcept nogil:
-    """Adds a positive weight. Returns -1 when memory runs out."""
-    cdef Bin* slot = slot_for(&histogram.table, key)
+cdef inline bint add_to_bin(
+    const Table* table, uint64_t key, bint column, double weight
+) noexcept nogil:
+    """False if the key has no bin yet."""
+    cdef Bin* slot = slot_for(table, key)
     if not slot.highest:
-        return histogram.insert(bin_of(key, column, weight))
+        return False
     slot.lowest = min(slot.lowest, key)
     slot.highest = max(slot.highest, key)
     slot.weights[column] += weight
-    return 0
+    return True
+
+
+cdef inline int record(Histogram histogram, uint64_t key, bint column, double weight) noexcept nogil:
+    """Adds a positive weight. Returns -1 when memory runs out."""
+    if add_to_bin(&histogram.table, key, column, weight):
+        return 0
+    return histogram.insert(bin_of(key, column, weight))

@@ -310,13 +310,16 @@ cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
 cdef int hash_in(Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     cdef Keyed[CHUNK] keys
     cdef Py_ssize_t at, row
+    cdef Table table = self.table  # a copy stays in registers
     count = keys_of(self, rows, first, count, keys)
     for at in range(count):
         if at + LOOK_AHEAD < count:
-            prefetch(&self.table.slots[home_of(&self.table, keys[at + LOOK_AHEAD].key)])
+            prefetch(&table.slots[home_of(&table, keys[at + LOOK_AHEAD].key)])
         row = keys[at].row
-        if record(self, keys[at].key, column_at(rows, row), weight_at(rows, row)) < 0:
-            return -1
+        if not add_to_bin(&table, keys[at].key, column_at(rows, row), weight_at(rows, row)):
+            if self.insert(bin_of(keys[at].key, column_at(rows, row), weight_at(rows, row))) < 0:
+                return -1
+            table = self.table
     return 0
 
 

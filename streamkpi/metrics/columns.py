@@ -18,6 +18,7 @@ Faults: TypeAlias = dict[int, str]  # the first thing wrong with each bad row
 
 NO_LABEL = -1
 _NONE = type(None)
+_CACHED = 2**15  # floats that a second pass finds in the cache
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,8 @@ def read_numbers(
     if isinstance(column, Coded):
         return np.array(read_distinct(column, read_one, faults, np.nan)).take(column.codes)
     numbers = _plain_floats(column)
-    if least <= numbers.min(initial=0) and numbers.max(initial=0) <= most:
+    pieces = (numbers[at : at + _CACHED] for at in range(0, len(numbers), _CACHED))
+    if all(least <= piece.min() and piece.max() <= most for piece in pieces):
         return numbers
     numbers = numbers.copy()  # it may be the caller's array
     for row in np.flatnonzero(~((least <= numbers) & (numbers <= most))).tolist():

@@ -12,10 +12,10 @@ from streamkpi.connectors.framing import Headers, Schemas, Unsupported, frame_of
 from streamkpi.connectors.json_records import JsonDecoder
 from streamkpi.connectors.registry import Registry
 from streamkpi.errors import SourceError
+from streamkpi.monitor.batch_fields import rows_matching
 from streamkpi.monitor.decoding import column_at
 from streamkpi.monitor.json_text import parse_json
 from streamkpi.monitor.paths import routes_of
-from streamkpi.monitor.reading import rows_matching
 from streamkpi.monitor.source import HEADERS, KEY, Batch, Request
 from streamkpi.monitor.times import LATEST, NO_TIME
 

@@ -13,7 +13,8 @@ import msgspec
 
 from streamkpi.connectors.addresses import address_of
 from streamkpi.errors import ConfigError, SourceError
-from streamkpi.monitor.config import SchemaRegistry, make_config
+from streamkpi.monitor.config import SchemaRegistry
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.config_file import expand
 from streamkpi.monitor.source import LARGEST_RECORD
 

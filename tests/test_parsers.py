@@ -16,7 +16,7 @@ from streamkpi import ConfigError, SourceError, from_bytes, report
 from streamkpi.connectors.json_documents import as_lines
 from streamkpi.connectors.json_records import JsonDecoder
 from streamkpi.monitor.columns import as_values
-from streamkpi.monitor.config import _TABLES, make_config
+from streamkpi.monitor.config_checks import _TABLES, make_config, with_window
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.json_text import Scanner
 from streamkpi.monitor.numerals import read_numerals
@@ -184,7 +184,7 @@ def test_a_configuration_is_read_or_refused(tmp_path_factory, keys, noise):
         lambda: read_toml(written(folder, noise + text, "any.toml")),
     ):
         try:
-            outcome = make_config(read()).with_window().window
+            outcome = with_window(make_config(read())).window
         except ConfigError as error:
             outcome = str(error)
         assert outcome

@@ -17,7 +17,8 @@ from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, is_local,
 from streamkpi.connectors.spark.streams import Stream
 from streamkpi.connectors.spark.topics import Topic
 from streamkpi.errors import ConfigError, SourceError
-from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config, make_config
+from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.remote.engine import RemoteEngine
 from streamkpi.monitor.source import Feed, Request, Side
 from streamkpi.monitor.vitals import Vitals

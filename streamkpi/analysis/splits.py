@@ -21,16 +21,14 @@ from streamkpi.analysis.fields import (
 )
 from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.metrics.base import checked_columns, raise_first
-from streamkpi.metrics.class_rows import ClassReader
+from streamkpi.metrics.base import Figures, checked_columns, raise_first
+from streamkpi.metrics.class_reader import ClassReader
 from streamkpi.metrics.classifier import class_order, lookalike_warning, whole
 from streamkpi.metrics.columns import Faults, Floats, read_weights
 from streamkpi.metrics.many_classes import joined, parted
 from streamkpi.metrics.values import read_weight, required
 
 MOST_CLASSES = 1000
-
-Figures = dict[str, Any]
 
 
 class Splits(State):

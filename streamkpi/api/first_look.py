@@ -12,7 +12,8 @@ from streamkpi.api.kinds import Kind, binary_labels_in, has_amounts, kind_of, nu
 from streamkpi.api.sampling import Sample, take_sample
 from streamkpi.api.usual_names import Unclear, field_for, is_usual
 from streamkpi.errors import shown
-from streamkpi.monitor.config import Config, make_config
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.source import Side, Source
 from streamkpi.monitor.spread import is_spread
 

@@ -21,7 +21,8 @@ from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSourc
 from streamkpi.connectors.notifiers import targets_of
 from streamkpi.connectors.sources import as_source, configured_sources
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config, make_config
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.decoding import Decoder
 from streamkpi.monitor.engine import Engine
@@ -56,7 +57,7 @@ class Monitor:
     """
 
     def __init__(self, **configuration: Any) -> None:
-        config = make_config(configuration).with_window()
+        config = with_window(make_config(configuration))
         self._pid = os.getpid()
         if not config.state:
             folder = tempfile.mkdtemp(prefix="streamkpi-")

@@ -13,6 +13,7 @@ from streamkpi.connectors.iterators import RecordSource
 from streamkpi.connectors.sources import as_source
 from streamkpi.errors import ConfigError
 from streamkpi.monitor.config import Config
+from streamkpi.monitor.config_checks import with_window
 from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.explaining import explain_range
@@ -121,9 +122,9 @@ def for_report(config: Config) -> Config:
         wait = config.labels.wait or config.retention
         config = replace(config, labels=replace(config.labels, wait=wait))
         if wait and config.has_default:  # only windows can tell which predictions may still wait
-            config = config.with_window()
+            config = with_window(config)
     if config.alerts:
-        config = config.with_window()
+        config = with_window(config)
     if config.window and not config.time_field():
         raise ConfigError("window: a report by window needs the field timestamp")
     return replace(config, state=None, retention=None, notify=[])

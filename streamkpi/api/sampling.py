@@ -14,12 +14,12 @@ from streamkpi.api.usual_names import ALL_NAMES
 from streamkpi.connectors.json_records import WHOLE
 from streamkpi.errors import SourceError
 from streamkpi.metrics.values import is_missing_or_nan
+from streamkpi.monitor.batch_fields import rows_matching
 from streamkpi.monitor.columns import as_compound, taken
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.layout import Layout
 from streamkpi.monitor.paths import paths_in
-from streamkpi.monitor.reading import rows_matching
 from streamkpi.monitor.source import HEADERS, Batch, Request, Side, Source
 
 _ENOUGH_ROWS = 2000

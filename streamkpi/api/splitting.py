@@ -1,7 +1,6 @@
 """The work of `splits` and `tree`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,10 @@ from streamkpi.api.reports import make_report
 from streamkpi.api.targets import WRONG
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, counted, shown
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import class_order, lookalike_warning
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.source import Source, Watcher
-
-Figures = dict[str, Any]
 
 _CLASSES, _WEIGHTS = 0, 1  # their keys in the sample, which no field's name can be
 

@@ -13,14 +13,16 @@ from streamkpi.api.kinds import kind_of, numbers_in
 from streamkpi.api.sampling import Sample
 from streamkpi.api.surveying import UNKNOWN, check_fields
 from streamkpi.errors import ConfigError, shown
-from streamkpi.metrics.class_rows import ClassReader
+from streamkpi.metrics.class_reader import ClassReader
 from streamkpi.metrics.columns import Coded, Floats, read_weights
+from streamkpi.monitor.batch_fields import rows_matching
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.columns import as_labels, as_numbers
-from streamkpi.monitor.config import Config, make_config
+from streamkpi.monitor.config import Config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.extras import chosen
 from streamkpi.monitor.layout import Layout
-from streamkpi.monitor.reading import Reader, Sorting, rows_matching
+from streamkpi.monitor.reading import Reader, Sorting
 from streamkpi.monitor.source import Batch, Source
 from streamkpi.monitor.spread import spread_over
 

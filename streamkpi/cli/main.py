@@ -86,7 +86,7 @@ def report(
     from streamkpi.api.first_look import completed, provisional
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
-    from streamkpi.monitor.config import make_config
+    from streamkpi.monitor.config_checks import make_config
     from streamkpi.monitor.config_file import read_toml
 
     keys = read_toml(config) if config else {}

@@ -11,7 +11,8 @@ from streamkpi.cli.terminal import require_usable, start_logging
 from streamkpi.connectors.file_reader import name_of
 from streamkpi.connectors.sources import source_at
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config, make_config
+from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.config_file import read_toml
 
 log = logging.getLogger("streamkpi")

@@ -9,19 +9,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from streamkpi.errors import SourceError, printable
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.source import Batch, Watcher
 from streamkpi.outputs.cells import as_plain_text
 from streamkpi.outputs.report import Report
 from streamkpi.outputs.text import render
-
-Figures = dict[str, Any]
 
 status_console = Console(stderr=True)
 

@@ -16,6 +16,8 @@ from streamkpi.metrics import envelope
 from streamkpi.metrics.columns import Faults, as_column
 from streamkpi.metrics.estimate import Estimate
 
+Figures: TypeAlias = dict[str, Any]  # fit for JSON
+
 DEFAULT_BINS = 16384
 FEWEST_BINS, MOST_BINS = 2, 2**24
 

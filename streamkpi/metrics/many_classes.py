@@ -11,10 +11,10 @@ import numpy as np
 
 from streamkpi.accumulators.classes import ClassAccumulator
 from streamkpi.errors import counted, shown, suggestion
-from streamkpi.metrics import class_rows
+from streamkpi.metrics import class_reader
 from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
 from streamkpi.metrics.base import Metrics
-from streamkpi.metrics.class_rows import ClassReader
+from streamkpi.metrics.class_reader import ClassReader
 from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
 from streamkpi.metrics.confusion import fbeta_formula
 from streamkpi.metrics.estimate import Estimate
@@ -50,7 +50,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
 
     def _reader(self, *, as_records: bool = False) -> ClassReader:
         # Records are counted in other accumulators, so the monitor keeps their limit.
-        room = math.inf if as_records else class_rows.MOST_CLASSES - len(self._names)
+        room = math.inf if as_records else class_reader.MOST_CLASSES - len(self._names)
         return ClassReader(self._ids, room)
 
     def _class_notes(self) -> list[str]:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.metrics import class_rows
+from streamkpi.metrics import class_reader
 from streamkpi.metrics.base import Events
-from streamkpi.metrics.class_rows import ClassRows, past_the_limit
+from streamkpi.metrics.class_reader import past_the_limit
+from streamkpi.metrics.class_rows import ClassRows
 
 
 class ClassLimit:
@@ -34,7 +35,7 @@ class ClassLimit:
     def _admit(self, columns: list[ClassRows], rows: NDArray[np.intp]) -> str | None:
         """Admits all the rows' classes, or none, and then returns one of them."""
         new = {name for column in columns for name in column[rows].listed()} - self.known
-        if len(self.known) + len(new) > class_rows.MOST_CLASSES:
+        if len(self.known) + len(new) > class_reader.MOST_CLASSES:
             return min(new)
         self.known |= new
         self._unsaved |= new

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from streamkpi.errors import ConfigError, shown
-from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config, make_config
+from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config
+from streamkpi.monitor.config_checks import make_config, with_window
 
 _WITH_SECRETS = ("kafka", "spark", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -31,7 +32,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def monitor_config(path: str | os.PathLike[str]) -> Config:
-    return make_config(read_toml(path)).with_window()
+    return with_window(make_config(read_toml(path)))
 
 
 def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.monitor.batch_fields import rows_matching
 from streamkpi.monitor.batches import numbered, split_rows
 from streamkpi.monitor.columns import as_compound
 from streamkpi.monitor.finding import finder
 from streamkpi.monitor.json_text import parse_json
 from streamkpi.monitor.paths import ROW, is_absent, paths_in, routes_of, walk
-from streamkpi.monitor.reading import rows_matching
 from streamkpi.monitor.source import Batch, Request, Source
 from streamkpi.monitor.speller import Origin, Speller
 

@@ -11,7 +11,7 @@ from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
 from streamkpi.analysis.ledger import Ledger
 from streamkpi.errors import counted
-from streamkpi.metrics.base import DEFAULT_BINS
+from streamkpi.metrics.base import DEFAULT_BINS, Figures
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.extras import worth
@@ -27,7 +27,6 @@ CAVEAT = (
     "what the scores mean. Only labels can."
 )
 
-Figures = dict[str, Any]
 
 _MOST_OUTSIDE = 0.05
 _LEAST_COVERAGE = 0.9

@@ -1,12 +1,11 @@
 """Explains a range of windows against a baseline, on demand."""
 
-from typing import Any
-
 from streamkpi.alerts.losses import LOSSES
 from streamkpi.analysis.causes import Finding, explain, shifts
 from streamkpi.analysis.sentences import Subject, worded
 from streamkpi.analysis.slices import Breakdown
 from streamkpi.errors import ConfigError, shown
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.breakdowns import Period
 from streamkpi.monitor.join.unfolded import parts_by_window
@@ -15,8 +14,6 @@ from streamkpi.monitor.ranges import counted_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, format_span, format_time
 from streamkpi.monitor.watch.causes import stored_reference
-
-Figures = dict[str, Any]
 
 
 def explain_range(store: Store, since: object, until: object, against: object) -> Figures:

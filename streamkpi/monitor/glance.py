@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.panes import COUNTED, Slice
 from streamkpi.monitor.ranges import counted_before, range_of
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME, NO_TIME, format_span, parse_duration
-from streamkpi.monitor.totals import Figures, Totals
+from streamkpi.monitor.totals import Totals
 from streamkpi.monitor.usual import usual_figures
 from streamkpi.monitor.vitals import Vitals
 from streamkpi.monitor.watch.overview import overview

@@ -1,17 +1,15 @@
 """What a reader of a summary should know before trusting its figures."""
 
 from collections import Counter
-from typing import Any
 
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.errors import counted, shown
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.panes import Pane, Slice
 from streamkpi.monitor.times import format_time, now
-
-Figures = dict[str, Any]
 
 _MOST_GAPS = 3
 _AREAS = ("roc_auc", "average_precision", "ks")

@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 
 from streamkpi.errors import shown
-from streamkpi.metrics.base import Events, Metrics
+from streamkpi.metrics.base import Events
 from streamkpi.metrics.class_rows import Matrix
-from streamkpi.metrics.columns import Coded, Faults, Mask, read_distinct
-from streamkpi.metrics.values import class_name, is_missing, missing
+from streamkpi.metrics.columns import Coded, Faults, Mask
+from streamkpi.metrics.values import is_missing, missing
 from streamkpi.monitor.alert_keys import PREDICTION
+from streamkpi.monitor.batch_fields import (
+    absent,
+    arrival_times,
+    column_for,
+    column_of,
+    own_times,
+    rows_matching,
+)
 from streamkpi.monitor.challenger import read_challenger
 from streamkpi.monitor.class_limit import ClassLimit
-from streamkpi.monitor.columns import as_coded, as_compound, as_labels, as_numbers
+from streamkpi.monitor.columns import as_coded, as_numbers
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.extras import Context
 from streamkpi.monitor.keys import read_ids
@@ -25,8 +33,7 @@ from streamkpi.monitor.observing import Observed, observe_feature, observe_predi
 from streamkpi.monitor.segments import read_segment
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.spread import spread_over
-from streamkpi.monitor.time_columns import read_times
-from streamkpi.monitor.times import EARLIEST, LATEST, NO_TIME, Times, now
+from streamkpi.monitor.times import NO_TIME, Times
 
 log = logging.getLogger("streamkpi")
 
@@ -107,7 +114,7 @@ class Reader:
         columns = self._columns(batch)
         events = self._template._read_columns(columns, faults, as_records=True)
         segments = {
-            field: read_segment(field, _column(batch, field, as_coded), faults)
+            field: read_segment(field, column_of(batch, field, as_coded), faults)
             for field in self._config.segments
         }
         # A prediction that waits for its label will need its classes later.
@@ -185,9 +192,9 @@ class Reader:
         if self._may_overrule and _has_values(columns.get("y_pred")):
             self._warn_once(_OVERRULED)
         if self._config.labels:
-            if _has_values(_column(batch, self._fields["y_true"], as_coded)):
+            if _has_values(column_of(batch, self._fields["y_true"], as_coded)):
                 self._warn_once(_OWN_LABELS)
-            columns["y_true"] = _absent(batch)
+            columns["y_true"] = absent(batch)
         return columns
 
     def _warn_once(self, message: str) -> None:
@@ -243,46 +250,5 @@ class Reader:
         return has_times
 
 
-def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
-    """The rows that are readable, and have all these values."""
-    matches = np.ones(batch.size, np.bool_)
-    matches[list(batch.unreadable)] = False
-    for field, wanted in where.items():
-        column = _column(batch, field, as_coded)
-        names = read_distinct(column, _comparable, {}, None)
-        matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
-    return matches
-
-
-def column_for(kind: type[Metrics], role: str, batch: Batch, field: str) -> Any:
-    convert: dict[str, Callable[[Any], Any]] = dict.fromkeys(kind._LABELS, as_labels)
-    convert |= dict.fromkeys(kind._COMPOUND, as_compound)
-    numbers = partial(as_numbers, decimal=batch.spelling.decimal)
-    return _column(batch, field, convert.get(role, numbers))
-
-
-def own_times(batch: Batch, field: str | None, faults: Faults) -> Times:
-    if field and field in batch.columns:
-        return read_times(batch.columns[field], faults, batch.spelling)
-    return np.full(batch.size, NO_TIME)
-
-
-def arrival_times(batch: Batch) -> Times:
-    arrival = np.full(batch.size, now()) if batch.arrival is None else batch.arrival
-    return np.where((arrival >= EARLIEST) & (arrival < LATEST), arrival, now())
-
-
-def _column(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
-    return convert(batch.columns[field]) if field in batch.columns else _absent(batch)
-
-
-def _absent(batch: Batch) -> Coded:
-    return Coded([None], np.zeros(batch.size, np.intp))
-
-
 def _has_values(column: Any) -> bool:
     return isinstance(column, Coded) and not all(map(is_missing, column.distinct))
-
-
-def _comparable(value: object) -> str | None:
-    return None if value is None else class_name("where", value)

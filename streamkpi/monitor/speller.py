@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.columns import Faults, Mask
+from streamkpi.monitor.batch_fields import rows_matching
 from streamkpi.monitor.clues import Clues, may_hold
 from streamkpi.monitor.columns import as_text
 from streamkpi.monitor.dates import may_need_order, order_clues
 from streamkpi.monitor.numerals import decimal_clues
-from streamkpi.monitor.reading import rows_matching
 from streamkpi.monitor.source import Batch, Request
 from streamkpi.monitor.spread import spread_over
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import Any
 
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.join.cohorts import Cohorts
 from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.panes import EVERYTHING, OVERALL, Extra, Pane, Slice, pane_in
@@ -11,7 +11,6 @@ from streamkpi.monitor.parts import Part
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME
 
-Figures = dict[str, Any]
 Panes = dict[Slice, Pane]
 
 _CHANGING_WINDOWS = 2

@@ -3,12 +3,13 @@
 They are those that a rule on the loss has learnt from, or else those of the time before the range.
 """
 
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.alert_keys import LOSS, baseline_length
 from streamkpi.monitor.panes import COUNTED, Slice
 from streamkpi.monitor.ranges import counted_before
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import NO_TIME, format_span
-from streamkpi.monitor.totals import Figures, Totals
+from streamkpi.monitor.totals import Totals
 from streamkpi.monitor.watch.causes import stored_reference
 
 

@@ -1,7 +1,6 @@
 """Two models side by side, for a terminal."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from rich.console import Group, RenderableType
@@ -10,10 +9,9 @@ from rich.text import Text
 from streamkpi.analysis.comparison import SIDES
 from streamkpi.analysis.sentences import LOSS_NAMES
 from streamkpi.errors import counted
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.outputs.cells import UNDEFINED, new_table, notes_text, number, spaced
-
-Figures = dict[str, Any]
 
 _LEVELS = (0.5, 0.75, 0.9, 0.95, 0.99)
 

@@ -2,13 +2,13 @@
 
 import copy
 import html
-from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from streamkpi.analysis.sentences import Subject, percent, slice_name
+from streamkpi.metrics.base import Figures
 from streamkpi.outputs.cells import (
     UNDEFINED,
     as_plain_text,
@@ -18,8 +18,6 @@ from streamkpi.outputs.cells import (
     number,
     spaced,
 )
-
-Figures = dict[str, Any]
 
 _KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.metrics_core import Metric
 
+from streamkpi.metrics.base import Figures
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.glance import Standing
 from streamkpi.monitor.notes import rough_metrics
 from streamkpi.monitor.panes import EVERYTHING, Slice
 from streamkpi.monitor.times import SECOND, now
-from streamkpi.monitor.totals import Figures
 from streamkpi.monitor.vitals import FATES
 from streamkpi.outputs.alerts import STATES
 

@@ -1,16 +1,13 @@
 """The result of `splits`, for a terminal and as a page."""
 
-from typing import Any
-
 from rich.console import RenderableType
 from rich.text import Text
 
 from streamkpi.analysis.sentences import percent
 from streamkpi.errors import counted, printable
+from streamkpi.metrics.base import Figures
 from streamkpi.outputs.cells import new_table, notes_text, number, short_name, spaced
 from streamkpi.outputs.pages import fill
-
-Figures = dict[str, Any]
 
 _UNITS = {"2": "bits", "e": "nats", "10": "hartleys"}
 _MOST_NAMED = 3

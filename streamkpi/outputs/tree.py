@@ -1,18 +1,16 @@
 """The result of `tree`, in Weka's layout for a terminal, and drawn on a page."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from streamkpi.analysis.sentences import percent
 from streamkpi.errors import counted, printable
+from streamkpi.metrics.base import Figures
 from streamkpi.outputs.cells import as_plain_text, new_table, notes_text, spaced
 from streamkpi.outputs.classification import classification_report
 from streamkpi.outputs.pages import fill
-
-Figures = dict[str, Any]
 
 _SPOT_HEADERS = ["where it is wrong most", "rows", "error rate", "elsewhere", "of all errors"]
 _NO_SPOT = "No combination of values has clearly more errors than the rest."

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamkpi import Monitor, report
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.panes import OVERALL, Extra, Kind
 from streamkpi.monitor.store import Store
 from streamkpi.monitor.times import END_OF_TIME
@@ -131,7 +131,7 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
                 (monitor.add_label if "y_true" in record else monitor.update)(record)
     with Monitor(**keys) as monitor:
         monitor.consume([predicted(name, 100) for name in "ab"])
-    with closing(Store(make_config(keys).with_window(), writing=False)) as store:
+    with closing(Store(with_window(make_config(keys)), writing=False)) as store:
         windows = Windows(store, OVERALL, [Kind.FOR_RULES], Extra.PROFILES)
         found = {
             (start // 10**6 - START.timestamp()) // HOUR: [

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from streamkpi import StoreError, report
 from streamkpi.connectors.iterators import RecordSource
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config
 from streamkpi.monitor.decoding import decoded
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.join import index, upkeep

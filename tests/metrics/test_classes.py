@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn import metrics as sk
 
 from streamkpi import InvalidEvent, MulticlassMetrics, MultilabelMetrics, from_bytes
-from streamkpi.metrics import class_rows
+from streamkpi.metrics import class_reader
 from support.compare import assert_close, assert_refused, assert_within
 
 CLASSES = ["cat", "dog", "fox"]
@@ -188,7 +188,7 @@ def test_a_wrong_matrix_is_refused(scores, classes, message):
 
 
 def test_classes_past_the_limit_are_refused(monkeypatch):
-    monkeypatch.setattr(class_rows, "MOST_CLASSES", 3)
+    monkeypatch.setattr(class_reader, "MOST_CLASSES", 3)
     metrics = MulticlassMetrics()
     metrics.update("a", "b")
     with pytest.raises(InvalidEvent, match="y_pred is 'd', past the limit"):

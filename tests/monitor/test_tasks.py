@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
-from streamkpi.metrics import class_rows
+from streamkpi.metrics import class_reader
 from support import reference
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
@@ -252,7 +252,7 @@ def test_misspelt_or_unusable_class_names_do_not_pass_unseen(caplog):
 
 
 def test_only_counted_records_use_up_the_limit_on_classes(monkeypatch, caplog):
-    monkeypatch.setattr(class_rows, "MOST_CLASSES", 3)
+    monkeypatch.setattr(class_reader, "MOST_CLASSES", 3)
     with Monitor(task="multiclass", predictions={"where": {"model": "m"}}) as monitor:
         others = [{"y_true": name, "y_pred": name, "model": "other"} for name in "wxyz"]
         monitor.consume(
@@ -265,7 +265,7 @@ def test_only_counted_records_use_up_the_limit_on_classes(monkeypatch, caplog):
 
 
 def test_the_limit_on_classes_holds_across_restarts_and_for_late_labels(monkeypatch, tmp_path):
-    monkeypatch.setattr(class_rows, "MOST_CLASSES", 3)
+    monkeypatch.setattr(class_reader, "MOST_CLASSES", 3)
     for row, (predicted, true) in enumerate(["ab", "ca", "ad", "ea"]):
         with Monitor(task="multiclass", state=tmp_path / "s.db", labels={}) as monitor:
             monitor.consume(

@@ -10,7 +10,7 @@ import pytest
 from streamkpi import ConfigError, Monitor, report
 from streamkpi.connectors.files import FileSource
 from streamkpi.monitor import vitals
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.glance import glance, trailing
 from streamkpi.monitor.panes import EVERYTHING, Slice
 from streamkpi.monitor.source import Request
@@ -127,7 +127,7 @@ def test_a_files_lag_counts_what_it_gains_while_it_is_read(tmp_path):
     path, text = tmp_path / "p.jsonl", as_jsonl(predictions(1000)) * 100
     path.write_text(text)
     (tmp_path / "z.jsonl").write_bytes(damaged := gzip.compress(text[:9000].encode())[:-40])
-    request = Request(make_config({}).with_window(), {}, may_grow=True)
+    request = Request(with_window(make_config({})), {}, may_grow=True)
     with closing(FileSource(tmp_path / "*.jsonl", follow=True)) as source:
         batches = source._batches(request)
         next(batch for batch in batches if batch and batch.size)

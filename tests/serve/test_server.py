@@ -16,7 +16,7 @@ import pytest
 from werkzeug.test import Client
 
 from streamkpi import ConfigError, Monitor
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.config_file import read_toml
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.outputs.server.app import App
@@ -37,7 +37,7 @@ def toml(tmp_path_factory):
 
 def app_of(toml, **keys):
     """With no socket, so that keys for other addresses can be tried."""
-    return App(make_config(read_toml(toml)).with_window(), settled(ServeKeys(**keys)))
+    return App(with_window(make_config(read_toml(toml))), settled(ServeKeys(**keys)))
 
 
 def statuses(app, routes, **headers):

@@ -7,7 +7,7 @@ from threading import Thread
 
 from streamkpi import Monitor
 from streamkpi.connectors.spark.monitor import SparkMonitor
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.join.unfolded import parts_by_window
 from streamkpi.monitor.panes import OVERALL, Extra, Pane
 from streamkpi.monitor.store import Store
@@ -93,7 +93,7 @@ class Twins:
 
 def panes_of(keys):
     """Each pane's counts and bins."""
-    config, panes = make_config(keys).with_window(), {}
+    config, panes = with_window(make_config(keys)), {}
     with closing(Store(config, writing=False)) as store, store.transaction():
         for _, parts in parts_by_window(store, NO_TIME, END_OF_TIME, [OVERALL, *config.segments]):
             for part in parts:

@@ -5,12 +5,12 @@ from contextlib import closing
 
 from streamkpi import StoreError
 from streamkpi.api.reports import query_store
-from streamkpi.monitor.config import make_config
+from streamkpi.monitor.config_checks import make_config, with_window
 from streamkpi.monitor.config_file import read_toml
 
 
 def stored(toml=None, **keys):
-    config = make_config(read_toml(toml) if toml else keys).with_window()
+    config = with_window(make_config(read_toml(toml) if toml else keys))
     return query_store(config, None, None).to_dict()
 
 

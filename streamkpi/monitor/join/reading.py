@@ -12,12 +12,13 @@ from streamkpi.metrics.columns import Mask
 from streamkpi.metrics.plain import as_plain
 from streamkpi.metrics.tasks import TASKS
 from streamkpi.metrics.values import missing
+from streamkpi.monitor.batch_fields import arrival_times, column_for, own_times, rows_matching
 from streamkpi.monitor.class_limit import ClassLimit
 from streamkpi.monitor.clock import are_credible
 from streamkpi.monitor.config import Config
 from streamkpi.monitor.join.entries import Label
 from streamkpi.monitor.keys import read_ids
-from streamkpi.monitor.reading import Sorting, arrival_times, column_for, own_times, rows_matching
+from streamkpi.monitor.reading import Sorting
 from streamkpi.monitor.source import Batch
 from streamkpi.monitor.times import NO_TIME, Times, now
 

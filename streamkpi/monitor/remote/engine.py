@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.errors import SourceError
-from streamkpi.metrics import class_rows
+from streamkpi.metrics import class_reader
 from streamkpi.monitor.engine import Engine
 from streamkpi.monitor.intake import CLOCKS
 from streamkpi.monitor.remote.delta import MOST_WARNINGS, Delta, FileMark, Findings, tables_of
@@ -79,8 +79,8 @@ class RemoteEngine(Engine):
         raise_failure(delta.findings)
         for kind, limit in self._intake.class_limits.items():
             new = {name for of, name in delta.changes.progress if of == kind} - limit.known
-            if len(limit.known) + len(new) > class_rows.MOST_CLASSES:
-                raise SourceError(class_rows.past_the_limit("a class", min(new)))
+            if len(limit.known) + len(new) > class_reader.MOST_CLASSES:
+                raise SourceError(class_reader.past_the_limit("a class", min(new)))
 
     def end(self, brief: Brief, delta: Delta, *, is_drained: bool, plan: str | None = None) -> None:
         """With `is_drained`, the batch went to the ends of the sources. All else must be saved."""

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from streamkpi.alerts.distances import Yardstick
 from streamkpi.alerts.profiles import Profile
 from streamkpi.errors import counted, shown
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.monitor.alert_keys import PREDICTION
 from streamkpi.monitor.panes import EVERYTHING, Extra, Pane, Slice
@@ -18,8 +18,6 @@ from streamkpi.monitor.watch.baselines import pinned_baselines
 from streamkpi.monitor.watch.book import LIVE_ALERT, Alert
 from streamkpi.monitor.watch.outbox import OUTBOX
 from streamkpi.monitor.watch.rule import STATUS
-
-Figures = dict[str, Any]
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from streamkpi.errors import counted
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.tasks import TASKS, badness
 from streamkpi.monitor.config import Config
-from streamkpi.monitor.totals import Figures
 from streamkpi.outputs.cells import number, written
 
 _SLIGHT = 0.02  # of the baseline's figure. A smaller change takes no colour

@@ -32,6 +32,7 @@ from streamkpi.connectors.kafka_client import (
 )
 from streamkpi.connectors.messages import Message, PlainMessage
 from streamkpi.errors import ConfigError
+from streamkpi.monitor.config_file import SECRET_OPTION
 
 __all__: list[str] = []
 
@@ -104,7 +105,8 @@ class Confluent(Client):
         except Failure as failure:
             self._admin.poll(0)
             causes = [each.str() for each in errors if each.name() != "_ALL_BROKERS_DOWN"]
-            raise unreachable(servers, causes[0] if causes else failure) from None
+            cause = _masked(causes[0] if causes else failure, options)
+            raise unreachable(servers, cause) from None
         self._consumer = Consumer(settings)
 
     @classmethod
@@ -112,12 +114,11 @@ class Confluent(Client):
         options = super().checked(options)
         try:
             Consumer(cls._settings(options)).close()
-        except KafkaException as error:
-            raise ConfigError(
-                f"kafka.options: confluent-kafka says: {error.args[0].str()}"
-            ) from None
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"kafka.options: confluent-kafka says: {error}") from None
+        except (KafkaException, TypeError, ValueError) as error:
+            cause = _masked(
+                error.args[0].str() if type(error) is KafkaException else error, options
+            )
+            raise ConfigError(f"kafka.options: confluent-kafka says: {cause}") from None
         return dict(options)
 
     @_failures()
@@ -149,7 +150,7 @@ class Confluent(Client):
         polled: defaultdict[int, list[Message]] = defaultdict(list)
         for each in chain.from_iterable(self._lots()):
             if (error := each.error()) is None:
-                time_sent, headers = each.timestamp()[1], each.headers() or ()
+                time_sent, headers = each.timestamp()[1], self._headers(each)
                 message = PlainMessage(each.offset(), each.key(), each.value(), time_sent, headers)
                 polled[each.partition()].append(message)
             elif error.name() == "_PARTITION_EOF":
@@ -184,6 +185,13 @@ class Confluent(Client):
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
+    def _headers(self, message: Any) -> Any:
+        try:
+            return message.headers() or ()
+        except (SystemError, UnicodeDecodeError):
+            place = f"{self._topic}[{message.partition()}] offset {message.offset()}"
+            raise Failure(f"{place} has a header whose name is not UTF-8") from None
+
     def _lots(self) -> Iterator[list[Any]]:
         for number in range(MOST_POLLED // _LOT):
             yield (lot := self._consumer.consume(_LOT, 0 if number else POLL_SECONDS))
@@ -216,6 +224,15 @@ class Confluent(Client):
         wanted = {TopicPartition(self._topic, each): which for each in partitions}
         asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
         return {each.partition: answer.result().offset for each, answer in asked.items()}
+
+
+def _masked(cause: object, options: Mapping[str, Any]) -> str:
+    """The library may quote a secret, from any of its words on."""
+    text = str(cause)
+    for key in filter(SECRET_OPTION.search, options):
+        for word in str(options[key]).split():
+            text = text.replace(word, "***")
+    return text
 
 
 def _as_text(identity: Any) -> str | None:

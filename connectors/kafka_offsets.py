@@ -28,7 +28,7 @@ class OffsetReporter:
         self._thread.start()
 
     def report(self, offsets: Offsets) -> None:
-        if offsets != self._offsets:
+        if offsets and offsets != self._offsets:
             self._offsets = offsets
             self._wake.set()
 

@@ -86,7 +86,7 @@ class FrameSource(Source):
         paths = wanted_paths(reader.schema, self.name, request)
         surveyed, self._surveyed = self._surveyed, []
         self._reader = reader if is_stream and request.survey else None
-        for table in chain(surveyed, reader):
+        for table in chain(surveyed, map(_copied, reader) if is_stream else reader):
             self._surveyed += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
                 piece = table.slice(start, size)
@@ -106,6 +106,12 @@ class FrameSource(Source):
         for start in range(0, len(frame), size := _rows_for(request)):
             rows = range(start, min(start + size, len(frame)))
             yield len(rows), {name: _from_pandas(each.take(rows)) for name, each in series.items()}
+
+
+def _copied(table: Any) -> Any:
+    """A stream may fill the same memory again, while this table is still being counted."""
+    columns = [pa.concat_arrays([column]) for column in table.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema) if columns else table
 
 
 def _rows_for(request: Request) -> int:

@@ -1,14 +1,15 @@
 """One-off readings: `report` on a source, and a query on a store."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from streamkpi.api.first_look import completed, provisional
+from streamkpi.api.relay import Relay
 from streamkpi.connectors.iterators import RecordSource
 from streamkpi.connectors.sources import as_source
 from streamkpi.errors import ConfigError
@@ -65,27 +66,26 @@ def make_report(
             engine.checkpoint()
 
     config = for_report(config)
-    with closing(Store(config, writing=True)) as store:
+    store, relay = Store(config, writing=True), Relay()
+    try:
         engine = Engine(store, needs_times=True)
         feeds = {side: Feed(side) for side in sources}
         engine.open(feeds.values())
         with ExitStack() as stack:
             for source in sources.values():
                 stack.enter_context(closing(source))
-            # One batch is folded while the next is read. A caller's iterator stays on its thread.
-            folder, folding = stack.enter_context(ThreadPoolExecutor(1, "streamkpi")), None
             for batch in _batches(sources, config):
-                if folding:
-                    folding.result()
-                folding = folder.submit(fold, batch)
+                relay.hand(partial(fold, batch))
                 watch(batch)
-            if folding:
-                folding.result()
+            relay.wait()
         for feed in feeds.values():
             feed.end()
         if config.has_default and config.wait_length is None:
             engine.end_every_wait()
         return finished_report(engine, store, for_frames=for_frames)
+    finally:
+        relay.stop()  # if this is interrupted, the store must stay open for the other thread
+        store.close()
 
 
 def finished_report(engine: Engine, store: Store, *, for_frames: bool = True) -> Report:

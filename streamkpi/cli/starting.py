@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,9 @@ from streamkpi.cli.terminal import start_logging, write_text
 from streamkpi.connectors.sources import source_at
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.monitor.config import STANDARD_INPUT
-from streamkpi.monitor.config_file import read_toml
+from streamkpi.monitor.config_file import SECRET_OPTION, read_toml
 
 log = logging.getLogger("streamkpi")
-
-_SECRET = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
 
 
 def write_start(
@@ -55,7 +52,9 @@ def _without_secrets(kafka: dict[str, Any]) -> dict[str, Any]:
                 name: hidden(name if key == "options" else f"{key}_{name}", x)
                 for name, x in value.items()
             }
-        is_secret = _SECRET.search(key) or ("@" in str(value) and key.startswith("schema_registry"))
+        is_secret = SECRET_OPTION.search(key) or (
+            "@" in str(value) and key.startswith("schema_registry")
+        )
         variable = key.upper().replace(".", "_")
         return f"${{{variable}}}" if is_secret and "${" not in str(value) else value
 

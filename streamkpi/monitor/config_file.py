@@ -12,6 +12,7 @@ from streamkpi.errors import ConfigError, shown
 from streamkpi.monitor.config import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config
 from streamkpi.monitor.config_checks import make_config, with_window
 
+SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
 _WITH_SECRETS = ("kafka", "spark", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")

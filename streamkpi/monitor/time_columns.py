@@ -104,8 +104,9 @@ def _plain_text(column: Any, spelling: Spelling) -> Times | None:
     if (text := as_text(column)) is None:
         return None
     # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
-    sample = (text.drop_null() if text.null_count else text).slice(0, 64).to_pylist()
-    found = {x: sum(bool(re.match(x, each, re.ASCII)) for each in sample) for x in _PLAIN}
+    first = (text.drop_null() if text.null_count else text).slice(0, 64)
+    sample = first.cast(pa.large_binary()).to_pylist()
+    found = {x: sum(bool(re.fullmatch(x.encode(), each)) for each in sample) for x in _PLAIN}
     if not found[pattern := max(found, key=found.__getitem__)]:
         return None
     kind = _PLAIN[pattern]

@@ -86,6 +86,31 @@ def test_a_wrong_option_for_confluent_is_refused_at_once(options, reason):
         KafkaSource("kafka://127.0.0.1:1/t", client="confluent-kafka", options=options)
 
 
+def test_confluent_does_not_quote_a_secret(broker, topic):
+    options = {
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.mechanism": "OAUTHBEARER",
+        "enable.sasl.oauthbearer.unsecure.jwt": True,
+        "sasl.oauthbearer.config": "principal=me client_secret=hunter2",
+        "socket.connection.setup.timeout.ms": 1000,
+    }
+    source = KafkaSource(broker.url(topic), client="confluent-kafka", options=options)
+    with Monitor() as monitor, pytest.raises(SourceError, match=r"beginning at: \*\*\*") as caught:
+        monitor.consume(source)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_header_whose_name_is_no_text_stops_with_an_error(broker, topic, reader):
+    class Name(str):
+        def encode(self, *_):
+            return b"\xff"
+
+    with broker.producer() as producer:
+        producer.send(topic, b"{}", headers=[(Name("a"), b"x")])
+    with pytest.raises(SourceError, match=f"cannot read the topic {topic}"):
+        reader.drain(topic)
+
+
 def test_a_restart_reads_only_what_is_new_in_every_codec(broker, topic, reader):
     for at, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
         produce(broker, topic, RECORDS[100 * at : 100 * (at + 1)], compression_type=codec)

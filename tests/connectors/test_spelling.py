@@ -374,3 +374,13 @@ def test_what_may_be_misread_is_said_once(tmp_path, caplog, text, warning):
 def test_a_wrong_option_is_refused(keys, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         Monitor(**keys)
+
+
+@pytest.mark.parametrize("row", [3, 80])
+def test_a_time_that_is_not_utf8_costs_only_its_row(row):
+    times = [b"2024-01-01T00:00:00Z"] * 100
+    times[row] = b"1 M\xe4rz 2024"
+    columns = {"y_true": [0, 1] * 50, "y_score": [0.2] * 100}
+    table = pa.table(columns | {"timestamp": pa.array(times).view(pa.string())})
+    result = report(table, window="1h").to_dict()
+    assert (result["metrics"]["count"], result["events"]["rejected"]) == (99, 1)

@@ -24,7 +24,7 @@ _MOST_SEGMENTS = 5
 _MOST_LISTED = 40
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _ROLES = {
-    "y_true": "the true label or value",
+    "y_true": "the true label or value; leave it out if there are no labels",
     "y_score": "the positive class's score, or each class's probability",
     "y_pred": "the predicted label or value",
     "timestamp": "without one, records are timed by Kafka or by their arrival",
@@ -62,6 +62,7 @@ class Draft:
             self.questions.append("which field holds the model's output")
         if not truth:
             self.questions.append("which field holds the label, or where [labels] come from")
+            self._fields["y_true"] = "?"
 
     def text(self) -> str:
         kafka = _tables("kafka", self._kafka)

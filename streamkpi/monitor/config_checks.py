@@ -185,6 +185,8 @@ def _check_task_keys(config: Config) -> None:
     except InvalidEvent as error:
         raise ConfigError(str(error)) from None
     fields, outputs = config.metric_fields(), TASKS[config.task]._PREDICTIONS
+    if fields.get("y_true") == "?":  # as `init` leaves it
+        raise ConfigError("fields.y_true: name the label's field, or delete the line")
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
 

@@ -51,7 +51,8 @@ def compare_reading(config: Config, stored: Mapping[str, Any], store: object) ->
                 f"{key} is {now}, but the keys in {store} have the order {before}: {_ADVICE}"
             )
         log.warning(
-            "%s has changed from %s to %s. What %s holds already stays as it was read.",
+            "%s has changed from %s to %s. What %s holds already stays as it was read: "
+            "only a new state reads it again.",
             *(key, before, now, store),
         )
     return reading

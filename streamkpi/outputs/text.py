@@ -110,7 +110,7 @@ def _heading(summary: Summary) -> Text:
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
     heading = Text.assemble((title, "bold"))
     for field, value in summary.get("where", {}).items():
-        heading.append(f" with {short_name(field)} = {short_name(value)},")
+        heading.append(f" with {short_name(field)} = {short_name(value)}{',' * bool(windows)}")
     if windows:
         heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
     if "matched" in events and summary["coverage"] not in (None, 1):

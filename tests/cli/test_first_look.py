@@ -227,6 +227,15 @@ def test_init_leaves_open_what_it_cannot_tell(tmp_path):
     assert monitored(toml)["metrics"]["mae"] == 0.5
 
 
+def test_no_record_is_read_until_init_is_told_the_label(tmp_path):
+    draft = streamkpi("init", written(tmp_path, "is_fraud,score\n1,0.9\n0,0.2\n")).stdout
+    toml = written(tmp_path, draft, "m.toml")
+    with pytest.raises(ConfigError, match=r"fields\.y_true: name the label's field"):
+        monitored(toml)
+    toml.write_text(draft.replace('"?"', '"is_fraud"'))
+    assert monitored(toml)["metrics"]["count"] == 2
+
+
 def test_init_on_a_topic(broker, topic, tmp_path):
     produce(broker, topic, ({"event": record} for record in RECORDS))
     toml = written(tmp_path, streamkpi("init", broker.url(topic)).stdout, "m.toml")

@@ -54,6 +54,7 @@ def test_the_api_gives_what_query_prints(toml):
     with served(toml) as url:
         assert url.startswith("http://127.0.0.1:")
         assert get_json(f"{url}/api/query") == streamkpi_json("query", toml)
+        assert get_json(f"{url}/api/query?since=all") == get_json(f"{url}/api/query")
         where = f"country={HOSTILE}"
         assert get_json(f"{url}/api/query?since=6h&until=2h&where={quote(where)}") == (
             streamkpi_json("query", toml, "--since", "6h", "--until", "2h", "--where", where)

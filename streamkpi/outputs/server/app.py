@@ -24,7 +24,7 @@ from streamkpi.monitor.totals import Totals
 from streamkpi.monitor.vitals import Vitals
 from streamkpi.outputs.pages import fill, script
 from streamkpi.outputs.prometheus import Scrape
-from streamkpi.outputs.server.dashboard import SCRIPTS, Dashboard, View
+from streamkpi.outputs.server.dashboard import ALL, SCRIPTS, Dashboard, View
 from streamkpi.outputs.server.guard import refusal
 from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
 
@@ -129,6 +129,7 @@ class App:
             if len(values) > 1:
                 raise ConfigError(f"{name}: give it once")
         since, until, where = (request.args.get(name) or None for name in _QUERY)
+        since = None if since == ALL else since
         with self._queries.turn(), self._store() as store:
             return _json(summarise(store, since, until, slice_of(self._config, where)).summary)
 

@@ -28,7 +28,7 @@ _FIRST_SCREEN = (
     "overview.html",
     "parts.html",
 )
-_ALL = "all"
+ALL = "all"
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
 
 
@@ -41,7 +41,7 @@ class View(NamedTuple):
 
     @property
     def range(self) -> tuple[str | None, str | None]:
-        return None if self.since == _ALL else self.since, self.until
+        return None if self.since == ALL else self.since, self.until
 
     def link(self, **changes: str | None) -> str:
         where = None if self.which == EVERYTHING else "=".join(self.which)
@@ -64,7 +64,7 @@ class Dashboard:
         shortest = _FEWEST_WINDOWS * (config.window_length or 0)
         usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
         by_length = {parse_duration(each): each for each in (*usual, self._with_wait, span)}
-        self._ranges = [*(by_length[length] for length in sorted(by_length)), _ALL]
+        self._ranges = [*(by_length[length] for length in sorted(by_length)), ALL]
 
     def opening_range(self, store: Store) -> str:
         """Where labels are slow, or only mature windows count, it reaches back past the wait."""

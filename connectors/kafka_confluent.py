@@ -150,9 +150,7 @@ class Confluent(Client):
         polled: defaultdict[int, list[Message]] = defaultdict(list)
         for each in chain.from_iterable(self._lots()):
             if (error := each.error()) is None:
-                time_sent, headers = each.timestamp()[1], self._headers(each)
-                message = PlainMessage(each.offset(), each.key(), each.value(), time_sent, headers)
-                polled[each.partition()].append(message)
+                polled[each.partition()].append(self._plain(each))
             elif error.name() == "_PARTITION_EOF":
                 self._positions[each.partition()] = each.offset()
             elif not isinstance(failure := _failure_of(error), Away):
@@ -185,9 +183,10 @@ class Confluent(Client):
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
-    def _headers(self, message: Any) -> Any:
+    def _plain(self, message: Any) -> Message:
         try:
-            return message.headers() or ()
+            sent, headers = message.timestamp()[1], message.headers() or ()
+            return PlainMessage(message.offset(), message.key(), message.value(), sent, headers)
         except (SystemError, UnicodeDecodeError):
             place = f"{self._topic}[{message.partition()}] offset {message.offset()}"
             raise Failure(f"{place} has a header whose name is not UTF-8") from None

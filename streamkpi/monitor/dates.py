@@ -171,7 +171,8 @@ def _since_midnight(hour: Numbers, minute: Numbers, second: Numbers) -> Times:
 
 def _midnights(year: Numbers, month: Numbers, day: Numbers) -> Times:
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    start, end = (each.astype("datetime64[D]").astype(np.int64) for each in (months, months + 1))
+    edges = months, months + np.timedelta64(1, "M")
+    start, end = (each.astype("datetime64[D]").astype(np.int64) for each in edges)
     is_date = (year >= 1000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
     return np.where(is_date, (start + day - 1) * DAY, NO_TIME)
 

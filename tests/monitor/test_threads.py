@@ -51,11 +51,12 @@ def test_update_does_not_wait_for_the_disk(tmp_path):
     state = tmp_path / "s.db"
     with Monitor(state=state) as monitor, closing(sqlite3.connect(state)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
+        monitor._store._database.set_trace_callback((statements := []).append)
         monitor.update(at(0))
-        wait_until(lambda: monitor._store._database.in_transaction)
+        wait_until(lambda: any(each.startswith("INSERT") for each in statements))
         for _ in range(50_000):
             monitor.update(at(0))
-        assert monitor._store._database.in_transaction
+        assert "ROLLBACK" not in statements  # the first write still waits
         assert stored_count(state=state) == 0
     assert stored_count(state=state) == 50_001
 

@@ -222,7 +222,10 @@ class Confluent(Client):
         level = IsolationLevel["READ_UNCOMMITTED" if self._is_uncommitted else "READ_COMMITTED"]
         wanted = {TopicPartition(self._topic, each): which for each in partitions}
         asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
-        return {each.partition: answer.result().offset for each, answer in asked.items()}
+        offsets = {each.partition: answer.result().offset for each, answer in asked.items()}
+        if any(offset < 0 for offset in offsets.values()):  # as older versions say so
+            raise Away("a partition's leader does not answer")
+        return offsets
 
 
 def _masked(cause: object, options: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ import pytest
 from streamkpi import Monitor, report
 from streamkpi.api.relay import Relay
 from streamkpi.monitor.store import Store
+from support.commands import wait_until
 from support.records import predictions
 
 
@@ -57,14 +58,23 @@ def test_an_interrupted_wait_leaves_the_store_open_for_the_other_thread(monkeypa
     assert closed == []
 
 
-def test_a_jobs_error_reaches_the_caller_and_none_runs_after_a_stop():
+def test_a_jobs_error_reaches_the_caller():
     relay = Relay()
     relay.hand(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         relay.wait()
-
-    relay, ran = Relay(), threading.Event()
     relay.stop()
-    relay.hand(ran.set)
-    relay.wait()
-    assert not ran.is_set()
+
+
+def test_a_stop_waits_for_the_job_that_runs():
+    relay, started, steps = Relay(), threading.Event(), []
+
+    def job():
+        started.set()
+        wait_until(lambda: not relay._jobs.empty())  # the stop has begun
+        steps.append("done")
+
+    relay.hand(job)
+    started.wait()
+    relay.stop()
+    assert steps == ["done"]

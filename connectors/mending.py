@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.connectors.dialects import Dialect
+from streamkpi.connectors.lines import count_lines
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
 
@@ -61,9 +62,11 @@ class Mender:
         at = line = 0
         while at < len(text):
             if plain := _matched(self._plain, text, at):
-                pieces.append(passed := plain)
-                numbers += range(line, line + plain.count(b"\n"))
-            elif blank := _matched(_BLANK_LINES, text, at):
+                pieces.append(plain)
+                first, line, at = line, line + count_lines(plain), at + len(plain)
+                numbers += range(first, line)
+                continue
+            if blank := _matched(_BLANK_LINES, text, at):
                 passed = blank
             elif found := self._record_at(text, at, final=final):
                 passed, fault = found

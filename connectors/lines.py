@@ -6,12 +6,17 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamkpi.connectors.json_records import JsonDecoder, is_whole_record, record_at
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.source import Request
 
 __all__: list[str] = []
+
+
+def line_ends(text: bytes) -> NDArray[np.intp]:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
 
 
 def count_lines(text: bytes) -> int:
@@ -50,7 +55,7 @@ class JsonLines:
         self.position: dict[str, Any] = {}
 
     def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
-        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        ends = line_ends(text)
         if text.endswith(b"\n") and (scanned := self._decoder.scan(text, ends)):
             raw = partial(record_at, text, ends)
             if all(raw(row).strip() for row in scanned.unreadable):  # a blank line is no record

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.connectors.dialects import Dialect
-from streamkpi.connectors.lines import count_lines
+from streamkpi.connectors.lines import count_lines, line_ends
 from streamkpi.metrics.columns import Faults
 from streamkpi.monitor.source import LARGEST_RECORD, TOO_LARGE
 
@@ -45,8 +45,7 @@ class Lines:
 
     @cached_property
     def _starts(self) -> NDArray[np.intp]:
-        ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
-        return np.concatenate([[0], ends + 1, [len(self.text)]])
+        return np.concatenate([[0], line_ends(self.text) + 1, [len(self.text)]])
 
 
 class Mender:

@@ -62,7 +62,8 @@ class Engine:
         changes = self._changes
         if changes.records > most or changes.are_many_panes:
             return True
-        return changes.records > most // 5 and changes.are_mostly_before(self._latest_window)
+        may_save_early = not self._join and changes.records > most // 5
+        return may_save_early and changes.are_mostly_before(self._latest_window)
 
     def open(self, feeds: Collection[Feed]) -> None:
         """Before sources are read: nothing expires until they have given their backlogs."""
@@ -183,7 +184,7 @@ class Engine:
             times = reading.times[reading.usable]
         self.watch.hear_times(reading.times[reading.usable])
         self.pulse.take(times)
-        if len(times) and not self._join:
+        if len(times):
             self._latest_window = self._config.start_of(int(times.min()))
         return reading
 

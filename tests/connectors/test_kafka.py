@@ -204,23 +204,26 @@ def test_offsets_lost_to_retention_stop_the_run_until_the_gap_is_accepted(broker
 
 
 def test_offsets_that_go_while_the_monitor_runs_stop_it(broker, topic, reader):
-    class Overtaken(KafkaSource):
-        def _batches(self, request):
-            for batch in super()._batches(request):
-                if batch and batch.size and batch.positions[batch.partition] == 100:
-                    with broker.admin() as admin:
-                        admin.delete_records({TopicPartition(topic, 0): 390})
-                yield batch
-
-    for start in range(0, 400, 100):
-        produce(broker, topic, RECORDS[start : start + 100], partition=0)
-    options = {"max_partition_fetch_bytes": 1}  # so that it does not read ahead
-    if reader.client == "confluent-kafka":
-        options = {"fetch.message.max.bytes": 1, "queued.min.messages": 1}
-        options |= {"fetch.queue.backoff.ms": 2000}
-    source = Overtaken(broker.url(topic), client=reader.client, options=options, until_end=True)
-    with Monitor(state=reader.state) as monitor, pytest.raises(SourceError, match="to 389 before"):
-        monitor.consume(source)
+    produce(broker, topic, RECORDS[:100], partition=0)
+    with (
+        ThreadPoolExecutor(1) as pool,
+        Monitor(state=reader.state) as monitor,
+        broker.producer(transactional_id=topic) as producer,
+    ):
+        reading = pool.submit(monitor.consume, reader.source(topic))
+        wait_until(lambda: stored_count(state=reader.state) == 100)
+        # No client reads ahead into an open transaction, so the deletion always comes first.
+        producer.init_transactions()
+        producer.begin_transaction()
+        for record in RECORDS[100:]:
+            producer.send(topic, encoded(record), partition=0)
+        producer.flush()
+        with broker.admin() as admin:
+            admin.delete_records({TopicPartition(topic, 0): 390})
+        producer.commit_transaction()
+        with pytest.raises(SourceError, match="deleted offsets 100 to 389 before"):
+            reading.result(60)
+    assert stored_count(state=reader.state) == 100
 
 
 def test_a_missing_topic_is_named_and_not_made(broker, topic, reader):

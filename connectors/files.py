@@ -34,19 +34,20 @@ class FileSource(Source):
 
     def __init__(self, *paths: str | os.PathLike[str], follow: bool = False) -> None:
         self._patterns = [os.fspath(path) for path in paths]
-        self._follow = follow and STANDARD_INPUT not in self._patterns
+        self._waits_for_more = follow and STANDARD_INPUT not in self._patterns
         self._is_endless = follow and STANDARD_INPUT in self._patterns
-        self._waits_for_more = self._follow
         self._pipes: Pipes = {}
         self.name = ", ".join(map(name_of, self._patterns))
 
     def _batches(self, request: Request) -> Iterator[Batch | None]:
-        follower = Follower(self.name, self._patterns, request, self._pipes, follow=self._follow)
-        if self._follow and not self._files():
+        follower = Follower(
+            self.name, self._patterns, request, self._pipes, follow=self._waits_for_more
+        )
+        if self._waits_for_more and not self._files():
             log.warning("No file matches %s yet. Waiting for one.", self.name)
         while True:
             yield from follower.look(self._files())
-            if self._follow:
+            if self._waits_for_more:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             elif not follower.was_overtaken:
                 return
@@ -64,7 +65,7 @@ class FileSource(Source):
                 raise SourceError(f"{pattern} is a folder: name its files, as in '{example}'")
             exists = os.path.exists(pattern)  # noqa: PTH110
             names = [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-            if not names and not self._follow:
+            if not names and not self._waits_for_more:
                 raise SourceError(f"{pattern}: no such file")
             for name in names:
                 if file := look_at(name, pattern):

@@ -16,8 +16,7 @@ import pytest
 from werkzeug.test import Client
 
 from streamkpi import ConfigError, Monitor
-from streamkpi.monitor.config_checks import make_config, with_window
-from streamkpi.monitor.config_file import read_toml
+from streamkpi.monitor.config_file import monitor_config
 from streamkpi.monitor.serve_keys import ServeKeys
 from streamkpi.outputs.server.app import App
 from streamkpi.outputs.server.guard import settled
@@ -37,7 +36,7 @@ def toml(tmp_path_factory):
 
 def app_of(toml, **keys):
     """With no socket, so that keys for other addresses can be tried."""
-    return App(with_window(make_config(read_toml(toml))), settled(ServeKeys(**keys)))
+    return App(monitor_config(toml), settled(ServeKeys(**keys)))
 
 
 def statuses(app, routes, **headers):

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd connectors/*.pyx)
+KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd connectors/formats/*.pyx)
 # As a variable, the constraints reach the isolated build too.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
@@ -37,7 +37,7 @@ constraints:
 	build/pins/bin/python -m pip freeze --all --exclude streamkpi --exclude pip > constraints.txt
 
 clean:
-	rm -rf $(VENV) build *.egg-info streamkpi/accumulators/*.so connectors/*.so
+	rm -rf $(VENV) build *.egg-info streamkpi/accumulators/*.so connectors/formats/*.so
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

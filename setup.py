@@ -1,21 +1,25 @@
-"""Builds the compiled modules. Everything else is declared in pyproject.toml."""
+"""Finds the packages and builds the compiled modules. The rest is declared in pyproject.toml."""
 
 import os
 import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 # Compensated sums need every operation rounded as written, so none may be fused.
 FLAGS = ["/fp:precise"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-g0"]
 COMPILED = {
     "streamkpi.accumulators": "streamkpi/accumulators",
-    "streamkpi.connectors": "connectors",
+    "streamkpi.connectors.formats": "connectors/formats",
 }
 CORES = os.cpu_count() or 1
 
 setup(
+    packages=[
+        name.replace("connectors", "streamkpi.connectors", 1)
+        for name in find_packages(include=["streamkpi*", "connectors*"])
+    ],
     ext_modules=cythonize(
         [
             Extension(f"{package}.{path.stem}", [str(path)], extra_compile_args=FLAGS)

@@ -7,12 +7,12 @@ from typing import Any
 
 from river import base, metrics
 
-from streamkpi.connectors.iterators import RecordSource
+from streamkpi.connectors.memory import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice
+from streamkpi.ingest.source import Batch, ReadRequest, Source
 from streamkpi.metrics.recent import Recent
-from streamkpi.metrics.tasks import OF_SCORES, TASKS, bigger_is_better
+from streamkpi.metrics.task import TASKS
 from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
-from streamkpi.monitor.source import Batch, Request, Source
 
 __all__ = ["RiverSource", "as_river_metric"]
 
@@ -32,7 +32,7 @@ def as_river_metric(
     `settings` go to the task's accumulator. With `events`, it covers only that many latest events.
     """
     check_choice("task", task, list(TASKS))
-    TASKS[task]._check_name(name)
+    TASKS[task].metric(name)
     return _metric_class(name, task)(events, settings)
 
 
@@ -43,17 +43,17 @@ class RiverSource(Source):
     """
 
     name = "the River data set"
-    _may_be_sampled = False  # the model would learn the sample twice
+    may_be_sampled = False  # the model would learn the sample twice
 
     def __init__(self, dataset: Iterable[Any], model: Any, *, learn: bool = True) -> None:
         self._dataset, self._model, self._learn = dataset, model, learn
 
-    def _batches(self, request: Request) -> Iterator[Batch | None]:
+    def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
         if not isinstance(self._model, _MODELS[request.config.task]):
             raise ConfigError(f"task: {request.config.task!r} does not fit the model {self._model}")
-        return RecordSource(self._records(request))._batches(request)
+        return RecordSource(self._records(request)).batches(request)
 
-    def _records(self, request: Request) -> Iterator[dict[Any, Any]]:
+    def _records(self, request: ReadRequest) -> Iterator[dict[Any, Any]]:
         config, model = request.config, self._model
         fields, labels = config.metric_fields(), BinaryLabels(config.positive)
         for features, label, *_ in self._dataset:
@@ -98,7 +98,7 @@ class _Adapter:
 
     def __init__(self, events: int | None = None, settings: dict[str, Any] | None = None) -> None:
         self.events, self.settings = events, settings or {}
-        accumulator = TASKS[self._task](**self.settings)
+        accumulator = TASKS[self._task].accumulator(**self.settings)
         self._metrics: Any = accumulator if events is None else Recent(accumulator, events)
         self._labels = BinaryLabels(self.settings.get("positive"))
         self._value: float | None = None
@@ -121,16 +121,15 @@ class _Adapter:
 
     @property
     def bigger_is_better(self) -> bool:
-        if self._name in ("count", "mean_error"):
+        if (better := TASKS[self._task].metric(self._name).better) not in ("higher", "lower"):
             raise NotImplementedError(f"neither a bigger nor a smaller {self._name} is better")
-        return bigger_is_better(self._task, self._name)
+        return better == "higher"
 
     @property
     def requires_labels(self) -> bool:
         if self._task == "binary" and "threshold" in self.settings:
             return False
-        from_scores = (*OF_SCORES, *TASKS[self._task]._BINNED)
-        return self._task == "regression" or self._name not in from_scores
+        return not TASKS[self._task].metric(self._name).needs_scores
 
     def works_with(self, model: object) -> bool:
         only_scores = isinstance(model, base.AnomalyDetector) and not isinstance(

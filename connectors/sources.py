@@ -5,18 +5,16 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import to_builtins
 
+from streamkpi.config.schema import KAFKA_SCHEME, Config
 from streamkpi.connectors.files import FileSource
-from streamkpi.connectors.tables import FrameSource
+from streamkpi.connectors.formats.tables import FrameSource
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import KAFKA_SCHEME, Config
-from streamkpi.monitor.source import Side, Source
-
-__all__: list[str] = []
+from streamkpi.ingest.source import Side, Source
 
 
 def source_at(address: str, config: Config, *, until_end: bool) -> Source:
     if address.startswith(KAFKA_SCHEME):
-        from streamkpi.connectors.kafka import KafkaSource  # the client is slow to import
+        from streamkpi.connectors.kafka import KafkaSource
 
         kafka = config.kafka
         return KafkaSource(

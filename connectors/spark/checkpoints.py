@@ -6,13 +6,11 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from streamkpi.connectors.text_files import digest
+from streamkpi.config.schema import Config
+from streamkpi.connectors.files.text import digest
+from streamkpi.engine.distributed.driver_state import Standing
 from streamkpi.errors import ConfigError, counted
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.remote.standing import Standing
-from streamkpi.monitor.source import Positions, Side
-
-__all__: list[str] = []
+from streamkpi.ingest.source import Positions, Side
 
 _MARK = "streamkpi-"  # an empty file, whose name ends in the store's token
 

@@ -15,16 +15,14 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from streamkpi.connectors.file_reader import FileReader, look_at, name_of
+from streamkpi.connectors.files.reader import FileReader, look_at, name_of
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.known_files import is_hidden, mark_of, matching
 from streamkpi.connectors.spark.tasks import Tables
+from streamkpi.engine.distributed.executor import Share
 from streamkpi.errors import ConfigError, SourceError, storable
-from streamkpi.monitor.decoding import Decoder
-from streamkpi.monitor.remote.share import Share
-from streamkpi.monitor.source import Batch, Positions, Request, Side
-
-__all__: list[str] = []
+from streamkpi.ingest.decoding import Decoder
+from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
 _SCHEMA = "path string, modificationTime timestamp, length long, content binary"
 _LOCAL = "file:"
@@ -94,7 +92,7 @@ class _Reading:
     depth: int | None  # of a file. Spark also gives what is inside a folder that a pattern matches
 
     def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
-        request = Request(share.config, {}, self.side)
+        request = ReadRequest(share.config, {}, self.side)
         skipped = set(share.brief.skipped_files)
         for table in tables:
             written = table["modificationTime"].cast(pa.int64()).to_pylist()
@@ -112,7 +110,7 @@ class _Reading:
                     reader = FileReader(file, name, request, {}, name=name)
                     yield from self._decoded(reader, request, written[row])
 
-    def _decoded(self, reader: FileReader, request: Request, written: int) -> Iterator[Batch]:
+    def _decoded(self, reader: FileReader, request: ReadRequest, written: int) -> Iterator[Batch]:
         decoder = Decoder(request, "files")
         for batch in reader.batches(None):
             # Unlike the time of reading, this is the same on every attempt.

@@ -12,23 +12,21 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
 from streamkpi.analysis.fields import OTHER
-from streamkpi.api.first_look import completed, provisional
 from streamkpi.api.reports import finished_report, for_report
+from streamkpi.config.schema import Config
+from streamkpi.connectors.formats.tables import FrameSource, batch_of, columns_at, wanted_paths
 from streamkpi.connectors.spark.gathering import gather
 from streamkpi.connectors.spark.tasks import DELTAS, Tables, Tasks
-from streamkpi.connectors.tables import FrameSource, batch_of, columns_at, wanted_paths
+from streamkpi.engine.distributed.driver import RemoteEngine
+from streamkpi.engine.distributed.executor import Brief, Share
+from streamkpi.engine.distributed.partial import Delta, tables_of
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.decoding import Decoder
-from streamkpi.monitor.remote.delta import Delta, tables_of
-from streamkpi.monitor.remote.engine import RemoteEngine
-from streamkpi.monitor.remote.share import Brief, Share
-from streamkpi.monitor.segments import Admission
-from streamkpi.monitor.source import Batch, Request
-from streamkpi.monitor.store import Store
+from streamkpi.ingest.decoding import Decoder
+from streamkpi.ingest.inference.schema import inferred_config, provisional_config
+from streamkpi.ingest.source import Batch, ReadRequest
+from streamkpi.ingest.validation.segments import Admission
 from streamkpi.outputs.report import Report
-
-__all__: list[str] = []
+from streamkpi.store.store import Store
 
 _SAMPLED = 4096
 
@@ -45,10 +43,10 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
         raise ConfigError("evaluate takes a DataFrame at rest: for a stream, see `run --spark`")
     if configuration.get("labels") is not None:
         raise ConfigError("labels: evaluate takes one DataFrame, so join the labels to it first")
-    for_report(provisional(configuration))  # a wrong key is refused before anything is read
+    for_report(provisional_config(configuration))  # a wrong key is refused before anything is read
     frame, names = _readable(frame)
     sample = frame.limit(_SAMPLED).toArrow().rename_columns(names)
-    config = for_report(completed(configuration, {"predictions": FrameSource(sample)}))
+    config = for_report(inferred_config(configuration, {"predictions": FrameSource(sample)}))
     paths = wanted_paths(sample.schema, FrameSource.name, _request(config))
     columns = list(dict.fromkeys(path[0] for path in paths.values()))
     frame = frame.select([frame.columns[names.index(name)] for name in columns])
@@ -85,8 +83,8 @@ def _read(
         yield decoder.decode(replace(batch, source=FrameSource.name))
 
 
-def _request(config: Config) -> Request:
-    return Request(config, {}, needs_times=True)
+def _request(config: Config) -> ReadRequest:
+    return ReadRequest(config, {}, needs_times=True)
 
 
 def _readable(frame: DataFrame) -> tuple[DataFrame, list[str]]:

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from streamkpi.connectors.spark.tasks import DELTAS, Tasks
-from streamkpi.monitor.remote.delta import Delta
-from streamkpi.monitor.remote.share import Brief
-
-__all__: list[str] = []
+from streamkpi.engine.distributed.executor import Brief
+from streamkpi.engine.distributed.partial import Delta
 
 
 def gather(deltas: DataFrame, tasks: Tasks, brief: Brief) -> Delta:

@@ -5,9 +5,7 @@ from abc import ABC, abstractmethod
 from pyspark.sql import DataFrame, SparkSession
 
 from streamkpi.connectors.spark.tasks import Read
-from streamkpi.monitor.source import Batch, Positions
-
-__all__: list[str] = []
+from streamkpi.ingest.source import Batch, Positions
 
 
 class Input(ABC):

@@ -12,13 +12,11 @@ from pyspark.sql.functions import col, lit, timestamp_micros
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamkpi.connectors.spark.tasks import DELTAS, Read, Tasks
-from streamkpi.monitor.join.entries import Bookkeeper
-from streamkpi.monitor.remote.entries import ENTRY, Role
-from streamkpi.monitor.remote.outcomes import KEPT
-from streamkpi.monitor.source import Side
-from streamkpi.monitor.times import SECOND
-
-__all__: list[str] = []
+from streamkpi.engine.distributed.join_input import ENTRY, Role
+from streamkpi.engine.distributed.join_output import KEPT
+from streamkpi.ingest.source import Side
+from streamkpi.join.entries import Bookkeeper
+from streamkpi.times import SECOND
 
 _NEVER = 4 * 10**17  # later than any expiry
 

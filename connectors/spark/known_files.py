@@ -8,11 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from streamkpi.connectors.file_reader import ListedFile, look_at
-from streamkpi.connectors.text_files import digest
-from streamkpi.monitor.remote.delta import FileMark
-
-__all__: list[str] = []
+from streamkpi.connectors.files.reader import ListedFile, look_at
+from streamkpi.connectors.files.text import digest
+from streamkpi.engine.distributed.partial import FileMark
 
 Marks = Mapping[str, FileMark]
 

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamkpi.api.feeding import IsStopped
 from streamkpi.api.monitor import Monitor
+from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT, Config
+from streamkpi.config.validation import make_config
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.sources import source_at
 from streamkpi.connectors.spark.checkpoints import Checkpoint
@@ -16,15 +17,13 @@ from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, is_local, options_of, started
 from streamkpi.connectors.spark.streams import Stream
 from streamkpi.connectors.spark.topics import Topic
+from streamkpi.engine.distributed.driver import RemoteEngine
+from streamkpi.engine.health import Health
+from streamkpi.engine.runner import IsStopped
+from streamkpi.engine.worker import Stopped
 from streamkpi.errors import ConfigError, SourceError
-from streamkpi.monitor.config import KAFKA_SCHEME, STANDARD_INPUT, Config
-from streamkpi.monitor.config_checks import make_config
-from streamkpi.monitor.remote.engine import RemoteEngine
-from streamkpi.monitor.source import Feed, Request, Side
-from streamkpi.monitor.vitals import Vitals
-from streamkpi.monitor.worker import Stopped
-
-__all__: list[str] = []
+from streamkpi.ingest.source import ReadRequest, Side
+from streamkpi.state.feeds import Feed
 
 log = logging.getLogger("streamkpi")
 
@@ -53,14 +52,14 @@ class SparkMonitor(Monitor):
 
     def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:
         inputs = {
-            Feed(side): _input_at(address, self._config, side, accept_gap=accept_gap)
-            for side, address in self._config.addresses().items()
+            Feed(side): _input_at(address, self.config, side, accept_gap=accept_gap)
+            for side, address in self.config.addresses().items()
         }
-        if self._config.labels:
+        if self.config.labels:
             log.warning(
                 "On Spark the first label of an id stands, and a correction is a duplicate."
             )
-        request = Request(self._config, {}, accept_gap=accept_gap)
+        request = ReadRequest(self.config, {}, accept_gap=accept_gap)
         with ExitStack() as stack, suppress(Stopped):
             is_stopped = stack.enter_context(self._feeder.reading(inputs.keys()))
             for source in inputs.values():
@@ -73,16 +72,21 @@ class SparkMonitor(Monitor):
 
     def _new_engine(self) -> RemoteEngine:
         engine = RemoteEngine(self._store)
-        has_records = any(Vitals.of(self._store).sums.values())
+        has_records = any(Health.of(self._store).sums.values())
         if self._needs_checkpoint and has_records and not engine.standing.is_bound:
             raise ConfigError(
-                f"{self._config.state} was fed without Spark, which can take over neither its "
+                f"{self.config.state} was fed without Spark, which can take over neither its "
                 "waiting predictions nor its places in files: start a new state"
             )
         return engine
 
     def _read(
-        self, inputs: dict[Feed, Input], request: Request, is_stopped: IsStopped, *, until_end: bool
+        self,
+        inputs: dict[Feed, Input],
+        request: ReadRequest,
+        is_stopped: IsStopped,
+        *,
+        until_end: bool,
     ) -> None:
         engine, worker = self._engine, self._worker
         states = {
@@ -91,8 +95,8 @@ class SparkMonitor(Monitor):
         }
         log.info("Starting Spark on %s", self._master)
         kafka = any(self._reads_topics)
-        with started(self._master, self._config.name, self._options, kafka=kafka) as spark:
-            checkpoint, latest = Checkpoint(spark, self._config), self._feeder.latest
+        with started(self._master, self.config.name, self._options, kafka=kafka) as spark:
+            checkpoint, latest = Checkpoint(spark, self.config), self._feeder.latest
             self._tie_to(checkpoint, inputs)
             stream = Stream(spark, checkpoint, inputs, request, engine, worker, latest, is_stopped)
             for feed, state in states.items():
@@ -113,7 +117,7 @@ class SparkMonitor(Monitor):
 
 
 def _input_at(address: str, config: Config, side: Side, *, accept_gap: bool) -> Input:
-    request = Request(config, {}, side, accept_gap=accept_gap)
+    request = ReadRequest(config, {}, side, accept_gap=accept_gap)
     if not address.startswith(KAFKA_SCHEME):
         return Folder(address, side)
     source = source_at(address, config, until_end=False)

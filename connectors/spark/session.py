@@ -14,11 +14,9 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+from streamkpi.config.loading import expand, flattened
+from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, SourceError, shown
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.config_file import expand, flattened
-
-__all__: list[str] = []
 
 SPARK_ERRORS = (PySparkException, Py4JError)
 KAFKA_CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"

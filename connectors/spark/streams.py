@@ -13,8 +13,7 @@ import msgspec
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
-from streamkpi.api.feeding import IsStopped
-from streamkpi.connectors.file_reader import ListedFile
+from streamkpi.connectors.files.reader import ListedFile
 from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.gathering import gather
 from streamkpi.connectors.spark.inputs import Input
@@ -22,13 +21,13 @@ from streamkpi.connectors.spark.joining import joined_deltas
 from streamkpi.connectors.spark.known_files import Listing, Marks, mark_of
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
 from streamkpi.connectors.spark.tasks import BRIEF, DELTAS, Tasks
+from streamkpi.engine.distributed.driver import RemoteEngine
+from streamkpi.engine.runner import IsStopped
+from streamkpi.engine.worker import Stopped, Worker
 from streamkpi.errors import SourceError, storable
-from streamkpi.monitor.remote.engine import RemoteEngine
-from streamkpi.monitor.source import Batch, Feed, Request, Side
-from streamkpi.monitor.times import SECOND, parse_duration
-from streamkpi.monitor.worker import Stopped, Worker
-
-__all__: list[str] = []
+from streamkpi.ingest.source import Batch, ReadRequest, Side
+from streamkpi.state.feeds import Feed
+from streamkpi.times import SECOND, parse_duration
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
@@ -46,7 +45,7 @@ class Stream:
         spark: SparkSession,
         checkpoint: Checkpoint,
         inputs: Mapping[Feed, Input],
-        request: Request,
+        request: ReadRequest,
         engine: RemoteEngine,
         worker: Worker,
         latest: dict[Side, Batch],

@@ -8,13 +8,11 @@ import msgspec
 import pyarrow as pa
 from pyspark import TaskContext
 
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.remote.entries import TICK, Entries, on_scale
-from streamkpi.monitor.remote.outcomes import Outcomes
-from streamkpi.monitor.remote.share import Brief, Share
-from streamkpi.monitor.source import Batch
-
-__all__: list[str] = []
+from streamkpi.config.schema import Config
+from streamkpi.engine.distributed.executor import Brief, Share
+from streamkpi.engine.distributed.join_input import TICK, Entries, on_scale
+from streamkpi.engine.distributed.join_output import Outcomes
+from streamkpi.ingest.source import Batch
 
 Tables = Iterable[Any]
 Read = Callable[[Tables, Share], Iterator[Batch]]  # gives a source's rows as decoded records

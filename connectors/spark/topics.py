@@ -11,17 +11,16 @@ import pyarrow as pa
 from msgspec import to_builtins
 from pyspark.sql import DataFrame, SparkSession, functions
 
-from streamkpi.connectors.kafka import KafkaSource, decode_patiently, key_of
-from streamkpi.connectors.messages import MessageDecoder, PlainMessage
-from streamkpi.connectors.registry import Registry
+from streamkpi.config.loading import expand
+from streamkpi.connectors.kafka import KafkaSource
+from streamkpi.connectors.kafka.messages import MessageDecoder, PlainMessage
+from streamkpi.connectors.kafka.registry import Registry
+from streamkpi.connectors.kafka.source import decode_patiently, key_of
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables
-from streamkpi.monitor.config_file import expand
-from streamkpi.monitor.decoding import Decoder
-from streamkpi.monitor.remote.share import Share
-from streamkpi.monitor.source import Batch, Positions, Request, Side
-
-__all__: list[str] = []
+from streamkpi.engine.distributed.executor import Share
+from streamkpi.ingest.decoding import Decoder
+from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
 _FOR_EVER = str(2**31 - 1)
 _SAME = ("security_protocol", "sasl_mechanism", "isolation_level")
@@ -43,29 +42,27 @@ _PEM_FILES = {
 
 
 class Topic(Input):
-    def __init__(self, source: KafkaSource, request: Request) -> None:
+    def __init__(self, source: KafkaSource, request: ReadRequest) -> None:
         self._source, self._request = source, request
         self.name, self._starts = source.name, dict[str, int]()
         registry = expand(
             to_builtins(request.config.kafka.schema_registry), "kafka.schema_registry"
         )
-        self.read = _Reading(source.name, source._topic, request.side, request.accept_gap, registry)
+        self.read = _Reading(source.name, source.topic, request.side, request.accept_gap, registry)
 
     def open(self, positions: Positions, *, must_exist: bool) -> Batch:
         source = self._source
-        batch = source._open(replace(self._request, positions=positions))
-        self._starts = {str(each): at for each, at in source._offsets.items()}
-        self.identity = source.name + (
-            f" with the id {source._identity}" if source._identity else ""
-        )
+        batch = source.open(replace(self._request, positions=positions))
+        self._starts = {str(each): at for each, at in source.offsets.items()}
+        self.identity = source.name + (f" with the id {source.identity}" if source.identity else "")
         return batch
 
     def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
         source = self._source
-        client = {"bootstrap.servers": ",".join(source._servers)} | java_options(source._options)
+        client = {"bootstrap.servers": ",".join(source.servers)} | java_options(source.options)
         options: dict[str, Any] = {
-            "subscribe": source._topic,
-            "startingOffsets": json.dumps({source._topic: self._starts}),  # for a new checkpoint
+            "subscribe": source.topic,
+            "startingOffsets": json.dumps({source.topic: self._starts}),  # for a new checkpoint
             "failOnDataLoss": not skips_losses,
             "includeHeaders": True,
             "kafka.max.poll.records": 10_000,
@@ -78,12 +75,12 @@ class Topic(Input):
         return frame.withColumn("headers", functions.coalesce("headers", functions.array()))
 
     def look(self, positions: Positions, end_offsets: object) -> Batch | None:
-        topic = self._source._topic
+        topic = self._source.topic
         # Spark's are past any transaction markers, which its executors never see.
         ends = end_offsets.get(topic, {}) if isinstance(end_offsets, dict) else {}
         read = {key_of(topic, int(partition)): at for partition, at in ends.items()}
         reached = {**positions, **{key: max(at, positions.get(key, 0)) for key, at in read.items()}}
-        return self._source._follow(replace(self._request, positions=reached))
+        return self._source.follow(replace(self._request, positions=reached))
 
     def close(self) -> None:
         self._source.close()
@@ -130,7 +127,9 @@ class _Reading:
     registry: Any  # its keys, with the variables filled in
 
     def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
-        request = Request(share.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True)
+        request = ReadRequest(
+            share.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True
+        )
         registry = Registry(self.registry, is_expanded=True) if self.registry else None
         has_read_any = bool(share.brief.known.clocks["predictions"])
         opener = MessageDecoder(request, registry, has_read_any=has_read_any)

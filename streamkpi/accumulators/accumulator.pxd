@@ -19,7 +19,7 @@ cdef enum:
 
 
 cdef class Accumulator:
-    cdef readonly Histogram _histogram
+    cdef readonly Histogram histogram
 
     cdef Py_ssize_t sums_size(self) noexcept
     cdef void copy_sums(self, void* target) noexcept

@@ -30,15 +30,15 @@ cdef class Accumulator:
 
     def __cinit__(self):
         # Never None, even where __init__ is skipped: compiled code does not check.
-        self._histogram = Histogram(2, False)
+        self.histogram = Histogram(2, False)
 
     def __init__(self, Py_ssize_t bins, bint of_scores):
         cdef Histogram fresh = Histogram(bins, of_scores)
-        self._histogram.refuse_if_busy()
-        self._histogram = fresh
+        self.histogram.refuse_if_busy()
+        self.histogram = fresh
 
     def __sizeof__(self):
-        return type(self).__basicsize__ + self._histogram.__sizeof__()
+        return type(self).__basicsize__ + self.histogram.__sizeof__()
 
     cdef Py_ssize_t sums_size(self) noexcept:
         return 0
@@ -57,14 +57,14 @@ cdef class Accumulator:
 
     cdef int run_rows(self, const void* columns, Py_ssize_t count) except -1:
         cdef int status
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         if count < FEWEST_ROWS_WITHOUT_GIL:
             status = self.step_rows(columns, count)
         else:
-            self._histogram.busy = True
+            self.histogram.busy = True
             with nogil:
                 status = self.step_rows(columns, count)
-            self._histogram.busy = False
+            self.histogram.busy = False
         if status < 0:
             raise MemoryError
         return 0
@@ -73,13 +73,13 @@ cdef class Accumulator:
         if other.sums_size() != self.sums_size():
             raise TypeError("the accumulators are of different tasks")
         cdef bytes sums = Accumulator._snapshot(other)
-        self._histogram.merge(other._histogram)
+        self.histogram.merge(other.histogram)
         self.merge_sums(PyBytes_AS_STRING(sums))
 
     def _snapshot(self):
         """The sums alone, for `_restore`."""
         sums = PyBytes_FromStringAndSize(NULL, self.sums_size())
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         self.copy_sums(PyBytes_AS_STRING(sums))
         return sums
 
@@ -88,20 +88,20 @@ cdef class Accumulator:
         cdef bytes added = more._snapshot()
         if not len(snapshot) == len(added) == self.sums_size():
             raise ValueError("the snapshot is of another accumulator")
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         self.clear_sums()
         self.merge_sums(PyBytes_AS_STRING(snapshot))
         self.merge_sums(PyBytes_AS_STRING(added))
 
-    def _dump(self):
+    def dump(self):
         """The sums and the histogram as bytes, apart: many readers need only the sums."""
         sums = np.frombuffer(self._snapshot()).astype(_STORED_DOUBLE)
-        return sums.tobytes(), self._histogram.dump()
+        return sums.tobytes(), self.histogram.dump()
 
-    def _merge_dump(self, bytes sums not None, bytes histogram not None):
+    def merge_dump(self, bytes sums not None, bytes histogram not None):
         if len(sums) != self.sums_size():
             raise ValueError("the sums have the wrong length")
         cdef const double[::1] native = np.frombuffer(sums, _STORED_DOUBLE).astype(np.float64)
-        self._histogram.merge_dump(histogram)
-        self._histogram.refuse_if_busy()
+        self.histogram.merge_dump(histogram)
+        self.histogram.refuse_if_busy()
         self.merge_sums(&native[0])

@@ -119,7 +119,7 @@ cdef class Bets:
     def _wealth(self):
         return [self.purse.wealth[bet] for bet in range(self.count)]
 
-    def _dump(self):
+    def dump(self):
         return (
             (<char*>&self.purse)[:sizeof(Purse)],
             (<char*>&self.ranks)[:sizeof(Ranks) * self.ranked],

@@ -89,18 +89,18 @@ cdef class BinaryAccumulator(Accumulator):
             and 0 <= mass <= LARGEST
         ):
             truth, score, prediction, mass = self._read_event(y_true, y_score, y_pred, weight)
-        if self._histogram.busy:
-            self._histogram.refuse_if_busy()
+        if self.histogram.busy:
+            self.histogram.refuse_if_busy()
         step(self, truth != 0, score, prediction, mass)
         if mass and not isnan(score):
-            if record(self._histogram, score_key(score), truth != 0, mass) < 0:
+            if record(self.histogram, score_key(score), truth != 0, mass) < 0:
                 raise MemoryError
 
     def get(self, name):
         """One metric. NaN where it is undefined."""
         if (formula := self.of_confusion.get(name)) is None:
             return super(BinaryAccumulator, self).get(name)
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         cdef double tn = cell(self, 0), fp = cell(self, 1), fn = cell(self, 2), tp = cell(self, 3)
         return formula(tn, fp, fn, tp)
 
@@ -145,19 +145,19 @@ cdef class BinaryAccumulator(Accumulator):
                 )
         if not columns.score:
             return 0
-        return self._histogram.add_rows(
+        return self.histogram.add_rows(
             Rows(columns.score, NULL, columns.weight, columns.truth, 0), count
         )
 
-    def _confusion(self):
+    def confusion_cells(self):
         """The weights of true negatives, false positives, false negatives and true positives."""
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         return cell(self, 0), cell(self, 1), cell(self, 2), cell(self, 3)
 
-    def _totals(self):
+    def totals(self):
         cdef Sums sums
         cdef double weight = 0
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         self.copy_sums(&sums)
         for at in range(2 * DECILES):
             weight += value_of(sums.decile_weight[at])
@@ -171,10 +171,10 @@ cdef class BinaryAccumulator(Accumulator):
             "squared_error": value_of(sums.squared_error),
         }
 
-    def _deciles(self):
+    def deciles(self):
         """For each tenth of [0, 1]: the negatives' weight, the positives', and the sum of scores."""
         cdef Sums sums
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         self.copy_sums(&sums)
         return [
             (

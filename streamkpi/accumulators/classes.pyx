@@ -44,7 +44,7 @@ cdef class ClassAccumulator(Accumulator):
         cdef int32_t found = known_id(self, name)
         if found != UNKNOWN:
             return found
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         cdef Py_ssize_t capacity = max(2 * self.capacity, 4)
         cdef Py_ssize_t size = (self.total_count + capacity * self.width) * sizeof(Sum)
         if self.count == self.capacity:
@@ -72,23 +72,23 @@ cdef class ClassAccumulator(Accumulator):
             self.marks[class_at(entries, at)] = self.serial
         return True
 
-    def _total(self, Py_ssize_t at):
+    def total(self, Py_ssize_t at):
         if not 0 <= at < self.total_count:
             raise IndexError(at)
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         return value_of(self.sums[at])
 
     def _seen_names(self):
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         return [self._names[at] for at in range(self.count) if sums_of(self, at)[SEEN].high]
 
-    def _cells(self):
+    def cells(self):
         """tn, fp, fn, tp of each class that has been seen, against the rest."""
         cdef Py_ssize_t at
         cdef Sum* row
         cdef Sum listed
         cells = []
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         for at in range(self.count):
             row = sums_of(self, at)
             if row[SEEN].high:
@@ -102,7 +102,7 @@ cdef class ClassAccumulator(Accumulator):
         return cells
 
     def _snapshot(self):
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         return PyBytes_FromStringAndSize(<char*>self.sums, self.sums_size())
 
     def _restore_totals(self, bytes snapshot not None, ClassAccumulator more not None):
@@ -110,14 +110,14 @@ cdef class ClassAccumulator(Accumulator):
         cdef Py_ssize_t size = self.total_count * sizeof(Sum)
         if len(snapshot) < size or more.total_count != self.total_count:
             raise ValueError("the snapshot is of another accumulator")
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         memcpy(self.sums, <const char*>snapshot, size)
         add_each(self.sums, more.sums, self.total_count)
 
     def _restore(self, bytes snapshot not None, ClassAccumulator more not None):
         if len(snapshot) > self.sums_size():
             raise ValueError("the snapshot is of another accumulator")
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         memset(self.sums, 0, self.sums_size())
         memcpy(self.sums, <const char*>snapshot, len(snapshot))
         self.add_sums_of(more)
@@ -127,8 +127,8 @@ cdef class ClassAccumulator(Accumulator):
         cdef int32_t class_id
         if other.width != self.width or other.total_count != self.total_count:
             raise TypeError("the accumulators are of different tasks")
-        self._histogram.refuse_if_busy()
-        other._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
+        other.histogram.refuse_if_busy()
         add_each(self.sums, other.sums, self.total_count)
         for at in range(other.count):
             class_id = self.intern(other._names[at])
@@ -151,7 +151,7 @@ cdef class ClassAccumulator(Accumulator):
         if floats.shape[0] != 2 * (self.total_count + count * self.width):
             raise ValueError("the sums have the wrong length")
         cdef const Sum* sums = <const Sum*>&floats[0]
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         add_each(self.sums, sums, self.total_count)
         for at in range(count):
             class_id = self.intern(<str?>names[at])

@@ -82,7 +82,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
 
     def __cinit__(self):
         self.lay_out(TOTAL_COUNT, WIDTH)
-        self._histogram = Histogram(2 ** 29, False)
+        self.histogram = Histogram(2 ** 29, False)
         self.histograms = []
         self.bins = self.limit = 2
 
@@ -126,8 +126,8 @@ cdef class MulticlassAccumulator(ClassAccumulator):
                 self.histogram_of(scores.ids[at])
         if prediction == ABSENT and not scores.count:
             return False
-        if self._histogram.busy:
-            self._histogram.refuse_if_busy()
+        if self.histogram.busy:
+            self.histogram.refuse_if_busy()
         if step(self, truth, prediction, scores, prior, mass) < 0:
             raise MemoryError
         return True
@@ -147,7 +147,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
                 return None
             at += 1
         gathered.entries.count = at
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         return gathered if self.mark_once(gathered.entries) else None
 
     cdef Histogram histogram_of(self, Py_ssize_t class_id):
@@ -155,8 +155,8 @@ cdef class MulticlassAccumulator(ClassAccumulator):
         if class_id < len(self.histograms) and self.histograms[class_id] is not None:
             return self.histograms[class_id]
         cdef Histogram made = Histogram(self.limit, True)
-        made.guard = self._histogram
-        self._histogram.refuse_if_busy()
+        made.guard = self.histogram
+        self.histogram.refuse_if_busy()
         while len(self.histograms) <= class_id:
             self.histograms.append(None)
         self.histograms[class_id] = made
@@ -209,7 +209,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
         cdef Py_ssize_t at
         cdef Sum* row
         classes = []
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         for at in range(self.count):
             row = sums_of(self, at)
             if row[SEEN].high or row[LISTED].high:
@@ -231,7 +231,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
 
     def _pairs(self):
         """The matrix's cells that are not 0: the true ids, the predicted ids and the weights."""
-        rows = self._histogram._sorted()
+        rows = self.histogram._sorted()
         keys = rows[:, 0].astype(np.int64)
         return (keys >> 32) - 1, keys & 0xFFFFFFFF, rows[:, 2].copy().view(np.float64)
 
@@ -242,9 +242,9 @@ cdef class MulticlassAccumulator(ClassAccumulator):
         const double[::1] weights not None,
     ):
         cdef Py_ssize_t at
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         for at in range(min(truths.shape[0], predictions.shape[0], weights.shape[0])):
-            if record(self._histogram, pair_key(truths[at], predictions[at]), 0, weights[at]) < 0:
+            if record(self.histogram, pair_key(truths[at], predictions[at]), 0, weights[at]) < 0:
                 raise MemoryError
 
 
@@ -286,7 +286,7 @@ cdef inline int step(
         self.sums[UNSCORED].high += 1
     elif add_scores(self, truth, scores, prior, weight) < 0:
         return -1
-    return record(self._histogram, pair_key(truth, prediction), 0, weight)
+    return record(self.histogram, pair_key(truth, prediction), 0, weight)
 
 
 cdef struct Misses:

@@ -58,7 +58,7 @@ cdef class MultilabelAccumulator(ClassAccumulator):
         cdef double mass = plain_number(weight)
         if truth is None or prediction is None or not 0 <= mass <= LARGEST:
             return False
-        self._histogram.refuse_if_busy()
+        self.histogram.refuse_if_busy()
         if not (self.mark_once(truth.entries) and self.mark_once(prediction.entries)):
             return False
         step(self, truth.entries, prediction.entries, mass)

@@ -27,7 +27,9 @@ cdef class RecentSums:
         """`keep` copies an argument that the caller might change. The tails take `most_bytes`."""
         self._events, self._size, self.keep, self.most_bytes = deque(), size, keep, max(most_bytes, 1)
         self.newer = self._sums_only()
-        self.formulas, self.of_totals = self.newer._FORMULAS, frozenset(self.newer._OF_TOTALS)
+        task = self.newer.task
+        self.formulas = task.formulas
+        self.of_totals = frozenset([x.name for x in task.metrics.values() if not x.needs_classes])
         self.save_tails()
 
     def update(self, *args, **kwargs):

@@ -71,10 +71,10 @@ cdef class RegressionAccumulator(Accumulator):
         cdef double mass = plain_number(weight)
         if not (fabs(truth) <= LARGEST and fabs(prediction) <= LARGEST and 0 <= mass <= LARGEST):
             truth, prediction, mass = self._read_event(y_true, y_pred, weight)
-        if self._histogram.busy:
-            self._histogram.refuse_if_busy()
+        if self.histogram.busy:
+            self.histogram.refuse_if_busy()
         step(self, truth, prediction, mass)
-        if mass and record(self._histogram, value_key(truth - prediction), 0, mass) < 0:
+        if mass and record(self.histogram, value_key(truth - prediction), 0, mass) < 0:
             raise MemoryError
 
     def _add_rows(
@@ -99,12 +99,12 @@ cdef class RegressionAccumulator(Accumulator):
         for row in range(count):
             weight = columns.weight[row] if columns.weight else 1
             step(self, columns.truth[row], columns.prediction[row], weight)
-        return self._histogram.add_rows(
+        return self.histogram.add_rows(
             Rows(columns.truth, columns.prediction, columns.weight, NULL, 0), count
         )
 
-    def _totals(self):
-        self._histogram.refuse_if_busy()
+    def totals(self):
+        self.histogram.refuse_if_busy()
         cdef Sums sums
         self.copy_sums(&sums)
         return {

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from streamkpi.alerts.lines import LARGEST_STEP, Lines
+from streamkpi.alerts.control_limits import LARGEST_STEP, ControlLimits
 
 _WINDOWS_TO_CLOSE = 24
 
@@ -22,7 +22,7 @@ class Level(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Cusum(msgspec.Struct, array_like=True):
-    lines: Lines
+    lines: ControlLimits
     evidence: float = 0.0
     is_open: bool = False
     recent: Level = Level()  # the last windows that have each raised the evidence, or the last one
@@ -51,7 +51,7 @@ class Cusum(msgspec.Struct, array_like=True):
             self.high = Level()
         self.evidence, self.is_open = limit, True
 
-    def _closing_lines(self, limit: float) -> Lines:
+    def _closing_lines(self, limit: float) -> ControlLimits:
         """With few errors, a rise as slight as the tolerance takes weeks to rule out. So the end of
         an episode that was far worse is held against the least rise that a day or so can show.
         """

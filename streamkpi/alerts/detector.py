@@ -87,7 +87,7 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
         if include_attributes:
             if twin._settings != self._settings:
                 raise ValueError("a detector's state cannot be kept under other arguments")
-            twin._load(*self._dump())
+            twin._load(*self.dump())
         return twin
 
     def __repr__(self) -> str:
@@ -100,7 +100,7 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
         return type(self), (), self.__getstate__()
 
     def __getstate__(self) -> bytes:
-        return envelope.seal(envelope.Contents(_TASK, self._settings, *self._dump()))
+        return envelope.seal(envelope.Contents(_TASK, self._settings, *self.dump()))
 
     def __setstate__(self, data: bytes) -> None:
         task, settings, purse, ranks = envelope.unseal(data)

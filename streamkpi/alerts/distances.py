@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from streamkpi.alerts.cells import Cells
+from streamkpi.alerts.binning import Binning
 from streamkpi.alerts.profiles import Numbers, Profile
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 _LEAST_SHARE = 1e-4  # for PSI, which an empty cell would make infinite
 
@@ -15,7 +15,7 @@ class Yardstick:
     """Measures distributions against one baseline."""
 
     def __init__(self, baseline: Profile) -> None:
-        self._cells = Cells.of(baseline, quantiles=10, most_categories=100)
+        self._cells = Binning.of(baseline, quantiles=10, most_categories=100)
         self._numbers = baseline.numbers()
         self._shares = self._shares_of(baseline)
 

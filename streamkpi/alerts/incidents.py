@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamkpi.alerts.lines import Lines, Series, fit_lines, strongest_run
-from streamkpi.metrics.columns import Mask
+from streamkpi.alerts.control_limits import ControlLimits, Series, fit_limits, strongest_run
+from streamkpi.metrics.inputs.columns import Mask
 
 Span = tuple[int, int]  # the starts of its first and last windows
 
@@ -20,9 +20,9 @@ _DEAF = 0.4  # at this evidence for each window, a doubling takes about 20 of th
 
 def fit_without_incidents(
     series: Series, tolerance: float, slices: int = 1
-) -> tuple[Lines, list[Span]]:
+) -> tuple[ControlLimits, list[Span]]:
     """Leaves out the few runs that stand far above all the rest, unless they are a cycle."""
-    best = lines = fit_lines(series, tolerance, slices)
+    best = lines = fit_limits(series, tolerance, slices)
     kept = np.ones(len(series.starts), np.bool_)
     runs: list[Mask] = []
     left_out = 0
@@ -32,7 +32,7 @@ def fit_without_incidents(
         if not run.any() or 1 - kept.mean() > _LARGEST_SHARE:
             break
         runs.append(run)
-        lines = fit_lines(rest := series.only(kept), tolerance, slices)
+        lines = fit_limits(rest := series.only(kept), tolerance, slices)
         if _is_regular(series, run, lines):
             break
         is_deaf = _pace(best, rest, lines) < min(_pace(lines, rest, lines) / 2, _DEAF)
@@ -42,29 +42,29 @@ def fit_without_incidents(
     return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
 
 
-def _highest_run(series: Series, kept: Mask, lines: Lines) -> Mask:
+def _highest_run(series: Series, kept: Mask, lines: ControlLimits) -> Mask:
     excess = series.counts * (series.means - lines.mean - _RAISED * lines.scale)
     run = np.zeros(len(kept), np.bool_)
     run[np.flatnonzero(kept)[strongest_run(excess[kept])[1]]] = True
     return run
 
 
-def _stands_out(run: Series, clean: Lines) -> bool:
+def _stands_out(run: Series, clean: ControlLimits) -> bool:
     is_high = _rise(run, clean) > _FURTHEST_WANDER * clean.wander
     return is_high and bool(clean.evidence(run).sum() > _PLAIN)
 
 
-def _rise(windows: Series, clean: Lines) -> float:
+def _rise(windows: Series, clean: ControlLimits) -> float:
     return float(np.average(windows.means, weights=windows.counts)) - clean.mean
 
 
-def _pace(lines: Lines, normal: Series, clean: Lines) -> float:
+def _pace(lines: ControlLimits, normal: Series, clean: ControlLimits) -> float:
     """The evidence that a window gives once things are twice as bad."""
     weight = lines.weight(float(np.median(normal.counts)))
     return float(weight * (clean.mean + clean.scale - lines.alert))
 
 
-def _is_regular(series: Series, run: Mask, clean: Lines) -> bool:
+def _is_regular(series: Series, run: Mask, clean: ControlLimits) -> bool:
     first, last = series.starts[run][[0, -1]]
     rise = _rise(series.only(run), clean)
     for period in (DAY, 7 * DAY):

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.fields import MOST_CATEGORIES, OTHER
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 Dump = tuple[bytes, dict[str, int]]
 

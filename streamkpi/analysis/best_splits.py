@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamkpi.analysis.information import scores
-from streamkpi.metrics.columns import Floats, Mask
+from streamkpi.metrics.inputs.columns import Floats, Mask
 
 MOST_TRIED_IN_FULL = 12  # categories, where there are more than two classes
 _MOST_ORDERS = 16

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamkpi.analysis.contrasts import contrast, mix_effect, rate, surprise, unevenness
 from streamkpi.analysis.slices import Breakdown, Slices, slices_of
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 Kind = Literal["decline", "change", "new", "mix", "shift"]
 Verdict = Literal["decline", "mix", "unclear", "unchanged", "improved"]

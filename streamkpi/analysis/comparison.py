@@ -8,28 +8,20 @@ from typing import Any, Self
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
-from streamkpi.analysis.event_losses import Columns, event_losses
 from streamkpi.analysis.outputs import by_role, has_numbered_classes, is_score
 from streamkpi.analysis.sequence import Sequence
 from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, counted, shown, suggestion
 from streamkpi.metrics.base import Metrics, checked_columns, finite, raise_first
-from streamkpi.metrics.columns import Faults, Floats, read_numbers
 from streamkpi.metrics.distribution import Distribution
+from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
+from streamkpi.metrics.inputs.matrices import as_matrix
 from streamkpi.metrics.many_classes import joined, parted
-from streamkpi.metrics.matrices import as_matrix
-from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.task import TASKS, Columns
 from streamkpi.metrics.values import kept, missing, read_number, required
 
 SIDES = ("baseline", "candidate")
 
-# By task: the losses that may decide, the best first, and the size of an error for its CDF.
-_LOSSES = {
-    "binary": (["brier", "error"], "distance"),
-    "multiclass": (["brier", "error"], "distance"),
-    "multilabel": (["wrong_labels"], "wrong_labels"),
-    "regression": (["absolute_error"], "absolute_error"),
-}
 _CDF_BINS = 4096
 _CDF_SHARES = np.arange(1, 101) / 100
 
@@ -44,15 +36,17 @@ class Comparison(State):
     ('candidate', 1.0)
     """
 
-    _KIND = "comparison"
+    KIND = "comparison"
 
     def __init__(self, task: str = "binary", **settings: Any) -> None:
         if task not in TASKS:
             raise ValueError(f"{shown(task)} is not a task: {suggestion(task, TASKS)}")
         self._task = task
-        self._models = [TASKS[task](**settings) for _ in SIDES]
-        self._settings = {"task": task, **self._models[0]._settings}
-        self._sequences = {loss: Sequence() for loss in _LOSSES[task][0]}
+        self._models = [TASKS[task].accumulator(**settings) for _ in SIDES]
+        self.settings = {"task": task, **self._models[0].settings}
+        self._sequences = {
+            loss: Sequence() for loss in (each.name for each in TASKS[task].comparison_losses)
+        }
         self._errors = [Histogram(_CDF_BINS, False) for _ in SIDES]
         # Of each model's events, those with a score other than 0 and 1, and with no probability.
         self._graded, self._improbable = np.zeros((2, len(SIDES)), np.int64)
@@ -84,7 +78,7 @@ class Comparison(State):
 
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
-        self._checker = self._checker or self._models[0]._empty(2 if self._models[0]._BINNED else 0)
+        self._checker = self._checker or self._models[0].empty(2 if TASKS[self._task].binned else 0)
         outputs = kept(baseline), kept(candidate)
         for side, output in zip(SIDES, outputs, strict=True):
             is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
@@ -121,12 +115,12 @@ class Comparison(State):
             window = np.full(len(y_true), required("window", window, read_number("window", window)))
         given |= {name: x for name, x in (("weight", weight), ("window", window)) if x is not None}
         columns = dict(zip(given, checked_columns(given.items(), matrices), strict=True))
-        faults: Faults = {}
-        events = [self._read(side, columns, faults) for side in SIDES]
+        row_errors: RowErrors = {}
+        events = [self._read(side, columns, row_errors) for side in SIDES]
         if window is not None:
-            window = read_numbers("window", columns["window"], faults, optional=False)
-        raise_first(faults)
-        self._add(events[0], events[1], window)
+            window = read_numbers("window", columns["window"], row_errors, optional=False)
+        raise_first(row_errors)
+        self.add_validated(events[0], events[1], window)
 
     def verdict(self) -> str:
         """The better model, "baseline" or "candidate", or else "undecided"."""
@@ -141,7 +135,7 @@ class Comparison(State):
         mean, low, high, _ = sequence.interval()
         return {
             "task": self._task,
-            **self._sides(),
+            **self.sides(),
             "loss": self._loss,
             "difference": finite(mean),
             "interval": [low, high] if math.isfinite(high - low) else [None, None],
@@ -159,33 +153,39 @@ class Comparison(State):
     def _loss(self) -> str:
         """The Brier score is fair only if both give probabilities."""
         is_fair = self._graded.all() and not self._improbable.any()
-        return _LOSSES[self._task][0][0 if is_fair else -1]
+        return TASKS[self._task].comparison_losses[0 if is_fair else -1].name
 
     @property
     def _has_numbered_classes(self) -> bool:
-        return has_numbered_classes(self._settings.get("positive"))
+        return has_numbered_classes(self.settings.get("positive"))
 
-    def _read(self, side: str, columns: dict[str, Any], faults: Faults) -> Columns:
-        outputs, refused = columns[side], Faults()
+    def _read(self, side: str, columns: dict[str, Any], row_errors: RowErrors) -> Columns:
+        outputs, refused = columns[side], RowErrors()
         are_labels = self._has_numbered_classes and np.array(
             [isinstance(value, int | np.integer) for value in outputs], np.bool_
         )
         roles = by_role(self._task, outputs, wholes_are_labels=are_labels)
         roles |= {name: columns[name] for name in ("y_true", "weight") if name in columns}
-        events = self._models[0]._read_columns(roles, refused, as_records=True)
+        events = self._models[0].read_columns(roles, refused, as_records=True)
         assert events.labelled is not None
         for row in np.flatnonzero(~events.labelled).tolist():
             refused.setdefault(row, str(missing("y_true", None)))
-        faults |= {row: f"{side}: {why}" for row, why in refused.items() if row not in faults}
+        row_errors |= {
+            row: f"{side}: {why}" for row, why in refused.items() if row not in row_errors
+        }
         return events.columns
 
-    def _add(self, baseline: Columns, candidate: Columns, windows: Floats | None = None) -> None:
+    def add_validated(
+        self, baseline: Columns, candidate: Columns, windows: Floats | None = None
+    ) -> None:
         """Of labelled events."""
         sides, template = (baseline, candidate), self._models[0]
-        weights = np.ones(len(baseline[0])) if baseline[-1] is None else baseline[-1]
+        weights = (
+            np.ones(len(baseline["y_true"])) if baseline["weight"] is None else baseline["weight"]
+        )
         for at, columns in enumerate(sides):
-            self._models[at]._add_rows(*columns)
-            errors = event_losses(template, columns, _LOSSES[self._task][1])
+            self._models[at].add_columns(columns)
+            errors = template.task.error_size.of_events(template, columns)
             is_known = ~np.isnan(errors)
             self._errors[at].add(errors[is_known], weights[is_known])
             self._graded[at] += np.count_nonzero((errors > 0) & (errors < 1) & (weights > 0))
@@ -196,7 +196,7 @@ class Comparison(State):
             if loss == "error":  # models that have agreed so far may yet differ
                 swings = np.ones(len(weights))
             elif self._task == "binary":  # a rare class may not have shown itself yet
-                flipped = [(1 - columns[0], *columns[1:]) for columns in sides]
+                flipped = [{**columns, "y_true": 1 - columns["y_true"]} for columns in sides]
                 swings = np.maximum(swings, np.abs(_differences(template, flipped, loss)))
             sequence.add(differences, weights, swings, windows)
 
@@ -207,7 +207,11 @@ class Comparison(State):
             window = None if windows[0] is None else windows
             self.update_many(columns[0], columns[1], columns[2], weight=weights, window=window)
 
-    def _merge(self, other: Self, window: float | None = None) -> None:
+    def _merge(self, other: Self) -> None:
+        self.merge_window(other, None)
+
+    def merge_window(self, other: Self, window: float | None) -> None:
+        """With a `window`, all the other's events make one term."""
         for at in range(len(SIDES)):
             self._models[at].merge(other._models[at])
             self._errors[at].merge(other._errors[at])
@@ -216,13 +220,13 @@ class Comparison(State):
         for loss, sequence in self._sequences.items():
             sequence.merge(other._sequences[loss], window)
 
-    def _dump(self) -> tuple[bytes, bytes]:
+    def dump(self) -> tuple[bytes, bytes]:
         sequences = {loss: each.dump() for loss, each in self._sequences.items()}
         sums = json.dumps([sequences, self._graded.tolist(), self._improbable.tolist()])
-        parts = [part for model in self._models for part in model._dump()]
+        parts = [part for model in self._models for part in model.dump()]
         return sums.encode(), joined([*parts, *(each.dump() for each in self._errors)])
 
-    def _load(self, sums: bytes, histogram: bytes) -> None:
+    def load(self, sums: bytes, histogram: bytes) -> None:
         """It need not be empty."""
         sequences, graded, improbable = json.loads(sums)
         for loss, sequence in self._sequences.items():
@@ -231,11 +235,11 @@ class Comparison(State):
         self._improbable += improbable
         parts = parted(histogram)
         for at in range(len(SIDES)):
-            self._models[at]._merge_dump(parts[2 * at], parts[2 * at + 1])
+            self._models[at].merge_dump(parts[2 * at], parts[2 * at + 1])
             self._errors[at].merge_dump(parts[4 + at])
 
-    def _sides(self) -> dict[str, Any]:
-        return {side: model._figures() for side, model in zip(SIDES, self._models, strict=True)}
+    def sides(self) -> dict[str, Any]:
+        return {side: model.figures() for side, model in zip(SIDES, self._models, strict=True)}
 
     def _cdfs(self) -> dict[str, Any]:
         """The share of each model's errors that are at most each size."""
@@ -267,12 +271,14 @@ class Comparison(State):
                 f"Neighbouring windows are correlated ({correlation:.2f}), so the interval is "
                 "widened. It may still be too narrow: longer windows are safer."
             )
-        firsts, seconds = (model._notes() for model in self._models)
+        firsts, seconds = (model.notes() for model in self._models)
         for note in dict.fromkeys(firsts + seconds):
             side = "Candidate" if note not in firsts else "Both" if note in seconds else "Baseline"
             yield f"{side}: {note}"
 
 
 def _differences(template: Metrics, sides: Any, loss: str) -> Floats:
-    baseline, candidate = (event_losses(template, columns, loss) for columns in sides)
+    baseline, candidate = (
+        template.task.loss(loss).of_events(template, columns) for columns in sides
+    )
     return np.nan_to_num(candidate - baseline)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamkpi.analysis import information
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 Spread = float | None  # the losses' variance over their squared mean, or None if each is 0 or 1
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.inputs.columns import Floats
 
 ESTIMATED = ("accuracy", "precision", "recall", "f1", "roc_auc")
 FEWEST_OF_A_CLASS = 20

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.accumulators.histogram import Histogram
-from streamkpi.metrics.columns import Column, Faults, Floats, encode, read_distinct
+from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors, encode, read_distinct
 from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
 
 MISSING, OTHER = "(missing)", "(other)"
@@ -33,14 +33,18 @@ class Values:
     codes: Codes
 
     @classmethod
-    def read(cls, field: str, column: Column, faults: Faults, *, is_categorical: bool) -> Self:
+    def read(
+        cls, field: str, column: Column, row_errors: RowErrors, *, is_categorical: bool
+    ) -> Self:
         """Text is a category, even where it spells a number."""
         if isinstance(column, np.ndarray) and column.dtype.kind != "b" and not is_categorical:
             floats = column.astype(np.float64)
             if not (np.abs(floats) > LARGEST_NUMBER).any():
                 return cls(floats, [], np.full(len(floats), NO_CATEGORY))
         coded = encode(column)
-        found = read_distinct(coded, lambda x: read_value(field, x, is_categorical), faults, None)
+        found = read_distinct(
+            coded, lambda x: read_value(field, x, is_categorical), row_errors, None
+        )
         names: dict[str, int] = {}
         codes = [names.setdefault(x, len(names)) if isinstance(x, str) else -1 for x in found]
         floats = np.array([x if isinstance(x, float) else np.nan for x in found], np.float64)

@@ -13,7 +13,7 @@ import numpy as np
 from streamkpi.analysis import information
 from streamkpi.analysis.fields import MISSING, RANGE_ENDS
 from streamkpi.analysis.rows import Attribute, Rows
-from streamkpi.metrics.columns import Floats, Mask
+from streamkpi.metrics.inputs.columns import Floats, Mask
 
 _MOST_SPOTS = 3
 _MOST_CONDITIONS = 3

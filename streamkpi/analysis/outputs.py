@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamkpi.errors import InvalidEvent
-from streamkpi.metrics.class_rows import Matrix
-from streamkpi.metrics.compounds import read_mapping
+from streamkpi.metrics.inputs.class_rows import Matrix
+from streamkpi.metrics.inputs.compounds import read_mapping
 
 
 def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any]:

@@ -7,19 +7,19 @@ from streamkpi.analysis.comparison import Comparison
 from streamkpi.analysis.splits import Splits
 from streamkpi.errors import shown
 from streamkpi.metrics import envelope
-from streamkpi.metrics.tasks import TASKS
+from streamkpi.metrics.task import TASKS
 
-_KINDS: dict[str, Any] = {**TASKS, Splits._KIND: Splits, Comparison._KIND: Comparison}
+_KINDS: dict[str, Any] = {Splits.KIND: Splits, Comparison.KIND: Comparison}
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     """The accumulator that `to_bytes` saved. Raises ValueError if the bytes are damaged."""
     name = envelope.unseal(data).task
-    if name not in _KINDS:
+    if not (kind := TASKS[name].accumulator if name in TASKS else _KINDS.get(name)):
         raise ValueError(f"these bytes are of an unknown task, {shown(name)}")
-    restored = _KINDS[name].__new__(_KINDS[name])
+    restored = kind.__new__(kind)
     try:
-        restored.__setstate__(data)
+        restored.__setstate__(bytes(data))
     except (ValueError, TypeError, LookupError, AttributeError, struct.error) as error:
         raise ValueError(f"these bytes are damaged: {error}") from None
     return restored

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkpi.analysis.fields import MOST_CATEGORIES, NO_CATEGORY, OTHER, Codes, Values
 from streamkpi.metrics.classifier import class_order
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 
 @dataclass(frozen=True)

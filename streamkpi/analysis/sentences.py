@@ -7,14 +7,9 @@ from msgspec.structs import replace
 
 from streamkpi.analysis.causes import Cause
 from streamkpi.errors import printable
-
-LOSS_NAMES = {
-    "error": "error rate",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-    "wrong_labels": "mean number of wrong labels",
-    "absolute_error": "mean absolute error",
-}
+from streamkpi.metrics.task import (
+    Loss,
+)
 
 _LONGEST_NAME = 60
 
@@ -34,8 +29,8 @@ class Subject(NamedTuple):
     write: Callable[[float], str] = percent
 
     @classmethod
-    def of_loss(cls, loss: str) -> "Subject":
-        return cls(LOSS_NAMES[loss], percent if loss == "error" else figure)
+    def of_loss(cls, loss: Loss) -> "Subject":
+        return cls(loss.title, percent if loss.is_zero_one else figure)
 
 
 def slice_name(field: str, value: str, ends: list[float | None] | None) -> str:

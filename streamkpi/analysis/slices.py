@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkpi.analysis.fields import RANGE_ENDS
 from streamkpi.analysis.ledger import Ledger, LedgerDump, Pair
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 _RANGES_AS_TESTS = 50  # they overlap, so a feature's 300 ranges are worth about so many tests
 

@@ -22,9 +22,9 @@ from streamkpi.analysis.fields import (
 from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.base import Figures, checked_columns, raise_first
-from streamkpi.metrics.class_reader import ClassReader
 from streamkpi.metrics.classifier import class_order, lookalike_warning, whole
-from streamkpi.metrics.columns import Faults, Floats, read_weights
+from streamkpi.metrics.inputs.class_reader import ClassReader
+from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
 from streamkpi.metrics.many_classes import joined, parted
 from streamkpi.metrics.values import read_weight, required
 
@@ -44,11 +44,11 @@ class Splits(State):
     ('rain', 1.5, 0.918)
     """
 
-    _KIND = "splits"
+    KIND = "splits"
 
     def __init__(self, *, categorical: Collection[str] = ()) -> None:
         names = [categorical] if isinstance(categorical, str) else categorical
-        self._settings = {"categorical": sorted(set(map(str, names)))}
+        self.settings = {"categorical": sorted(set(map(str, names)))}
         self._classes: dict[str, int] = {}
         self._totals: Floats = np.zeros(0)
         self._count = 0
@@ -65,7 +65,7 @@ class Splits(State):
             for field, value in fields.items()
         }
         mass = required("weight", weight, read_weight("weight", weight))
-        self._waiting.append((int(self._codes_of([name])[0]), values, mass))
+        self._waiting.append((int(self.class_codes([name])[0]), values, mass))
         if len(self._waiting) >= BUFFERED:
             self._flush()
 
@@ -80,15 +80,15 @@ class Splits(State):
         given = [("target", target), *((str(name), fields[name]) for name in names)]
         weights = [] if weight is None else [("weight", weight)]
         columns = checked_columns(given + weights)
-        faults: Faults = {}
-        classes = ClassReader((), math.inf).labels("target", columns[0], faults, optional=False)
+        row_errors: RowErrors = {}
+        classes = ClassReader((), math.inf).labels("target", columns[0], row_errors, optional=False)
         values = {
-            name: Values.read(name, column, faults, is_categorical=self._is_categorical(name))
+            name: Values.read(name, column, row_errors, is_categorical=self._is_categorical(name))
             for (name, _), column in zip(given[1:], columns[1:], strict=False)
         }
-        masses = read_weights(columns[-1] if weights else None, faults)
-        raise_first(faults)
-        self._add(self._codes_of(classes.names)[classes.starts], values, masses)
+        masses = read_weights(columns[-1] if weights else None, row_errors)
+        raise_first(row_errors)
+        self.add_validated(self.class_codes(classes.names)[classes.starts], values, masses)
 
     def result(self, *, base: float | str = 2) -> Figures:
         """The classes' `entropy` and `gini`, and each field's split, by falling `gain`.
@@ -123,9 +123,9 @@ class Splits(State):
         return f"<Splits: {self._count:,} events, {len(self._fields):,} fields>"
 
     def _is_categorical(self, field: str) -> bool:
-        return field in self._settings["categorical"]
+        return field in self.settings["categorical"]
 
-    def _codes_of(self, names: list[str]) -> Codes:
+    def class_codes(self, names: list[str]) -> Codes:
         new = [name for name in names if name not in self._classes]
         if len(self._classes) + len(new) > MOST_CLASSES:
             raise InvalidEvent(
@@ -136,7 +136,9 @@ class Splits(State):
             self._totals = np.pad(self._totals, (0, len(new)))
         return np.array([self._classes[name] for name in names], np.intp)
 
-    def _add(self, classes: Codes, values: Mapping[str, Values], weights: Floats | None) -> None:
+    def add_validated(
+        self, classes: Codes, values: Mapping[str, Values], weights: Floats | None
+    ) -> None:
         weights = np.ones(len(classes)) if weights is None else weights
         self._count += len(classes)
         self._totals += np.bincount(classes, weights, len(self._totals))
@@ -153,16 +155,16 @@ class Splits(State):
                 name: Values.read(name, [row.get(name) for row in rows], {}, is_categorical=False)
                 for name in dict.fromkeys(name for row in rows for name in row)
             }
-            self._add(np.array(classes, np.intp), values, np.array(weights))
+            self.add_validated(np.array(classes, np.intp), values, np.array(weights))
 
     def _merge(self, other: Self) -> None:
-        classes = self._codes_of(list(other._classes))
+        classes = self.class_codes(list(other._classes))
         self._totals[classes] += other._totals
         self._count += other._count
         for name, counts in other._fields.items():
             self._fields.setdefault(name, ClassCounts()).merge(counts, classes)
 
-    def _dump(self) -> tuple[bytes, bytes]:
+    def dump(self) -> tuple[bytes, bytes]:
         categories = {name: list(each.categories) for name, each in self._fields.items()}
         sums = [self._count, dict(zip(self._classes, self._totals, strict=True)), categories]
         parts = []
@@ -171,9 +173,9 @@ class Splits(State):
             parts += [each.histogram.dump(), np.vstack(list(tables)).astype("<f8").tobytes()]
         return json.dumps(sums).encode(), joined(parts)
 
-    def _load(self, sums: bytes, histogram: bytes) -> None:
+    def load(self, sums: bytes, histogram: bytes) -> None:
         count, totals, categories = json.loads(sums)
-        self._codes_of(list(totals))
+        self.class_codes(list(totals))
         self._count, self._totals = int(count), np.array(list(totals.values()), np.float64)
         parts = parted(histogram)
         for name, bins, table in zip(categories, parts[::2], parts[1::2], strict=True):

@@ -10,14 +10,14 @@ BUFFERED = 1024  # single events wait until there are enough for array speed
 
 
 class State(ABC):
-    _KIND: ClassVar[str]
-    _settings: dict[str, Any]  # the constructor's arguments
+    KIND: ClassVar[str]
+    settings: dict[str, Any]  # the constructor's arguments
 
     def merge(self, other: Self) -> Self:
         """Adds the other's events to this one, and returns this one."""
         if not isinstance(other, type(self)):
             raise ValueError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        check_same(self._settings, other._settings)
+        check_same(self.settings, other.settings)
         self._flush()
         other._flush()
         self._merge(other)
@@ -26,8 +26,8 @@ class State(ABC):
     def to_bytes(self) -> bytes:
         """The whole state, versioned and checksummed, for `streamkpi.from_bytes`."""
         self._flush()
-        settings = {"arguments": self._settings}
-        return envelope.seal(envelope.Contents(self._KIND, settings, *self._dump()))
+        settings = {"arguments": self.settings}
+        return envelope.seal(envelope.Contents(self.KIND, settings, *self.dump()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (), self.to_bytes()
@@ -35,7 +35,7 @@ class State(ABC):
     def __setstate__(self, data: bytes) -> None:
         contents = envelope.unseal(data)
         type(self).__init__(self, **contents.settings["arguments"])
-        self._load(contents.sums, contents.histogram)
+        self.load(contents.sums, contents.histogram)
 
     @abstractmethod
     def _flush(self) -> None:
@@ -45,8 +45,8 @@ class State(ABC):
     def _merge(self, other: Self) -> None: ...
 
     @abstractmethod
-    def _dump(self) -> tuple[bytes, bytes]: ...
+    def dump(self) -> tuple[bytes, bytes]: ...
 
     @abstractmethod
-    def _load(self, sums: bytes, histogram: bytes) -> None:
+    def load(self, sums: bytes, histogram: bytes) -> None:
         """Into an empty one."""

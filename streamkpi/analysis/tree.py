@@ -11,7 +11,7 @@ from streamkpi.analysis.fields import Codes
 from streamkpi.analysis.rows import Rows
 from streamkpi.analysis.tree_splits import SMALL, Cases, Chooser, Test
 from streamkpi.metrics.classifier import whole
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 DEEPEST = 100
 

@@ -8,7 +8,7 @@ import numpy as np
 from streamkpi.analysis import information
 from streamkpi.analysis.fields import Codes
 from streamkpi.analysis.rows import Attribute, Rows
-from streamkpi.metrics.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats
 
 LEAST_IN_A_LEAF = 2.0
 SMALL = 1e-6

@@ -14,29 +14,30 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from streamkpi.api.feeding import Feeder, IsStopped, Reading
 from streamkpi.api.reports import explain_store, query_store
-from streamkpi.connectors.couriers import Couriers
-from streamkpi.connectors.iterators import RECORDS_PER_BATCH, Inbox, RecordSource
-from streamkpi.connectors.notifiers import targets_of
+from streamkpi.config.loading import read_toml
+from streamkpi.config.schema import Config
+from streamkpi.config.validation import make_config, with_window
+from streamkpi.connectors.memory import RECORDS_PER_BATCH, Inbox, RecordSource
+from streamkpi.connectors.notify.dispatcher import Dispatcher
+from streamkpi.connectors.notify.targets import targets_of
 from streamkpi.connectors.sources import as_source, configured_sources
+from streamkpi.engine.distributed.driver_state import Standing
+from streamkpi.engine.engine import Engine
+from streamkpi.engine.runner import Feeder, IsStopped, Reading
+from streamkpi.engine.worker import Worker
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.config_checks import make_config, with_window
-from streamkpi.monitor.config_file import read_toml
-from streamkpi.monitor.decoding import Decoder
-from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.remote.standing import Standing
-from streamkpi.monitor.source import Batch, Request, Side, Source
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import Summary, latest_windows
-from streamkpi.monitor.watch.requests import ask_for_baseline
-from streamkpi.monitor.worker import Worker
+from streamkpi.ingest.decoding import Decoder
+from streamkpi.ingest.source import Batch, ReadRequest, Side, Source
+from streamkpi.metrics.base import Figures
 from streamkpi.outputs.report import Report
+from streamkpi.query.summary import latest_windows
+from streamkpi.rules.rebaseline import ask_for_baseline
+from streamkpi.store.store import Store
 
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
-    from streamkpi.outputs.server.apart import ServerProcess
+    from streamkpi.outputs.server.process import ServerProcess
 
 _MOST_WAITING_RECORDS = 2**18
 
@@ -64,18 +65,18 @@ class Monitor:
             weakref.finalize(self, _remove_folder, folder, self._pid)
             config = replace(config, state=str(Path(folder) / "state.db"))
         # Absolute, because the program may change its folder later.
-        self._config = replace(config, state=str(Path(config.state or "").absolute()))
-        targets = targets_of(self._config)
-        self._store = Store(self._config, writing=True)
+        self.config = replace(config, state=str(Path(config.state or "").absolute()))
+        targets = targets_of(self.config)
+        self._store = Store(self.config, writing=True)
         try:
             self._engine = self._new_engine()
-            self._server = _server_for(self._config)
+            self._server = _server_for(self.config)
         except BaseException:
             self._store.close()
             raise
         # Labels are collected last, so none that came before a prediction is left behind it.
         sides: list[Side] = ["predictions", "labels"] if config.labels else ["predictions"]
-        requests = [Request(self._config, {}, side) for side in sides]
+        requests = [ReadRequest(self.config, {}, side) for side in sides]
         self._inboxes = {request.side: Inbox(request) for request in requests}
         collectors = [
             partial(_collect, self._inboxes[request.side], Decoder(request, "handed over"))
@@ -84,7 +85,7 @@ class Monitor:
         self._engine.pulse.open()
         self._worker = Worker(self._engine, collectors)
         self._feeder = Feeder(self._engine, self._worker)
-        self._couriers = Couriers(targets, self._engine.watch.outbox)
+        self._couriers = Dispatcher(targets, self._engine.watch.outbox)
         self._closing = threading.Lock()
         self._closed = False
         atexit.register(self._close_at_exit)
@@ -133,16 +134,16 @@ class Monitor:
             given["labels"] = labels
         if records is not None or not given:
             given["predictions"] = records
-        sources = {side: as_source(each, self._config) for side, each in given.items()}
-        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap))
+        sources = {side: as_source(each, self.config) for side, each in given.items()}
+        self._consume(sources, ReadRequest(self.config, {}, accept_gap=accept_gap))
 
     def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:
         """Consumes the configured sources: until the monitor is closed, or what they hold now.
 
         With `accept_gap`, records that a source has lost are passed over, and the gap is recorded.
         """
-        sources = configured_sources(self._config, until_end=until_end)
-        self._consume(sources, Request(self._config, {}, accept_gap=accept_gap, may_grow=True))
+        sources = configured_sources(self.config, until_end=until_end)
+        self._consume(sources, ReadRequest(self.config, {}, accept_gap=accept_gap, may_grow=True))
 
     def query(
         self,
@@ -158,7 +159,7 @@ class Monitor:
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return query_store(self._config, since, until, where)
+        return query_store(self.config, since, until, where)
 
     def explain(
         self, since: object = "24h", until: object = None, *, against: object = None
@@ -169,7 +170,7 @@ class Monitor:
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return explain_store(self._config, since, until, against)
+        return explain_store(self.config, since, until, against)
 
     def rebaseline(self, *rules: str, since: object = None) -> None:
         """Accepts the present as normal: the rules close their alerts, and learn new baselines.
@@ -180,7 +181,7 @@ class Monitor:
         if self._closed:
             raise RuntimeError("the monitor is closed")
         self._worker.finish(self._engine.catch_up)
-        with closing(Store(self._config, writing=False)) as store:
+        with closing(Store(self.config, writing=False)) as store:
             ask_for_baseline(store, rules, since)
         self._worker.finish(self._engine.catch_up)
 
@@ -211,7 +212,7 @@ class Monitor:
     def _new_engine(self) -> Engine:
         if Standing.of(self._store).is_bound:
             raise ConfigError(
-                f"{self._config.state} is fed by Spark, whose checkpoint has its waiting "
+                f"{self.config.state} is fed by Spark, whose checkpoint has its waiting "
                 "predictions or its places in files: run it with --spark, or start a new state"
             )
         return Engine(self._store)
@@ -227,7 +228,9 @@ class Monitor:
                 ticket.wait()
         return waiting is not None
 
-    def _consume(self, given: Mapping[Side, Source | Iterable[object]], request: Request) -> None:
+    def _consume(
+        self, given: Mapping[Side, Source | Iterable[object]], request: ReadRequest
+    ) -> None:
         self._check_process()
         if self._closed:
             raise RuntimeError("the monitor is closed")
@@ -236,7 +239,7 @@ class Monitor:
         for side, records in given.items():
             if isinstance(records, Source):
                 sources[side] = records
-            elif self._config.labels and isinstance(records, Sized):
+            elif self.config.labels and isinstance(records, Sized):
                 sources[side] = RecordSource(records)
             else:
                 streams[side] = partial(self._take_all, side, records)
@@ -247,16 +250,19 @@ class Monitor:
             if not self._take(side, record) or is_stopped():
                 return
 
-    def _status(self) -> Status:
+    def progress(self) -> Status:
         return Status(self._engine.records, self._engine.rejected, dict(self._feeder.latest))
 
-    def _latest_windows(self, count: int) -> list[Summary]:
+    def firing_rules(self) -> list[str]:
+        return sorted({message["name"] for message in self._engine.watch.outbox.firing})
+
+    def latest_windows(self, count: int) -> list[Figures]:
         """As of the last checkpoint."""
-        with closing(Store(self._config, writing=False)) as store:
+        with closing(Store(self.config, writing=False)) as store:
             return latest_windows(store, count)
 
     def _require_join(self) -> None:
-        if not self._config.labels:
+        if not self.config.labels:
             raise ConfigError(
                 'labels is not set, so each record carries its own: give labels={"wait": "14d"}'
             )
@@ -276,8 +282,8 @@ class Monitor:
 def _server_for(config: Config) -> "ServerProcess | None":
     if not config.serve:
         return None
-    from streamkpi.outputs.server.apart import ServerProcess
-    from streamkpi.outputs.server.guard import settled
+    from streamkpi.outputs.server.access import settled
+    from streamkpi.outputs.server.process import ServerProcess
 
     return ServerProcess(config, settled(config.serve))
 

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from streamkpi.api.first_look import completed, provisional
-from streamkpi.api.relay import Relay
-from streamkpi.connectors.iterators import RecordSource
+from streamkpi.config.schema import Config
+from streamkpi.config.validation import with_window
+from streamkpi.connectors.memory import RecordSource
 from streamkpi.connectors.sources import as_source
+from streamkpi.engine.engine import Engine
+from streamkpi.engine.relay import Relay
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.config_checks import with_window
-from streamkpi.monitor.decoding import decoded
-from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.explaining import explain_range
-from streamkpi.monitor.panes import KEPT_REJECTS, Reject
-from streamkpi.monitor.source import Batch, Feed, Request, Side, Source, Watcher
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import END_OF_TIME, NO_TIME
+from streamkpi.ingest.decoding import decoded
+from streamkpi.ingest.inference.schema import inferred_config, provisional_config
+from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Side, Source
+from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.outputs.report import Report
+from streamkpi.query.explanation import explain_range
+from streamkpi.state.feeds import Feed
+from streamkpi.store.store import Store
+from streamkpi.times import END_OF_TIME, NO_TIME
 
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
@@ -39,8 +40,8 @@ def report(records: Any, /, **configuration: Any) -> Report:
     if labels is not None:
         table = dict(labels) if isinstance(labels, Mapping) else {"source": labels}
         labels, configuration["labels"] = table.pop("source", None), table
-    sources = sources_of(records, labels, provisional(configuration))
-    return make_report(sources, completed(configuration, sources))
+    sources = sources_of(records, labels, provisional_config(configuration))
+    return make_report(sources, inferred_config(configuration, sources))
 
 
 def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
@@ -56,7 +57,7 @@ def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
 def make_report(
     sources: Mapping[Side, Source],
     config: Config,
-    watch: Watcher = lambda batch: None,
+    watch: OnBatch = lambda batch: None,
     *,
     for_frames: bool = True,
 ) -> Report:
@@ -74,7 +75,7 @@ def make_report(
         with ExitStack() as stack:
             for source in sources.values():
                 stack.enter_context(closing(source))
-            for batch in _batches(sources, config):
+            for batch in batches(sources, config):
                 relay.hand(partial(fold, batch))
                 watch(batch)
             relay.wait()
@@ -134,17 +135,17 @@ def _source_of(records: object, config: Config) -> Source:
     source = as_source(records, config)
     if not isinstance(source, Source):
         return RecordSource(source)
-    if source._waits_for_more:
+    if source.waits_for_more:
         raise ConfigError(
             f"a report needs an end, and {source.name} waits for more: give its address"
         )
     return source
 
 
-def _batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:
+def batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:
     def read(side: Side) -> Iterator[Batch]:
         if side in sources:
-            request = Request(config, {}, side, needs_times=True)
+            request = ReadRequest(config, {}, side, needs_times=True)
             yield from filter(None, decoded(sources[side], request))
 
     labels = read("labels")

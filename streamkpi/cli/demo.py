@@ -14,11 +14,11 @@ from river import datasets, linear_model, preprocessing
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.display import Display
-from streamkpi.cli.stopping import Supervisor
+from streamkpi.cli.signals import Supervisor
 from streamkpi.cli.terminal import start_logging, status_console, write_report
 from streamkpi.errors import printable
-from streamkpi.outputs.alerts import alerts_table
-from streamkpi.outputs.text import windows_table
+from streamkpi.outputs.text.alerts import alerts_table
+from streamkpi.outputs.text.summary import windows_table
 
 TRAINING_ROWS = 5000
 BREAKS_AT = 30_000

@@ -12,9 +12,9 @@ from rich.text import Text
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
 from streamkpi.errors import printable
-from streamkpi.metrics.tasks import TASKS
-from streamkpi.outputs.cells import number
-from streamkpi.outputs.text import windows_table
+from streamkpi.metrics.task import TASKS
+from streamkpi.outputs.text.formatting import number
+from streamkpi.outputs.text.summary import windows_table
 
 _SECONDS_BETWEEN_FRAMES = 0.5
 _SECONDS_BETWEEN_LINES = 10
@@ -28,7 +28,7 @@ class Display:
 
     def __init__(self, monitor: Monitor, wait: Callable[[float], bool]) -> None:
         self._monitor, self._wait = monitor, wait
-        self._config = monitor._config
+        self._config = monitor.config
         self._samples = deque([(time.monotonic(), 0)], maxlen=8)
 
     def show(self) -> None:
@@ -47,11 +47,11 @@ class Display:
                 drawing = time.thread_time() - start
 
     def log_line(self) -> None:
-        line = self._status()
-        for window in self._monitor._latest_windows(1):
+        line = self.progress()
+        for window in self._monitor.latest_windows(1):
             metrics = window["metrics"]
             figures = (
-                f"{name}={number(metrics[name])}" for name in TASKS[self._config.task]._HEADLINES
+                f"{name}={number(metrics[name])}" for name in TASKS[self._config.task].headlines
             )
             line += f"; window {window['start']} count={metrics['count']} "
             if self._config.labels:
@@ -60,8 +60,8 @@ class Display:
         log.info("%s", line)
 
     def _frame(self) -> RenderableType:
-        status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status())
-        windows = self._monitor._latest_windows(
+        status = Text.assemble((printable(self._config.name), "bold"), "  ", self.progress())
+        windows = self._monitor.latest_windows(
             max(min(status_console.height - 8, _MOST_WINDOWS), 1)
         )
         table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
@@ -69,10 +69,10 @@ class Display:
         return Group(status, *firing, Text(), table)
 
     def _firing(self) -> list[str]:
-        return sorted({message["name"] for message in self._monitor._engine.watch.outbox.firing})
+        return self._monitor.firing_rules()
 
-    def _status(self) -> str:
-        read, rejected, latest = self._monitor._status()
+    def progress(self) -> str:
+        read, rejected, latest = self._monitor.progress()
         then, before = self._samples[0]
         self._samples.append((time.monotonic(), read))
         rate = (read - before) / max(time.monotonic() - then, 1e-3)

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamkpi.api.first_look import Look
-from streamkpi.api.kinds import kind_of
-from streamkpi.api.usual_names import Unclear, field_for
 from streamkpi.errors import shown, storable
-from streamkpi.metrics.tasks import TASKS
-from streamkpi.monitor.columns import as_text
-from streamkpi.monitor.dates import order_clues
-from streamkpi.monitor.numerals import decimal_clues
-from streamkpi.monitor.speller import outweighing
+from streamkpi.ingest.columns import as_text
+from streamkpi.ingest.inference.field_names import Unclear, field_for
+from streamkpi.ingest.inference.schema import SchemaInference
+from streamkpi.ingest.inference.value_types import kind_of
+from streamkpi.ingest.parsing.dates import order_clues
+from streamkpi.ingest.parsing.format_inference import outweighing
+from streamkpi.ingest.parsing.numbers import decimal_clues
+from streamkpi.metrics.task import TASKS
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ _RULES = (
 class Draft:
     """What it cannot tell is left as "?", which `run` refuses, or as a comment."""
 
-    def __init__(self, look: Look, address: str, kafka: Mapping[str, Any]) -> None:
+    def __init__(self, look: SchemaInference, address: str, kafka: Mapping[str, Any]) -> None:
         self._look, self._sample, self._address, self._kafka = look, look.sample(), address, kafka
         self.questions: list[str] = []
         truth = self._asking(look.choose_truth)
@@ -135,7 +135,7 @@ class Draft:
         yield "[fields]"
         task = TASKS.get(self._look.task or "")
         for role, meaning in _ROLES.items():
-            if role != "y_score" or not task or role in task._PREDICTIONS:
+            if role != "y_score" or not task or role in task.outputs:
                 name = self._fields[role]
                 yield ("# " if name is None else "") + _line(role, name or "", meaning)
         others = [name for name in self._sample.cells if name not in self._fields.values()]

@@ -10,8 +10,8 @@ import typer
 from streamkpi.errors import ConfigError, shown
 
 if TYPE_CHECKING:
-    from streamkpi.monitor.config import Config
-    from streamkpi.monitor.source import Source
+    from streamkpi.config.schema import Config
+    from streamkpi.ingest.source import Source
 
 
 class Format(StrEnum):
@@ -92,9 +92,9 @@ def open_files(
     files: list[str], settings: "Config", output: Path | None, config: Path | None = None
 ) -> "tuple[Source, Source | None]":
     """The sources of the predictions and of any labels."""
+    from streamkpi.config.schema import STANDARD_INPUT
     from streamkpi.connectors.files import FileSource
     from streamkpi.connectors.sources import source_at
-    from streamkpi.monitor.config import STANDARD_INPUT
 
     source = (
         source_at(files[0], settings, until_end=True) if len(files) == 1 else FileSource(*files)

@@ -8,7 +8,7 @@ import typer
 
 from streamkpi.cli import flags, questions
 from streamkpi.cli.flags import Format, FormatOption, Text, Texts, Toml, keys_of, open_files, option
-from streamkpi.cli.stopping import Supervisor
+from streamkpi.cli.signals import Supervisor
 from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
 app = typer.Typer(
@@ -83,11 +83,11 @@ def report(
 
     Without --config, it works out the task and the usual columns where only one answer fits.
     """
-    from streamkpi.api.first_look import completed, provisional
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
-    from streamkpi.monitor.config_checks import make_config
-    from streamkpi.monitor.config_file import read_toml
+    from streamkpi.config.loading import read_toml
+    from streamkpi.config.validation import make_config
+    from streamkpi.ingest.inference.schema import inferred_config, provisional_config
 
     keys = read_toml(config) if config else {}
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
@@ -95,11 +95,11 @@ def report(
     keys = keys_of(context, keys)
     if not config and files != ["-"]:  # it heads a page
         keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
-    settings = make_config(keys) if config else provisional(keys)
+    settings = make_config(keys) if config else provisional_config(keys)
     source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as watch:
-        settings = settings if config else completed(keys, sources)
+        settings = settings if config else inferred_config(keys, sources)
         result = make_report(sources, settings, watch, for_frames=False)
     write_report(result, output_format, output)
     require_usable(result, source.name)
@@ -115,7 +115,7 @@ def init(
     output: Annotated[Path | None, option("PATH", "Write to this new file.")] = None,
 ) -> None:
     """Look at a file or a topic, and write a configuration to start from."""
-    from streamkpi.cli.starting import write_start
+    from streamkpi.cli.init import write_start
 
     write_start(source, {} if task is None else {"task": task}, config, output)
 
@@ -136,7 +136,7 @@ def run(
 ) -> None:
     """Monitor a topic or files until stopped. A restart carries on."""
     supervisor = Supervisor()
-    from streamkpi.cli.running import run_monitor
+    from streamkpi.cli.run import run_monitor
 
     run_monitor(
         toml, until_end=until_end, accept_gap=accept_gap, spark=spark, supervisor=supervisor
@@ -155,7 +155,7 @@ def query(
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
     from streamkpi.cli.terminal import write_report
-    from streamkpi.monitor.config_file import monitor_config
+    from streamkpi.config.loading import monitor_config
 
     config = monitor_config(toml)
     if where and len(where) > 1:
@@ -174,7 +174,7 @@ def serve(
 ) -> None:
     """Serve a monitor's dashboard and /metrics from its store, until stopped."""
     supervisor = Supervisor()
-    from streamkpi.cli.serving import serve_store
+    from streamkpi.cli.serve import serve_store
 
     serve_store(toml, host, port, supervisor)
 
@@ -188,8 +188,8 @@ def rejects(
     """List the records that a monitor has set aside: where, why, and their text."""
     from streamkpi.api.reports import query_rejects
     from streamkpi.cli.terminal import write_text
-    from streamkpi.monitor.config_file import monitor_config
-    from streamkpi.outputs.rejects import as_json, as_text
+    from streamkpi.config.loading import monitor_config
+    from streamkpi.outputs.text.rejects import as_json, as_text
 
     found = query_rejects(monitor_config(toml), limit)
     write_text((as_json if output_format is Format.JSON else as_text)(*found))
@@ -204,9 +204,9 @@ def rebaseline(
     since: Annotated[Text, option("T", "Learn from the stored windows since this time.")] = None,
 ) -> None:
     """Accept the present as normal: close the rules' alerts, and learn new baselines."""
-    from streamkpi.api import baselines
+    from streamkpi.api import rebaseline as baselines
     from streamkpi.cli.terminal import start_logging, write_text
-    from streamkpi.monitor.config_file import monitor_config
+    from streamkpi.config.loading import monitor_config
 
     start_logging(timed=False)
     if baselines.rebaseline(monitor_config(toml), rule or [], since):

@@ -13,8 +13,8 @@ from streamkpi.cli.flags import Format, PageFormat, Text, Texts, keys_of, open_f
 from streamkpi.errors import SourceError, shown
 
 if TYPE_CHECKING:
-    from streamkpi.api.cases import Question
-    from streamkpi.monitor.source import Source, Watcher
+    from streamkpi.api.trees.dataset import Question
+    from streamkpi.ingest.source import OnBatch, Source
 
 Target = Annotated[Text, option("FIELD", "The class to explain.")]
 Errors = Annotated[bool, typer.Option("--errors", help="Or else, whether the model was wrong.")]
@@ -33,7 +33,7 @@ def explain(
     """Say where a monitor's model has got worse since its baseline."""
     from streamkpi.api.reports import explain_store
     from streamkpi.cli.terminal import write_figures
-    from streamkpi.monitor.config_file import monitor_config
+    from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.explanation import render
 
     found = explain_store(monitor_config(toml), since, until, against)
@@ -63,14 +63,14 @@ def compare(
     output: flags.Output = None,
 ) -> None:
     """Say which of two models is better, on the same events."""
-    from streamkpi.api.comparing import comparing_config
-    from streamkpi.api.first_look import provisional
+    from streamkpi.api.comparison import comparing_config
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
-    from streamkpi.outputs.comparison import render
+    from streamkpi.ingest.inference.schema import provisional_config
     from streamkpi.outputs.html.files import comparison_page
+    from streamkpi.outputs.text.comparison import render
 
-    settings = provisional(keys := keys_of(context))
+    settings = provisional_config(keys := keys_of(context))
     source, label_source = open_files(files, settings, output)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as watch:
@@ -109,7 +109,7 @@ def splits(
     output: flags.Output = None,
 ) -> None:
     """Rank a file's fields by information gain about a class, or about a model's errors."""
-    from streamkpi.api.splitting import rank_fields
+    from streamkpi.api.trees.analyses import rank_fields
     from streamkpi.cli.terminal import write_figures
     from streamkpi.outputs.splits import page, render
 
@@ -142,7 +142,7 @@ def tree(
     output: flags.Output = None,
 ) -> None:
     """Grow a C4.5 tree for a class, or for a model's errors."""
-    from streamkpi.api.splitting import grow_tree
+    from streamkpi.api.trees.analyses import grow_tree
     from streamkpi.cli.terminal import write_figures
     from streamkpi.outputs.tree import page, render
 
@@ -154,14 +154,14 @@ def tree(
 @contextmanager
 def _asking(
     context: typer.Context, files: list[str], output: Path | None
-) -> Iterator["tuple[Source, Question, Watcher]"]:
-    from streamkpi.api.cases import Question
-    from streamkpi.api.first_look import provisional
+) -> Iterator["tuple[Source, Question, OnBatch]"]:
+    from streamkpi.api.trees.dataset import Question
     from streamkpi.cli.terminal import progress_bar
+    from streamkpi.ingest.inference.schema import provisional_config
 
     keys, given = keys_of(context), context.params
     lists = given["categorical"] or (), given["ignore"] or ()
     question = Question(keys, given["target"], given["errors"], *lists, given["tolerance"])
-    source, _ = open_files(files, provisional(keys), output)
+    source, _ = open_files(files, provisional_config(keys), output)
     with progress_bar(source.name) as watch:
         yield source, question, watch

@@ -15,11 +15,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 from streamkpi.errors import SourceError, printable
+from streamkpi.ingest.source import Batch, OnBatch
 from streamkpi.metrics.base import Figures
-from streamkpi.monitor.source import Batch, Watcher
-from streamkpi.outputs.cells import as_plain_text
 from streamkpi.outputs.report import Report
-from streamkpi.outputs.text import render
+from streamkpi.outputs.text.formatting import as_plain_text
+from streamkpi.outputs.text.summary import render
 
 status_console = Console(stderr=True)
 
@@ -46,7 +46,7 @@ def start_logging(*, timed: bool) -> None:
 
 
 @contextmanager
-def progress_bar(name: str) -> Iterator[Watcher]:
+def progress_bar(name: str) -> Iterator[OnBatch]:
     start_logging(timed=False)
     progress = Progress(
         TextColumn("{task.description}", markup=False),
@@ -69,7 +69,7 @@ def progress_bar(name: str) -> Iterator[Watcher]:
 
 
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
-    write_figures(report._summary, render, output_format, path, lambda _: report.to_html())
+    write_figures(report.summary, render, output_format, path, lambda _: report.to_html())
 
 
 def write_figures(
@@ -106,7 +106,7 @@ def write_text(text: str, path: Path | None = None) -> None:
 
 
 def require_usable(report: Report, source: str) -> None:
-    events, count = report._summary["events"], report._summary["metrics"]["count"]
+    events, count = report.summary["events"], report.summary["metrics"]["count"]
     counts = ", ".join(f"{events[kind]:,} {kind}" for kind in ("read", "rejected", "filtered"))
     if not count + events["unlabelled"] + events["pending"] + events["expired"]:
         raise SourceError(f"no usable record in {source}: {counts}")

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import Accumulator, adopt
-from streamkpi.errors import InvalidEvent, counted, shown, suggestion
+from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import envelope
-from streamkpi.metrics.columns import Faults, as_column
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.inputs.columns import RowErrors, as_column
+from streamkpi.metrics.task import Columns, Task
 
 Figures: TypeAlias = dict[str, Any]  # fit for JSON
 
@@ -25,29 +26,19 @@ FEWEST_BINS, MOST_BINS = 2, 2**24
 NO_PREDICTION = "y_score and y_pred are both missing"
 ALL_WEIGHTLESS = "Every event weighs 0, so no metric is defined."
 
-Formulas: TypeAlias = dict[str, Callable[[Any], float]]
 
+class Validated(NamedTuple):
+    """Validated columns, and the rows among them that have a label."""
 
-class Events(NamedTuple):
-    """Checked columns in the order that `_add_rows` takes them, and the rows that have a label."""
-
-    columns: tuple[Any, ...]  # each None, or indexed by rows
+    columns: Columns
     labelled: NDArray[np.bool_] | None = None  # None for all of them
 
 
 class Metrics(Accumulator):
-    """The methods with an underscore are for the rest of this package, not for its users."""
+    """Only the members that the manual lists are public. The others serve the engine."""
 
-    _TASK: ClassVar[str]
-    _FORMULAS: ClassVar[Formulas]  # the metrics that need no histogram
-    _OF_TOTALS: ClassVar[tuple[str, ...]] = ()  # those that need no class's own sums either
-    _BINNED: ClassVar[tuple[str, ...]] = ()  # those that need the histogram
-    _HEADLINES: ClassVar[tuple[str, ...]]
-    _PREDICTIONS: ClassVar[tuple[str, ...]]  # a record needs one of these fields
-    _LABELS: ClassVar[tuple[str, ...]] = ()  # the fields that hold a class,
-    _COMPOUND: ClassVar[tuple[str, ...]] = ()  # and those that hold several; the rest are numbers
-
-    _settings: dict[str, Any]
+    task: ClassVar[Task]  # set by `register`
+    settings: dict[str, Any]
     _add_rows: Callable[..., None]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -58,7 +49,7 @@ class Metrics(Accumulator):
 
     def get(self, name: str) -> float:
         """One metric. NaN where it is undefined."""
-        formula = self._FORMULAS.get(name)
+        formula = self.task.formulas.get(name)
         return formula(self) if formula else self._estimate(name).value
 
     def bounds(self, name: str) -> tuple[float, float]:
@@ -72,18 +63,18 @@ class Metrics(Accumulator):
 
     def merge(self, other: Self) -> Self:
         """Adds the other's events to this one, and returns this one."""
-        if not isinstance(other, Metrics) or other._TASK != self._TASK:
+        if not isinstance(other, Metrics) or other.task is not self.task:
             raise ValueError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        check_same(self._settings, other._settings)
+        check_same(self.settings, other.settings)
         self._merge(other)
         return self
 
     def to_bytes(self) -> bytes:
         """The whole state, versioned and checksummed, for `streamkpi.from_bytes`."""
-        return envelope.seal(envelope.Contents(self._TASK, self._settings, *self._dump()))
+        return envelope.seal(envelope.Contents(self.task.name, self.settings, *self.dump()))
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={self.get(name):.4g}" for name in self._HEADLINES)
+        figures = ", ".join(f"{name}={self.get(name):.4g}" for name in self.task.headlines)
         return f"<{type(self).__name__}: {counted(int(self.get('count')), 'event')}, {figures}>"
 
     def __str__(self) -> str:
@@ -106,76 +97,74 @@ class Metrics(Accumulator):
     def __setstate__(self, data: bytes) -> None:
         contents = envelope.unseal(data)
         self._configure(**contents.settings)
-        self._merge_dump(contents.sums, contents.histogram)
+        self.merge_dump(contents.sums, contents.histogram)
 
     def _configure(self, **settings: Any) -> None:
         raise NotImplementedError
 
-    def _empty(self, bins: int | None = None) -> Self:
+    def empty(self, bins: int | None = None) -> Self:
         """Another with the same settings."""
         empty = type(self).__new__(type(self))
-        empty._configure(**self._settings | ({"bins": bins} if bins else {}))
+        empty._configure(**self.settings | ({"bins": bins} if bins else {}))
         return empty
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
         return {}
 
-    def _weight(self) -> float:
+    def total_weight(self) -> float:
         """Of all its events."""
         raise NotImplementedError
 
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         """What a report holds besides the metrics."""
         raise NotImplementedError
 
-    def _read_columns(
-        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
-    ) -> Events:
+    def read_columns(
+        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+    ) -> Validated:
         """Checks the columns. Records, unlike arguments, may leave out what they can do without."""
         raise NotImplementedError
 
-    def _read_truths(self, column: Any, faults: Faults) -> Events:
-        """As `_read_columns`, for records that hold only y_true."""
+    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
+        """As `read_columns`, for records that hold only y_true."""
         raise NotImplementedError
 
-    def _notes(self) -> list[str]:
+    def notes(self) -> list[str]:
         """Why a metric is undefined or covers fewer events, and what looks wrong."""
         raise NotImplementedError
 
-    @classmethod
-    def _check_name(cls, name: str) -> None:
-        if name not in (names := [*cls._FORMULAS, *cls._BINNED]):
-            raise ValueError(
-                f"{shown(name)} is not a {cls._TASK} metric: {suggestion(name, names)}"
-            )
-
     def _estimate(self, name: str) -> Estimate:
-        self._check_name(name)
-        if name in self._BINNED:
-            return self._binned()[name]()
-        return Estimate.exact(self._FORMULAS[name](self))
+        formula = self.task.metric(name).formula
+        return Estimate.exact(formula(self)) if formula else self._binned()[name]()
 
     def _estimates(self) -> dict[str, Estimate]:
-        exact = {name: Estimate.exact(formula(self)) for name, formula in self._FORMULAS.items()}
+        exact = {
+            name: Estimate.exact(formula(self)) for name, formula in self.task.formulas.items()
+        }
         return exact | {name: read() for name, read in self._binned().items()}
 
-    def _figures(self) -> dict[str, Any]:
+    def figures(self) -> dict[str, Any]:
         """The metrics and their bounds, for JSON."""
         estimates = self._estimates()
         return {
             "metrics": {name: finite(estimate.value) for name, estimate in estimates.items()},
-            "bounds": {name: list(map(finite, estimates[name][1:])) for name in self._BINNED},
+            "bounds": {name: list(map(finite, estimates[name][1:])) for name in self.task.binned},
         }
+
+    def add_columns(self, columns: Columns) -> None:
+        """Counts validated events, which all have a label."""
+        self._add_rows(*map(columns.__getitem__, self.task.roles))
 
     def _update_many(self, given: Mapping[str, Any], **optional: object) -> None:
         given = {**given, **{field: each for field, each in optional.items() if each is not None}}
-        columns = checked_columns(given.items(), as_they_are=self._COMPOUND)
-        faults: Faults = {}
-        events = self._read_columns(
-            dict(zip(given, columns, strict=True)), faults, as_records=False
+        compound = [role for role, kind in self.task.roles.items() if kind.is_compound]
+        columns = checked_columns(given.items(), as_they_are=compound)
+        row_errors: RowErrors = {}
+        events = self.read_columns(
+            dict(zip(given, columns, strict=True)), row_errors, as_records=False
         )
-        raise_first(faults)
-        self._add_rows(*events.columns)
+        raise_first(row_errors)
+        self.add_columns(events.columns)
 
 
 def checked_columns(
@@ -188,10 +177,10 @@ def checked_columns(
     return columns
 
 
-def raise_first(faults: Faults) -> None:
-    if faults:
-        others = f" ({len(faults):,} rows are invalid)" if len(faults) > 1 else ""
-        raise InvalidEvent(f"row {min(faults)}: {faults[min(faults)]}{others}")
+def raise_first(row_errors: RowErrors) -> None:
+    if row_errors:
+        others = f" ({len(row_errors):,} rows are invalid)" if len(row_errors) > 1 else ""
+        raise InvalidEvent(f"row {min(row_errors)}: {row_errors[min(row_errors)]}{others}")
 
 
 def check_same(settings: Mapping[str, Any], others: Mapping[str, Any]) -> None:

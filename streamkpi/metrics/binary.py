@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +14,35 @@ from streamkpi.metrics.base import (
     ALL_WEIGHTLESS,
     DEFAULT_BINS,
     NO_PREDICTION,
-    Events,
-    Formulas,
     Metrics,
+    Validated,
     checked_bins,
     checked_number,
     checked_share,
     score_notes,
 )
-from streamkpi.metrics.columns import NO_LABEL, Faults, read_labels, read_numbers, read_weights
 from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
 from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
-from streamkpi.metrics.ranking import Ranking
+from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.columns import (
+    NO_LABEL,
+    Floats,
+    RowErrors,
+    read_labels,
+    read_numbers,
+    read_weights,
+)
+from streamkpi.metrics.score_ranking import ScoreRanking
+from streamkpi.metrics.task import (
+    SHARE,
+    Columns,
+    Loss,
+    Metric,
+    Task,
+    ValueType,
+    register,
+)
 from streamkpi.metrics.values import (
     SAFE_TO_REMEMBER,
     BinaryLabels,
@@ -35,18 +51,20 @@ from streamkpi.metrics.values import (
     required,
 )
 
+_LEAST_PROBABILITY = 2.0**-52
+
 
 def _of_confusion(formula: Formula) -> Callable[[Any], float]:
-    return lambda metrics: formula(*metrics._confusion())
+    return lambda metrics: formula(*metrics.confusion_cells())
 
 
 def _mean_of(total: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio((totals := metrics._totals())[total], totals["probable_weight"])
+    return lambda metrics: ratio((totals := metrics.totals())[total], totals["probable_weight"])
 
 
 def _ece(metrics: "BinaryMetrics") -> float:
-    miscalibration = sum(abs(positives - scores) for _, positives, scores in metrics._deciles())
-    return ratio(miscalibration, metrics._totals()["probable_weight"])
+    miscalibration = sum(abs(positives - scores) for _, positives, scores in metrics.deciles())
+    return ratio(miscalibration, metrics.totals()["probable_weight"])
 
 
 class BinaryMetrics(BinaryAccumulator, Metrics):
@@ -62,19 +80,6 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     >>> metrics.get("roc_auc")
     0.75
     """
-
-    _TASK = "binary"
-    _BINNED = ("roc_auc", "average_precision", "ks")
-    _FORMULAS: ClassVar[Formulas] = {
-        "count": lambda metrics: metrics._totals()["events"],
-        **{name: _of_confusion(formula) for name, formula in FORMULAS.items()},
-        "log_loss": _mean_of("log_loss"),
-        "brier": _mean_of("squared_error"),
-        "ece": _ece,
-    }
-    _HEADLINES = ("accuracy", "precision", "recall", "f1", "roc_auc", "log_loss")
-    _PREDICTIONS = ("y_score", "y_pred")
-    _LABELS = ("y_true", "y_pred")
 
     def __init__(
         self, threshold: float = 0.5, positive: object = None, bins: int = DEFAULT_BINS
@@ -94,16 +99,16 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def fbeta(self, beta: float) -> float:
         """The F-score in which recall counts `beta` times as much as precision."""
-        return fbeta_formula(beta)(*self._confusion())
+        return fbeta_formula(beta)(*self.confusion_cells())
 
     def confusion(self) -> dict[tuple[str, str], float]:
         """The weight of each (true, predicted) pair."""
         pairs = ((truth, guess) for truth in self._class_names() for guess in self._class_names())
-        return dict(zip(pairs, map(classifier.whole, self._confusion()), strict=True))
+        return dict(zip(pairs, map(classifier.whole, self.confusion_cells()), strict=True))
 
     def by_class(self) -> dict[str, dict[str, Any]]:
         """The negative class and the positive, each against the other."""
-        cells, ranking = self._confusion(), self._ranking()
+        cells, ranking = self.confusion_cells(), self.score_ranking()
         sides = ((cells[::-1], ranking.of_negatives()), (cells, ranking))
         return {
             name: classifier.class_figures(
@@ -114,15 +119,15 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def roc_curve(self) -> Curve:
         """`fpr` and `tpr` at each `threshold`, from the highest down."""
-        return curves.roc(self._ranking())
+        return curves.roc(self.score_ranking())
 
     def pr_curve(self) -> Curve:
         """`precision` and `recall` at each `threshold`, from the highest down."""
-        return curves.precision_recall(self._ranking())
+        return curves.precision_recall(self.score_ranking())
 
     def calibration_curve(self) -> Curve:
         """The mean `score`, `positive_rate` and `weight` of each occupied tenth of [0, 1]."""
-        deciles = np.zeros((0, 3)) if self._totals()["improbable"] else np.array(self._deciles())
+        deciles = np.zeros((0, 3)) if self.totals()["improbable"] else np.array(self.deciles())
         return curves.calibration(*deciles.T)
 
     def best_threshold(
@@ -154,7 +159,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
-        ranking, threshold = self._ranking(), checked_number("threshold", threshold)
+        ranking, threshold = self.score_ranking(), checked_number("threshold", threshold)
         *cells, negatives, positives = ranking.confusions_at(np.array([threshold]))[0].tolist()
         doubt = max(
             negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
@@ -167,7 +172,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         threshold = checked_number("threshold", settings["threshold"])
         bins = checked_bins(settings["bins"])
         self._labels = BinaryLabels(settings["positive"])
-        self._settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
+        self.settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
         BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
 
     def _read_event(
@@ -189,40 +194,50 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             known.remember(value, label)
         return label
 
-    def _read_columns(
-        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
-    ) -> Events:
-        truth = read_labels("y_true", columns["y_true"], self._labels, faults, optional=as_records)
+    def read_columns(
+        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+    ) -> Validated:
+        truth = read_labels(
+            "y_true", columns["y_true"], self._labels, row_errors, optional=as_records
+        )
         score = prediction = None
         if "y_score" in columns:
-            score = read_numbers("y_score", columns["y_score"], faults, optional=as_records)
+            score = read_numbers("y_score", columns["y_score"], row_errors, optional=as_records)
         if "y_pred" in columns:
             prediction = read_labels(
-                "y_pred", columns["y_pred"], self._labels, faults, optional=as_records
+                "y_pred", columns["y_pred"], self._labels, row_errors, optional=as_records
             )
-        checked = (truth, score, prediction, read_weights(columns.get("weight"), faults))
+        weight = read_weights(columns.get("weight"), row_errors)
+        checked = {"y_true": truth, "y_score": score, "y_pred": prediction, "weight": weight}
         if not as_records:
-            return Events(checked)
+            return Validated(checked)
         unpredicted = np.ones(len(truth), np.bool_) if score is None else np.isnan(score)
         if prediction is not None:
             unpredicted &= prediction == NO_LABEL
         for row in np.flatnonzero(unpredicted).tolist():
-            faults.setdefault(row, NO_PREDICTION)
-        return Events(checked, truth != NO_LABEL)
+            row_errors.setdefault(row, NO_PREDICTION)
+        return Validated(checked, truth != NO_LABEL)
 
-    def _read_truths(self, column: Any, faults: Faults) -> Events:
-        truth = read_labels("y_true", column, self._labels, faults, optional=True)
-        return Events((truth,), truth != NO_LABEL)
+    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
+        truth = read_labels("y_true", column, self._labels, row_errors, optional=True)
+        return Validated({"y_true": truth}, truth != NO_LABEL)
+
+    def predicts_positive(self, columns: Columns) -> Any:
+        scores, labels = columns["y_score"], columns["y_pred"]
+        if scores is None:
+            return labels == 1
+        is_high = scores >= self.settings["threshold"]
+        return is_high if labels is None else np.where(labels == NO_LABEL, is_high, labels == 1)
 
     def _class_names(self) -> list[str]:
         positive = self._labels.positive or "1"
         return ["0" if positive == "1" else f"not {positive}", positive]
 
-    def _weight(self) -> float:
-        return sum(self._confusion())
+    def total_weight(self) -> float:
+        return sum(self.confusion_cells())
 
-    def _details(self) -> dict[str, Any]:
-        totals, ranking = self._totals(), self._ranking()
+    def details(self) -> dict[str, Any]:
+        totals, ranking = self.totals(), self.score_ranking()
         supports = [ranking.all_negatives, ranking.all_positives]
         # Weka sums over both classes, whose errors are the same.
         absolute, squared = 2 * totals["absolute_error"], 2 * totals["squared_error"]
@@ -239,17 +254,17 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             "confusion": classifier.confusion_table(self._class_names(), self.confusion()),
         }
 
-    def _ranking(self) -> Ranking:
-        totals = self._totals()
-        return Ranking(self._histogram.bins(), totals["events"] - totals["unscored"])
+    def score_ranking(self) -> ScoreRanking:
+        totals = self.totals()
+        return ScoreRanking(self.histogram.bins(), totals["events"] - totals["unscored"])
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
-        ranking = self._ranking()
-        return {name: getattr(ranking, name) for name in self._BINNED}
+        ranking = self.score_ranking()
+        return {name: getattr(ranking, name) for name in self.task.binned}
 
-    def _notes(self) -> list[str]:
-        totals = self._totals()
-        tn, fp, fn, tp = self._confusion()
+    def notes(self) -> list[str]:
+        totals = self.totals()
+        tn, fp, fn, tp = self.confusion_cells()
         if not tn + fp + fn + tp:
             return [ALL_WEIGHTLESS] if totals["events"] else []
         notes = classifier.majority_warning(
@@ -267,8 +282,90 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             notes.append("No event was predicted positive, so precision and mcc are undefined.")
         if not tn + fn:
             notes.append("No event was predicted negative, so mcc is undefined.")
-        notes += score_notes(bool(self._histogram), totals["unscored"], totals["improbable"])
+        notes += score_notes(bool(self.histogram), totals["unscored"], totals["improbable"])
         notes += classifier.flipped_warning("roc_auc", self._estimate("roc_auc"))
-        if self._histogram and np.isin(self._histogram.bins()[:, :2], (0, 1)).all():
+        if self.histogram and np.isin(self.histogram.bins()[:, :2], (0, 1)).all():
             notes.append(classifier.ALL_0_OR_1)
         return notes
+
+
+def _prediction(columns: Columns) -> tuple[Floats | None, ClassRows | None]:
+    """The score, and failing that the predicted class."""
+    scores, labels = columns["y_score"], columns["y_pred"]
+    if labels is None:
+        return scores, None
+    codes = labels if scores is None else np.where(np.isnan(scores), labels, NO_LABEL)
+    return scores, ClassRows.single(["negative", "positive"], codes)
+
+
+def _distances(metrics: BinaryMetrics, columns: Columns) -> Any:
+    """Of the true class's probability from 1. A class alone is a probability of 0 or 1."""
+    hard, scores = metrics.predicts_positive(columns), columns["y_score"]
+    chances = hard.astype(float) if scores is None else np.where(np.isnan(scores), hard, scores)
+    return np.where((chances >= 0) & (chances <= 1), np.abs(columns["y_true"] - chances), np.nan)
+
+
+def _log_losses(_: BinaryMetrics, columns: Columns) -> Any:
+    truth, scores = columns["y_true"], columns["y_score"]
+    if scores is None:
+        return np.full(len(truth), np.nan)
+    chances = np.where(truth == 1, scores, 1 - scores)
+    return np.where(np.abs(scores - 0.5) <= 0.5, -np.log(chances.clip(_LEAST_PROBABILITY)), np.nan)
+
+
+def _log_loss_distribution(metrics: BinaryMetrics) -> tuple[Floats, Floats]:
+    least, greatest, negatives, positives = metrics.histogram.bins().T
+    middles = least / 2 + greatest / 2
+    of_truth = np.concatenate((1 - middles, middles)).clip(_LEAST_PROBABILITY, 1)
+    return -np.log(of_truth), np.concatenate((negatives, positives))
+
+
+_ERROR = Loss(
+    "error",
+    "error rate",
+    lambda metrics, columns: metrics.predicts_positive(columns) != columns["y_true"],
+    mean=lambda metrics: 1 - metrics.get("accuracy"),
+    is_zero_one=True,
+)
+_LOG_LOSS = Loss("log_loss", "log loss", _log_losses, _mean_of("log_loss"), _log_loss_distribution)
+_BRIER = Loss("brier", "Brier score", lambda metrics, columns: _distances(metrics, columns) ** 2)
+
+register(
+    Task(
+        name="binary",
+        accumulator=BinaryMetrics,
+        roles={
+            "y_true": ValueType.CLASS,
+            "y_score": ValueType.NUMBER,
+            "y_pred": ValueType.CLASS,
+            "weight": ValueType.NUMBER,
+        },
+        outputs=("y_score", "y_pred"),
+        prediction=_prediction,
+        settings=("threshold", "positive"),
+        headlines=("accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"),
+        losses=(_ERROR, _LOG_LOSS),
+        score_loss=_LOG_LOSS,
+        comparison_losses=(_BRIER, _ERROR),
+        error_size=Loss("distance", "mean distance from the label", _distances),
+    ),
+    [
+        Metric("count", lambda metrics: metrics.totals()["events"], None),
+        *(
+            Metric(
+                name,
+                _of_confusion(formula),
+                "lower" if name in ("fpr", "fnr") else "higher",
+                (-1, 1) if name in ("mcc", "kappa") else SHARE,
+            )
+            for name, formula in FORMULAS.items()
+        ),
+        Metric("log_loss", _mean_of("log_loss"), "lower", needs_scores=True),
+        Metric("brier", _mean_of("squared_error"), "lower", SHARE, needs_scores=True),
+        Metric("ece", _ece, "lower", SHARE, needs_scores=True),
+        *(
+            Metric(name, None, "higher", SHARE, needs_scores=True)
+            for name in ("roc_auc", "average_precision", "ks")
+        ),
+    ],
+)

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.distribution import Distribution
-from streamkpi.metrics.ranking import Ranking
+from streamkpi.metrics.inputs.columns import Floats
+from streamkpi.metrics.score_ranking import ScoreRanking
 
 Curve: TypeAlias = dict[str, Floats]
 
@@ -15,7 +15,7 @@ _MOST_POINTS = 300
 _TAIL = 0.005
 
 
-def roc(ranking: Ranking) -> Curve:
+def roc(ranking: ScoreRanking) -> Curve:
     """From (0, 0), at a threshold of infinity, to (1, 1)."""
     false, true = (np.cumsum([0, *side]) for side in (ranking.negatives, ranking.positives))
     threshold = np.concatenate(([math.inf], ranking.least))
@@ -26,7 +26,7 @@ def roc(ranking: Ranking) -> Curve:
     }
 
 
-def precision_recall(ranking: Ranking) -> Curve:
+def precision_recall(ranking: ScoreRanking) -> Curve:
     false, true = np.cumsum(ranking.negatives), np.cumsum(ranking.positives)
     return {
         "precision": true / (true + false),

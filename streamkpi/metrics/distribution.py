@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
+from streamkpi.metrics.inputs.columns import Floats
 
 # Fractional weights that should split evenly miss by about this share, through rounding.
 _EVEN_SPLIT = 1e-13

@@ -11,30 +11,37 @@ import numpy as np
 
 from streamkpi.accumulators.classes import ClassAccumulator
 from streamkpi.errors import counted, shown, suggestion
-from streamkpi.metrics import class_reader
 from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
 from streamkpi.metrics.base import Metrics
-from streamkpi.metrics.class_reader import ClassReader
 from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
 from streamkpi.metrics.confusion import fbeta_formula
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.inputs import class_reader
+from streamkpi.metrics.inputs.class_reader import ClassReader
+from streamkpi.metrics.task import (
+    SHARE,
+    Metric,
+)
 from streamkpi.metrics.values import SAFE_TO_REMEMBER
 
 _LENGTH = struct.Struct("<I")
 
 
 def of_cells(formula: Callable[[Cells], float]) -> Callable[[Any], float]:
-    return lambda metrics: formula(metrics._cells())
+    return lambda metrics: formula(metrics.cells())
 
 
-def averaged_formulas(name: str) -> dict[str, Callable[[Any], float]]:
-    return {f"{name}_{how}": of_cells(partial(AVERAGES[how], AVERAGED[name])) for how in AVERAGES}
+def averaged_metrics(name: str) -> list[Metric]:
+    return [
+        Metric(f"{name}_{how}", of_cells(partial(average, AVERAGED[name])), "higher", SHARE)
+        for how, average in AVERAGES.items()
+    ]
 
 
 class ManyClassMetrics(ClassAccumulator, Metrics):
     def by_class(self) -> dict[str, dict[str, Any]]:
         """Each class against the rest: its support, its metrics, and any bounds."""
-        cells = dict(zip(self._seen_names(), self._cells(), strict=True))
+        cells = dict(zip(self._seen_names(), self.cells(), strict=True))
         areas = self._areas()
         names = sorted(cells, key=class_order)
         return {name: class_figures(cells[name], areas.get(name, {})) for name in names}
@@ -43,7 +50,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         """The F-score in which recall counts `beta` times as much as precision."""
         if average not in AVERAGES:
             raise ValueError(f"unknown average {shown(average)}: {suggestion(average, AVERAGES)}")
-        return AVERAGES[average](fbeta_formula(beta), self._cells())
+        return AVERAGES[average](fbeta_formula(beta), self.cells())
 
     def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:
         return {}
@@ -54,7 +61,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         return ClassReader(self._ids, room)
 
     def _class_notes(self) -> list[str]:
-        cells = self._cells()
+        cells = self.cells()
         notes = lookalike_warning(self._seen_names())
         for metrics, never, count in (
             ("Precision is", "predicted", sum(not fp + tp for _, fp, _, tp in cells)),
@@ -71,7 +78,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         for name, spelling in reader.spellings:
             self._intern(name, spelling if isinstance(spelling, SAFE_TO_REMEMBER) else None)
 
-    def _dump(self) -> tuple[bytes, bytes]:
+    def dump(self) -> tuple[bytes, bytes]:
         totals, rows = self._split_snapshot(self._snapshot())
         # By name, so that the order in which classes came leaves no trace.
         order = sorted(range(len(rows)), key=self._names.__getitem__)
@@ -79,7 +86,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         floats = np.concatenate([totals, rows[order].ravel()]).astype("<f8")
         return joined([json.dumps(names).encode(), floats.tobytes()]), self._dump_bins(names)
 
-    def _merge_dump(self, sums: bytes, histogram: bytes) -> None:
+    def merge_dump(self, sums: bytes, histogram: bytes) -> None:
         header, floats = parted(sums)
         try:
             names = json.loads(header)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,25 +15,34 @@ from streamkpi.metrics.base import (
     ALL_WEIGHTLESS,
     DEFAULT_BINS,
     NO_PREDICTION,
-    Events,
-    Formulas,
+    Validated,
     checked_bins,
     score_notes,
 )
-from streamkpi.metrics.class_rows import ClassRows
-from streamkpi.metrics.columns import Faults, Floats, read_weights
-from streamkpi.metrics.compounds import read_probability
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
+from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
+from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
+from streamkpi.metrics.inputs.compounds import read_probability
+from streamkpi.metrics.inputs.matrices import as_matrix
+from streamkpi.metrics.inputs.predicted import predicted_classes
 from streamkpi.metrics.many_classes import (
     ManyClassMetrics,
-    averaged_formulas,
+    averaged_metrics,
     joined,
     of_cells,
     parted,
 )
-from streamkpi.metrics.matrices import as_matrix
-from streamkpi.metrics.ranking import Ranking
+from streamkpi.metrics.score_ranking import ScoreRanking
+from streamkpi.metrics.task import (
+    SHARE,
+    Columns,
+    Loss,
+    Metric,
+    Task,
+    ValueType,
+    register,
+)
 from streamkpi.metrics.values import read_number, read_weight, required
 
 _AREAS = ("roc_auc", "average_precision")
@@ -51,7 +60,7 @@ class ScoredClass(NamedTuple):
 
 
 def _probability_error(name: str) -> Callable[[Any], float]:
-    return lambda metrics: metrics._probability_errors()[name]
+    return lambda metrics: metrics.probability_errors()[name]
 
 
 class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
@@ -66,24 +75,6 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
     >>> metrics.confusion()
     {('cat', 'cat'): 1, ('dog', 'dog'): 1, ('fox', 'dog'): 1}
     """
-
-    _TASK = "multiclass"
-    _FORMULAS: ClassVar[Formulas] = {
-        "count": lambda m: int(m._total(TOTALS["events"])),
-        "accuracy": lambda m: ratio(m._total(TOTALS["correct"]), m._total(TOTALS["weight"])),
-        "balanced_accuracy": of_cells(averages.balanced_accuracy),
-        "mcc": of_cells(averages.mcc),
-        "kappa": of_cells(averages.kappa),
-        "log_loss": lambda m: ratio(m._total(TOTALS["log_loss"]), m._probable_weight()),
-        **{name: _probability_error(name) for name in _PROBABILITY_ERRORS},
-        **{key: f for name in averages.AVERAGED for key, f in averaged_formulas(name).items()},
-    }
-    _BINNED = tuple(f"{area}_{how}" for area in _AREAS for how in ("macro", "weighted"))
-    _OF_TOTALS = ("count", "accuracy", "log_loss")
-    _HEADLINES = ("accuracy", "f1_macro", "kappa", "roc_auc_macro", "log_loss")
-    _PREDICTIONS = ("y_score", "y_pred")
-    _LABELS = ("y_true", "y_pred")
-    _COMPOUND = ("y_score", "prior")
 
     def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
         self._configure(bins=bins)
@@ -122,8 +113,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         return dict(sorted(cells.items(), key=lambda cell: tuple(map(order, cell[0]))))
 
     def _configure(self, **settings: Any) -> None:
-        self._settings = {"bins": checked_bins(settings["bins"])}
-        MulticlassAccumulator.__init__(self, self._settings["bins"])
+        self.settings = {"bins": checked_bins(settings["bins"])}
+        MulticlassAccumulator.__init__(self, self.settings["bins"])
 
     def _read_event(
         self, y_true: object, y_pred: object, y_score: object, prior: object, weight: object
@@ -141,30 +132,33 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         self._learn(reader)
         return event
 
-    def _read_columns(
-        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
-    ) -> Events:
+    def read_columns(
+        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+    ) -> Validated:
         reader = self._reader(as_records=as_records)
-        truth = reader.labels("y_true", columns["y_true"], faults, optional=as_records)
+        truth = reader.labels("y_true", columns["y_true"], row_errors, optional=as_records)
         prediction = scores = prior = ClassRows.empty(len(truth))
         if "y_pred" in columns:
-            prediction = reader.labels("y_pred", columns["y_pred"], faults, optional=as_records)
+            prediction = reader.labels("y_pred", columns["y_pred"], row_errors, optional=as_records)
         if "y_score" in columns:
             scores = reader.mappings(
-                "y_score", columns["y_score"], faults, read_number, optional=as_records
+                "y_score", columns["y_score"], row_errors, read_number, optional=as_records
             )
         if "prior" in columns:
             prior = reader.mappings(
-                "prior", columns["prior"], faults, read_probability, optional=as_records
+                "prior", columns["prior"], row_errors, read_probability, optional=as_records
             )
         for row in np.flatnonzero(~(prediction.is_filled | scores.is_filled)).tolist():
-            faults.setdefault(row, NO_PREDICTION)
-        weight = read_weights(columns.get("weight"), faults)
-        return Events((truth, prediction, scores, prior, weight), truth.is_filled)
+            row_errors.setdefault(row, NO_PREDICTION)
+        weight = read_weights(columns.get("weight"), row_errors)
+        return Validated(
+            dict(zip(self.task.roles, (truth, prediction, scores, prior, weight), strict=True)),
+            truth.is_filled,
+        )
 
-    def _read_truths(self, column: Any, faults: Faults) -> Events:
-        truth = self._reader(as_records=True).labels("y_true", column, faults, optional=True)
-        return Events((truth,), truth.is_filled)
+    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
+        truth = self._reader(as_records=True).labels("y_true", column, row_errors, optional=True)
+        return Validated({"y_true": truth}, truth.is_filled)
 
     def _merge(self, other: Accumulator) -> None:
         assert isinstance(other, MulticlassMetrics)
@@ -199,19 +193,19 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
             if dump:
                 self._histogram_for(name).merge_dump(dump)
 
-    def _probable_weight(self) -> float:
-        is_improbable = self._total(TOTALS["improbable"])
-        return math.nan if is_improbable else self._total(TOTALS["scored_weight"])
+    def probable_weight(self) -> float:
+        is_improbable = self.total(TOTALS["improbable"])
+        return math.nan if is_improbable else self.total(TOTALS["scored_weight"])
 
     def _classes(self) -> list[ScoredClass]:
         return list(map(ScoredClass._make, self._scored_classes()))
 
-    def _probability_errors(self) -> dict[str, float]:
-        if not (weight := self._probable_weight()) > 0:
+    def probability_errors(self) -> dict[str, float]:
+        if not (weight := self.probable_weight()) > 0:
             return dict.fromkeys(_PROBABILITY_ERRORS, math.nan)
         classes = self._classes()
         absolute, squared, given_absolute, given_squared = (
-            self._total(TOTALS[f"{source}{kind}_error"])
+            self.total(TOTALS[f"{source}{kind}_error"])
             for source in ("", "prior_")
             for kind in ("absolute", "squared")
         )
@@ -221,19 +215,19 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         prior = given_absolute + own[0], given_squared + own[1]
         return classifier.probability_errors(absolute, squared, weight * len(classes), prior)
 
-    def _rankings(self) -> dict[str, Ranking]:
+    def score_rankings(self) -> dict[str, ScoreRanking]:
         """For the classes that have a scored event: the others' areas are undefined."""
         histograms = self._class_histograms()
-        events = int(self.get("count") - self._total(TOTALS["unscored"]))
+        events = int(self.get("count") - self.total(TOTALS["unscored"]))
         rankings = {}
         for each in self._classes():
             if each.support:
                 bins = histograms[each.name].bins() if each.is_listed else np.empty((0, 4))
-                rankings[each.name] = Ranking(_with_zeros(bins, each), events)
+                rankings[each.name] = ScoreRanking(_with_zeros(bins, each), events)
         return rankings
 
     def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:
-        rankings = self._rankings()
+        rankings = self.score_rankings()
         return {
             name: {
                 a: getattr(rankings[name], a)() if name in rankings else UNDEFINED for a in _AREAS
@@ -242,7 +236,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         }
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
-        rankings, seen = list(self._rankings().values()), len(self._seen_names())
+        rankings, seen = list(self.score_rankings().values()), len(self._seen_names())
         areas_of = cache(lambda area: [getattr(ranking, area)() for ranking in rankings])
 
         def averaged(area: str, how: str) -> Estimate:
@@ -255,21 +249,21 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
                 *(share * averages.mean(end, weights) for end in zip(*areas, strict=True))
             )
 
-        return {name: partial(averaged, *name.rsplit("_", 1)) for name in self._BINNED}
+        return {name: partial(averaged, *name.rsplit("_", 1)) for name in self.task.binned}
 
-    def _weight(self) -> float:
-        return self._total(TOTALS["weight"])
+    def total_weight(self) -> float:
+        return self.total(TOTALS["weight"])
 
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         classes = self.by_class()
         table = classifier.confusion_table(list(classes), self.confusion())
         return {"classes": classes, "confusion": table}
 
-    def _notes(self) -> list[str]:
-        totals = {name: self._total(at) for name, at in TOTALS.items()}
+    def notes(self) -> list[str]:
+        totals = {name: self.total(at) for name, at in TOTALS.items()}
         if not totals["weight"]:
             return [ALL_WEIGHTLESS] if totals["events"] else []
-        notes = classifier.majority_warning(self._seen_names(), self._cells()) + self._class_notes()
+        notes = classifier.majority_warning(self._seen_names(), self.cells()) + self._class_notes()
         if math.isnan(self.get("mcc")):
             notes.append("One class is all the labels or all the predictions, so mcc is undefined.")
         if unexpected := int(totals["unexpected"]):
@@ -301,3 +295,72 @@ def _with_zeros(bins: Floats, scored: ScoredClass) -> Floats:
         return bins
     zeros = [0, 0, scored.negatives_at_zero, scored.positives_at_zero]
     return np.insert(bins, np.searchsorted(bins[:, 0], 0), zeros, axis=0)
+
+
+def _errors(_: MulticlassMetrics, columns: Columns) -> Any:
+    predicted = predicted_classes(columns["y_pred"], columns["y_score"])
+    return row_sums(predicted, are_listed(predicted, columns["y_true"])) == 0
+
+
+def _distances(metrics: MulticlassMetrics, columns: Columns) -> Any:
+    """Of the true class's probability from 1."""
+    scores = columns["y_score"]
+    values = scores.values[scores.entries()]
+    of_truth = row_sums(scores, values * are_listed(scores, columns["y_true"]))
+    distances = np.where(scores.is_filled, 1 - of_truth, _errors(metrics, columns))
+    return np.where(row_sums(scores, (values < 0) | (values > 1)) > 0, np.nan, distances)
+
+
+def _brier_scores(metrics: MulticlassMetrics, columns: Columns) -> Any:
+    scores = columns["y_score"]
+    squares = np.where(scores.is_filled, row_sums(scores, scores.values[scores.entries()] ** 2), 1)
+    return squares + 2 * _distances(metrics, columns) - 1
+
+
+def _accuracy(metrics: MulticlassMetrics) -> float:
+    return ratio(metrics.total(TOTALS["correct"]), metrics.total(TOTALS["weight"]))
+
+
+def _log_loss(metrics: MulticlassMetrics) -> float:
+    return ratio(metrics.total(TOTALS["log_loss"]), metrics.probable_weight())
+
+
+_ERROR = Loss("error", "error rate", _errors, lambda each: 1 - _accuracy(each), is_zero_one=True)
+
+register(
+    Task(
+        name="multiclass",
+        accumulator=MulticlassMetrics,
+        roles={
+            "y_true": ValueType.CLASS,
+            "y_pred": ValueType.CLASS,
+            "y_score": ValueType.CLASS_SCORES,
+            "prior": ValueType.CLASS_SCORES,
+            "weight": ValueType.NUMBER,
+        },
+        outputs=("y_score", "y_pred"),
+        prediction=lambda columns: (None, predicted_classes(columns["y_pred"], columns["y_score"])),
+        headlines=("accuracy", "f1_macro", "kappa", "roc_auc_macro", "log_loss"),
+        losses=(_ERROR,),
+        comparison_losses=(Loss("brier", "Brier score", _brier_scores), _ERROR),
+        error_size=Loss("distance", "mean distance from the label", _distances),
+    ),
+    [
+        Metric("count", lambda each: int(each.total(TOTALS["events"])), None, needs_classes=False),
+        Metric("accuracy", _accuracy, "higher", SHARE, needs_classes=False),
+        Metric("balanced_accuracy", of_cells(averages.balanced_accuracy), "higher", SHARE),
+        Metric("mcc", of_cells(averages.mcc), "higher", (-1, 1)),
+        Metric("kappa", of_cells(averages.kappa), "higher", (-1, 1)),
+        Metric("log_loss", _log_loss, "lower", needs_scores=True, needs_classes=False),
+        *(
+            Metric(name, _probability_error(name), "lower", needs_scores=True)
+            for name in _PROBABILITY_ERRORS
+        ),
+        *(metric for name in averages.AVERAGED for metric in averaged_metrics(name)),
+        *(
+            Metric(f"{area}_{how}", None, "higher", SHARE, needs_scores=True)
+            for area in _AREAS
+            for how in ("macro", "weighted")
+        ),
+    ],
+)

@@ -2,17 +2,30 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
+
+import numpy as np
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
-from streamkpi.metrics.base import ALL_WEIGHTLESS, Events, Formulas
-from streamkpi.metrics.columns import Faults, read_weights
+from streamkpi.metrics.base import ALL_WEIGHTLESS, Validated
 from streamkpi.metrics.confusion import ratio
-from streamkpi.metrics.many_classes import ManyClassMetrics, averaged_formulas, of_cells
-from streamkpi.metrics.matrices import paired_matrices
+from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
+from streamkpi.metrics.inputs.columns import RowErrors, read_weights
+from streamkpi.metrics.inputs.matrices import paired_matrices
+from streamkpi.metrics.many_classes import ManyClassMetrics, averaged_metrics, of_cells
+from streamkpi.metrics.task import (
+    SHARE,
+    Columns,
+    Loss,
+    Metric,
+    Task,
+    ValueType,
+    register,
+)
 from streamkpi.metrics.values import read_weight, required
 
+_NO_LABELS = "(none)"
 _MAY_BE_INDICATORS = (
     "Every event lists the labels 0 and 1. If those are rows of 0s and 1s, list the labels that "
     "apply instead, or pass `classes`."
@@ -20,7 +33,7 @@ _MAY_BE_INDICATORS = (
 
 
 def _mean_of(total: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio(metrics._total(TOTALS[total]), metrics._total(TOTALS["weight"]))
+    return lambda metrics: ratio(metrics.total(TOTALS[total]), metrics.total(TOTALS["weight"]))
 
 
 class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
@@ -32,25 +45,6 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
     >>> metrics.get("precision_micro"), metrics.by_class()["speech"]["recall"]
     (0.6666666666666666, 0.0)
     """
-
-    _TASK = "multilabel"
-    _FORMULAS: ClassVar[Formulas] = {
-        "count": lambda metrics: int(metrics._total(TOTALS["events"])),
-        "hamming_loss": of_cells(hamming_loss),
-        "subset_accuracy": _mean_of("correct"),
-        **{
-            key: formula
-            for name in AVERAGED
-            for key, formula in (
-                *averaged_formulas(name).items(),
-                (f"{name}_samples", _mean_of(name)),
-            )
-        },
-    }
-    _OF_TOTALS = ("count", "subset_accuracy", *(f"{name}_samples" for name in AVERAGED))
-    _HEADLINES = ("subset_accuracy", "f1_micro", "f1_macro", "hamming_loss")
-    _PREDICTIONS = ("y_pred",)
-    _COMPOUND = ("y_true", "y_pred")
 
     def __init__(self) -> None:
         self._configure()
@@ -67,7 +61,7 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
             warnings.warn(_MAY_BE_INDICATORS, stacklevel=2)
 
     def _configure(self, **settings: Any) -> None:
-        self._settings = {}
+        self.settings = {}
 
     def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[object, ...]:
         reader = self._reader()
@@ -76,31 +70,32 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         self._learn(reader)
         return truth, prediction, mass
 
-    def _read_columns(
-        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
-    ) -> Events:
+    def read_columns(
+        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+    ) -> Validated:
         reader = self._reader(as_records=as_records)
         truth, labelled = reader.label_sets(
-            "y_true", columns["y_true"], faults, optional=as_records
+            "y_true", columns["y_true"], row_errors, optional=as_records
         )
-        prediction, _ = reader.label_sets("y_pred", columns["y_pred"], faults, optional=False)
-        return Events((truth, prediction, read_weights(columns.get("weight"), faults)), labelled)
+        prediction, _ = reader.label_sets("y_pred", columns["y_pred"], row_errors, optional=False)
+        weight = read_weights(columns.get("weight"), row_errors)
+        return Validated({"y_true": truth, "y_pred": prediction, "weight": weight}, labelled)
 
-    def _read_truths(self, column: Any, faults: Faults) -> Events:
+    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
         reader = self._reader(as_records=True)
-        truth, labelled = reader.label_sets("y_true", column, faults, optional=True)
-        return Events((truth,), labelled)
+        truth, labelled = reader.label_sets("y_true", column, row_errors, optional=True)
+        return Validated({"y_true": truth}, labelled)
 
-    def _weight(self) -> float:
-        return self._total(TOTALS["weight"])
+    def total_weight(self) -> float:
+        return self.total(TOTALS["weight"])
 
-    def _details(self) -> dict[str, Any]:
+    def details(self) -> dict[str, Any]:
         return {"classes": self.by_class()}
 
-    def _notes(self) -> list[str]:
-        if not self._total(TOTALS["weight"]):
+    def notes(self) -> list[str]:
+        if not self.total(TOTALS["weight"]):
             return [ALL_WEIGHTLESS] if self.get("count") else []
-        cells = self._cells()
+        cells = self.cells()
         if not cells:
             return ["No event had any label, so the averages over labels are undefined."]
         return self._class_notes() + [_MAY_BE_INDICATORS] * self._may_be_indicators()
@@ -108,4 +103,59 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
     def _may_be_indicators(self) -> bool:
         """[0, 1] and [1, 0] are the same set, but as rows of a matrix they are opposites."""
         is_pair = len(self._names) == 2 and set(self._names) == {"0", "1"}
-        return is_pair and self.get("count") > 1 and not any(any(x[:3]) for x in self._cells())
+        return is_pair and self.get("count") > 1 and not any(any(x[:3]) for x in self.cells())
+
+
+def _prediction(columns: Columns) -> tuple[None, ClassRows]:
+    """The predicted labels. A row without any gets a category that says so."""
+    labels = columns["y_pred"]
+    codes, lengths = labels.entry_codes(), labels.stops - labels.starts
+    starts = np.where(lengths, np.cumsum(lengths) - lengths, len(codes))
+    names = labels.names if _NO_LABELS in labels.names else [*labels.names, _NO_LABELS]
+    codes = np.append(codes, names.index(_NO_LABELS)).astype(np.int32)
+    return None, ClassRows(names, starts, starts + np.maximum(lengths, 1), codes)
+
+
+def _wrong_labels(_: MultilabelMetrics, columns: Columns) -> Any:
+    truth, labels = columns["y_true"], columns["y_pred"]
+    listed = truth.stops - truth.starts + labels.stops - labels.starts
+    return listed - 2 * row_sums(labels, are_listed(labels, truth))
+
+
+def _averages_of(name: str) -> list[Metric]:
+    samples = Metric(f"{name}_samples", _mean_of(name), "higher", SHARE, needs_classes=False)
+    return [*averaged_metrics(name), samples]
+
+
+_ERROR = Loss(
+    "error",
+    "error rate",
+    lambda metrics, columns: _wrong_labels(metrics, columns) > 0,
+    mean=lambda metrics: 1 - metrics.get("subset_accuracy"),
+    is_zero_one=True,
+)
+_WRONG_LABELS = Loss("wrong_labels", "mean number of wrong labels", _wrong_labels)
+
+register(
+    Task(
+        name="multilabel",
+        accumulator=MultilabelMetrics,
+        roles={
+            "y_true": ValueType.CLASS_SET,
+            "y_pred": ValueType.CLASS_SET,
+            "weight": ValueType.NUMBER,
+        },
+        outputs=("y_pred",),
+        prediction=_prediction,
+        headlines=("subset_accuracy", "f1_micro", "f1_macro", "hamming_loss"),
+        losses=(_ERROR,),
+        comparison_losses=(_WRONG_LABELS,),
+        error_size=_WRONG_LABELS,
+    ),
+    [
+        Metric("count", lambda each: int(each.total(TOTALS["events"])), None, needs_classes=False),
+        Metric("hamming_loss", of_cells(hamming_loss), "lower", SHARE),
+        Metric("subset_accuracy", _mean_of("correct"), "higher", SHARE, needs_classes=False),
+        *(metric for name in AVERAGED for metric in _averages_of(name)),
+    ],
+)

@@ -33,7 +33,7 @@ class Recent(RecentSums):
             raise ValueError(f"metrics must be an empty accumulator, got {shown(metrics)}")
         if isinstance(events, bool) or not isinstance(events, numbers.Integral) or events < 1:
             raise ValueError(f"events must be a whole number, at least 1, got {shown(events)}")
-        self._template: Metrics = metrics._empty()
+        self._template: Metrics = metrics.empty()
         self._replayed: tuple[int, Any] = (-1, None)
         self._ranked: RankedWindow = RankedWindow()
         self._ranked_until: int = 0
@@ -67,12 +67,12 @@ class Recent(RecentSums):
         return self._replay().get(name)
 
     def _sums_only(self) -> Any:
-        return self._template._empty(FEWEST_BINS)
+        return self._template.empty(FEWEST_BINS)
 
     def _replay(self) -> Metrics:
         if self._replayed[0] != self._taken:
-            bins = max(self._template._settings.get("bins", 0), min(self._size, MOST_BINS))
-            metrics: Any = self._template._empty(bins)
+            bins = max(self._template.settings.get("bins", 0), min(self._size, MOST_BINS))
+            metrics: Any = self._template.empty(bins)
             for args, kwargs in self._events:
                 metrics.update(*args, **kwargs)
             self._replayed = (self._taken, metrics)

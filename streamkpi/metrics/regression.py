@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -12,23 +12,30 @@ from streamkpi.metrics import curves
 from streamkpi.metrics.base import (
     ALL_WEIGHTLESS,
     DEFAULT_BINS,
-    Events,
-    Formulas,
     Metrics,
+    Validated,
     checked_bins,
     checked_number,
     checked_share,
 )
-from streamkpi.metrics.columns import Faults, read_numbers, read_weights
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.distribution import Distribution
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
+from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers, read_weights
+from streamkpi.metrics.task import (
+    LARGEST_LOSS,
+    Loss,
+    Metric,
+    Task,
+    ValueType,
+    register,
+)
 from streamkpi.metrics.values import read_number, read_target, read_weight, required
 
 
 def _ratio_of(part: str, whole: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio((totals := metrics._totals())[part], totals[whole])
+    return lambda metrics: ratio((totals := metrics.totals())[part], totals[whole])
 
 
 def _rmsle(totals: Mapping[str, float]) -> float:
@@ -56,24 +63,6 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     (2.0, 1.0)
     """
 
-    _TASK = "regression"
-    _BINNED = ("median_absolute_error", "mad")
-    _FORMULAS: ClassVar[Formulas] = {
-        "count": lambda metrics: metrics._totals()["events"],
-        "mae": _ratio_of("absolute_error", "weight"),
-        "mse": _ratio_of("squared_error", "weight"),
-        "rmse": lambda metrics: math.sqrt(metrics.get("mse")),
-        "rmsle": lambda metrics: _rmsle(metrics._totals()),
-        "r2": lambda metrics: _r2(metrics._totals()),
-        "mape": _ratio_of("relative_error", "relative_weight"),
-        "smape": _ratio_of("symmetric_error", "weight"),
-        "wape": _ratio_of("absolute_error", "absolute_target"),
-        "mean_error": _ratio_of("error", "weight"),
-        "max_error": lambda metrics: _max_error(metrics._totals()),
-    }
-    _HEADLINES = ("mae", "rmse", "r2", "mean_error", "mad")
-    _PREDICTIONS = ("y_pred",)
-
     def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
         self._configure(bins=bins)
 
@@ -86,25 +75,29 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
 
     def error_quantile(self, q: float, absolute: bool = True) -> float:
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
-        value, low, high = self._errors(absolute=absolute).quantile(checked_share("q", q))
+        value, low, high = self.error_distribution(absolute=absolute).quantile(
+            checked_share("q", q)
+        )
         if high - low > ROUGH_WIDTH * max(-low, high):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
     def error_cdf(self, x: float, absolute: bool = True) -> float:
         """The share of the errors, or of their sizes, that are at most `x`."""
-        value, low, high = self._errors(absolute=absolute).share_up_to(checked_number("x", x))
+        value, low, high = self.error_distribution(absolute=absolute).share_up_to(
+            checked_number("x", x)
+        )
         if high - low > ROUGH_SHARE:
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
     def error_pdf(self, bins: int = 100, *, absolute: bool = False) -> Curve:
         """The `density` of the errors, in bins of some `width` around each `error`."""
-        return curves.density(self._errors(absolute=absolute), checked_bins(bins))
+        return curves.density(self.error_distribution(absolute=absolute), checked_bins(bins))
 
     def _configure(self, **settings: Any) -> None:
-        self._settings = {"bins": checked_bins(settings["bins"])}
-        RegressionAccumulator.__init__(self, self._settings["bins"])
+        self.settings = {"bins": checked_bins(settings["bins"])}
+        RegressionAccumulator.__init__(self, self.settings["bins"])
 
     def _read_event(
         self, y_true: object, y_pred: object, weight: object
@@ -115,39 +108,42 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
             required("weight", weight, read_weight("weight", weight)),
         )
 
-    def _read_columns(
-        self, columns: Mapping[str, Any], faults: Faults, *, as_records: bool
-    ) -> Events:
+    def read_columns(
+        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+    ) -> Validated:
         read = read_target if as_records else read_number
-        truth = read_numbers("y_true", columns["y_true"], faults, optional=as_records, read=read)
-        prediction = read_numbers("y_pred", columns["y_pred"], faults, optional=False)
-        checked = (truth, prediction, read_weights(columns.get("weight"), faults))
-        return Events(checked, ~np.isnan(truth) if as_records else None)
+        truth = read_numbers(
+            "y_true", columns["y_true"], row_errors, optional=as_records, read=read
+        )
+        prediction = read_numbers("y_pred", columns["y_pred"], row_errors, optional=False)
+        weight = read_weights(columns.get("weight"), row_errors)
+        checked = {"y_true": truth, "y_pred": prediction, "weight": weight}
+        return Validated(checked, ~np.isnan(truth) if as_records else None)
 
-    def _read_truths(self, column: Any, faults: Faults) -> Events:
-        truth = read_numbers("y_true", column, faults, optional=True, read=read_target)
-        return Events((truth,), ~np.isnan(truth))
+    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
+        truth = read_numbers("y_true", column, row_errors, optional=True, read=read_target)
+        return Validated({"y_true": truth}, ~np.isnan(truth))
 
-    def _weight(self) -> float:
-        return self._totals()["weight"]
+    def total_weight(self) -> float:
+        return self.totals()["weight"]
 
-    def _details(self) -> dict[str, Any]:
-        cdf = curves.thinned(curves.cumulative(self._errors(absolute=False)), "share")
+    def details(self) -> dict[str, Any]:
+        cdf = curves.thinned(curves.cumulative(self.error_distribution(absolute=False)), "share")
         return {"curves": {"error_pdf": self.error_pdf(), "error_cdf": cdf}}
 
-    def _errors(self, *, absolute: bool) -> Distribution:
-        least, greatest, weights, _ = np.ascontiguousarray(self._histogram.bins().T)
-        totals = self._totals()
+    def error_distribution(self, *, absolute: bool) -> Distribution:
+        least, greatest, weights, _ = np.ascontiguousarray(self.histogram.bins().T)
+        totals = self.totals()
         whole = not totals["fractional_weights"] and totals["weight"] < 2**52
         errors = Distribution(least, greatest, weights, whole)
         return errors.absolute() if absolute else errors
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
-        errors = self._errors(absolute=False)
+        errors = self.error_distribution(absolute=False)
         return {"median_absolute_error": lambda: errors.absolute().quantile(0.5), "mad": errors.mad}
 
-    def _notes(self) -> list[str]:
-        totals = self._totals()
+    def notes(self) -> list[str]:
+        totals = self.totals()
         if not totals["weight"]:
             return [ALL_WEIGHTLESS] if totals["events"] else []
         notes = []
@@ -167,3 +163,46 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         if not all(math.isfinite(total) for total in totals.values() if isinstance(total, float)):
             notes.append("Some values are so large that their sums overflow a 64-bit float.")
         return notes
+
+
+def _absolute_error_distribution(metrics: RegressionMetrics) -> tuple[Floats, Floats]:
+    least, greatest, weights, _ = metrics.histogram.bins().T
+    return np.minimum(np.abs(least / 2 + greatest / 2), LARGEST_LOSS), weights
+
+
+_ABSOLUTE_ERROR = Loss(
+    "absolute_error",
+    "mean absolute error",
+    lambda _, columns: np.abs(columns["y_true"] - columns["y_pred"]),
+    _ratio_of("absolute_error", "weight"),
+    _absolute_error_distribution,
+)
+
+register(
+    Task(
+        name="regression",
+        accumulator=RegressionMetrics,
+        roles=dict.fromkeys(("y_true", "y_pred", "weight"), ValueType.NUMBER),
+        outputs=("y_pred",),
+        prediction=lambda columns: (columns["y_pred"], None),
+        headlines=("mae", "rmse", "r2", "mean_error", "mad"),
+        losses=(_ABSOLUTE_ERROR,),
+        comparison_losses=(_ABSOLUTE_ERROR,),
+        error_size=_ABSOLUTE_ERROR,
+    ),
+    [
+        Metric("count", lambda metrics: metrics.totals()["events"], None),
+        Metric("mae", _ratio_of("absolute_error", "weight"), "lower"),
+        Metric("mse", _ratio_of("squared_error", "weight"), "lower"),
+        Metric("rmse", lambda metrics: math.sqrt(metrics.get("mse")), "lower"),
+        Metric("rmsle", lambda metrics: _rmsle(metrics.totals()), "lower"),
+        Metric("r2", lambda metrics: _r2(metrics.totals()), "higher"),
+        Metric("mape", _ratio_of("relative_error", "relative_weight"), "lower"),
+        Metric("smape", _ratio_of("symmetric_error", "weight"), "lower"),
+        Metric("wape", _ratio_of("absolute_error", "absolute_target"), "lower"),
+        Metric("mean_error", _ratio_of("error", "weight"), "zero"),
+        Metric("max_error", lambda metrics: _max_error(metrics.totals()), "lower"),
+        Metric("median_absolute_error", None, "lower"),
+        Metric("mad", None, "lower"),
+    ],
+)

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from streamkpi.analysis.sentences import Subject, percent, slice_name
 from streamkpi.metrics.base import Figures
-from streamkpi.outputs.cells import (
+from streamkpi.metrics.task import loss_named
+from streamkpi.outputs.text.formatting import (
     UNDEFINED,
     as_plain_text,
     minute,
@@ -44,7 +45,7 @@ class Explanation:
 def render(figures: Figures) -> RenderableType:
     sections: list[RenderableType] = [Text(figures["summary"], "bold"), _periods(figures)]
     if figures["causes"]:
-        sections.append(_causes(figures["causes"], Subject.of_loss(figures["loss"])))
+        sections.append(_causes(figures["causes"], Subject.of_loss(loss_named(figures["loss"]))))
     if figures["shifts"]:
         table = new_table("traffic", ["share before", "after", "gain"])
         for each in figures["shifts"]:

@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
+from streamkpi.config.schema import Config
 from streamkpi.errors import shown, suggestion
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.panes import Extra, Pane
-from streamkpi.monitor.parts import Part
-from streamkpi.monitor.summary import Summary
-from streamkpi.monitor.times import format_time
-from streamkpi.monitor.totals import figures_of
+from streamkpi.metrics.base import Figures
+from streamkpi.query.totals import figures_of
+from streamkpi.state.panes import Extra, Pane
+from streamkpi.store.parts import Part
+from streamkpi.times import format_time
 
 WINDOW = "window"
 _MOST_BYTES_IN_MEMORY = 2**20
@@ -36,7 +36,7 @@ class SegmentPanes:
     def keep(self, part: Part) -> None:
         self._sizes.append(self._file.write(msgspec.msgpack.encode(part)))
 
-    def rows(self, field: str) -> list[Summary]:
+    def rows(self, field: str) -> list[Figures]:
         rows = []
         with self._reading:
             wanted = (part for part in self._parts() if part.field == field)
@@ -61,7 +61,7 @@ class SegmentPanes:
         return (msgspec.msgpack.decode(self._file.read(size), type=Part) for size in self._sizes)
 
 
-def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:
+def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:
     try:
         import pandas as pd
     except ImportError:
@@ -81,7 +81,7 @@ def as_frame(summary: Summary, panes: SegmentPanes, by: str | Sequence[str] | No
     if len(fields) > 1:
         raise ValueError(f"segments are kept one at a time, so choose one of {shown(fields)}")
 
-    rows: list[Summary]
+    rows: list[Figures]
     if not keys:
         rows = [summary]
     elif not fields:

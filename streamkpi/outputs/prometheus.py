@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.metrics_core import Metric
 
+from streamkpi.config.schema import Config
+from streamkpi.engine.health import FATES
 from streamkpi.metrics.base import Figures
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.glance import Standing
-from streamkpi.monitor.notes import rough_metrics
-from streamkpi.monitor.panes import EVERYTHING, Slice
-from streamkpi.monitor.times import SECOND, now
-from streamkpi.monitor.vitals import FATES
-from streamkpi.outputs.alerts import STATES
+from streamkpi.outputs.text.alerts import STATES
+from streamkpi.query.notes import rough_metrics
+from streamkpi.query.overview import MonitorStatus
+from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.times import SECOND, now
 
 Labels = Mapping[str, str]
 Samples = Iterable[tuple[Labels, float | None]]
@@ -21,9 +21,9 @@ class Scrape:
     """A collector of one moment's figures. What is undefined is left out, and is never NaN or 0."""
 
     def __init__(
-        self, config: Config, over: str, slices: Mapping[Slice, Figures], standing: Standing
+        self, config: Config, over: str, slices: Mapping[Slice, Figures], status: MonitorStatus
     ) -> None:
-        self._config, self._over, self._standing = config, over, standing
+        self._config, self._over, self._standing = config, over, status
         self._slices = [(_labels(which), figures) for which, figures in sorted(slices.items())]
 
     def collect(self) -> list[Metric]:
@@ -51,24 +51,24 @@ class Scrape:
             )
 
     def _records(self) -> Iterator[Metric]:
-        vitals = self._standing.vitals
-        fates = (({"fate": fate}, vitals.fates.get(fate, 0)) for fate in FATES)
+        health = self._standing.health
+        fates = (({"fate": fate}, health.fates.get(fate, 0)) for fate in FATES)
         yield self._family("records_total", "Records, by what became of them.", fates)
-        yield self._single("predictions_total", "Predictions taken.", vitals.predictions)
-        yield self._single("pending_labels", "Predictions that wait for a label.", vitals.pending)
+        yield self._single("predictions_total", "Predictions taken.", health.predictions)
+        yield self._single("pending_labels", "Predictions that wait for a label.", health.pending)
         yield self._single(
-            "early_labels", "Labels that wait for a prediction.", vitals.early_labels
+            "early_labels", "Labels that wait for a prediction.", health.early_labels
         )
 
     def _health(self) -> Iterator[Metric]:
-        vitals, last = self._standing.vitals, self._standing.vitals.last_event
-        age = None if vitals.saved_at is None else max(now() - vitals.saved_at, 0) / SECOND
-        yield self._single("running", "Whether a monitor writes to the store.", vitals.is_running)
+        health, last = self._standing.health, self._standing.health.last_event
+        age = None if health.saved_at is None else max(now() - health.saved_at, 0) / SECOND
+        yield self._single("running", "Whether a monitor writes to the store.", health.is_running)
         yield self._single("checkpoint_age_seconds", "Since the monitor last saved.", age)
         yield self._single(
             "last_event_timestamp_seconds", "The latest prediction's time.", last and last / SECOND
         )
-        lags = vitals.lags.items() if vitals.is_running else ()
+        lags = health.lags.items() if health.is_running else ()
         answers = (({"source": side}, not lag.is_away) for side, lag in lags)
         yield self._family("source_up", "Whether the source answers.", answers)
         for unit in ("records", "bytes"):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from streamkpi.monitor.ranges import slice_of
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import summarise
 from streamkpi.outputs.frames import SegmentPanes, as_frame
+from streamkpi.query.ranges import slice_of
+from streamkpi.query.summary import summarise
+from streamkpi.store.store import Store
 
 
 class Report:
@@ -23,34 +23,34 @@ class Report:
     ) -> None:
         self._panes = SegmentPanes(store.config)
         which, keep = slice_of(store.config, where), self._panes.keep if for_frames else None
-        self._summary, self._metrics = summarise(store, since, until, which, keep)
+        self.summary, self._metrics = summarise(store, since, until, which, keep)
 
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""
-        return {key: _copied(value) for key, value in self._summary.items()}
+        return {key: _copied(value) for key, value in self.summary.items()}
 
     def to_frame(self, by: str | Sequence[str] | None = None) -> Any:
         """A pandas DataFrame with a row for each "window", each value of a segment, or each pair.
 
         By default it is by window, or has one row if the report has no windows.
         """
-        return as_frame(self._summary, self._panes, by)
+        return as_frame(self.summary, self._panes, by)
 
     def to_html(self) -> str:
         """A page with charts that needs no other file and no network."""
         from streamkpi.outputs.html.files import report_page
 
-        return report_page(self._panes.config, self._summary, self._metrics)
+        return report_page(self._panes.config, self.summary, self._metrics)
 
     def _repr_html_(self) -> str:
         from streamkpi.outputs.html.files import notebook_cell
 
-        return notebook_cell(self._panes.config, self._summary, self._metrics)
+        return notebook_cell(self._panes.config, self.summary, self._metrics)
 
     def __str__(self) -> str:
-        from streamkpi.outputs.text import as_text  # rich is slow to import
+        from streamkpi.outputs.text.summary import as_text  # rich is slow to import
 
-        return as_text(self._summary)
+        return as_text(self.summary)
 
     __repr__ = __str__
 

@@ -6,8 +6,8 @@ from rich.text import Text
 from streamkpi.analysis.sentences import percent
 from streamkpi.errors import counted, printable
 from streamkpi.metrics.base import Figures
-from streamkpi.outputs.cells import new_table, notes_text, number, short_name, spaced
-from streamkpi.outputs.pages import fill
+from streamkpi.outputs.html.rendering import fill
+from streamkpi.outputs.text.formatting import new_table, notes_text, number, short_name, spaced
 
 _UNITS = {"2": "bits", "e": "nats", "10": "hartleys"}
 _MOST_NAMED = 3

@@ -8,9 +8,9 @@ from rich.text import Text
 from streamkpi.analysis.sentences import percent
 from streamkpi.errors import counted, printable
 from streamkpi.metrics.base import Figures
-from streamkpi.outputs.cells import as_plain_text, new_table, notes_text, spaced
-from streamkpi.outputs.classification import classification_report
-from streamkpi.outputs.pages import fill
+from streamkpi.outputs.html.rendering import fill
+from streamkpi.outputs.text.classification import classification_report
+from streamkpi.outputs.text.formatting import as_plain_text, new_table, notes_text, spaced
 
 _SPOT_HEADERS = ["where it is wrong most", "rows", "error rate", "elsewhere", "of all errors"]
 _NO_SPOT = "No combination of values has clearly more errors than the rest."

@@ -14,7 +14,7 @@ import pytest
 
 from streamkpi.analysis.rows import Attribute, Rows
 from streamkpi.analysis.tree import Tree, stratified_folds
-from streamkpi.outputs.cells import as_plain_text
+from streamkpi.outputs.text.formatting import as_plain_text
 from streamkpi.outputs.tree import render
 from support.analyses import log_of
 from support.commands import streamkpi, streamkpi_json

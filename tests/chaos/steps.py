@@ -13,9 +13,11 @@ from collections import Counter
 from pathlib import Path
 
 from streamkpi import Monitor
-from streamkpi.connectors import text_files
-from streamkpi.monitor import engine, schema
-from streamkpi.monitor.join import index, upkeep
+from streamkpi.connectors.files import text as text_files
+from streamkpi.engine import engine
+from streamkpi.join import expiry as upkeep
+from streamkpi.join import index
+from streamkpi.store import schema
 
 # So that a small log takes many checkpoints, with every chore among them.
 text_files._BLOCK, engine._MOST_UNSAVED_JOINED = 4000, 50

@@ -7,7 +7,7 @@ from pathlib import Path
 from frozen import ACCUMULATORS, DETECTORS, EVENTS, HALF, HOME, alarms, fed, run
 from streamkpi import DriftDetector
 from streamkpi.metrics import envelope
-from streamkpi.monitor import schema
+from streamkpi.store import schema
 
 if not (folder := HOME / f"bytes_{envelope.FORMAT}").exists():
     folder.mkdir()

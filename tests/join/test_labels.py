@@ -112,7 +112,7 @@ def test_a_correction_leaves_no_trace(size):
             [record | {"y_true": None} for record in records],
             labels=[labels[0] | {"y_true": 3e17}, *labels[1:]],
         )
-        drafts = sql(monitor._config.state, "SELECT count(*) FROM parts WHERE kind = 1")
+        drafts = sql(monitor.config.state, "SELECT count(*) FROM parts WHERE kind = 1")
         assert (drafts != [(0,)]) == (size > 10)
         assert monitor.query().to_dict()["metrics"]["max_error"] > 1e17
         monitor.add_label(labels[0])

@@ -10,14 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import StoreError, report
-from streamkpi.connectors.iterators import RecordSource
-from streamkpi.monitor.config_checks import make_config
-from streamkpi.monitor.decoding import decoded
-from streamkpi.monitor.engine import Engine
-from streamkpi.monitor.join import index, upkeep
-from streamkpi.monitor.source import Feed, Request
-from streamkpi.monitor.store import Store
+from streamkpi.config.validation import make_config
+from streamkpi.connectors.memory import RecordSource
+from streamkpi.engine.engine import Engine
+from streamkpi.ingest.decoding import decoded
+from streamkpi.ingest.source import ReadRequest
+from streamkpi.join import expiry as upkeep
+from streamkpi.join import index
 from streamkpi.outputs.report import Report
+from streamkpi.state.feeds import Feed
+from streamkpi.store.store import Store
 from support.compare import assert_close
 from support.records import START, at
 
@@ -69,7 +71,9 @@ class Driver:
 
     def add(self, records):
         side = "predictions" if records[0]["y_true"] is None else "labels"
-        for batch in filter(None, decoded(RecordSource(records), Request(self.config, {}, side))):
+        for batch in filter(
+            None, decoded(RecordSource(records), ReadRequest(self.config, {}, side))
+        ):
             self.engine.add(batch)
 
     def take(self, step):

@@ -56,7 +56,7 @@ def test_scores_keep_their_order_and_value_over_all_floats():
     metrics = BinaryMetrics(bins=2**20)
     metrics.update_many(np.ones(len(scores)), scores)
     # Bins are sorted by key, so this holds only if the key is strictly monotone.
-    assert np.array_equal(metrics._histogram.bins()[:, 0], np.unique(scores))
+    assert np.array_equal(metrics.histogram.bins()[:, 0], np.unique(scores))
 
 
 def test_scores_near_one_are_as_fine_as_scores_near_zero():

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn import metrics as sk
 
 from streamkpi import InvalidEvent, MulticlassMetrics, MultilabelMetrics, from_bytes
-from streamkpi.metrics import class_reader
+from streamkpi.metrics.inputs import class_reader
 from support.compare import assert_close, assert_refused, assert_within
 
 CLASSES = ["cat", "dog", "fox"]
@@ -89,7 +89,7 @@ def test_many_classes_get_fewer_bins_whatever_the_order_and_the_bounds_hold():
     for metrics in (few, whole):
         metrics.update_many(truth, y_score=scores[:, :3], classes=range(3))
     all_at_once.update_many(truth, y_score=scores, classes=range(200))
-    assert merged.merge(few).merge(all_at_once)._dump()[1] == whole._dump()[1]
+    assert merged.merge(few).merge(all_at_once).dump()[1] == whole.dump()[1]
 
 
 def test_20000_classes_do_not_cost_their_square():

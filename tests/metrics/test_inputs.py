@@ -203,4 +203,4 @@ def test_arrays_run_without_the_gil_and_sharing_is_refused_not_corrupted():
         except RuntimeError:  # only possible while the other thread is in the loop without the GIL
             refused.set()
     assert refused.is_set()
-    assert shared.get("count") == shared._histogram.bins()[:, 2:].sum() == sum(counted)
+    assert shared.get("count") == shared.histogram.bins()[:, 2:].sum() == sum(counted)

@@ -20,7 +20,7 @@ plain_kinds = for_kinds("binary", "regression")
 
 
 def assert_same_state(actual, expected):
-    assert actual._dump()[1] == expected._dump()[1]
+    assert actual.dump()[1] == expected.dump()[1]
     assert_close(actual.result(), expected.result())
 
 
@@ -184,7 +184,7 @@ def test_memory_stops_growing_at_bins(kind):
         sizes.add(sys.getsizeof(metrics))
     assert len(sizes) == 1
     assert sizes.pop() < 1024 * 70
-    assert 512 <= len(metrics._histogram.bins()) <= 1024
+    assert 512 <= len(metrics.histogram.bins()) <= 1024
 
 
 @pytest.mark.parametrize(

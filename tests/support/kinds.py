@@ -41,7 +41,7 @@ class Kind:
 
     @property
     def binned(self):
-        return self.task._BINNED
+        return self.task.task.binned
 
     def make(self, bins=16384):
         return self.task(bins=bins) if self.binned else self.task()

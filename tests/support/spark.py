@@ -6,12 +6,12 @@ from pathlib import Path
 from threading import Thread
 
 from streamkpi import Monitor
+from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.spark.monitor import SparkMonitor
-from streamkpi.monitor.config_checks import make_config, with_window
-from streamkpi.monitor.join.unfolded import parts_by_window
-from streamkpi.monitor.panes import OVERALL, Extra, Pane
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.times import END_OF_TIME, NO_TIME
+from streamkpi.query.reader import parts_by_window
+from streamkpi.state.panes import OVERALL, Extra, Pane
+from streamkpi.store.store import Store
+from streamkpi.times import END_OF_TIME, NO_TIME
 from support.compare import assert_close
 from support.maven import jars
 from support.records import as_csv
@@ -19,7 +19,7 @@ from support.stores import stored
 from support.topics import encoded
 
 MASTER = "local-cluster[2,1,1024]"
-POM = Path(__file__).parents[1] / "spark" / "pom.xml"
+POM = Path(__file__).parents[1] / "integration" / "spark" / "pom.xml"
 # These runs are too short for the optimising compiler to pay.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 PLAIN_FILES = (
@@ -102,7 +102,7 @@ def panes_of(keys):
         key: (
             pane.predictions,
             pane.metrics.get("count"),
-            pane.metrics._dump()[1],
+            pane.metrics.dump()[1],
             {name: profile.dump() for name, profile in pane.profiles.items()},
         )
         for key, pane in panes.items()

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from streamkpi import StoreError
 from streamkpi.api.reports import query_store
-from streamkpi.monitor.config_checks import make_config, with_window
-from streamkpi.monitor.config_file import read_toml
+from streamkpi.config.loading import read_toml
+from streamkpi.config.validation import make_config, with_window
 
 
 def stored(toml=None, **keys):

@@ -4,11 +4,11 @@ import heapq
 import math
 from typing import Any
 
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.many_classes import ManyClassMetrics
-from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.classification import commonest_mistakes, worst_classes
 from streamkpi.outputs.html.charts import UNIT, axis, chart, series
+from streamkpi.outputs.text.classification import commonest_mistakes, worst_classes
 
 _WIDEST_MATRIX = 20
 _MOST_LISTED = 50
@@ -16,12 +16,12 @@ _MOST_POINTS = 2000
 _COLUMNS = ("precision", "recall", "f1", "roc_auc")
 
 
-def class_figures(summary: Summary, metrics: ManyClassMetrics) -> dict[str, Any]:
+def class_figures(summary: Figures, metrics: ManyClassMetrics) -> dict[str, Any]:
     classes, confusion = summary["classes"], summary.get("confusion")
     if confusion:
         table = matrix(**confusion) if len(confusion["labels"]) <= _WIDEST_MATRIX else None
     else:
-        cells = metrics._cells()
+        cells = metrics.cells()
         sums = [whole(math.fsum(cell[at] for cell in cells)) for at in range(4)]
         table = matrix(["absent", "present"], [sums[:2], sums[2:]])
     return {
@@ -46,7 +46,7 @@ def matrix(labels: list[str], counts: list[list[float]]) -> dict[str, Any]:
     return {"labels": labels, "rows": rows}
 
 
-def _scatter(classes: Summary) -> dict[str, Any]:
+def _scatter(classes: Figures) -> dict[str, Any]:
     known = (
         name for name, each in classes.items() if None not in (each["precision"], each["recall"])
     )

@@ -2,25 +2,24 @@
 
 from typing import Any
 
-from streamkpi.metrics.base import Metrics
+from streamkpi.config.schema import Config
+from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import OWN_SHARES
 from streamkpi.metrics.many_classes import ManyClassMetrics
 from streamkpi.metrics.regression import RegressionMetrics
-from streamkpi.metrics.tasks import TASKS
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.alerts import STATES
-from streamkpi.outputs.cells import counted_windows, written
+from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import contest_figures, error_figures
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
+from streamkpi.outputs.text.alerts import STATES
+from streamkpi.outputs.text.formatting import counted_windows, written
 
 _MOST_ROWS = 100
 
 
-def details(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any]:
+def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
     """Each section is None where it has nothing to show."""
     task, has_labels = config.task, bool(summary["metrics"]["count"])
     comparison, drift = summary.get("comparison"), summary.get("drift", [])
@@ -28,7 +27,7 @@ def details(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
         "written": written,
-        "headlines": TASKS[task]._HEADLINES,
+        "headlines": TASKS[task].headlines,
         "most_rows": _MOST_ROWS,
         "windows": counted_windows(summary)[::-1],
         "timeline": metric_over_time(config, summary),

@@ -3,23 +3,22 @@
 from typing import Any
 
 from streamkpi.analysis.comparison import SIDES
-from streamkpi.metrics.base import finite
+from streamkpi.metrics.base import Figures, finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
-from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.cells import number, written
-from streamkpi.outputs.comparison import compared_metrics, own_notes, verdict_sentences
 from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
+from streamkpi.outputs.text.comparison import compared_metrics, own_notes, verdict_sentences
+from streamkpi.outputs.text.formatting import number, written
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
 
 
-def error_figures(summary: Summary, metrics: RegressionMetrics) -> dict[str, Any] | None:
+def error_figures(summary: Figures, metrics: RegressionMetrics) -> dict[str, Any] | None:
     pdf, cdf = summary["curves"]["error_pdf"], summary["curves"]["error_cdf"]
     if not pdf["error"]:
         return None
     (median, low, high), mad = (
-        metrics._errors(absolute=False).quantile(0.5),
+        metrics.error_distribution(absolute=False).quantile(0.5),
         summary["metrics"]["mad"],
     )
     spread = {
@@ -45,7 +44,7 @@ def error_figures(summary: Summary, metrics: RegressionMetrics) -> dict[str, Any
     }
 
 
-def contest_figures(figures: Summary, names: tuple[str, str], *, is_alone: bool) -> dict[str, Any]:
+def contest_figures(figures: Figures, names: tuple[str, str], *, is_alone: bool) -> dict[str, Any]:
     """`names` are those of the baseline and the candidate."""
     cdf = figures.get("error_cdf", {})
     lines = [

@@ -2,27 +2,26 @@
 
 from typing import Any
 
-from streamkpi.metrics.base import Metrics
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.comparison import rejected_notes
+from streamkpi.config.schema import Config
+from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.errors import contest_figures
 from streamkpi.outputs.html.headline import headline
-from streamkpi.outputs.pages import CHART_SCRIPTS, fill, script
+from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
+from streamkpi.outputs.text.comparison import rejected_notes
 
 
-def report_page(config: Config, summary: Summary, metrics: Metrics) -> str:
+def report_page(config: Config, summary: Figures, metrics: Metrics) -> str:
     scripts = list(map(script, CHART_SCRIPTS))
     return fill("report.html", scripts=scripts, **_values(config, summary, metrics))
 
 
-def notebook_cell(config: Config, summary: Summary, metrics: Metrics) -> str:
+def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
     """Tables alone: the charts' library would add megabytes to every cell."""
     return fill("notebook.html", **_values(config, summary, metrics))
 
 
-def comparison_page(figures: Summary, *, baseline: str, candidate: str) -> str:
+def comparison_page(figures: Figures, *, baseline: str, candidate: str) -> str:
     names = f"baseline: {baseline}", f"candidate: {candidate}"
     return fill(
         "compare.html",
@@ -33,7 +32,7 @@ def comparison_page(figures: Summary, *, baseline: str, candidate: str) -> str:
     )
 
 
-def _values(config: Config, summary: Summary, metrics: Metrics) -> dict[str, Any]:
+def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
     values = details(config, summary, metrics)
     span = (
         {"start": windows[-1]["start"], "end": windows[0]["end"]}

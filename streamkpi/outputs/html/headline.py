@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
+from streamkpi.config.schema import Config
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.tasks import TASKS, badness
-from streamkpi.monitor.config import Config
-from streamkpi.outputs.cells import number, written
+from streamkpi.metrics.task import TASKS
+from streamkpi.outputs.text.formatting import number, written
 
 _SLIGHT = 0.02  # of the baseline's figure. A smaller change takes no colour
 _MOST_FIRING = 5
@@ -32,7 +32,7 @@ def headline(
 ) -> dict[str, Any]:
     return {
         "figures": figures,
-        "tiles": [_tile(config.task, name, figures) for name in TASKS[config.task]._HEADLINES],
+        "tiles": [_tile(config.task, name, figures) for name in TASKS[config.task].headlines],
         "verdict": _verdict(firing, rules),
         "firing": [alert | {"now": _detail(alert, rules)} for alert in firing[::-1][:_MOST_FIRING]],
         "more_firing": max(len(firing) - _MOST_FIRING, 0),
@@ -44,7 +44,7 @@ def _tile(task: str, name: str, figures: Figures) -> Tile:
     tile = Tile(name, written(figures, name), baseline and written(baseline, name), None, "faint")
     if not baseline or value is None or (usual := baseline["metrics"][name]) is None:
         return tile
-    worse = badness(task, name, value) - badness(task, name, usual)
+    worse = TASKS[task].metric(name).badness(value) - TASKS[task].metric(name).badness(usual)
     if number(value) == number(usual):
         return tile._replace(change="no change")
     gap = abs(value - usual)

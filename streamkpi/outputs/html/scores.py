@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from streamkpi.metrics import curves
-from streamkpi.metrics.base import Metrics, finite
+from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.classifier import whole
-from streamkpi.metrics.columns import Floats
 from streamkpi.metrics.confusion import FORMULAS
+from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
-from streamkpi.metrics.ranking import Ranking
-from streamkpi.monitor.summary import Summary
-from streamkpi.outputs.cells import amount, number
-from streamkpi.outputs.classification import worst_classes
+from streamkpi.metrics.score_ranking import ScoreRanking
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, series
+from streamkpi.outputs.text.classification import worst_classes
+from streamkpi.outputs.text.formatting import amount, number
 
 RATES = ("precision", "recall", "fpr", "f1", "accuracy")
 
@@ -29,16 +28,16 @@ _TAIL = np.array([float(f"{digit}e-{power}") for power in range(3, 9) for digit 
 _DIAGONAL = series("", [0, 1], [0, 1], tone="faint", dash="dot")
 
 
-def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
+def score_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     """None if no event has a score."""
-    own, rest = metrics._settings.get("threshold", 0.5), None
+    own, rest = metrics.settings.get("threshold", 0.5), None
     if isinstance(metrics, BinaryMetrics):
-        ranking = metrics._ranking()
+        ranking = metrics.score_ranking()
         rankings = {summary["confusion"]["labels"][1]: ranking}
-        rest = _as_predicted(list(metrics._confusion()), ranking, own)
+        rest = _as_predicted(list(metrics.confusion_cells()), ranking, own)
         calibrations = [metrics.calibration_curve()]
     elif isinstance(metrics, MulticlassMetrics):
-        every = metrics._rankings()
+        every = metrics.score_rankings()
         scored = {name: summary["classes"][name] for name in every}
         rankings = {name: every[name] for name in worst_classes(scored, _MOST_CLASSES)}
         calibrations = list(map(_calibration, rankings.values()))
@@ -66,14 +65,14 @@ def score_figures(summary: Summary, metrics: Metrics) -> dict[str, Any] | None:
     }
 
 
-def _roc(ranking: Ranking) -> Chart:
+def _roc(ranking: ScoreRanking) -> Chart:
     curve = curves.thinned(curves.roc(ranking), "fpr", "tpr")
     line = series("ROC", curve["fpr"], curve["tpr"], text=_labels(curve))
     x, y = axis("false positive rate", range=UNIT), axis("recall", range=UNIT)
     return chart(x, y, line, _DIAGONAL, point=["fpr", "recall"])
 
 
-def _precision_recall(ranking: Ranking) -> Chart:
+def _precision_recall(ranking: ScoreRanking) -> Chart:
     curve = curves.thinned(curves.precision_recall(ranking), "precision", "recall")
     line = series("precision", curve["recall"], curve["precision"], text=_labels(curve))
     x, y = axis("recall", range=UNIT), axis("precision", range=UNIT)
@@ -91,7 +90,7 @@ def _calibration_chart(curve: curves.Curve) -> Chart:
     return chart(x, y, line, _DIAGONAL, empty="The scores are not probabilities.")
 
 
-def _calibration(ranking: Ranking) -> curves.Curve:
+def _calibration(ranking: ScoreRanking) -> curves.Curve:
     """From the bins, since only a binary model keeps sums by decile."""
     scores = ranking.least / 2 + ranking.greatest / 2
     if not _are_probabilities(ranking):
@@ -101,18 +100,18 @@ def _calibration(ranking: Ranking) -> curves.Curve:
     return curves.calibration(*(np.bincount(deciles, each, 10).astype(float) for each in sums))
 
 
-def _are_probabilities(ranking: Ranking) -> bool:
+def _are_probabilities(ranking: ScoreRanking) -> bool:
     return bool(ranking.least[-1] >= 0 and ranking.greatest[0] <= 1)
 
 
-def _as_predicted(cells: list[float], ranking: Ranking, threshold: float) -> dict[str, Any]:
+def _as_predicted(cells: list[float], ranking: ScoreRanking, threshold: float) -> dict[str, Any]:
     """Where the slider rests. A given y_pred need not follow from the scores."""
     *scored, negatives, positives = ranking.confusions_at(np.array([threshold]))[0]
     follows = np.allclose(cells, scored, 1e-9, negatives + positives)
     return _stop(threshold, cells, [0, 0]) | ({} if follows else {"label": "none: as y_pred says"})
 
 
-def _stops(ranking: Ranking, own: float) -> list[dict[str, Any]]:
+def _stops(ranking: ScoreRanking, own: float) -> list[dict[str, Any]]:
     thresholds = np.union1d(_thresholds(ranking), [own])
     rows = zip(thresholds.tolist(), ranking.confusions_at(thresholds).tolist(), strict=True)
     return [_stop(threshold, row[:4], row[4:]) for threshold, row in rows]
@@ -139,7 +138,7 @@ def _stop(threshold: float, cells: list[float], doubts: list[float]) -> dict[str
     }
 
 
-def _thresholds(ranking: Ranking) -> Floats:
+def _thresholds(ranking: ScoreRanking) -> Floats:
     """Round numbers, and more of them where the scores are."""
     least, greatest = ranking.least[-1], ranking.greatest[0]
     if _are_probabilities(ranking):

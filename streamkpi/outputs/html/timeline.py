@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from streamkpi.monitor.clock import latest_credible
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.summary import Summary
-from streamkpi.monitor.times import format_time, now
-from streamkpi.outputs.cells import counted_windows
+from streamkpi.config.schema import Config
+from streamkpi.metrics.base import Figures
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
+from streamkpi.outputs.text.formatting import counted_windows
+from streamkpi.state.clock import latest_credible
+from streamkpi.times import format_time, now
 
 _LEADS = {
     "binary": ["roc_auc", "f1", "accuracy"],
@@ -19,14 +19,14 @@ _MOST_BANDS = 40
 _MOST_FIELDS = 5
 
 
-def lead_metric(summary: Summary) -> str:
+def lead_metric(summary: Figures) -> str:
     """The one that a page shows first, and ranks segments by."""
     known = summary["metrics"] if summary["metrics"]["count"] else summary.get("estimates", {})
     leads = _LEADS[summary["task"]]
     return next((name for name in leads if known.get(name) is not None), leads[0])
 
 
-def metric_over_time(config: Config, summary: Summary) -> dict[str, Any] | None:
+def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     if not summary["windows"]:
         return None
     line = _Line(summary)
@@ -46,7 +46,7 @@ def metric_over_time(config: Config, summary: Summary) -> dict[str, Any] | None:
     }
 
 
-def drift_over_time(summary: Summary) -> Chart:
+def drift_over_time(summary: Figures) -> Chart:
     line = _Line(summary)
     worst = sorted(summary["drift"], key=lambda row: -row["psi"])[:_MOST_FIELDS]
     lines = (
@@ -59,10 +59,10 @@ def drift_over_time(summary: Summary) -> Chart:
 class _Line:
     """The windows in order, with a None wherever some are missing, so that a line breaks there."""
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: Figures) -> None:
         self._summary = summary
         self._counted = {window["start"] for window in counted_windows(summary)}
-        self._windows: list[Summary | None] = []
+        self._windows: list[Figures | None] = []
         self._times: list[str] = []
         # One record dated years ahead would squeeze all the rest into a line.
         windows, tomorrow, end = summary["windows"], format_time(latest_credible(now())), ""
@@ -125,7 +125,7 @@ def _lines(line: _Line, name: str) -> list[Chart]:
     return [series(name, None, line.counted("metrics", name)), *shown]
 
 
-def _marks(config: Config, summary: Summary, name: str) -> list[Chart]:
+def _marks(config: Config, summary: Figures, name: str) -> list[Chart]:
     usual = summary.get("baseline", {}).get("metrics", {}).get(name)
     marks = [] if usual is None or name == "count" else [mark("y", usual, "baseline")]
     for rule in config.alerts:

@@ -6,17 +6,17 @@ import threading
 
 import msgspec
 
+from streamkpi.config.schema import Config
+from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import ConfigError
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.serve_keys import ServeKeys
-from streamkpi.outputs.server.listening import Listener
+from streamkpi.outputs.server.listener import Listener
 
 _NICENESS = 5
 
 
 def main() -> None:
     parent = os.getppid()
-    config, keys = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, ServeKeys])
+    config, keys = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, ServeConfig])
     try:
         listener = Listener(config, keys)
     except ConfigError as error:

@@ -12,21 +12,21 @@ from typing import Any
 from prometheus_client.exposition import choose_encoder
 from werkzeug import Request, Response
 
+from streamkpi.config.schema import Config
+from streamkpi.config.serve import ServeConfig
+from streamkpi.engine.health import Health
 from streamkpi.errors import ConfigError, StoreError, shown, suggestion
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.glance import trailing
-from streamkpi.monitor.panes import EVERYTHING
-from streamkpi.monitor.ranges import slice_of
-from streamkpi.monitor.serve_keys import ServeKeys
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import summarise
-from streamkpi.monitor.totals import Totals
-from streamkpi.monitor.vitals import Vitals
-from streamkpi.outputs.pages import fill, script
+from streamkpi.outputs.html.rendering import fill, script
 from streamkpi.outputs.prometheus import Scrape
+from streamkpi.outputs.server.access import refusal
 from streamkpi.outputs.server.dashboard import ALL, SCRIPTS, Dashboard, View
-from streamkpi.outputs.server.guard import refusal
 from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
+from streamkpi.query.overview import trailing
+from streamkpi.query.ranges import slice_of
+from streamkpi.query.summary import summarise
+from streamkpi.query.totals import Totals
+from streamkpi.state.panes import EVERYTHING
+from streamkpi.store.store import Store
 
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
 
@@ -45,7 +45,7 @@ _SMALLEST_COMPRESSED = 1400
 
 
 class App:
-    def __init__(self, config: Config, keys: ServeKeys) -> None:
+    def __init__(self, config: Config, keys: ServeConfig) -> None:
         self._config, self._keys = config, keys
         self._span = keys.span(config.window_length or 0)
         self._dashboard = Dashboard(config, self._span)
@@ -110,7 +110,7 @@ class App:
         try:
             with self._queries.turn(), self._store() as store:
                 with store.transaction():
-                    version = f"{self._run}-{Vitals.of(store).changed_at}"
+                    version = f"{self._run}-{Health.of(store).changed_at}"
                 response = Response(status=304)
                 if not request.if_none_match.contains_weak(version):
                     response = _html(self._dashboard.details(self._view(request, store), store))

@@ -3,19 +3,19 @@
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from streamkpi.monitor.config import Config
-from streamkpi.monitor.glance import glance, has_labels
-from streamkpi.monitor.panes import EVERYTHING, Slice
-from streamkpi.monitor.serve_keys import SPANS
-from streamkpi.monitor.store import Store
-from streamkpi.monitor.summary import summarise
-from streamkpi.monitor.times import LONGEST_DURATION, format_duration, parse_duration
-from streamkpi.monitor.totals import Totals
+from streamkpi.config.schema import Config
+from streamkpi.config.serve import SPANS
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, prepare, script
 from streamkpi.outputs.html.segments import segment_tables
-from streamkpi.outputs.html.standing import live_figures
-from streamkpi.outputs.pages import CHART_SCRIPTS, fill, prepare, script
+from streamkpi.outputs.html.status import live_figures
+from streamkpi.query.overview import has_labels, overview_figures
+from streamkpi.query.summary import summarise
+from streamkpi.query.totals import Totals
+from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.store.store import Store
+from streamkpi.times import LONGEST_DURATION, format_duration, parse_duration
 
 SCRIPTS = (*CHART_SCRIPTS, "live.js")
 
@@ -78,11 +78,9 @@ class Dashboard:
         )
 
     def overview(self, view: View, store: Store, totals: Totals) -> str:
-        figures, standing = glance(store, totals, *view.range, view.which)
-        values = headline(self._config, figures, standing.firing, standing.rules)
-        return self._fill(
-            "overview.html", view, **values, live=live_figures(self._config, standing)
-        )
+        figures, status = overview_figures(store, totals, *view.range, view.which)
+        values = headline(self._config, figures, status.firing, status.rules)
+        return self._fill("overview.html", view, **values, live=live_figures(self._config, status))
 
     def details(self, view: View, store: Store) -> str:
         values = details(self._config, *summarise(store, *view.range, view.which))

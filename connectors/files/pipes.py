@@ -1,0 +1,52 @@
+"""Standard input and named pipes, whose start a first look must leave for the real reading."""
+
+import io
+import select
+import tempfile
+import time
+import weakref
+from typing import BinaryIO
+
+from streamkpi.config.schema import STANDARD_INPUT
+from streamkpi.connectors.files.streams import Stream
+
+
+class Pipe:
+    def __init__(self, name: str) -> None:
+        is_input = name == STANDARD_INPUT
+        self._file = io.FileIO(0 if is_input else name, closefd=not is_input)
+        self._kept: BinaryIO = tempfile.SpooledTemporaryFile(2**24)  # type: ignore[assignment] # noqa: SIM115
+        self.close = weakref.finalize(self, _close, self._file, self._kept)
+
+    def stream(self, *, keep: bool) -> Stream:
+        """From the start. With `keep`, what it reads is there for the next stream too."""
+
+        def read(size: int) -> bytes:
+            if piece := self._kept.read(size):
+                return piece
+            piece = _ready(self._file, size)
+            if keep:
+                self._kept.write(piece)
+            return piece
+
+        self._kept.seek(0)
+        return Stream(read)
+
+
+def _close(*files: BinaryIO) -> None:
+    for file in files:
+        file.close()
+
+
+def _ready(pipe: io.FileIO, size: int) -> bytes:
+    """Waits for some bytes, then takes all that have come: a slow pipe must not hold them up."""
+    select.select([pipe], [], [])
+    pieces = [pipe.read(size)]
+    size -= len(pieces[0])
+    deadline = time.monotonic() + 0.1
+    while size and pieces[-1] and time.monotonic() < deadline:
+        if not select.select([pipe], [], [], 0.002)[0]:
+            break
+        pieces.append(pipe.read(size))
+        size -= len(pieces[-1])
+    return b"".join(pieces)

@@ -1,0 +1,118 @@
+"""Reads one file from a saved position on, in whichever format its content shows."""
+
+import io
+import os
+import shutil
+import stat
+import tempfile
+import time
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from streamkpi.config.schema import STANDARD_INPUT
+from streamkpi.connectors.files.pipes import Pipe
+from streamkpi.connectors.files.streams import Stream, as_text, unpacked
+from streamkpi.connectors.files.text import TextFile
+from streamkpi.connectors.formats.tables import is_parquet, parquet_batches
+from streamkpi.errors import ConfigError, SourceError, storable
+from streamkpi.ingest.source import Batch, ReadRequest
+
+Pipes = dict[str, Pipe]  # those that a first look has begun to read
+
+_SECONDS_UNTIL_FINISHED = 3600  # for a rotated file, whose writer may still have a buffer to flush
+
+
+class UnreadableFile(SourceError):
+    """A packed file that ends too soon, or makes no sense. It may still be being written."""
+
+
+class ListedFile(NamedTuple):
+    """It is read again whenever any of these changes."""
+
+    name: str
+    pattern: str
+    size: int = 0
+    changed_at: int = 0
+    inode: int = 0
+    is_finished: bool = False
+    is_pipe: bool = False
+
+
+def look_at(name: str, pattern: str, *, is_rotated: bool = False) -> ListedFile | None:
+    try:
+        status = Path(name).stat()
+    except FileNotFoundError:
+        return None
+    is_finished = is_rotated and time.time() - status.st_mtime > _SECONDS_UNTIL_FINISHED
+    file = ListedFile(name, pattern, status.st_size, status.st_mtime_ns, status.st_ino, is_finished)
+    is_pipe = not stat.S_ISREG(status.st_mode)
+    return None if stat.S_ISDIR(status.st_mode) else file._replace(is_pipe=is_pipe)
+
+
+def name_of(path: str) -> str:
+    return "standard input" if path == STANDARD_INPUT else storable(path)
+
+
+class FileReader:
+    """Raises FileNotFoundError if the file that was listed no longer has that name."""
+
+    def __init__(
+        self, listed: ListedFile, key: str, request: ReadRequest, pipes: Pipes, *, name: str = ""
+    ) -> None:
+        """`name` is for a copy of a file that lies elsewhere."""
+        self._listed, self._key, self._request, self._pipes = listed, key, request, pipes
+        self._name = name_of(name or listed.name)
+        self.held_back = 0  # the bytes of an unfinished last record
+
+    def batches(self, position: Any) -> Generator[Batch, None, None]:
+        try:
+            yield from self._from_pipe() if self._listed.is_pipe else self._from_file(position)
+        except FileNotFoundError:
+            raise
+        except (EOFError, zlib.error, pa.ArrowException, OSError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise SourceError(f"cannot read {self._name}: {error.strerror}") from None
+            raise UnreadableFile(f"{self._name} is cut short or damaged: {error}") from None
+
+    def _from_pipe(self) -> Iterator[Batch]:
+        name = self._listed.name
+        pipe = self._pipes.pop(name, None) or Pipe(name)
+        if keep := bool(self._request.survey):
+            self._pipes[name] = pipe
+        yield from self._read(pipe.stream(keep=keep), None, None)
+
+    def _from_file(self, position: Any) -> Iterator[Batch]:
+        with io.FileIO(self._listed.name) as file:
+            if os.fstat(file.fileno()).st_ino != self._listed.inode:
+                raise FileNotFoundError
+            for batch in self._read(Stream(file.read, file), file, position):
+                yield replace(batch, reread=self._reread)
+
+    def _reread(self) -> Generator[Batch, None, None]:
+        # Whatever is wrong further on is for the real reading to find.
+        with suppress(FileNotFoundError, SourceError, ConfigError):
+            yield from FileReader(self._listed, self._key, self._request, {}).batches(None)
+
+    def _read(self, stream: Stream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
+        name, key, request, resumable = self._name, self._key, self._request, file is not None
+        stream = unpacked(stream, name)
+        if not is_parquet(stream):
+            growing = request.may_grow and stream.is_file
+            text = TextFile(as_text(stream), name, key, request, growing=growing)
+            for batch in text.batches(position, resumable=resumable):
+                # It may grow as fast as it is read.
+                done, size = (file.tell(), os.fstat(file.fileno()).st_size) if file else (0, None)
+                yield replace(batch, done=done, total=size)
+            self.held_back = text.held_back
+        elif file and stream.is_file:
+            yield from parquet_batches(file, name, key, request, position, resumable=True)
+        else:  # Parquet is read from its end, which a pipe or a packed stream cannot do
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                yield from parquet_batches(copy, name, key, request, position, resumable=resumable)

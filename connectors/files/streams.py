@@ -1,0 +1,119 @@
+"""Opens a file or a pipe as a stream of UTF-8 lines, whatever it is packed or encoded in."""
+
+import codecs
+import gzip
+import io
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from streamkpi.connectors.formats.json_documents import LONGEST_BATCH_LINE, as_lines, is_decided
+from streamkpi.errors import SourceError
+
+_UNSUPPORTED = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh9": "compressed with bzip2",
+    b"ARROW1": "an Arrow file",
+    b"Obj\x01": "an Avro file",
+    b"SQLite format": "an SQLite database",
+    b"\xff\xfe\0\0": "in UTF-32",
+    b"\0\0\xfe\xff": "in UTF-32",
+}
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second is how pzstd starts
+_PIECE = 2**16
+
+
+class Stream:
+    """Bytes that can be looked at before they are read. A read may be short, but is empty last."""
+
+    closed = False  # Arrow asks
+
+    def __init__(
+        self, read: Callable[[int], bytes], file: io.FileIO | None = None, unit: str = "line"
+    ) -> None:
+        self.unit = unit  # what each of its lines is in the original
+        self._read = read
+        self._file = file  # if its offsets are the stream's own
+        self._ahead = b""
+
+    @property
+    def is_file(self) -> bool:
+        return self._file is not None
+
+    def peek(self, size: int, *, enough: Callable[[bytes], bool] | None = None) -> bytes:
+        while len(self._ahead) < size and not (enough and enough(self._ahead)):
+            if not (piece := self._read(max(_PIECE, len(self._ahead)))):
+                break
+            self._ahead += piece
+        return self._ahead[:size]
+
+    def read(self, size: int = _PIECE) -> bytes:
+        if size and not self._ahead:
+            self._ahead = self._read(size)
+        piece, self._ahead = self._ahead[:size], self._ahead[size:]
+        return piece
+
+    def close(self) -> None:
+        """Whoever opened the file closes it."""
+
+    def skip_to(self, offset: int) -> None:
+        """Only for a stream that has not been read yet."""
+        if self._file:
+            self._ahead = b""
+            self._file.seek(offset)
+            return
+        while offset and (piece := self.read(min(offset, 16 * _PIECE))):
+            offset -= len(piece)
+
+
+def unpacked(stream: Stream, name: str) -> Stream:
+    head = stream.peek(4, enough=_has_a_line)
+    if head.startswith(b"\x1f\x8b"):
+        stream = Stream(gzip.GzipFile(fileobj=stream, mode="rb").read)  # type: ignore[call-overload]
+    elif head in _ZSTD:
+        stream = Stream(pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read)
+    head = stream.peek(16, enough=_has_a_line)
+    for magic, kind in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise SourceError(f"{name} is {kind}: give CSV, JSON or Parquet, plain, gzip or zstd")
+    return stream
+
+
+def as_text(stream: Stream) -> Stream:
+    if encoding := _utf16_of(stream.peek(4, enough=_has_a_line)):
+        stream = _from_utf16(stream, encoding)
+    head = stream.peek(LONGEST_BATCH_LINE, enough=is_decided)
+    if read_lines := as_lines(head, stream.read):
+        return Stream(read_lines, unit="record")
+    head = stream.peek(_PIECE, enough=_has_a_line)
+    if b"\n" not in head and b"\r" in head[:-1]:
+        read = stream.read
+        stream = Stream(lambda size: read(size).replace(b"\r", b"\n"))
+    return stream
+
+
+def _has_a_line(text: bytes) -> bool:
+    return b"\n" in text
+
+
+def _utf16_of(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    zeros = [byte == 0 for byte in head]
+    if zeros == [False, True] * 2:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False] * 2 else None
+
+
+def _from_utf16(stream: Stream, encoding: str) -> Stream:
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+
+    def next_piece(size: int) -> bytes:
+        while piece := stream.read(size):
+            if text := decoder.decode(piece):
+                return text.encode(errors="surrogatepass")
+        return b""
+
+    return Stream(next_piece)

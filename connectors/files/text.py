@@ -1,0 +1,205 @@
+"""Reads a text file in batches, from a saved position on."""
+
+import codecs
+import hashlib
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+from streamkpi.connectors.files.streams import Stream
+from streamkpi.connectors.formats.csv import Delimited
+from streamkpi.connectors.formats.csv_header import find_header
+from streamkpi.connectors.formats.json_documents import is_decided
+from streamkpi.connectors.formats.json_records import is_whole_record
+from streamkpi.connectors.formats.lines import JsonLines, LineFormat, Records, count_lines
+from streamkpi.errors import SourceError
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, ReadRequest
+
+_BLOCK, _SURVEYED = 2**21, 2**18
+_LONGEST_PASSED = 256 * 2**20
+# A file is known by this many bytes after its header, and before the position.
+_HEAD, _TAIL = 1024, 4096
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_JSON_START = re.compile(rb"\{|\[\s*[{\]]")
+
+log = logging.getLogger("streamkpi")
+
+
+class Changed(SourceError):
+    """What comes before the saved position is no longer what was read."""
+
+    def __init__(self, name: str, *, is_shorter: bool = False) -> None:
+        super().__init__(
+            f"{name} is not the file that was read under this name before, though it may hold "
+            "records that were counted"
+        )
+        self.is_shorter = is_shorter
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def tail_before(stream: Stream, offset: int) -> bytes | None:
+    """Moves an unread stream to the offset, and gives the bytes before. None if it ends sooner."""
+    size = min(offset, _TAIL)
+    stream.skip_to(offset - size)
+    tail = stream.read(len(stream.peek(size)))
+    return tail if len(tail) == size else None
+
+
+class TextFile:
+    """With `growing`, a last line that has not ended is left for the next reading."""
+
+    def __init__(
+        self, stream: Stream, name: str, key: str, request: ReadRequest, *, growing: bool
+    ) -> None:
+        self._stream, self._name, self._key = stream, name, key
+        self._request, self._growing = request, growing
+        self._offset = self._line = self._head_size = 0
+        self._head = self._tail = b""
+        self.held_back = 0
+
+    def batches(self, position: Any, *, resumable: bool) -> Iterator[Batch]:
+        if not (line_format := self._read_format(position)):
+            return
+        self._head_size = self._offset + _HEAD
+        self._head = self._stream.peek(self._offset)
+        position = position if position and position.keys() & {"offset", "footer"} else None
+        if position:
+            self._offset, self._line = position.get("offset", 0), position.get("line", 0)
+            self._head = self._stream.peek(min(self._offset, self._head_size))
+        tail = tail_before(self._stream, self._offset)
+        self._tail = tail or b""
+        if position and digest(self._tail) != position.get("tail"):
+            raise Changed(self._name, is_shorter=tail is None)
+        if position and not self._tail.endswith(b"\n") and self._stream.peek(1).strip():
+            log.warning(
+                "%s, line %d was read while half written, and may have been counted wrongly. "
+                "Only `run`, or a source that follows the file, waits for a line to end.",
+                *(self._name, self._line + 1),
+            )
+        for records, first_line in self._records(line_format):
+            positions = {self._key: self._position() | line_format.position} if resumable else {}
+            yield self._batch(records, first_line, positions)
+
+    def _read_format(self, position: Any) -> LineFormat | None:
+        """Looks at the first lines, and sets the offset to the first record."""
+        ahead = self._stream.peek(LARGEST_RECORD, enough=lambda ahead: b"\n" in _from_text(ahead))
+        text = _from_text(ahead)
+        first, ended, rest = text.partition(b"\n")
+        may_go_on = self._growing and not ended and len(ahead) < LARGEST_RECORD
+        self.held_back = len(text)
+        # What follows a lone bracket tells how the file is laid out.
+        if not text or (self._growing and not is_decided(text) and not is_whole_record(first)):
+            return None
+        if may_go_on and not is_whole_record(first):
+            return None
+        self._offset = len(ahead) - len(text)
+        name, request = self._name, self._request
+        line_format: LineFormat
+        if self._is_json(first.strip(), rest.partition(b"\n")[0].strip()):
+            line_format = JsonLines(request)
+        elif b"\0" in first:
+            raise SourceError(f"{name} is not UTF-8 text, nor any other format that is known")
+        elif found := find_header(self._stream, self._offset, name, request, growing=self._growing):
+            line_format = Delimited(name, found[0], request, position)
+            self._offset = found[1]
+        else:
+            return None
+        self._line = self._stream.peek(self._offset).count(b"\n")
+        return line_format
+
+    def _is_json(self, first: bytes, second: bytes) -> bool:
+        if second.startswith(b'{"') and second.endswith(b"}"):
+            return True  # even if the text starts in the middle of a record
+        suffixes = PurePath(self._name.lower()).suffixes[-2:]
+        is_named = not _JSON_SUFFIXES.isdisjoint(suffixes)
+        return is_named or self._stream.unit != "line" or bool(_JSON_START.match(first))
+
+    def _records(self, line_format: LineFormat) -> Iterator[tuple[Records, int]]:
+        """Each lot of records, with the number of its first line."""
+        pending = b""
+        while True:
+            block = self._stream.read(_SURVEYED if self._request.survey else _BLOCK)
+            pending += block
+            ended = not block and (not self._growing or line_format.is_whole(pending))
+            text = pending if ended else pending[: pending.rfind(b"\n") + 1]
+            if not text and len(pending) > LARGEST_RECORD:
+                start, first_line = [pending[:_TAIL]], self._line + 1
+                if (rest := self._pass_line(pending)) is None:
+                    return
+                pending = rest
+                yield Records({}, {0: TOO_LARGE}, [0], start.__getitem__, 0), first_line
+            while text:
+                first_line, final = self._line + 1, ended or len(text) > LARGEST_RECORD
+                records = line_format.decode(text, first_line, final=final)
+                if not (used := records.used):
+                    break
+                self._pass(text[:used])
+                text, pending = text[used:], pending[used:]
+                yield records, first_line
+            if not block:
+                self.held_back = len(pending)
+                return
+
+    def _pass_line(self, block: bytes) -> bytes | None:
+        """Passes a line too long to hold. Returns what follows, or None if the line may grow."""
+        start = self._offset
+        while block:
+            end = block.find(b"\n") + 1
+            self._pass(block[: end or None])
+            if end:
+                return block[end:]
+            # A plain file has an end in sight. A few packed bytes can go on for hours.
+            if self._offset - start > _LONGEST_PASSED and not self._stream.is_file:
+                self._give_up()
+            block = self._stream.read(_BLOCK)
+        return None if self._growing else b""
+
+    def _give_up(self) -> None:
+        cause = f"{self._place(self._line + 1)}: {TOO_LARGE}, and has no end within 256 MiB"
+        if not self._request.config.state:
+            raise SourceError(cause)
+        self._request.gap(cause, "look further")
+
+    def _place(self, line: int) -> str:
+        return f"{self._name}, {self._stream.unit} {line}"
+
+    def _pass(self, text: bytes) -> None:
+        self._offset += len(text)
+        self._line += count_lines(text)
+        self._head += text[: max(self._head_size - len(self._head), 0)]
+        self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
+
+    def _position(self) -> dict[str, Any]:
+        head = [len(self._head), digest(self._head)]
+        return {
+            "offset": self._offset,
+            "line": self._line,
+            "head": head,
+            "tail": digest(self._tail),
+        }
+
+    def _batch(self, records: Records, first_line: int, positions: dict[str, Any]) -> Batch:
+        return Batch(
+            source=self._name,
+            partition=self._key,
+            size=len(records.lines),
+            columns=records.columns,
+            unreadable=records.unreadable,
+            place=lambda row: self._place(first_line + records.lines[row]),
+            has_arrays=records.has_arrays,
+            favours_commas=records.favours_commas,
+            raw=records.raw,
+            positions=positions,
+        )
+
+
+def _from_text(data: bytes) -> bytes:
+    """Without a byte-order mark and blank lines in front."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    blank = len(data) - len(data.lstrip())
+    return b"" if blank == len(data) else data[data.rfind(b"\n", 0, blank) + 1 :]

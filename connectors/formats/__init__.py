@@ -1,0 +1,1 @@
+"""Decodes CSV, JSON, Avro and Parquet into columns."""

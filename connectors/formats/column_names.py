@@ -1,0 +1,87 @@
+"""Finds the fields among the columns that a table lists."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+from streamkpi.config.class_columns import listed_in, spread_over
+from streamkpi.errors import ConfigError, SourceError, shown
+from streamkpi.ingest.paths import Route, routes_of
+from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
+
+_MOST_SURVEYED = 500
+
+
+def choose_columns(projection: Projection, source: str, header: Sequence[str]) -> dict[str, int]:
+    """The place of each column to read, by the name that the layout has for it.
+
+    The source is refused if it lacks one.
+    """
+    names = _respelt(projection, header)
+    listed = set(names)
+    wanted = listed.intersection(projection.fields)
+    found = set(wanted)
+    for path in set(projection.paths) - listed:
+        roots = {route.root for route in routes_of(path) if _may_lead_on(route, listed)}
+        wanted |= roots
+        found |= {path} if roots else set()
+    for field in projection.spread:
+        if field not in found and (spread := spread_over(field, names, projection.fields)):
+            for name in [] if "*" in field else listed_in(field):
+                if name not in spread:
+                    raise _no_column(projection, source, name, "a class", header)
+            wanted |= spread.keys()
+            found.add(field)
+    for name, role in projection.lacking(found):
+        raise _no_column(projection, source, name, role, header)
+    if projection.survey:
+        wanted |= set(islice(filter(projection.survey, names), _MOST_SURVEYED)) or set(names[:1])
+        return {name: at for at, name in enumerate(names) if name in wanted}
+    for name, count in Counter(name for name in names if name in wanted).items():
+        if count > 1:
+            raise SourceError(f"{source} has more than one column named {shown(name)}")
+    return {name: at for at, name in enumerate(names) if name in wanted}
+
+
+def _respelt(projection: Projection, header: Sequence[str]) -> list[str]:
+    """The header in the layout's spelling, where it does not have that exactly."""
+    classes = [name for field in projection.spread if "*" not in field for name in listed_in(field)]
+    wanted, exact = {*projection.keys, *classes}, set(header)
+    lacking = defaultdict(list)
+    for name in wanted - exact:
+        lacking[folded(name)].append(name)
+    names = list(header)
+    for at, name in enumerate(header):
+        if name not in wanted and len(fitting := lacking.get(folded(name), [])) == 1:
+            names[at] = fitting[0]
+    for pattern in projection.spread:
+        if "*" in pattern and not spread_over(pattern, names, projection.fields):
+            start, _, end = pattern.partition("*")
+            loose = re.compile(rf"\s*{_loosely(start)}(.+?){_loosely(end)}\s*", re.IGNORECASE)
+            for at, name in enumerate(names):
+                if name not in wanted and (match := loose.fullmatch(name)):
+                    names[at] = start + match[1] + end
+    return names
+
+
+def _loosely(text: str) -> str:
+    return r"[\s_-]".join(map(re.escape, WORD_GAPS.split(text)))
+
+
+def _may_lead_on(route: Route, names: Collection[str]) -> bool:
+    """Not if the table lists the fields of a nested record, and the next step is none of them."""
+    if (path := route.root) not in names:
+        return False
+    for step in route.steps:
+        if not any(name.startswith(f"{path}.") for name in names):
+            return True
+        if (path := f"{path}.{step.key}") not in names:
+            return False
+    return True
+
+
+def _no_column(
+    projection: Projection, source: str, name: str, role: str, header: Sequence[str]
+) -> ConfigError:
+    return ConfigError(f"{source} has no column {projection.advice(name, role, header, 'It has')}")

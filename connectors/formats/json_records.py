@@ -1,0 +1,144 @@
+"""Decodes JSON objects into columns. One bad message costs only itself."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+from numpy.typing import NDArray
+
+from streamkpi.connectors.formats.json_columns import plain_columns
+from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
+from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
+from streamkpi.ingest.lookup import finder
+from streamkpi.ingest.paths import Several
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, ReadRequest
+from streamkpi.metrics.inputs.columns import RowErrors
+
+_FEWEST_SCANNED = 32  # fewer do not repay the arrays
+_KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
+
+
+class Decoded(NamedTuple):
+    columns: dict[str, Any]  # lists, or Arrow arrays
+    unreadable: RowErrors
+    has_arrays: bool
+
+
+class JsonDecoder:
+    def __init__(self, request: ReadRequest) -> None:
+        self._layout = projection = request.projection
+        self._encoding, self._find = request.encoding, finder(projection)
+        self._keys = [*projection.keys, WHOLE] if projection.survey else projection.keys
+        # A struct of the wanted keys lets msgspec skip the rest without building them.
+        slots = [
+            (f"key{at}", Any, msgspec.field(default=None, name=key))
+            for at, key in enumerate(self._keys)
+        ]
+        try:
+            self._decode = msgspec.json.Decoder(msgspec.defstruct("Record", slots, gc=False)).decode
+        except ValueError:  # a key with a quote or a backslash in it
+            self._decode = _refuse
+        if projection.spread or projection.survey:  # the wanted keys are not known beforehand
+            self._decode = _refuse
+        self._may_scan = not (
+            projection.spread or projection.survey or projection.paths or projection.has_compounds
+        )
+
+    def decode(self, messages: Sequence[Any]) -> Decoded:
+        """Each is JSON's bytes, a record that is parsed already, or the reason why it cannot be."""
+        if self._may_scan and set(map(type, messages)) == {bytes}:
+            sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+            if scanned := self.scan(b"\n".join(messages), np.cumsum(sizes + 1) - 1):
+                return scanned
+        return self.parse(messages)
+
+    def scan(self, text: bytes, ends: NDArray[np.int64]) -> Decoded | None:
+        """The quick way, for records that end there and are one byte apart. It may not serve."""
+        if not self._may_scan or len(ends) < _FEWEST_SCANNED:
+            return None
+        if len(text) > LARGEST_RECORD and np.diff(ends, prepend=0).max() > LARGEST_RECORD:
+            return None
+        if not (found := plain_columns(text, ends, self._keys)):
+            return None
+        columns, odd = found
+        row_errors: RowErrors = {}
+        for row in odd:
+            parsed = self.parse([record_at(text, ends, row)])
+            if not parsed.unreadable:
+                return None
+            row_errors[row] = parsed.unreadable[0]
+        return Decoded(columns, row_errors, has_arrays=False)
+
+    def parse(self, messages: Sequence[Any]) -> Decoded:
+        values: list[Any] = []  # row after row
+        row_errors: RowErrors = {}
+        width, has_arrays = len(self._keys), False
+        decode = self._decode if _is_within_limits(messages) else self._decode_within_limits
+        for message in messages:
+            try:
+                values += astuple(decode(message))
+            except (ValueError, TypeError, RecursionError):
+                try:
+                    record = _record_in(message, self._encoding)
+                except ValueError as error:
+                    row_errors[len(values) // width] = str(error)
+                    record = {}
+                has_arrays |= isinstance(record, list)
+                values += (self._value(record, key) for key in self._keys)
+        columns = {key: values[at::width] for at, key in enumerate(self._keys)}
+        return Decoded(columns, row_errors, has_arrays)
+
+    def _decode_within_limits(self, message: Any) -> Any:
+        if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):
+            raise ValueError
+        return self._decode(message)
+
+    def _value(self, record: Any, key: str) -> Any:
+        if isinstance(record, list):
+            return Several([self._value(row, key) if type(row) is dict else None for row in record])
+        if key == WHOLE:
+            return record
+        return self._find(record, key) if key in self._layout.spread else record.get(key)
+
+
+def record_at(text: bytes, ends: NDArray[np.int64], row: int) -> bytes:
+    return text[ends[row - 1] + 1 if row else 0 : ends[row]]
+
+
+def is_whole_record(text: bytes) -> bool:
+    try:
+        _record_in(text, "latin-1")
+    except ValueError:
+        return False
+    return True
+
+
+def _is_within_limits(messages: Sequence[Any]) -> bool:
+    try:
+        longest = max(map(len, messages), default=0)
+        return longest <= LARGEST_RECORD and (longest <= DEEPEST or not may_be_too_deep(messages))
+    except TypeError:  # some are not bytes
+        return False
+
+
+def _refuse(message: Any, /) -> Any:
+    raise ValueError
+
+
+def _record_in(message: Any, encoding: str | None) -> dict[str, Any] | list[Any]:
+    """An object, or an array of them."""
+    if isinstance(message, ValueError):
+        raise message
+    if isinstance(message, bytes):
+        if len(message) > LARGEST_RECORD:
+            raise ValueError(TOO_LARGE)
+        message = parse_json(message, encoding)
+    if isinstance(message, dict):
+        return message
+    if isinstance(message, list) and len(message) > MOST_ROWS:
+        raise ValueError(TOO_MANY_ROWS)
+    if isinstance(message, list) and (not message or dict in map(type, message)):
+        return message
+    raise ValueError(f"expected a JSON object, got {_KINDS.get(type(message), 'a number')}")

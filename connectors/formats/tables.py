@@ -1,0 +1,181 @@
+"""Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamkpi.connectors.files.streams import Stream
+from streamkpi.connectors.files.text import Changed, digest
+from streamkpi.connectors.formats.column_names import choose_columns
+from streamkpi.ingest.source import Batch, ReadRequest, Source
+
+_ROWS, _SURVEYED = 2**15, 2**12
+
+
+def is_parquet(stream: Stream) -> bool:
+    return stream.peek(4, enough=lambda ahead: b"\n" in ahead) == b"PAR1"
+
+
+def footer_of(file: BinaryIO) -> str:
+    """Tells Parquet files apart, since it holds the size and statistics of every column chunk."""
+    file.seek(-8, 2)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
+    return digest(file.read())
+
+
+def parquet_batches(
+    file: BinaryIO, name: str, key: str, request: ReadRequest, position: Any, *, resumable: bool
+) -> Iterator[Batch]:
+    from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
+
+    parquet = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+    paths = wanted_paths(parquet.schema_arrow, name, request)
+    footer, position = footer_of(file), position or {}
+    if "offset" in position or position.get("footer", footer) != footer:
+        raise Changed(name)
+    total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
+    if counted == total:
+        return
+    names = list(dict.fromkeys(path[0] for path in paths.values()))
+    for table in parquet.iter_batches(_rows_for(request), columns=names, use_threads=False):
+        done += table.num_rows
+        if done > counted:
+            fresh = table.slice(max(table.num_rows - (done - counted), 0))
+            positions = {key: {"row": done, "footer": footer}} if resumable else {}
+            rows = range(done - fresh.num_rows, done)
+            yield batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
+
+
+class FrameSource(Source):
+    """A pandas or Polars DataFrame, or anything else that streams Arrow batches."""
+
+    name = "the table"
+
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame
+        self._reader: Any = None
+        self._surveyed: list[Any] = []  # a stream gives each table only once
+
+    @staticmethod
+    def accepts(value: object) -> bool:
+        return hasattr(value, "__arrow_c_stream__") or _is_pandas(value)
+
+    def batches(self, request: ReadRequest) -> Generator[Batch, None, None]:
+        total = len(self._frame) if hasattr(self._frame, "__len__") else None
+        read = self._pandas_columns if _is_pandas(self._frame) else self._arrow_columns
+        done = 0
+        for size, columns in read(request):
+            batch = batch_of(self.name, "", columns, range(done, done + size), total, {}, base=0)
+            yield replace(batch, reread=partial(self.batches, request) if total else None)
+            done += size
+
+    def _arrow_columns(self, request: ReadRequest) -> Iterator[tuple[int, dict[str, Any]]]:
+        is_stream = not hasattr(self._frame, "__len__")
+        try:
+            reader = self._reader or pa.RecordBatchReader.from_stream(self._frame)
+        except pa.ArrowInvalid:
+            kind = type(self._frame).__name__
+            raise TypeError(f"expected a table with named columns, got {kind}") from None
+        paths = wanted_paths(reader.schema, self.name, request)
+        surveyed, self._surveyed = self._surveyed, []
+        self._reader = reader if is_stream and request.survey else None
+        for table in chain(surveyed, map(_copied, reader) if is_stream else reader):
+            self._surveyed += [table] if self._reader else []
+            for start in range(0, table.num_rows, size := _rows_for(request)):
+                piece = table.slice(start, size)
+                yield piece.num_rows, columns_at(piece, paths)
+
+    def _pandas_columns(self, request: ReadRequest) -> Iterator[tuple[int, dict[str, Any]]]:
+        # Column by column, since Arrow refuses a whole frame for one column of mixed types.
+        frame, header = self._frame, list(map(str, self._frame.columns))
+        indexes = list(dict.fromkeys(n for n in frame.index.names if n and str(n) not in header))
+        places = choose_columns(request.projection, self.name, [*header, *map(str, indexes)])
+        series = {
+            name: frame.iloc[:, at]
+            if at < len(header)
+            else frame.index.get_level_values(indexes[at - len(header)])
+            for name, at in places.items()
+        }
+        for start in range(0, len(frame), size := _rows_for(request)):
+            rows = range(start, min(start + size, len(frame)))
+            yield len(rows), {name: _from_pandas(each.take(rows)) for name, each in series.items()}
+
+
+def _copied(table: Any) -> Any:
+    """A stream may fill the same memory again, while this table is still being counted."""
+    columns = [pa.concat_arrays([column]) for column in table.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=table.schema) if columns else table
+
+
+def _rows_for(request: ReadRequest) -> int:
+    return _SURVEYED if request.survey else _ROWS
+
+
+def _is_pandas(value: object) -> bool:
+    return hasattr(value, "iloc") and hasattr(value, "columns")
+
+
+def _from_pandas(values: Any) -> Any:
+    if values.dtype.name.startswith("period"):  # Arrow would give their ordinals
+        return [None if gap else str(x) for x, gap in zip(values, values.isna(), strict=True)]
+    if values.dtype != object:
+        try:
+            array = pa.array(values, from_pandas=True)
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        except pa.ArrowException:
+            pass
+    return [None if gap else value for value, gap in zip(values, values.isna(), strict=True)]
+
+
+def wanted_paths(schema: Any, name: str, request: ReadRequest) -> dict[str, list[str]]:
+    paths = {".".join(path): path for path in _paths(schema)}
+    top_level = set(schema.names)
+    nested = [column for column in paths if column not in top_level]
+    header = [*schema.names, *nested]
+    places = choose_columns(request.projection, name, header)
+    return {column: paths[header[at]] for column, at in places.items()}
+
+
+def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
+    """The nested paths come first, so that a column with a dot in its name wins."""
+    fields = list(fields)
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from ([field.name, *path] for path in _paths(field.type))
+    yield from ([field.name] for field in fields)
+
+
+def columns_at(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
+    named = dict(zip(table.schema.names, table.columns, strict=True))  # a first look meets repeats
+    return {
+        field: pc.struct_field(named[first], rest) if rest else named[first]
+        for field, (first, *rest) in paths.items()
+    }
+
+
+def batch_of(
+    name: str,
+    key: str,
+    columns: dict[str, Any],
+    rows: range,
+    total: int | None,
+    positions: dict[str, Any],
+    *,
+    base: int,
+) -> Batch:
+    return Batch(
+        source=name,
+        partition=key,
+        size=len(rows),
+        columns=columns,
+        place=lambda row: f"{name}, row {rows[row] + base}",
+        positions=positions,
+        done=rows.stop,
+        total=total,
+        unit="rows",
+    )

@@ -1,0 +1,91 @@
+"""Payloads that name their schema: in five bytes at the start, or in a header."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from streamkpi.connectors.formats.json_records import is_whole_record
+from streamkpi.connectors.kafka.registry import Registry, UnknownSchema
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+_USUAL_IDS = range(1, 2**24)  # other bytes after a zero are more likely a stray message
+
+
+class Frame(NamedTuple):
+    schema: int | str  # an id or a GUID
+    payload: bytes
+
+
+class Unsupported(ValueError):
+    """The message may well be sound, and the fault lies with the set-up."""
+
+    def __init__(self, cause: str, *, is_certain: bool = False) -> None:
+        super().__init__(cause)
+        self.is_certain = is_certain
+
+
+def frame_of(data: bytes, headers: Headers, header: str) -> Frame | None:
+    for name, value in headers:
+        if name == header and value and value[0] == 1 and len(value) >= 17:
+            return Frame(str(UUID(bytes=value[1:17])), data)
+        if name == header and value and value[0] == 0 and len(value) >= 5:
+            return Frame(int.from_bytes(value[1:5]), data)
+    if len(data) >= 5 and data[0] == 0:
+        return Frame(int.from_bytes(data[1:5], signed=True), data[5:])
+    return None
+
+
+class Schemas:
+    """Remembers each schema. It raises RegistryAway when it needs one and cannot ask."""
+
+    def __init__(self, registry: Registry | None) -> None:
+        self._registry = registry
+        self._readers: dict[int | str, Callable[[bytes], Any] | str] = {}
+        self._unknown: set[int | str] = set()
+
+    def forget_unknown(self) -> None:
+        """A registry's follower may hear of a schema only after its first messages."""
+        self._unknown.clear()
+
+    def open(self, frame: Frame) -> Any:
+        """A record, or the bytes of its JSON. Raises ValueError if there is neither."""
+        identity, payload = frame
+        if len(payload) > LARGEST_RECORD:
+            raise ValueError(TOO_LARGE)
+        if identity not in self._readers:
+            if not self._registry and is_whole_record(payload):
+                return payload
+            self._readers[identity] = self._reader_for(identity)
+        if isinstance(reader := self._readers[identity], str):
+            raise Unsupported(reader, is_certain=True)
+        return reader(payload)
+
+    def _reader_for(self, identity: int | str) -> Callable[[bytes], Any] | str:
+        """Or the reason why there can be none."""
+        fault = Unsupported if isinstance(identity, str) or identity in _USUAL_IDS else ValueError
+        if not (registry := self._registry):
+            raise fault(
+                f"not JSON, and it seems to name schema {identity} of a registry: for Avro, set "
+                "kafka.schema_registry"
+            )
+        try:
+            if identity in self._unknown or (isinstance(identity, int) and identity <= 0):
+                raise UnknownSchema
+            schema = registry.schema(identity)
+            if schema.schema_type == "JSON":
+                return bytes
+            if schema.schema_type not in (None, "AVRO"):
+                kind = schema.schema_type.title()
+                return f"schema {identity} is {kind}, and only Avro and JSON can be read"
+            referred_to = [each.schema for each in registry.referred_to(schema)]
+        except UnknownSchema:
+            self._unknown.add(identity)
+            raise fault(f"{registry.name} has no schema {identity}") from None
+        from streamkpi.connectors.formats.avro import AvroReader  # it is an extra
+
+        try:
+            return AvroReader(schema.schema, referred_to)
+        except ValueError as error:
+            return f"schema {identity}: {error}"

@@ -1,0 +1,150 @@
+"""kafka-python, with safe defaults."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import msgspec
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka.errors import (
+    KafkaConfigurationError,
+    KafkaError,
+    KafkaTimeoutError,
+    OffsetOutOfRangeError,
+)
+
+from streamkpi.connectors.kafka.client import (
+    MOST_POLLED,
+    POLL_SECONDS,
+    REQUEST_SECONDS,
+    Away,
+    Client,
+    Failure,
+    Offsets,
+    OutOfRange,
+    unreachable,
+)
+from streamkpi.connectors.kafka.messages import Message
+from streamkpi.errors import ConfigError, shown, suggestion
+
+_DEFAULTS = {
+    "client_id": "streamkpi",
+    "isolation_level": "read_committed",
+    "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
+    "metadata_max_age_ms": 3000,  # how soon a new partition is found
+    "fetch_max_wait_ms": 250,
+    "max_poll_records": MOST_POLLED,
+    "max_partition_fetch_bytes": 4 * 2**20,  # with less, a backlog waits for its fetches
+    "fetch_max_bytes": 16 * 2**20,
+    "metrics_enabled": False,
+}
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except OffsetOutOfRangeError as error:
+        raise OutOfRange(error) from error
+    except KafkaError as error:
+        is_passing = error.retriable or isinstance(error, KafkaTimeoutError)
+        raise (Away if is_passing else Failure)(error) from error
+
+
+class KafkaPython(Client):
+    GROUP, SERVERS = "group_id", ("bootstrap_servers",)
+    FIXED: ClassVar = {
+        "enable_auto_commit": False,
+        "auto_offset_reset": "none",
+        "allow_auto_create_topics": False,
+        "key_deserializer": None,
+        "value_deserializer": None,
+    }
+
+    def __init__(self, servers: list[str], topic: str, options: Mapping[str, Any]) -> None:
+        self._topic, options = topic, {**_DEFAULTS, **options, **self.FIXED}
+        try:
+            self._consumer = KafkaConsumer(bootstrap_servers=servers, **options)
+        except (KafkaConfigurationError, ValueError, TypeError, AssertionError) as error:
+            raise ConfigError(f"kafka.options: {error}") from None
+        except (KafkaError, OSError) as error:
+            raise unreachable(servers, error) from None
+        # kafka-python 3.0 does not pass this option on, and would bring a deleted topic back.
+        self._consumer._cluster.config["allow_auto_create_topics"] = False
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _typed(key, value) for key, value in super().checked(options).items()}
+
+    @_failures()
+    def topics(self) -> Collection[str]:
+        return set(self._consumer.topics())
+
+    @_failures()
+    def partitions(self) -> Collection[int]:
+        return set(self._consumer.partitions_for_topic(self._topic))
+
+    def topic_id(self) -> str | None:
+        identity = self._consumer._cluster.topic_id(self._topic)
+        return str(identity) if identity else None
+
+    @_failures()
+    def beginnings(self, partitions: Collection[int]) -> Offsets:
+        named = list(map(self._named, partitions))
+        return _numbered(self._consumer.beginning_offsets(named, REQUEST_SECONDS * 1000))
+
+    @_failures()
+    def ends(self, partitions: Collection[int], seconds: float) -> Offsets:
+        named = list(map(self._named, partitions))
+        return _numbered(self._consumer.end_offsets(named, timeout_ms=seconds * 1000))
+
+    @_failures()
+    def assign(self, offsets: Offsets) -> None:
+        self._consumer.assign(list(map(self._named, offsets)))
+        for partition, offset in offsets.items():
+            self._consumer.seek(self._named(partition), offset)
+
+    @_failures()
+    def poll(self) -> Mapping[int, Sequence[Message]]:
+        return _numbered(self._consumer.poll(timeout_ms=POLL_SECONDS * 1000))
+
+    def highwater(self, partition: int) -> int:
+        return int(self._consumer.highwater(self._named(partition)) or 0)
+
+    @_failures()
+    def position(self, partition: int) -> int:
+        return int(self._consumer.position(self._named(partition), timeout_ms=0) or 0)
+
+    @_failures()
+    def commit(self, offsets: Offsets) -> None:
+        marks = {self._named(each): OffsetAndMetadata(at, "", -1) for each, at in offsets.items()}
+        self._consumer.commit(marks, timeout_ms=REQUEST_SECONDS * 1000)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=1000)
+
+    def _named(self, partition: int) -> Any:
+        return TopicPartition(self._topic, partition)
+
+
+def _numbered(found: Mapping[Any, Any]) -> dict[int, Any]:
+    return {each.partition: value for each, value in found.items()}
+
+
+def _typed(key: str, value: Any) -> Any:
+    if key not in KafkaConsumer.DEFAULT_CONFIG:
+        advice = suggestion(key, KafkaConsumer.DEFAULT_CONFIG)
+        raise ConfigError(f"kafka.options: kafka-python has no option {shown(key)}: {advice}")
+    default = KafkaConsumer.DEFAULT_CONFIG[key]
+    if type(default) not in (bool, int, float):
+        return value
+    try:
+        # Not strict, since a value from the environment is always text.
+        kind = bool if type(default) is bool else int | float
+        typed = msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        wanted = "true or false" if type(default) is bool else "a number"
+        raise ConfigError(f"kafka.options.{key}: expected {wanted}, got {shown(value)}") from None
+    if key == "max_poll_records" and (type(typed) is not int or typed < 1):
+        raise ConfigError(f"kafka.options.{key}: must be a whole number, at least 1")
+    return typed

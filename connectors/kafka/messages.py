@@ -1,0 +1,161 @@
+"""Decodes Kafka's messages: their values, keys and headers."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+
+from streamkpi.connectors.formats.json_records import JsonDecoder
+from streamkpi.connectors.kafka.framing import Headers, Schemas, Unsupported, frame_of
+from streamkpi.connectors.kafka.registry import Registry
+from streamkpi.errors import SourceError
+from streamkpi.ingest.decoding import column_at
+from streamkpi.ingest.fields import rows_matching
+from streamkpi.ingest.json_text import parse_json
+from streamkpi.ingest.paths import routes_of
+from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
+from streamkpi.times import LATEST, NO_TIME
+
+_LONGEST_RUN = 10  # of messages that the set-up cannot read, before they are no longer strays
+
+
+class Message(Protocol):
+    offset: int
+    key: bytes | None
+    value: bytes
+    headers: Headers
+    timestamp: int
+
+
+class PlainMessage(msgspec.Struct, gc=False):
+    offset: Any
+    key: Any
+    value: Any
+    timestamp: int
+    headers: Any
+
+
+class MessageDecoder:
+    def __init__(
+        self, request: ReadRequest, registry: Registry | None, *, has_read_any: bool = False
+    ) -> None:
+        self._request, self._json = request, JsonDecoder(request)
+        self._schemas = Schemas(registry)
+        self._envelope_where = {
+            field: value
+            for field, value in request.projection.where.items()
+            if _is_on_envelope(field)
+        }
+        self._unsupported_run = 0
+        self._has_read_any = has_read_any
+
+    def decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> dict[str, Any]:
+        """A batch's records. If it raises RegistryAway, the same messages can be tried again."""
+        self._schemas.forget_unknown()
+        envelopes = self._envelopes(messages)
+        values: list[Any] = [message.value for message in messages]
+        if self._envelope_where:
+            # Other models' messages may be in any format, so they are never opened.
+            wanted = self._wanted(envelopes, len(values))
+            values = [
+                x if is_wanted else b"{}" for x, is_wanted in zip(values, wanted, strict=True)
+            ]
+        else:
+            wanted = [True] * len(values)
+        if min(values, default=b"{") < b"\1" or any(message.headers for message in messages):
+            for row, message in enumerate(messages):
+                if wanted[row]:
+                    values[row] = self._opened(message)
+            self._mind_unsupported([(row, x) for row, x in enumerate(values) if wanted[row]], place)
+        elif any(wanted):
+            self._unsupported_run, self._has_read_any = 0, True
+        columns, unreadable, has_arrays = self._json.decode(values)
+        millis = np.array([message.timestamp for message in messages], np.int64)
+        return {
+            "size": len(values),
+            "columns": columns | envelopes,
+            "unreadable": unreadable,
+            "has_arrays": has_arrays,
+            "place": place,
+            "raw": lambda row: _as_shown(values[row], messages[row].value),
+            "arrival": np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
+        }
+
+    def _envelopes(self, messages: Sequence[Message]) -> dict[str, list[Any]]:
+        projection, columns = self._request.projection, dict[str, list[Any]]()
+        if KEY in projection.keys or projection.survey:
+            columns[KEY] = [self._key(message) for message in messages]
+        if HEADERS in projection.keys or projection.survey:
+            columns[HEADERS] = [
+                {name: _as_text(value) for name, value in message.headers} for message in messages
+            ]
+        return columns
+
+    def _key(self, message: Message) -> Any:
+        key = message.key
+        if key and (frame := frame_of(key, message.headers, "__key_schema_id")):
+            with suppress(ValueError):  # a number's bytes start with zeros too
+                opened = self._schemas.open(frame)
+                return parse_json(opened) if isinstance(opened, bytes) else opened
+        text = _as_text(key)
+        if text and text.startswith('"'):
+            with suppress(ValueError):
+                return json.loads(text)
+        return text
+
+    def _wanted(self, envelopes: dict[str, list[Any]], size: int) -> list[bool]:
+        columns = {field: column_at(field, envelopes) for field in self._envelope_where}
+        batch = Batch(source="", size=size, columns=columns)
+        return list(rows_matching(batch, self._envelope_where).tolist())
+
+    def _opened(self, message: Message) -> Any:
+        if not (frame := frame_of(message.value, message.headers, "__value_schema_id")):
+            return message.value
+        try:
+            return self._schemas.open(frame)
+        except ValueError as error:
+            return error
+
+    def _mind_unsupported(self, values: list[tuple[int, Any]], place: Callable[[int], str]) -> None:
+        """A stray message is set aside. A whole topic must not be."""
+        first: tuple[int, Unsupported] | None = None
+        for row, value in values:
+            if not isinstance(value, Unsupported):
+                first, self._unsupported_run, self._has_read_any = None, 0, True
+                continue
+            first = first or (row, value)
+            self._unsupported_run += 1
+            if self._unsupported_run >= _LONGEST_RUN:
+                break
+        if not first or self._request.accept_gap:
+            return
+        if self._unsupported_run >= _LONGEST_RUN or (
+            first[1].is_certain and not self._has_read_any
+        ):
+            cause = f"{place(first[0])}: {first[1]}"
+            if not self._request.config.state or self._request.survey:
+                raise SourceError(cause)
+            self._request.gap(cause, "reject such messages and carry on")
+
+
+def _is_on_envelope(field: str) -> bool:
+    return {root for root, _ in routes_of(field) or [(field, ())]} <= {KEY, HEADERS}
+
+
+def _as_text(data: bytes | None) -> str | None:
+    """Hexadecimal for bytes that are no text, so that no two become the same."""
+    if data is None:
+        return None
+    with suppress(UnicodeDecodeError):
+        if (text := data.decode()).isprintable() or text.startswith("{"):
+            return text
+    return f"0x{data.hex()}"
+
+
+def _as_shown(value: Any, message: bytes) -> bytes:
+    if isinstance(value, bytes | ValueError):
+        return value if isinstance(value, bytes) else message
+    return json.dumps(value, default=str).encode()

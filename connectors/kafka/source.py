@@ -1,0 +1,340 @@
+"""A Kafka topic of JSON or Avro messages."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from itertools import count
+from typing import Any
+
+from streamkpi.config.loading import expand, flattened
+from streamkpi.config.schema import KAFKA_CLIENTS, KAFKA_STARTS
+from streamkpi.connectors.kafka.client import (
+    PROBE_SECONDS,
+    REQUEST_SECONDS,
+    Away,
+    Client,
+    Failure,
+    Offsets,
+    OutOfRange,
+    parse_url,
+)
+from streamkpi.connectors.kafka.messages import Message, MessageDecoder
+from streamkpi.connectors.kafka.offsets import OffsetReporter
+from streamkpi.connectors.kafka.registry import Registry, RegistryAway
+from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
+from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
+from streamkpi.times import now
+
+_SECONDS_BETWEEN_PROBES = 2
+_LONGEST_PAUSE = 5
+
+log = logging.getLogger("streamkpi")
+
+
+class _TopicChanged(Exception):
+    pass
+
+
+class KafkaSource(Source):
+    """Every partition of kafka://HOST:PORT/TOPIC, those added later too.
+
+    `client` is "kafka-python" or "confluent-kafka", and `options` go to it under its own names.
+    `start`, "earliest" or "latest", applies only to a topic that the monitor's state has never
+    read. With `until_end`, the source ends once it has read what the topic held at the start.
+    `schema_registry` is an address, or a dict of the keys under [kafka.schema_registry].
+    """
+
+    is_topic = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        client: str = "kafka-python",
+        options: Mapping[str, Any] | None = None,
+        start: str = "earliest",
+        until_end: bool = False,
+        schema_registry: str | Mapping[str, Any] | None = None,
+    ) -> None:
+        self.servers, self.topic = parse_url(url)
+        self._kind = _client_named(client)
+        self.options = self._kind.checked(expand(flattened(options or {}), "kafka.options"))
+        check_choice("kafka.start", start, KAFKA_STARTS)
+        self._start, self.waits_for_more = start, not until_end
+        self._registry = Registry(schema_registry) if schema_registry else None
+        self._connected: Client | None = None
+        self._reporter: OffsetReporter | None = None
+        self.offsets: Offsets = {}  # the next to read in each partition
+        self._ends: Offsets = {}
+        self.identity: str | None = None
+        # Ends, and when they were seen. Once they are reached, the topic is drained up to then.
+        self._target: tuple[int, Offsets] | None = None
+        self._probed_at = 0.0
+        self._is_away = False
+        self._identity_key = f"kafka:{self.topic}"
+        self.name = f"the topic {self.topic}"
+
+    @property
+    def _client(self) -> Client:
+        assert self._connected
+        return self._connected
+
+    def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
+        positions = dict(request.positions)
+        while True:
+            try:
+                for batch in self._read(replace(request, positions=positions)):
+                    positions |= batch.positions if batch else {}
+                    yield batch
+                return
+            except (OutOfRange, _TopicChanged):
+                self._disconnect()  # a fresh start finds out what is lost
+            except Failure as error:
+                raise self._unreadable(error) from error
+
+    def open(self, request: ReadRequest) -> Batch:
+        """Connects, and checks that nothing after the request's positions is lost."""
+        group = self.options.get(self._kind.GROUP, f"streamkpi-{request.config.name}")
+        if group and not self._reporter:
+            self._reporter = OffsetReporter(group, partial(self._connect, group))
+        self._connected = self._connect(None)
+        try:
+            if not (partitions := self._new_partitions()):
+                advice = near_miss(self.topic, self._client.topics())
+                advice = f": {advice}" if advice else ""
+                raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
+            return self._begin(partitions, request)
+        except Failure as error:
+            raise self._unreadable(error) from error
+
+    def _connect(self, group: str | None) -> Client:
+        return self._kind(self.servers, self.topic, self.options | {self._kind.GROUP: group})
+
+    def follow(self, request: ReadRequest) -> Batch | None:
+        """For a topic that others read: how far behind they are, if that is news."""
+        if self._client.topic_id() != self.identity:
+            raise SourceError(f"{self.name} was deleted while it was being read")
+        offsets = {
+            each: request.positions.get(self._key(each), at) for each, at in self.offsets.items()
+        }
+        has_moved, self.offsets = offsets != self.offsets, offsets
+        self.acknowledge(request.positions)
+        try:
+            batch = self._look_around(replace(request, positions={}))
+        except Failure as error:
+            raise self._unreadable(error) from error
+        return replace(batch, positions={}) if batch else self._batch([]) if has_moved else None
+
+    def _unreadable(self, error: Failure) -> SourceError:
+        return SourceError(f"cannot read {self.name}: {error}")
+
+    def acknowledge(self, positions: Positions) -> None:
+        if self._reporter:
+            saved = (each for each in self.offsets if self._key(each) in positions)
+            self._reporter.report(
+                {partition: positions[self._key(partition)] for partition in saved}
+            )
+
+    def close(self) -> None:
+        if self._reporter:
+            self._reporter.close()
+        self._reporter = None
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        if self._connected:
+            self._connected.close()
+        self._connected = self._target = None
+        self.offsets, self._ends = {}, {}
+
+    def _read(self, request: ReadRequest) -> Iterator[Batch | None]:
+        yield self.open(request)
+        goal = dict(self._ends)
+        decoder = MessageDecoder(request, self._registry)
+        while self.waits_for_more or not self._has_reached(goal):
+            polled = self._client.poll()
+            if self._client.topic_id() != self.identity:
+                raise _TopicChanged
+            for partition in self._ends:
+                self._ends[partition] = max(
+                    self._ends[partition], self._client.highwater(partition)
+                )
+            for partition, messages in polled.items():
+                self._heard()
+                yield from self._decode(partition, messages, decoder)
+            yield self._pass_markers()
+            yield self._look_around(request)
+
+    def _begin(self, partitions: list[int], request: ReadRequest) -> Batch:
+        prefix = f"{self._identity_key}:"
+        saved = {
+            key: at
+            for key, at in request.positions.items()
+            if key.startswith(prefix) and at is not None
+        }
+        known = request.positions.get(self._identity_key)
+        self.identity = self._client.topic_id()
+        if not (known and self.identity and known != self.identity):
+            return self._take_on(partitions, request, not saved and self._start == "latest")
+        stood = ", ".join(f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items())
+        gap = request.gap(
+            f"{self.name} was deleted and made again, or is on another cluster. Whatever the "
+            f"old one held from these offsets on was not read: {stood}",
+            "read the new one from its beginning",
+        )
+        batch = self._take_on(partitions, replace(request, positions={}), from_end=False)
+        return replace(batch, positions={**dict.fromkeys(saved), **batch.positions}, gaps=(gap,))
+
+    def _new_partitions(self) -> list[int]:
+        return sorted(set(self._client.partitions()) - self.offsets.keys())
+
+    def _take_on(self, partitions: list[int], request: ReadRequest, from_end: bool) -> Batch:
+        """Starts on partitions. The batch saves where, so that a restart skips nothing."""
+        seen_at = now()
+        ends = self._client.ends(partitions, REQUEST_SECONDS)
+        starts = ends if from_end else self._client.beginnings(partitions)
+        offsets, missed = {}, []
+        for partition in partitions:
+            first, end = starts[partition], ends[partition]
+            offset = request.positions.get(self._key(partition))
+            offsets[partition] = first if offset is None else min(max(offset, first), end)
+            if offset is not None and offset != offsets[partition]:
+                missed.append(_missed(f"{self.topic}[{partition}]", offset, first, end))
+        gaps = (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
+        self._target = None if self.offsets else (seen_at, ends)
+        self._ends |= ends
+        self.offsets |= offsets
+        self._client.assign(self.offsets)
+        self._probed_at = time.monotonic()
+        log.info("Reading %d partitions of %s", len(self.offsets), self.name)
+        return self._batch(partitions, gaps=gaps)
+
+    def _decode(
+        self, partition: int, messages: Sequence[Message], decoder: MessageDecoder
+    ) -> Iterator[Batch | None]:
+        """The offset moves only once the messages are decoded, however long a registry is away."""
+        for step in decode_patiently(decoder, messages, f"{self.topic}[{partition}]"):
+            if isinstance(step, dict):
+                self.offsets[partition] = messages[-1].offset + 1
+                yield self._batch([partition], partition=self._key(partition), **step)
+            else:
+                yield replace(self._batch([]), is_away=True) if step else None
+
+    def _pass_markers(self) -> Batch | None:
+        """Transaction markers and aborted records take offsets, but are never delivered."""
+        moved = []
+        for partition, offset in self.offsets.items():
+            if offset < self._ends[partition] and (at := self._client.position(partition)) > offset:
+                self.offsets[partition] = at
+                moved.append(partition)
+        return self._batch(moved) if moved else None
+
+    def _look_around(self, request: ReadRequest) -> Batch | None:
+        """Finds new partitions and ends, and tells a quiet topic from a broker that is away."""
+        try:
+            if not self._is_away and (partitions := self._new_partitions()):
+                return self._take_on(partitions, request, from_end=False)
+            if time.monotonic() - self._probed_at < _SECONDS_BETWEEN_PROBES:
+                return None
+            seen_at = now()
+            ends = self._client.ends(self.offsets, PROBE_SECONDS)
+        except Away:
+            if not self._is_away:
+                log.warning("Kafka does not answer for %s. Retrying.", self.name)
+            self._is_away = True
+        else:
+            self._heard()
+            self._ends = {each: max(ends[each], self._client.highwater(each)) for each in ends}
+            # An open transaction hides what follows it, so this goes up to the high watermark.
+            self._target = self._target or (seen_at, dict(self._ends))
+        self._probed_at = time.monotonic()
+        return self._batch([])
+
+    def _heard(self) -> None:
+        if self._is_away:
+            log.warning("Kafka answers again for %s.", self.name)
+        self._is_away = False
+
+    def _has_reached(self, ends: Offsets) -> bool:
+        return all(self.offsets[partition] >= end for partition, end in ends.items())
+
+    def _drained_at(self) -> int | None:
+        if not (self._target and self._has_reached(self._target[1])):
+            return None
+        seen_at, self._target = self._target[0], None
+        return seen_at
+
+    def _key(self, partition: int) -> str:
+        return key_of(self.topic, partition)
+
+    def _batch(self, moved: list[int], **records: Any) -> Batch:
+        offsets, ends = self.offsets, self._ends
+        identity: dict[str, Any] = {self._identity_key: self.identity} if moved else {}
+        return Batch(
+            source=self.name,
+            positions={self._key(each): offsets[each] for each in moved} | identity,
+            behind=frozenset(self._key(each) for each in offsets if offsets[each] < ends[each]),
+            done=sum(offsets.values()),
+            total=sum(max(ends[each], offsets[each]) for each in offsets),
+            unit="offsets",
+            is_away=self._is_away,
+            drained_at=self._drained_at(),
+            **records,
+        )
+
+
+def decode_patiently(
+    decoder: MessageDecoder, messages: Sequence[Message], partition: str
+) -> Iterator[dict[str, Any] | RegistryAway | None]:
+    """Last of all, a batch's records. Until then, each failed attempt, and None while it waits."""
+    # A tombstone deletes a key. It is no record.
+    messages = [message for message in messages if message.value is not None]
+
+    def place(row: int) -> str:
+        return f"{partition} offset {messages[row].offset}"
+
+    for attempt in count():
+        try:
+            records = decoder.decode(messages, place)
+            break
+        except RegistryAway as away:
+            if not attempt:
+                log.warning("Pausing, since %s. Nothing is rejected.", away)
+            yield away
+            yield from _pause(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
+    if attempt:
+        log.warning("The schema registry answers again.")
+    yield records
+
+
+def key_of(topic: str, partition: int) -> str:
+    return f"kafka:{topic}:{partition}"
+
+
+def _pause(seconds: float) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+        yield None
+
+
+def _missed(place: str, offset: int, first: int, end: int) -> str:
+    if offset < first:
+        return f"{place}: Kafka deleted offsets {offset} to {first - 1} before they were read"
+    return f"{place}: Kafka has lost offsets {end} to {offset - 1}, which were read"
+
+
+def _client_named(name: str) -> type[Client]:
+    check_choice("kafka.client", name, KAFKA_CLIENTS)
+    if name == "kafka-python":
+        from streamkpi.connectors.kafka.kafka_python import KafkaPython
+
+        return KafkaPython
+    if not find_spec("confluent_kafka"):
+        raise MissingExtra("confluent-kafka", "fast")
+    from streamkpi.connectors.kafka.confluent import Confluent
+
+    return Confluent

@@ -1,0 +1,114 @@
+"""Records that Python code hands over one at a time, from any number of threads."""
+
+import threading
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from streamkpi.errors import shown
+from streamkpi.ingest.json_text import DEEPEST
+from streamkpi.ingest.lookup import finder
+from streamkpi.ingest.source import WHOLE, Batch, ReadRequest, Source
+from streamkpi.metrics.values import kept
+from streamkpi.times import SECOND, now
+
+RECORDS_PER_BATCH = 2**14
+_SURVEYED = 1000
+_NAME = "the stream of records"
+
+
+class Inbox:
+    def __init__(self, request: ReadRequest) -> None:
+        self._side, projection = request.side, request.projection
+        self._fields = projection.fields
+        self._find = finder(projection)
+        self._is_flat = not (projection.has_compounds or projection.paths)
+        self._lock = threading.Lock()
+        self._rows: list[tuple[Any, ...]] = []
+        self._unreadable: dict[int, str] = {}
+        self._collected = 0
+        self._closed = False
+
+    def add(self, record: object) -> int | None:
+        """Returns how many records now wait, or None if the inbox is closed."""
+        fault = None
+        if type(record) is not dict and not isinstance(record, Mapping):
+            fault, record = f"a record must be a mapping, got {shown(record)}", {}
+        # The values are taken now, because the caller may reuse the record.
+        if self._is_flat:
+            row = (now(), *map(record.get, self._fields))
+        else:
+            row = (now(), *[kept(self._find(record, field)) for field in self._fields])
+        with self._lock:
+            if self._closed:
+                return None
+            self._rows.append(row)
+            if fault:
+                self._unreadable[len(self._rows) - 1] = fault
+            return len(self._rows)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+    def collect(self) -> Batch | None:
+        with self._lock:
+            rows, unreadable, before = self._rows, self._unreadable, self._collected
+            self._rows, self._unreadable, self._collected = [], {}, before + len(rows)
+        if not rows:
+            return None
+        arrival, *columns = ([row[at] for row in rows] for at in range(len(self._fields) + 1))
+        noun = "label" if self._side == "labels" else "record"
+        return Batch(
+            source=_NAME,
+            side=self._side,
+            size=len(rows),
+            columns=dict(zip(self._fields, columns, strict=True)),
+            unreadable=unreadable,
+            place=lambda row: f"{noun} {before + row + 1}",
+            arrival=np.array(arrival),
+        )
+
+
+class RecordSource(Source):
+    """An iterable that never waits long for its next record."""
+
+    name = _NAME
+
+    def __init__(self, records: Iterable[object]) -> None:
+        self._records = records
+
+    def batches(self, request: ReadRequest) -> Generator[Batch | None, None, None]:
+        if request.survey:
+            yield self._survey(request)
+            return
+        inbox = Inbox(request)
+        reread = partial(self.batches, request) if isinstance(self._records, Sequence) else None
+        due = now() + SECOND // 2
+        for record in self._records:
+            if inbox.add(record) == RECORDS_PER_BATCH or now() > due:
+                yield (batch := inbox.collect()) and replace(batch, reread=reread)
+                due = now() + SECOND // 2
+        yield (batch := inbox.collect()) and replace(batch, reread=reread)
+
+    def _survey(self, request: ReadRequest) -> Batch:
+        records = iter(self._records)
+        # Copies, because a generator may give one record again and again.
+        first = [_copied(record) for record in islice(records, _SURVEYED)]
+        if not isinstance(self._records, Sequence):
+            self._records = chain(first, records)
+        whole = [record for record in first if isinstance(record, dict)]
+        columns = {key: [record.get(key) for record in whole] for key in request.projection.keys}
+        return Batch(source=_NAME, size=len(whole), columns=columns | {WHOLE: whole})
+
+
+def _copied(value: object, depth: int = 0) -> object:
+    if depth < DEEPEST and isinstance(value, Mapping):
+        return {key: _copied(each, depth + 1) for key, each in value.items()}
+    if depth < DEEPEST and type(value) is list:
+        return [_copied(each, depth + 1) for each in value]
+    return kept(value) if depth else value

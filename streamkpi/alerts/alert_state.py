@@ -1,0 +1,38 @@
+"""The life of an alert: pending, firing, resolved. One episode is one alert."""
+
+import msgspec
+
+
+class AlertState(msgspec.Struct, array_like=True):
+    """A time without data is not shown to it, and so changes nothing."""
+
+    opened: int | None = None  # set while it fires
+    turned: int | None = None  # since when the verdicts have been against its state
+
+    @property
+    def state(self) -> str:
+        if self.opened is not None:
+            return "firing"
+        return "ok" if self.turned is None else "pending"
+
+    def breach(self, time: int, lasting: int = 0) -> bool:
+        """Returns whether it has just opened, which takes a breach that lasts."""
+        if self.opened is not None:
+            self.turned = None
+        elif self._has_lasted(time, lasting):
+            self.opened, self.turned = time, None
+            return True
+        return False
+
+    def recover(self, time: int, lasting: int = 0) -> int | None:
+        """Once the recovery of an alert has lasted, returns when it began."""
+        if self.opened is not None and not self._has_lasted(time, lasting):
+            return None
+        began = None if self.opened is None else self.turned
+        self.opened = self.turned = None
+        return began
+
+    def _has_lasted(self, time: int, lasting: int) -> bool:
+        if self.turned is None:
+            self.turned = time
+        return time - self.turned >= lasting

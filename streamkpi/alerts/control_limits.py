@@ -1,0 +1,84 @@
+"""The lines that a series' windows are held against, fitted once on its baseline."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.metrics.inputs.columns import Floats
+
+LARGEST_STEP = 3.0  # so that no single window opens or resolves an alert
+_CALM = 4.0  # the most evidence that the baseline itself may raise
+_LEAST_VARIANCE = 1e-24
+_LEAST_SHARE = 0.05  # a rarer value has this one's tolerance, or a handful of events would alert
+
+
+class Series(NamedTuple):
+    """Each has an item for every window that had events."""
+
+    starts: NDArray[np.int64]
+    counts: Floats
+    means: Floats
+    variances: Floats | None = None  # None where each event is 0 or 1
+    is_share: bool = False  # of a distribution, and not a loss
+
+    def only(self, windows: Any) -> "Series":
+        spread = None if self.variances is None else self.variances[windows]
+        columns = self.starts[windows], self.counts[windows], self.means[windows]
+        return Series(*columns, spread, self.is_share)
+
+
+class ControlLimits(NamedTuple):
+    mean: float
+    scale: float  # what the tolerance is a fraction of
+    variance: float  # of one event
+    wander: float  # the standard deviation between windows, beyond what chance explains
+    clear: float
+    alert: float
+    luck: float  # how far above the mean the true one may lie
+    damping: float = 1.0
+
+    def weight(self, count: Any) -> Any:
+        """The evidence that a window of `count` events gives, for each unit past a line."""
+        noise = self.damping * (self.wander**2 + self.variance / count)
+        return 2 * (self.alert - self.mean - self.luck) / noise
+
+    def evidence(self, series: Series) -> Floats:
+        steps: Floats = self.weight(series.counts) * (series.means - self.alert)
+        return steps
+
+
+def fit_limits(series: Series, tolerance: float, slices: int = 1) -> ControlLimits:
+    """`slices` is how many the rule watches: among many, some have a lucky baseline."""
+    counts, means = series.counts, series.means
+    events = float(counts.sum())
+    if series.variances is None:
+        mean = (float(counts @ means) + 1) / (events + 2)
+        variance = mean * (1 - mean)
+    else:
+        mean = float(counts @ means) / events
+        variance = float(counts @ (series.variances + (means - mean) ** 2)) / events
+        variance = max(variance, _LEAST_VARIANCE)
+    excess = float(counts @ (means - mean) ** 2) - len(counts) * variance
+    wander = math.sqrt(max(excess, 0) / events)
+    scale = min(mean, 1 - mean) if series.variances is None else mean
+    scale = max(scale, _LEAST_SHARE) if series.is_share else scale
+    error = math.sqrt(variance / events)
+    luck = error * math.sqrt(2 * math.log(slices))
+    clear = mean + luck + tolerance * scale + error
+    alert = clear + min(2 * wander, 0.2 * scale)
+    lines = ControlLimits(mean, scale, variance, wander, clear, alert, luck)
+    # Damping absorbs cycles and autocorrelation: it rises until the baseline itself is calm.
+    steps, damping = lines.evidence(series), 1.0
+    while strongest_run(np.minimum(steps / damping, LARGEST_STEP))[0] > _CALM:
+        damping *= 1.1
+    return lines._replace(damping=damping)
+
+
+def strongest_run(steps: Floats) -> tuple[float, slice]:
+    """The largest sum of neighbouring steps, and where they are."""
+    sums = np.concatenate(([0], np.cumsum(steps)))
+    stop = int(np.argmax(sums - np.minimum.accumulate(sums)))
+    start = stop - int(np.argmin(sums[stop::-1]))
+    return float(sums[stop] - sums[start]), slice(start, stop)

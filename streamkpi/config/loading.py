@@ -1,0 +1,97 @@
+"""Reads a configuration from a TOML file, with its paths and environment variables."""
+
+import glob
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from streamkpi.config.schema import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config
+from streamkpi.config.validation import make_config, with_window
+from streamkpi.errors import ConfigError, shown
+
+SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
+_WITH_SECRETS = ("kafka", "spark", "notify", "serve")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A file's keys, with variables filled in and paths made to start at the file."""
+    file = Path(path)
+    try:
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        # Secrets are filled in on connecting, so that `query` works without them.
+        keys = {key: at if key in _WITH_SECRETS else expand(at, key) for key, at in keys.items()}
+        return _with_paths_from(file, keys)
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+
+
+def monitor_config(path: str | os.PathLike[str]) -> Config:
+    return with_window(make_config(read_toml(path)))
+
+
+def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    config, home = make_config(keys), file.absolute().parent
+    keys.setdefault("name", file.stem)
+    keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
+    for side in ("predictions", "labels"):
+        source = keys.get(side, {}).get("source")
+        if source and source != STANDARD_INPUT and "://" not in source:
+            pattern = _expanded(source)
+            literal = (home / pattern).exists()
+            keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
+    checkpoint = expand(config.spark.checkpoint, "spark.checkpoint")
+    if checkpoint:
+        is_address = "://" in checkpoint
+        keys["spark"]["checkpoint"] = (
+            checkpoint if is_address else str(home / _expanded(checkpoint))
+        )
+    if options := flattened(config.kafka.options):
+        keys["kafka"]["options"] = options
+    for option in KAFKA_FILE_OPTIONS:
+        value = options.get(option)
+        if isinstance(value, str) and value != "probe" and not _VARIABLE.match(value):
+            options[option] = str(home / _expanded(value))
+    cafile = getattr(config.kafka.schema_registry, "cafile", None)
+    if cafile and not _VARIABLE.match(cafile):
+        keys["kafka"]["schema_registry"]["cafile"] = str(home / _expanded(cafile))
+    return keys
+
+
+def expand(value: Any, place: str) -> Any:
+    """Fills in each ${NAME} from the environment. $${ stands for a plain ${."""
+
+    def lookup(match: re.Match[str]) -> str:
+        if not match[1]:
+            return "${"
+        if match[1] not in os.environ:
+            raise ConfigError(f"{place}: the environment variable {match[1]} is not set")
+        return os.environ[match[1]]
+
+    if isinstance(value, dict):
+        return {key: expand(child, f"{place}.{key}") for key, child in value.items()}
+    if isinstance(value, list):
+        return [expand(child, place) for child in value]
+    return _VARIABLE_OR_ESCAPE.sub(lookup, value) if isinstance(value, str) else value
+
+
+def flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads a dotted key without quotes as tables."""
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        is_table = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
+    return flat
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ConfigError(f"{shown(path)}: no such home folder") from None

@@ -1,0 +1,263 @@
+"""The configuration: the same keys as keyword arguments and in a TOML file."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+
+from streamkpi.config.class_columns import is_spread
+from streamkpi.config.format_options import FormatOptions, encoding_named
+from streamkpi.config.rules import LOSS, PREDICTION, RuleConfig, TargetConfig
+from streamkpi.config.serve import ServeConfig
+from streamkpi.config.zones import zone_named
+from streamkpi.errors import ConfigError, shown
+from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.inputs.columns import RowErrors
+from streamkpi.metrics.inputs.plain import as_plain
+from streamkpi.metrics.task import TASKS
+from streamkpi.times import NO_TIME, now, parse_duration
+
+Scalar = str | int | float | bool
+Side: TypeAlias = Literal["predictions", "labels"]
+
+DEFAULT_WINDOW = "1h"
+KAFKA_SCHEME = "kafka://"
+KAFKA_CLIENTS = ["kafka-python", "confluent-kafka"]
+KAFKA_STARTS = ["earliest", "latest"]
+STANDARD_INPUT = "-"
+KAFKA_FILE_OPTIONS = (
+    *("ssl_cafile", "ssl_certfile", "ssl_keyfile"),
+    *(f"ssl.{file}.location" for file in ("ca", "certificate", "key", "keystore")),
+)
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Fields(Table, frozen=True):
+    """Where each value is in a record. None is the default name, and "" is nowhere."""
+
+    id: str | list[str] | None = None
+    timestamp: str | None = None
+    y_true: str | None = None
+    y_score: str | None = None
+    y_pred: str | None = None
+    weight: str | None = None
+    prior: str | None = None
+    challenger: str | None = None
+
+
+class Predictions(Table, frozen=True):
+    source: str | None = None
+    where: dict[str, Scalar] = {}
+
+
+class LabelFields(Table, frozen=True):
+    """None is the name under [fields]."""
+
+    id: str | list[str] | None = None
+    timestamp: str | None = None
+    y_true: str | None = None
+
+
+class FormatKeys(Table, frozen=True):
+    """How a source is written. Under [labels], None is the value at the top."""
+
+    timezone: str | None = None
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+class Labels(FormatKeys, frozen=True):
+    source: str | None = None
+    wait: str | None = None
+    fields: LabelFields = LabelFields()
+    where: dict[str, Scalar] = {}
+    on: list[str] = []
+    value: Scalar | list[Scalar] | None = None
+    default: Scalar | list[Scalar] | None = None
+
+
+class LabelRecordFields(NamedTuple):
+    """The fields of a label's record."""
+
+    keys: list[str]
+    truth: str
+    time: str
+
+
+class SchemaRegistry(Table, frozen=True):
+    url: str
+    username: str | None = None
+    password: str | None = None
+    cafile: str | None = None
+
+
+class Kafka(Table, frozen=True):
+    client: str = "kafka-python"
+    start: str = "earliest"
+    options: dict[str, Any] = {}
+    schema_registry: str | SchemaRegistry | None = None
+
+
+class Spark(Table, frozen=True):
+    checkpoint: str | None = None
+    interval: str = "5s"
+    options: dict[str, Any] = {}
+
+
+class Config(FormatKeys, frozen=True):
+    name: str = "model"
+    task: str = "binary"
+    state: str | None = None
+    window: str | None = None
+    retention: str | None = None
+    segments: list[str] = []
+    max_segment_values: int = 1000
+    features: list[str] = []
+    grace: str | None = None
+    threshold: float | None = None
+    positive: Scalar | None = None
+    fields: Fields = Fields()
+    predictions: Predictions = msgspec.field(default_factory=Predictions)
+    labels: Labels | None = None
+    kafka: Kafka = msgspec.field(default_factory=Kafka)
+    spark: Spark = msgspec.field(default_factory=Spark)
+    alerts: list[RuleConfig] = []
+    notify: list[TargetConfig] = []
+    serve: ServeConfig | None = None
+
+    @property
+    def window_length(self) -> int | None:
+        return parse_duration(self.window) if self.window else None
+
+    @property
+    def wait_length(self) -> int | None:
+        """How long after its end a window takes labels. None is for ever."""
+        wait = self.labels and self.window and (self.labels.wait or self.retention)
+        return parse_duration(wait) if wait else None
+
+    @property
+    def grace_length(self) -> int:
+        """How long after its end the rules read a window."""
+        return parse_duration(self.grace) if self.grace else self.window_length or 0
+
+    @property
+    def has_default(self) -> bool:
+        return self.labels is not None and self.labels.default is not None
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.task == "binary" and bool(self.window)
+
+    def start_of(self, times: Any) -> Any:
+        """The start of the window of a time, or of each in an array. 0 without windows."""
+        length = self.window_length
+        return times // length * length if length else times * 0
+
+    def due_before(self, event_time: int | None) -> int:
+        """The windows that start before this would be mature, if nothing were unread."""
+        if event_time is None or self.wait_length is None:
+            return NO_TIME
+        return int(self.start_of(min(event_time, now()) - self.wait_length))
+
+    def without_secrets(self) -> "Config":
+        """All that a reader of the store needs."""
+        return msgspec.structs.replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None)
+
+    def addresses(self) -> dict[Side, str]:
+        """Of the sources that are set."""
+        tables: dict[Side, Any] = {"predictions": self.predictions, "labels": self.labels}
+        return {side: table.source for side, table in tables.items() if table and table.source}
+
+    def new_metrics(self, bins: int) -> Metrics:
+        given = {"threshold": self.threshold, "positive": self.positive}
+        settings = {key: value for key, value in given.items() if value is not None}
+        kind = TASKS[self.task]
+        return kind.accumulator(**settings, **({"bins": bins} if kind.binned else {}))
+
+    def metric_fields(self) -> dict[str, str]:
+        """The field that fills each argument of the metrics."""
+        roles = ("y_true", *TASKS[self.task].outputs)
+        named = {role: getattr(self.fields, role) for role in roles}
+        fields = {role: role if field is None else field for role, field in named.items()}
+        fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
+        return {role: field for role, field in fields.items() if field}
+
+    def profiled(self, field: str) -> list[str]:
+        """Whose distributions are kept in the panes of a segment, or for "" in the overall ones."""
+        rules = [
+            rule for rule in self.alerts if rule.drift and (not field or rule.by in (None, field))
+        ]
+        names = [rule.drift for rule in rules if rule.drift and rule.drift != LOSS]
+        # A monitor keeps its predictions' even unasked, so that a later rule has a past to learn.
+        if not field and self.window and (self.state or self.features or rules):
+            names = [PREDICTION, *self.features, *names]
+        return list(dict.fromkeys(names))
+
+    def feature_losses(self) -> list[str]:
+        """Those that the overall panes keep by each feature's values, for explanations."""
+        losses = [
+            TASKS[self.task].loss().name,
+            *(rule.explained_loss(self.task) for rule in self.alerts),
+        ]
+        return list(dict.fromkeys(filter(None, losses))) if self.features and self.window else []
+
+    def kept_by_rows(self) -> dict[str, str | None]:
+        """What a waiting prediction keeps: by name, a feature, or None for the challenger."""
+        watched = (rule.drift for rule in self.alerts if rule.drift in self.segments)
+        features = [*self.features, *watched] if self.window else []
+        kept: dict[str, str | None] = {f"feature {name}": name for name in features}
+        return kept | (
+            {f"challenger {self.fields.challenger}": None} if self.fields.challenger else {}
+        )
+
+    def spread_fields(self) -> list[str]:
+        """The fields that may stand for a column for each class."""
+        if self.task != "multiclass":
+            return []
+        named = self.fields.y_score, self.fields.prior, self.fields.challenger
+        return [field for field in named if field and is_spread(field)]
+
+    def id_fields(self) -> list[str]:
+        return _listed("id" if self.fields.id is None else self.fields.id)
+
+    def label_fields(self) -> LabelRecordFields:
+        assert self.labels
+        own, time = self.labels.fields, self.fields.timestamp
+        return LabelRecordFields(
+            (self.labels.on or self.id_fields()) if own.id is None else _listed(own.id),
+            self.metric_fields()["y_true"] if own.y_true is None else own.y_true,
+            (time or "timestamp") if own.timestamp is None else own.timestamp,
+        )
+
+    def label_of(self, key: str) -> Any:
+        """What `labels.value` or `labels.default` means, in the form that the join keeps."""
+        if (given := getattr(self.labels, key)) is None:
+            return None
+        row_errors: RowErrors = {}
+        columns, labelled = self.new_metrics(bins=2).read_truths([given], row_errors)
+        if row_errors or not np.all(labelled):
+            raise ConfigError(f"labels.{key}: {row_errors.get(0, f'{shown(given)} is no label')}")
+        return as_plain(columns["y_true"])[0]
+
+    def format_options(self, side: str) -> FormatOptions:
+        own = self.labels if side == "labels" and self.labels else self
+        zone, encoding = own.timezone or self.timezone, own.encoding or self.encoding
+        return FormatOptions(
+            decimal=own.decimal or self.decimal,
+            date_order=own.date_order or self.date_order,
+            zone=zone_named(zone or "UTC"),
+            encoding=encoding and encoding_named(encoding),
+        )
+
+    def time_field(self) -> str | None:
+        if not self.window:
+            return None
+        return "timestamp" if self.fields.timestamp is None else self.fields.timestamp or None
+
+
+def _listed(names: str | list[str]) -> list[str]:
+    return [name for name in ([names] if isinstance(names, str) else names) if name]

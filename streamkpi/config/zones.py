@@ -1,0 +1,42 @@
+"""Time zones, for times that name none."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+
+from streamkpi.errors import near_miss, shown
+from streamkpi.times import EARLIEST, LATEST, SECOND, Times
+
+_OFFSET = re.compile(r"([+-])([01][0-9]):?([0-5][0-9])")
+_QUARTER = 900 * SECOND  # clocks change only on a quarter of an hour
+_MICROSECOND = timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
+
+
+def zone_named(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
+    if offset := _OFFSET.fullmatch(name):
+        length = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
+        return timezone(-length if offset[1] == "-" else length)
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        advice = near_miss(name, available_timezones()) or "give Europe/Berlin or +01:00, say"
+        raise ValueError(f"unknown zone {shown(name)}: {advice}") from None
+
+
+def from_wall_clock(times: Times, zone: tzinfo) -> tuple[Times, datetime | None]:
+    """The instants, and the first wall time, if any, that came twice or never as clocks changed."""
+    known = (times >= EARLIEST) & (times < LATEST)
+    quarters, codes = np.unique(times[known] // _QUARTER, return_inverse=True)
+    walls = [_EPOCH + quarter * _QUARTER * _MICROSECOND for quarter in quarters.tolist()]
+    offsets = [zone.utcoffset(wall) or timedelta() for wall in walls]
+    unclear = (
+        wall for wall in walls if zone.utcoffset(wall.replace(fold=1)) != zone.utcoffset(wall)
+    )
+    instants = times.copy()
+    instants[known] = times[known] - np.array([x // _MICROSECOND for x in offsets], np.int64)[codes]
+    return instants, next(unclear, None)

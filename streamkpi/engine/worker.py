@@ -1,0 +1,176 @@
+"""The one thread that runs an engine.
+
+Callers only hand it work. So they never wait for the disk, and a KeyboardInterrupt in one of them
+cannot leave a batch half counted.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, TypeVar
+
+from streamkpi.engine.engine import Engine
+from streamkpi.errors import StoreError
+from streamkpi.ingest.source import Batch
+
+_SECONDS_BETWEEN_CHECKPOINTS = 0.75
+_SECONDS_OF_FOLDING = 0.25
+_REST_AFTER_FOLDING = 3  # times as long as it took, so that it has a quarter of the time at most
+
+T = TypeVar("T")
+
+log = logging.getLogger("streamkpi")
+
+
+class _Job(NamedTuple):
+    work: Callable[[], object] | None
+    checkpoint: bool
+    last: bool
+    outcome: SimpleQueue[BaseException | None]
+
+
+class Stopped(Exception):
+    """The worker has stopped, and the work was not done."""
+
+
+class Ticket:
+    """Tells when a job is done, and raises what went wrong with it."""
+
+    def __init__(self, outcome: SimpleQueue[BaseException | None]) -> None:
+        self._outcome = outcome
+
+    def wait(self) -> None:
+        if error := self._outcome.get():
+            raise error
+
+
+class Worker:
+    def __init__(self, engine: Engine, inboxes: Sequence[Callable[[], Batch | None]]) -> None:
+        """Each of the `inboxes` gives the records that were handed over one at a time."""
+        self._engine = engine
+        self._inboxes = inboxes
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._accepting = threading.Lock()
+        self._stopped = False
+        self.broken: BaseException | None = None
+        self._unsaved: StoreError | None = None
+        self._rested_at = 0.0
+        self._thread = threading.Thread(target=self._run, name="streamkpi", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive()
+
+    def submit(
+        self, work: Callable[[], object] | None = None, *, checkpoint: bool = False
+    ) -> Ticket:
+        """Once the worker has stopped, work is dropped: a batch along with its positions."""
+        return self._put(_Job(work, checkpoint, last=False, outcome=SimpleQueue()))
+
+    def call(self, work: Callable[[], T], *, checkpoint: bool = False) -> T:
+        """Waits for the work, and returns what it does."""
+        results: list[T] = []
+        self.submit(lambda: results.append(work()), checkpoint=checkpoint).wait()
+        if not results:
+            raise Stopped
+        return results[0]
+
+    def finish(self, chore: Callable[[], bool]) -> None:
+        """Writes a checkpoint, and repeats one of the engine's chores until it has no more work."""
+        self.submit(partial(self._repeat, chore, math.inf), checkpoint=True).wait()
+
+    def stop(self) -> None:
+        """Finishes the jobs, and writes a last checkpoint."""
+        ticket = self._put(_Job(None, checkpoint=True, last=True, outcome=SimpleQueue()))
+        self._thread.join()
+        ticket.wait()
+
+    def _put(self, job: _Job) -> Ticket:
+        with self._accepting:
+            accepted = not self._stopped
+            if accepted:
+                self._jobs.put(job)
+                self._stopped = job.last
+        if not accepted:
+            self._thread.join()  # whoever asks for a checkpoint gets the last one
+            job.outcome.put(None)
+        return Ticket(job.outcome)
+
+    def _run(self) -> None:
+        due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+        while True:
+            job = None
+            with suppress(Empty):
+                job = self._jobs.get(timeout=max(due - time.monotonic(), 0))
+            self._collect()
+            if job and job.work:
+                self._do(job.work)
+            if time.monotonic() >= due or self._engine.is_full:
+                self._tend()
+                due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+            if job and job.checkpoint:
+                self._checkpoint()
+            if job:
+                # One who only asks for room goes on counting while the disk is full.
+                waits_for_disk = job.checkpoint or job.work is not None
+                job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
+                if job.last:
+                    return
+
+    def _collect(self) -> None:
+        def add(inbox: Callable[[], Batch | None]) -> None:
+            if batch := inbox():
+                self._engine.add(batch)
+
+        for inbox in self._inboxes:
+            self._do(partial(add, inbox))
+
+    def _tend(self) -> None:
+        """Writes a checkpoint, and gives the engine's chores their share of the time."""
+        self._repeat(self._engine.expire_some, _SECONDS_BETWEEN_CHECKPOINTS)
+        self._repeat(self._engine.judge_some, _SECONDS_BETWEEN_CHECKPOINTS)
+        if (start := time.monotonic()) >= self._rested_at:
+            self._repeat(self._engine.fold_some, _SECONDS_OF_FOLDING)
+            self._rested_at = start + (1 + _REST_AFTER_FOLDING) * (time.monotonic() - start)
+
+    def _repeat(self, chore: Callable[[], bool], seconds: float) -> None:
+        """It takes no records in meanwhile, so the work has an end. A stop cuts it short."""
+        self._checkpoint()
+        end = time.monotonic() + seconds
+        while not (self._unsaved or self._stopped) and time.monotonic() < end and self._do(chore):
+            self._checkpoint()
+
+    def _do(self, work: Callable[[], object]) -> object:
+        try:
+            return None if self.broken else work()
+        except BaseException as error:
+            self._break(error)
+            return None
+
+    def _checkpoint(self) -> None:
+        if self.broken:
+            return
+        try:
+            self._engine.checkpoint()
+        except StoreError as error:
+            if not self._unsaved:
+                log.error("Cannot write a checkpoint, so counts wait in memory: %s", error)
+            self._unsaved = error
+        except BaseException as error:
+            self._break(error)
+        else:
+            self._unsaved = None
+
+    def _break(self, error: BaseException) -> None:
+        # A batch may be half counted, so nothing more may be saved.
+        if isinstance(error, StoreError):
+            log.error("The monitor has stopped counting: %s", error)
+        else:
+            log.error("The monitor has stopped counting. Its checkpoint is whole.", exc_info=error)
+        self.broken = error

@@ -1,0 +1,58 @@
+"""Takes one field out of a batch: its values, its times, or the rows that a filter wants."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamkpi.ingest.columns import as_coded, as_compound, as_labels, as_numbers
+from streamkpi.ingest.parsing.timestamps import read_times
+from streamkpi.ingest.source import Batch
+from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
+from streamkpi.metrics.task import (
+    ValueType,
+)
+from streamkpi.metrics.values import class_name
+from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, now
+
+
+def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
+    """The rows that are readable, and have all these values."""
+    matches = np.ones(batch.size, np.bool_)
+    matches[list(batch.unreadable)] = False
+    for field, wanted in where.items():
+        column = column_of(batch, field, as_coded)
+        names = read_distinct(column, _comparable, {}, None)
+        matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
+    return matches
+
+
+def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
+    """In the form that a task validates."""
+    if kind is ValueType.NUMBER:
+        return column_of(batch, field, partial(as_numbers, decimal=batch.format_options.decimal))
+    return column_of(batch, field, as_compound if kind.is_compound else as_labels)
+
+
+def own_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:
+    if field and field in batch.columns:
+        return read_times(batch.columns[field], row_errors, batch.format_options)
+    return np.full(batch.size, NO_TIME)
+
+
+def arrival_times(batch: Batch) -> Times:
+    arrival = np.full(batch.size, now()) if batch.arrival is None else batch.arrival
+    return np.where((arrival >= EARLIEST) & (arrival < LATEST), arrival, now())
+
+
+def column_of(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
+    return convert(batch.columns[field]) if field in batch.columns else absent(batch)
+
+
+def absent(batch: Batch) -> Coded:
+    return Coded([None], np.zeros(batch.size, np.intp))
+
+
+def _comparable(value: object) -> str | None:
+    return None if value is None else class_name("where", value)

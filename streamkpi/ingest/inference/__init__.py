@@ -1,0 +1,1 @@
+"""Schema inference: finds the task and the fields in a sample of a source."""

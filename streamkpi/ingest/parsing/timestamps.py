@@ -1,0 +1,129 @@
+"""Reads a column of times. The quickest way that fits a value is the one that reads it."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamkpi.config.format_options import FormatOptions
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.ingest.columns import as_coded, as_text, is_number, taken, unpacked, value_at
+from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
+from streamkpi.ingest.parsing.evidence import matching
+from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
+from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, from_epoch, read_time
+
+_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
+# What Arrow's casts read. Nanoseconds end in 2262, and later times take a slower way.
+_PLAIN = {
+    _ISO + _CLOCK + "(Z|[+-][0-9]{2}:?[0-9]{2})$": pa.timestamp("ns", "UTC"),
+    f"{_ISO}({_CLOCK})?$": pa.timestamp("ns"),
+    "^-?[0-9]{1,19}$": pa.int64(),
+    r"^-?[0-9]{1,19}\.[0-9]+$": pa.float64(),
+}
+
+
+def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions) -> Times:
+    """NO_TIME where a time is missing or refused."""
+    times = np.full(len(column), NO_TIME)
+    ways: list[Callable[[Any, FormatOptions], Times | None]] = [_typed, _plain_text, _written]
+    rest = np.arange(len(column))
+    for read in ways:
+        if (found := read(column, format_options)) is not None:
+            known = (found >= EARLIEST) & (found < LATEST)
+            times[rest[known]] = found[known]
+            for row in np.flatnonzero(found == NO_SUCH_DATE).tolist():
+                reason = f"timestamp is no date of the calendar: {shown(value_at(column, row))}"
+                row_errors.setdefault(int(rest[row]), reason)
+                known[row] = True
+            if known.all():
+                return times
+            column, rest = taken(column, np.flatnonzero(~known)), rest[~known]
+    coded = as_coded(column)
+    refused: RowErrors = {}
+    readings = read_distinct(coded, lambda value: _one(value, format_options), refused, NO_TIME)
+    times[rest] = np.array(readings, np.int64)[coded.codes]
+    for row, reason in refused.items():
+        row_errors.setdefault(int(rest[row]), reason)
+    return times
+
+
+def _one(value: object, format_options: FormatOptions) -> int:
+    try:
+        instant = read_time("timestamp", value, format_options.zone)
+    except InvalidEvent as error:
+        hint = f" (date_order is {format_options.date_order})" if format_options.date_order else ""
+        raise InvalidEvent(f"{error}{hint}") from None
+    return NO_TIME if instant is None else instant
+
+
+def _typed(column: Any, format_options: FormatOptions) -> Times | None:
+    """Numbers, and Arrow's own times."""
+    if isinstance(column, list):
+        kinds = set(map(type, column))
+        if not kinds & {int, float}:
+            return None
+        if not kinds <= {int, float, type(None)}:
+            column = [value if type(value) in (int, float) else None for value in column]
+        try:
+            column = pa.array(column)
+        except (pa.ArrowException, OverflowError):
+            return None
+    column = unpacked(column)
+    is_time = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    if not (is_time or is_number(column)):
+        return None
+    try:
+        found = (_from_arrow if is_time else _from_numbers)(column.drop_null(), format_options)
+    except pa.ArrowInvalid:
+        return None
+    times = np.full(len(column), NO_TIME)
+    times[np.asarray(column.is_valid())] = found
+    return times
+
+
+def _from_arrow(column: Any, format_options: FormatOptions) -> Times:
+    if getattr(column.type, "unit", None) == "ns":
+        times = np.asarray(column.cast(pa.int64())) // 1000
+    else:
+        times = np.asarray(column.cast(pa.timestamp("us")).cast(pa.int64()))
+    return times if getattr(column.type, "tz", None) else format_options.instants(times)
+
+
+def _from_numbers(column: Any, format_options: FormatOptions) -> Times:
+    numbers = np.asarray(column)
+    compact = read_compact(numbers) if numbers.itemsize >= 4 else None
+    return from_epoch(numbers) if compact is None else format_options.instants(compact)
+
+
+def _plain_text(column: Any, format_options: FormatOptions) -> Times | None:
+    if (text := as_text(column)) is None:
+        return None
+    # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
+    first = (text.drop_null() if text.null_count else text).slice(0, 64)
+    sample = first.cast(pa.large_binary()).to_pylist()
+    found = {x: sum(bool(re.fullmatch(x.encode(), each)) for each in sample) for x in _PLAIN}
+    if not found[pattern := max(found, key=found.__getitem__)]:
+        return None
+    kind = _PLAIN[pattern]
+    # A cast to a number also takes forms such as 0x10, so those are always matched first.
+    if pa.types.is_timestamp(kind) and found[pattern] == len(sample):
+        with suppress(pa.ArrowInvalid):
+            return _typed(text.cast(kind), format_options)
+    fits = matching(text, pattern)
+    times = np.full(len(text), NO_TIME)
+    with suppress(pa.ArrowInvalid):
+        times[fits] = _typed(text.filter(fits).cast(kind), format_options)
+    return times
+
+
+def _written(column: Any, format_options: FormatOptions) -> Times | None:
+    if (text := as_text(column)) is None:
+        return None
+    times, is_local = read_dates(text, format_options.date_order)
+    times[is_local] = format_options.instants(times[is_local])
+    return times

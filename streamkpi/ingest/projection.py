@@ -1,0 +1,119 @@
+"""Which fields are read from a record, and which of them a source cannot do without."""
+
+import re
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from streamkpi.config.schema import Config
+from streamkpi.errors import near_miss, shown
+from streamkpi.ingest.paths import ROW, has_batches, routes_of
+from streamkpi.metrics.task import (
+    TASKS,
+    ValueType,
+)
+
+WORD_GAPS = re.compile(r"[\s_-]+")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projection:
+    fields: list[str]
+    needed: dict[str, str]  # what each field that must be there is for
+    one_of: dict[str, str] = field(default_factory=dict)  # likewise, but any one will do
+    spread: list[str] = field(default_factory=list)  # may stand for a column for each class
+    numbers: list[str] = field(default_factory=list)
+    time: str | None = None
+    where: Mapping[str, object] = field(default_factory=dict)
+    has_compounds: bool = False
+    survey: Callable[[str], bool] | None = None  # for a first look: which other fields to read
+    usual_names: Collection[str] = ()  # and which tell a header from a title
+
+    @classmethod
+    def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Projection":
+        task, fields = TASKS[config.task], config.metric_fields()
+        optional = [role for role in task.outputs if not getattr(config.fields, role)]
+        optional += ["y_true"] if config.labels else []
+        needed = {name: role for role, name in fields.items() if role not in optional}
+        if (time := config.time_field()) and (needs_times or config.fields.timestamp):
+            needed[time] = "timestamp"
+        needed |= dict.fromkeys(config.segments, "a segment")
+        needed |= {name: "a feature" for name in config.features if name not in needed}
+        needed |= dict.fromkeys(config.predictions.where, "where")
+        challengers = [config.fields.challenger] if config.fields.challenger else []
+        needed |= dict.fromkeys(challengers, "the challenger")
+        ids = config.id_fields() if config.labels else []
+        if config.labels:
+            needed |= dict.fromkeys(config.labels.on, "labels.on")
+            needed |= dict.fromkeys(ids if config.fields.id or not config.labels.on else [], "id")
+        others = [role for role, kind in task.roles.items() if kind is not ValueType.NUMBER]
+        others += ["y_true"] if config.labels else []
+        has_compounds = any(kind.is_compound for kind in task.roles.values())
+        numbers = [name for role, name in fields.items() if role not in others]
+        return cls(
+            fields=_distinct([*fields.values(), time, *needed, *ids]),
+            needed=needed,
+            one_of={fields[role]: role for role in task.outputs if role in fields},
+            spread=config.spread_fields(),
+            numbers=numbers + ([] if has_compounds else challengers),
+            time=time,
+            where=config.predictions.where,
+            has_compounds=has_compounds,
+        )
+
+    @classmethod
+    def of_labels(cls, config: Config) -> "Projection":
+        assert config.labels
+        task, (keys, truth, time) = TASKS[config.task], config.label_fields()
+        needed = dict.fromkeys(keys, "labels.on" if config.labels.on else "id")
+        needed |= dict.fromkeys(config.labels.where, "where")
+        if config.labels.value is None or config.labels.fields.y_true:
+            needed[truth] = "y_true"
+        if config.labels.fields.timestamp:
+            needed[time] = "timestamp"
+        return cls(
+            fields=_distinct([*needed, truth, time]),
+            needed=needed,
+            numbers=[truth] if task.roles["y_true"] is ValueType.NUMBER else [],
+            time=time,
+            where=config.labels.where,
+            has_compounds=task.roles["y_true"].is_compound,
+        )
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [name for name in self.fields if routes_of(name)]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The keys of a record that hold the fields."""
+        roots = (route.root for path in self.paths for route in routes_of(path))
+        return _distinct([*self.fields, *roots])
+
+    @cached_property
+    def has_batches(self) -> bool:
+        return any(map(has_batches, self.paths))
+
+    def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
+        """Each field that must be found and is not, with what it is for."""
+        for name, role in self.needed.items():
+            if name not in found and name != ROW:
+                yield name, role
+        if self.one_of and not any(name in found for name in self.one_of):
+            yield next(iter(self.one_of)), " or ".join(self.one_of.values())
+
+    def advice(self, name: str, role: str, names: Collection[str], they_are: str) -> str:
+        """The end of a message about a field that is lacking."""
+        listed = ", ".join(shown(each) for each in list(names)[:40])
+        nearest = near_miss(name, set(names) - set(self.fields))
+        purpose = "" if name == role else f" for {role}"
+        return f"{shown(name)}{purpose}{f' ({nearest})' if nearest else ''}. {they_are} {listed}"
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def folded(name: str) -> str:
+    """Blind to letter case, to how words are parted, and to the # that NumPy puts first."""
+    return WORD_GAPS.sub("_", name.strip().removeprefix("# ").casefold())

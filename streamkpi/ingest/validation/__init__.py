@@ -1,0 +1,1 @@
+"""Validates decoded batches into events, and rejects the rows that are wrong."""

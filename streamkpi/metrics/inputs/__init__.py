@@ -1,0 +1,1 @@
+"""Validates the values and columns that metrics are computed from."""

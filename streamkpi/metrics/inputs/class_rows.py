@@ -1,0 +1,89 @@
+"""Columns that have a set of classes in each row, or a value for each class."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamkpi.metrics.inputs.columns import (
+    NO_LABEL,
+    Column,
+    Floats,
+)
+
+Indexes = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A column for each class."""
+
+    classes: list[Any]
+    columns: list[Column]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+
+@dataclass(frozen=True)
+class ClassRows:
+    """Row i lists the entries from starts[i] to stops[i], so choosing rows copies no entries."""
+
+    names: list[str]
+    starts: Indexes
+    stops: Indexes
+    codes: NDArray[np.int32] | None  # None where every row lists all the names, in order
+    values: Floats | None = None
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        return cls([], np.zeros(size, np.int64), np.zeros(size, np.int64), None, np.zeros(0))
+
+    @classmethod
+    def single(cls, names: list[str], codes: Any) -> Self:
+        """One name for each row whose code is not NO_LABEL."""
+        starts = np.arange(len(codes))
+        return cls(names, starts, starts + (codes != NO_LABEL), codes.astype(np.int32))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, starts=self.starts[rows], stops=self.stops[rows])
+
+    @property
+    def is_filled(self) -> NDArray[np.bool_]:
+        return self.stops > self.starts
+
+    def listed(self) -> set[str]:
+        """The names that some row lists."""
+        if self.codes is None:
+            return set(self.names) if self.is_filled.any() else set()
+        return {self.names[code] for code in np.unique(self.codes[self.entries()]).tolist()}
+
+    def entries(self) -> Indexes:
+        """The index of each entry of each row, in order."""
+        lengths = self.stops - self.starts
+        return np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
+
+    def entry_codes(self) -> Any:
+        """Each of those entries' place among the names."""
+        entries = self.entries()
+        return entries % max(len(self.names), 1) if self.codes is None else self.codes[entries]
+
+
+def row_sums(rows: ClassRows, by_entry: Any) -> Any:
+    return np.bincount(_row_numbers(rows), by_entry, len(rows))
+
+
+def are_listed(rows: ClassRows, others: ClassRows) -> Any:
+    """For each entry, whether the same row of the others lists its class."""
+    places, width = {name: at for at, name in enumerate(others.names)}, len(others.names) + 1
+    theirs = np.array([places.get(name, width - 1) for name in rows.names], np.int64)
+    pairs = _row_numbers(rows) * width + theirs[rows.entry_codes()]
+    return np.isin(pairs, _row_numbers(others) * width + others.entry_codes())
+
+
+def _row_numbers(rows: ClassRows) -> Any:
+    return np.repeat(np.arange(len(rows)), rows.stops - rows.starts)

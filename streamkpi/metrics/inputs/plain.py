@@ -1,0 +1,42 @@
+"""Checked columns as one plain value for each row, and back: a row can then be stored alone."""
+
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.columns import NO_LABEL, encode
+
+
+def as_plain(column: Any) -> list[Any]:
+    """Numbers, sorted lists of classes, or mappings of classes to numbers."""
+    if not isinstance(column, ClassRows):
+        return list(column.tolist())
+    names = list(map(column.names.__getitem__, column.entry_codes().tolist()))
+    spans = pairwise([0, *np.cumsum(column.stops - column.starts).tolist()])
+    if column.values is None:
+        return [sorted(names[start:stop]) for start, stop in spans]
+    # Their order stays, since the first of the highest scores is the prediction.
+    pairs = list(zip(names, column.values[column.entries()].tolist(), strict=True))
+    return [dict(pairs[start:stop]) for start, stop in spans]
+
+
+def from_plain(values: Sequence[Any], like: Any) -> Any:
+    """A column of the same kind as `like`. None stands for a value that a record lacked."""
+    if like is None:
+        return None
+    if not isinstance(like, ClassRows):
+        floats = np.array(values, np.float64)
+        return floats if like.dtype == floats.dtype else _as_labels(floats, like.dtype)
+    edges = np.cumsum([0, *map(len, values)], dtype=np.int64)
+    coded = encode(list(chain.from_iterable(values)))
+    numbers = None
+    if like.values is not None:
+        numbers = np.fromiter(chain.from_iterable(map(dict.values, values)), np.float64)
+    return ClassRows(coded.distinct, edges[:-1], edges[1:], coded.codes.astype(np.int32), numbers)
+
+
+def _as_labels(floats: Any, kind: Any) -> Any:
+    return np.where(np.isnan(floats), NO_LABEL, floats).astype(kind)

@@ -1,1 +1,0 @@
-"""Folds batches of records into panes, and keeps them in a store."""

@@ -1,1 +1,0 @@
-"""The engine in two halves: executors count records, and a driver saves what they counted."""

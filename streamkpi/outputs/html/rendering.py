@@ -1,0 +1,75 @@
+"""Fills the templates. Every value is escaped, so users' text stays text."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamkpi.errors import printable
+from streamkpi.outputs.text import formatting as cells
+
+CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
+
+
+class Script(NamedTuple):
+    text: str
+    digest: str  # by which a page's policy lets it run, and no other
+
+
+def fill(template: str, /, **values: Any) -> str:
+    page: str = _environment().get_template(template).render(values)
+    return page
+
+
+def prepare(*templates: str) -> None:
+    """Compiles them, which a server's first reader should not wait for."""
+    for name in templates:
+        _environment().get_template(name)
+
+
+@cache
+def script(name: str) -> Script:
+    if name == "plotly.js":
+        path = files("plotly") / "package_data" / "plotly.min.js"
+    else:
+        path = files("streamkpi.outputs") / "templates" / name
+    text = path.read_text(encoding="utf-8")
+    return Script(text, base64.b64encode(hashlib.sha256(text.encode()).digest()).decode())
+
+
+@cache
+def _environment() -> Any:
+    import jinja2  # only pages need it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("streamkpi.outputs"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_function"] = _as_json
+    environment.filters |= {
+        "number": cells.number,
+        "amount": cells.amount,
+        "percent": cells.percent,
+        "minute": cells.minute,
+        "span": _span,
+    }
+    return environment
+
+
+def _span(edges: dict[str, str]) -> str:
+    ends = [cells.minute(edges[edge]) for edge in ("start", "end")]
+    if all(end.endswith(" 00:00") for end in ends):
+        ends = [end.removesuffix(" 00:00") for end in ends]
+    return f"{ends[0]} to {ends[1]} UTC"
+
+
+def _as_json(value: object, **_: object) -> str:
+    """NaN and the infinities become null."""
+    return msgspec.json.encode(value).decode()

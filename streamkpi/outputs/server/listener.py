@@ -1,0 +1,46 @@
+"""Serves the routes from this process."""
+
+import logging
+import os
+import socket
+from typing import Any
+
+from waitress.server import create_server
+
+from streamkpi.config.schema import Config
+from streamkpi.config.serve import ServeConfig
+from streamkpi.errors import ConfigError
+from streamkpi.outputs.server.app import THREADS, App
+
+
+class Listener:
+    """It takes connections from its making on, and answers them once it runs."""
+
+    def __init__(self, config: Config, keys: ServeConfig) -> None:
+        """The keys are settled."""
+        family = socket.AF_INET6 if ":" in keys.host else socket.AF_INET
+        try:
+            bound = socket.create_server((keys.host, keys.port), family=family)
+        except (OSError, TypeError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else "no such address"
+            raise ConfigError(f"serve: cannot listen on {keys.url}: {cause}") from None
+        self.port: int = bound.getsockname()[1]
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        # Waitress gives a thread only to a whole request, and sends the answer itself.
+        self._server: Any = create_server(
+            App(config, keys),
+            sockets=[bound],
+            threads=THREADS,
+            ident="streamkpi",
+            connection_limit=500,
+            asyncore_use_poll=True,
+            channel_timeout=30,
+            cleanup_interval=5,
+            max_request_body_size=2**16,
+            max_request_header_size=2**16,
+            log_socket_errors=False,
+        )
+
+    def run(self) -> None:
+        self._server.run()

@@ -1,0 +1,148 @@
+"""The classification report that Weka's users know."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from streamkpi.metrics.averages import mean
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.classifier import OWN_SHARES
+from streamkpi.outputs.text.formatting import UNDEFINED, amount, new_table, number, short_name
+
+_COLUMNS = {
+    "TP rate": "recall",
+    "FP rate": "fpr",
+    "prec.": "precision",
+    "recall": "recall",
+    "F-measure": "f1",
+    "MCC": "mcc",
+    "ROC area": "roc_auc",
+    "PRC area": "average_precision",
+}
+_MOST_CLASSES = 30
+_WIDEST_MATRIX = 12
+_SHORT_LIST = 15
+
+
+def classification_report(summary: Figures) -> Iterator[RenderableType]:
+    confusion = summary.get("confusion")
+    pairs = _pairs(confusion) if confusion else []
+    if confusion:
+        yield _outcomes(summary, pairs)
+    if summary["classes"]:
+        yield _by_class(summary["classes"])
+    if confusion:
+        is_small = len(confusion["labels"]) <= _WIDEST_MATRIX
+        yield _matrix(confusion) if is_small else _commonest(confusion, pairs)
+
+
+def worst_classes(classes: Figures, most: int) -> list[str]:
+    """By F1. Among equals, the class with more events matters more."""
+    return heapq.nsmallest(
+        most, classes, key=lambda name: (classes[name]["f1"] or 0, -(classes[name]["support"] or 0))
+    )
+
+
+def commonest_mistakes(confusion: Figures, most: int) -> list[Any]:
+    mistakes = (pair for pair in _pairs(confusion) if pair[0] != pair[1])
+    return heapq.nlargest(most, mistakes, key=lambda pair: pair[2])
+
+
+def _pairs(confusion: Figures) -> list[Any]:
+    """The true label, the predicted label and the weight of each cell that is not 0."""
+    if "cells" in confusion:
+        return list(confusion["cells"])
+    labels = confusion["labels"]
+    return [
+        (truth, guess, weight)
+        for truth, row in zip(labels, confusion["counts"], strict=True)
+        for guess, weight in zip(labels, row, strict=True)
+        if weight
+    ]
+
+
+def _outcomes(summary: Figures, pairs: list[Any]) -> RenderableType:
+    correct = sum(weight for truth, guess, weight in pairs if truth == guess)
+    wrong = sum(weight for truth, guess, weight in pairs if truth != guess)
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="cyan")
+    grid.add_column(justify="right")
+    grid.add_column(justify="right")
+    for title, weight in (("Correctly classified", correct), ("Incorrectly classified", wrong)):
+        grid.add_row(title, amount(weight), _percent(weight / (correct + wrong) if pairs else None))
+    grid.add_row("Kappa", number(summary["metrics"]["kappa"]))
+    errors = summary["probability_errors" if "probability_errors" in summary else "metrics"]
+    if errors["probability_mae"] is not None:
+        grid.add_row("Mean absolute error", number(errors["probability_mae"]))
+        grid.add_row("Root mean squared error", number(errors["probability_rmse"]))
+        grid.add_row("Relative absolute error", _percent(errors["rae"]))
+        grid.add_row("Root relative squared error", _percent(errors["rrse"]))
+        if "probability_errors" in summary:  # binary, which takes no prior and has no note on it
+            return Group(grid, Text(OWN_SHARES, "dim"))
+    return grid
+
+
+def _by_class(classes: Figures) -> RenderableType:
+    figures = list(classes.values())
+    columns = {
+        title: key
+        for title, key in _COLUMNS.items()
+        if key not in ("roc_auc", "average_precision")
+        or any(each.get(key) is not None for each in figures)
+    }
+    names = worst_classes(classes, _SHORT_LIST) if len(classes) > _MOST_CLASSES else list(classes)
+    table = new_table(
+        "class", ["support", *(title.replace(" ", "\n").replace("-", "-\n") for title in columns)]
+    )
+    for name in names:
+        rates = (_rate(classes[name][key]) for key in columns.values())
+        table.add_row(Text(short_name(name)), amount(classes[name]["support"]), *rates)
+    supports = [each["support"] or 0 for each in figures]
+    averages = (_averaged([each[key] for each in figures], supports) for key in columns.values())
+    table.add_row("weighted avg", amount(sum(supports)), *map(_rate, averages), style="bold")
+    if len(names) == len(classes):
+        return table
+    caption = f"The worst {len(names)} of {len(classes):,} classes by F-measure. JSON has them all."
+    return Group(table, Text(caption, "dim"))
+
+
+def _averaged(values: list[float | None], supports: list[float]) -> float | None:
+    is_defined = any(value is not None for value in values)
+    return mean([value or 0 for value in values], supports) if is_defined else None
+
+
+def _matrix(confusion: Figures) -> Table:
+    labels = [short_name(label) for label in confusion["labels"]]
+    if sum(map(len, labels)) <= 40:
+        rows = headers = labels
+    else:
+        headers = list("abcdefghijkl"[: len(labels)])
+        rows = [f"{letter} = {label}" for letter, label in zip(headers, labels, strict=True)]
+    table = new_table("true \\ predicted", headers)
+    for title, counts in zip(rows, confusion["counts"], strict=True):
+        table.add_row(Text(title), *map(amount, counts))
+    return table
+
+
+def _commonest(confusion: Figures, pairs: list[Any]) -> RenderableType:
+    mistakes = sum(truth != guess for truth, guess, _ in pairs)
+    if not mistakes:
+        return Text("No class was confused with another.")
+    table = new_table("true", ["predicted", "count"])
+    for truth, guess, weight in commonest_mistakes(confusion, _SHORT_LIST):
+        table.add_row(Text(short_name(truth)), Text(short_name(guess)), amount(weight))
+    caption = f"The commonest {table.row_count} of {mistakes:,} confusions. JSON has them all."
+    return Group(table, Text(caption, "dim"))
+
+
+def _rate(value: float | None) -> str:
+    return UNDEFINED if value is None or math.isnan(value) else f"{value:z.3f}"
+
+
+def _percent(share: float | None) -> str:
+    return UNDEFINED if share is None else f"{share:.4%}"

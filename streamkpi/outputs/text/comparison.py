@@ -1,0 +1,92 @@
+"""Two models side by side, for a terminal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from streamkpi.analysis.comparison import SIDES
+from streamkpi.errors import counted
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.task import TASKS
+from streamkpi.outputs.text.formatting import UNDEFINED, new_table, notes_text, number, spaced
+
+_LEVELS = (0.5, 0.75, 0.9, 0.95, 0.99)
+
+
+def render(figures: Figures) -> RenderableType:
+    notes = rejected_notes(figures) + figures["notes"]
+    return spaced([*comparison_sections(figures), *notes_text(notes)])
+
+
+def comparison_sections(figures: Figures) -> Iterator[RenderableType]:
+    sentences = verdict_sentences(figures, *SIDES)
+    yield Text("\n").join(map(Text, sentences, ("bold", "", "dim")))
+    if figures["baseline"]["metrics"]["count"]:
+        table = new_table("", [*SIDES, "difference"])
+        for name, *cells in compared_metrics(figures):
+            table.add_row(Text(name, "cyan"), *cells)
+        yield table
+    if "error_cdf" in figures:
+        yield _errors(figures["error_cdf"], is_classifier=figures["loss"] == "brier")
+
+
+def rejected_notes(figures: Figures) -> list[str]:
+    rejected = figures["events"]["rejected"]
+    return [f"{counted(rejected, 'record')} had to be rejected."] if rejected else []
+
+
+def own_notes(figures: Figures) -> list[str]:
+    """Those that a summary does not have for the champion already."""
+    return [note for note in figures["notes"] if not note.startswith(("Both", "Baseline"))]
+
+
+def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[str]:
+    """The verdict and, if there are events, the difference and what its interval takes."""
+    better = {"baseline": baseline, "candidate": candidate}.get(figures["verdict"])
+    title = f"The {better} is better" if better else "Neither model is shown to be better"
+    sentences = [f"{title}, on {counted(figures['baseline']['metrics']['count'], 'event')}."]
+    if (difference := figures["difference"]) is None:
+        return sentences
+    (low, high), windows = figures["interval"], figures["window_count"]
+    interval = "" if low is None else f", and lies between {low:+.3g} and {high:+.3g}"
+    units = f"its {counted(windows, 'window')}" if windows else "the events"
+    advice = "" if windows else " If neighbours are alike, give a window."
+    loss = TASKS[figures["task"]].loss(figures["loss"])
+    return [
+        *sentences,
+        f"The {candidate}'s {loss.title} less the {baseline}'s is {difference:+.3g}{interval}.",
+        "That holds with 95% confidence however often you look, if "
+        f"{units} are independent and the difference is steady.{advice}",
+    ]
+
+
+def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
+    """Each metric's name, its two values and their difference."""
+    firsts, seconds = (figures[side]["metrics"] for side in SIDES)
+    more = filter(firsts.__contains__, ("brier", "ece", "average_precision"))
+    rows = []
+    for name in (*TASKS[figures["task"]].headlines, *more):
+        first, second = firsts[name], seconds[name]
+        if (first, second) != (None, None):
+            gap = None if None in (first, second) else second - first
+            change = UNDEFINED if gap is None else "+" * (gap > 0) + number(gap)
+            rows.append((name, number(first), number(second), change))
+    return rows
+
+
+def _errors(cdf: Figures, *, is_classifier: bool) -> RenderableType:
+    places = np.searchsorted(np.add(cdf["baseline"], 1e-12), _LEVELS).clip(
+        max=len(cdf["error"]) - 1
+    )
+    table = new_table("errors up to", list(SIDES))
+    for at in dict.fromkeys(places.tolist()):
+        table.add_row(f"{cdf['error'][at]:.4g}", *(f"{cdf[side][at]:.1%}" for side in SIDES))
+    at = int(places[_LEVELS.index(0.95)])
+    sentence = (
+        f"{cdf['baseline'][at]:.1%} of the baseline's errors are at most {cdf['error'][at]:.4g}, "
+        f"against {cdf['candidate'][at]:.1%} of the candidate's."
+    )
+    meaning = " An error is 1 less the true class's probability." if is_classifier else ""
+    return Group(table, Text.assemble(sentence, (meaning, "dim")))

@@ -1,0 +1,195 @@
+"""A summary as tables for a terminal."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from rich.columns import Columns
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from streamkpi.errors import counted
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.task import TASKS
+from streamkpi.outputs.text.alerts import alert_sections
+from streamkpi.outputs.text.classification import classification_report
+from streamkpi.outputs.text.comparison import comparison_sections, own_notes
+from streamkpi.outputs.text.estimates import estimate_sections
+from streamkpi.outputs.text.formatting import (
+    UNDEFINED,
+    as_plain_text,
+    counted_windows,
+    new_table,
+    notes_text,
+    number,
+    percent,
+    short_name,
+    spaced,
+    written,
+)
+
+_GROUPS = {
+    "binary": [
+        ["accuracy", "balanced_accuracy", "precision", "recall", "f1", "jaccard"],
+        ["tnr", "fpr", "fnr", "mcc", "kappa"],
+        ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"],
+    ],
+    "multiclass": [
+        ["accuracy", "balanced_accuracy", "mcc", "log_loss"],
+        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
+        ["roc_auc_macro", "average_precision_macro", "f1_micro", "f1_weighted"],
+    ],
+    "multilabel": [
+        ["subset_accuracy", "hamming_loss", "jaccard_samples", "f1_samples"],
+        ["precision_micro", "recall_micro", "f1_micro", "jaccard_micro"],
+        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
+    ],
+    "regression": [
+        ["mae", "rmse", "mse", "rmsle"],
+        ["r2", "mape", "smape", "wape"],
+        ["mean_error", "max_error", "median_absolute_error", "mad"],
+    ],
+}
+_TRENDS = {
+    "binary": ["accuracy", "f1", "roc_auc"],
+    "multiclass": ["accuracy", "f1_macro"],
+    "multilabel": ["f1_micro", "f1_macro"],
+    "regression": ["mae", "mean_error"],
+}
+_MOST_ROWS = 24
+_TREND_WIDTH = 48
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def as_text(summary: Figures) -> str:
+    return as_plain_text(render(summary))
+
+
+def render(summary: Figures) -> RenderableType:
+    return spaced(_sections(summary))
+
+
+def windows_table(task: str, windows: list[Figures]) -> Table:
+    # Drop the seconds, and then the time of day, where they say nothing.
+    edges = [window[edge] for window in windows for edge in ("start", "end")]
+    kept = next(n for n in (10, 16, 19) if all(not edge[n:].strip("T:0Z") for edge in edges))
+    rows = [(window["start"][:kept].replace("T", " "), window) for window in windows]
+    return _slices_table(task, "window (UTC)", rows)
+
+
+def _sections(summary: Figures) -> Iterator[RenderableType]:
+    yield _heading(summary)
+    if summary["metrics"]["count"]:
+        yield _metrics(summary)
+        if bounds := _bounds(summary):
+            yield bounds
+        if "classes" in summary:
+            yield from classification_report(summary)
+    if windows := counted_windows(summary) or summary["windows"]:
+        noun = "windows" if len(windows) == len(summary["windows"]) else "mature windows"
+        table = windows_table(summary["task"], windows[-_MOST_ROWS:])
+        yield _with_caption(table, "latest", len(windows), noun)
+        if len(windows) > _MOST_ROWS and summary["metrics"]["count"]:
+            yield _trends(summary["task"], windows)
+    for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
+        rows = sorted(group, key=lambda row: -row["metrics"]["count"])
+        named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
+        table = _slices_table(summary["task"], field, named)
+        yield _with_caption(table, "largest", len(rows), "values")
+    yield from estimate_sections(summary)
+    if comparison := summary.get("comparison"):
+        yield from comparison_sections(comparison)
+    yield from alert_sections(summary)
+    yield from notes_text(_notes(summary) + (own_notes(comparison) if comparison else []))
+
+
+def _heading(summary: Figures) -> Text:
+    events, windows = summary["events"], counted_windows(summary)
+    count = summary["metrics"]["count"]
+    title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
+    heading = Text.assemble((title, "bold"))
+    for field, value in summary.get("where", {}).items():
+        heading.append(f" with {short_name(field)} = {short_name(value)}{',' * bool(windows)}")
+    if windows:
+        heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
+    if "matched" in events and summary["coverage"] not in (None, 1):
+        heading.append(f"\n{percent(summary['coverage'])} of the predictions have a label")
+    if events["read"] != count:
+        others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
+        heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
+    if firing := sum(alert["resolved"] is None for alert in summary["alerts"]):
+        heading.append(f"\n{counted(firing, 'alert')} firing: see the end", "bold red")
+    return heading
+
+
+def _metrics(summary: Figures) -> Columns:
+    columns = []
+    for names in _GROUPS[summary["task"]]:
+        column = Table.grid(padding=(0, 2))
+        column.add_column(style="cyan")
+        column.add_column(justify="right")
+        for name in names:
+            column.add_row(name, number(summary["metrics"][name]))
+        columns.append(column)
+    return Columns(columns, padding=(0, 4))
+
+
+def _bounds(summary: Figures) -> Text | None:
+    doubts = [
+        f"{name} ±{max(high - summary['metrics'][name], summary['metrics'][name] - low):.2g}"
+        for name, (low, high) in summary["bounds"].items()
+        if low != high
+    ]
+    return Text("From bins, within: " + ", ".join(doubts), "dim") if doubts else None
+
+
+def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Table:
+    partial = any(row["coverage"] != 1 for _, row in rows)
+    waiting = not all(row.get("mature", True) for _, row in rows)
+    headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task].headlines]
+    table = new_table(short_name(title), headers)
+    for name, row in rows:
+        coverage = [percent(row["coverage"] or 0)] if partial else []
+        coverage += ["yes" if row["mature"] else "no"] if waiting else []
+        figures = (written(row, each) for each in TASKS[task].headlines)
+        table.add_row(Text(short_name(name)), written(row, "count"), *coverage, *figures)
+    return table
+
+
+def _with_caption(table: Table, which: str, count: int, noun: str) -> RenderableType:
+    if count <= _MOST_ROWS:
+        return table
+    caption = f"The {which} {_MOST_ROWS} of {count:,} {noun}. JSON has them all."
+    return Group(table, Text(caption, "dim"))
+
+
+def _trends(task: str, windows: list[Figures]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    step = -(-len(windows) // _TREND_WIDTH)
+    for metric in _TRENDS[task]:
+        means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
+        if known := [mean for mean in means if mean is not None]:
+            low, high = min(known), max(known)
+            heights = [None if mean is None else (mean - low) / (high - low or 1) for mean in means]
+            bars = (" " if at is None else _BARS[round(at * (len(_BARS) - 1))] for at in heights)
+            grid.add_row(Text(metric, "cyan"), "".join(bars), f"{number(low)} to {number(high)}")
+    return grid
+
+
+def _mean(windows: list[Any], metric: str) -> float | None:
+    known = [window["metrics"] for window in windows if window["metrics"][metric] is not None]
+    count = sum(metrics["count"] for metrics in known)
+    return sum(each[metric] * (each["count"] / count) for each in known) if count else None
+
+
+def _notes(summary: Figures) -> list[str]:
+    notes: list[str] = summary["notes"]
+    shown_rows = counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
+    defined = [
+        name for name in TASKS[summary["task"]].headlines if summary["metrics"][name] is not None
+    ]
+    if any(row["metrics"][name] is None for row in shown_rows for name in defined):
+        lacks = "a label, a class or a score" if "classes" in summary else "a varying target"
+        return [*notes, f"{UNDEFINED} in a row is a division by zero: its events lack {lacks}."]
+    return notes

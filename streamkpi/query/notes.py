@@ -1,0 +1,154 @@
+"""What a reader of a summary should know before trusting its figures."""
+
+from collections import Counter
+
+from streamkpi.analysis.fields import MISSING, OTHER
+from streamkpi.config.schema import Config
+from streamkpi.errors import counted, shown
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.metrics.estimate import ROUGH_WIDTH
+from streamkpi.state.panes import Pane, Slice
+from streamkpi.times import format_time, now
+
+_MOST_GAPS = 3
+_AREAS = ("roc_auc", "average_precision", "ks")
+
+
+def rough_metrics(figures: Figures) -> list[str]:
+    """The metrics whose bounds are too wide for the figure to be taken as it stands."""
+    return [
+        name
+        for name, (low, high) in figures["bounds"].items()
+        if None not in (low, high)
+        and high - low > ROUGH_WIDTH * (1 if name.startswith(_AREAS) else abs(high))
+    ]
+
+
+def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
+    notes = [
+        f"{name} is rough: many values share a bin, and it lies between {low:.4g} and {high:.4g}."
+        for name, (low, high) in overall["bounds"].items()
+        if name in rough_metrics(overall)
+    ]
+    years = {int(figures["start"][:4]) for figures in slices if "start" in figures}
+    this_year = int(format_time(now())[:4])
+    if odd := [year for year in years if year == 1970 or year > this_year + 1]:
+        notes.append(
+            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a "
+            "date such as 2026030100, or a spreadsheet's 46082, as 2026-03-01."
+        )
+    if rough := sum(bool(rough_metrics(figures)) for figures in slices):
+        notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
+    return notes
+
+
+def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]) -> list[str]:
+    notes = total.metrics.notes()
+    if total.predictions and not total.metrics.get("count") and not config.labels:
+        field = config.metric_fields()["y_true"]
+        notes.append(f"No record has a label in the field {field!r}, so no metric is defined.")
+    for field, panes in segments.items():
+        if list(panes) == [MISSING]:
+            notes.append(f"No record has a value for the segment {field!r}.")
+        notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
+        if OTHER in panes:
+            pooled = counted(panes[OTHER].predictions, "record")
+            notes.append(f"The segment {field!r} is past its limits: {OTHER} pools {pooled}.")
+        if uncovered := total.predictions - sum(pane.predictions for pane in panes.values()):
+            notes.append(
+                f"The segment {field!r} leaves out {counted(uncovered, 'record')} "
+                "read while it was not configured."
+            )
+    return notes
+
+
+def filter_notes(which: Slice, fates: Counter[str], count: int) -> list[str]:
+    if count or fates["pending"] or fates["expired"] or fates["unlabelled"]:
+        return []
+    return [f"No record in the range has {shown(which.value)} for the segment {which.field!r}."]
+
+
+def gap_notes(gaps: list[dict[str, str]]) -> list[str]:
+    notes = [f"A gap was accepted at {gap['accepted']}. {gap['missed']}." for gap in gaps]
+    if len(notes) > _MOST_GAPS:
+        return [f"{len(notes):,} gaps were accepted: JSON has them all.", *notes[-_MOST_GAPS:]]
+    return notes
+
+
+def rule_notes(config: Config, fates: Counter[str]) -> list[str]:
+    notes = []
+    if late := fates["too late for rules"]:
+        notes.append(
+            f"The rules leave out {counted(late, 'prediction')} that came out of order by more "
+            "than `grace`. A longer one takes them in."
+        )
+    if late := fates["label out of order"]:
+        notes.append(
+            f"The rules count {counted(late, 'label')} in a later window than their own, since "
+            "they came out of order by more than `grace`. That can hold an alert back, or raise a "
+            "false one: set a longer `grace`."
+        )
+    if config.features and not config.window:
+        notes.append("Features are compared with a baseline over time, so give a window too.")
+    return notes
+
+
+def join_notes(
+    config: Config, count: int, fates: Counter[str], samples: dict[str, str]
+) -> list[str]:
+    notes = []
+    predictions = count + fates["pending"] + fates["expired"] + fates["unlabelled"]
+    if fates["unmatched"] and not (fates["matched"] or fates["overdue"]) and predictions:
+        notes.append(
+            f"No label has found a prediction. Ids are like {samples.get('predictions')} in the "
+            f"predictions, and like {samples.get('labels')} in the labels."
+        )
+    elif fates["unmatched"] > fates["matched"] / 4 and fates["expired"] + fates["defaulted"]:
+        notes.append(
+            f"{counted(fates['unmatched'], 'label')} found no prediction. Any that were read after "
+            "their prediction's wait do not count. To replay old logs, read both at once."
+        )
+    if rejected := fates["rejected label"]:
+        as_default = ", and their predictions may take the default" if config.has_default else ""
+        notes.append(f"{counted(rejected, 'label')} had to be rejected{as_default}.")
+    if fates["overdue window"] > 1:
+        notes.append(
+            f"{fates['overdue window']:,} windows are past their wait but not mature, because the "
+            "sources have not been read that far."
+        )
+    if config.labels and config.labels.wait and not config.window:
+        notes.append("Without a window, labels.wait does not apply, and every label counts.")
+    if config.has_default:
+        if pending := fates["pending"]:
+            notes.append(
+                "The figures cover mature windows only, and leave out "
+                f"{counted(pending, 'prediction')} whose wait is not over."
+            )
+        if defaulted := fates["defaulted"]:
+            notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
+    elif fates["pending"] > count:
+        notes.append(
+            f"So far {count:,} of {counted(predictions, 'prediction')} have a label. "
+            "Early labels may be a biased sample."
+        )
+    if overdue := fates["overdue"]:
+        notes.append(
+            f"{counted(overdue, 'unmatched label')} came after the prediction's wait was over. "
+            "A longer labels.wait takes such labels in."
+        )
+    if late := fates["late"]:
+        notes.append(
+            f"{counted(late, 'prediction')} came after their window's wait was over. Its ids were "
+            "gone by then, so any repeat among them counts again."
+        )
+    if dropped := fates["dropped"]:
+        notes.append(
+            f"Spark's watermark dropped {counted(dropped, 'record')}, counted as duplicate."
+        )
+    if fates["duplicate"] + fates["corrected"] > max(predictions, fates["matched"]) / 2 > 0:
+        notes.append(
+            "Many records repeat an id. If they are not repeats, name all the fields that identify "
+            "a prediction in fields.id."
+        )
+    return notes

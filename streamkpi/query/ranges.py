@@ -1,0 +1,87 @@
+"""Which panes a user means: by a time, a duration back from the event time, or a segment."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from streamkpi.config.schema import Config
+from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
+from streamkpi.ingest.validation.segments import segment_name
+from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.store.store import Store
+from streamkpi.times import (
+    END_OF_TIME,
+    NO_TIME,
+    duration_text,
+    format_time,
+    parse_duration,
+    read_time,
+)
+
+
+def range_of(store: Store, since: object, until: object, name: str = "since") -> tuple[int, int]:
+    """The starts of the windows that overlap [since, until)."""
+    length = store.config.window_length or 1
+    reached = store.progress("time").get("event")
+    if reached is None:
+        reached = max(store.latest_starts(1, END_OF_TIME), default=0)
+    # From the end of the current window, so that "24h" is exactly 24 hourly windows.
+    present = (reached // length + 1) * length
+    first = NO_TIME if since is None else _instant(name, since, present)
+    last = END_OF_TIME if until is None else _instant("until", until, present)
+    if first >= last:
+        raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
+    return max(first // length * length, NO_TIME), last
+
+
+def _instant(name: str, value: object, present: int) -> int:
+    if isinstance(value, timedelta):
+        value = duration_text(value)
+    try:
+        if isinstance(value, str) and value.endswith(tuple("wdhms")):
+            return present - parse_duration(value)
+        # "24" is far more likely to have lost its unit than to mean a moment in 1970.
+        too_short = isinstance(value, str) and value.isdecimal() and len(value) < 9
+        if not too_short and (instant := read_time(name, value)) is not None:
+            return instant
+    except ValueError:
+        pass
+    raise ConfigError(
+        f"{name} must be a duration such as 24h, or a time such as 2026-03-01T12:00Z, "
+        f"got {shown(value)}"
+    )
+
+
+def slice_of(config: Config, where: object) -> Slice:
+    """`where` is None, a mapping of one segment to its value, or the text FIELD=VALUE."""
+    if isinstance(where, str):
+        # A field's name may have an equals sign of its own.
+        named = [field for field in config.segments if where.startswith(f"{field}=")]
+        field = max(named, key=len, default=where.partition("=")[0])
+        where = {field: where[len(field) + 1 :]} if "=" in where else where
+    if where is None or where == {}:
+        return EVERYTHING
+    if not isinstance(where, Mapping) or len(where) > 1:
+        raise ConfigError(
+            f"where: give one segment and its value, as FIELD=VALUE, not {shown(where)}"
+        )
+    ((field, value),) = where.items()
+    if field not in config.segments:
+        advice = suggestion(field, config.segments) if config.segments else "`segments` names none"
+        raise ConfigError(f"where: {shown(field)} is not a segment: {advice}")
+    try:
+        return Slice(field, segment_name(field, value))
+    except InvalidEvent as error:
+        raise ConfigError(f"where: {error}") from None
+
+
+def mature_before(store: Store) -> int:
+    config = store.config
+    # A report without a wait has all the labels that it will get.
+    if not config.labels or (config.wait_length is None and not config.state):
+        return END_OF_TIME
+    return int(store.progress("time").get("mature", NO_TIME))
+
+
+def counted_before(store: Store) -> int:
+    """Where silence is a label, the early ones are all of the other kind, and do not count yet."""
+    return mature_before(store) if store.config.has_default else END_OF_TIME

@@ -1,0 +1,1 @@
+"""Evaluates the alert rules over closed windows, and keeps their alerts and the outbox."""

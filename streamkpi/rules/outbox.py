@@ -1,0 +1,79 @@
+"""The messages that wait for each target. One is sent only once a checkpoint holds it."""
+
+import logging
+import threading
+from collections import Counter
+from typing import Any
+
+from streamkpi.config.schema import Config
+from streamkpi.errors import counted
+from streamkpi.state.panes import Changes
+from streamkpi.store.store import Store
+
+Message = dict[str, Any]
+
+OUTBOX = "outbox"
+
+log = logging.getLogger("streamkpi")
+
+
+def target_names(config: Config) -> list[str]:
+    """Not their addresses, which are secrets, and which may be mended while messages wait."""
+    seen: Counter[str] = Counter()
+    names = []
+    for target in config.notify:
+        seen[target.kind] += 1
+        names.append(target.kind + f" {seen[target.kind]}" * (seen[target.kind] > 1))
+    return names
+
+
+class Outbox:
+    """`waiting`, `delivered` and `firing` are for any thread, and the rest for the engine's."""
+
+    def __init__(self, store: Store) -> None:
+        self._lock = threading.Lock()
+        self._waiting: dict[str, dict[str, Message]] = {
+            name: {} for name in target_names(store.config)
+        }
+        stored = dict(sorted(store.progress(OUTBOX).items()))
+        self._next = max(map(int, stored), default=0) + 1
+        self._done = [name for name, (target, _) in stored.items() if target not in self._waiting]
+        if self._done:
+            dropped = counted(len(self._done), "message")
+            log.warning("Dropping %s for a target that is no longer under [[notify]].", dropped)
+        self._unsaved = {name: at for name, at in stored.items() if at[0] in self._waiting}
+        self.firing: list[Message] = []
+        self._firing_once_saved: list[Message] | None = None
+        self.saved()
+
+    def post(self, message: Message) -> None:
+        for target in self._waiting:
+            self._unsaved[f"{self._next:012}"] = target, message
+            self._next += 1
+
+    def set_firing(self, messages: list[Message]) -> None:
+        self._firing_once_saved = messages
+
+    def stage(self, changes: Changes) -> None:
+        with self._lock:
+            done, self._done = self._done, []
+        changes.progress |= {(OUTBOX, name): None for name in done}
+        changes.progress |= {(OUTBOX, name): item for name, item in self._unsaved.items()}
+
+    def saved(self) -> None:
+        with self._lock:
+            if self._firing_once_saved is not None:
+                self.firing, self._firing_once_saved = self._firing_once_saved, None
+            for name, (target, message) in self._unsaved.items():
+                self._waiting[target][name] = message
+        self._unsaved = {}
+
+    def waiting(self, target: str) -> dict[str, Message]:
+        """By name, the oldest first."""
+        with self._lock:
+            return dict(self._waiting[target])
+
+    def delivered(self, target: str, name: str) -> None:
+        with self._lock:
+            del self._waiting[target][name]
+            self._done.append(name)

@@ -1,0 +1,1 @@
+"""What the engine keeps: windows, panes and their components, and the watermark."""

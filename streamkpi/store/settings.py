@@ -1,0 +1,83 @@
+"""Whether a configuration still fits the store that an earlier one made."""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from streamkpi.config.schema import Config, FormatKeys
+from streamkpi.errors import ConfigError, counted
+from streamkpi.times import format_duration
+
+_KEY_FIELDS = ("fields.id", "labels.on", "labels.fields.id")
+_ADVICE = "change it back, or start a new state"
+
+log = logging.getLogger("streamkpi")
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    """What the stored panes and keys depend on."""
+    length = config.window_length
+    settings = config.new_metrics(bins=2).settings
+    return {
+        "task": config.task,
+        "window": format_duration(length) if length else None,
+        "fields.weight": "set" if config.fields.weight else "not set",
+        "labels": _kind_of_join(config),
+        "labels.default": "set" if config.has_default else "not set",
+        **{key: value for key, value in settings.items() if key != "bins"},
+    }
+
+
+def check_settings(config: Config, stored: Mapping[str, Any], store: object) -> None:
+    for key, value in settings_of(config).items():
+        if stored.get(key) != value:
+            raise ConfigError(
+                f"{key} is {value!r}, but {store} was made with {stored.get(key)!r}: {_ADVICE}"
+            )
+
+
+def compare_reading(config: Config, stored: Mapping[str, Any], store: object) -> dict[str, Any]:
+    """Returns how records are read now.
+
+    A field may be renamed, but the user should know that the windows then mix the two.
+    """
+    reading = _reading_of(config)
+    for key, now in reading.items():
+        if (before := stored.get(key, now)) == now:
+            continue
+        if key in _KEY_FIELDS and _has_moved(now, before):
+            raise ConfigError(
+                f"{key} is {now}, but the keys in {store} have the order {before}: {_ADVICE}"
+            )
+        log.warning(
+            "%s has changed from %s to %s. What %s holds already stays as it was read: "
+            "only a new state reads it again.",
+            *(key, before, now, store),
+        )
+    return reading
+
+
+def _reading_of(config: Config) -> dict[str, Any]:
+    reading: dict[str, Any] = {f"fields.{role}": at for role, at in config.metric_fields().items()}
+    reading["predictions.where"] = json.dumps(config.predictions.where, sort_keys=True)
+    reading |= {key: getattr(config, key) for key in FormatKeys.__struct_fields__}
+    if labels := config.labels:
+        reading |= {f"labels.{key}": getattr(labels, key) for key in FormatKeys.__struct_fields__}
+        theirs = config.label_fields()
+        reading |= dict(zip(_KEY_FIELDS, (config.id_fields(), labels.on, theirs.keys), strict=True))
+        reading["labels.fields.y_true"] = theirs.truth
+        for key in ("where", "wait", "value", "default"):
+            reading[f"labels.{key}"] = json.dumps(getattr(labels, key), sort_keys=True)
+    return reading
+
+
+def _has_moved(fields: list[str], before: list[str]) -> bool:
+    return any(field in before and before.index(field) != at for at, field in enumerate(fields))
+
+
+def _kind_of_join(config: Config) -> str:
+    if not config.labels:
+        return "not set"
+    on, ids = len(config.labels.on), len(config.id_fields())
+    return f"joined on {counted(on, 'field')}" if on else f"joined by {counted(ids, 'id field')}"

@@ -1,0 +1,286 @@
+"""Whatever a parser is given, it gives a value or a clear error."""
+
+import io
+import json
+import random
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamkpi import ConfigError, SourceError, from_bytes, report
+from streamkpi.config.format_options import FormatOptions
+from streamkpi.config.loading import read_toml
+from streamkpi.config.validation import _TABLES, make_config, with_window
+from streamkpi.config.zones import zone_named
+from streamkpi.connectors.formats.json_documents import as_lines
+from streamkpi.connectors.formats.json_records import JsonDecoder
+from streamkpi.ingest.columns import as_values
+from streamkpi.ingest.json_text import Scanner
+from streamkpi.ingest.parsing.numbers import read_numerals
+from streamkpi.ingest.parsing.timestamps import read_times
+from streamkpi.ingest.paths import find, paths_in, routes_of
+from streamkpi.ingest.source import ReadRequest
+from streamkpi.times import EARLIEST, LATEST, NO_TIME, format_duration, parse_duration
+from support.files import written
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+SCALARS = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=6)
+)
+AWKWARD = st.text('ab.[]{}|*,"\\\n 0@', max_size=6)
+JSON = st.recursive(
+    SCALARS | AWKWARD,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(AWKWARD, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+def made_of(*pieces, most=10):
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=1), max_size=most).map("".join)
+
+
+TIME_LIKE = made_of(
+    *[
+        "0",
+        "1",
+        "12",
+        "13",
+        "31",
+        "60",
+        "99",
+        "2024",
+        "0000",
+        "9999",
+        "20240301",
+        "1e400",
+        "-",
+        "/",
+        ".",
+        ":",
+        "+",
+        "T",
+        "Z",
+        "PM",
+        "UTC",
+        "Mar",
+        "Fri",
+    ],
+    " ",
+)
+
+
+@given(
+    values=st.lists(TIME_LIKE | SCALARS | st.floats() | st.datetimes(), min_size=1, max_size=30),
+    order=st.sampled_from([None, "DMY", "MDY", "YMD"]),
+    zone=st.sampled_from(["UTC", "-09:30", "Australia/Lord_Howe"]),
+)
+def test_a_time_is_read_or_refused_by_name(values, order, zone):
+    faults = {}
+    times = read_times(values, faults, FormatOptions(date_order=order, zone=zone_named(zone)))
+    for row, time in enumerate(times.tolist()):
+        assert time == NO_TIME if row in faults else time == NO_TIME or EARLIEST <= time < LATEST
+    assert all(reason.startswith("timestamp") for reason in faults.values())
+
+
+@given(
+    moment=st.datetimes(*map(datetime.fromisoformat, ["1969-01-01", "2068-12-31"])),
+    minutes=st.integers(-14 * 60, 14 * 60),
+    date=st.sampled_from(
+        [("%d/%m/%Y", "DMY"), ("%-m/%-d/%y", "MDY"), ("%y-%m-%d", "YMD"), ("%F", None),
+         ("%e %b %Y", None), ("%B %-d, %Y", "DMY"), ("%d.%m.%y", "DMY"), ("%Y/%-m/%-d", "MDY")]
+    ),
+    clock=st.sampled_from(["T%T.%f%z", " %I:%M:%S.%f %p %z", ", %-H:%M:%S,%f GMT%z"]),
+)  # fmt: skip
+def test_a_time_reads_as_strftime_wrote_it(moment, minutes, date, clock):
+    moment = moment.replace(tzinfo=timezone(timedelta(minutes=minutes)))
+    (time,) = read_times([moment.strftime(date[0] + clock)], {}, FormatOptions(date_order=date[1]))
+    assert EPOCH + timedelta(microseconds=int(time)) == moment
+
+
+@given(
+    number=st.decimals(-(10**12), 10**12, places=4),
+    marks=st.sampled_from([".,", ",.", ", ", ".'"]),
+    form=st.sampled_from(["{:,f}", "{:f}", "{:,f} €", "{:,f}%", "{:.16e}"]),
+)
+def test_a_number_reads_as_format_wrote_it(number, marks, form):
+    text = form.format(number).translate(str.maketrans(".,", marks))
+    expected = float(number * Decimal("0.01") if "%" in form else number)
+    assert read_numerals(pa.array([text]), None).tolist() == [expected]
+
+
+@given(
+    st.lists(
+        made_of(*["0", "1", "234", ".", ",", "e", "-", "+", "%", "$", "999"], " "), max_size=30
+    ),
+    st.sampled_from(".,"),
+)
+def test_any_text_is_a_number_or_none(texts, mark):
+    numbers = read_numerals(pa.array(texts, pa.string()), mark)
+    for text, number in zip(texts, numbers.tolist(), strict=True):
+        if mark == "." and number == number:
+            with suppress(ValueError):
+                assert number == float(text)
+
+
+@given(made_of(*["0", "1", "30", "999999999999", "w", "d", "h", "m", "s", "-", "."]))
+def test_a_duration_is_read_or_refused(text):
+    try:
+        outcome = parse_duration(text)
+    except ValueError as error:
+        outcome = str(error)
+    is_refused = isinstance(outcome, str) and "is not a duration" in outcome
+    assert is_refused or parse_duration(format_duration(outcome)) == outcome
+
+
+@given(made_of("a", "b", ".", "[", "]", "[0]", "[-1]", "[*]", '["a"]', '"', "|", " "), JSON)
+def test_any_path_finds_a_value_or_nothing(path, value):
+    assert all(isinstance(route.root, str) for route in routes_of(path))
+    if path:
+        assert find({"a": value, "b": value, path: 7}, path) == 7
+    record = {"y_true": 1, "y_score": 0.5, "a": value, "b": json.dumps(value)}
+    with suppress(ConfigError):
+        events = report([record], task="binary", segments=[path]).to_dict()["events"]
+        assert events["rejected"] <= events["read"]
+
+
+@given(st.dictionaries(st.text("ab.[]| 0", min_size=1, max_size=3), st.integers(), max_size=3))
+def test_a_path_that_is_listed_finds_its_value(inner):
+    record = {"a": inner, "b": {"c": inner}}
+    for path, value in paths_in(record):
+        assert find(record, path) == value
+
+
+VALUES = JSON | st.sampled_from(["1h", "binary", "multiclass", "a,b", "${A}", "~x", "UTC", "\0"])
+
+
+def tables(place):
+    def value(key):
+        path = f"{place}.{key}".strip(".")
+        return tables(path) | VALUES if path in _TABLES else VALUES
+
+    keys = st.lists(st.sampled_from(_TABLES[place].__struct_fields__), max_size=3)
+    return keys.flatmap(lambda chosen: st.fixed_dictionaries({key: value(key) for key in chosen}))
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+@settings(max_examples=400)
+@given(tables(""), st.binary(max_size=3))
+def test_a_configuration_is_read_or_refused(tmp_path_factory, keys, noise):
+    text = "".join(f"{key} = {as_toml(value)}\n" for key, value in keys.items()).encode()
+    folder = tmp_path_factory.getbasetemp()
+    for read in (
+        lambda: keys,
+        lambda: read_toml(written(folder, text, "any.toml")),
+        lambda: read_toml(written(folder, noise + text, "any.toml")),
+    ):
+        try:
+            outcome = with_window(make_config(read())).window
+        except ConfigError as error:
+            outcome = str(error)
+        assert outcome
+
+
+@given(st.binary(max_size=60))
+def test_any_bytes_are_refused_as_a_state(data):
+    for start in (b"", b"SKPI\1\0"):
+        with pytest.raises(ValueError, match="these bytes"):
+            from_bytes(start + data)
+
+
+def depth_of(value):
+    children = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, children), default=0) if isinstance(value, dict | list) else 0
+
+
+@given(
+    st.lists(st.dictionaries(AWKWARD, JSON, max_size=2), min_size=1, max_size=4), st.integers(1, 9)
+)
+def test_an_array_gives_its_records_in_pieces_of_any_size(records, size):
+    text = json.dumps(records, indent=1).encode()
+    read = as_lines(text, io.BytesIO(text).read)
+    lines = b"".join(iter(lambda: read(size), b""))
+    assert [json.loads(line) for line in lines.splitlines()] == records
+    assert len(lines) == len(text)
+    assert Scanner().scan(text).depth.max() == depth_of(records)
+
+
+FILE_LIKE = made_of(
+    *[
+        "y_true",
+        "y_score",
+        "label",
+        ",",
+        ";",
+        '"',
+        "1",
+        "0.5",
+        "0,5",
+        "NA",
+        "{",
+        "}",
+        "[",
+        "]",
+        ":",
+        '{"y_true":1,"y_score":0.5}',
+    ],
+    *("\n", "\n", "\r", "\r\n", "\t", " ", "\ufeff", "\0", "y_true,y_score\n", "1,0.5\n"),
+    most=25,
+)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["", "y_true,y_score\n"]), FILE_LIKE, st.sampled_from(["utf-8", "utf-16"]))
+def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
+    path = written(tmp_path_factory.getbasetemp(), (header + text).encode(encoding), "any")
+    with suppress(ConfigError, SourceError):
+        result = report(path).to_dict()
+        events = result["events"]
+        assert (
+            events["read"] == result["metrics"]["count"] + events["rejected"] + events["unlabelled"]
+        )
+
+
+def as_read(decoded):
+    columns = {key: as_values(column) for key, column in decoded.columns.items()}
+    kinds = {
+        key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
+    }
+    return columns, kinds, decoded.unreadable, decoded.has_arrays
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_scanner_reads_what_the_parser_reads_or_stands_aside(seed):
+    chance, scanned = random.Random(seed), 0
+    decoder = JsonDecoder(ReadRequest(make_config({"segments": ["é"]}), {}))
+    texts = ["", "a", 'é"\\/\b\f\n\r\t\0\x7f\u07ff\u0800', "😀"]
+    noise = [*b'{}[],:"\\u0-+.eE 9\t\n\0\xff\xc3', ord("t")]
+    for _ in range(1500):
+        record = {
+            "y_true": chance.choice([True, False, None]),
+            "y_score": chance.choice([chance.random(), 1, -0.0, 1e-320, 1.5e300, 10**14]),
+            "y_pred": chance.choice([0, -7, 2**63 - 1, 2**53 + 1]),
+            "é": chance.choice(texts),
+            "other": [chance.choice(texts), {"y_true": [1.5e-7, {}], "": []}],
+        }
+        sound = json.dumps(record, ensure_ascii=chance.random() < 0.2).encode()
+        spoilt = bytearray(
+            json.dumps(record, ensure_ascii=False, indent=chance.choice([None, 1])).encode()
+        )
+        for _ in range(chance.randrange(3)):
+            at = chance.randrange(len(spoilt))
+            spoilt[at : at + chance.randrange(2)] = chance.choices(noise, k=chance.randrange(2))
+        messages = [bytes(spoilt), *[sound] * 31, bytes(spoilt)]
+        decoded = decoder.decode(messages)
+        scanned += not isinstance(decoded.columns["y_score"], list)
+        assert as_read(decoded) == as_read(decoder.parse(messages)), spoilt
+    assert scanned > 750

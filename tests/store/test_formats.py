@@ -1,0 +1,83 @@
+"""What a released streamkpi stored opens, and carries on."""
+
+import json
+import pickle
+import pickletools
+import shutil
+
+import pytest
+
+import frozen
+from frozen import EVENTS, HALF, HOME
+from streamkpi import DriftDetector, Monitor, Recent, StoreError, from_bytes
+from streamkpi.metrics import envelope
+from streamkpi.store import schema
+from support.compare import assert_close
+from support.stores import sql, stored
+
+OF_BYTES, OF_STORES = range(1, envelope.FORMAT + 1), range(1, schema.FORMAT + 1)
+
+
+def shaped_like(found, wanted):
+    """Without the keys that later releases have added."""
+    if isinstance(wanted, dict):
+        return {key: shaped_like(found[key], child) for key, child in wanted.items()}
+    if isinstance(wanted, list):
+        return [shaped_like(*pair) for pair in zip(found, wanted, strict=True)]
+    return found
+
+
+@pytest.mark.parametrize("version", OF_BYTES)
+@pytest.mark.parametrize("name", frozen.ACCUMULATORS)
+def test_an_accumulator_carries_on(name, version):
+    state = from_bytes((HOME / f"bytes_{version}" / f"{name}.bin").read_bytes())
+    assert_close(state.result(), frozen.fed(name, EVENTS[:HALF]).result())
+    assert_close(frozen.fed(name, EVENTS[HALF:], state).result(), frozen.fed(name, EVENTS).result())
+
+
+@pytest.mark.parametrize("version", OF_BYTES)
+@pytest.mark.parametrize("kind", frozen.DETECTORS)
+def test_a_detector_carries_on(kind, version):
+    detector = DriftDetector()
+    detector.__setstate__((HOME / f"bytes_{version}" / f"detector_{kind}.bin").read_bytes())
+    assert (
+        frozen.alarms(detector, EVENTS[HALF:]) == frozen.alarms(DriftDetector(kind), EVENTS) != []
+    )
+
+
+@pytest.mark.parametrize("version", OF_STORES)
+def test_a_store_with_waiting_predictions_and_a_firing_alert_carries_on(version, tmp_path):
+    for folder in (old := tmp_path / "old", new := tmp_path / "new"):
+        folder.mkdir()
+    shutil.copy(HOME / f"store_{version}" / "store.sqlite", old)
+    figures = json.loads((HOME / f"store_{version}" / "figures.json").read_text())
+    assert figures["events"]["pending"]
+    assert [alert for alert in figures["alerts"] if not alert["resolved"]]
+    assert_close(shaped_like(stored(**frozen.keys_for(old)), figures), figures)
+
+    frozen.run(new, HALF)
+    result = frozen.run(old, 2 * HALF)
+    assert_close(result, frozen.run(new, 2 * HALF))
+    assert all(alert["resolved"] for alert in result["alerts"] if alert["name"] == "floor")
+
+
+def test_the_modules_that_users_pickles_name_stay_where_they_are():
+    states = [make() for make, _ in frozen.ACCUMULATORS.values()]
+    data = pickle.dumps([*states, DriftDetector(), Recent(states[0], 5)])
+    named = {x for _, x, _ in pickletools.genops(data) if str(x).startswith("streamkpi")}
+    assert {name.removeprefix("streamkpi.") for name in named} == {
+        *(f"metrics.{x}" for x in ("binary", "multiclass", "multilabel", "regression", "recent")),
+        *("analysis.splits", "analysis.comparison", "alerts.detector"),
+    }
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    data = bytearray((HOME / "bytes_1" / "binary.bin").read_bytes())
+    data[4] = envelope.FORMAT + 1
+    with pytest.raises(ValueError, match=f"in format {envelope.FORMAT + 1}.*newer release"):
+        from_bytes(data)
+
+    store = shutil.copy(HOME / "store_1" / "store.sqlite", tmp_path)
+    sql(store, f"PRAGMA user_version = {schema.FORMAT + 1}")
+    with pytest.raises(StoreError, match=f"in format {schema.FORMAT + 1}.*upgrade"):
+        Monitor(**frozen.keys_for(tmp_path))

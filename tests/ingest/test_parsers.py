@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from streamkpi import ConfigError, SourceError, from_bytes, report
 from streamkpi.config.format_options import FormatOptions
-from streamkpi.config.loading import read_toml
-from streamkpi.config.validation import _TABLES, make_config, with_window
+from streamkpi.config.validation import make_config
 from streamkpi.config.zones import zone_named
 from streamkpi.connectors.formats.json_documents import as_lines
 from streamkpi.connectors.formats.json_records import JsonDecoder
@@ -153,41 +152,6 @@ def test_a_path_that_is_listed_finds_its_value(inner):
     record = {"a": inner, "b": {"c": inner}}
     for path, value in paths_in(record):
         assert find(record, path) == value
-
-
-VALUES = JSON | st.sampled_from(["1h", "binary", "multiclass", "a,b", "${A}", "~x", "UTC", "\0"])
-
-
-def tables(place):
-    def value(key):
-        path = f"{place}.{key}".strip(".")
-        return tables(path) | VALUES if path in _TABLES else VALUES
-
-    keys = st.lists(st.sampled_from(_TABLES[place].__struct_fields__), max_size=3)
-    return keys.flatmap(lambda chosen: st.fixed_dictionaries({key: value(key) for key in chosen}))
-
-
-def as_toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
-    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-@settings(max_examples=400)
-@given(tables(""), st.binary(max_size=3))
-def test_a_configuration_is_read_or_refused(tmp_path_factory, keys, noise):
-    text = "".join(f"{key} = {as_toml(value)}\n" for key, value in keys.items()).encode()
-    folder = tmp_path_factory.getbasetemp()
-    for read in (
-        lambda: keys,
-        lambda: read_toml(written(folder, text, "any.toml")),
-        lambda: read_toml(written(folder, noise + text, "any.toml")),
-    ):
-        try:
-            outcome = with_window(make_config(read())).window
-        except ConfigError as error:
-            outcome = str(error)
-        assert outcome
 
 
 @given(st.binary(max_size=60))

@@ -1,11 +1,15 @@
 """The commands, run as a user runs them."""
 
+import logging
 import os
 import pty
 import re
 import signal
 import subprocess
+import sys
+import threading
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -200,3 +204,29 @@ def test_report_joins_labels_by_the_named_fields(tmp_path):
     assert (result["metrics"]["precision"], result["coverage"]) == (0.5, 2 / 3)
     refused = streamkpi("report", tmp_path / "p.csv", *flags, input='{"id": 1}', status=1)
     assert "no usable label" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("report log.csv", 0), ("report log.csv --format xml", 2), ("query fraud.toml", 1)],
+)
+def test_a_command_gives_the_same_in_process_as_in_its_own(toml, log, arguments, status):
+    log.write_text(log.read_text() + "junk\n")
+    here, apart = (
+        streamkpi(*arguments.split(), status=status, cwd=toml.parent, subprocess_only=flag)
+        for flag in (False, True)
+    )
+    assert apart.stderr
+    assert (here.stdout, here.stderr) == (apart.stdout, apart.stderr)
+
+
+def test_a_command_run_in_process_leaves_the_process_as_it_was(toml):
+    def state():
+        logger = logging.getLogger("streamkpi")
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return handlers, logger.level, [*logger.handlers], Path.cwd(), sys.stdout, sys.stderr
+
+    before, threads = state(), set(threading.enumerate())
+    streamkpi("run", toml, "--until-end", cwd=toml.parent)
+    assert state() == before
+    wait_until(lambda: set(threading.enumerate()) <= threads)

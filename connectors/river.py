@@ -11,16 +11,16 @@ from streamkpi.connectors.memory import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 from streamkpi.metrics.recent import Recent
-from streamkpi.metrics.task import TASKS
+from streamkpi.metrics.task import TASKS, Task, ValueType
 from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
 
 __all__ = ["RiverSource", "as_river_metric"]
 
+# River's base class for a model, by the type of the label.
 _MODELS = {
-    "binary": (base.Classifier, base.AnomalyDetector, base.AnomalyFilter),
-    "multiclass": base.Classifier,
-    "multilabel": base.MultiLabelClassifier,
-    "regression": base.Regressor,
+    ValueType.NUMBER: base.Regressor,
+    ValueType.CLASS: base.Classifier,
+    ValueType.CLASS_SET: base.MultiLabelClassifier,
 }
 
 
@@ -33,7 +33,7 @@ def as_river_metric(
     """
     check_choice("task", task, list(TASKS))
     TASKS[task].metric(name)
-    return _metric_class(name, task)(events, settings)
+    return _metric_class(name, TASKS[task])(events, settings)
 
 
 class RiverSource(Source):
@@ -49,28 +49,28 @@ class RiverSource(Source):
         self._dataset, self._model, self._learn = dataset, model, learn
 
     def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
-        if not isinstance(self._model, _MODELS[request.config.task]):
+        if not _fits(TASKS[request.config.task], self._model):
             raise ConfigError(f"task: {request.config.task!r} does not fit the model {self._model}")
         return RecordSource(self._records(request)).batches(request)
 
     def _records(self, request: ReadRequest) -> Iterator[dict[Any, Any]]:
-        config, model = request.config, self._model
+        config, model, task = request.config, self._model, TASKS[request.config.task]
         fields, labels = config.metric_fields(), BinaryLabels(config.positive)
         for features, label, *_ in self._dataset:
             role, prediction = self._predict(features, wants_scores="y_score" in fields)
             event: dict[str, Any] = {"y_true": label}
             if not _is_blank(prediction):
-                event = _event(config.task, labels, label, role, prediction)
+                event = _event(task, labels, label, role, prediction)
                 if role == "y_score" and isinstance(prediction, dict) and config.threshold is None:
                     event["y_pred"] = max(prediction, key=prediction.__getitem__)  # as River does
-            is_sound = _is_sound(config.task, labels, label)
+            is_sound = _is_sound(task, labels, label)
             # A model that has seen nothing has nothing to say, and River skips that too.
             if len(event) > 1 or not is_sound:
                 yield {
                     **features,
                     **{fields[role]: event[role] for role in event if role in fields},
                 }
-            if self._learn and not model._supervised:
+            if self._learn and not model._supervised:  # noqa: SLF001, RUF100 (River's own flag)
                 model.learn_one(features)
             elif self._learn and is_sound:
                 model.learn_one(features, label)
@@ -93,12 +93,12 @@ class _Adapter:
     """River finds a metric's parameters by its constructor's names, to clone it."""
 
     _name: str
-    _task: str
+    _task: Task
     _fmt = ".4f"
 
     def __init__(self, events: int | None = None, settings: dict[str, Any] | None = None) -> None:
         self.events, self.settings = events, settings or {}
-        accumulator = TASKS[self._task].accumulator(**self.settings)
+        accumulator = self._task.accumulator(**self.settings)
         self._metrics: Any = accumulator if events is None else Recent(accumulator, events)
         self._labels = BinaryLabels(self.settings.get("positive"))
         self._value: float | None = None
@@ -115,40 +115,41 @@ class _Adapter:
     def get(self) -> float:
         if self._value is None:  # model selection reads a metric many times for each update
             self._value = self._metrics.get(self._name)
-        if math.isnan(self._value) and self._name != "mean_error":
+        if math.isnan(self._value) and self._task.metric(self._name).better != "zero":
             return _Lowest("nan") if self.bigger_is_better else _Highest("nan")
         return self._value
 
     @property
     def bigger_is_better(self) -> bool:
-        if (better := TASKS[self._task].metric(self._name).better) not in ("higher", "lower"):
+        if (better := self._task.metric(self._name).better) not in ("higher", "lower"):
             raise NotImplementedError(f"neither a bigger nor a smaller {self._name} is better")
         return better == "higher"
 
     @property
     def requires_labels(self) -> bool:
-        if self._task == "binary" and "threshold" in self.settings:
+        if "threshold" in self.settings:
             return False
-        return not TASKS[self._task].metric(self._name).needs_scores
+        return not self._task.metric(self._name).needs_scores
 
     def works_with(self, model: object) -> bool:
         only_scores = isinstance(model, base.AnomalyDetector) and not isinstance(
             model, base.AnomalyFilter
         )
-        return isinstance(model, _MODELS[self._task]) and not (only_scores and self.requires_labels)
+        return _fits(self._task, model) and not (only_scores and self.requires_labels)
 
     def __repr__(self) -> str:
         return f"{self._name}: {self.get():{self._fmt}}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_river_metric, (self._name, self._task), self.__dict__
+        return as_river_metric, (self._name, self._task.name), self.__dict__
 
 
 @cache
-def _metric_class(name: str, task: str) -> Any:
+def _metric_class(name: str, task: Task) -> Any:
     """A class for each metric, because River's reports tell metrics apart by their class's name."""
-    kind = "RegressionMetric" if task == "regression" else "ClassificationMetric"
-    return type(name, (_Adapter, getattr(metrics.base, kind)), {"_name": name, "_task": task})
+    is_numeric = task.roles["y_true"] is ValueType.NUMBER
+    kind = metrics.base.RegressionMetric if is_numeric else metrics.base.ClassificationMetric
+    return type(name, (_Adapter, kind), {"_name": name, "_task": task})
 
 
 class _Lowest(float):
@@ -168,20 +169,26 @@ class _Highest(float):
     __lt__, __gt__ = _Lowest.__gt__, _Lowest.__lt__
 
 
+def _fits(task: Task, model: object) -> bool:
+    if task.has_positive_class and isinstance(model, base.AnomalyDetector | base.AnomalyFilter):
+        return True
+    return isinstance(model, _MODELS[task.roles["y_true"]])
+
+
 def _is_blank(prediction: object) -> bool:
     return prediction is None or (isinstance(prediction, Mapping) and not prediction)
 
 
 def _event(
-    task: str, labels: BinaryLabels, truth: Any, role: str, prediction: Any
+    task: Task, labels: BinaryLabels, truth: Any, role: str, prediction: Any
 ) -> dict[str, Any]:
     """From River's forms: {label: probability} for binary scores, {label: bool} for many labels."""
-    if task == "multilabel":
+    if task.roles["y_true"] is ValueType.CLASS_SET:
         truth, prediction = (
             [label for label in side if side[label]] if isinstance(side, Mapping) else side
             for side in (truth, prediction)
         )
-    elif task == "binary" and role == "y_score":
+    elif task.has_positive_class and role == "y_score":
         if isinstance(prediction, Mapping):
             known = (label for label in prediction if _is_sound(task, labels, label))
             prediction = sum(prediction[label] for label in known if labels.read("y_score", label))
@@ -189,12 +196,12 @@ def _event(
     return {"y_true": truth, role: prediction}
 
 
-def _is_sound(task: str, labels: BinaryLabels, label: object) -> bool:
+def _is_sound(task: Task, labels: BinaryLabels, label: object) -> bool:
     """Whether a model may learn from the label. The monitor accounts for the others."""
     try:
-        if task == "binary":
+        if task.has_positive_class:
             return labels.read("y_true", label) is not None
-        if task == "regression":
+        if task.roles["y_true"] is ValueType.NUMBER:
             return read_target("y_true", label) is not None
     except InvalidEvent:
         return False

@@ -12,12 +12,12 @@ from streamkpi.analysis.outputs import by_role, has_numbered_classes, is_score
 from streamkpi.analysis.sequence import Sequence
 from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, counted, shown, suggestion
-from streamkpi.metrics.base import Metrics, checked_columns, finite, raise_first
+from streamkpi.metrics.base import FEWEST_BINS, Metrics, checked_columns, finite, raise_first
 from streamkpi.metrics.distribution import Distribution
+from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
 from streamkpi.metrics.inputs.matrices import as_matrix
-from streamkpi.metrics.many_classes import joined, parted
-from streamkpi.metrics.task import TASKS, Columns
+from streamkpi.metrics.task import TASKS, Columns, Loss, ValueType
 from streamkpi.metrics.values import kept, missing, read_number, required
 
 SIDES = ("baseline", "candidate")
@@ -41,12 +41,10 @@ class Comparison(State):
     def __init__(self, task: str = "binary", **settings: Any) -> None:
         if task not in TASKS:
             raise ValueError(f"{shown(task)} is not a task: {suggestion(task, TASKS)}")
-        self._task = task
-        self._models = [TASKS[task].accumulator(**settings) for _ in SIDES]
+        self._task = TASKS[task]
+        self._models = [self._task.accumulator(**settings) for _ in SIDES]
         self.settings = {"task": task, **self._models[0].settings}
-        self._sequences = {
-            loss: Sequence() for loss in (each.name for each in TASKS[task].comparison_losses)
-        }
+        self._sequences = {loss.name: Sequence() for loss in self._task.comparison_losses}
         self._errors = [Histogram(_CDF_BINS, False) for _ in SIDES]
         # Of each model's events, those with a score other than 0 and 1, and with no probability.
         self._graded, self._improbable = np.zeros((2, len(SIDES)), np.int64)
@@ -78,11 +76,11 @@ class Comparison(State):
 
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
-        self._checker = self._checker or self._models[0].empty(2 if TASKS[self._task].binned else 0)
-        outputs = kept(baseline), kept(candidate)
+        self._checker = self._checker or self._models[0].empty(FEWEST_BINS)
+        outputs, score_type = (kept(baseline), kept(candidate)), self._task.roles.get("y_score")
         for side, output in zip(SIDES, outputs, strict=True):
             is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
-            role = "y_score" if is_score(self._task, output) and not is_label else "y_pred"
+            role = "y_score" if is_score(score_type, output) and not is_label else "y_pred"
             try:
                 self._checker.update(y_true, **{role: output}, weight=weight)
             except InvalidEvent as error:
@@ -109,7 +107,7 @@ class Comparison(State):
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
         given = {"y_true": y_true, "baseline": baseline, "candidate": candidate}
-        matrices = SIDES if self._task == "multiclass" else ()
+        matrices = SIDES if self._task.roles.get("y_score") is ValueType.CLASS_SCORES else ()
         given |= {side: as_matrix(side, given[side], classes) for side in matrices}
         if window is not None and np.ndim(window) == 0:
             window = np.full(len(y_true), required("window", window, read_number("window", window)))
@@ -125,18 +123,18 @@ class Comparison(State):
     def verdict(self) -> str:
         """The better model, "baseline" or "candidate", or else "undecided"."""
         self._flush()
-        _, low, high, _ = self._sequences[self._loss].interval()
+        _, low, high, _ = self._sequences[self._loss.name].interval()
         return "candidate" if high < 0 else "baseline" if low > 0 else "undecided"
 
     def result(self) -> dict[str, Any]:
         """What `streamkpi compare` prints as JSON. An undefined figure is None."""
         self._flush()
-        sequence = self._sequences[self._loss]
+        sequence = self._sequences[self._loss.name]
         mean, low, high, _ = sequence.interval()
         return {
-            "task": self._task,
+            "task": self._task.name,
             **self.sides(),
-            "loss": self._loss,
+            "loss": self._loss.name,
             "difference": finite(mean),
             "interval": [low, high] if math.isfinite(high - low) else [None, None],
             "verdict": self.verdict(),
@@ -150,10 +148,10 @@ class Comparison(State):
         return f"<Comparison: {events}, verdict={self.verdict()}>"
 
     @property
-    def _loss(self) -> str:
+    def _loss(self) -> Loss:
         """The Brier score is fair only if both give probabilities."""
         is_fair = self._graded.all() and not self._improbable.any()
-        return TASKS[self._task].comparison_losses[0 if is_fair else -1].name
+        return self._task.comparison_losses[0 if is_fair else -1]
 
     @property
     def _has_numbered_classes(self) -> bool:
@@ -164,7 +162,7 @@ class Comparison(State):
         are_labels = self._has_numbered_classes and np.array(
             [isinstance(value, int | np.integer) for value in outputs], np.bool_
         )
-        roles = by_role(self._task, outputs, wholes_are_labels=are_labels)
+        roles = by_role(self._task.name, outputs, wholes_are_labels=are_labels)
         roles |= {name: columns[name] for name in ("y_true", "weight") if name in columns}
         events = self._models[0].read_columns(roles, refused, as_records=True)
         assert events.labelled is not None
@@ -185,20 +183,20 @@ class Comparison(State):
         )
         for at, columns in enumerate(sides):
             self._models[at].add_columns(columns)
-            errors = template.task.error_size.of_events(template, columns)
+            errors = (self._task.error_size or self._task.loss()).of_events(template, columns)
             is_known = ~np.isnan(errors)
             self._errors[at].add(errors[is_known], weights[is_known])
             self._graded[at] += np.count_nonzero((errors > 0) & (errors < 1) & (weights > 0))
             self._improbable[at] += np.count_nonzero(~is_known & (weights > 0))
-        for loss, sequence in self._sequences.items():
+        for loss in self._task.comparison_losses:
             differences = _differences(template, sides, loss)
             swings = np.abs(differences)
-            if loss == "error":  # models that have agreed so far may yet differ
+            if loss.is_zero_one:  # models that have agreed so far may yet differ
                 swings = np.ones(len(weights))
-            elif self._task == "binary":  # a rare class may not have shown itself yet
+            elif self._task.has_positive_class:  # a rare class may not have shown itself yet
                 flipped = [{**columns, "y_true": 1 - columns["y_true"]} for columns in sides]
                 swings = np.maximum(swings, np.abs(_differences(template, flipped, loss)))
-            sequence.add(differences, weights, swings, windows)
+            self._sequences[loss.name].add(differences, weights, swings, windows)
 
     def _flush(self) -> None:
         if self._waiting:
@@ -224,7 +222,7 @@ class Comparison(State):
         sequences = {loss: each.dump() for loss, each in self._sequences.items()}
         sums = json.dumps([sequences, self._graded.tolist(), self._improbable.tolist()])
         parts = [part for model in self._models for part in model.dump()]
-        return sums.encode(), joined([*parts, *(each.dump() for each in self._errors)])
+        return sums.encode(), pack_parts([*parts, *(each.dump() for each in self._errors)])
 
     def load(self, sums: bytes, histogram: bytes) -> None:
         """It need not be empty."""
@@ -233,7 +231,7 @@ class Comparison(State):
             sequence.merge(Sequence.load(sequences[loss]))
         self._graded += graded
         self._improbable += improbable
-        parts = parted(histogram)
+        parts = unpack_parts(histogram)
         for at in range(len(SIDES)):
             self._models[at].merge_dump(parts[2 * at], parts[2 * at + 1])
             self._errors[at].merge_dump(parts[4 + at])
@@ -243,7 +241,7 @@ class Comparison(State):
 
     def _cdfs(self) -> dict[str, Any]:
         """The share of each model's errors that are at most each size."""
-        if self._loss == "error" or not all(self._errors):
+        if self._loss.is_zero_one or not all(self._errors):
             return {}
         tables = (np.ascontiguousarray(each.bins().T) for each in self._errors)
         spreads = [Distribution(least, most, mass, False) for least, most, mass, _ in tables]
@@ -256,12 +254,12 @@ class Comparison(State):
         return {"error_cdf": {"error": sizes, **shares}}
 
     def _notes(self) -> Iterator[str]:
-        if self._loss == "error" and (self._graded.any() or self._improbable.any()):
+        if self._loss.is_zero_one and (self._graded.any() or self._improbable.any()):
             why = "a score lies outside [0, 1]" if self._improbable.any() else "one model has none"
             yield f"The verdict is on the error rate and not on the probabilities, since {why}."
         if self._has_numbered_classes and self._improbable.any():
             yield "A float is read as a score. If those are labels, give them as ints or as text."
-        sequence = self._sequences[self._loss]
+        sequence = self._sequences[self._loss.name]
         mean, low, _, correlation = sequence.interval()
         if math.isinf(low) and not math.isnan(mean):
             terms = "windows" if sequence.windows else "events"
@@ -277,8 +275,6 @@ class Comparison(State):
             yield f"{side}: {note}"
 
 
-def _differences(template: Metrics, sides: Any, loss: str) -> Floats:
-    baseline, candidate = (
-        template.task.loss(loss).of_events(template, columns) for columns in sides
-    )
+def _differences(template: Metrics, sides: Any, loss: Loss) -> Floats:
+    baseline, candidate = (loss.of_events(template, columns) for columns in sides)
     return np.nan_to_num(candidate - baseline)

@@ -9,6 +9,7 @@ import numpy as np
 from streamkpi.errors import InvalidEvent
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.compounds import read_mapping
+from streamkpi.metrics.task import TASKS, ValueType
 
 
 def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any]:
@@ -16,15 +17,17 @@ def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any
 
     Binary: `wholes_are_labels` is one flag, or one for each row. Any other number is a score.
     """
-    if task in ("regression", "multilabel"):
+    score_type = TASKS[task].roles.get("y_score")
+    if score_type is None:
         return {"y_pred": outputs}
     if isinstance(outputs, Matrix):
         return {"y_score": outputs}
     if not isinstance(outputs, np.ndarray):
-        are_scores = np.array([is_score(task, value) for value in outputs], np.bool_)
+        are_scores = np.array([is_score(score_type, value) for value in outputs], np.bool_)
     else:
-        are_scores = np.full(len(outputs), task == "binary" and outputs.dtype.kind != "b")
-    if task == "binary" and np.any(wholes_are_labels):
+        are_numbers = outputs.dtype.kind != "b"
+        are_scores = np.full(len(outputs), score_type is ValueType.NUMBER and are_numbers)
+    if score_type is ValueType.NUMBER and np.any(wholes_are_labels):
         are_scores &= ~(np.array(list(map(_is_whole, outputs)), np.bool_) & wholes_are_labels)
     if are_scores.all() or not are_scores.any():
         return {"y_score" if are_scores.any() else "y_pred": outputs}
@@ -40,13 +43,14 @@ def has_numbered_classes(positive: str | None) -> bool:
     return positive is not None and positive.lstrip("-").isdecimal()
 
 
-def is_score(task: str, value: object) -> bool:
-    if task == "binary":
+def is_score(score_type: ValueType | None, value: object) -> bool:
+    """`score_type` is that of the task's y_score, if it has one."""
+    if score_type is ValueType.NUMBER:
         return isinstance(value, numbers.Number) and not isinstance(value, bool)
-    if isinstance(value, str) and not value.lstrip().startswith("{"):
+    if score_type is None or (isinstance(value, str) and not value.lstrip().startswith("{")):
         return False
     try:
-        return task == "multiclass" and isinstance(read_mapping("", value), Mapping)
+        return isinstance(read_mapping("", value), Mapping)
     except InvalidEvent:
         return isinstance(value, str)  # a broken mapping is to be refused, and is no class
 

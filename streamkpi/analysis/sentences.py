@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from streamkpi.analysis.causes import Cause
 from streamkpi.errors import printable
-from streamkpi.metrics.task import (
-    Loss,
-)
+from streamkpi.metrics.task import Loss
 
 _LONGEST_NAME = 60
 

@@ -23,9 +23,9 @@ from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.base import Figures, checked_columns, raise_first
 from streamkpi.metrics.classifier import class_order, lookalike_warning, whole
+from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
-from streamkpi.metrics.many_classes import joined, parted
 from streamkpi.metrics.values import read_weight, required
 
 MOST_CLASSES = 1000
@@ -171,13 +171,13 @@ class Splits(State):
         for each in self._fields.values():
             tables = (padded(x, 0, len(self._classes)) for x in (each.by_bin, each.by_category))
             parts += [each.histogram.dump(), np.vstack(list(tables)).astype("<f8").tobytes()]
-        return json.dumps(sums).encode(), joined(parts)
+        return json.dumps(sums).encode(), pack_parts(parts)
 
     def load(self, sums: bytes, histogram: bytes) -> None:
         count, totals, categories = json.loads(sums)
         self.class_codes(list(totals))
         self._count, self._totals = int(count), np.array(list(totals.values()), np.float64)
-        parts = parted(histogram)
+        parts = unpack_parts(histogram)
         for name, bins, table in zip(categories, parts[::2], parts[1::2], strict=True):
             each = self._fields[name] = ClassCounts()
             each.histogram.merge_dump(bins)

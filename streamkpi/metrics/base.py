@@ -8,37 +8,41 @@ from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import Accumulator, adopt
 from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import envelope
 from streamkpi.metrics.estimate import Estimate
-from streamkpi.metrics.inputs.columns import RowErrors, as_column
-from streamkpi.metrics.task import Columns, Task
+from streamkpi.metrics.inputs.class_reader import ClassReader
+from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
+from streamkpi.metrics.inputs.compounds import read_probability
+from streamkpi.metrics.task import Columns, Task, ValueType
+from streamkpi.metrics.values import read_number, read_target
 
 Figures: TypeAlias = dict[str, Any]  # fit for JSON
 
 DEFAULT_BINS = 16384
 FEWEST_BINS, MOST_BINS = 2, 2**24
 
-
 NO_PREDICTION = "y_score and y_pred are both missing"
-ALL_WEIGHTLESS = "Every event weighs 0, so no metric is defined."
 
 
 class Validated(NamedTuple):
     """Validated columns, and the rows among them that have a label."""
 
     columns: Columns
-    labelled: NDArray[np.bool_] | None = None  # None for all of them
+    labelled: Mask | None = None  # None for all of them
 
 
 class Metrics(Accumulator):
-    """Only the members that the manual lists are public. The others serve the engine."""
+    """The base of each task's accumulator. Only the members that the manual lists are public.
+
+    A subclass takes its `settings` as arguments, and has `total_weight`. Unless a compiled kernel
+    supplies them, it also defines `add_columns`, `_merge`, `dump` and `merge_dump`.
+    """
 
     task: ClassVar[Task]  # set by `register`
-    settings: dict[str, Any]
+    settings: dict[str, Any] = {}  # noqa: RUF012 (replaced, and never changed in place)
     _add_rows: Callable[..., None]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -78,60 +82,91 @@ class Metrics(Accumulator):
         return f"<{type(self).__name__}: {counted(int(self.get('count')), 'event')}, {figures}>"
 
     def __str__(self) -> str:
-        rows = self._rows()
-        width = max(len(name) for name, _ in rows)
-        return "\n".join(
-            [type(self).__name__, *(f"  {name:{width}}  {text}" for name, text in rows)]
-        )
+        width = max(map(len, self.task.metrics))
+        rows = (f"  {name:{width}}  {value}" for name, value in self._estimates().items())
+        return "\n".join([type(self).__name__, *rows])
 
     def _repr_html_(self) -> str:
-        rows = "".join(f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in self._rows())
+        estimates = self._estimates().items()
+        rows = "".join(f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in estimates)
         return f"<table><caption>{html.escape(type(self).__name__)}</caption>{rows}</table>"
-
-    def _rows(self) -> list[tuple[str, str]]:
-        return [(name, str(estimate)) for name, estimate in self._estimates().items()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copyreg.__newobj__, (type(self),), self.to_bytes()  # type: ignore[attr-defined]
 
     def __setstate__(self, data: bytes) -> None:
         contents = envelope.unseal(data)
-        self._configure(**contents.settings)
+        self.task.accumulator.__init__(self, **contents.settings)
         self.merge_dump(contents.sums, contents.histogram)
 
-    def _configure(self, **settings: Any) -> None:
-        raise NotImplementedError
-
     def empty(self, bins: int | None = None) -> Self:
-        """Another with the same settings."""
+        """A new accumulator with the same settings. `bins` applies only where the task has bins."""
+        settings = self.settings | ({"bins": bins} if bins and self.task.binned else {})
         empty = type(self).__new__(type(self))
-        empty._configure(**self.settings | ({"bins": bins} if bins else {}))
+        self.task.accumulator.__init__(empty, **settings)  # a user's subclass may take others
         return empty
 
-    def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
-        return {}
-
     def total_weight(self) -> float:
-        """Of all its events."""
         raise NotImplementedError
 
     def details(self) -> dict[str, Any]:
         """What a report holds besides the metrics."""
-        raise NotImplementedError
+        return {}
+
+    def notes(self) -> list[str]:
+        """Why a metric is undefined or covers fewer events, and what looks wrong."""
+        if self.total_weight():
+            return self._notes()
+        return ["Every event weighs 0, so no metric is defined."] if self.get("count") else []
+
+    def _notes(self) -> list[str]:
+        """The task's own notes. Some event has a weight above 0."""
+        return []
 
     def read_columns(
         self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
     ) -> Validated:
-        """Checks the columns. Records, unlike arguments, may leave out what they can do without."""
-        raise NotImplementedError
+        """Validates each role by its value type. Records, unlike arguments, may lack a label.
+
+        A task with a choice of outputs overrides this.
+        """
+        reader = self._reader(as_records=as_records)
+        truth, labelled = self._read_role("y_true", columns, reader, row_errors, as_records)
+        (role,) = self.task.outputs
+        output, _ = self._read_role(role, columns, reader, row_errors, False)
+        weight = read_weights(columns.get("weight"), row_errors)
+        return Validated({"y_true": truth, role: output, "weight": weight}, labelled)
 
     def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
         """As `read_columns`, for records that hold only y_true."""
-        raise NotImplementedError
+        reader = self._reader(as_records=True)
+        truth, labelled = self._read_role("y_true", {"y_true": column}, reader, row_errors, True)
+        return Validated({"y_true": truth}, labelled)
 
-    def notes(self) -> list[str]:
-        """Why a metric is undefined or covers fewer events, and what looks wrong."""
-        raise NotImplementedError
+    def _read_role(
+        self, role: str, columns: Columns, reader: ClassReader, errors: RowErrors, optional: bool
+    ) -> tuple[Any, Mask | None]:
+        """The validated column, and the rows that have a value."""
+        value_type, column = self.task.roles[role], columns[role]
+        if value_type is ValueType.NUMBER:
+            read = read_target if optional else read_number
+            values = read_numbers(role, column, errors, optional=optional, read=read)
+            return values, ~np.isnan(values) if optional else None
+        if value_type is ValueType.CLASS_SET:
+            return reader.label_sets(role, column, errors, optional=optional)
+        if value_type is ValueType.CLASS:
+            rows = reader.labels(role, column, errors, optional=optional)
+        else:
+            read = read_probability if role == "prior" else read_number
+            rows = reader.mappings(role, column, errors, read, optional=optional)
+        return rows, rows.is_filled
+
+    def _reader(self, *, as_records: bool = False) -> ClassReader:
+        return ClassReader((), math.inf)
+
+    def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
+        """How to estimate each metric that has no formula."""
+        return {}
 
     def _estimate(self, name: str) -> Estimate:
         formula = self.task.metric(name).formula
@@ -158,7 +193,7 @@ class Metrics(Accumulator):
     def _update_many(self, given: Mapping[str, Any], **optional: object) -> None:
         given = {**given, **{field: each for field, each in optional.items() if each is not None}}
         compound = [role for role, kind in self.task.roles.items() if kind.is_compound]
-        columns = checked_columns(given.items(), as_they_are=compound)
+        columns = checked_columns(given.items(), compound=compound)
         row_errors: RowErrors = {}
         events = self.read_columns(
             dict(zip(given, columns, strict=True)), row_errors, as_records=False
@@ -167,10 +202,8 @@ class Metrics(Accumulator):
         self.add_columns(events.columns)
 
 
-def checked_columns(
-    given: Collection[tuple[str, Any]], as_they_are: Container[str] = ()
-) -> list[Any]:
-    columns = [x if field in as_they_are else as_column(field, x) for field, x in given]
+def checked_columns(given: Collection[tuple[str, Any]], compound: Container[str] = ()) -> list[Any]:
+    columns = [x if field in compound else as_column(field, x) for field, x in given]
     if len({len(column) for column in columns}) > 1:
         lengths = (f"{field} has {len(x)}" for (field, _), x in zip(given, columns, strict=True))
         raise InvalidEvent(f"the columns differ in length: {', '.join(lengths)}")
@@ -211,18 +244,3 @@ def checked_share(name: str, value: object) -> float:
     if not 0 <= (share := checked_number(name, value)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, got {share}")
     return share
-
-
-def score_notes(is_scored: bool, unscored: int, improbable: int) -> list[str]:
-    notes = []
-    if not is_scored:
-        notes.append("No event had a y_score, so the losses and ranking metrics are undefined.")
-    elif unscored:
-        left_out = counted(unscored, "event")
-        notes.append(f"The losses and ranking metrics leave out {left_out} without a y_score.")
-    if improbable:
-        notes.append(
-            f"With a score outside [0, 1] in {counted(improbable, 'event')}, the scores are not "
-            "probabilities, so the losses and calibration are undefined."
-        )
-    return notes

@@ -11,7 +11,6 @@ from streamkpi.accumulators.labels import KnownLabels
 from streamkpi.errors import InvalidEvent
 from streamkpi.metrics import classifier, curves
 from streamkpi.metrics.base import (
-    ALL_WEIGHTLESS,
     DEFAULT_BINS,
     NO_PREDICTION,
     Metrics,
@@ -19,7 +18,6 @@ from streamkpi.metrics.base import (
     checked_bins,
     checked_number,
     checked_share,
-    score_notes,
 )
 from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
 from streamkpi.metrics.curves import Curve
@@ -35,6 +33,7 @@ from streamkpi.metrics.inputs.columns import (
 )
 from streamkpi.metrics.score_ranking import ScoreRanking
 from streamkpi.metrics.task import (
+    NON_NEGATIVE,
     SHARE,
     Columns,
     Loss,
@@ -84,7 +83,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     def __init__(
         self, threshold: float = 0.5, positive: object = None, bins: int = DEFAULT_BINS
     ) -> None:
-        self._configure(threshold=threshold, positive=positive, bins=bins)
+        threshold, bins = checked_number("threshold", threshold), checked_bins(bins)
+        self._labels = BinaryLabels(positive)
+        self.settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
+        BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
 
     def update_many(
         self, y_true: Any, y_score: Any = None, *, y_pred: Any = None, weight: Any = None
@@ -167,13 +169,6 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         if doubt > ROUGH_SHARE:
             warn_rough(f"{doubt:.0%} of a class may lie on either side of {threshold}")
         return {name: formula(*cells) for name, formula in FORMULAS.items()}
-
-    def _configure(self, **settings: Any) -> None:
-        threshold = checked_number("threshold", settings["threshold"])
-        bins = checked_bins(settings["bins"])
-        self._labels = BinaryLabels(settings["positive"])
-        self.settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
-        BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
 
     def _read_event(
         self, y_true: object, y_score: object = None, y_pred: object = None, weight: object = 1.0
@@ -262,11 +257,9 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         ranking = self.score_ranking()
         return {name: getattr(ranking, name) for name in self.task.binned}
 
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         totals = self.totals()
         tn, fp, fn, tp = self.confusion_cells()
-        if not tn + fp + fn + tp:
-            return [ALL_WEIGHTLESS] if totals["events"] else []
         notes = classifier.majority_warning(
             self._class_names(), [(tp, fn, fp, tn), (tn, fp, fn, tp)]
         )
@@ -282,9 +275,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
             notes.append("No event was predicted positive, so precision and mcc are undefined.")
         if not tn + fn:
             notes.append("No event was predicted negative, so mcc is undefined.")
-        notes += score_notes(bool(self.histogram), totals["unscored"], totals["improbable"])
+        is_scored = bool(self.histogram)
+        notes += classifier.score_notes(is_scored, totals["unscored"], totals["improbable"])
         notes += classifier.flipped_warning("roc_auc", self._estimate("roc_auc"))
-        if self.histogram and np.isin(self.histogram.bins()[:, :2], (0, 1)).all():
+        if is_scored and np.isin(self.histogram.bins()[:, :2], (0, 1)).all():
             notes.append(classifier.ALL_0_OR_1)
         return notes
 
@@ -343,14 +337,23 @@ register(
         outputs=("y_score", "y_pred"),
         prediction=_prediction,
         settings=("threshold", "positive"),
-        headlines=("accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"),
         losses=(_ERROR, _LOG_LOSS),
         score_loss=_LOG_LOSS,
         comparison_losses=(_BRIER, _ERROR),
-        error_size=Loss("distance", "mean distance from the label", _distances),
+        error_size=Loss("distance", "mean distance", _distances, definition=classifier.DISTANCE),
+        headlines=("accuracy", "precision", "recall", "f1", "roc_auc", "log_loss"),
+        leads=("roc_auc", "f1", "accuracy"),
+        trends=("accuracy", "f1", "roc_auc"),
+        also_compared=("brier", "ece", "average_precision"),
+        groups={
+            "overall": ["accuracy", "balanced_accuracy", "precision", "recall", "f1", "jaccard"],
+            "rates": ["tnr", "fpr", "fnr", "mcc", "kappa"],
+            "scores": ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"],
+        },
+        undefined_without=classifier.UNDEFINED_WITHOUT,
     ),
     [
-        Metric("count", lambda metrics: metrics.totals()["events"], None),
+        Metric("count", lambda metrics: metrics.totals()["events"], None, NON_NEGATIVE),
         *(
             Metric(
                 name,
@@ -360,7 +363,7 @@ register(
             )
             for name, formula in FORMULAS.items()
         ),
-        Metric("log_loss", _mean_of("log_loss"), "lower", needs_scores=True),
+        Metric("log_loss", _mean_of("log_loss"), "lower", NON_NEGATIVE, needs_scores=True),
         Metric("brier", _mean_of("squared_error"), "lower", SHARE, needs_scores=True),
         Metric("ece", _ece, "lower", SHARE, needs_scores=True),
         *(

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from streamkpi.errors import shown
+from streamkpi.errors import counted, shown
 from streamkpi.metrics.averages import Cells
 from streamkpi.metrics.confusion import FORMULAS, ratio
 from streamkpi.metrics.estimate import Estimate
@@ -18,6 +18,8 @@ ALL_0_OR_1 = (
     "need the model's probabilities."
 )
 OWN_SHARES = "With no prior, RAE and RRSE use the stream's own smoothed class shares."
+DISTANCE = "1 less the true class's probability"
+UNDEFINED_WITHOUT = "a label, a class or a score"
 
 
 def class_order(name: str) -> tuple[float, str]:
@@ -94,6 +96,21 @@ def flipped_warning(name: str, area: Estimate) -> list[str]:
     if not area.high < 0.5:
         return []
     return [f"{name} is below 0.5, worse than chance, which suggests that the labels are flipped."]
+
+
+def score_notes(is_scored: bool, unscored: int, improbable: int) -> list[str]:
+    notes = []
+    if not is_scored:
+        notes.append("No event had a y_score, so the losses and ranking metrics are undefined.")
+    elif unscored:
+        left_out = counted(unscored, "event")
+        notes.append(f"The losses and ranking metrics leave out {left_out} without a y_score.")
+    if improbable:
+        notes.append(
+            f"With a score outside [0, 1] in {counted(improbable, 'event')}, the scores are not "
+            "probabilities, so the losses and calibration are undefined."
+        )
+    return notes
 
 
 def whole(weight: float) -> float:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 FORMAT = 1
 _MAGIC = b"SKPI"
 _HEADER = struct.Struct("<4sHII")  # magic, format, length of the settings, length of the sums
-_CHECKSUM = struct.Struct("<I")
+_CHECKSUM = _LENGTH = struct.Struct("<I")
 
 
 class Contents(NamedTuple):
@@ -47,3 +47,18 @@ def unseal(data: bytes | bytearray | memoryview) -> Contents:
     return Contents(
         task, settings, body[sums_at : sums_at + sums_size], body[sums_at + sums_size :]
     )
+
+
+def pack_parts(pieces: list[bytes]) -> bytes:
+    return b"".join(_LENGTH.pack(len(piece)) + piece for piece in pieces)
+
+
+def unpack_parts(data: bytes) -> list[bytes]:
+    pieces, at = [], 0
+    while at + _LENGTH.size <= len(data):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(data, at)[0]
+        pieces.append(data[start:at])
+    if at != len(data):
+        raise ValueError("a part has the wrong length")
+    return pieces

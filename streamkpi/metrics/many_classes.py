@@ -2,7 +2,6 @@
 
 import json
 import math
-import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -15,20 +14,23 @@ from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
 from streamkpi.metrics.confusion import fbeta_formula
+from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs import class_reader
 from streamkpi.metrics.inputs.class_reader import ClassReader
-from streamkpi.metrics.task import (
-    SHARE,
-    Metric,
-)
+from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Metric
 from streamkpi.metrics.values import SAFE_TO_REMEMBER
-
-_LENGTH = struct.Struct("<I")
 
 
 def of_cells(formula: Callable[[Cells], float]) -> Callable[[Any], float]:
     return lambda metrics: formula(metrics.cells())
+
+
+def count_metric(at: int) -> Metric:
+    """`at` is the index of the number of events among the kernel's totals."""
+    return Metric(
+        "count", lambda each: int(each.total(at)), None, NON_NEGATIVE, needs_classes=False
+    )
 
 
 def averaged_metrics(name: str) -> list[Metric]:
@@ -84,10 +86,10 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         order = sorted(range(len(rows)), key=self._names.__getitem__)
         names = [self._names[at] for at in order]
         floats = np.concatenate([totals, rows[order].ravel()]).astype("<f8")
-        return joined([json.dumps(names).encode(), floats.tobytes()]), self._dump_bins(names)
+        return pack_parts([json.dumps(names).encode(), floats.tobytes()]), self._dump_bins(names)
 
     def merge_dump(self, sums: bytes, histogram: bytes) -> None:
-        header, floats = parted(sums)
+        header, floats = unpack_parts(sums)
         try:
             names = json.loads(header)
         except RecursionError:
@@ -103,18 +105,3 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
     def _merge_bins(self, names: list[str], data: bytes) -> None:
         if data:
             raise ValueError("there are bins where none belong")
-
-
-def joined(pieces: list[bytes]) -> bytes:
-    return b"".join(_LENGTH.pack(len(piece)) + piece for piece in pieces)
-
-
-def parted(data: bytes) -> list[bytes]:
-    pieces, at = [], 0
-    while at + _LENGTH.size <= len(data):
-        start = at + _LENGTH.size
-        at = start + _LENGTH.unpack_from(data, at)[0]
-        pieces.append(data[start:at])
-    if at != len(data):
-        raise ValueError("a part has the wrong length")
-    return pieces

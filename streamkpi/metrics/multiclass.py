@@ -3,23 +3,16 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamkpi.accumulators.accumulator import Accumulator
 from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
 from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import averages, classifier
-from streamkpi.metrics.base import (
-    ALL_WEIGHTLESS,
-    DEFAULT_BINS,
-    NO_PREDICTION,
-    Validated,
-    checked_bins,
-    score_notes,
-)
+from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, Validated, checked_bins
 from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
@@ -29,12 +22,12 @@ from streamkpi.metrics.inputs.predicted import predicted_classes
 from streamkpi.metrics.many_classes import (
     ManyClassMetrics,
     averaged_metrics,
-    joined,
+    count_metric,
     of_cells,
-    parted,
 )
 from streamkpi.metrics.score_ranking import ScoreRanking
 from streamkpi.metrics.task import (
+    NON_NEGATIVE,
     SHARE,
     Columns,
     Loss,
@@ -46,7 +39,8 @@ from streamkpi.metrics.task import (
 from streamkpi.metrics.values import read_number, read_weight, required
 
 _AREAS = ("roc_auc", "average_precision")
-_PROBABILITY_ERRORS = ("probability_mae", "probability_rmse", "rae", "rrse")
+_PROBABILITY_ERRORS = {"probability_mae": SHARE, "probability_rmse": SHARE}
+_PROBABILITY_ERRORS |= {"rae": NON_NEGATIVE, "rrse": NON_NEGATIVE}
 _PAIR = np.dtype([("truth", "<u4"), ("prediction", "<u4"), ("weight", "<f8")])
 
 
@@ -77,7 +71,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
     """
 
     def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
-        self._configure(bins=bins)
+        self.settings = {"bins": checked_bins(bins)}
+        MulticlassAccumulator.__init__(self, self.settings["bins"])
 
     def update_many(
         self,
@@ -112,10 +107,6 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         order = cache(classifier.class_order)
         return dict(sorted(cells.items(), key=lambda cell: tuple(map(order, cell[0]))))
 
-    def _configure(self, **settings: Any) -> None:
-        self.settings = {"bins": checked_bins(settings["bins"])}
-        MulticlassAccumulator.__init__(self, self.settings["bins"])
-
     def _read_event(
         self, y_true: object, y_pred: object, y_score: object, prior: object, weight: object
     ) -> tuple[object, ...]:
@@ -136,32 +127,20 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
     ) -> Validated:
         reader = self._reader(as_records=as_records)
-        truth = reader.labels("y_true", columns["y_true"], row_errors, optional=as_records)
-        prediction = scores = prior = ClassRows.empty(len(truth))
-        if "y_pred" in columns:
-            prediction = reader.labels("y_pred", columns["y_pred"], row_errors, optional=as_records)
-        if "y_score" in columns:
-            scores = reader.mappings(
-                "y_score", columns["y_score"], row_errors, read_number, optional=as_records
-            )
-        if "prior" in columns:
-            prior = reader.mappings(
-                "prior", columns["prior"], row_errors, read_probability, optional=as_records
-            )
-        for row in np.flatnonzero(~(prediction.is_filled | scores.is_filled)).tolist():
+        empty = ClassRows.empty(len(columns["y_true"]))
+        checked: dict[str, Any] = {
+            role: self._read_role(role, columns, reader, row_errors, as_records)[0]
+            if role in columns
+            else empty
+            for role in ("y_true", "y_pred", "y_score", "prior")
+        }
+        has_output = checked["y_pred"].is_filled | checked["y_score"].is_filled
+        for row in np.flatnonzero(~has_output).tolist():
             row_errors.setdefault(row, NO_PREDICTION)
-        weight = read_weights(columns.get("weight"), row_errors)
-        return Validated(
-            dict(zip(self.task.roles, (truth, prediction, scores, prior, weight), strict=True)),
-            truth.is_filled,
-        )
+        checked["weight"] = read_weights(columns.get("weight"), row_errors)
+        return Validated(checked, checked["y_true"].is_filled)
 
-    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
-        truth = self._reader(as_records=True).labels("y_true", column, row_errors, optional=True)
-        return Validated({"y_true": truth}, truth.is_filled)
-
-    def _merge(self, other: Accumulator) -> None:
-        assert isinstance(other, MulticlassMetrics)
+    def _merge(self, other: Self) -> None:  # type: ignore[override]
         pairs, histograms = other._pairs(), other._class_histograms()
         super()._merge(other)
         self._add_pairs_of(other._names, *pairs)
@@ -181,10 +160,10 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         pairs = pairs[np.lexsort((pairs["prediction"], pairs["truth"]))]
         histograms = self._class_histograms()
         bins = [histograms[name].dump() if name in histograms else b"" for name in names]
-        return joined([pairs.tobytes(), *bins])
+        return pack_parts([pairs.tobytes(), *bins])
 
     def _merge_bins(self, names: list[str], data: bytes) -> None:
-        matrix, *bins = parted(data)
+        matrix, *bins = unpack_parts(data)
         pairs = np.frombuffer(matrix, _PAIR)
         if (np.maximum(pairs["truth"], pairs["prediction"]) >= len(names)).any():
             raise ValueError("the confusion matrix names an unknown class")
@@ -259,10 +238,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         table = classifier.confusion_table(list(classes), self.confusion())
         return {"classes": classes, "confusion": table}
 
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         totals = {name: self.total(at) for name, at in TOTALS.items()}
-        if not totals["weight"]:
-            return [ALL_WEIGHTLESS] if totals["events"] else []
         notes = classifier.majority_warning(self._seen_names(), self.cells()) + self._class_notes()
         if math.isnan(self.get("mcc")):
             notes.append("One class is all the labels or all the predictions, so mcc is undefined.")
@@ -272,7 +249,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
                 "rae and rrse. Check how its names are spelt."
             )
         is_scored = bool(totals["scored_weight"])
-        notes += score_notes(is_scored, int(totals["unscored"]), int(totals["improbable"]))
+        unscored, improbable = int(totals["unscored"]), int(totals["improbable"])
+        notes += classifier.score_notes(is_scored, unscored, improbable)
         return notes + self._score_warnings() if is_scored else notes
 
     def _score_warnings(self) -> list[str]:
@@ -340,21 +318,30 @@ register(
         },
         outputs=("y_score", "y_pred"),
         prediction=lambda columns: (None, predicted_classes(columns["y_pred"], columns["y_score"])),
-        headlines=("accuracy", "f1_macro", "kappa", "roc_auc_macro", "log_loss"),
         losses=(_ERROR,),
         comparison_losses=(Loss("brier", "Brier score", _brier_scores), _ERROR),
-        error_size=Loss("distance", "mean distance from the label", _distances),
+        error_size=Loss("distance", "mean distance", _distances, definition=classifier.DISTANCE),
+        headlines=("accuracy", "f1_macro", "kappa", "roc_auc_macro", "log_loss"),
+        trends=("accuracy", "f1_macro"),
+        groups={
+            "overall": ["accuracy", "balanced_accuracy", "mcc", "log_loss"],
+            "macro": ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
+            "other": ["roc_auc_macro", "average_precision_macro", "f1_micro", "f1_weighted"],
+        },
+        undefined_without=classifier.UNDEFINED_WITHOUT,
     ),
     [
-        Metric("count", lambda each: int(each.total(TOTALS["events"])), None, needs_classes=False),
+        count_metric(TOTALS["events"]),
         Metric("accuracy", _accuracy, "higher", SHARE, needs_classes=False),
         Metric("balanced_accuracy", of_cells(averages.balanced_accuracy), "higher", SHARE),
         Metric("mcc", of_cells(averages.mcc), "higher", (-1, 1)),
         Metric("kappa", of_cells(averages.kappa), "higher", (-1, 1)),
-        Metric("log_loss", _log_loss, "lower", needs_scores=True, needs_classes=False),
+        Metric(
+            "log_loss", _log_loss, "lower", NON_NEGATIVE, needs_scores=True, needs_classes=False
+        ),
         *(
-            Metric(name, _probability_error(name), "lower", needs_scores=True)
-            for name in _PROBABILITY_ERRORS
+            Metric(name, _probability_error(name), "lower", limits, needs_scores=True)
+            for name, limits in _PROBABILITY_ERRORS.items()
         ),
         *(metric for name in averages.AVERAGED for metric in averaged_metrics(name)),
         *(

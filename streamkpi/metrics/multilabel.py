@@ -1,28 +1,24 @@
 """The metrics of a classifier that gives each event any number of labels."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
-from streamkpi.metrics.base import ALL_WEIGHTLESS, Validated
+from streamkpi.metrics.classifier import UNDEFINED_WITHOUT
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
-from streamkpi.metrics.inputs.columns import RowErrors, read_weights
 from streamkpi.metrics.inputs.matrices import paired_matrices
-from streamkpi.metrics.many_classes import ManyClassMetrics, averaged_metrics, of_cells
-from streamkpi.metrics.task import (
-    SHARE,
-    Columns,
-    Loss,
-    Metric,
-    Task,
-    ValueType,
-    register,
+from streamkpi.metrics.many_classes import (
+    ManyClassMetrics,
+    averaged_metrics,
+    count_metric,
+    of_cells,
 )
+from streamkpi.metrics.task import SHARE, Columns, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_weight, required
 
 _NO_LABELS = "(none)"
@@ -47,7 +43,7 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
     """
 
     def __init__(self) -> None:
-        self._configure()
+        self.settings = {}
 
     def update_many(
         self, y_true: Any, y_pred: Any, *, weight: Any = None, classes: Any = None
@@ -60,9 +56,6 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         if classes is None and isinstance(y_true, list) and self._may_be_indicators():
             warnings.warn(_MAY_BE_INDICATORS, stacklevel=2)
 
-    def _configure(self, **settings: Any) -> None:
-        self.settings = {}
-
     def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[object, ...]:
         reader = self._reader()
         truth, prediction = reader.label_set("y_true", y_true), reader.label_set("y_pred", y_pred)
@@ -70,33 +63,14 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
         self._learn(reader)
         return truth, prediction, mass
 
-    def read_columns(
-        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
-    ) -> Validated:
-        reader = self._reader(as_records=as_records)
-        truth, labelled = reader.label_sets(
-            "y_true", columns["y_true"], row_errors, optional=as_records
-        )
-        prediction, _ = reader.label_sets("y_pred", columns["y_pred"], row_errors, optional=False)
-        weight = read_weights(columns.get("weight"), row_errors)
-        return Validated({"y_true": truth, "y_pred": prediction, "weight": weight}, labelled)
-
-    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
-        reader = self._reader(as_records=True)
-        truth, labelled = reader.label_sets("y_true", column, row_errors, optional=True)
-        return Validated({"y_true": truth}, labelled)
-
     def total_weight(self) -> float:
         return self.total(TOTALS["weight"])
 
     def details(self) -> dict[str, Any]:
         return {"classes": self.by_class()}
 
-    def notes(self) -> list[str]:
-        if not self.total(TOTALS["weight"]):
-            return [ALL_WEIGHTLESS] if self.get("count") else []
-        cells = self.cells()
-        if not cells:
+    def _notes(self) -> list[str]:
+        if not self.cells():
             return ["No event had any label, so the averages over labels are undefined."]
         return self._class_notes() + [_MAY_BE_INDICATORS] * self._may_be_indicators()
 
@@ -145,15 +119,22 @@ register(
             "y_pred": ValueType.CLASS_SET,
             "weight": ValueType.NUMBER,
         },
-        outputs=("y_pred",),
         prediction=_prediction,
-        headlines=("subset_accuracy", "f1_micro", "f1_macro", "hamming_loss"),
         losses=(_ERROR,),
         comparison_losses=(_WRONG_LABELS,),
         error_size=_WRONG_LABELS,
+        headlines=("subset_accuracy", "f1_micro", "f1_macro", "hamming_loss"),
+        leads=("f1_micro",),
+        trends=("f1_micro", "f1_macro"),
+        groups={
+            "by event": ["subset_accuracy", "hamming_loss", "jaccard_samples", "f1_samples"],
+            "micro": ["precision_micro", "recall_micro", "f1_micro", "jaccard_micro"],
+            "macro": ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
+        },
+        undefined_without=UNDEFINED_WITHOUT,
     ),
     [
-        Metric("count", lambda each: int(each.total(TOTALS["events"])), None, needs_classes=False),
+        count_metric(TOTALS["events"]),
         Metric("hamming_loss", of_cells(hamming_loss), "lower", SHARE),
         Metric("subset_accuracy", _mean_of("correct"), "higher", SHARE, needs_classes=False),
         *(metric for name in AVERAGED for metric in _averages_of(name)),

@@ -10,10 +10,8 @@ from streamkpi.accumulators.regression import RegressionAccumulator
 from streamkpi.errors import counted
 from streamkpi.metrics import curves
 from streamkpi.metrics.base import (
-    ALL_WEIGHTLESS,
     DEFAULT_BINS,
     Metrics,
-    Validated,
     checked_bins,
     checked_number,
     checked_share,
@@ -22,33 +20,36 @@ from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.distribution import Distribution
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
-from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers, read_weights
+from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.task import (
     LARGEST_LOSS,
+    NON_NEGATIVE,
     Loss,
     Metric,
     Task,
     ValueType,
     register,
 )
-from streamkpi.metrics.values import read_number, read_target, read_weight, required
+from streamkpi.metrics.values import read_number, read_weight, required
 
 
 def _ratio_of(part: str, whole: str) -> Callable[[Any], float]:
     return lambda metrics: ratio((totals := metrics.totals())[part], totals[whole])
 
 
-def _rmsle(totals: Mapping[str, float]) -> float:
+def _rmsle(metrics: "RegressionMetrics") -> float:
+    totals = metrics.totals()
     weight = 0 if totals["without_logarithm"] else totals["weight"]
     return math.sqrt(ratio(totals["squared_log_error"], weight))
 
 
-def _r2(totals: Mapping[str, float]) -> float:
+def _r2(metrics: "RegressionMetrics") -> float:
+    totals = metrics.totals()
     return 1 - ratio(totals["squared_error"], max(totals["target_deviations"], 0))
 
 
-def _max_error(totals: Mapping[str, float]) -> float:
-    return totals["max_error"] if totals["weight"] else math.nan
+def _max_error(metrics: "RegressionMetrics") -> float:
+    return totals["max_error"] if (totals := metrics.totals())["weight"] else math.nan
 
 
 class RegressionMetrics(RegressionAccumulator, Metrics):
@@ -64,7 +65,8 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     """
 
     def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
-        self._configure(bins=bins)
+        self.settings = {"bins": checked_bins(bins)}
+        RegressionAccumulator.__init__(self, self.settings["bins"])
 
     def update_many(self, y_true: Any, y_pred: Any, *, weight: Any = None) -> None:
         """Counts columns of events: lists, or NumPy, pandas, Polars or Arrow arrays.
@@ -75,18 +77,16 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
 
     def error_quantile(self, q: float, absolute: bool = True) -> float:
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
-        value, low, high = self.error_distribution(absolute=absolute).quantile(
-            checked_share("q", q)
-        )
+        errors = self.error_distribution(absolute=absolute)
+        value, low, high = errors.quantile(checked_share("q", q))
         if high - low > ROUGH_WIDTH * max(-low, high):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
     def error_cdf(self, x: float, absolute: bool = True) -> float:
         """The share of the errors, or of their sizes, that are at most `x`."""
-        value, low, high = self.error_distribution(absolute=absolute).share_up_to(
-            checked_number("x", x)
-        )
+        errors = self.error_distribution(absolute=absolute)
+        value, low, high = errors.share_up_to(checked_number("x", x))
         if high - low > ROUGH_SHARE:
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
@@ -94,10 +94,6 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     def error_pdf(self, bins: int = 100, *, absolute: bool = False) -> Curve:
         """The `density` of the errors, in bins of some `width` around each `error`."""
         return curves.density(self.error_distribution(absolute=absolute), checked_bins(bins))
-
-    def _configure(self, **settings: Any) -> None:
-        self.settings = {"bins": checked_bins(settings["bins"])}
-        RegressionAccumulator.__init__(self, self.settings["bins"])
 
     def _read_event(
         self, y_true: object, y_pred: object, weight: object
@@ -107,22 +103,6 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
             required("y_pred", y_pred, read_number("y_pred", y_pred)),
             required("weight", weight, read_weight("weight", weight)),
         )
-
-    def read_columns(
-        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
-    ) -> Validated:
-        read = read_target if as_records else read_number
-        truth = read_numbers(
-            "y_true", columns["y_true"], row_errors, optional=as_records, read=read
-        )
-        prediction = read_numbers("y_pred", columns["y_pred"], row_errors, optional=False)
-        weight = read_weights(columns.get("weight"), row_errors)
-        checked = {"y_true": truth, "y_pred": prediction, "weight": weight}
-        return Validated(checked, ~np.isnan(truth) if as_records else None)
-
-    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
-        truth = read_numbers("y_true", column, row_errors, optional=True, read=read_target)
-        return Validated({"y_true": truth}, ~np.isnan(truth))
 
     def total_weight(self) -> float:
         return self.totals()["weight"]
@@ -142,11 +122,8 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         errors = self.error_distribution(absolute=False)
         return {"median_absolute_error": lambda: errors.absolute().quantile(0.5), "mad": errors.mad}
 
-    def notes(self) -> list[str]:
-        totals = self.totals()
-        if not totals["weight"]:
-            return [ALL_WEIGHTLESS] if totals["events"] else []
-        notes = []
+    def _notes(self) -> list[str]:
+        totals, notes = self.totals(), []
         if self.get("r2") < 0:
             notes.append("r2 is negative: the model does worse than always answering the mean.")
         if not totals["relative_weight"]:
@@ -183,26 +160,29 @@ register(
         name="regression",
         accumulator=RegressionMetrics,
         roles=dict.fromkeys(("y_true", "y_pred", "weight"), ValueType.NUMBER),
-        outputs=("y_pred",),
-        prediction=lambda columns: (columns["y_pred"], None),
-        headlines=("mae", "rmse", "r2", "mean_error", "mad"),
         losses=(_ABSOLUTE_ERROR,),
-        comparison_losses=(_ABSOLUTE_ERROR,),
-        error_size=_ABSOLUTE_ERROR,
+        headlines=("mae", "rmse", "r2", "mean_error", "mad"),
+        trends=("mae", "mean_error"),
+        groups={
+            "absolute": ["mae", "rmse", "mse", "rmsle"],
+            "relative": ["r2", "mape", "smape", "wape"],
+            "spread": ["mean_error", "max_error", "median_absolute_error", "mad"],
+        },
+        undefined_without="a varying target",
     ),
     [
-        Metric("count", lambda metrics: metrics.totals()["events"], None),
-        Metric("mae", _ratio_of("absolute_error", "weight"), "lower"),
-        Metric("mse", _ratio_of("squared_error", "weight"), "lower"),
-        Metric("rmse", lambda metrics: math.sqrt(metrics.get("mse")), "lower"),
-        Metric("rmsle", lambda metrics: _rmsle(metrics.totals()), "lower"),
-        Metric("r2", lambda metrics: _r2(metrics.totals()), "higher"),
-        Metric("mape", _ratio_of("relative_error", "relative_weight"), "lower"),
-        Metric("smape", _ratio_of("symmetric_error", "weight"), "lower"),
-        Metric("wape", _ratio_of("absolute_error", "absolute_target"), "lower"),
+        Metric("count", lambda metrics: metrics.totals()["events"], None, NON_NEGATIVE),
+        Metric("mae", _ratio_of("absolute_error", "weight"), "lower", NON_NEGATIVE),
+        Metric("mse", _ratio_of("squared_error", "weight"), "lower", NON_NEGATIVE),
+        Metric("rmse", lambda metrics: math.sqrt(metrics.get("mse")), "lower", NON_NEGATIVE),
+        Metric("rmsle", _rmsle, "lower", NON_NEGATIVE),
+        Metric("r2", _r2, "higher", (-math.inf, 1)),
+        Metric("mape", _ratio_of("relative_error", "relative_weight"), "lower", NON_NEGATIVE),
+        Metric("smape", _ratio_of("symmetric_error", "weight"), "lower", (0, 2)),
+        Metric("wape", _ratio_of("absolute_error", "absolute_target"), "lower", NON_NEGATIVE),
         Metric("mean_error", _ratio_of("error", "weight"), "zero"),
-        Metric("max_error", lambda metrics: _max_error(metrics.totals()), "lower"),
-        Metric("median_absolute_error", None, "lower"),
-        Metric("mad", None, "lower"),
+        Metric("max_error", _max_error, "lower", NON_NEGATIVE),
+        Metric("median_absolute_error", None, "lower", NON_NEGATIVE),
+        Metric("mad", None, "lower", NON_NEGATIVE),
     ],
 )

@@ -1,12 +1,12 @@
 """`Task`, `Metric` and `Loss`: one definition of each, and the registry of tasks.
 
 Validation, rules, text, pages and Prometheus all read these definitions, so a task or a metric
-needs no code outside the file that registers it.
+needs no code outside the file that registers it. tests/metrics/toys/ has an example of each.
 """
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 # Validated columns by role, each indexed by row. A role that the input lacks may hold None.
 Columns: TypeAlias = Mapping[str, Any]
 
-SHARE = (0.0, 1.0)
+SHARE = (0.0, 1.0)  # a rule's limit must lie in this range, which catches percentages
+NON_NEGATIVE = (0.0, math.inf)
 LARGEST_LOSS = 1e100  # so that squares stay finite
 
 TASKS: dict[str, "Task"] = {}
@@ -44,10 +45,11 @@ class ValueType(Enum):
 @dataclass(frozen=True)
 class Metric:
     name: str
-    # Takes the accumulator. None for a metric that it estimates from its histogram, with bounds.
+    # Takes the accumulator. None for a metric that is estimated from a histogram, with bounds.
     formula: Callable[[Any], float] | None
     better: Literal["higher", "lower", "zero"] | None = "higher"
     range: tuple[float, float] = (-math.inf, math.inf)
+    group: str | None = "other"  # its column in the text summary, or None to leave it out
     needs_scores: bool = False
     needs_classes: bool = True  # False if it reads only totals, which `Recent` restores faster
 
@@ -58,7 +60,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss of each event. Every function takes the task's accumulator first."""
+    """A per-event loss, for drift rules and comparisons. Functions take the accumulator first."""
 
     name: str
     title: str  # of its mean, as in "The error rate is 0.1"
@@ -67,6 +69,7 @@ class Loss:
     mean: Callable[[Any], float] | None = None
     distribution: Callable[[Any], tuple[Floats, Floats]] | None = None  # values and their weights
     is_zero_one: bool = False  # then the mean implies the distribution
+    definition: str | None = None  # shown with a comparison's errors, where it is not obvious
 
     def of_events(self, metrics: "Metrics", columns: Columns) -> Floats:
         """NaN where an event has no such loss. `metrics` gives the settings."""
@@ -75,25 +78,49 @@ class Loss:
         return np.asarray(losses, np.float64).clip(max=LARGEST_LOSS)
 
 
+def _plain_prediction(columns: Columns) -> tuple[Floats | None, ClassRows | None]:
+    y_pred = columns["y_pred"]
+    return (None, y_pred) if isinstance(y_pred, ClassRows) else (y_pred, None)
+
+
 @dataclass(kw_only=True, eq=False)
 class Task:
     name: str
     accumulator: "type[Metrics]"
     # In the order that the accumulator's kernel takes them, which the label join stores too.
     roles: Mapping[str, ValueType]
-    outputs: tuple[str, ...]  # the roles of the model's output, of which a record needs one
+    outputs: tuple[str, ...] = ("y_pred",)  # the model's output roles, of which a record needs one
     # What drift rules watch of that output: for each row a number, or else some categories.
-    prediction: Callable[[Columns], tuple[Floats | None, ClassRows | None]]
+    prediction: Callable[[Columns], tuple[Floats | None, ClassRows | None]] = _plain_prediction
     settings: tuple[str, ...] = ()  # the configuration's keys that the accumulator takes
-    headlines: tuple[str, ...]
+
     losses: tuple[Loss, ...]  # those that a drift rule may watch, the default first
     score_loss: Loss | None = None  # explains a change in a metric that needs scores
-    comparison_losses: tuple[Loss, ...]  # those that may decide a comparison, the best first
-    error_size: Loss  # what a comparison plots the distribution of
+    # Those that may decide a comparison, the best first, and the one whose distribution it plots.
+    comparison_losses: tuple[Loss, ...] = ()  # by default, the default loss
+    error_size: Loss | None = None  # likewise
+
+    headlines: tuple[str, ...]  # the metrics in a page's tiles, and in each row of a table
+    leads: tuple[str, ...] = ()  # a page plots the first of these that is defined, or a headline
+    trends: tuple[str, ...] = ()  # those with a sparkline in the text. By default, the headlines
+    also_compared: tuple[str, ...] = ()  # what a comparison shows after the headlines
+    groups: dict[str, list[str]] = field(default_factory=dict)  # each display group, in order
+    undefined_without: str = "a label"  # ends the note "its events lack ..."
+
     metrics: dict[str, Metric] = field(default_factory=dict, init=False)
     # Views of `metrics`, kept ready for the loops that read a metric after every event.
     formulas: dict[str, Callable[[Any], float]] = field(default_factory=dict, init=False)
     binned: list[str] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.comparison_losses = self.comparison_losses or self.losses[:1]
+        self.leads = self.leads or self.headlines[:1]
+        self.trends = self.trends or self.headlines
+
+    @property
+    def has_positive_class(self) -> bool:
+        """Whether validated labels are 1 or 0, and a score is one number for the positive class."""
+        return "positive" in self.settings
 
     def add_metrics(self, *metrics: Metric) -> None:
         for metric in metrics:
@@ -102,6 +129,8 @@ class Task:
                 self.formulas[metric.name] = metric.formula
             else:
                 self.binned.append(metric.name)
+            if metric.group and metric.name not in self.groups.setdefault(metric.group, []):
+                self.groups[metric.group].append(metric.name)
 
     def metric(self, name: str) -> Metric:
         if name not in self.metrics:
@@ -116,6 +145,12 @@ class Task:
 
 
 def register(task: Task, metrics: Iterable[Metric]) -> Task:
+    """Adds a task. Its first metric must be `count`, the number of events.
+
+    A task may lay out its `groups` itself, in another order than the metrics have in JSON.
+    """
+    if layout := {name: group for group, names in task.groups.items() for name in names}:
+        metrics = [replace(metric, group=layout.get(metric.name)) for metric in metrics]
     task.add_metrics(*metrics)
     TASKS[task.name] = task.accumulator.task = task
     return task

@@ -6,11 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.metrics.inputs.columns import (
-    NO_LABEL,
-    Column,
-    Floats,
-)
+from streamkpi.metrics.inputs.columns import NO_LABEL, Column, Floats
 
 Indexes = NDArray[np.int64]
 

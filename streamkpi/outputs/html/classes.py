@@ -4,7 +4,7 @@ import heapq
 import math
 from typing import Any
 
-from streamkpi.metrics.base import Figures
+from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.many_classes import ManyClassMetrics
 from streamkpi.outputs.html.charts import UNIT, axis, chart, series
@@ -16,7 +16,9 @@ _MOST_POINTS = 2000
 _COLUMNS = ("precision", "recall", "f1", "roc_auc")
 
 
-def class_figures(summary: Figures, metrics: ManyClassMetrics) -> dict[str, Any]:
+def class_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
+    if not isinstance(metrics, ManyClassMetrics):
+        return None
     classes, confusion = summary["classes"], summary.get("confusion")
     if confusion:
         table = matrix(**confusion) if len(confusion["labels"]) <= _WIDEST_MATRIX else None

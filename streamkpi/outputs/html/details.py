@@ -5,9 +5,6 @@ from typing import Any
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import OWN_SHARES
-from streamkpi.metrics.many_classes import ManyClassMetrics
-from streamkpi.metrics.regression import RegressionMetrics
-from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import contest_figures, error_figures
 from streamkpi.outputs.html.scores import score_figures
@@ -21,33 +18,28 @@ _MOST_ROWS = 100
 
 def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
     """Each section is None where it has nothing to show."""
-    task, has_labels = config.task, bool(summary["metrics"]["count"])
-    comparison, drift = summary.get("comparison"), summary.get("drift", [])
+    has_labels = bool(summary["metrics"]["count"])
+    classes = class_figures(summary, metrics) if has_labels else None
+    has_matrix = has_labels and "confusion" in summary and not classes
+    alerts, comparison = summary["alerts"], summary.get("comparison")
+    drift = summary.get("drift", [])
     return {
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
         "written": written,
-        "headlines": TASKS[task].headlines,
+        "headlines": metrics.task.headlines,
         "most_rows": _MOST_ROWS,
         "windows": counted_windows(summary)[::-1],
         "timeline": metric_over_time(config, summary),
         "segments": segment_tables(summary),
-        "matrix": matrix(**summary["confusion"]) if task == "binary" and has_labels else None,
-        "classes": class_figures(summary, metrics)
-        if isinstance(metrics, ManyClassMetrics) and has_labels
-        else None,
+        "matrix": matrix(**summary["confusion"]) if has_matrix else None,
+        "classes": classes,
         "scores": score_figures(summary, metrics),
-        "errors": error_figures(summary, metrics)
-        if isinstance(metrics, RegressionMetrics)
-        else None,
+        "errors": error_figures(summary, metrics),
         "contest": comparison
         and contest_figures(comparison, ("champion", "challenger"), is_alone=False),
         "drift": sorted(drift, key=lambda row: -row["psi"]),
         "drift_chart": drift_over_time(summary) if drift else None,
-        "alerts": sorted(
-            summary["alerts"],
-            key=lambda alert: (not alert["resolved"], alert["opened"]),
-            reverse=True,
-        ),
+        "alerts": sorted(alerts, key=lambda x: (not x["resolved"], x["opened"]), reverse=True),
         "rules": sorted(summary.get("rules", []), key=lambda rule: STATES.index(rule["state"])),
     }

@@ -3,30 +3,31 @@
 from typing import Any
 
 from streamkpi.analysis.comparison import SIDES
-from streamkpi.metrics.base import Figures, finite
+from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
-from streamkpi.outputs.text.comparison import compared_metrics, own_notes, verdict_sentences
+from streamkpi.outputs.text.comparison import (
+    compared_metrics,
+    error_definition,
+    own_notes,
+    verdict_sentences,
+)
 from streamkpi.outputs.text.formatting import number, written
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
 
 
-def error_figures(summary: Figures, metrics: RegressionMetrics) -> dict[str, Any] | None:
+def error_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
+    if not isinstance(metrics, RegressionMetrics):
+        return None
     pdf, cdf = summary["curves"]["error_pdf"], summary["curves"]["error_cdf"]
     if not pdf["error"]:
         return None
-    (median, low, high), mad = (
-        metrics.error_distribution(absolute=False).quantile(0.5),
-        summary["metrics"]["mad"],
-    )
-    spread = {
-        "from": median - (mad or 0),
-        "to": median + (mad or 0),
-        "label": "median ± MAD",
-        "tone": "series-0",
-    }
+    median, low, high = metrics.error_distribution(absolute=False).quantile(0.5)
+    mad = summary["metrics"]["mad"] or 0
+    spread = {"from": median - mad, "to": median + mad, "label": "median ± MAD", "tone": "series-0"}
+    is_rough = high - low > ROUGH_WIDTH * max(-low, high, mad)
     # The outermost bins hold the tails, which would squeeze the rest into a line.
     inside = pdf["error"][1:-1] if len(pdf["error"]) > 3 else []
     x = axis(_ERROR, **({"range": [inside[0], inside[-1]]} if inside else {}))
@@ -34,8 +35,7 @@ def error_figures(summary: Figures, metrics: RegressionMetrics) -> dict[str, Any
     density = series("density", pdf["error"], pdf["density"], kind="bars", width=pdf["width"])
     share = series("share", cdf["error"], cdf["share"], kind="steps")
     return {
-        "median": "~" * (high - low > ROUGH_WIDTH * max(-low, high, mad or 0))
-        + number(finite(median)),
+        "median": "~" * is_rough + number(finite(median)),
         "mad": written(summary, "mad"),
         "charts": {
             "Density (PDF)": chart(x, axis("density"), density, **both),
@@ -52,7 +52,7 @@ def contest_figures(figures: Figures, names: tuple[str, str], *, is_alone: bool)
         for at, (side, name) in enumerate(zip(SIDES, names, strict=True))
         if cdf
     ]
-    size = "1 less the true class's probability" if figures["loss"] == "brier" else "size"
+    size = error_definition(figures) or "size"
     x, y = axis(f"error: {size}"), axis("share at or below", range=UNIT)
     return {
         "names": names,

@@ -4,17 +4,12 @@ from typing import Any
 
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures
+from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 from streamkpi.outputs.text.formatting import counted_windows
 from streamkpi.state.clock import latest_credible
 from streamkpi.times import format_time, now
 
-_LEADS = {
-    "binary": ["roc_auc", "f1", "accuracy"],
-    "multiclass": ["accuracy"],
-    "multilabel": ["f1_micro"],
-    "regression": ["mae"],
-}
 _MOST_BANDS = 40
 _MOST_FIELDS = 5
 
@@ -22,7 +17,7 @@ _MOST_FIELDS = 5
 def lead_metric(summary: Figures) -> str:
     """The one that a page shows first, and ranks segments by."""
     known = summary["metrics"] if summary["metrics"]["count"] else summary.get("estimates", {})
-    leads = _LEADS[summary["task"]]
+    leads = TASKS[summary["task"]].leads
     return next((name for name in leads if known.get(name) is not None), leads[0])
 
 
@@ -111,15 +106,10 @@ def _lines(line: _Line, name: str) -> list[Chart]:
     if name == "coverage":
         return [series(name, None, line.values(name))]
     challenger = line.counted("comparison", "candidate", "metrics", name)
+    estimates = line.values("estimates", name)
     others = [
         series("challenger", None, challenger, tone="series-1"),
-        series(
-            "estimate, without labels",
-            None,
-            line.values("estimates", name),
-            dash="dash",
-            tone="series-2",
-        ),
+        series("estimate, without labels", None, estimates, dash="dash", tone="series-2"),
     ]
     shown = [each for each in others if any(value is not None for value in each["y"])]
     return [series(name, None, line.counted("metrics", name)), *shown]

@@ -29,7 +29,12 @@ def comparison_sections(figures: Figures) -> Iterator[RenderableType]:
             table.add_row(Text(name, "cyan"), *cells)
         yield table
     if "error_cdf" in figures:
-        yield _errors(figures["error_cdf"], is_classifier=figures["loss"] == "brier")
+        yield _errors(figures["error_cdf"], error_definition(figures))
+
+
+def error_definition(figures: Figures) -> str | None:
+    error = TASKS[figures["task"]].error_size
+    return error.definition if error else None
 
 
 def rejected_notes(figures: Figures) -> list[str]:
@@ -65,9 +70,8 @@ def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[s
 def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
     """Each metric's name, its two values and their difference."""
     firsts, seconds = (figures[side]["metrics"] for side in SIDES)
-    more = filter(firsts.__contains__, ("brier", "ece", "average_precision"))
-    rows = []
-    for name in (*TASKS[figures["task"]].headlines, *more):
+    task, rows = TASKS[figures["task"]], []
+    for name in (*task.headlines, *task.also_compared):
         first, second = firsts[name], seconds[name]
         if (first, second) != (None, None):
             gap = None if None in (first, second) else second - first
@@ -76,10 +80,8 @@ def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
     return rows
 
 
-def _errors(cdf: Figures, *, is_classifier: bool) -> RenderableType:
-    places = np.searchsorted(np.add(cdf["baseline"], 1e-12), _LEVELS).clip(
-        max=len(cdf["error"]) - 1
-    )
+def _errors(cdf: Figures, definition: str | None) -> RenderableType:
+    places = np.searchsorted(np.add(cdf["baseline"][:-1], 1e-12), _LEVELS)
     table = new_table("errors up to", list(SIDES))
     for at in dict.fromkeys(places.tolist()):
         table.add_row(f"{cdf['error'][at]:.4g}", *(f"{cdf[side][at]:.1%}" for side in SIDES))
@@ -88,5 +90,5 @@ def _errors(cdf: Figures, *, is_classifier: bool) -> RenderableType:
         f"{cdf['baseline'][at]:.1%} of the baseline's errors are at most {cdf['error'][at]:.4g}, "
         f"against {cdf['candidate'][at]:.1%} of the candidate's."
     )
-    meaning = " An error is 1 less the true class's probability." if is_classifier else ""
+    meaning = f" An error is {definition}." if definition else ""
     return Group(table, Text.assemble(sentence, (meaning, "dim")))

@@ -29,34 +29,6 @@ from streamkpi.outputs.text.formatting import (
     written,
 )
 
-_GROUPS = {
-    "binary": [
-        ["accuracy", "balanced_accuracy", "precision", "recall", "f1", "jaccard"],
-        ["tnr", "fpr", "fnr", "mcc", "kappa"],
-        ["roc_auc", "average_precision", "ks", "log_loss", "brier", "ece"],
-    ],
-    "multiclass": [
-        ["accuracy", "balanced_accuracy", "mcc", "log_loss"],
-        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
-        ["roc_auc_macro", "average_precision_macro", "f1_micro", "f1_weighted"],
-    ],
-    "multilabel": [
-        ["subset_accuracy", "hamming_loss", "jaccard_samples", "f1_samples"],
-        ["precision_micro", "recall_micro", "f1_micro", "jaccard_micro"],
-        ["precision_macro", "recall_macro", "f1_macro", "jaccard_macro"],
-    ],
-    "regression": [
-        ["mae", "rmse", "mse", "rmsle"],
-        ["r2", "mape", "smape", "wape"],
-        ["mean_error", "max_error", "median_absolute_error", "mad"],
-    ],
-}
-_TRENDS = {
-    "binary": ["accuracy", "f1", "roc_auc"],
-    "multiclass": ["accuracy", "f1_macro"],
-    "multilabel": ["f1_micro", "f1_macro"],
-    "regression": ["mae", "mean_error"],
-}
 _MOST_ROWS = 24
 _TREND_WIDTH = 48
 _BARS = "▁▂▃▄▅▆▇█"
@@ -125,7 +97,7 @@ def _heading(summary: Figures) -> Text:
 
 def _metrics(summary: Figures) -> Columns:
     columns = []
-    for names in _GROUPS[summary["task"]]:
+    for names in TASKS[summary["task"]].groups.values():
         column = Table.grid(padding=(0, 2))
         column.add_column(style="cyan")
         column.add_column(justify="right")
@@ -167,7 +139,7 @@ def _with_caption(table: Table, which: str, count: int, noun: str) -> Renderable
 def _trends(task: str, windows: list[Figures]) -> Table:
     grid = Table.grid(padding=(0, 2))
     step = -(-len(windows) // _TREND_WIDTH)
-    for metric in _TRENDS[task]:
+    for metric in TASKS[task].trends:
         means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
         if known := [mean for mean in means if mean is not None]:
             low, high = min(known), max(known)
@@ -186,10 +158,9 @@ def _mean(windows: list[Any], metric: str) -> float | None:
 def _notes(summary: Figures) -> list[str]:
     notes: list[str] = summary["notes"]
     shown_rows = counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
-    defined = [
-        name for name in TASKS[summary["task"]].headlines if summary["metrics"][name] is not None
-    ]
+    task = TASKS[summary["task"]]
+    defined = [name for name in task.headlines if summary["metrics"][name] is not None]
     if any(row["metrics"][name] is None for row in shown_rows for name in defined):
-        lacks = "a label, a class or a score" if "classes" in summary else "a varying target"
+        lacks = task.undefined_without
         return [*notes, f"{UNDEFINED} in a row is a division by zero: its events lack {lacks}."]
     return notes

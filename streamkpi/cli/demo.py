@@ -55,15 +55,15 @@ def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
         supervisor.start(lambda: monitor.consume(_predictions(pace)))
         Display(monitor, supervisor.wait).show()
         if not supervisor.interrupted:
-            supervisor.finish(patience=1)
-            _tell_outcome(monitor, output)
+            supervisor.finish(timeout=1)
+            _print_outcome(monitor, output)
         if monitor.url and not supervisor.interrupted:
             console.print(f"The dashboard stays at {escape(monitor.url)} until Ctrl-C.")
             supervisor.wait(None)
-    supervisor.finish(patience=1)
+    supervisor.finish(timeout=1)
 
 
-def _tell_outcome(monitor: Monitor, output: Path) -> None:
+def _print_outcome(monitor: Monitor, output: Path) -> None:
     broke, report = _time_of(BREAKS_AT), monitor.query()
     halves = monitor.query(until=broke), monitor.query(since=broke)
     before, after = (half.to_dict()["metrics"]["f1"] for half in halves)

@@ -18,18 +18,18 @@ from streamkpi.outputs.text.summary import windows_table
 
 _SECONDS_BETWEEN_FRAMES = 0.5
 _SECONDS_BETWEEN_LINES = 10
-_MOST_WINDOWS = 16
+_MAX_WINDOWS = 16
 
 log = logging.getLogger("streamkpi")
 
 
 class Display:
-    """`wait` waits for at most some seconds, and returns whether the work is over."""
+    """`wait(seconds)` blocks for at most that long, and returns whether the run has ended."""
 
     def __init__(self, monitor: Monitor, wait: Callable[[float], bool]) -> None:
         self._monitor, self._wait = monitor, wait
         self._config = monitor.config
-        self._samples = deque([(time.monotonic(), 0)], maxlen=8)
+        self._read_counts = deque([(time.monotonic(), 0)], maxlen=8)
 
     def show(self) -> None:
         if not status_console.is_terminal or status_console.is_dumb_terminal:
@@ -39,42 +39,35 @@ class Display:
         with Live(
             self._frame(), console=status_console, auto_refresh=False, transient=True
         ) as live:
-            drawing = 0.0
+            draw_seconds = 0.0
             # With thousands of classes a frame is slow, and must not hold up the reading.
-            while not self._wait(max(_SECONDS_BETWEEN_FRAMES, 10 * drawing)):
+            while not self._wait(max(_SECONDS_BETWEEN_FRAMES, 10 * draw_seconds)):
                 start = time.thread_time()
                 live.update(self._frame(), refresh=True)
-                drawing = time.thread_time() - start
+                draw_seconds = time.thread_time() - start
 
     def log_line(self) -> None:
-        line = self.progress()
+        line, headlines = self._status_line(), TASKS[self._config.task].headlines
         for window in self._monitor.latest_windows(1):
             metrics = window["metrics"]
-            figures = (
-                f"{name}={number(metrics[name])}" for name in TASKS[self._config.task].headlines
-            )
             line += f"; window {window['start']} count={metrics['count']} "
             if self._config.labels:
                 line += f"coverage={number(window['coverage'])} mature={window['mature']} ".lower()
-            line += " ".join(figures)
+            line += " ".join(f"{name}={number(metrics[name])}" for name in headlines)
         log.info("%s", line)
 
     def _frame(self) -> RenderableType:
-        status = Text.assemble((printable(self._config.name), "bold"), "  ", self.progress())
-        windows = self._monitor.latest_windows(
-            max(min(status_console.height - 8, _MOST_WINDOWS), 1)
-        )
+        status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status_line())
+        windows = self._monitor.latest_windows(max(min(status_console.height - 8, _MAX_WINDOWS), 1))
         table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
-        firing = [Text(f"Firing: {printable(name)}", "bold red") for name in self._firing()[:3]]
+        rules = self._monitor.firing_rules()[:3]
+        firing = [Text(f"Firing: {printable(name)}", "bold red") for name in rules]
         return Group(status, *firing, Text(), table)
 
-    def _firing(self) -> list[str]:
-        return self._monitor.firing_rules()
-
-    def progress(self) -> str:
+    def _status_line(self) -> str:
         read, rejected, latest = self._monitor.progress()
-        then, before = self._samples[0]
-        self._samples.append((time.monotonic(), read))
+        then, before = self._read_counts[0]
+        self._read_counts.append((time.monotonic(), read))
         rate = (read - before) / max(time.monotonic() - then, 1e-3)
         status = f"{read:,} read, {rejected:,} rejected, {rate:,.0f}/s"
         for side, batch in sorted(latest.items(), reverse=True):
@@ -83,7 +76,6 @@ class Display:
                 status += f", {which}no answer from the source"
             elif batch.total:
                 behind = batch.total - batch.done
-                status += f", {which}" + (
-                    f"{behind:,} {batch.unit} behind" if behind else "caught up"
-                )
+                lag = f"{behind:,} {batch.unit} behind" if behind else "caught up"
+                status += f", {which}{lag}"
         return status

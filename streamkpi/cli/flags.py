@@ -1,9 +1,10 @@
 """The flags that several commands share, and the configuration's keys that they stand for."""
 
+import glob
+import os
 from collections.abc import Iterable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,19 +15,8 @@ if TYPE_CHECKING:
     from streamkpi.ingest.source import Source
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-class PageFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    HTML = "html"
-
-
-def option(metavar: str, description: str) -> Any:
-    return typer.Option(metavar=metavar, help=description, show_default=False)
+def option(metavar: str, description: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=description, show_default=False)
 
 
 Text = str | None
@@ -37,10 +27,12 @@ Files = Annotated[
     list[str],
     typer.Argument(metavar="FILE...", help="CSV, JSON or Parquet; gzip or zstd; - for stdin."),
 ]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to write the result.")]
-PageFormatOption = Annotated[PageFormat, typer.Option("--format", help="How to write the result.")]
+_FORMAT_OPTION = typer.Option("--format", help="How to write the result.")
+Format = Annotated[Literal["text", "json"], _FORMAT_OPTION]
+PageFormat = Annotated[Literal["text", "json", "html"], _FORMAT_OPTION]
 Output = Annotated[Path | None, option("PATH", "Write to this file.")]
-Task = Annotated[Text, option("TASK", "binary, multiclass, multilabel or regression.")]
+TASK_OPTION = option("TASK", "binary, multiclass, multilabel or regression.")
+Task = Annotated[Text, TASK_OPTION]
 YTrue = Annotated[Text, option("FIELD", "The true label or value.")]
 YPred = Annotated[Text, option("FIELD", "The predicted label or value.")]
 YScore = Annotated[
@@ -51,9 +43,7 @@ Positive = Annotated[Text, option("LABEL", "The positive class.")]
 Threshold = Annotated[float | None, option("X", "The least positive score (0.5).")]
 Timestamp = Annotated[Text, option("FIELD", "The event's time.")]
 Labels = Annotated[Text, option("FILE", "Labels that come apart, joined by id.")]
-Ids = Annotated[
-    Texts, typer.Option("--id", metavar="FIELD", help="Identifies a prediction. Repeatable.")
-]
+Ids = Annotated[Texts, option("FIELD", "Identifies a prediction. Repeatable.")]
 Where = Annotated[Texts, option("FIELD=VALUE", "Keep only such records.")]
 Timezone = Annotated[Text, option("ZONE", "Of times that name none (UTC).")]
 DateOrder = Annotated[Text, option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")]
@@ -63,24 +53,18 @@ Port = Annotated[int | None, option("N", "The server's port (9464). 0 takes any 
 Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
 Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]
 
-_TOP = {
-    **{name: name for name in ("task", "positive", "threshold", "window")},
-    **{name: name for name in ("timezone", "date_order", "decimal", "encoding")},
-    "segment": "segments",
-    "feature": "features",
-}
-_FIELDS = {
-    **{name: name for name in ("y_true", "y_pred", "y_score", "weight", "prior", "timestamp")},
-    "ids": "id",
-}
+# A command's parameters with these names are configuration keys: top-level, and under [fields].
+_REPORT_KEYS = ("task", "positive", "threshold", "window", "segments", "features")
+_FORMAT_KEYS = ("timezone", "date_order", "decimal", "encoding")
+_FIELD_KEYS = ("y_true", "y_pred", "y_score", "weight", "prior", "timestamp", "id")
 
 
-def keys_of(context: typer.Context, keys: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The keys that the command's flags give, over those of a file."""
+def keys_of(context: typer.Context, file_keys: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The configuration keys that the command's flags stand for. They override `file_keys`."""
+    keys = dict(file_keys or {})
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
-    keys = (keys or {}) | {key: flags[name] for name, key in _TOP.items() if name in flags}
-    fields = {key: flags[name] for name, key in _FIELDS.items() if name in flags}
-    keys.setdefault("fields", {}).update(fields)
+    keys |= {key: flags[key] for key in (*_REPORT_KEYS, *_FORMAT_KEYS) if key in flags}
+    keys.setdefault("fields", {}).update({key: flags[key] for key in _FIELD_KEYS if key in flags})
     if flags.get("labels"):
         keys.setdefault("labels", {})["source"] = flags["labels"]
     if "where" in flags:
@@ -102,17 +86,18 @@ def open_files(
     address = settings.labels.source if settings.labels else None
     if address == STANDARD_INPUT and address in files:
         raise ConfigError("--labels: standard input cannot give the predictions too")
-    labels = source_at(address, settings, until_end=True) if address else None
-    inputs = [config] if config else []
-    for each in (source, labels):
-        inputs += each._files() if isinstance(each, FileSource) else []
-    check_output(output, [*inputs, settings.state])
-    return source, labels
+    check_output(output, [*files, address, config, settings.state])
+    return source, source_at(address, settings, until_end=True) if address else None
 
 
 def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
-    if output and output.resolve() in (Path(path).resolve() for path in inputs if path):
-        raise ConfigError(f"--output would overwrite the input {output}")
+    """Refuses an output that is one of the inputs, which are paths or globs."""
+    if not output:
+        return
+    for pattern in map(str, filter(None, inputs)):
+        matches = [] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        if output.resolve() in (Path(name).resolve() for name in [pattern, *matches]):
+            raise ConfigError(f"--output would overwrite the input {output}")
 
 
 def _conditions(flags: list[str]) -> dict[str, str]:

@@ -1,26 +1,41 @@
 """`streamkpi run`: one thread reads, while the main one shows progress and takes signals."""
 
 import logging
-from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from streamkpi.api.monitor import Monitor
-from streamkpi.cli.display import Display
+import typer
+
+from streamkpi.cli.flags import Text, Toml, option
 from streamkpi.cli.signals import Supervisor
-from streamkpi.cli.terminal import require_usable, start_logging
-from streamkpi.config.loading import read_toml
-from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT, Config
-from streamkpi.config.validation import make_config
-from streamkpi.connectors.files.reader import name_of
-from streamkpi.connectors.sources import source_at
 from streamkpi.errors import ConfigError
 
 log = logging.getLogger("streamkpi")
 
 
-def run_monitor(
-    toml: Path, *, until_end: bool, accept_gap: bool, spark: str | None, supervisor: Supervisor
+def run(
+    toml: Toml,
+    until_end: Annotated[
+        bool, typer.Option("--until-end", help="Stop once the sources are drained.")
+    ] = False,
+    accept_gap: Annotated[
+        bool,
+        typer.Option("--accept-gap", help="Pass over records that are lost, and record the gap."),
+    ] = False,
+    spark: Annotated[
+        Text, option("MASTER", "Read and count on Spark: local[*], yarn, spark://...")
+    ] = None,
 ) -> None:
+    """Monitor a topic or files until stopped. A restart carries on."""
+    supervisor = Supervisor()
+    from streamkpi.api.monitor import Monitor
+    from streamkpi.cli.display import Display
+    from streamkpi.cli.terminal import require_usable, start_logging
+    from streamkpi.config.loading import read_toml
+    from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT
+    from streamkpi.config.validation import make_config
+    from streamkpi.connectors.files.reader import name_of
+    from streamkpi.connectors.sources import source_at
+
     start_logging(timed=True)
     keys = read_toml(toml)
     config = make_config(keys)
@@ -28,8 +43,16 @@ def run_monitor(
         if (table := getattr(config, side)) and not table.source:
             raise ConfigError(f"{side}.source is not set, so there are no {side} to read")
     addresses = config.addresses().values()
-    names = " and ".join(_name_of(address, config, on_spark=bool(spark)) for address in addresses)
-    with _open(keys, spark) as monitor:
+    # Making each source refuses a wrong address or option before a store is created.
+    names = " and ".join(
+        name_of(address)
+        if spark and not address.startswith(KAFKA_SCHEME)
+        else source_at(address, config, until_end=False).name
+        for address in addresses
+    )
+    if spark is not None:
+        from streamkpi.connectors.spark.monitor import SparkMonitor
+    with Monitor(**keys) if spark is None else SparkMonitor(spark, **keys) as monitor:
         log.info("Monitoring %s from %s into %s", config.name, names, config.state)
         if monitor.url:
             log.info("Serving %s at %s", config.name, monitor.url)
@@ -39,26 +62,11 @@ def run_monitor(
         supervisor.start(lambda: monitor.run(until_end=until_end, accept_gap=accept_gap))
         display.show()
     # Nothing can wake a read of standard input, and there is nothing to tidy up after it.
-    supervisor.finish(patience=0.2 if STANDARD_INPUT in addresses else 5)
+    supervisor.finish(timeout=0.2 if STANDARD_INPUT in addresses else 5)
     display.log_line()
     log.info("Stopped after a last checkpoint")
     status = monitor.progress()
-    # Labels alone are of use, since their predictions may come later.
-    is_useless = status.rejected == status.read if config.labels else True
-    if status.read and is_useless and not (monitor.latest_windows(1) or supervisor.interrupted):
+    # With a join, a run that read only labels succeeds: their predictions may come later.
+    may_be_empty = not config.labels or status.rejected == status.read
+    if status.read and may_be_empty and not (monitor.latest_windows(1) or supervisor.interrupted):
         require_usable(monitor.query(), names)
-
-
-def _name_of(address: str, config: Config, *, on_spark: bool) -> str:
-    """A wrong address or option is refused here, before a state is made."""
-    if on_spark and not address.startswith(KAFKA_SCHEME):
-        return name_of(address)
-    return source_at(address, config, until_end=False).name
-
-
-def _open(keys: dict[str, Any], spark: str | None) -> Monitor:
-    if spark is None:
-        return Monitor(**keys)
-    from streamkpi.connectors.spark.monitor import SparkMonitor
-
-    return SparkMonitor(spark, **keys)

@@ -1,27 +1,36 @@
 """`streamkpi serve`: the dashboard and the endpoints of a store, with a monitor or without."""
 
 import logging
-from pathlib import Path
+from typing import Annotated
 
-from msgspec.structs import replace
-
+from streamkpi.cli import flags
+from streamkpi.cli.flags import Text, option
 from streamkpi.cli.signals import Supervisor
-from streamkpi.cli.terminal import start_logging
-from streamkpi.config.loading import monitor_config
-from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import StoreError
-from streamkpi.outputs.server.access import settled
-from streamkpi.outputs.server.listener import Listener
-from streamkpi.store.store import Store
 
 log = logging.getLogger("streamkpi")
 
 
-def serve_store(toml: Path, host: str | None, port: int | None, supervisor: Supervisor) -> None:
+def serve(
+    toml: flags.Toml,
+    host: Annotated[Text, option("ADDRESS", "In place of serve.host (127.0.0.1).")] = None,
+    port: flags.Port = None,
+) -> None:
+    """Serve a monitor's dashboard and /metrics from its store, until stopped."""
+    supervisor = Supervisor()
+    from msgspec.structs import replace
+
+    from streamkpi.cli.terminal import start_logging
+    from streamkpi.config.loading import monitor_config
+    from streamkpi.config.serve import ServeConfig
+    from streamkpi.outputs.server.access import settled
+    from streamkpi.outputs.server.listener import Listener
+    from streamkpi.store.store import Store
+
     start_logging(timed=True)
     config = monitor_config(toml)
-    flags = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
-    keys = settled(replace(config.serve or ServeConfig(), **flags))
+    given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
+    keys = settled(replace(config.serve or ServeConfig(), **given))
     try:
         Store(config, writing=False).close()
     except StoreError as error:
@@ -30,4 +39,4 @@ def serve_store(toml: Path, host: str | None, port: int | None, supervisor: Supe
     log.info("Serving %s at %s", config.name, replace(keys, port=listener.port).url)
     supervisor.start(listener.run)
     supervisor.wait(None)
-    supervisor.finish(patience=0)
+    supervisor.finish(timeout=0)

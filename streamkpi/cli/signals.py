@@ -1,4 +1,4 @@
-"""Waits for work to end, or for a signal. It imports little, so that it can listen early."""
+"""Waits for a worker thread or a signal. Imports little, so that handlers are set early."""
 
 import signal
 import threading
@@ -7,11 +7,11 @@ from queue import Empty, SimpleQueue
 
 
 class Supervisor:
-    """From its making on, SIGINT and SIGTERM only end the wait."""
+    """Once one exists, SIGINT and SIGTERM end `wait` instead of killing the process."""
 
     def __init__(self) -> None:
         # Unlike an Event, a SimpleQueue is safe to use in a signal handler.
-        self._endings: SimpleQueue[BaseException | None] = SimpleQueue()
+        self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         self._failure: BaseException | None = None
         self._thread = threading.Thread()
         self.interrupted = False
@@ -25,14 +25,14 @@ class Supervisor:
     def wait(self, seconds: float | None) -> bool:
         """Returns whether the work has ended or a signal has come."""
         try:
-            self._failure = self._endings.get(timeout=seconds)
+            self._failure = self._outcomes.get(timeout=seconds)
         except Empty:
             return False
         return True
 
-    def finish(self, patience: float) -> None:
-        """Gives the work some seconds to tidy up, and raises what it failed with."""
-        self._thread.join(patience)
+    def finish(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for the thread to clean up, and re-raises its error."""
+        self._thread.join(timeout)
         if self._failure:
             raise self._failure
 
@@ -40,10 +40,10 @@ class Supervisor:
         try:
             work()
         except BaseException as error:
-            self._endings.put(error)
+            self._outcomes.put(error)
         else:
-            self._endings.put(None)
+            self._outcomes.put(None)
 
     def _interrupt(self, *_: object) -> None:
         self.interrupted = True
-        self._endings.put(None)
+        self._outcomes.put(None)

@@ -24,8 +24,8 @@ from streamkpi.outputs.text.summary import render
 status_console = Console(stderr=True)
 
 
-class _LogLines(logging.Handler):
-    """Through the console, so that lines land above a live display and not inside it."""
+class _ConsoleLogHandler(logging.Handler):
+    """Logs through the console, so that lines land above a live display and not inside it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         line = self.format(record) if record.exc_info else printable(self.format(record))
@@ -38,7 +38,7 @@ def start_logging(*, timed: bool) -> None:
         "%(asctime)s %(levelname)s %(message)s" if timed else "%(message)s", "%Y-%m-%dT%H:%M:%SZ"
     )
     formatter.converter = time.gmtime
-    handler = _LogLines()
+    handler = _ConsoleLogHandler()
     handler.setFormatter(formatter)
     logger = logging.getLogger("streamkpi")
     logger.handlers = [handler]
@@ -60,12 +60,12 @@ def progress_bar(name: str) -> Iterator[OnBatch]:
     )
     task = progress.add_task(printable(name)[-30:], total=None, records=0)
 
-    def watch(batch: Batch) -> None:
+    def on_batch(batch: Batch) -> None:
         records = progress.tasks[0].fields["records"] + batch.size
         progress.update(task, completed=batch.done, total=batch.total, records=records)
 
     with progress:
-        yield watch
+        yield on_batch
 
 
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:

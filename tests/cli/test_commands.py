@@ -115,6 +115,13 @@ def test_a_mistake_gets_a_message_and_a_status(toml, arguments, status, message)
     assert not done.stdout
 
 
+def test_query_does_not_overwrite_a_file_that_the_sources_glob_matches(toml, log):
+    toml.write_text('predictions.source = "*.csv"')
+    streamkpi("run", toml, "--until-end")
+    assert "would overwrite" in streamkpi("query", toml, "--output", log, status=2).stderr
+    assert log.read_text() == as_csv(RECORDS)
+
+
 def test_users_text_stays_text_on_a_terminal(tmp_path):
     hostile = "\x1b]0;pwned\x07[red]x[/b]"
     path = tmp_path / "[bold]\x1b[5m.jsonl"
@@ -168,10 +175,10 @@ def test_a_signal_checkpoints_and_exits_0_even_while_input_blocks(toml, stop):
 
 
 def test_the_demo_breaks_a_sensor_and_says_so(tmp_path):
-    told = " ".join(streamkpi("demo", cwd=tmp_path).stdout.split())
-    assert "From row 30,000, at 10:00, the demo breaks a sensor" in told
-    assert "F1 was 0.97 before the sensor broke at 10:00, and 0.37 after." in told
-    assert f"is in {tmp_path / 'streamkpi-demo.html'} " in told
+    printed = " ".join(streamkpi("demo", cwd=tmp_path, subprocess_only=True).stdout.split())
+    assert "From row 30,000, at 10:00, the demo breaks a sensor" in printed
+    assert "F1 was 0.97 before the sensor broke at 10:00, and 0.37 after." in printed
+    assert f"is in {tmp_path / 'streamkpi-demo.html'} " in printed
     assert "2 alerts are firing" in (tmp_path / "streamkpi-demo.html").read_text()
 
 

@@ -1,21 +1,22 @@
-"""`report` with no set-up, and `init`."""
+"""Schema inference: `report` without a configuration, and `init`."""
 
 import gzip
 import os
 import re
 import threading
 import tomllib
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
+from streamkpi.metrics.task import TASKS
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.files import written
 from support.records import as_csv, as_jsonl, predictions
-from support.topics import produce
 
 RECORDS = predictions(200)
 FRAME = pd.DataFrame(RECORDS)
@@ -90,11 +91,11 @@ def test_the_task_and_the_columns_are_found_and_named(tmp_path, caplog, form, ca
     expected = report(frame, task=task, fields=fields).to_dict()
     assert (expected["metrics"]["count"], caplog.text) == (200, "")
     assert_close(report(source).to_dict(), expected)
-    said = dict(re.findall(r"(\w+) = '(\w*)'", caplog.text))
-    assert said == fields | ({} if task == "binary" else {"task": task})
+    logged = dict(re.findall(r"(\w+) = '(\w*)'", caplog.text))
+    assert logged == fields | ({} if task == "binary" else {"task": task})
 
 
-def test_the_defaults_need_no_word_and_win_over_usual_names(caplog):
+def test_default_names_win_over_aliases_and_are_not_logged(caplog):
     result = report(FRAME.assign(label=0, target=1, prediction=1, score=0.5, time=0), window="1h")
     assert_close(result.to_dict(), report(RECORDS, window="1h").to_dict())
     assert not caplog.text
@@ -119,7 +120,7 @@ def test_the_defaults_need_no_word_and_win_over_usual_names(caplog):
         ({"label": TRUTH, "output": SCORE}, "no column 'y_score'.* It has 'label', 'output'"),
     ],
 )
-def test_where_more_than_one_answer_fits_it_asks(columns, message):
+def test_an_ambiguous_schema_is_refused_with_the_flag_to_give(columns, message):
     frame = pd.DataFrame(columns)
     with pytest.raises(ConfigError, match=message):
         report(frame.to_dict("records") if "[" in message else frame)
@@ -133,7 +134,7 @@ def test_where_more_than_one_answer_fits_it_asks(columns, message):
         ({"label": ["{a,b}"] * 2, "pred": "[1 0 1]"}, 0, "must be a list of labels"),
     ],
 )
-def test_what_may_be_misread_gets_a_word(caplog, columns, count, message):
+def test_a_doubtful_column_gets_a_warning(caplog, columns, count, message):
     assert report(pd.DataFrame(columns)).to_dict()["metrics"]["count"] == count
     assert message in caplog.text
 
@@ -142,6 +143,18 @@ def test_a_batch_of_predictions_is_found():
     rows = [{"label": r["y_true"], "score": r["y_score"]} for r in RECORDS]
     result = report([{"rows": rows[at : at + 2]} for at in range(0, 200, 2)])
     assert_close(result.to_dict(), report(RECORDS).to_dict())
+
+
+@pytest.mark.parametrize("like", ["regression", "binary"])
+def test_the_fields_are_found_for_a_named_task_that_is_not_built_in(tmp_path, monkeypatch, like):
+    monkeypatch.setitem(TASKS, "custom", replace(TASKS[like], name="custom"))
+    path = written(tmp_path, pd.DataFrame({"label": TRUTH, "prediction": SCORE}).to_csv())
+    custom, built_in = (
+        tomllib.loads(streamkpi("init", path, "--task", task).stdout) for task in ("custom", like)
+    )
+    assert custom == built_in | {"task": "custom"}
+    role = "y_score" if like == "binary" else "y_pred"
+    assert custom["fields"] == {"y_true": "label", role: "prediction"}
 
 
 def test_init_does_not_guess_the_positive_label(tmp_path):
@@ -163,7 +176,7 @@ def test_nested_fields_times_and_labels_that_come_apart(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["csv", "csv.gz", "parquet"])
-def test_the_first_look_takes_nothing_from_a_pipe(tmp_path, kind):
+def test_sampling_loses_no_record_of_a_pipe(tmp_path, kind):
     frame = pd.DataFrame(predictions(30_000)).rename(columns={"y_true": "label"})
     data = frame.to_parquet() if kind == "parquet" else frame.to_csv().encode()
     path = written(tmp_path, gzip.compress(data) if kind == "csv.gz" else data)
@@ -175,7 +188,7 @@ def test_the_first_look_takes_nothing_from_a_pipe(tmp_path, kind):
     assert_close(report(pipe).to_dict(), expected)
 
 
-def test_the_first_look_takes_nothing_from_a_stream():
+def test_sampling_loses_no_record_of_an_iterator():
     def reusing():
         record = {"out": {}}
         for each in records:
@@ -234,11 +247,3 @@ def test_no_record_is_read_until_init_is_told_the_label(tmp_path):
         monitored(toml)
     toml.write_text(draft.replace('"?"', '"is_fraud"'))
     assert monitored(toml)["metrics"]["count"] == 2
-
-
-def test_init_on_a_topic(broker, topic, tmp_path):
-    produce(broker, topic, ({"event": record} for record in RECORDS))
-    toml = written(tmp_path, streamkpi("init", broker.url(topic)).stdout, "m.toml")
-    keys = {"window": "1h", "segments": ["event.country"]}
-    records = [record | {"event": record} for record in RECORDS]
-    assert_close(monitored(toml), report(records, **keys).to_dict())

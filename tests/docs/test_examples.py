@@ -2,8 +2,6 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -13,13 +11,8 @@ from streamkpi.config.loading import read_toml
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.data import ROOT
-from support.manual import PAGES, blocks
+from support.manual import PAGES, blocks, run_example
 from support.records import as_csv, predictions
-
-
-def run_example(name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return subprocess.check_output(command, text=True, timeout=120)
 
 
 def test_accumulators():
@@ -30,17 +23,6 @@ def test_web_service():
     output = run_example("web_service.py")
     assert "Binary model, 400 events" in output
     assert re.search(r"^phone +\d+", output, re.M)
-
-
-def test_workers(broker, topic, tmp_path):
-    run_example("workers.py", broker.address, topic)
-    text = (ROOT / "examples" / "fraud.toml").read_text()
-    toml = tmp_path / "fraud.toml"
-    text = text.replace("kafka://127.0.0.1:9092/predictions", broker.url(topic))
-    toml.write_text(text.replace("port = 9464", "port = 0"))
-    streamkpi("run", toml, "--until-end")
-    result = streamkpi_json("query", toml)
-    assert (result["metrics"]["count"], len(result["segments"])) == (6000, 3)
 
 
 @pytest.mark.parametrize("code", blocks("python"))

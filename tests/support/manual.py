@@ -1,6 +1,8 @@
-"""The README and the pages under docs/."""
+"""The README, the pages under docs/ and the examples."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -18,3 +20,8 @@ def blocks(language, *, on_spark=False):
         )
         if ("pyspark" in code) == on_spark
     ]
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.check_output(command, text=True, timeout=120)

@@ -1,4 +1,4 @@
-"""The work of `splits` and `tree`."""
+"""Ranks fields for `splits`, and grows and cross-validates the tree for `tree`."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from streamkpi.analysis.rows import Attribute, Reservoir, Rows
 from streamkpi.analysis.splits import MOST_CLASSES, Splits
 from streamkpi.analysis.tree import DEEPEST, Tree, cross_validated, stratified_folds
 from streamkpi.api.reports import make_report
-from streamkpi.api.trees.dataset import Cases, Question
+from streamkpi.api.trees.dataset import TreeDataset, TreeOptions
 from streamkpi.api.trees.targets import WRONG
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.memory import RecordSource
@@ -20,52 +20,50 @@ from streamkpi.ingest.source import OnBatch, Source
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import class_order, lookalike_warning
 
-_CLASSES, _WEIGHTS = 0, 1  # their keys in the sample, which no field's name can be
+_CLASSES, _WEIGHTS = 0, 1  # their keys in the reservoir; integers never clash with a field's name
 
 
-def rank_fields(source: Source, question: Question, base: str, watch: OnBatch) -> Figures:
+def rank_fields(source: Source, options: TreeOptions, base: str, on_batch: OnBatch) -> Figures:
     try:
         units_per_bit(base)
     except ValueError as error:
         raise ConfigError(f"--{error}") from None
-    cases, splits = Cases(source, question), Splits()
-    for classes, weights, fields in cases.lots(watch):
+    dataset, splits = TreeDataset(source, options), Splits()
+    for classes, weights, fields in dataset.chunks(on_batch):
         present, codes = np.unique(classes.codes, return_inverse=True)
         try:
-            places = splits.class_codes([classes.categories[code] for code in present])
+            indices = splits.class_codes([classes.categories[code] for code in present])
         except InvalidEvent as error:
             raise ConfigError(f"--{error}") from None
-        splits.add_validated(places[codes], fields, weights)
+        splits.add_validated(indices[codes], fields, weights)
     result = splits.result(base=base)
-    return result | {"base": base} | cases.figures(result["notes"])
+    return result | {"base": base} | dataset.figures(result["notes"])
 
 
 def grow_tree(
-    source: Source, question: Question, folds: str | None, size: int, watch: OnBatch
+    source: Source, options: TreeOptions, folds: str | None, size: int, on_batch: OnBatch
 ) -> Figures:
-    is_counted = folds is not None and folds.lstrip("-").isdecimal()
-    if is_counted and not 2 <= int(folds or 0) <= 1000:
+    is_number = folds is not None and folds.lstrip("-").isdecimal()
+    if is_number and not 2 <= int(folds or 0) <= 1000:
         raise ConfigError(f"--folds: give a number from 2 to 1,000, or a field, got {folds}")
-    cases, sample = Cases(source, question, None if is_counted else folds), Reservoir(size)
-    for classes, weights, fields in cases.lots(watch):
+    dataset, sample = TreeDataset(source, options, None if is_number else folds), Reservoir(size)
+    for classes, weights, fields in dataset.chunks(on_batch):
         rows = np.flatnonzero(weights > 0)
-        masses = Values(weights, [], np.full(len(weights), NO_CATEGORY))
-        columns = [(_CLASSES, classes), (_WEIGHTS, masses), *fields.items()]
+        weight_column = Values(weights, [], np.full(len(weights), NO_CATEGORY))
+        columns = [(_CLASSES, classes), (_WEIGHTS, weight_column), *fields.items()]
         sample.add(len(rows), {name: values[rows] for name, values in columns})
-    data = _rows(sample, cases.names)
+    data = _rows(sample, dataset.attributes.names)
     count = len(data.classes)
     tree = Tree(data, np.arange(count))
-    figures = tree.figures() | {
-        "count": count,
-        "sampled_from": sample.seen if sample.seen > count else None,
-    }
-    if question.errors:
+    sampled_from = sample.seen if sample.seen > count else None
+    figures = tree.figures() | {"count": count, "sampled_from": sampled_from}
+    if options.errors:
         is_wrong = np.array(data.class_names)[data.classes] == WRONG
         figures["hotspots"] = list(hotspots(data, is_wrong))
     if folds:
-        codes = _dealt(data, int(folds)) if is_counted else _named(folds, sample.columns[folds])
-        figures["validation"] = _validation(data, codes) | {"folds": len(np.unique(codes))}
-    return figures | cases.figures(list(_notes(sample, data, tree)))
+        codes = _make_folds(data, int(folds)) if is_number else _read_folds(folds, sample)
+        figures["validation"] = _cross_validation(data, codes) | {"folds": len(np.unique(codes))}
+    return figures | dataset.figures(list(_notes(sample, data, tree)))
 
 
 def _rows(sample: Reservoir, names: list[str]) -> Rows:
@@ -75,18 +73,19 @@ def _rows(sample: Reservoir, names: list[str]) -> Rows:
     if len(classes.categories) > MOST_CLASSES:
         raise ConfigError(f"--target has more than the limit of {MOST_CLASSES:,} classes")
     class_names = sorted(classes.categories, key=class_order)
-    places = np.array([class_names.index(name) for name in classes.categories], np.intp)
+    indices = np.array([class_names.index(name) for name in classes.categories], np.intp)
     attributes = [Attribute.of(name, sample.columns[name]) for name in names]
-    return Rows(attributes, class_names, places[classes.codes], sample.columns[_WEIGHTS].numbers)
+    return Rows(attributes, class_names, indices[classes.codes], sample.columns[_WEIGHTS].numbers)
 
 
-def _dealt(data: Rows, count: int) -> Codes:
+def _make_folds(data: Rows, count: int) -> Codes:
     if count > len(data.classes):
         raise ConfigError(f"--folds: {count} is more than the {counted(len(data.classes), 'row')}")
     return stratified_folds(data.classes, count)
 
 
-def _named(field: str, values: Values) -> Codes:
+def _read_folds(field: str, sample: Reservoir) -> Codes:
+    values = sample.columns[field]
     if lacking := np.count_nonzero(values.codes == NO_CATEGORY):
         raise SourceError(f"--folds: {shown(field)} is missing in {counted(int(lacking), 'row')}")
     if not 2 <= (count := len(values.categories)) <= 1000:
@@ -96,15 +95,15 @@ def _named(field: str, values: Values) -> Codes:
     return values.codes
 
 
-def _validation(data: Rows, folds: Codes) -> Figures:
+def _cross_validation(data: Rows, folds: Codes) -> Figures:
     names = data.class_names
     scores, priors = cross_validated(data, folds)
     # Shares that differ only by rounding are a tie, which the first class wins.
-    guesses = np.argmax(scores >= scores.max(axis=1, keepdims=True) - 1e-12, axis=1)
+    predicted = np.argmax(scores >= scores.max(axis=1, keepdims=True) - 1e-12, axis=1)
     records = (
         {
             "y_true": names[data.classes[row]],
-            "y_pred": names[guesses[row]],
+            "y_pred": names[predicted[row]],
             "y_score": dict(zip(names, scores[row].tolist(), strict=True)),
             "prior": dict(zip(names, priors[row].tolist(), strict=True)),
             "weight": float(data.weights[row]),

@@ -1,8 +1,7 @@
-"""Chooses the fields that `splits` and `tree` look at, and tells numbers from categories."""
+"""Selects the fields that `splits` and `tree` may split on, each numeric or categorical."""
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,46 +9,42 @@ import numpy as np
 from streamkpi.errors import ConfigError, shown, suggestion
 from streamkpi.ingest.inference.field_names import is_name_for
 from streamkpi.ingest.inference.sample import Sample
-from streamkpi.ingest.inference.value_types import kind_of, numbers_in
+from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 
 UNKNOWN = "?"  # as Weka writes a missing value
 
 _CODE = re.compile(r"\s*0[0-9]+\s*")  # such as a postcode
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}")
-_MOSTLY = 0.9
-_FEWEST_TO_JUDGE = 10
-_MOST_LISTED = 10
+_MIN_NUMERIC_SHARE = 0.9
+_MIN_VALUES = 10
+_MAX_LISTED = 10
 
 
-@dataclass
-class Survey:
-    numeric: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
-    left_out: dict[str, list[str]] = field(default_factory=dict)  # by the reason
-
-    @classmethod
-    def of(cls, sample: Sample, taken: Collection[str], categorical: Collection[str]) -> "Survey":
-        """Of every field but those that are `taken`."""
-        survey = cls()
+class AttributeSelection:
+    def __init__(
+        self, sample: Sample, excluded: Collection[str], categorical: Collection[str]
+    ) -> None:
+        self.names: list[str] = []
+        self.numeric: list[str] = []
+        self._left_out: dict[str, list[str]] = {}  # by the reason
         for name in _leaves(sample):
-            values = [x for x in sample.values(name) if not (isinstance(x, str) and x == UNKNOWN)]
-            if name in taken:
+            if name in excluded:
                 continue
-            if name in categorical:
-                survey.categorical.append(name)
-            elif reason := _why_not(name, values):
-                survey.left_out.setdefault(reason, []).append(name)
-            else:
-                (survey.numeric if _are_numbers(values) else survey.categorical).append(name)
-        if not (survey.numeric or survey.categorical):
-            told = "".join(f" {note}" for note in survey.notes())
-            raise ConfigError(f"{sample.source} has no other field to split on.{told}")
-        return survey
+            values = [x for x in sample.values(name) if not (isinstance(x, str) and x == UNKNOWN)]
+            if name not in categorical and (reason := _reason_to_skip(name, values)):
+                self._left_out.setdefault(reason, []).append(name)
+                continue
+            self.names.append(name)
+            if name not in categorical and _are_numbers(values):
+                self.numeric.append(name)
+        if not self.names:
+            notes = "".join(f" {note}" for note in self.notes())
+            raise ConfigError(f"{sample.source} has no other field to split on.{notes}")
 
     def notes(self) -> Iterator[str]:
-        for reason, names in self.left_out.items():
-            more = ", and more" * (len(names) > _MOST_LISTED)
-            yield f"Left out {', '.join(map(shown, names[:_MOST_LISTED]))}{more}: {reason}."
+        for reason, names in self._left_out.items():
+            more = ", and more" * (len(names) > _MAX_LISTED)
+            yield f"Left out {', '.join(map(shown, names[:_MAX_LISTED]))}{more}: {reason}."
 
 
 def check_fields(sample: Sample, flag: str, names: Collection[str]) -> None:
@@ -62,26 +57,26 @@ def check_fields(sample: Sample, flag: str, names: Collection[str]) -> None:
 def _leaves(sample: Sample) -> Iterator[str]:
     for name in sample.cells:
         is_parent = any(other.startswith((f"{name}.", f"{name}[")) for other in sample.cells)
-        is_parent = is_parent and kind_of(sample.values(name)) in ("lists", "mappings")
+        is_parent = is_parent and value_kind(sample.values(name)) in ("lists", "mappings")
         # A path through a list would turn each record into several.
         if name and not is_parent and "[*]" not in name:
             yield name
 
 
-def _why_not(name: str, values: list[Any]) -> str | None:
-    if kind_of(values) in ("lists", "mappings"):
+def _reason_to_skip(name: str, values: list[Any]) -> str | None:
+    if value_kind(values) in ("lists", "mappings"):
         return "a value is a list or a mapping"
-    is_unique = len(set(map(str, values))) > 0.95 * len(values) >= _FEWEST_TO_JUDGE
-    is_named_so = is_name_for("id", name) or is_name_for("timestamp", name)
+    is_unique = len(set(map(str, values))) > 0.95 * len(values) >= _MIN_VALUES
+    has_id_or_time_name = is_name_for("id", name) or is_name_for("timestamp", name)
     is_text = not _are_numbers(values)
-    is_dated = is_text and all(_DATE.match(str(value)) for value in values[:_FEWEST_TO_JUDGE])
-    if is_dated or is_unique + is_named_so + is_text >= 2:
+    is_dated = is_text and all(_DATE.match(str(value)) for value in values[:_MIN_VALUES])
+    if is_dated or is_unique + has_id_or_time_name + is_text >= 2:
         return "an id or a time, unless --categorical names it"
     return None
 
 
 def _are_numbers(values: list[Any]) -> bool:
-    """A field with no value yet counts, since each of its values will then be read by itself."""
+    """A field with no sampled value counts as numeric, which parses each value on its own."""
     if any(isinstance(x, bool) or (isinstance(x, str) and _CODE.fullmatch(x)) for x in values):
         return False
-    return not values or bool(np.mean(~np.isnan(numbers_in(values))) >= _MOSTLY)
+    return not values or bool(np.mean(~np.isnan(numbers_in(values))) >= _MIN_NUMERIC_SHARE)

@@ -1,4 +1,4 @@
-"""Reads every field of a source beside a target, for `splits` and `tree`."""
+"""Reads a source as chunks of attributes and a target class, for `splits` and `tree`."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkpi.analysis.fields import MISSING, NO_CATEGORY, Values
-from streamkpi.api.trees.attributes import UNKNOWN, Survey, check_fields
-from streamkpi.api.trees.targets import ErrorTarget, FieldTarget, Target
+from streamkpi.api.trees.attributes import UNKNOWN, AttributeSelection, check_fields
+from streamkpi.api.trees.targets import ErrorTarget, FieldTarget
 from streamkpi.errors import ConfigError, SourceError, counted
 from streamkpi.ingest.columns import as_labels
 from streamkpi.ingest.decoding import decoded
@@ -25,8 +25,8 @@ _MODEL_KEYS = {"task", "positive", "threshold", "y_true", "y_pred", "y_score"}
 
 
 @dataclass(frozen=True)
-class Question:
-    keys: Mapping[str, Any]  # of a configuration
+class TreeOptions:
+    keys: Mapping[str, Any]  # the configuration keys that the other flags stand for
     target: str | None
     errors: bool
     categorical: Sequence[str]
@@ -34,86 +34,84 @@ class Question:
     tolerance: float | None
 
 
-class Lot(NamedTuple):
-    """Some rows that have a class."""
+class TrainingChunk(NamedTuple):
+    """One batch's usable rows that have a class."""
 
     classes: Values
     weights: Floats
     fields: dict[str, Values]
 
 
-class Cases:
-    def __init__(self, source: Source, question: Question, folds: str | None = None) -> None:
-        """The field of the `folds` is read too."""
+class TreeDataset:
+    def __init__(self, source: Source, options: TreeOptions, folds: str | None = None) -> None:
+        """`folds` names a field to read besides the attributes."""
         self._source, self._folds = source, [folds] if folds else []
-        _check(question)
-        named = [*question.categorical, *self._folds, *filter(None, [question.target])]
-        named += [name for name in question.keys["fields"].values() if isinstance(name, str)]
-        config = provisional_config(question.keys)
+        _check(options)
+        named = [*options.categorical, *self._folds, *filter(None, [options.target])]
+        named += [name for name in options.keys["fields"].values() if isinstance(name, str)]
+        config = provisional_config(options.keys)
         sample = take_sample(source, config, "predictions", named, lambda name: True)
         if not sample.size:
             raise SourceError(f"no usable record in {source.name}")
         for flag, names in (
-            ("--categorical", question.categorical),
-            ("--ignore", question.ignore),
+            ("--categorical", options.categorical),
+            ("--ignore", options.ignore),
             ("--folds", self._folds),
         ):
             check_fields(sample, flag, names)
-        self.target: Target
-        if question.target:
-            is_sure = question.target in question.categorical
-            self.target = FieldTarget(question.target, question.keys, sample, is_sure=is_sure)
+        self.target: FieldTarget | ErrorTarget
+        if options.target:
+            self.target = FieldTarget(options.target, options.keys, sample, options.categorical)
         else:
-            self.target = ErrorTarget(question.keys, source, sample, question.tolerance)
-        within = tuple(f"{name}." for name in question.ignore)
-        taken = {*self.target.taken, *question.ignore, *self._folds}
-        taken |= {name for name in sample.cells if name.startswith(within)}
-        self._survey = Survey.of(sample, taken, question.categorical)
-        kept = {*self._survey.numeric, *self._survey.categorical}
-        self.names = [name for name in sample.cells if name in kept]
-        self._fates = Counter(dict.fromkeys(("read", "rejected", "filtered", "unlabelled"), 0))
+            self.target = ErrorTarget(options.keys, source, sample, options.tolerance)
+        within = tuple(f"{name}." for name in options.ignore)
+        excluded = {*self.target.source_fields, *options.ignore, *self._folds}
+        excluded |= {name for name in sample.cells if name.startswith(within)}
+        self.attributes = AttributeSelection(sample, excluded, options.categorical)
+        self._counts = Counter(dict.fromkeys(("read", "rejected", "filtered", "unlabelled"), 0))
 
-    def lots(self, watch: OnBatch) -> Iterator[Lot]:
+    def chunks(self, on_batch: OnBatch) -> Iterator[TrainingChunk]:
         own, rejects, count = self.target.projection, RejectLog(), 0
-        fields = list(dict.fromkeys([*own.fields, *self.names, *self._folds]))
-        projection = replace(own, fields=fields, numbers=[*own.numbers, *self._survey.numeric])
+        fields = list(dict.fromkeys([*own.fields, *self.attributes.names, *self._folds]))
+        projection = replace(own, fields=fields, numbers=[*own.numbers, *self.attributes.numeric])
+        request = ReadRequest(self.target.config, {}, chosen=projection)
         with closing(self._source):
-            for batch in decoded(
-                self._source, ReadRequest(self.target.config, {}, chosen=projection)
-            ):
+            for batch in decoded(self._source, request):
                 if batch and batch.size:
-                    lot = self._lot(batch, rejects)
-                    count += len(lot.weights)
-                    watch(batch)
-                    yield lot
+                    chunk = self._chunk(batch, rejects)
+                    count += len(chunk.weights)
+                    on_batch(batch)
+                    yield chunk
         if not count:
-            fates = ", ".join(f"{n:,} {fate}" for fate, n in self._fates.items())
-            raise SourceError(f"no usable record in {self._source.name}: {fates}")
+            counts = ", ".join(f"{n:,} {outcome}" for outcome, n in self._counts.items())
+            raise SourceError(f"no usable record in {self._source.name}: {counts}")
 
     def figures(self, notes: list[str]) -> dict[str, Any]:
-        """Once it has been read."""
-        fates = self._fates
-        told = [*self.target.notes, *self._survey.notes()]
-        for fate, why in (("rejected", "had to be rejected"), ("unlabelled", "had no class")):
-            told += [f"Left out {counted(fates[fate], 'row')} that {why}."] if fates[fate] else []
-        return {"target": self.target.name, "events": dict(fates), "notes": told + notes}
+        """The counts and notes for the result. Call it after reading the last chunk."""
+        counts, own = dict(self._counts), [*self.target.notes, *self.attributes.notes()]
+        for outcome, why in (("rejected", "had to be rejected"), ("unlabelled", "had no class")):
+            if counts[outcome]:
+                own.append(f"Left out {counted(counts[outcome], 'row')} that {why}.")
+        return {"target": self.target.name, "events": counts, "notes": own + notes}
 
-    def _lot(self, batch: Batch, rejects: RejectLog) -> Lot:
+    def _chunk(self, batch: Batch, rejects: RejectLog) -> TrainingChunk:
         sorting, classes, weights = self.target.read(batch)
         rejects.add_faults(batch, sorting.row_errors)
         rows = np.flatnonzero(sorting.usable & (classes.codes != NO_CATEGORY))
-        self._fates.update(
+        self._counts.update(
             read=batch.size,
             rejected=len(sorting.row_errors),
             filtered=int(sorting.filtered.sum()),
             unlabelled=int(sorting.usable.sum()) - len(rows),
         )
-        fields = {name: self._values(batch, name)[rows] for name in [*self.names, *self._folds]}
-        return Lot(classes[rows], np.ones(len(rows)) if weights is None else weights[rows], fields)
+        names = [*self.attributes.names, *self._folds]
+        fields = {name: self._values(batch, name)[rows] for name in names}
+        weights = np.ones(batch.size) if weights is None else weights
+        return TrainingChunk(classes[rows], weights[rows], fields)
 
     def _values(self, batch: Batch, name: str) -> Values:
         column = batch.columns.get(name, [None] * batch.size)
-        if name not in self._survey.numeric:
+        if name not in self.attributes.numeric:
             return Values.read(name, as_labels(column), {}, is_categorical=True).without(UNKNOWN)
         observed = observe_feature(column, batch.format_options.decimal)
         assert observed.numbers is not None
@@ -124,9 +122,9 @@ class Cases:
         return values.without(UNKNOWN).without(MISSING)
 
 
-def _check(question: Question) -> None:
-    if bool(question.target) == question.errors:
+def _check(options: TreeOptions) -> None:
+    if bool(options.target) == options.errors:
         raise ConfigError("give either --target FIELD, or --errors for a model's mistakes")
-    given = sorted(_MODEL_KEYS & {*question.keys, *question.keys["fields"]})
-    if question.target and (given := given + ["tolerance"] * (question.tolerance is not None)):
+    given = sorted(_MODEL_KEYS & {*options.keys, *options.keys["fields"]})
+    if options.target and (given := given + ["tolerance"] * (options.tolerance is not None)):
         raise ConfigError(f"--{given[0].replace('_', '-')}: applies only with --errors")

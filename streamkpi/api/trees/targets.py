@@ -1,7 +1,10 @@
-"""What `splits` and `tree` try to explain: a field's classes, or whether a model was wrong."""
+"""What `splits` and `tree` try to explain: a field's classes, or whether a model was wrong.
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+A target's `source_fields` are those that it is computed from, and so are not split on. Its `read`
+returns each row's validation outcome, its class (which may be missing) and its weight.
+"""
+
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,60 +12,43 @@ import numpy as np
 from streamkpi.analysis.fields import NO_CATEGORY, Values
 from streamkpi.api.trees.attributes import UNKNOWN, check_fields
 from streamkpi.config.class_columns import spread_over
-from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config
 from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.columns import as_labels, as_numbers
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.inference.sample import Sample
 from streamkpi.ingest.inference.schema import inferred_config
-from streamkpi.ingest.inference.value_types import kind_of, numbers_in
+from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch, Source
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.predictions import Reader, Sorting
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Coded, Floats, read_weights
-from streamkpi.metrics.task import select_rows
+from streamkpi.metrics.task import LARGEST_LOSS, select_rows
 
 RIGHT, WRONG = "right", "wrong"
 
 _WORST_SHARE = 0.1
 
 
-class Target(ABC):
-    name: str
-    config: Config
-    projection: Projection
-    taken: list[str]  # the fields that it is made of
-    notes: list[str]
-
-    @abstractmethod
-    def read(self, batch: Batch) -> tuple[Sorting, Values, Floats | None]:
-        """Each row's fate, its class, which may be missing, and its weight."""
-
-
-class FieldTarget(Target):
+class FieldTarget:
     def __init__(
-        self, name: str, keys: Mapping[str, Any], sample: Sample, *, is_sure: bool
+        self, name: str, keys: Mapping[str, Any], sample: Sample, categorical: Collection[str]
     ) -> None:
-        """Unless the user `is_sure`, a quantity is not taken for classes."""
-        self.name, self.config, self.notes = name, make_config(keys), []
+        self.name, self.config, self.notes = name, make_config(keys), list[str]()
         check_fields(sample, "--target", [name])
-        if not is_sure and kind_of(sample.values(name)) == "fractions":
+        if name not in categorical and value_kind(sample.values(name)) == "fractions":
             raise ConfigError(
                 f"--target: {shown(name)} holds quantities, and not classes. For a regression "
                 "model use --errors, or else name it in --categorical too"
             )
         weights = [self.config.fields.weight] if self.config.fields.weight else []
         where = self.config.predictions.where
-        needed = (
-            {name: "the target"} | dict.fromkeys(weights, "weight") | dict.fromkeys(where, "where")
-        )
-        self.projection = Projection(
-            fields=list(needed), needed=needed, numbers=weights, where=where
-        )
-        self.taken = list(needed)
+        needed = {name: "the target"} | dict.fromkeys(weights, "weight")
+        needed |= dict.fromkeys(where, "where")
+        self.source_fields = fields = list(needed)
+        self.projection = Projection(fields=fields, needed=needed, numbers=weights, where=where)
 
     def read(self, batch: Batch) -> tuple[Sorting, Values, Floats | None]:
         row_errors, nothing = dict(batch.unreadable), [None] * batch.size
@@ -80,22 +66,22 @@ class FieldTarget(Target):
         return sorting, Values(np.full(batch.size, np.nan), classes.names, codes), weights
 
 
-class ErrorTarget(Target):
+class ErrorTarget:
     def __init__(
         self, keys: Mapping[str, Any], source: Source, sample: Sample, tolerance: float | None
     ) -> None:
-        self.name, self.notes = "errors", []
+        self.name, self.notes = "errors", list[str]()
         self.config = config = inferred_config(keys, {"predictions": source})
         self.projection = projection = Projection.of_predictions(config)
         spread = (spread_over(each, sample.cells, projection.fields) for each in projection.spread)
         within = tuple(f"{field}{step}" for field in projection.fields for step in ".[")
-        self.taken = [*projection.fields, *(name for each in spread for name in each)]
-        self.taken += [name for name in sample.cells if name.startswith(within)]
+        self.source_fields = [*projection.fields, *(name for each in spread for name in each)]
+        self.source_fields += [name for name in sample.cells if name.startswith(within)]
         self._reader = Reader(config, {}, ClassLimit(()), needs_times=False)
         self._template = config.new_metrics(bins=2)
-        self._loss, self._tolerance = "error", 0.0
-        if config.task == "regression":
-            self._loss, self._tolerance = "absolute_error", self._tolerated(sample, tolerance)
+        self._loss, self._tolerance = self._template.task.loss(), 0.0
+        if not self._loss.is_zero_one:
+            self._tolerance = self._choose_tolerance(sample, tolerance)
         elif tolerance is not None:
             raise ConfigError(f"--tolerance: applies to regression, and the task is {config.task}")
 
@@ -104,27 +90,19 @@ class ErrorTarget(Target):
         events, codes = reading.events, np.full(batch.size, NO_CATEGORY)
         assert events.labelled is not None
         if (rows := reading.usable & events.labelled).any():
-            losses = self._template.task.loss(self._loss).of_events(
-                self._template, select_rows(events.columns, rows)
-            )
+            losses = self._loss.of_events(self._template, select_rows(events.columns, rows))
             codes[rows] = losses > self._tolerance
-        return (
-            reading,
-            Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes),
-            events.columns["weight"],
-        )
+        classes = Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes)
+        return reading, classes, events.columns["weight"]
 
-    def _tolerated(self, sample: Sample, tolerance: float | None) -> float:
+    def _choose_tolerance(self, sample: Sample, tolerance: float | None) -> float:
         if tolerance is None:
-            truths, guesses = (
-                sample.cells.get(self.config.metric_fields()[role], {})
-                for role in ("y_true", "y_pred")
-            )
-            rows = [row for row in truths if row in guesses]
-            errors = numbers_in([truths[row] for row in rows]) - numbers_in(
-                [guesses[row] for row in rows]
-            )
-            sizes = np.abs(errors[np.isfinite(errors)])
+            fields, columns = self.config.metric_fields(), {}
+            rows = sample.cells.get(fields["y_true"], {})
+            for role, name in fields.items():
+                columns[role] = numbers_in([sample.cells.get(name, {}).get(row) for row in rows])
+            losses = self._loss.of_events(self._template, columns)
+            sizes = losses[losses < LARGEST_LOSS]  # NaN and infinity are invalid values
             tolerance = float(f"{np.quantile(sizes, 1 - _WORST_SHARE):.2g}") if len(sizes) else 0
             why = f", as in about a tenth of the first {sample.size:,} rows. --tolerance sets that."
         elif tolerance >= 0:

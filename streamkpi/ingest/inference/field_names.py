@@ -1,11 +1,11 @@
-"""What people call the fields, and which field of a sample has such a name."""
+"""The common names for each role, such as `label` for y_true, and how fields match them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.projection import folded
 
-USUAL = {
+ALIASES = {
     "y_true": "label labels target truth ground_truth true_label true_labels actual observed y",
     "y_pred": "prediction predictions predicted pred predicted_label predicted_labels "
     "predicted_class prediction_label pred_label pred_class y_hat yhat forecast",
@@ -14,23 +14,23 @@ USUAL = {
     "timestamp": "@timestamp time ts datetime date event_time prediction_time created_at",
     "id": "request_id prediction_id inference_id event_id transaction_id uuid",
 }
-ALL_NAMES = [name for role, names in USUAL.items() for name in (role, *names.split())]
+ALL_NAMES = [name for role, names in ALIASES.items() for name in (role, *names.split())]
 
 
-class Unclear(ConfigError):
-    """More than one answer fits."""
+class AmbiguousSchema(ConfigError):
+    """More than one field or task fits the sample, so the user must choose."""
 
 
 def field_for(role: str, names: Collection[str], source: str) -> str | None:
-    """The role's own name wins over a usual one, and a field at the top over a nested one."""
+    """The field for a role. Its own name beats an alias, and a top-level field a nested one."""
     if role in names:
         return role
-    for last_part in (False, True):
-        for usual in ([role], USUAL[role].split()):
-            found = [name for name in names if _plain(name, last_part) in _all_plain(usual)]
+    for nested in (False, True):
+        for aliases in ([role], ALIASES[role].split()):
+            found = [name for name in names if _matches(name, aliases, nested=nested)]
             if len(found) > 1:
                 listed = " and ".join(map(shown, found[:5]))
-                raise Unclear(
+                raise AmbiguousSchema(
                     f"{source} has {listed}, and each could be {role}. "
                     f"Say which with --{role.replace('_', '-')} (fields.{role})"
                 )
@@ -40,16 +40,14 @@ def field_for(role: str, names: Collection[str], source: str) -> str | None:
 
 
 def is_name_for(role: str, name: str) -> bool:
-    return _plain(name, last_part=True) in _all_plain([role, *USUAL[role].split()])
+    return _matches(name, [role, *ALIASES[role].split()], nested=True)
 
 
-def is_usual(name: str) -> bool:
-    return _plain(name, last_part=True) in _all_plain(ALL_NAMES)
+def is_name_for_any_role(name: str) -> bool:
+    return _matches(name, ALL_NAMES, nested=True)
 
 
-def _all_plain(names: Iterable[str]) -> set[str]:
-    return {name.replace("_", "") for name in names}
-
-
-def _plain(name: str, last_part: bool) -> str:
-    return folded(name.rpartition(".")[2] if last_part else name).replace("_", "")
+def _matches(name: str, aliases: list[str], *, nested: bool) -> bool:
+    """Ignores case and separators. With `nested`, only the last step of a path counts."""
+    normalized = folded(name.rpartition(".")[2] if nested else name).replace("_", "")
+    return any(normalized == alias.replace("_", "") for alias in aliases)

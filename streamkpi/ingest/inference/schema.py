@@ -1,10 +1,9 @@
-"""Works out the task and the fields that the user has not named, where only one answer fits."""
+"""Infers the task and the fields that the user has not named, where only one answer fits."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,51 +11,44 @@ from streamkpi.config.class_columns import is_spread
 from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config
 from streamkpi.errors import shown
-from streamkpi.ingest.inference.field_names import Unclear, field_for, is_usual
+from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
 from streamkpi.ingest.inference.sample import Sample, take_sample
 from streamkpi.ingest.inference.value_types import (
-    Kind,
+    ValueKind,
     binary_labels_in,
     has_amounts,
-    kind_of,
     numbers_in,
+    value_kind,
 )
 from streamkpi.ingest.source import Side, Source
+from streamkpi.metrics.task import TASKS, Task, ValueType
 
-_FEWEST_TO_JUDGE = 20
+_MIN_VALUES = 20
 
 log = logging.getLogger("streamkpi")
 
 
-@dataclass
-class Choices:
-    """By each key's dotted name. A key whose default fits is left out."""
-
-    keys: dict[str, Any] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)
-
-    def added_to(self, keys: Mapping[str, Any]) -> dict[str, Any]:
-        for name, value in self.keys.items():
-            keys = _with(keys, name.split("."), value)
-        return dict(keys)
-
-
 def provisional_config(keys: Mapping[str, Any]) -> Config:
-    """The configuration as far as it is known, with a task that its keys allow."""
+    """The configuration before inference, with a placeholder task that the keys allow."""
     return make_config({"task": _task_of_keys(keys) or "binary", **keys})
 
 
 def inferred_config(keys: Mapping[str, Any], sources: Mapping[Side, Source]) -> Config:
-    """Says what it chose."""
+    """The configuration completed by inference. Logs each choice."""
     if not all(source.may_be_sampled for source in sources.values()):
         return make_config(keys)
-    look = SchemaInference(keys, sources)
-    look.choose_all()
-    if chosen := [f"{key.removeprefix('fields.')} = {x!r}" for key, x in look.choices.keys.items()]:
+    inference = SchemaInference(keys, sources)
+    inference.choose_task(inference.choose_truth(), *inference.find_outputs())
+    if inference.config.window:
+        inference.choose_time()
+    inference.choose_id()
+    if chosen := [f"{key.removeprefix('fields.')} = {x!r}" for key, x in inference.chosen.items()]:
         log.warning("Chose %s.", ", ".join(chosen))
-    for remark in look.choices.remarks:
-        log.warning("%s", remark)
-    return make_config(look.choices.added_to(keys))
+    for warning in inference.warnings:
+        log.warning("%s", warning)
+    for key, value in inference.chosen.items():
+        keys = _with(keys, key.split("."), value)
+    return make_config(keys)
 
 
 class SchemaInference:
@@ -64,12 +56,13 @@ class SchemaInference:
         self,
         keys: Mapping[str, Any],
         sources: Mapping[Side, Source],
-        keep: Callable[[str], bool] = is_usual,
+        keep: Callable[[str], bool] = is_name_for_any_role,
     ) -> None:
-        """`keep` says which fields the sample has, beside those that the keys name."""
+        """`keep` selects the fields to sample, besides those that the keys name."""
         self._keep = keep
         self.config = provisional_config(keys)
-        self.choices = Choices()
+        self.chosen: dict[str, Any] = {}  # by dotted key; a key whose default fits is left out
+        self.warnings: list[str] = []
         self._sources, self._samples = sources, dict[Side, Sample]()
         self.task: str | None = keys.get("task") or _task_of_keys(keys)
         self._is_task_given = "task" in keys
@@ -83,13 +76,6 @@ class SchemaInference:
             source = self._sources[side]
             self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)
         return self._samples[side]
-
-    def choose_all(self) -> None:
-        self.choose_task(self.choose_truth(), *self.find_outputs())
-        if self.config.window:
-            self.choose_time()
-        if self.config.labels:
-            self.choose_id()
 
     def choose_truth(self) -> str | None:
         config, labels = self.config, self.config.labels
@@ -106,46 +92,45 @@ class SchemaInference:
     def choose_id(self) -> None:
         config, labels = self.config, self.config.labels
         if labels and not labels.on and config.fields.id is None and labels.fields.id is None:
-            sample, theirs = self.sample(), self.sample("labels").cells
-            shared = [name for name in sample.cells if name in theirs]
+            sample, label_fields = self.sample(), self.sample("labels").cells
+            shared = [name for name in sample.cells if name in label_fields]
             self._record("id", "fields", field_for("id", shared, sample.source))
 
     def find_outputs(self) -> tuple[str | None, str | None]:
-        """The fields for y_pred and y_score. None is looked for once either is named."""
+        """The fields for y_pred and y_score. If the user named either, neither is inferred."""
         fields = self.config.fields
         if fields.y_pred or fields.y_score:
             return fields.y_pred, fields.y_score
         sample = self.sample()
-        roles = ["y_pred"] if self.task in ("regression", "multilabel") else ["y_pred", "y_score"]
-        roles = [role for role in roles if getattr(fields, role) is None]
+        roles = [role for role in ("y_pred", "y_score") if getattr(fields, role) is None]
+        roles = [role for role in roles if not self.task or role in TASKS[self.task].outputs]
         found: dict[str, str | None] = {role: role for role in roles if role in sample.cells}
         found = found or {
-            role: field_for(role, self._free(sample), sample.source) for role in roles
+            role: field_for(role, self._unassigned(sample), sample.source) for role in roles
         }
         return found.get("y_pred"), found.get("y_score")
 
     def choose_task(self, truth: str | None, label: str | None, score: str | None) -> None:
-        """Also decides what the fields for the model's outputs are good for."""
+        """Chooses the task, and then the role of each field that `find_outputs` found."""
         fields = self.config.fields
         is_named = bool(fields.y_pred or fields.y_score)
         if not (self._is_task_given and is_named):
-            labels, scores = self._kind(label), self._kind(score)
-            self.task = self.task or self._fitting_task(truth, label, labels, scores)
+            self.task = self.task or self._infer_task(truth, label, score)
             if not is_named:
-                self._check_batches(truth, label or score)
-                self._choose_outputs(label, score, labels, scores)
+                self._check_list_rows(truth, label or score)
+                self._choose_outputs(TASKS[self.task], label, score)
         if not self._is_task_given and self.task != "binary":
-            self.choices.keys = {"task": self.task, **self.choices.keys}
+            self.chosen = {"task": self.task, **self.chosen}
 
-    def _fitting_task(
-        self, truth: str | None, label: str | None, labels: Kind, scores: Kind
-    ) -> str:
+    def _infer_task(self, truth: str | None, label: str | None, score: str | None) -> str:
+        """Chooses among the built-in tasks. Any other task must be named by the user."""
+        labels, scores = self._kind(label), self._kind(score)
         truths = self._kind(truth, "labels" if self.config.labels else "predictions")
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
         if scores == "mappings":
             return "multiclass"
         if "lists" in kinds and self.sample().size == 1:
-            raise Unclear(
+            raise AmbiguousSchema(
                 f"{self.sample().source} is one record of lists, which could be its labels or "
                 "whole columns. Say which with --task multilabel, or with paths such as "
                 f"--y-true '{truth or 'y_true'}[*]' (fields.y_true)"
@@ -155,24 +140,24 @@ class SchemaInference:
         has_score = fields.y_score or (scores != "nothing" and "y_score" in self.sample().cells)
         if has_score or labels == "nothing" or kinds == {"binary"}:
             return "binary"
-        if truths in ("binary", "nothing") and labels == "fractions" and self._is_share(label):
-            return "binary" if truths == "binary" else self._ask(["binary", "regression"])
+        if truths == "binary" and labels == "fractions":
+            return "binary" if self._is_probability(label) else self._ask("binary", "regression")
+        if truths == "nothing" and labels == "fractions" and self._is_probability(label):
+            self._ask("binary", "regression")
         if "text" in kinds and has_amounts(self.sample().values(label)):
-            return self._ask(["multiclass", "regression"])
+            self._ask("multiclass", "regression")
         if "text" in kinds:
             return "multiclass" if "fractions" not in kinds else "binary"
-        if truths == "binary" and labels == "fractions":
-            return self._ask(["binary", "regression"])
-        return "regression" if "fractions" in kinds else self._ask(["multiclass", "regression"])
+        return "regression" if "fractions" in kinds else self._ask("multiclass", "regression")
 
-    def _ask(self, tasks: list[str]) -> str:
-        raise Unclear(
+    def _ask(self, *tasks: str) -> NoReturn:
+        raise AmbiguousSchema(
             f"the values in {self.sample().source} fit the tasks {' and '.join(tasks)}. "
             "Say which with --task (task)"
         )
 
-    def _check_batches(self, truth: str | None, output: str | None) -> None:
-        """A list may hold an entry for each class, and not a row for each prediction."""
+    def _check_list_rows(self, truth: str | None, output: str | None) -> None:
+        """Refuses a list whose items could be the classes of one prediction instead of rows."""
         if not output or "[*]" not in output:
             return
         sample, batch = self.sample(), output.rpartition("[*]")[0] + "[*]"
@@ -180,55 +165,56 @@ class SchemaInference:
         is_inside = self.config.labels or (truth or batch).startswith(batch)
         lists_classes = sample.size > 1 and len(truths) == len(set(truths)) * sample.size
         if not is_inside or (lists_classes and len(set(Counter(truths).values())) == 1):
-            raise Unclear(
+            raise AmbiguousSchema(
                 f"{shown(batch)} in {sample.source} could be several predictions, or the classes "
                 "of one. Say which with --y-true, and --y-score or --y-pred, as in "
                 f"{shown(output.replace('[*]', '[0]'))} (fields.y_score)"
             )
 
-    def _choose_outputs(
-        self, label: str | None, score: str | None, labels: Kind, scores: Kind
-    ) -> None:
+    def _choose_outputs(self, task: Task, label: str | None, score: str | None) -> None:
+        score_type = task.roles.get("y_score")
+        is_binary = score_type is ValueType.NUMBER and task.roles.get("y_pred") is ValueType.CLASS
         is_default = label in (None, "y_pred") and score in (None, "y_score")
-        if self.task == "binary" and labels == "fractions" and self.config.fields.y_score is None:
+        if is_binary and self._kind(label) == "fractions" and self.config.fields.y_score is None:
             if score and not is_default:
-                raise Unclear(
+                raise AmbiguousSchema(
                     f"{self.sample().source} has {shown(label)} and {shown(score)}, and each could "
                     "be y_score. Say which with --y-score (fields.y_score)"
                 )
             if not score:
                 label, score = None, label
-                self.choices.keys |= {"fields.y_pred": ""} if score == "y_pred" else {}
+                self.chosen |= {"fields.y_pred": ""} if score == "y_pred" else {}
         elif is_default:
             return
-        elif self.task != "binary":
-            score = score if self.task == "multiclass" and scores == "mappings" else None
+        elif not is_binary:
+            if not score_type or (score_type.is_compound and self._kind(score) != "mappings"):
+                score = None
         elif label and score and self._is_confidence(label, score):
-            self.choices.remarks.append(
+            self.warnings.append(
                 f"{shown(score)} looks like the confidence in the predicted class, and not like "
                 "the positive class's score, so it is not used. --y-score (fields.y_score) uses it."
             )
             score = None
         elif score and self.config.threshold is not None:
             label = None
-        if self.task == "binary" and score and not label and self._is_never_low(score):
-            self.choices.remarks.append(
+        if is_binary and score and not label and self._is_never_low(score):
+            self.warnings.append(
                 f"{shown(score)} is never below 0.5. If it is the confidence in the predicted "
                 "class, the figures are wrong: name that class with --y-pred (fields.y_pred)."
             )
         self._record("y_pred", "fields", label)
         self._record("y_score", "fields", score)
 
-    def _is_share(self, name: str | None) -> bool:
+    def _is_probability(self, name: str | None) -> bool:
         numbers = numbers_in(self.sample().values(name))
         return bool(np.mean((numbers >= 0) & (numbers <= 1)) > 0.9)
 
     def _is_never_low(self, score: str) -> bool:
         numbers = numbers_in(self.sample().values(score))
-        return len(numbers) >= _FEWEST_TO_JUDGE and bool(((numbers >= 0.5) & (numbers <= 1)).all())
+        return len(numbers) >= _MIN_VALUES and bool(((numbers >= 0.5) & (numbers <= 1)).all())
 
     def _is_confidence(self, label: str, score: str) -> bool:
-        """A positive class's score is higher where that class is predicted."""
+        """Whether `score` is the confidence in the predicted class, and so high for both."""
         labels, scores = self.sample().cells[label], self.sample().cells[score]
         rows = [row for row in labels if row in scores]
         predicted = binary_labels_in([labels[row] for row in rows], self.config.positive)
@@ -238,14 +224,14 @@ class SchemaInference:
         if not len(negatives) or negatives.min() < 0.5:
             return False
         if not len(positives):
-            return len(negatives) >= _FEWEST_TO_JUDGE and bool(negatives.max() <= 1)
+            return len(negatives) >= _MIN_VALUES and bool(negatives.max() <= 1)
         return bool(negatives.max() > positives.min())
 
-    def _kind(self, name: str | None, side: Side = "predictions") -> Kind:
-        return kind_of(self.sample(side).values(name)) if name else "nothing"
+    def _kind(self, name: str | None, side: Side = "predictions") -> ValueKind:
+        return value_kind(self.sample(side).values(name)) if name else "nothing"
 
-    def _free(self, sample: Sample) -> list[str]:
-        """The fields that have no other use."""
+    def _unassigned(self, sample: Sample) -> list[str]:
+        """The sampled fields that the configuration gives no other role."""
         config = self.config
         taken = {*config.segments, *config.predictions.where, *config.id_fields()}
         taken |= {getattr(config.fields, role) for role in config.fields.__struct_fields__[1:]}
@@ -255,13 +241,17 @@ class SchemaInference:
         if given is not None:
             return given
         sample = self.sample(side)
-        name = role if role in sample.cells else field_for(role, self._free(sample), sample.source)
+        name = (
+            role
+            if role in sample.cells
+            else field_for(role, self._unassigned(sample), sample.source)
+        )
         self._record(role, table, name)
         return name
 
     def _record(self, role: str, table: str, name: str | None) -> None:
         if name and name != role:
-            self.choices.keys[f"{table}.{role}"] = name
+            self.chosen[f"{table}.{role}"] = name
 
 
 def _task_of_keys(keys: Mapping[str, Any]) -> str | None:
@@ -270,11 +260,8 @@ def _task_of_keys(keys: Mapping[str, Any]) -> str | None:
     if keys.get("positive") is not None or keys.get("threshold") is not None:
         return "binary"
     score = fields.get("y_score")
-    return (
-        "multiclass"
-        if fields.get("prior") or (isinstance(score, str) and is_spread(score))
-        else None
-    )
+    is_multiclass = fields.get("prior") or (isinstance(score, str) and is_spread(score))
+    return "multiclass" if is_multiclass else None
 
 
 def _with(keys: Mapping[str, Any], path: list[str], value: Any) -> Mapping[str, Any]:

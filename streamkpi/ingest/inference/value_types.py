@@ -1,4 +1,4 @@
-"""Tells what kind of values a sample's field holds, and so which task fits."""
+"""Infers what kind of values a sampled field holds, from which the task is inferred."""
 
 import re
 from collections import Counter
@@ -14,56 +14,58 @@ from streamkpi.ingest.columns import as_labels, as_numbers
 from streamkpi.metrics.inputs.compounds import read_collection, read_mapping
 from streamkpi.metrics.values import BinaryLabels
 
-Kind = Literal["nothing", "binary", "whole numbers", "fractions", "text", "lists", "mappings"]
+ValueKind = Literal["nothing", "binary", "whole numbers", "fractions", "text", "lists", "mappings"]
 
 _AMOUNT = re.compile(r"[0-9][.,][0-9]")
 _PLAIN = re.compile(r"[\w.-]+")
-_MOSTLY = 0.9  # the rest may be bad values
+_MIN_SHARE = 0.9  # of the values that must be of a kind; the rest may be invalid
 
 
-def kind_of(values: list[Any]) -> Kind:
+def value_kind(values: list[Any]) -> ValueKind:
     if not values:
         return "nothing"
-    shapes = Counter(map(_shape, values))
+    shapes = Counter(map(_compound_kind, values))
     for shape in ("lists", "mappings"):
         if shapes[shape] > len(values) / 2:
             return shape
     numbers, labels = numbers_in(values), binary_labels_in(values)
     is_number, is_label = np.isfinite(numbers), ~np.isnan(labels)
-    # A number is no mere bad value: it is a third class, or a quantity.
+    # A number that is not a binary label is a third class or a quantity, not an invalid value.
     others = np.count_nonzero(is_number & ~is_label) + ({-1, 0, 1} <= set(numbers.tolist()))
-    if is_label.mean() >= _MOSTLY and not others:
+    if is_label.mean() >= _MIN_SHARE and not others:
         return "binary"
-    if is_number.mean() < _MOSTLY:
+    if is_number.mean() < _MIN_SHARE:
         return "text"
-    return "fractions" if np.mean(numbers[is_number] % 1 > 0) > 1 - _MOSTLY else "whole numbers"
+    return "fractions" if np.mean(numbers[is_number] % 1 > 0) > 1 - _MIN_SHARE else "whole numbers"
 
 
 def has_amounts(values: list[Any]) -> bool:
     """Whether text such as "EUR 12.50" is common."""
-    return sum(bool(_AMOUNT.search(str(value))) for value in values) > (1 - _MOSTLY) * len(values)
+    return sum(bool(_AMOUNT.search(str(value))) for value in values) > (1 - _MIN_SHARE) * len(
+        values
+    )
 
 
 def numbers_in(values: list[Any]) -> NDArray[np.float64]:
-    """NaN for whatever is no number."""
+    """The values as floats, with NaN for each that is not a number."""
     numbers = np.full(len(values), np.nan)
     for row, value in enumerate(cast("list[Any]", as_numbers(values))):
         with suppress(TypeError, ValueError, OverflowError):
-            numbers[row] = np.nan if _shape(value) else float(value)
+            numbers[row] = np.nan if _compound_kind(value) else float(value)
     return numbers
 
 
 def binary_labels_in(values: list[Any], positive: object = None) -> NDArray[np.float64]:
-    """1, 0, or NaN for whatever is no such label."""
+    """The values as 1 and 0, with NaN for each that is not a binary label."""
     coded, labels = as_labels(values), BinaryLabels(positive)
-    readings = np.full(len(coded.distinct), np.nan)
+    parsed = np.full(len(coded.distinct), np.nan)
     for code, value in enumerate(coded.distinct):
         with suppress(InvalidEvent):
-            readings[code] = labels.read("y_true", value)
-    return readings.take(coded.codes)
+            parsed[code] = labels.read("y_true", value)
+    return parsed.take(coded.codes)
 
 
-def _shape(value: Any) -> str | None:
+def _compound_kind(value: Any) -> str | None:
     if isinstance(value, int | float) or (isinstance(value, str) and _PLAIN.fullmatch(value)):
         return None
     with suppress(InvalidEvent):

@@ -5,23 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
+from streamkpi.config.loading import SECRET_OPTION
 from streamkpi.errors import shown, storable
 from streamkpi.ingest.columns import as_text
-from streamkpi.ingest.inference.field_names import Unclear, field_for
+from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for
 from streamkpi.ingest.inference.schema import SchemaInference
-from streamkpi.ingest.inference.value_types import kind_of
+from streamkpi.ingest.inference.value_types import value_kind
 from streamkpi.ingest.parsing.dates import order_clues
 from streamkpi.ingest.parsing.format_inference import outweighing
 from streamkpi.ingest.parsing.numbers import decimal_clues
-from streamkpi.metrics.task import TASKS
+from streamkpi.metrics.task import TASKS, ValueType
 
 T = TypeVar("T")
 
-_MOST_SEGMENT_VALUES = 50
-_MOST_SEGMENTS = 5
-_MOST_LISTED = 40
+_MAX_SEGMENT_VALUES = 50
+_MAX_SEGMENTS = 5
+_MAX_LISTED_FIELDS = 40
+_NUMERIC_TYPES = (ValueType.NUMBER, ValueType.CLASS_SCORES)
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _ROLES = {
     "y_true": "the true label or value; leave it out if there are no labels",
@@ -41,22 +41,24 @@ _RULES = (
 )
 
 
-class Draft:
-    """What it cannot tell is left as "?", which `run` refuses, or as a comment."""
+class StarterConfig:
+    """What inference cannot decide is written as "?", which `run` refuses, or as a comment."""
 
-    def __init__(self, look: SchemaInference, address: str, kafka: Mapping[str, Any]) -> None:
-        self._look, self._sample, self._address, self._kafka = look, look.sample(), address, kafka
+    def __init__(self, inference: SchemaInference, address: str, kafka: Mapping[str, Any]) -> None:
+        self._inference, self._address, self._kafka = inference, address, kafka
+        self._sample = sample = inference.sample()
         self.questions: list[str] = []
-        truth = self._asking(look.choose_truth)
-        label, score = self._asking(look.find_outputs) or (None, None)
-        self._asking(lambda: look.choose_task(truth, label, score))
-        defaults = {role: role for role in _ROLES if role in self._sample.cells}
+        truth = self._try(inference.choose_truth)
+        label, score = self._try(inference.find_outputs) or (None, None)
+        self._try(lambda: inference.choose_task(truth, label, score))
+        self._task = TASKS.get(inference.task or "")
         self._fields: dict[str, str | None] = {
-            role: look.choices.keys.get(f"fields.{role}", defaults.get(role)) for role in _ROLES
+            role: inference.chosen.get(f"fields.{role}", role if role in sample.cells else None)
+            for role in _ROLES
         }
-        self._fields["timestamp"] = self._asking(look.choose_time)
-        self._fields["id"] = self._asking(lambda: field_for("id", self._sample.cells, address))
-        if not look.task:
+        self._fields["timestamp"] = self._try(inference.choose_time)
+        self._fields["id"] = self._try(lambda: field_for("id", sample.cells, address))
+        if not self._task:
             self._fields["y_pred"] = label
         if not (label or score):
             self.questions.append("which field holds the model's output")
@@ -65,54 +67,54 @@ class Draft:
             self._fields["y_true"] = "?"
 
     def text(self) -> str:
-        kafka = _tables("kafka", self._kafka)
-        parts = (self._top(), self._fields_table(), self._sources(), kafka, _RULES)
+        kafka = _tables("kafka", {key: _without_secrets(key, x) for key, x in self._kafka.items()})
+        parts = (self._top_level(), self._fields_table(), self._sources(), kafka, _RULES)
         return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
 
-    def _asking(self, choose: Callable[[], T]) -> T | None:
+    def _try(self, choose: Callable[[], T]) -> T | None:
+        """Turns an ambiguous choice into a question for the user."""
         try:
             return choose()
-        except Unclear as unclear:
-            self.questions.append(str(unclear).partition(". Say which")[0])
+        except AmbiguousSchema as error:
+            self.questions.append(str(error).partition(". Say which")[0])
             return None
 
-    def _top(self) -> Iterator[str]:
-        sample, task = self._sample, self._look.task
-        settings = [*self._positive(), *self._spelling()]
+    def _top_level(self) -> Iterator[str]:
+        sample, task = self._sample, self._inference.task
+        settings = [*self._positive(), *self._format_options()]
         yield _comment(f"From the first {sample.size:,} records of {sample.source}.")
         yield from (_comment(f"To settle: {question}.") for question in self.questions)
-        yield from map(_comment, self._look.choices.remarks)
+        yield from map(_comment, self._inference.warnings)
         yield ""
         yield _line("task", task or "?", ", ".join(TASKS))
         yield from settings
         yield _line("window", "1h", "metrics are kept for each window of this length")
         yield "# " + _line("retention", "90d", "without it, every window is kept")
-        segments = self._segments()
-        yield _line("segments", segments[:_MOST_SEGMENTS], "fields with few values, to report by")
+        segments = list(filter(self._is_segment, sample.cells))
+        yield _line("segments", segments[:_MAX_SEGMENTS], "fields with few values, to report by")
 
     def _positive(self) -> Iterator[str]:
         truths = self._sample.values(self._fields["y_true"])
-        if self._look.task == "binary" and kind_of(truths) not in ("binary", "nothing"):
+        has_positive = self._task and "positive" in self._task.settings
+        if has_positive and value_kind(truths) not in ("binary", "nothing"):
             self.questions.append("which label is the positive one")
             common = [label for label, _ in Counter(map(str, truths)).most_common(5)]
             yield _line("positive", "?", f"one of {', '.join(map(shown, common))}")
 
-    def _spelling(self) -> Iterator[str]:
+    def _format_options(self) -> Iterator[str]:
         values, fields = self._sample.values, self._fields
-        roles = ["y_true", "y_pred"] if self._look.task == "regression" else ["y_score"]
+        types = self._task.roles if self._task else {"y_score": ValueType.NUMBER}
+        roles = [role for role in fields if types.get(role) in _NUMERIC_TYPES]
         numbers = as_text([value for role in roles for value in values(fields[role])])
         times = as_text(values(fields["timestamp"]))
-        for key, clues, choices in (
+        for key, found, choices in (
             ("decimal", numbers and decimal_clues(numbers), '"." or ","'),
             ("date_order", times and order_clues(times), "DMY, MDY or YMD"),
         ):
-            if not clues:
+            if not found:
                 continue
-            evidence = Counter({each: int(rows.sum()) for each, rows in clues.evidence.items()})
-            usual = (
-                np.zeros_like(clues.doubtful) if self._sample.favours_commas else clues.customary
-            )
-            is_needed = (clues.doubtful & ~usual).any()
+            evidence = Counter({each: int(rows.sum()) for each, rows in found.evidence.items()})
+            is_needed = (found.doubtful & (self._sample.favours_commas | ~found.customary)).any()
             if (answer := outweighing(evidence)) and (is_needed or answer != "."):
                 yield _line(key, answer, "as the values show")
             elif is_needed:
@@ -121,27 +123,23 @@ class Draft:
         if times:
             yield "# " + _line("timezone", "Europe/Berlin", "of times that name none, if not UTC")
 
-    def _segments(self) -> list[str]:
-        def is_segment(name: str) -> bool:
-            values = self._sample.values(name)
-            if name in self._fields.values() or "[*]" in name or name.startswith("@headers"):
-                return False
-            is_few = 1 < len(set(map(str, values))) <= min(_MOST_SEGMENT_VALUES, len(values) / 5)
-            return is_few and kind_of(values) == "text"
-
-        return list(filter(is_segment, self._sample.cells))
+    def _is_segment(self, name: str) -> bool:
+        if name in self._fields.values() or "[*]" in name or name.startswith("@headers"):
+            return False
+        values = self._sample.values(name)
+        is_few = 1 < len(set(map(str, values))) <= min(_MAX_SEGMENT_VALUES, len(values) / 5)
+        return is_few and value_kind(values) == "text"
 
     def _fields_table(self) -> Iterator[str]:
         yield "[fields]"
-        task = TASKS.get(self._look.task or "")
         for role, meaning in _ROLES.items():
-            if role != "y_score" or not task or role in task.outputs:
+            if role != "y_score" or not self._task or role in self._task.outputs:
                 name = self._fields[role]
                 yield ("# " if name is None else "") + _line(role, name or "", meaning)
         others = [name for name in self._sample.cells if name not in self._fields.values()]
         if others:
             yield "# The records also have these fields, shown with a value of each:"
-        for name in others[:_MOST_LISTED]:
+        for name in others[:_MAX_LISTED_FIELDS]:
             yield _comment(f"  {name} = {shown(next(iter(self._sample.values(name)), None))}")
 
     def _sources(self) -> Iterator[str]:
@@ -154,11 +152,22 @@ class Draft:
         yield '# wait = "14d"  # how long a prediction waits for its label'
 
 
+def _without_secrets(key: str, value: Any) -> Any:
+    """A value of [kafka], with a variable such as ${SASL_PASSWORD} in place of each secret."""
+    if isinstance(value, dict):
+        prefix = "" if key == "options" else f"{key}_"
+        return {name: _without_secrets(prefix + name, each) for name, each in value.items()}
+    is_url_with_login = key.startswith("schema_registry") and "@" in str(value)
+    if (SECRET_OPTION.search(key) or is_url_with_login) and "${" not in str(value):
+        return f"${{{key.upper().replace('.', '_')}}}"
+    return value
+
+
 def _tables(name: str, table: Mapping[str, Any]) -> Iterator[str]:
     if plain := {key: value for key, value in table.items() if not isinstance(value, Mapping)}:
         yield f"[{name}]"
         yield from (f"{_key(key)} = {_value(x, is_literal=False)}" for key, x in plain.items())
-    for key in table.keys() - plain.keys():
+    for key in sorted(table.keys() - plain.keys()):
         yield from _tables(f"{name}.{_key(key)}", table[key])
 
 
@@ -175,7 +184,7 @@ def _key(key: str) -> str:
 
 
 def _value(value: Any, *, is_literal: bool) -> str:
-    """In a literal value, ${NAME} is no variable."""
+    """As TOML. In a literal value, ${NAME} is escaped so that it is not read as a variable."""
     if isinstance(value, list):
         return f"[{', '.join(_value(each, is_literal=is_literal) for each in value)}]"
     if not isinstance(value, str):

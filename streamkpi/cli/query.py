@@ -1,0 +1,82 @@
+"""`streamkpi query`, `explain`, `rejects` and `rebaseline`: the commands on a monitor's store."""
+
+from typing import Annotated
+
+import typer
+
+from streamkpi.cli import flags
+from streamkpi.cli.flags import Text, Texts, option
+from streamkpi.errors import ConfigError
+
+
+def query(
+    toml: flags.Toml,
+    since: flags.Since = None,
+    until: flags.Until = None,
+    where: Annotated[Texts, option("FIELD=VALUE", "Only this value of one segment.")] = None,
+    output_format: flags.PageFormat = "text",
+    output: flags.Output = None,
+) -> None:
+    """Show a monitor's metrics, whether it is running or not."""
+    from streamkpi.api.reports import query_store
+    from streamkpi.cli.terminal import write_report
+    from streamkpi.config.loading import monitor_config
+
+    config = monitor_config(toml)
+    if where and len(where) > 1:
+        raise ConfigError("--where: segments are kept one at a time, so give it once")
+    labels = config.labels.source if config.labels else None
+    flags.check_output(output, [toml, config.state, config.predictions.source, labels])
+    result = query_store(config, since, until, where[0] if where else None, for_frames=False)
+    write_report(result, output_format, output)
+
+
+def explain(
+    toml: flags.Toml,
+    since: Annotated[str, typer.Option(metavar="T", help="A time, or a duration.")] = "24h",
+    until: flags.Until = None,
+    against: Annotated[Text, option("T", "Compare with the time from then to --since.")] = None,
+    output_format: flags.Format = "text",
+) -> None:
+    """Say where a monitor's model has got worse since its baseline."""
+    from streamkpi.api.reports import explain_store
+    from streamkpi.cli.terminal import write_figures
+    from streamkpi.config.loading import monitor_config
+    from streamkpi.outputs.explanation import render
+
+    found = explain_store(monitor_config(toml), since, until, against)
+    write_figures(found.to_dict(), render, output_format)
+
+
+def rejects(
+    toml: flags.Toml,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the latest.")] = 20,
+    output_format: flags.Format = "text",
+) -> None:
+    """List the records that a monitor has set aside: where, why, and their text."""
+    from streamkpi.api.reports import query_rejects
+    from streamkpi.cli.terminal import write_text
+    from streamkpi.config.loading import monitor_config
+    from streamkpi.outputs.text.rejects import as_json, as_text
+
+    found = query_rejects(monitor_config(toml), limit)
+    write_text((as_json if output_format == "json" else as_text)(*found))
+
+
+def rebaseline(
+    toml: flags.Toml,
+    rule: Annotated[
+        Texts, option("NAME", "Only this rule, and not every drift rule. Repeatable.")
+    ] = None,
+    since: Annotated[Text, option("T", "Learn from the stored windows since this time.")] = None,
+) -> None:
+    """Accept the present as normal: close the rules' alerts, and learn new baselines."""
+    from streamkpi.api import rebaseline as baselines
+    from streamkpi.cli.terminal import start_logging, write_text
+    from streamkpi.config.loading import monitor_config
+
+    start_logging(timed=False)
+    if baselines.rebaseline(monitor_config(toml), rule or [], since):
+        write_text("Done: the rules start afresh, and `streamkpi query` shows their states.\n")
+    else:
+        write_text("The monitor is busy. It has the request, and will take it up when it can.\n")

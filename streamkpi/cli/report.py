@@ -1,0 +1,113 @@
+"""`streamkpi report` and `compare`: the commands that compute metrics from files."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamkpi.cli import flags
+from streamkpi.cli.flags import Text, Texts, keys_of, open_files, option
+from streamkpi.errors import SourceError, shown
+
+
+def report(
+    context: typer.Context,
+    files: flags.Files,
+    config: Annotated[Path | None, option("TOML", "A configuration. Flags override it.")] = None,
+    task: flags.Task = None,
+    y_true: flags.YTrue = None,
+    y_pred: flags.YPred = None,
+    y_score: flags.YScore = None,
+    weight: flags.Weight = None,
+    prior: Annotated[Text, option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
+    positive: flags.Positive = None,
+    threshold: flags.Threshold = None,
+    timestamp: flags.Timestamp = None,
+    window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
+    segments: Annotated[
+        Texts, option("FIELD", "Also report by it. Repeatable.", "--segment")
+    ] = None,
+    features: Annotated[
+        Texts, option("FIELD", "Measure its drift. Repeatable.", "--feature")
+    ] = None,
+    labels: flags.Labels = None,
+    id: flags.Ids = None,
+    where: flags.Where = None,
+    timezone: flags.Timezone = None,
+    date_order: flags.DateOrder = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    output_format: flags.PageFormat = "text",
+    output: flags.Output = None,
+) -> None:
+    """Compute a model's metrics from files of predictions.
+
+    Without --config, it works out the task and the usual columns where only one answer fits.
+    """
+    from streamkpi.api.reports import make_report, sources_of
+    from streamkpi.cli.terminal import progress_bar, require_usable, write_report
+    from streamkpi.config.loading import read_toml
+    from streamkpi.config.validation import make_config
+    from streamkpi.ingest.inference.schema import inferred_config, provisional_config
+
+    keys = read_toml(config) if config else {}
+    if retention := keys.pop("retention", None):  # it may be shorter than a window given here
+        keys.get("labels", {}).setdefault("wait", retention)
+    keys = keys_of(context, keys)
+    if not config and files != ["-"]:  # the title of the HTML page
+        keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
+    settings = make_config(keys) if config else provisional_config(keys)
+    source, label_source = open_files(files, settings, output, config)
+    sources = sources_of(source, label_source, settings)
+    with progress_bar(source.name) as on_batch:
+        settings = settings if config else inferred_config(keys, sources)
+        result = make_report(sources, settings, on_batch, for_frames=False)
+    write_report(result, output_format, output)
+    require_usable(result, source.name)
+
+
+def compare(
+    context: typer.Context,
+    files: flags.Files,
+    task: Annotated[str, flags.TASK_OPTION],
+    baseline: Annotated[str, option("FIELD", "One model's score or prediction.")],
+    candidate: Annotated[str, option("FIELD", "The other's.")],
+    y_true: flags.YTrue = None,
+    weight: flags.Weight = None,
+    positive: flags.Positive = None,
+    threshold: flags.Threshold = None,
+    timestamp: flags.Timestamp = None,
+    window: Annotated[Text, option("LENGTH", "Events this close may be correlated.")] = None,
+    labels: flags.Labels = None,
+    id: flags.Ids = None,
+    where: flags.Where = None,
+    timezone: flags.Timezone = None,
+    date_order: flags.DateOrder = None,
+    decimal: flags.Decimal = None,
+    encoding: flags.Encoding = None,
+    output_format: flags.PageFormat = "text",
+    output: flags.Output = None,
+) -> None:
+    """Say which of two models is better, on the same events."""
+    from streamkpi.api.comparison import comparison_config
+    from streamkpi.api.reports import make_report, sources_of
+    from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
+    from streamkpi.ingest.inference.schema import provisional_config
+    from streamkpi.outputs.html.files import comparison_page
+    from streamkpi.outputs.text.comparison import render
+
+    settings = provisional_config(keys := keys_of(context))
+    source, label_source = open_files(files, settings, output)
+    sources = sources_of(source, label_source, settings)
+    with progress_bar(source.name) as on_batch:
+        settings = comparison_config(keys, sources, baseline, candidate)
+        report = make_report(sources, settings, on_batch, for_frames=False)
+    require_usable(report, source.name)
+    summary = report.to_dict()
+    figures = summary["comparison"] | {"events": summary["events"]}
+    if not figures["baseline"]["metrics"]["count"]:
+        lacking = f"a usable {shown(candidate)}" if summary["metrics"]["count"] else "a label"
+        raise SourceError(f"no record in {source.name} has {lacking}")
+    page = partial(comparison_page, baseline=baseline, candidate=candidate)
+    write_figures(figures, render, output_format, output, page)

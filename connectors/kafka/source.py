@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import count
-from typing import Any
+from typing import Any, get_args
 
 from streamkpi.config.loading import expand, flattened
-from streamkpi.config.schema import KAFKA_CLIENTS, KAFKA_STARTS
+from streamkpi.config.schema import KafkaClient, KafkaStart
 from streamkpi.connectors.kafka.client import (
     PROBE_SECONDS,
     REQUEST_SECONDS,
@@ -62,7 +62,7 @@ class KafkaSource(Source):
         self.servers, self.topic = parse_url(url)
         self._kind = _client_named(client)
         self.options = self._kind.checked(expand(flattened(options or {}), "kafka.options"))
-        check_choice("kafka.start", start, KAFKA_STARTS)
+        check_choice("kafka.start", start, get_args(KafkaStart))
         self._start, self.waits_for_more = start, not until_end
         self._registry = Registry(schema_registry) if schema_registry else None
         self._connected: Client | None = None
@@ -328,7 +328,7 @@ def _missed(place: str, offset: int, first: int, end: int) -> str:
 
 
 def _client_named(name: str) -> type[Client]:
-    check_choice("kafka.client", name, KAFKA_CLIENTS)
+    check_choice("kafka.client", name, get_args(KafkaClient))
     if name == "kafka-python":
         from streamkpi.connectors.kafka.kafka_python import KafkaPython
 

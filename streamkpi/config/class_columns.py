@@ -3,18 +3,18 @@
 import re
 from collections.abc import Collection, Iterable
 
-_STEP_OF_A_PATH = re.compile(r'\[(?:\*|"[^"]*")\]')
+_PATH_SUBSCRIPT = re.compile(r'\[(?:\*|"[^"]*")\]')
 
 
 def is_spread(field: str) -> bool:
-    field = _STEP_OF_A_PATH.sub("", field)
+    field = _PATH_SUBSCRIPT.sub("", field)
     return "," in field or "*" in field
 
 
 def spread_over(field: str, columns: Iterable[object], fields: Collection[str]) -> dict[str, str]:
     """The class that each of the field's columns stands for.
 
-    A pattern passes over the other `fields`, and the columns of any that are more specific.
+    A pattern skips the other `fields`, and the columns that a more specific one of them matches.
     """
     names = [name for name in columns if isinstance(name, str)]
     if "*" not in field:

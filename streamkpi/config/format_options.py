@@ -10,9 +10,6 @@ from streamkpi.config.zones import from_wall_clock
 from streamkpi.errors import shown
 from streamkpi.times import Times
 
-DECIMALS = [".", ","]
-DATE_ORDERS = ["DMY", "MDY", "YMD"]
-
 _ASCII = bytes(range(32, 127)).decode() + "\r\n\t"
 
 
@@ -27,11 +24,11 @@ class FormatOptions:
     def instants(self, wall_times: Times) -> Times:
         if self.zone is UTC:
             return wall_times
-        instants, unclear = from_wall_clock(wall_times, self.zone)
-        if unclear:
+        instants, ambiguous = from_wall_clock(wall_times, self.zone)
+        if ambiguous:
             self.warn(
-                f"The clocks of {self.zone} changed on {unclear.date()}, so some times without a "
-                "zone are unclear. They are read with the offset from before the change."
+                f"The clocks of {self.zone} changed on {ambiguous.date()}, so some times without "
+                "a zone are unclear. They are read with the offset from before the change."
             )
         return instants
 
@@ -39,7 +36,7 @@ class FormatOptions:
 def encoding_named(name: str) -> str:
     try:
         encoding = codecs.lookup(name).name
-        # These are told from a file's content, and turned into UTF-8 as it is read.
+        # These are detected from a file's content, and converted to UTF-8 on reading.
         if encoding.startswith(("utf-8", "utf-16")):
             return "utf-8"
         if _ASCII.encode().decode(encoding) == _ASCII and "é".encode(encoding, "replace"):

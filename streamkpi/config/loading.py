@@ -13,19 +13,20 @@ from streamkpi.config.validation import make_config, with_window
 from streamkpi.errors import ConfigError, shown
 
 SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
-_WITH_SECRETS = ("kafka", "spark", "notify", "serve")
+_TABLES_WITH_SECRETS = ("kafka", "spark", "notify", "serve")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A file's keys, with variables filled in and paths made to start at the file."""
+    """A file's keys, with variables filled in and relative paths resolved from its folder."""
     file = Path(path)
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         # Secrets are filled in on connecting, so that `query` works without them.
-        keys = {key: at if key in _WITH_SECRETS else expand(at, key) for key, at in keys.items()}
-        return _with_paths_from(file, keys)
+        for key, value in keys.items():
+            keys[key] = value if key in _TABLES_WITH_SECRETS else expand(value, key)
+        return _resolve_paths(file, keys)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -36,31 +37,31 @@ def monitor_config(path: str | os.PathLike[str]) -> Config:
     return with_window(make_config(read_toml(path)))
 
 
-def _with_paths_from(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
-    config, home = make_config(keys), file.absolute().parent
+def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    config, folder = make_config(keys), file.absolute().parent
     keys.setdefault("name", file.stem)
-    keys["state"] = str(home / _expanded(config.state or f"{file.stem}.db"))
+    keys["state"] = str(folder / _expand_home(config.state or f"{file.stem}.db"))
     for side in ("predictions", "labels"):
         source = keys.get(side, {}).get("source")
         if source and source != STANDARD_INPUT and "://" not in source:
-            pattern = _expanded(source)
-            literal = (home / pattern).exists()
-            keys[side]["source"] = str((home if literal else glob.escape(str(home))) / pattern)
+            pattern = _expand_home(source)
+            literal = (folder / pattern).exists()
+            keys[side]["source"] = str((folder if literal else glob.escape(str(folder))) / pattern)
     checkpoint = expand(config.spark.checkpoint, "spark.checkpoint")
     if checkpoint:
         is_address = "://" in checkpoint
         keys["spark"]["checkpoint"] = (
-            checkpoint if is_address else str(home / _expanded(checkpoint))
+            checkpoint if is_address else str(folder / _expand_home(checkpoint))
         )
     if options := flattened(config.kafka.options):
         keys["kafka"]["options"] = options
     for option in KAFKA_FILE_OPTIONS:
         value = options.get(option)
         if isinstance(value, str) and value != "probe" and not _VARIABLE.match(value):
-            options[option] = str(home / _expanded(value))
+            options[option] = str(folder / _expand_home(value))
     cafile = getattr(config.kafka.schema_registry, "cafile", None)
     if cafile and not _VARIABLE.match(cafile):
-        keys["kafka"]["schema_registry"]["cafile"] = str(home / _expanded(cafile))
+        keys["kafka"]["schema_registry"]["cafile"] = str(folder / _expand_home(cafile))
     return keys
 
 
@@ -82,7 +83,7 @@ def expand(value: Any, place: str) -> Any:
 
 
 def flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """TOML reads a dotted key without quotes as tables."""
+    """Restores dotted keys such as ssl.ca.location, which TOML reads as nested tables."""
     flat: dict[str, Any] = {}
     for key, value in options.items():
         is_table = isinstance(value, dict)
@@ -90,7 +91,7 @@ def flattened(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _expanded(path: str) -> Path:
+def _expand_home(path: str) -> Path:
     try:
         return Path(path).expanduser()
     except RuntimeError:

@@ -1,29 +1,33 @@
 """The configuration: the same keys as keyword arguments and in a TOML file."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
+from msgspec import Meta
 
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.format_options import FormatOptions, encoding_named
 from streamkpi.config.rules import LOSS, PREDICTION, RuleConfig, TargetConfig
 from streamkpi.config.serve import ServeConfig
+from streamkpi.config.table import Duration, Finite, Table
 from streamkpi.config.zones import zone_named
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.metrics.inputs.plain import as_plain
-from streamkpi.metrics.task import TASKS
+from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.times import NO_TIME, now, parse_duration
 
 Scalar = str | int | float | bool
 Side: TypeAlias = Literal["predictions", "labels"]
+KafkaClient = Literal["kafka-python", "confluent-kafka"]
+KafkaStart = Literal["earliest", "latest"]
+_DateOrder = Annotated[Literal["DMY", "MDY", "YMD"], Meta(description="give DMY, MDY or YMD")]
+_Decimal = Annotated[Literal[".", ","], Meta(description='give "." or ","')]
 
 DEFAULT_WINDOW = "1h"
 KAFKA_SCHEME = "kafka://"
-KAFKA_CLIENTS = ["kafka-python", "confluent-kafka"]
-KAFKA_STARTS = ["earliest", "latest"]
 STANDARD_INPUT = "-"
 KAFKA_FILE_OPTIONS = (
     *("ssl_cafile", "ssl_certfile", "ssl_keyfile"),
@@ -31,12 +35,13 @@ KAFKA_FILE_OPTIONS = (
 )
 
 
-class Table(msgspec.Struct, frozen=True, kw_only=True):
-    pass
+def _check_distinct(names: list[str]) -> None:
+    if "" in names or len(set(names)) < len(names):
+        raise ValueError(f"name each field once, got {shown(names)}")
 
 
 class Fields(Table, frozen=True):
-    """Where each value is in a record. None is the default name, and "" is nowhere."""
+    """Where each value is in a record. None means the default name, and "" no field."""
 
     id: str | list[str] | None = None
     timestamp: str | None = None
@@ -54,7 +59,7 @@ class Predictions(Table, frozen=True):
 
 
 class LabelFields(Table, frozen=True):
-    """None is the name under [fields]."""
+    """Where each value is in a label's record. None means the name under [fields]."""
 
     id: str | list[str] | None = None
     timestamp: str | None = None
@@ -62,17 +67,17 @@ class LabelFields(Table, frozen=True):
 
 
 class FormatKeys(Table, frozen=True):
-    """How a source is written. Under [labels], None is the value at the top."""
+    """A source's format options. Under [labels], None means the top-level value."""
 
-    timezone: str | None = None
-    date_order: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
+    timezone: Annotated[str, zone_named] | None = None
+    date_order: _DateOrder | None = None
+    decimal: _Decimal | None = None
+    encoding: Annotated[str, encoding_named] | None = None
 
 
 class Labels(FormatKeys, frozen=True):
     source: str | None = None
-    wait: str | None = None
+    wait: Duration | None = None
     fields: LabelFields = LabelFields()
     where: dict[str, Scalar] = {}
     on: list[str] = []
@@ -96,15 +101,15 @@ class SchemaRegistry(Table, frozen=True):
 
 
 class Kafka(Table, frozen=True):
-    client: str = "kafka-python"
-    start: str = "earliest"
+    client: KafkaClient = "kafka-python"
+    start: KafkaStart = "earliest"
     options: dict[str, Any] = {}
     schema_registry: str | SchemaRegistry | None = None
 
 
 class Spark(Table, frozen=True):
     checkpoint: str | None = None
-    interval: str = "5s"
+    interval: Duration = "5s"
     options: dict[str, Any] = {}
 
 
@@ -112,13 +117,13 @@ class Config(FormatKeys, frozen=True):
     name: str = "model"
     task: str = "binary"
     state: str | None = None
-    window: str | None = None
-    retention: str | None = None
-    segments: list[str] = []
-    max_segment_values: int = 1000
-    features: list[str] = []
-    grace: str | None = None
-    threshold: float | None = None
+    window: Duration | None = None
+    retention: Duration | None = None
+    segments: Annotated[list[str], _check_distinct] = []
+    max_segment_values: Annotated[int, Meta(ge=1, description="must be at least 1")] = 1000
+    features: Annotated[list[str], _check_distinct] = []
+    grace: Duration | None = None
+    threshold: Finite | None = None
     positive: Scalar | None = None
     fields: Fields = Fields()
     predictions: Predictions = msgspec.field(default_factory=Predictions)
@@ -135,13 +140,13 @@ class Config(FormatKeys, frozen=True):
 
     @property
     def wait_length(self) -> int | None:
-        """How long after its end a window takes labels. None is for ever."""
+        """How long after its end a window accepts labels. None means for ever."""
         wait = self.labels and self.window and (self.labels.wait or self.retention)
         return parse_duration(wait) if wait else None
 
     @property
     def grace_length(self) -> int:
-        """How long after its end the rules read a window."""
+        """How long after a window's end the rules evaluate it."""
         return parse_duration(self.grace) if self.grace else self.window_length or 0
 
     @property
@@ -168,15 +173,14 @@ class Config(FormatKeys, frozen=True):
         return msgspec.structs.replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None)
 
     def addresses(self) -> dict[Side, str]:
-        """Of the sources that are set."""
+        """The address of each source that is set."""
         tables: dict[Side, Any] = {"predictions": self.predictions, "labels": self.labels}
         return {side: table.source for side, table in tables.items() if table and table.source}
 
     def new_metrics(self, bins: int) -> Metrics:
-        given = {"threshold": self.threshold, "positive": self.positive}
-        settings = {key: value for key, value in given.items() if value is not None}
-        kind = TASKS[self.task]
-        return kind.accumulator(**settings, **({"bins": bins} if kind.binned else {}))
+        task = TASKS[self.task]
+        settings = {key: value for key, value in self.given().items() if key in task.settings}
+        return task.accumulator(**settings, **({"bins": bins} if task.binned else {}))
 
     def metric_fields(self) -> dict[str, str]:
         """The field that fills each argument of the metrics."""
@@ -216,19 +220,19 @@ class Config(FormatKeys, frozen=True):
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
-        if self.task != "multiclass":
+        if ValueType.CLASS_SCORES not in TASKS[self.task].roles.values():
             return []
         named = self.fields.y_score, self.fields.prior, self.fields.challenger
         return [field for field in named if field and is_spread(field)]
 
     def id_fields(self) -> list[str]:
-        return _listed("id" if self.fields.id is None else self.fields.id)
+        return _as_list("id" if self.fields.id is None else self.fields.id)
 
     def label_fields(self) -> LabelRecordFields:
         assert self.labels
         own, time = self.labels.fields, self.fields.timestamp
         return LabelRecordFields(
-            (self.labels.on or self.id_fields()) if own.id is None else _listed(own.id),
+            (self.labels.on or self.id_fields()) if own.id is None else _as_list(own.id),
             self.metric_fields()["y_true"] if own.y_true is None else own.y_true,
             (time or "timestamp") if own.timestamp is None else own.timestamp,
         )
@@ -259,5 +263,5 @@ class Config(FormatKeys, frozen=True):
         return "timestamp" if self.fields.timestamp is None else self.fields.timestamp or None
 
 
-def _listed(names: str | list[str]) -> list[str]:
+def _as_list(names: str | list[str]) -> list[str]:
     return [name for name in ([names] if isinstance(names, str) else names) if name]

@@ -1,17 +1,16 @@
 """The keys under [serve]."""
 
-import msgspec
-
+from streamkpi.config.table import Duration, Table
 from streamkpi.errors import ConfigError
 from streamkpi.times import DAY, parse_duration
 
 SPANS = ("15m", "1h", "6h", "24h", "7d", "30d", "90d", "365d")
 
 
-class ServeConfig(msgspec.Struct, frozen=True, kw_only=True):
+class ServeConfig(Table, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 9464
-    over: str | None = None
+    over: Duration | None = None
     token: str | None = None
     allow_anonymous: bool = False
     allowed_hosts: list[str] = []
@@ -22,11 +21,12 @@ class ServeConfig(msgspec.Struct, frozen=True, kw_only=True):
         return f"http://{host}:{self.port}"
 
     def span(self, window: int) -> str:
-        """That of the gauges, and of the dashboard as it opens: a day, and 24 windows, at least."""
+        """The gauges' span, and the dashboard's default: at least a day and 24 windows."""
         fitting = (span for span in SPANS if parse_duration(span) >= max(DAY, 24 * window))
         return self.over or next(fitting, SPANS[-1])
 
     def check(self) -> None:
+        """Runs again once flags and environment variables have been applied."""
         if not 0 <= self.port <= 65535:
             raise ConfigError(f"serve.port: must be from 0 to 65535, got {self.port}")
         if not self.host:

@@ -1,4 +1,7 @@
-"""Makes a configuration from the keys that a user gave, or says what is wrong with them."""
+"""Makes a configuration from the keys that a user gave, or says what is wrong with them.
+
+Each table validates its own keys (see `Table`). The checks here need the task, or several tables.
+"""
 
 import math
 import os
@@ -10,56 +13,25 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
-from streamkpi.config.format_options import DATE_ORDERS, DECIMALS, encoding_named
-from streamkpi.config.rules import RuleConfig, TargetConfig, check_alerts
-from streamkpi.config.schema import (
-    DEFAULT_WINDOW,
-    KAFKA_CLIENTS,
-    KAFKA_STARTS,
-    STANDARD_INPUT,
-    Config,
-    Fields,
-    FormatKeys,
-    Kafka,
-    LabelFields,
-    Labels,
-    Predictions,
-    SchemaRegistry,
-    Spark,
-)
-from streamkpi.config.serve import ServeConfig
-from streamkpi.config.zones import zone_named
-from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown, suggestion
-from streamkpi.metrics.task import TASKS
+from streamkpi.config.error_messages import explain_error
+from streamkpi.config.rule_validation import check_rules
+from streamkpi.config.schema import DEFAULT_WINDOW, STANDARD_INPUT, Config, Labels
+from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown
+from streamkpi.metrics.task import TASKS, Task
 from streamkpi.metrics.values import class_name
 from streamkpi.times import duration_text, parse_duration
 
-_TABLES: dict[str, type[msgspec.Struct]] = {
-    "": Config,
-    "fields": Fields,
-    "predictions": Predictions,
-    "labels": Labels,
-    "labels.fields": LabelFields,
-    "kafka": Kafka,
-    "kafka.schema_registry": SchemaRegistry,
-    "spark": Spark,
-    "alerts": RuleConfig,
-    "notify": TargetConfig,
-    "serve": ServeConfig,
-}
-_LISTS = ("alerts", "notify")
-_NO_LABELS = ("", "nan", "?")  # `init` writes the last
+_PLACEHOLDER = "?"  # what `init` writes where the user must choose
 
 
 def make_config(keys: Mapping[str, Any]) -> Config:
-    plain = _plain(keys)
-    _check_keys(plain, "")
+    plain = _to_plain(keys)
     try:
         config = msgspec.convert(plain, Config)
     except msgspec.ValidationError as error:
-        cause, _, place = str(error).replace(" | null", "").partition(" - at ")
-        place = place.strip("`").removeprefix("$.")
-        raise ConfigError(f"{place}: {cause[0].lower()}{cause[1:]}".replace("`", "")) from None
+        raise ConfigError(explain_error(error, plain)) from None
+    except UnicodeEncodeError as error:  # a lone surrogate in a key or a choice
+        raise ConfigError(f"{shown(error.object)} is not valid text") from None
     return _checked(config)
 
 
@@ -71,12 +43,12 @@ def with_window(config: Config) -> Config:
     return config
 
 
-def _plain(value: Any) -> Any:
+def _to_plain(value: Any) -> Any:
     """Lets Python callers pass the types that come naturally to them."""
     if isinstance(value, Mapping):
-        return {key: _plain(child) for key, child in value.items()}
+        return {key: _to_plain(child) for key, child in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_to_plain, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, timedelta):
@@ -86,121 +58,74 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _check_keys(keys: object, table: str, place: str = "") -> None:
-    if not isinstance(keys, dict):
-        return
-    for key, value in keys.items():
-        path = f"{place}.{key}" if place else key
-        if key not in _TABLES[table].__struct_encode_fields__:
-            raise ConfigError(f"unknown key {shown(path)}: {_advice(key, table)}")
-        if path in _LISTS and isinstance(value, dict):
-            raise ConfigError(f"{path}: give a list of tables, as [[{path}]] does in a file")
-        if path in _LISTS and isinstance(value, list):
-            for at, item in enumerate(value):
-                _check_keys(item, path, f"{path}[{at}]")
-        elif path in _TABLES:
-            _check_keys(value, path, path)
-
-
-def _advice(key: str, table: str) -> str:
-    # A key of a label's record most likely belongs one table down.
-    for home in ["labels.fields"] * (table == "labels") + list(_TABLES):
-        if key in _TABLES[home].__struct_encode_fields__:
-            heading = f"[[{home}]]" if home in _LISTS else f"[{home}]"
-            return f"it belongs under {heading}" if home else "it belongs at the top"
-    return suggestion(key, _TABLES[table].__struct_encode_fields__)
-
-
 def _checked(config: Config) -> Config:
-    check_choice("task", config.task, list(TASKS))
-    check_choice("kafka.client", config.kafka.client, KAFKA_CLIENTS)
-    check_choice("kafka.start", config.kafka.start, KAFKA_STARTS)
-    lengths = {}
-    wait = config.labels.wait if config.labels else None
-    durations = {"window": config.window, "retention": config.retention, "labels.wait": wait}
-    durations |= {"grace": config.grace, "serve.over": config.serve.over if config.serve else None}
-    durations |= {"spark.interval": config.spark.interval}
-    for key, text in durations.items():
-        if text is not None:
-            try:
-                lengths[key] = parse_duration(text)
-            except ValueError as error:
-                raise ConfigError(f"{key}: {error}") from None
-    if lengths.get("retention", math.inf) < lengths.get("window", 0):
+    check_choice("task", config.task, TASKS)
+    _check_retention(config)
+    _check_task_keys(config)
+    _check_fields(config)
+    if config.labels:
+        _check_labels(config, config.labels)
+    if config.serve:
+        config.serve.check()
+    check_rules(config)
+    return config
+
+
+def _check_retention(config: Config) -> None:
+    retention = parse_duration(config.retention) if config.retention else math.inf
+    if retention < (config.window_length or 0):
         raise ConfigError(f"retention: {config.retention} is less than one window, {config.window}")
-    if lengths.get("retention", math.inf) < lengths.get("labels.wait", 0):
+    if not (wait := config.labels and config.labels.wait):
+        return
+    if retention < parse_duration(wait):
         raise ConfigError(f"labels.wait: {wait} is longer than retention, {config.retention}")
-    if config.has_default and lengths.get("retention", math.inf) == lengths.get("labels.wait"):
+    if config.has_default and retention == parse_duration(wait):
         raise ConfigError(
             "labels.wait: with labels.default it must be less than retention, or each window "
             "would be deleted as soon as it has figures"
         )
-    if config.max_segment_values < 1:
-        raise ConfigError("max_segment_values: must be at least 1")
-    if "" in config.segments or len(set(config.segments)) < len(config.segments):
-        raise ConfigError(f"segments: name each field once, got {shown(config.segments)}")
-    _check_task_keys(config)
-    _check_spelling(config, "")
-    if config.labels:
-        _check_spelling(config.labels, "labels.")
-        _check_labels(config, config.labels)
-    if config.serve:
-        config.serve.check()
-    check_alerts(config)
-    return config
 
 
-def _check_spelling(table: FormatKeys, place: str) -> None:
-    if table.decimal not in (None, *DECIMALS):
-        raise ConfigError(f'{place}decimal: give "." or ",", got {shown(table.decimal)}')
-    if table.date_order not in (None, *DATE_ORDERS):
-        raise ConfigError(f"{place}date_order: give DMY, MDY or YMD, got {shown(table.date_order)}")
-    for key, check in (("timezone", zone_named), ("encoding", encoding_named)):
-        try:
-            if (name := getattr(table, key)) is not None:
-                check(name)
-        except ValueError as error:
-            raise ConfigError(f"{place}{key}: {error}") from None
+def _keys_of(task: Task) -> list[str]:
+    return [*task.settings, *(f"fields.{role}" for role in task.roles)]
 
 
 def _check_task_keys(config: Config) -> None:
-    for key, value, tasks in (
-        ("threshold", config.threshold, ["binary"]),
-        ("positive", config.positive, ["binary"]),
-        ("fields.y_score", config.fields.y_score, ["binary", "multiclass"]),
-        ("fields.prior", config.fields.prior, ["multiclass"]),
-    ):
-        if value is not None and config.task not in tasks:
+    for key in [*config.given(), *(f"fields.{role}" for role in config.fields.given())]:
+        tasks = [name for name, task in TASKS.items() if key in _keys_of(task)]
+        if tasks and config.task not in tasks:
             raise ConfigError(
                 f"{key}: does not apply to the task {config.task!r}, only to {' and '.join(tasks)}"
             )
+    try:
+        positive = None if config.positive is None else class_name("positive", config.positive)
+    except InvalidEvent as error:
+        raise ConfigError(str(error)) from None
+    if positive in ("", "nan", _PLACEHOLDER):
+        raise ConfigError(f"positive: must be a label, got {config.positive!r}")
+
+
+def _check_fields(config: Config) -> None:
     for field in config.spread_fields():
         if field.count("*") > 1 or ("*" in field and "," in field):
             raise ConfigError(f"fields: {shown(field)} must be a list of columns, or have one *")
-    if config.threshold is not None and not math.isfinite(config.threshold):
-        raise ConfigError(f"threshold: must be a finite number, got {config.threshold}")
-    try:
-        if config.positive is not None and class_name("positive", config.positive) in _NO_LABELS:
-            raise InvalidEvent(f"positive: must be a label, got {config.positive!r}")
-    except InvalidEvent as error:
-        raise ConfigError(str(error)) from None
     fields, outputs = config.metric_fields(), TASKS[config.task].outputs
-    if fields.get("y_true") == "?":  # as `init` leaves it
+    if fields.get("y_true") == _PLACEHOLDER:
         raise ConfigError("fields.y_true: name the label's field, or delete the line")
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
 
 
 def _check_labels(config: Config, labels: Labels) -> None:
-    keys, theirs = labels.on or config.id_fields(), config.label_fields()
+    keys, label = labels.on or config.id_fields(), config.label_fields()
     if not keys or "" in keys:
         raise ConfigError("labels: fields.id or labels.on must name the fields to join on")
-    if len(theirs.keys) != len(keys):
+    if len(label.keys) != len(keys):
         raise ConfigError(
-            f"labels.fields.id: give one field for each of {shown(keys)}, got {shown(theirs.keys)}"
+            f"labels.fields.id: give one field for each of {shown(keys)}, got {shown(label.keys)}"
         )
     value, default = config.label_of("value"), config.label_of("default")
-    if value is None and not theirs.truth:
+    if value is None and not label.truth:
         raise ConfigError("labels.fields.y_true: name a field, or set labels.value")
     if value is not None and value == default:
         hint = f", since only {config.positive!r} is positive" if config.positive else ""

@@ -1,4 +1,4 @@
-"""Time zones, for times that name none."""
+"""Time zones, for timestamps that have no offset."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -29,14 +29,14 @@ def zone_named(name: str) -> tzinfo:
 
 
 def from_wall_clock(times: Times, zone: tzinfo) -> tuple[Times, datetime | None]:
-    """The instants, and the first wall time, if any, that came twice or never as clocks changed."""
+    """Converts to UTC. Also returns the first local time that a clock change made ambiguous."""
     known = (times >= EARLIEST) & (times < LATEST)
     quarters, codes = np.unique(times[known] // _QUARTER, return_inverse=True)
     walls = [_EPOCH + quarter * _QUARTER * _MICROSECOND for quarter in quarters.tolist()]
     offsets = [zone.utcoffset(wall) or timedelta() for wall in walls]
-    unclear = (
+    ambiguous = (
         wall for wall in walls if zone.utcoffset(wall.replace(fold=1)) != zone.utcoffset(wall)
     )
     instants = times.copy()
     instants[known] = times[known] - np.array([x // _MICROSECOND for x in offsets], np.int64)[codes]
-    return instants, next(unclear, None)
+    return instants, next(ambiguous, None)

@@ -15,6 +15,14 @@ from support.records import as_csv, at, predictions
         ('windwo = "1h"', "unknown key 'windwo': did you mean 'window'?"),
         ('[fields]\ny_ture = "a"', "unknown key 'fields.y_ture': did you mean 'y_true'?"),
         ('[fields]\nwindow = "1h"', "unknown key 'fields.window': it belongs at the top"),
+        ('[labels]\nid = "a"', "unknown key 'labels.id': it belongs under [labels.fields]"),
+        ("below = 1", "unknown key 'below': it belongs under [[alerts]]"),
+        ('[alerts]\nname = "a"', "alerts: give a list of tables, as [[alerts]] does"),
+        ('[[notify]]\nkind = "slak"\nurl = ""', "notify[0].kind: unknown value 'slak': did you"),
+        ('[[notify]]\nkind = "slack"', "notify[0]: object missing required field url"),
+        ("max_segment_values = 0", "max_segment_values: must be at least 1, got 0"),
+        ('features = ["loss"]', "features: 'loss' has a meaning of its own"),
+        ('fields.prior = "p"', "fields.prior: does not apply to the task 'binary', only to multic"),
         ('task = "binray"', "task: unknown value 'binray': did you mean 'binary'?"),
         ('window = "1 hour"', "window: '1 hour' is not a duration"),
         ('window = "0s"', "window: '0s' is not a duration"),
@@ -79,6 +87,18 @@ def test_paths_start_at_the_file_and_a_folder_can_move(tmp_path, monkeypatch):
             assert monitor.query().to_dict()["metrics"]["count"] == 5
         assert (home / "m.db").exists()
         home = home.rename(f"{home}-moved")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"fields": {1: "a"}}, "fields: every key must be text"),
+        ({"segments": "\udcff"}, r"'\udcff' is not valid text"),
+    ],
+)
+def test_a_wrong_python_value(keys, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        Monitor(**keys)
 
 
 def test_keyword_arguments_take_python_values():

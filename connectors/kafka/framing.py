@@ -38,7 +38,7 @@ def frame_of(data: bytes, headers: Headers, header: str) -> Frame | None:
 
 
 class Schemas:
-    """Remembers each schema. It raises RegistryAway when it needs one and cannot ask."""
+    """Remembers each schema. It raises RegistryUnavailable when it needs one and cannot ask."""
 
     def __init__(self, registry: Registry | None) -> None:
         self._registry = registry

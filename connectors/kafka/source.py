@@ -23,7 +23,7 @@ from streamkpi.connectors.kafka.client import (
 )
 from streamkpi.connectors.kafka.messages import Message, MessageDecoder
 from streamkpi.connectors.kafka.offsets import OffsetReporter
-from streamkpi.connectors.kafka.registry import Registry, RegistryAway
+from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
 from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
 from streamkpi.times import now
@@ -288,7 +288,7 @@ class KafkaSource(Source):
 
 def decode_patiently(
     decoder: MessageDecoder, messages: Sequence[Message], partition: str
-) -> Iterator[dict[str, Any] | RegistryAway | None]:
+) -> Iterator[dict[str, Any] | RegistryUnavailable | None]:
     """Last of all, a batch's records. Until then, each failed attempt, and None while it waits."""
     # A tombstone deletes a key. It is no record.
     messages = [message for message in messages if message.value is not None]
@@ -300,7 +300,7 @@ def decode_patiently(
         try:
             records = decoder.decode(messages, place)
             break
-        except RegistryAway as away:
+        except RegistryUnavailable as away:
             if not attempt:
                 log.warning("Pausing, since %s. Nothing is rejected.", away)
             yield away

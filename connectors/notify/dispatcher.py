@@ -1,42 +1,44 @@
-"""Empties the outbox: a thread for each target, so that none holds up another, or the reading."""
+"""Delivers the outbox. Each target has a thread, so none blocks another, or the ingestion."""
 
 import logging
 import threading
 import time
 
-from streamkpi.connectors.notify.targets import Target, Undelivered
+from streamkpi.connectors.notify.targets import DeliveryError, Notifier
 from streamkpi.errors import counted
 from streamkpi.rules.outbox import Message, Outbox
 
-_SECONDS_BETWEEN_LOOKS = 0.1
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
-_LONGEST_ASKED_PAUSE = 3600
-_SECONDS_TO_FINISH, _SECONDS_IN_A_HURRY = 10, 1
+_POLL_SECONDS = 0.1
+FIRST_BACKOFF, MAX_BACKOFF = 0.5, 60.0
+_MAX_RETRY_AFTER = 3600
+_SECONDS_TO_FINISH, _SECONDS_TO_FINISH_HURRIED = 10, 1
 _TRIES_WHILE_FINISHING = 3
 
 log = logging.getLogger("streamkpi")
 
 
 class Dispatcher:
-    def __init__(self, targets: list[Target], outbox: Outbox) -> None:
-        self._couriers = [_Courier(target, outbox) for target in targets]
+    def __init__(self, targets: list[Notifier], outbox: Outbox) -> None:
+        self._senders = [_Sender(target, outbox) for target in targets]
 
     def finish(self, *, is_hurried: bool) -> None:
-        """Gives them a few seconds for what waits. The rest stays for the next run."""
-        couriers, self._couriers = self._couriers, []
-        end = time.monotonic() + (_SECONDS_IN_A_HURRY if is_hurried else _SECONDS_TO_FINISH)
-        for courier in couriers:
-            courier.is_finishing.set()
-        for courier in couriers:
-            courier.stop_by(end)
+        """Allows a few seconds for pending messages. The rest stay for the next run."""
+        senders, self._senders = self._senders, []
+        end = time.monotonic() + (_SECONDS_TO_FINISH_HURRIED if is_hurried else _SECONDS_TO_FINISH)
+        for sender in senders:
+            sender.is_finishing.set()
+        for sender in senders:
+            sender.stop_by(end)
 
 
-class _Courier:
-    def __init__(self, target: Target, outbox: Outbox) -> None:
+class _Sender:
+    """The thread that delivers to one target, with exponential backoff."""
+
+    def __init__(self, target: Notifier, outbox: Outbox) -> None:
         self._target, self._outbox = target, outbox
         self.is_finishing, self._is_stopped = threading.Event(), threading.Event()
         self._failures = 0
-        self._refused: dict[tuple[str, str], float] = {}  # when a message of each alert last failed
+        self._failed_at: dict[tuple[str, str], float] = {}  # by alert name and segment
         self._reminded_at = float("-inf")
         self._thread = threading.Thread(target=self._run, name="streamkpi alerts", daemon=True)
         self._thread.start()
@@ -51,40 +53,39 @@ class _Courier:
 
     def _run(self) -> None:
         while not self.is_finishing.is_set():
-            self.is_finishing.wait(
-                _SECONDS_BETWEEN_LOOKS if (pause := self._try()) is None else pause
-            )
+            pause = self._attempt()
+            self.is_finishing.wait(_POLL_SECONDS if pause is None else pause)
         self._failures = 0
-        while self._failures < _TRIES_WHILE_FINISHING and (pause := self._try()) is not None:
+        while self._failures < _TRIES_WHILE_FINISHING and (pause := self._attempt()) is not None:
             if not self._outbox.waiting(self._target.name) or self._is_stopped.wait(pause):
                 return
 
-    def _try(self) -> float | None:
+    def _attempt(self) -> float | None:
         """Returns the seconds until the next try, or None if there was nothing to do."""
         try:
             if not (self._send_next() or self._remind()):
                 return None
-        except Undelivered as error:
-            pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 20), _LONGEST_PAUSE)
+        except DeliveryError as error:
+            pause = min(FIRST_BACKOFF * 2 ** min(self._failures, 20), MAX_BACKOFF)
             self._failures += 1
-            if self._failures == 1 or pause == _LONGEST_PAUSE:
+            if self._failures == 1 or pause == MAX_BACKOFF:
                 log.warning("Cannot reach %s: %s. It will be tried again.", self._target, error)
-            return max(pause, min(error.pause, _LONGEST_ASKED_PAUSE))
+            return max(pause, min(error.pause, _MAX_RETRY_AFTER))
         self._failures = 0
         return self._target.SECONDS_BETWEEN_MESSAGES
 
     def _send_next(self) -> bool:
-        """Each alert's messages keep their order, and one that is refused lets the others by."""
-        firsts: dict[tuple[str, str], tuple[str, Message]] = {}
+        """Each alert's messages keep their order, and a failing alert blocks no other."""
+        oldest: dict[tuple[str, str], tuple[str, Message]] = {}
         for name, message in self._outbox.waiting(self._target.name).items():
-            firsts.setdefault((message["name"], str(message["segment"])), (name, message))
-        if not firsts:
+            oldest.setdefault((message["name"], str(message["segment"])), (name, message))
+        if not oldest:
             return False
-        alert = min(firsts, key=lambda each: self._refused.get(each, float("-inf")))
-        name, message = firsts[alert]
-        self._refused[alert] = time.monotonic()
+        alert = min(oldest, key=lambda each: self._failed_at.get(each, float("-inf")))
+        name, message = oldest[alert]
+        self._failed_at[alert] = time.monotonic()
         self._target.send(message)
-        del self._refused[alert]
+        del self._failed_at[alert]
         self._outbox.delivered(self._target.name, name)
         return True
 

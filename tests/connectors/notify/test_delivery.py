@@ -8,8 +8,7 @@ import pytest
 
 from broker import free_ports
 from streamkpi import ConfigError, Monitor
-from streamkpi.connectors.notify import dispatcher as couriers
-from streamkpi.connectors.notify import targets as notifiers
+from streamkpi.connectors.notify import dispatcher, targets
 from support.alerts import FLOOR, alertmanager, spans, stream
 from support.commands import running, streamkpi, wait_until
 from support.records import as_csv
@@ -18,8 +17,8 @@ NASTY = '<!channel> & "x"\n\x1b[31m{{ . }}'
 
 
 @pytest.fixture(autouse=True)
-def _short_pauses(monkeypatch):
-    monkeypatch.setattr(couriers, "_FIRST_PAUSE", 0.02)
+def _short_backoff(monkeypatch):
+    monkeypatch.setattr(dispatcher, "FIRST_BACKOFF", 0.02)
 
 
 def monitor_for(url, kind="webhook", target=None, **keys):
@@ -27,7 +26,7 @@ def monitor_for(url, kind="webhook", target=None, **keys):
     return Monitor(**{"name": "fraud", "alerts": [FLOOR], "notify": notify} | keys)
 
 
-def test_an_episode_is_told_once_as_it_opens_and_once_as_it_ends(receiver, tmp_path):
+def test_an_alert_is_sent_once_when_it_fires_and_once_when_it_resolves(receiver, tmp_path):
     keys = {"state": tmp_path / "s.db", "target": {"headers": {"X-Token": "t"}}}
     for first in (0, 6, 12):
         with monitor_for(receiver.url.replace("//", "//me:p%40ss@"), **keys) as monitor:
@@ -52,7 +51,7 @@ def test_a_backlog_pages_only_for_what_still_fires(receiver):
     assert [body["opened"] for body in receiver.taken] == ["2024-03-17T07:00:00Z"]
 
 
-def test_a_brief_episode_in_the_present_is_told_whole(receiver):
+def test_a_brief_recent_alert_sends_both_messages(receiver):
     now = time.time()
     records = [{"timestamp": now - n, "y_true": n != 8, "y_score": 1.0} for n in range(10, 0, -1)]
     with monitor_for(receiver.url, window="1s") as monitor:
@@ -70,7 +69,7 @@ def test_a_refused_message_is_tried_again_under_its_key_after_a_restart_too(
     assert "has yet to take 1 message" in str(monitor.query())
     assert f"HTTP status {status}" in caplog.text
     receiver.answer = lambda body: 200
-    with monitor_for(receiver.url + "/mended", state=tmp_path / "s.db") as monitor:
+    with monitor_for(receiver.url + "/fixed", state=tmp_path / "s.db") as monitor:
         wait_until(lambda: receiver.taken)
     assert (len(receiver.tries) > 2, len(receiver.taken)) == (True, 1)
     assert len({headers["Idempotency-Key"] for headers, _ in receiver.tries}) == 1
@@ -98,7 +97,7 @@ def test_a_target_that_hangs_does_not_hold_up_the_reading(receiver):
     assert receiver.heard() == [("floor", "firing"), ("floor", "resolved")]
 
 
-def test_a_kill_in_the_midst_of_a_delivery_loses_nothing(receiver, tmp_path, monkeypatch):
+def test_a_kill_during_a_delivery_loses_nothing(receiver, tmp_path, monkeypatch):
     released = threading.Event()
     receiver.answer = lambda body: released.wait() and 200
     (tmp_path / "log.csv").write_text(as_csv(stream(6, [(2, 6)]).to_dict("records")))
@@ -134,10 +133,10 @@ def test_slack_and_the_terminal_get_text(receiver):
 
 
 @pytest.mark.usefixtures("needs_alertmanager")
-def test_alertmanager_hears_of_it_again_after_its_restart_and_of_its_end(
+def test_alertmanager_gets_an_alert_again_after_a_restart_and_then_its_resolution(
     receiver, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(notifiers.Alertmanager, "SECONDS_BETWEEN_REMINDERS", 0.2)
+    monkeypatch.setattr(targets.Alertmanager, "SECONDS_BETWEEN_REMINDERS", 0.2)
     (port,) = free_ports(1)
     with by_nasty_segment(f"http://127.0.0.1:{port}/", "alertmanager") as monitor:
         with alertmanager(tmp_path, port, receiver) as active:

@@ -56,7 +56,7 @@ def near_miss(word: object, choices: Iterable[str]) -> str | None:
 
 
 def suggestion(word: object, choices: Collection[str]) -> str:
-    """As `near_miss`, or else all the choices."""
+    """The nearest choice, as `near_miss` words it, or else a list of all the choices."""
     return near_miss(word, choices) or "choose from " + ", ".join(choices)
 
 
@@ -66,7 +66,7 @@ def check_choice(place: str, value: str, choices: Collection[str]) -> None:
 
 
 def printable(text: str) -> str:
-    """Users' text, without what a terminal would obey."""
+    """Escapes the control characters in users' text, which a terminal would obey."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

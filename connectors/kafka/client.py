@@ -1,4 +1,4 @@
-"""What a source asks of a Kafka client, whichever library is behind it."""
+"""The interface that `KafkaSource` uses, which kafka-python and confluent-kafka implement."""
 
 import re
 from abc import ABC, abstractmethod
@@ -15,27 +15,27 @@ Offsets = dict[int, int]  # by partition
 POLL_SECONDS = 0.2
 REQUEST_SECONDS = 10
 PROBE_SECONDS = 2
-MOST_POLLED = 20_000
+MAX_POLL_RECORDS = 20_000
 
 _URL = re.compile(r"kafka://(?P<servers>[^/@\s]+)/(?P<topic>[A-Za-z0-9._-]{1,249})")
 
 
-class Failure(Exception):
-    """A client's error, in its own words."""
+class ClientError(Exception):
+    """An error from the client library, with the library's message."""
 
 
-class Away(Failure):
-    """Another try may succeed."""
+class BrokerUnavailable(ClientError):
+    """A retry may succeed."""
 
 
-class OutOfRange(Failure):
+class OffsetOutOfRange(ClientError):
     """The next offset to read is no longer there."""
 
 
 class Client(ABC):
-    """A connection for one topic. Its methods raise Failure."""
+    """A connection for one topic. Its methods raise ClientError."""
 
-    # By the library's own names:
+    # Options, by the library's own names:
     GROUP: ClassVar[str]
     SERVERS: ClassVar[tuple[str, ...]]
     FIXED: ClassVar[Mapping[str, Any]]  # any other value would lose records, or count them twice
@@ -46,7 +46,7 @@ class Client(ABC):
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options as the library takes them. It connects to nothing."""
+        """Validates the user's options without connecting, and converts them for the library."""
         for key, value in options.items():
             if key in cls.SERVERS:
                 raise ConfigError(f"kafka.options.{key}: name the servers in the source")
@@ -63,33 +63,33 @@ class Client(ABC):
 
     @abstractmethod
     def partitions(self) -> Collection[int]:
-        """As of a few seconds ago. There are none if the topic does not exist."""
+        """From metadata up to a few seconds old. Empty if the topic does not exist."""
 
     @abstractmethod
     def topic_id(self) -> str | None:
-        """Of the topic that the latest poll read. Brokers before 2.8 have none."""
+        """The id of the topic that the latest poll read. Brokers before 2.8 give none."""
 
     @abstractmethod
-    def beginnings(self, partitions: Collection[int]) -> Offsets: ...
+    def start_offsets(self, partitions: Collection[int]) -> Offsets: ...
 
     @abstractmethod
-    def ends(self, partitions: Collection[int], seconds: float) -> Offsets:
-        """Each stops short of any transaction that is open."""
+    def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
+        """The last stable offsets, which stop before any open transaction."""
 
     @abstractmethod
     def assign(self, offsets: Offsets) -> None:
-        """Reads on from these."""
+        """Assigns the partitions, and seeks to these offsets."""
 
     @abstractmethod
     def poll(self) -> Mapping[int, Sequence[Message]]: ...
 
     @abstractmethod
     def highwater(self, partition: int) -> int:
-        """As the latest fetch saw it, or 0."""
+        """The high watermark as of the latest fetch, or 0."""
 
     @abstractmethod
     def position(self, partition: int) -> int:
-        """Past what was polled, and the markers that follow. It may be less, down to 0."""
+        """The offset after the polled records and any transaction markers. It may lag, or be 0."""
 
     @abstractmethod
     def commit(self, offsets: Offsets) -> None: ...

@@ -20,15 +20,15 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streamkpi.config.loading import SECRET_OPTION
 from streamkpi.connectors.kafka.client import (
-    MOST_POLLED,
+    MAX_POLL_RECORDS,
     POLL_SECONDS,
     PROBE_SECONDS,
     REQUEST_SECONDS,
-    Away,
+    BrokerUnavailable,
     Client,
-    Failure,
+    ClientError,
+    OffsetOutOfRange,
     Offsets,
-    OutOfRange,
     unreachable,
 )
 from streamkpi.connectors.kafka.messages import Message, PlainMessage
@@ -45,39 +45,34 @@ _DEFAULTS = {
     "enable.metrics.push": False,
     "log_level": 0,  # it would write to standard error; the option `debug` still does
 }
-_NO_GROUP = "streamkpi"  # it wants a name, though it joins no group and asks none for offsets
-_SECONDS_BETWEEN_LOOKS = 3
-_LOT = 250  # so few of its messages live at once that the garbage collector never runs for them
+_NO_GROUP = "streamkpi"  # the library requires a name, though the reader joins no group
+_METADATA_MAX_AGE_SECONDS = 3
+_CHUNK = 250  # with so few messages alive at once, they never trigger the garbage collector
 
 _OUT_OF_RANGE = {"_AUTO_OFFSET_RESET", "OFFSET_OUT_OF_RANGE", "_LOG_TRUNCATION"}
-_PASSING = {
+_RETRIABLE = {
     *("_TRANSPORT", "_RESOLVE", "_ALL_BROKERS_DOWN", "_TIMED_OUT", "_TIMED_OUT_QUEUE"),
-    *("REQUEST_TIMED_OUT", "LEADER_NOT_AVAILABLE", "NOT_LEADER_FOR_PARTITION"),
-    *(
-        "OFFSET_NOT_AVAILABLE",
-        "FENCED_LEADER_EPOCH",
-        "UNKNOWN_LEADER_EPOCH",
-        "_NOENT",
-        "_DESTROY_BROKER",
-    ),
-    # A look at the topic tells whether it is gone.
+    *("REQUEST_TIMED_OUT", "LEADER_NOT_AVAILABLE", "NOT_LEADER_FOR_PARTITION", "_NOENT"),
+    *("OFFSET_NOT_AVAILABLE", "FENCED_LEADER_EPOCH", "UNKNOWN_LEADER_EPOCH", "_DESTROY_BROKER"),
+    # The next metadata refresh shows whether the topic is gone.
     *("UNKNOWN_TOPIC_OR_PART", "UNKNOWN_TOPIC_ID", "_UNKNOWN_TOPIC", "_UNKNOWN_PARTITION"),
     "GROUP_AUTHORIZATION_FAILED",  # reading needs no group
 }
 
 
-def _failure_of(error: KafkaError) -> Failure:
+def _client_error(error: KafkaError) -> ClientError:
     if error.name() in _OUT_OF_RANGE:
-        return OutOfRange(error.str())
-    return (Away if error.retriable() or error.name() in _PASSING else Failure)(error.str())
+        return OffsetOutOfRange(error.str())
+    is_retriable = error.retriable() or error.name() in _RETRIABLE
+    return (BrokerUnavailable if is_retriable else ClientError)(error.str())
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def _client_errors() -> Iterator[None]:
     try:
         yield
     except KafkaException as error:
-        raise _failure_of(error.args[0]) from error
+        raise _client_error(error.args[0]) from error
 
 
 class Confluent(Client):
@@ -95,12 +90,13 @@ class Confluent(Client):
         settings = self._settings({**options, **address})
         self._topic, self._is_uncommitted = topic, "uncommitted" in settings["isolation.level"]
         self._partitions: list[int] = []
-        self._identity: str | None = None
+        self._topic_id: str | None = None
         self._positions: Offsets = {}
         self._admin = AdminClient(settings | {"error_cb": errors.append})
+        timeout_ms = float(settings.get("socket.connection.setup.timeout.ms", 10_000))
         try:
-            self._look(float(settings.get("socket.connection.setup.timeout.ms", 10_000)) / 1000)
-        except Failure as failure:
+            self._refresh_metadata(timeout_ms / 1000)
+        except ClientError as failure:
             self._admin.poll(0)
             causes = [each.str() for each in errors if each.name() != "_ALL_BROKERS_DOWN"]
             cause = _masked(causes[0] if causes else failure, options)
@@ -113,13 +109,12 @@ class Confluent(Client):
         try:
             Consumer(cls._settings(options)).close()
         except (KafkaException, TypeError, ValueError) as error:
-            cause = _masked(
-                error.args[0].str() if type(error) is KafkaException else error, options
-            )
-            raise ConfigError(f"kafka.options: confluent-kafka says: {cause}") from None
+            cause = error.args[0].str() if type(error) is KafkaException else error
+            text = _masked(cause, options)
+            raise ConfigError(f"kafka.options: confluent-kafka says: {text}") from None
         return dict(options)
 
-    @_failures()
+    @_client_errors()
     def topics(self) -> Collection[str]:
         return set(self._admin.list_topics(timeout=REQUEST_SECONDS).topics)
 
@@ -127,39 +122,39 @@ class Confluent(Client):
         return self._partitions
 
     def topic_id(self) -> str | None:
-        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
-            with suppress(Away):
-                self._look(PROBE_SECONDS)
-        return self._identity
+        if time.monotonic() - self._refreshed_at > _METADATA_MAX_AGE_SECONDS:
+            with suppress(BrokerUnavailable):
+                self._refresh_metadata(PROBE_SECONDS)
+        return self._topic_id
 
-    def beginnings(self, partitions: Collection[int]) -> Offsets:
+    def start_offsets(self, partitions: Collection[int]) -> Offsets:
         return self._offsets(partitions, OffsetSpec.earliest(), REQUEST_SECONDS)
 
-    def ends(self, partitions: Collection[int], seconds: float) -> Offsets:
+    def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
         return self._offsets(partitions, OffsetSpec.latest(), seconds)
 
-    @_failures()
+    @_client_errors()
     def assign(self, offsets: Offsets) -> None:
-        self._consumer.assign(self._named(offsets))
+        self._consumer.assign(self._topic_partitions(offsets))
         self._positions = {}
 
-    @_failures()
+    @_client_errors()
     def poll(self) -> Mapping[int, Sequence[Message]]:
         polled: defaultdict[int, list[Message]] = defaultdict(list)
-        for each in chain.from_iterable(self._lots()):
+        for each in chain.from_iterable(self._chunks()):
             if (error := each.error()) is None:
-                polled[each.partition()].append(self._plain(each))
+                polled[each.partition()].append(self._plain_message(each))
             elif error.name() == "_PARTITION_EOF":
                 self._positions[each.partition()] = each.offset()
-            elif not isinstance(failure := _failure_of(error), Away):
+            elif not isinstance(failure := _client_error(error), BrokerUnavailable):
                 raise failure
         if polled:
-            # It would read on in another topic of the same name, at the old offsets.
-            with suppress(Away):
-                self._look(PROBE_SECONDS)
+            # The consumer would read a recreated topic at the old offsets, so check the id.
+            with suppress(BrokerUnavailable):
+                self._refresh_metadata(PROBE_SECONDS)
         return polled
 
-    @_failures()
+    @_client_errors()
     def highwater(self, partition: int) -> int:
         named = TopicPartition(self._topic, partition)
         return max(self._consumer.get_watermark_offsets(named, cached=True)[1], 0)
@@ -167,11 +162,12 @@ class Confluent(Client):
     def position(self, partition: int) -> int:
         return self._positions.get(partition, 0)
 
-    @_failures()
+    @_client_errors()
     def commit(self, offsets: Offsets) -> None:
-        for each in self._consumer.commit(offsets=self._named(offsets), asynchronous=False):
+        partitions = self._topic_partitions(offsets)
+        for each in self._consumer.commit(offsets=partitions, asynchronous=False):
             if each.error:
-                raise _failure_of(each.error)
+                raise _client_error(each.error)
 
     def close(self) -> None:
         self._consumer.close()
@@ -181,53 +177,51 @@ class Confluent(Client):
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
-    def _plain(self, message: Any) -> Message:
+    def _plain_message(self, message: Any) -> Message:
         try:
             sent, headers = message.timestamp()[1], message.headers() or ()
             return PlainMessage(message.offset(), message.key(), message.value(), sent, headers)
         except (SystemError, UnicodeDecodeError):
             place = f"{self._topic}[{message.partition()}] offset {message.offset()}"
-            raise Failure(f"{place} has a header whose name is not UTF-8") from None
+            raise ClientError(f"{place} has a header whose name is not UTF-8") from None
 
-    def _lots(self) -> Iterator[list[Any]]:
-        for number in range(MOST_POLLED // _LOT):
-            yield (lot := self._consumer.consume(_LOT, 0 if number else POLL_SECONDS))
-            if len(lot) < _LOT:
+    def _chunks(self) -> Iterator[list[Any]]:
+        for number in range(MAX_POLL_RECORDS // _CHUNK):
+            yield (chunk := self._consumer.consume(_CHUNK, 0 if number else POLL_SECONDS))
+            if len(chunk) < _CHUNK:
                 return
 
-    def _named(self, offsets: Offsets) -> list[TopicPartition]:
+    def _topic_partitions(self, offsets: Offsets) -> list[TopicPartition]:
         return [TopicPartition(self._topic, *each) for each in offsets.items()]
 
-    @_failures()
-    def _look(self, seconds: float) -> None:
-        """At the topic's partitions and its id."""
-        asked = self._admin.describe_topics(TopicCollection([self._topic]), request_timeout=seconds)
+    @_client_errors()
+    def _refresh_metadata(self, seconds: float) -> None:
+        """Fetches the topic's partitions and id."""
+        topics = TopicCollection([self._topic])
+        futures = self._admin.describe_topics(topics, request_timeout=seconds)
         try:
-            found = asked[self._topic].result()
+            found = futures[self._topic].result()
         except KafkaException as error:
             if error.args[0].name() not in ("UNKNOWN_TOPIC_OR_PART", "TOPIC_AUTHORIZATION_FAILED"):
                 raise
-            self._partitions, self._identity = [], None
+            self._partitions, self._topic_id = [], None
         else:
             self._partitions = [each.id for each in found.partitions]
-            self._identity = _as_text(found.topic_id)
+            self._topic_id = _uuid_text(found.topic_id)
         finally:
-            self._looked_at = time.monotonic()
+            self._refreshed_at = time.monotonic()
             self._admin.poll(0)  # or its errors would pile up
 
-    @_failures()
+    @_client_errors()
     def _offsets(self, partitions: Collection[int], which: Any, seconds: float) -> Offsets:
         level = IsolationLevel["READ_UNCOMMITTED" if self._is_uncommitted else "READ_COMMITTED"]
         wanted = {TopicPartition(self._topic, each): which for each in partitions}
-        asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
-        offsets = {each.partition: answer.result().offset for each, answer in asked.items()}
-        if any(offset < 0 for offset in offsets.values()):  # as older versions say so
-            raise Away("a partition's leader does not answer")
-        return offsets
+        futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
+        return {each.partition: future.result().offset for each, future in futures.items()}
 
 
 def _masked(cause: object, options: Mapping[str, Any]) -> str:
-    """The library may quote a secret, from any of its words on."""
+    """Hides secrets word by word, since the library may quote only a part of one."""
     text = str(cause)
     for key in filter(SECRET_OPTION.search, options):
         for word in str(options[key]).split():
@@ -235,7 +229,7 @@ def _masked(cause: object, options: Mapping[str, Any]) -> str:
     return text
 
 
-def _as_text(identity: Any) -> str | None:
-    """As kafka-python writes it, so that a state carries on with either."""
+def _uuid_text(identity: Any) -> str | None:
+    """A topic id in kafka-python's format, so that a store works with either client."""
     high, low = identity.get_most_significant_bits(), identity.get_least_significant_bits()
     return str(uuid.UUID(int=high % 2**64 << 64 | low % 2**64)) if high or low else None

@@ -10,7 +10,7 @@ from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE
 
 Headers = Sequence[tuple[str, bytes | None]]
 
-_USUAL_IDS = range(1, 2**24)  # other bytes after a zero are more likely a stray message
+_PLAUSIBLE_IDS = range(1, 2**24)  # other bytes after a zero are more likely a stray message
 
 
 class Frame(NamedTuple):
@@ -19,7 +19,7 @@ class Frame(NamedTuple):
 
 
 class Unsupported(ValueError):
-    """The message may well be sound, and the fault lies with the set-up."""
+    """The message may be valid, but this configuration cannot decode it."""
 
     def __init__(self, cause: str, *, is_certain: bool = False) -> None:
         super().__init__(cause)
@@ -38,7 +38,7 @@ def frame_of(data: bytes, headers: Headers, header: str) -> Frame | None:
 
 
 class Schemas:
-    """Remembers each schema. It raises RegistryUnavailable when it needs one and cannot ask."""
+    """Caches a reader for each schema. Fetching a new one may raise RegistryUnavailable."""
 
     def __init__(self, registry: Registry | None) -> None:
         self._registry = registry
@@ -46,7 +46,7 @@ class Schemas:
         self._unknown: set[int | str] = set()
 
     def forget_unknown(self) -> None:
-        """A registry's follower may hear of a schema only after its first messages."""
+        """A registry's replica may receive a schema only after its first messages arrive."""
         self._unknown.clear()
 
     def open(self, frame: Frame) -> Any:
@@ -63,10 +63,11 @@ class Schemas:
         return reader(payload)
 
     def _reader_for(self, identity: int | str) -> Callable[[bytes], Any] | str:
-        """Or the reason why there can be none."""
-        fault = Unsupported if isinstance(identity, str) or identity in _USUAL_IDS else ValueError
+        """A function that decodes the schema's payloads, or the reason why there is none."""
+        is_plausible = isinstance(identity, str) or identity in _PLAUSIBLE_IDS
+        error_type = Unsupported if is_plausible else ValueError
         if not (registry := self._registry):
-            raise fault(
+            raise error_type(
                 f"not JSON, and it seems to name schema {identity} of a registry: for Avro, set "
                 "kafka.schema_registry"
             )
@@ -82,7 +83,7 @@ class Schemas:
             referred_to = [each.schema for each in registry.referred_to(schema)]
         except UnknownSchema:
             self._unknown.add(identity)
-            raise fault(f"{registry.name} has no schema {identity}") from None
+            raise error_type(f"{registry.name} has no schema {identity}") from None
         from streamkpi.connectors.formats.avro import AvroReader  # it is an extra
 
         try:

@@ -14,14 +14,14 @@ from kafka.errors import (
 )
 
 from streamkpi.connectors.kafka.client import (
-    MOST_POLLED,
+    MAX_POLL_RECORDS,
     POLL_SECONDS,
     REQUEST_SECONDS,
-    Away,
+    BrokerUnavailable,
     Client,
-    Failure,
+    ClientError,
+    OffsetOutOfRange,
     Offsets,
-    OutOfRange,
     unreachable,
 )
 from streamkpi.connectors.kafka.messages import Message
@@ -33,7 +33,7 @@ _DEFAULTS = {
     "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
     "metadata_max_age_ms": 3000,  # how soon a new partition is found
     "fetch_max_wait_ms": 250,
-    "max_poll_records": MOST_POLLED,
+    "max_poll_records": MAX_POLL_RECORDS,
     "max_partition_fetch_bytes": 4 * 2**20,  # with less, a backlog waits for its fetches
     "fetch_max_bytes": 16 * 2**20,
     "metrics_enabled": False,
@@ -41,14 +41,14 @@ _DEFAULTS = {
 
 
 @contextmanager
-def _failures() -> Iterator[None]:
+def _client_errors() -> Iterator[None]:
     try:
         yield
     except OffsetOutOfRangeError as error:
-        raise OutOfRange(error) from error
+        raise OffsetOutOfRange(error) from error
     except KafkaError as error:
-        is_passing = error.retriable or isinstance(error, KafkaTimeoutError)
-        raise (Away if is_passing else Failure)(error) from error
+        is_retriable = error.retriable or isinstance(error, KafkaTimeoutError)
+        raise (BrokerUnavailable if is_retriable else ClientError)(error) from error
 
 
 class KafkaPython(Client):
@@ -69,65 +69,69 @@ class KafkaPython(Client):
             raise ConfigError(f"kafka.options: {error}") from None
         except (KafkaError, OSError) as error:
             raise unreachable(servers, error) from None
-        # kafka-python 3.0 does not pass this option on, and would bring a deleted topic back.
-        self._consumer._cluster.config["allow_auto_create_topics"] = False
+        self._cluster = self._consumer._cluster
+        # kafka-python does not pass this option on, and would recreate a deleted topic.
+        self._cluster.config["allow_auto_create_topics"] = False
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {key: _typed(key, value) for key, value in super().checked(options).items()}
 
-    @_failures()
+    @_client_errors()
     def topics(self) -> Collection[str]:
         return set(self._consumer.topics())
 
-    @_failures()
+    @_client_errors()
     def partitions(self) -> Collection[int]:
         return set(self._consumer.partitions_for_topic(self._topic))
 
     def topic_id(self) -> str | None:
-        identity = self._consumer._cluster.topic_id(self._topic)
+        identity = self._cluster.topic_id(self._topic)
         return str(identity) if identity else None
 
-    @_failures()
-    def beginnings(self, partitions: Collection[int]) -> Offsets:
-        named = list(map(self._named, partitions))
-        return _numbered(self._consumer.beginning_offsets(named, REQUEST_SECONDS * 1000))
+    @_client_errors()
+    def start_offsets(self, partitions: Collection[int]) -> Offsets:
+        named = list(map(self._topic_partition, partitions))
+        return _by_partition(self._consumer.beginning_offsets(named, REQUEST_SECONDS * 1000))
 
-    @_failures()
-    def ends(self, partitions: Collection[int], seconds: float) -> Offsets:
-        named = list(map(self._named, partitions))
-        return _numbered(self._consumer.end_offsets(named, timeout_ms=seconds * 1000))
+    @_client_errors()
+    def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
+        named = list(map(self._topic_partition, partitions))
+        return _by_partition(self._consumer.end_offsets(named, timeout_ms=seconds * 1000))
 
-    @_failures()
+    @_client_errors()
     def assign(self, offsets: Offsets) -> None:
-        self._consumer.assign(list(map(self._named, offsets)))
+        self._consumer.assign(list(map(self._topic_partition, offsets)))
         for partition, offset in offsets.items():
-            self._consumer.seek(self._named(partition), offset)
+            self._consumer.seek(self._topic_partition(partition), offset)
 
-    @_failures()
+    @_client_errors()
     def poll(self) -> Mapping[int, Sequence[Message]]:
-        return _numbered(self._consumer.poll(timeout_ms=POLL_SECONDS * 1000))
+        return _by_partition(self._consumer.poll(timeout_ms=POLL_SECONDS * 1000))
 
     def highwater(self, partition: int) -> int:
-        return int(self._consumer.highwater(self._named(partition)) or 0)
+        return int(self._consumer.highwater(self._topic_partition(partition)) or 0)
 
-    @_failures()
+    @_client_errors()
     def position(self, partition: int) -> int:
-        return int(self._consumer.position(self._named(partition), timeout_ms=0) or 0)
+        return int(self._consumer.position(self._topic_partition(partition), timeout_ms=0) or 0)
 
-    @_failures()
+    @_client_errors()
     def commit(self, offsets: Offsets) -> None:
-        marks = {self._named(each): OffsetAndMetadata(at, "", -1) for each, at in offsets.items()}
+        marks = {
+            self._topic_partition(each): OffsetAndMetadata(at, "", -1)
+            for each, at in offsets.items()
+        }
         self._consumer.commit(marks, timeout_ms=REQUEST_SECONDS * 1000)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)
 
-    def _named(self, partition: int) -> Any:
+    def _topic_partition(self, partition: int) -> Any:
         return TopicPartition(self._topic, partition)
 
 
-def _numbered(found: Mapping[Any, Any]) -> dict[int, Any]:
+def _by_partition(found: Mapping[Any, Any]) -> dict[int, Any]:
     return {each.partition: value for each, value in found.items()}
 
 

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from streamkpi.connectors.kafka.client import Client, Failure, Offsets
+from streamkpi.connectors.kafka.client import Client, ClientError, Offsets
 from streamkpi.errors import SourceError
 
 log = logging.getLogger("streamkpi")
@@ -14,7 +14,7 @@ class OffsetReporter:
     """Commits offsets to a consumer group. Nothing reads them back, so a failure costs nothing.
 
     It has its own client and thread: a consumer with a group stops fetching whenever the group's
-    coordinator is away or refuses it.
+    coordinator is unavailable or refuses it.
     """
 
     def __init__(self, group: str, connect: Callable[[], Client]) -> None:
@@ -49,7 +49,7 @@ class OffsetReporter:
                 client = client or self._connect()
                 client.commit(offsets)
                 committed = offsets
-            except (Failure, SourceError) as error:
+            except (ClientError, SourceError) as error:
                 if not warned:
                     log.warning(
                         "Cannot commit offsets to the group %r, so lag monitors fall behind. "

@@ -14,11 +14,11 @@ from streamkpi.config.schema import KafkaClient, KafkaStart
 from streamkpi.connectors.kafka.client import (
     PROBE_SECONDS,
     REQUEST_SECONDS,
-    Away,
+    BrokerUnavailable,
     Client,
-    Failure,
+    ClientError,
+    OffsetOutOfRange,
     Offsets,
-    OutOfRange,
     parse_url,
 )
 from streamkpi.connectors.kafka.messages import Message, MessageDecoder
@@ -29,7 +29,7 @@ from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
 from streamkpi.times import now
 
 _SECONDS_BETWEEN_PROBES = 2
-_LONGEST_PAUSE = 5
+_MAX_BACKOFF = 5
 
 log = logging.getLogger("streamkpi")
 
@@ -70,7 +70,7 @@ class KafkaSource(Source):
         self.offsets: Offsets = {}  # the next to read in each partition
         self._ends: Offsets = {}
         self.identity: str | None = None
-        # Ends, and when they were seen. Once they are reached, the topic is drained up to then.
+        # A time, and the end offsets then. Reaching them drains the topic up to that time.
         self._target: tuple[int, Offsets] | None = None
         self._probed_at = 0.0
         self._is_away = False
@@ -90,9 +90,9 @@ class KafkaSource(Source):
                     positions |= batch.positions if batch else {}
                     yield batch
                 return
-            except (OutOfRange, _TopicChanged):
-                self._disconnect()  # a fresh start finds out what is lost
-            except Failure as error:
+            except (OffsetOutOfRange, _TopicChanged):
+                self._disconnect()  # reconnecting finds the gap
+            except ClientError as error:
                 raise self._unreadable(error) from error
 
     def open(self, request: ReadRequest) -> Batch:
@@ -106,15 +106,15 @@ class KafkaSource(Source):
                 advice = near_miss(self.topic, self._client.topics())
                 advice = f": {advice}" if advice else ""
                 raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
-            return self._begin(partitions, request)
-        except Failure as error:
+            return self._resume(partitions, request)
+        except ClientError as error:
             raise self._unreadable(error) from error
 
     def _connect(self, group: str | None) -> Client:
         return self._kind(self.servers, self.topic, self.options | {self._kind.GROUP: group})
 
     def follow(self, request: ReadRequest) -> Batch | None:
-        """For a topic that others read: how far behind they are, if that is news."""
+        """For a topic that Spark reads: a batch that reports the lag, if there is an update."""
         if self._client.topic_id() != self.identity:
             raise SourceError(f"{self.name} was deleted while it was being read")
         offsets = {
@@ -123,12 +123,12 @@ class KafkaSource(Source):
         has_moved, self.offsets = offsets != self.offsets, offsets
         self.acknowledge(request.positions)
         try:
-            batch = self._look_around(replace(request, positions={}))
-        except Failure as error:
+            batch = self._probe(replace(request, positions={}))
+        except ClientError as error:
             raise self._unreadable(error) from error
         return replace(batch, positions={}) if batch else self._batch([]) if has_moved else None
 
-    def _unreadable(self, error: Failure) -> SourceError:
+    def _unreadable(self, error: ClientError) -> SourceError:
         return SourceError(f"cannot read {self.name}: {error}")
 
     def acknowledge(self, positions: Positions) -> None:
@@ -163,12 +163,12 @@ class KafkaSource(Source):
                     self._ends[partition], self._client.highwater(partition)
                 )
             for partition, messages in polled.items():
-                self._heard()
+                self._mark_available()
                 yield from self._decode(partition, messages, decoder)
-            yield self._pass_markers()
-            yield self._look_around(request)
+            yield self._skip_markers()
+            yield self._probe(request)
 
-    def _begin(self, partitions: list[int], request: ReadRequest) -> Batch:
+    def _resume(self, partitions: list[int], request: ReadRequest) -> Batch:
         prefix = f"{self._identity_key}:"
         saved = {
             key: at
@@ -178,31 +178,31 @@ class KafkaSource(Source):
         known = request.positions.get(self._identity_key)
         self.identity = self._client.topic_id()
         if not (known and self.identity and known != self.identity):
-            return self._take_on(partitions, request, not saved and self._start == "latest")
-        stood = ", ".join(f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items())
+            return self._assign(partitions, request, not saved and self._start == "latest")
+        last_offsets = ", ".join(f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items())
         gap = request.gap(
             f"{self.name} was deleted and made again, or is on another cluster. Whatever the "
-            f"old one held from these offsets on was not read: {stood}",
+            f"old one held from these offsets on was not read: {last_offsets}",
             "read the new one from its beginning",
         )
-        batch = self._take_on(partitions, replace(request, positions={}), from_end=False)
+        batch = self._assign(partitions, replace(request, positions={}), from_end=False)
         return replace(batch, positions={**dict.fromkeys(saved), **batch.positions}, gaps=(gap,))
 
     def _new_partitions(self) -> list[int]:
         return sorted(set(self._client.partitions()) - self.offsets.keys())
 
-    def _take_on(self, partitions: list[int], request: ReadRequest, from_end: bool) -> Batch:
-        """Starts on partitions. The batch saves where, so that a restart skips nothing."""
+    def _assign(self, partitions: list[int], request: ReadRequest, from_end: bool) -> Batch:
+        """Adds partitions. The batch holds their first offsets, so that a restart skips nothing."""
         seen_at = now()
-        ends = self._client.ends(partitions, REQUEST_SECONDS)
-        starts = ends if from_end else self._client.beginnings(partitions)
+        ends = self._client.end_offsets(partitions, REQUEST_SECONDS)
+        starts = ends if from_end else self._client.start_offsets(partitions)
         offsets, missed = {}, []
         for partition in partitions:
             first, end = starts[partition], ends[partition]
             offset = request.positions.get(self._key(partition))
             offsets[partition] = first if offset is None else min(max(offset, first), end)
             if offset is not None and offset != offsets[partition]:
-                missed.append(_missed(f"{self.topic}[{partition}]", offset, first, end))
+                missed.append(_gap_text(f"{self.topic}[{partition}]", offset, first, end))
         gaps = (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
         self._target = None if self.offsets else (seen_at, ends)
         self._ends |= ends
@@ -215,7 +215,7 @@ class KafkaSource(Source):
     def _decode(
         self, partition: int, messages: Sequence[Message], decoder: MessageDecoder
     ) -> Iterator[Batch | None]:
-        """The offset moves only once the messages are decoded, however long a registry is away."""
+        """The offset advances only after decoding, however long the registry is unavailable."""
         for step in decode_patiently(decoder, messages, f"{self.topic}[{partition}]"):
             if isinstance(step, dict):
                 self.offsets[partition] = messages[-1].offset + 1
@@ -223,7 +223,7 @@ class KafkaSource(Source):
             else:
                 yield replace(self._batch([]), is_away=True) if step else None
 
-    def _pass_markers(self) -> Batch | None:
+    def _skip_markers(self) -> Batch | None:
         """Transaction markers and aborted records take offsets, but are never delivered."""
         moved = []
         for partition, offset in self.offsets.items():
@@ -232,28 +232,28 @@ class KafkaSource(Source):
                 moved.append(partition)
         return self._batch(moved) if moved else None
 
-    def _look_around(self, request: ReadRequest) -> Batch | None:
-        """Finds new partitions and ends, and tells a quiet topic from a broker that is away."""
+    def _probe(self, request: ReadRequest) -> Batch | None:
+        """Finds new partitions and end offsets, and tells an idle topic from a broker outage."""
         try:
             if not self._is_away and (partitions := self._new_partitions()):
-                return self._take_on(partitions, request, from_end=False)
+                return self._assign(partitions, request, from_end=False)
             if time.monotonic() - self._probed_at < _SECONDS_BETWEEN_PROBES:
                 return None
             seen_at = now()
-            ends = self._client.ends(self.offsets, PROBE_SECONDS)
-        except Away:
+            ends = self._client.end_offsets(self.offsets, PROBE_SECONDS)
+        except BrokerUnavailable:
             if not self._is_away:
                 log.warning("Kafka does not answer for %s. Retrying.", self.name)
             self._is_away = True
         else:
-            self._heard()
+            self._mark_available()
             self._ends = {each: max(ends[each], self._client.highwater(each)) for each in ends}
             # An open transaction hides what follows it, so this goes up to the high watermark.
             self._target = self._target or (seen_at, dict(self._ends))
         self._probed_at = time.monotonic()
         return self._batch([])
 
-    def _heard(self) -> None:
+    def _mark_available(self) -> None:
         if self._is_away:
             log.warning("Kafka answers again for %s.", self.name)
         self._is_away = False
@@ -289,8 +289,11 @@ class KafkaSource(Source):
 def decode_patiently(
     decoder: MessageDecoder, messages: Sequence[Message], partition: str
 ) -> Iterator[dict[str, Any] | RegistryUnavailable | None]:
-    """Last of all, a batch's records. Until then, each failed attempt, and None while it waits."""
-    # A tombstone deletes a key. It is no record.
+    """Retries while the registry is unavailable, and yields a batch's records last.
+
+    Before that, it yields the error of each failed attempt, and None during each backoff.
+    """
+    # A tombstone deletes a key. It is not a record.
     messages = [message for message in messages if message.value is not None]
 
     def place(row: int) -> str:
@@ -300,11 +303,11 @@ def decode_patiently(
         try:
             records = decoder.decode(messages, place)
             break
-        except RegistryUnavailable as away:
+        except RegistryUnavailable as error:
             if not attempt:
-                log.warning("Pausing, since %s. Nothing is rejected.", away)
-            yield away
-            yield from _pause(min(0.25 * 2 ** min(attempt, 10), _LONGEST_PAUSE))
+                log.warning("Pausing, since %s. Nothing is rejected.", error)
+            yield error
+            yield from _pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
     if attempt:
         log.warning("The schema registry answers again.")
     yield records
@@ -321,7 +324,7 @@ def _pause(seconds: float) -> Iterator[None]:
         yield None
 
 
-def _missed(place: str, offset: int, first: int, end: int) -> str:
+def _gap_text(place: str, offset: int, first: int, end: int) -> str:
     if offset < first:
         return f"{place}: Kafka deleted offsets {offset} to {first - 1} before they were read"
     return f"{place}: Kafka has lost offsets {end} to {offset - 1}, which were read"

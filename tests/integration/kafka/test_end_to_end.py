@@ -10,13 +10,8 @@ from support import reference
 from support.commands import running, streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close, assert_within
 from support.data import log_path
-from support.stores import sql
+from support.stores import stored_count
 from support.topics import encoded, produce
-
-
-def checkpointed(state):
-    query = "SELECT total(value) FROM progress WHERE kind = 'position'"
-    return sql(state, query)[0][0]
 
 
 @pytest.mark.parametrize("jittered", [False, True], ids=["as published", "jittered"])
@@ -28,7 +23,7 @@ def test_query_after_a_sigkill_equals_report_on_the_file(broker, topic, tmp_path
         frame["y_score"] = 1 / (1 + (1 / frame.y_score - 1) * np.exp(noise))
         frame.to_csv(path := tmp_path / "jittered.csv", index=False)
     records = frame.to_dict("records")
-    toml, state = tmp_path / "electricity.toml", tmp_path / "electricity.db"
+    toml = tmp_path / "electricity.toml"
     toml.write_text(f"""
         window = "1d"
         segments = ["day_type", "time_of_day"]
@@ -39,16 +34,17 @@ def test_query_after_a_sigkill_equals_report_on_the_file(broker, topic, tmp_path
     produce(broker, topic, records[:15_000])
     with running(toml) as process, broker.producer() as producer:
         wait_until(lambda: "Reading 4 partitions" in toml.with_suffix(".log").read_text())
-        wait_until(lambda: checkpointed(state) >= 10_000)
+        wait_until(lambda: stored_count(toml) >= 10_000)
         for record in records[15_000:25_000]:
             producer.send(topic, encoded(record))
         process.kill()
         assert process.wait() == -signal.SIGKILL
     at_kill = streamkpi_json("query", toml)["metrics"]["count"]
-    assert 10_000 <= at_kill == checkpointed(state) <= 25_000
+    assert 10_000 <= at_kill <= 25_000
     produce(broker, topic, records[25_000:])
     streamkpi("run", toml, "--until-end")
 
+    # The total is right only if the saved offsets matched the saved counts at the kill.
     queried = streamkpi_json("query", toml)
     assert_close(queried, streamkpi_json("report", path, "--config", toml))
     assert (queried["metrics"]["count"], len(queried["windows"])) == (39_552, 824)

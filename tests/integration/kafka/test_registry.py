@@ -20,11 +20,11 @@ from google.protobuf.wrappers_pb2 import DoubleValue
 
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.kafka import KafkaSource
-from support.commands import streamkpi, wait_until
+from support.commands import streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.records import predictions
 from support.registry import Registry
-from support.stores import sql, stored
+from support.stores import stored
 from support.topics import produce_whole
 
 RECORDS = predictions(120)
@@ -98,7 +98,7 @@ def test_each_version_and_format_in_one_topic(broker, topic, registry, client, c
     produce_whole(broker, topic, messages)
     registry.requests = 0
     assert_close(read(broker, topic, registry.url, fields={"y_score": "p | y_score"}), clean)
-    assert registry.requests <= 2 * 5  # once for the first look, and once for the reading
+    assert registry.requests <= 2 * 5  # once for schema inference, and once for the reading
 
 
 def test_a_schema_that_refers_to_another_and_an_avro_key(broker, topic, registry, client, clean):
@@ -140,9 +140,10 @@ def test_a_bad_message_costs_only_itself(broker, topic, registry, client, clean,
             KafkaSource(broker.url(topic), until_end=True, schema_registry=registry.url)
         )
     assert_close(monitor.query().to_dict()["windows"], clean["windows"])
-    reasons = sql(tmp_path / "s.db", "SELECT reason FROM rejects")
-    for (reason,), expected in zip(reasons, bad.values(), strict=True):
-        assert expected in reason
+    (toml := tmp_path / "s.toml").write_text('segments = ["country"]')
+    rejects = streamkpi_json("rejects", toml)["rejects"]
+    for reject, expected in zip(rejects, bad.values(), strict=True):
+        assert expected in reject["reason"]
 
 
 @pytest.mark.parametrize("outage", [503, 429, "hang up"])

@@ -10,16 +10,17 @@ from kafka import KafkaConsumer, TopicPartition
 from broker import PASSWORD, USER
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.kafka import KafkaSource
-from streamkpi.connectors.kafka.client import Failure
-from support.commands import streamkpi, wait_until
+from streamkpi.connectors.kafka.client import ClientError
+from streamkpi.connectors.kafka.confluent import Confluent
+from streamkpi.connectors.kafka.kafka_python import KafkaPython
+from support.commands import streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.records import predictions
-from support.stores import sql, stored, stored_count
+from support.stores import stored, stored_count
 from support.topics import PATIENCE, encoded, produce, produce_whole
 
 RECORDS = predictions(400)
-
-
+CLIENTS = {"kafka-python": KafkaPython, "confluent-kafka": Confluent}
 LOGINS = {
     "kafka-python": "security_protocol sasl_mechanism sasl_plain_username "
     "sasl_plain_password ssl_cafile",
@@ -44,10 +45,9 @@ class Reader:
 
     @contextmanager
     def following(self, topic, **options):
-        started = "SELECT 1 FROM progress WHERE kind = 'position'"
         with ThreadPoolExecutor(1) as pool, Monitor(state=self.state) as monitor:
             reading = pool.submit(monitor.consume, self.source(topic, **options))
-            wait_until(lambda: reading.done() or sql(self.state, started))
+            wait_until(lambda: reading.done() or monitor.progress().latest)
             yield
         reading.result()
 
@@ -100,7 +100,7 @@ def test_confluent_does_not_quote_a_secret(broker, topic):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_header_whose_name_is_no_text_stops_with_an_error(broker, topic, reader):
+def test_a_header_whose_name_is_not_utf8_stops_with_an_error(broker, topic, reader):
     class Name(str):
         def encode(self, *_):
             return b"\xff"
@@ -118,13 +118,15 @@ def test_a_restart_reads_only_what_is_new_in_every_codec(broker, topic, reader):
     assert_close(result, report(RECORDS, window="1h").to_dict())
 
 
-def test_a_bad_message_is_set_aside_with_its_offset(broker, topic, reader):
+def test_a_bad_message_is_rejected_with_its_offset(broker, topic, reader):
     produce(broker, topic, [RECORDS[0], b"{broken", b"", RECORDS[1]], partition=2)
     with broker.producer() as producer:
         producer.send(topic, key=b"tombstone", value=None).get(30)
     result = reader.drain(topic)
     assert (result["events"]["read"], result["metrics"]["count"]) == (4, 2)
-    assert sql(reader.state, "SELECT place, text FROM rejects") == [
+    (toml := reader.state.with_suffix(".toml")).touch()
+    rejects = streamkpi_json("rejects", toml)["rejects"]
+    assert [(each["position"], each["text"]) for each in rejects] == [
         (f"{topic}[2] offset 1", "{broken"),
         (f"{topic}[2] offset 2", ""),
     ]
@@ -177,7 +179,7 @@ def test_aborted_transactions_are_not_counted_and_the_end_is_reached(broker, top
 
 def test_offsets_are_committed_for_lag_monitors_but_never_read(broker, topic, reader, tmp_path):
     produce(broker, topic, RECORDS, partition=1)
-    group = {reader.source(topic)._kind.GROUP: (name := f"group-{topic}")}
+    group = {CLIENTS[reader.client].GROUP: (name := f"group-{topic}")}
     with (
         reader.following(topic, options=group),
         KafkaConsumer(bootstrap_servers=broker.address, group_id=name) as watcher,
@@ -203,7 +205,7 @@ def test_offsets_lost_to_retention_stop_the_run_until_the_gap_is_accepted(broker
     assert gap["missed"] in note
 
 
-def test_offsets_that_go_while_the_monitor_runs_stop_it(broker, topic, reader):
+def test_offsets_deleted_while_the_monitor_runs_stop_it(broker, topic, reader):
     produce(broker, topic, RECORDS[:100], partition=0)
     with (
         ThreadPoolExecutor(1) as pool,
@@ -271,7 +273,7 @@ def test_sasl_and_tls_options_are_passed_through(broker, topic, tmp_path, monkey
     assert not any(PASSWORD.encode() in file.read_bytes() for file in tmp_path.glob("m.db*"))
 
 
-def test_a_topic_made_again_is_refused_until_the_gap_is_accepted(broker, topic, reader):
+def test_a_recreated_topic_is_refused_until_the_gap_is_accepted(broker, topic, reader):
     produce(broker, topic, RECORDS[:10], partition=0)
     produce(broker, topic, RECORDS[10:20], partition=3)
     reader.drain(topic)
@@ -319,7 +321,7 @@ def test_the_end_of_a_compacted_topic_is_reached(broker, reader):
     assert_close(reader.drain(topic), report(RECORDS[-10:], window="1h").to_dict())
 
 
-def test_an_open_transaction_does_not_keep_the_end_away(broker, topic, reader):
+def test_an_open_transaction_does_not_block_reaching_the_end(broker, topic, reader):
     produce(broker, topic, RECORDS[:10], partition=0)
     with broker.producer(transactional_id=topic) as producer:
         producer.init_transactions()
@@ -330,12 +332,12 @@ def test_an_open_transaction_does_not_keep_the_end_away(broker, topic, reader):
     wait_until(lambda: reader.drain(topic)["events"]["read"] == 11)
 
 
-def test_asking_after_a_deleted_topic_does_not_make_it(broker, topic, reader):
+def test_requesting_a_deleted_topics_offsets_does_not_create_it(broker, topic, client):
     with (
-        closing(reader.source(gone := topic + "-gone")._connect(None)) as asking,
-        suppress(Failure),
+        closing(CLIENTS[client]([broker.address], gone := topic + "-gone", {})) as connection,
+        suppress(ClientError),
     ):
-        asking.assign({0: 0})
-        asking.ends([0], 1.5)
+        connection.assign({0: 0})
+        connection.end_offsets([0], 1.5)
     with broker.admin() as admin:
         assert gone not in admin.list_topics()

@@ -215,7 +215,13 @@ def test_report_joins_labels_by_the_named_fields(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "status"),
-    [("report log.csv", 0), ("report log.csv --format xml", 2), ("query fraud.toml", 1)],
+    [
+        ("report log.csv", 0),
+        ("init log.csv", 0),
+        ("rejects fraud.toml", 1),
+        ("report log.csv --format xml", 2),
+        ("query fraud.toml", 1),
+    ],
 )
 def test_a_command_gives_the_same_in_process_as_in_its_own(toml, log, arguments, status):
     log.write_text(log.read_text() + "junk\n")
@@ -223,7 +229,7 @@ def test_a_command_gives_the_same_in_process_as_in_its_own(toml, log, arguments,
         streamkpi(*arguments.split(), status=status, cwd=toml.parent, subprocess_only=flag)
         for flag in (False, True)
     )
-    assert apart.stderr
+    assert apart.stdout or apart.stderr
     assert (here.stdout, here.stderr) == (apart.stdout, apart.stderr)
 
 

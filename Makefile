@@ -4,14 +4,18 @@ BIN := $(VENV)/bin
 KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd connectors/formats/*.pyx)
 # As a variable, the constraints reach the isolated build too.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint bench chaos kafka constraints clean
+.PHONY: demo test quick lint bench chaos kafka constraints clean
 
 demo: $(VENV)/.built
 	$(BIN)/streamkpi demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST)
+
+quick: lint
+	EXAMPLES=$${EXAMPLES:-20} $(PYTEST) -m "not external and not slow"
 
 # mypy does not follow the package-dir mapping, so it reads a tree of links laid out as installed.
 lint: $(VENV)/.built $(VENV)/.tools

@@ -25,14 +25,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def give_up(reason):
+# A test gets each program from outside Python through one of these, directly or not.
+EXTERNAL_FIXTURES = {"needs_java", "needs_prometheus", "needs_alertmanager", "browser"}
+
+
+def pytest_configure(config):
+    for marker in (
+        "external: needs Java, a browser, Prometheus or Alertmanager; set from the test's fixtures",
+        "slow: takes several seconds, so `make quick` leaves it out",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if EXTERNAL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("external")
+
+
+def skip_unless_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
 def needs_java():
     if missing := missing_tools():
-        give_up(f"Kafka, Spark and Weka need Java 17 and Maven; not found: {', '.join(missing)}")
+        skip_unless_ci(
+            f"Kafka, Spark and Weka need Java 17 and Maven; not found: {', '.join(missing)}"
+        )
 
 
 @pytest.fixture(scope="session")
@@ -50,19 +71,19 @@ def receiver():
 @pytest.fixture
 def needs_alertmanager():
     if not shutil.which("prometheus-alertmanager"):
-        give_up("Debian's prometheus-alertmanager is not installed")
+        skip_unless_ci("Debian's prometheus-alertmanager is not installed")
 
 
 @pytest.fixture
 def needs_prometheus():
     if not (shutil.which("prometheus") and shutil.which("promtool")):
-        give_up("Debian's prometheus is not installed")
+        skip_unless_ci("Debian's prometheus is not installed")
 
 
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
-        give_up("chromium is not on the PATH")
+        skip_unless_ci("chromium is not on the PATH")
     with open_browser(chromium) as running:
         yield running
 

@@ -55,6 +55,7 @@ def run_on_logs(name, tmp_path):
     return toml, streamkpi_json("query", toml)
 
 
+@pytest.mark.slow
 def test_chargebacks(tmp_path):
     toml, result = run_on_logs("chargebacks", tmp_path)
     payments = pd.read_csv(tmp_path / "payments.csv", parse_dates=["time"], date_format="ISO8601")
@@ -69,6 +70,7 @@ def test_chargebacks(tmp_path):
     assert without["metrics"]["precision"] == 1
 
 
+@pytest.mark.slow
 def test_forecasts(tmp_path):
     _, result = run_on_logs("forecasts", tmp_path)
     forecasts, sales = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("forecasts", "sales"))

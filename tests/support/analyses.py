@@ -51,14 +51,14 @@ def two_models(seed, events=100_000, *, rates=(0.1, 0.1), correlation=0.0):
     """The labels, and two models' predictions. `correlation` is that of the paired loss."""
     random = np.random.default_rng(seed)
     truths = random.random(events) < 0.5
-    # With this chance, an event repeats both models' luck on the one before it.
+    # With this chance, an event repeats both models' outcomes on the event before.
     is_fresh = random.random(events) >= correlation
     sources = np.maximum.accumulate(np.where(is_fresh, np.arange(events), 0))
     return truths, *(truths ^ (random.random(events) < rate)[sources] for rate in rates)
 
 
 def first_verdict(truths, baseline, candidate, *, by_window, step=100):
-    """Looks after every `step` events. Returns the first winner, and the events that it took."""
+    """Tests after every `step` events. Returns the first winner, and how many events it took."""
     comparison = Comparison()
     for at in range(0, len(truths), step):
         rows = slice(at, at + step)
@@ -80,7 +80,7 @@ MIXES = [(0, 1), (0, 1), (0.8, 1), (-0.8, 1), (0, 0.5), (0, 1.5), (0.5, 0.7)]
 
 
 def shifting(seed, scores, *, events=20_000, baseline=100_000):
-    """An hour for each mix. What an input means never changes."""
+    """Covariate shift: an hour for each input distribution, with P(label | input) fixed."""
     random = np.random.default_rng(seed)
     sizes = [baseline] + [events] * (len(MIXES) - 1)
     inputs = np.concatenate([random.normal(*mix, n) for mix, n in zip(MIXES, sizes, strict=True)])

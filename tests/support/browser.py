@@ -23,24 +23,24 @@ def open_browser(chromium):
 @contextmanager
 def opened(browser, url, *, may_fail=False, **options):
     """`may_fail` is for a test that takes the server away."""
-    faults = []
+    errors = []
     home = url if url.startswith("file:") else "/".join(url.split("/")[:3]) + "/"
 
-    def hear(message):
+    def on_console(message):
         if message.type in ("error", "warning") and not (may_fail and "net::" in message.text):
-            faults.append(message.text)
+            errors.append(message.text)
 
     with browser.new_context(**options) as context:
         context.set_default_timeout(60_000)
         page = context.new_page()
-        page.on("console", hear)
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
+        page.on("console", on_console)
+        page.on("pageerror", errors.append)
+        page.on("dialog", errors.append)
+        page.on("request", lambda sent: sent.url.startswith(home) or errors.append(sent.url))
         page.goto(url)
         yield page
         assert page.locator("main img, main script").count() == 0
-        assert faults == []
+        assert errors == []
 
 
 def pairs(page, selector):

@@ -20,7 +20,7 @@ WRONG = {
 
 
 def timed_log(name, most=None):
-    """A log without times is given one record to the minute, and cut to the `most`."""
+    """A log without timestamps gets one record a minute. `most` limits its rows."""
     if ".csv" in name:
         return pd.read_csv(log_path(name), parse_dates=["timestamp"])
     log = pd.read_json(log_path(name), lines=True, precise_float=True, nrows=most)

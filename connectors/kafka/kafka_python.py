@@ -69,7 +69,7 @@ class KafkaPython(Client):
             raise ConfigError(f"kafka.options: {error}") from None
         except (KafkaError, OSError) as error:
             raise unreachable(servers, error) from None
-        self._cluster = self._consumer._cluster
+        self._cluster = self._consumer._cluster  # noqa: SLF001 (no public way to the metadata)
         # kafka-python does not pass this option on, and would recreate a deleted topic.
         self._cluster.config["allow_auto_create_topics"] = False
 

@@ -59,20 +59,18 @@ class RiverSource(Source):
         for features, label, *_ in self._dataset:
             role, prediction = self._predict(features, wants_scores="y_score" in fields)
             event: dict[str, Any] = {"y_true": label}
-            if not _is_blank(prediction):
+            if not _is_empty(prediction):
                 event = _event(task, labels, label, role, prediction)
                 if role == "y_score" and isinstance(prediction, dict) and config.threshold is None:
                     event["y_pred"] = max(prediction, key=prediction.__getitem__)  # as River does
-            is_sound = _is_sound(task, labels, label)
-            # A model that has seen nothing has nothing to say, and River skips that too.
-            if len(event) > 1 or not is_sound:
-                yield {
-                    **features,
-                    **{fields[role]: event[role] for role in event if role in fields},
-                }
+            is_valid = _is_valid(task, labels, label)
+            # An untrained model gives no prediction, and River skips those events too.
+            if len(event) > 1 or not is_valid:
+                outputs = {fields[role]: event[role] for role in event if role in fields}
+                yield {**features, **outputs}
             if self._learn and not model._supervised:  # noqa: SLF001, RUF100 (River's own flag)
                 model.learn_one(features)
-            elif self._learn and is_sound:
+            elif self._learn and is_valid:
                 model.learn_one(features, label)
 
     def _predict(self, features: Any, *, wants_scores: bool) -> tuple[str, Any]:
@@ -89,7 +87,7 @@ class RiverSource(Source):
         return "y_pred", model.predict_one(features)
 
 
-class _Adapter:
+class _MetricAdapter:
     """River finds a metric's parameters by its constructor's names, to clone it."""
 
     _name: str
@@ -104,7 +102,7 @@ class _Adapter:
         self._value: float | None = None
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        if not _is_blank(y_pred):
+        if not _is_empty(y_pred):
             role = "y_pred" if self.requires_labels else "y_score"
             self._metrics.update(**_event(self._task, self._labels, y_true, role, y_pred), weight=w)
             self._value = None
@@ -116,7 +114,7 @@ class _Adapter:
         if self._value is None:  # model selection reads a metric many times for each update
             self._value = self._metrics.get(self._name)
         if math.isnan(self._value) and self._task.metric(self._name).better != "zero":
-            return _Lowest("nan") if self.bigger_is_better else _Highest("nan")
+            return _LowestNan("nan") if self.bigger_is_better else _HighestNan("nan")
         return self._value
 
     @property
@@ -132,9 +130,8 @@ class _Adapter:
         return not self._task.metric(self._name).needs_scores
 
     def works_with(self, model: object) -> bool:
-        only_scores = isinstance(model, base.AnomalyDetector) and not isinstance(
-            model, base.AnomalyFilter
-        )
+        is_filter = isinstance(model, base.AnomalyFilter)
+        only_scores = isinstance(model, base.AnomalyDetector) and not is_filter
         return _fits(self._task, model) and not (only_scores and self.requires_labels)
 
     def __repr__(self) -> str:
@@ -149,10 +146,10 @@ def _metric_class(name: str, task: Task) -> Any:
     """A class for each metric, because River's reports tell metrics apart by their class's name."""
     is_numeric = task.roles["y_true"] is ValueType.NUMBER
     kind = metrics.base.RegressionMetric if is_numeric else metrics.base.ClassificationMetric
-    return type(name, (_Adapter, kind), {"_name": name, "_task": task})
+    return type(name, (_MetricAdapter, kind), {"_name": name, "_task": task})
 
 
-class _Lowest(float):
+class _LowestNan(float):
     """A NaN that sorts below every number, so that an undefined metric never wins a selection."""
 
     def __lt__(self, other: float) -> bool:
@@ -165,8 +162,8 @@ class _Lowest(float):
         return bonus  # a bandit adds its bonus, and needs a number: River's own would be 0
 
 
-class _Highest(float):
-    __lt__, __gt__ = _Lowest.__gt__, _Lowest.__lt__
+class _HighestNan(float):
+    __lt__, __gt__ = _LowestNan.__gt__, _LowestNan.__lt__
 
 
 def _fits(task: Task, model: object) -> bool:
@@ -175,7 +172,7 @@ def _fits(task: Task, model: object) -> bool:
     return isinstance(model, _MODELS[task.roles["y_true"]])
 
 
-def _is_blank(prediction: object) -> bool:
+def _is_empty(prediction: object) -> bool:
     return prediction is None or (isinstance(prediction, Mapping) and not prediction)
 
 
@@ -190,14 +187,14 @@ def _event(
         )
     elif task.has_positive_class and role == "y_score":
         if isinstance(prediction, Mapping):
-            known = (label for label in prediction if _is_sound(task, labels, label))
+            known = (label for label in prediction if _is_valid(task, labels, label))
             prediction = sum(prediction[label] for label in known if labels.read("y_score", label))
         prediction = float(prediction)  # an anomaly filter gives a boolean
     return {"y_true": truth, role: prediction}
 
 
-def _is_sound(task: Task, labels: BinaryLabels, label: object) -> bool:
-    """Whether a model may learn from the label. The monitor accounts for the others."""
+def _is_valid(task: Task, labels: BinaryLabels, label: object) -> bool:
+    """Whether a model may learn from the label. The monitor rejects or counts the others."""
     try:
         if task.has_positive_class:
             return labels.read("y_true", label) is not None

@@ -33,7 +33,7 @@ __all__ = [
 if TYPE_CHECKING:
     from streamkpi.alerts.detector import DriftDetector
     from streamkpi.analysis.comparison import Comparison
-    from streamkpi.analysis.restoring import from_bytes
+    from streamkpi.analysis.deserialization import from_bytes
     from streamkpi.analysis.splits import Splits
     from streamkpi.api.monitor import Monitor
     from streamkpi.api.reports import report
@@ -41,9 +41,9 @@ if TYPE_CHECKING:
     from streamkpi.outputs.report import Report
 else:
     # These load on first use, so that the accumulators cost no more than NumPy to import.
-    _HOMES = {
+    _LAZY_MODULES = {
         "Comparison": "analysis.comparison",
-        "from_bytes": "analysis.restoring",
+        "from_bytes": "analysis.deserialization",
         "Splits": "analysis.splits",
         "DriftDetector": "alerts.detector",
         "Explanation": "outputs.explanation",
@@ -53,9 +53,9 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module 'streamkpi' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"streamkpi.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"streamkpi.{_LAZY_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -19,7 +19,8 @@ from streamkpi.metrics.values import read_number
 _KINDS = ("errors", "losses", "scores")
 _TASK = "drift"
 
-# A stored state has a place for each bet, so changing these changes the format.
+# The detector tests by betting: each bet is a likelihood ratio for one size of change.
+# A saved state has an entry for each bet, so changing these changes the format.
 _ODDS = (1.1, 1.2, 1.45, 2.0, 4.0, 16.0)
 _TILTS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _CUTS = tuple(NormalDist().cdf(quarters / 4) for quarters in range(-12, 13))
@@ -41,6 +42,8 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
     1009
     """
 
+    _settings: dict[str, Any]
+
     def __init__(
         self, kind: str = "errors", false_alarm_every: float = 1_000_000, seed: int = 0
     ) -> None:
@@ -51,26 +54,19 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
             raise ValueError(
                 f"false_alarm_every must be a number of events from 10 to 1e18, got {shown(every)}"
             )
-        if (
-            isinstance(seed, bool)
-            or not isinstance(seed, numbers.Integral)
-            or not 0 <= seed < 2**64
-        ):
+        is_whole = isinstance(seed, numbers.Integral) and not isinstance(seed, bool)
+        if not (is_whole and 0 <= seed < 2**64):
             raise ValueError(f"seed must be a whole number from 0 to 2**64 - 1, got {shown(seed)}")
         events = round(false_alarm_every)
-        self._settings: dict[str, Any] = {
-            "kind": str(kind),
-            "false_alarm_every": events,
-            "seed": int(seed),
-        }
+        self._settings = {"kind": str(kind), "false_alarm_every": events, "seed": int(seed)}
         if kind == "errors":
             self._bet_on_errors(_ODDS)
             tilts = tuple(map(math.log, _ODDS))
         else:
             self._bet_on_ranks(_CUTS, _payouts(kind))
             tilts = _TILTS * (2 if kind == "losses" else 4)
-        # By chance, a bet holds over k / (tilt² / 2) stakes for about 1 / k of the time. Weighing
-        # by that keeps the timid bets, which are always rich, from warning all the time.
+        # Without a change, a bet's wealth exceeds k / (tilt² / 2) stakes about 1 / k of the time.
+        # Scaling by that keeps the small tilts, whose wealth is always high, from always warning.
         level = math.cbrt(events) / 2
         self._start(1 / events, [events * tilt**2 / 2 / level for tilt in tilts], int(seed))
 
@@ -83,12 +79,12 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
         self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
     ) -> Self:
         """A detector with the same arguments. It has seen nothing, unless `include_attributes`."""
-        twin = type(self)(**{**self._settings, **(new_params or {})})
+        clone: Self = type(self)(**{**self._settings, **(new_params or {})})
         if include_attributes:
-            if twin._settings != self._settings:
+            if clone._settings != self._settings:
                 raise ValueError("a detector's state cannot be kept under other arguments")
-            twin._load(*self.dump())
-        return twin
+            clone.__setstate__(self.__getstate__())
+        return clone
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
@@ -103,11 +99,11 @@ class DriftDetector(Bets, DriftAndWarningDetector):  # type: ignore[misc]
         return envelope.seal(envelope.Contents(_TASK, self._settings, *self.dump()))
 
     def __setstate__(self, data: bytes) -> None:
-        task, settings, purse, ranks = envelope.unseal(data)
+        task, settings, wealth, ranks = envelope.unseal(data)
         if task != _TASK:
             raise ValueError(f"these bytes are not a drift detector's, but of the task {task!r}")
         DriftDetector.__init__(self, **settings)
-        self._load(purse, ranks)
+        self._load(wealth, ranks)
 
     def _read_value(self, x: object) -> float:
         value = read_number("x", x) if isinstance(x, numbers.Real | Decimal) else None
@@ -128,7 +124,11 @@ def _payouts(kind: str) -> NDArray[np.float64]:
     middles = (edges[:-1] + edges[1:]) / 2
     level = np.array([NormalDist().inv_cdf(middle) for middle in middles])
     spread = (level**2 - 1) / np.sqrt(2)
-    signs = [level, -np.log1p(-middles)] if kind == "losses" else [level, -level, spread, -spread]
-    payouts = np.exp(np.column_stack([tilt * sign for sign in signs for tilt in _TILTS]))
+    directions = (
+        [level, -np.log1p(-middles)] if kind == "losses" else [level, -level, spread, -spread]
+    )
+    payouts = np.exp(
+        np.column_stack([tilt * direction for direction in directions for tilt in _TILTS])
+    )
     fair: NDArray[np.float64] = payouts / (np.diff(edges) @ payouts)
     return fair

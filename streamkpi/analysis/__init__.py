@@ -1,1 +1,1 @@
-"""Where a model fails, which of two is better, and how one does before its labels come."""
+"""Root causes, decision trees, model comparison and label-free estimates."""

@@ -1,4 +1,4 @@
-"""The best threshold of a number, and the best way to part categories in two."""
+"""The best threshold of a number, and the best two-way split of categories."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Which slices best explain the change in a loss between two periods, and in what way."""
+"""Root cause analysis: the slices that best explain a change in a loss between two periods."""
 
 import math
 from collections.abc import Iterator
@@ -8,20 +8,20 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from streamkpi.analysis.contrasts import contrast, mix_effect, rate, surprise, unevenness
+from streamkpi.analysis.significance import gap_z, mix_effect, rate, rate_ratio_z, rate_z
 from streamkpi.analysis.slices import Breakdown, Slices, slices_of
 from streamkpi.metrics.inputs.columns import Floats
 
 Kind = Literal["decline", "change", "new", "mix", "shift"]
 Verdict = Literal["decline", "mix", "unclear", "unchanged", "improved"]
 
-_RISK = 0.1  # that chance alone gives a cause
+_ALPHA = 0.1  # the probability that chance alone gives a cause
 MOST_CAUSES = 5
-_LEAST_OF_THE_BEST = 0.1
-_FEWEST_KNOWN = 5  # events in the baseline, below which a slice may be new
-_FEWEST_RECENT = 10
-_SLIGHT = 0.1  # of a rate: a rise that is left unexplained, and is no decline
-_PLAIN = 2.0  # standard errors
+_MIN_RELATIVE_GAIN = 0.1
+_MIN_OLD_EVENTS = 5  # events in the baseline, below which a slice may be new
+_MIN_RECENT_EVENTS = 10
+_SLIGHT = 0.1  # an unexplained rise below this share of the rate is not a decline
+_CLEAR_Z = 2.0  # standard errors
 
 
 class Cause(msgspec.Struct):
@@ -29,7 +29,7 @@ class Cause(msgspec.Struct):
     value: str
     kind: Kind
     gain: float  # bits for each recent event
-    before: float | None  # its rates. For a shift, its shares
+    before: float | None  # the slice's loss rate, or for a shift its share
     after: float | None
     share_before: float | None
     share_after: float | None
@@ -47,58 +47,57 @@ class Finding(NamedTuple):
 
 
 def explain(before: Breakdown, after: Breakdown) -> Finding:
-    """Both have events."""
-    fields = [_Field(each, before, after) for each in slices_of(before, after)]
-    bar = _bar(fields)
-    declines = {each: list(each.declines(bar)) for each in fields}
+    """Tells a decline in some slices from a change in their mix. Both periods need events."""
+    fields = [_FieldTests(each, before, after) for each in slices_of(before, after)]
+    z_min = _critical_z(fields)
+    declines = {each: list(each.declines(z_min)) for each in fields}
     causes = [cause for found in declines.values() for cause in found]
-    rise, sureness = after.rate - before.rate, _overall(before, after)
-    mixes = {each: cause for each in fields if (cause := each.mix(bar))}
+    rise, overall_z = after.rate - before.rate, _overall_z(before, after)
+    mixes = {each: cause for each in fields if (cause := each.mix(z_min))}
     if not mixes:
-        verdict: Verdict = "decline" if causes or sureness > _PLAIN else "unchanged"
-        return Finding("improved" if sureness < -_PLAIN else verdict, _best(causes), None)
+        verdict: Verdict = "decline" if causes or overall_z > _CLEAR_Z else "unchanged"
+        return Finding("improved" if overall_z < -_CLEAR_Z else verdict, _top(causes), None)
 
-    def leaves_little(effect: float) -> bool:
+    def explains_rise(effect: float) -> bool:
         left = rise - effect
         is_slight = left < min(rise / 3, _SLIGHT * (before.rate + effect))
-        return is_slight or left * sureness < _PLAIN * rise
+        return is_slight or left * overall_z < _CLEAR_Z * rise
 
     field = max(mixes, key=lambda each: each.effect)
     mixed = before.rate + field.effect
-    if leaves_little(field.effect):
-        # A field that goes along with this one would seem to have declined, but only so far.
-        most = (1 + 2 * _SLIGHT) * field.hardest
+    if explains_rise(field.effect):
+        # A correlated field would seem to have declined, but at most to about this rate.
+        most = (1 + 2 * _SLIGHT) * field.highest_rate
         causes = [x for x in causes if x in declines[field] or (x.after or 0) > most]
         verdict = "decline" if causes else "mix"
     else:
         # Panes are by one field at a time, so they do not show whether two shifts are the same.
-        could_add_up = leaves_little(sum(each.effect for each in mixes))
+        could_add_up = explains_rise(sum(each.effect for each in mixes))
         verdict = "unclear" if could_add_up and not causes else "decline"
-    return Finding(verdict, _best([*causes, *mixes.values()]), mixed)
+    return Finding(verdict, _top([*causes, *mixes.values()]), mixed)
 
 
 def shifts(before: Breakdown, after: Breakdown, *, of_falls: bool = False) -> list[Cause]:
     """The slices whose share of the events has changed most, whatever their losses."""
-    fields = [_Field(each, before, after) for each in slices_of(before, after)]
-    bar = _bar(fields)
-    return _best([cause for each in fields if (cause := each.shift(bar, of_falls=of_falls))])
+    fields = [_FieldTests(each, before, after) for each in slices_of(before, after)]
+    z_min = _critical_z(fields)
+    return _top([cause for each in fields if (cause := each.shift(z_min, of_falls=of_falls))])
 
 
 def own_cause(field: str, value: str, before: Breakdown, after: Breakdown) -> Cause:
-    """For one slice, which is all that the periods hold."""
-    gain = _bits(_overall(before, after), after.events)
-    return Cause(
-        field, value, "decline", gain, _figure(before.rate), _figure(after.rate), None, None
-    )
+    """The cause for a rule that watches one slice, which is all that the periods hold."""
+    gain = _bits(_overall_z(before, after), after.events)
+    rates = _rounded(before.rate), _rounded(after.rate)
+    return Cause(field, value, "decline", gain, *rates, None, None)
 
 
-class _Field:
-    """Holds each slice against the rest of its field."""
+class _FieldTests:
+    """Tests each slice of one field against the rest of that field."""
 
     def __init__(self, slices: Slices, before: Breakdown, after: Breakdown) -> None:
         self._slices, self._old, self._new = slices, slices.before, slices.after
         self.tests = slices.tests
-        self._spreads = before.spread, after.spread
+        self._dispersions = before.spread, after.spread
         self._all_old, self._all_new = slices.cells_before.sum(0), slices.cells_after.sum(0)
         self._old_rest = _rest(self._old, self._all_old)
         self._new_rest = _rest(self._new, self._all_new)
@@ -107,88 +106,89 @@ class _Field:
         # For a share, being in the slice takes the place of the loss.
         old = np.stack(np.broadcast_arrays(self._all_old[0], self._old[:, 0]), axis=1)
         new = np.stack(np.broadcast_arrays(self._all_new[0], self._new[:, 0]), axis=1)
-        self._growth = contrast(new, old, None)
+        self._growth_z = rate_z(new, old, None)
         self._largest = after.largest
-        self.effect, self._doubt = mix_effect(
+        self.effect, self._effect_error = mix_effect(
             slices.cells_before, slices.cells_after, before.spread
         )
 
     @property
-    def hardest(self) -> float:
+    def highest_rate(self) -> float:
         """About the highest rate that any mix of its slices could give."""
         cells = self._slices.cells_before
-        rates = rate(cells[cells[:, 0] >= _FEWEST_KNOWN])
+        rates = rate(cells[cells[:, 0] >= _MIN_OLD_EVENTS])
         return float(rates.max(initial=rate(self._all_old)))
 
-    def declines(self, bar: float) -> Iterator[Cause]:
-        """Those that have got worse by far more than the rest, and new ones that are worse."""
-        old, spreads = self._old, self._spreads
+    def declines(self, z_min: float) -> Iterator[Cause]:
+        """The slices that have got far worse than the rest, and new slices that are worse."""
+        old, dispersions = self._old, self._dispersions
         # One huge loss does not make its slice a cause.
         new = np.maximum(self._new - [0, self._largest], 0)
-        old_rest, new_rest = self._sound_rests(new, bar)
+        old_rest, new_rest = self._healthy_rests(new, z_min)
         tables = old, old_rest, new, new_rest
-        is_new = (old[:, 0] < _FEWEST_KNOWN) & (self._growth > bar)
+        is_new = (old[:, 0] < _MIN_OLD_EVENTS) & (self._growth_z > z_min)
         was = np.where(is_new | (old[:, 0] == 0), rate(old_rest), rate(old))
         rise, others = rate(new) - was, np.nan_to_num(rate(new_rest) - rate(old_rest))
         # An even rise, in points or in proportion, has no cause in any slice.
-        stands_out = (rise > 2 * np.maximum(others, 0)) & (new[:, 0] >= _FEWEST_RECENT)
-        is_hard = contrast(old, old_rest, spreads[0]) > _PLAIN
-        stands_out &= ~is_hard | (unevenness(*tables, spreads) > _PLAIN)
-        as_new = np.minimum(contrast(new, old_rest + new_rest, spreads[1]), self._growth)
-        errors = np.where(stands_out, np.where(is_new, as_new, surprise(*tables, spreads)), 0)
-        order = np.argsort(-errors.round(9), kind="stable")
+        stands_out = (rise > 2 * np.maximum(others, 0)) & (new[:, 0] >= _MIN_RECENT_EVENTS)
+        is_high = rate_z(old, old_rest, dispersions[0]) > _CLEAR_Z
+        stands_out &= ~is_high | (rate_ratio_z(*tables, dispersions) > _CLEAR_Z)
+        as_new = np.minimum(rate_z(new, old_rest + new_rest, dispersions[1]), self._growth_z)
+        z = np.where(stands_out, np.where(is_new, as_new, gap_z(*tables, dispersions)), 0)
+        order = np.argsort(-z.round(9), kind="stable")
         for at in order[: 1 if self._slices.is_feature else MOST_CAUSES].tolist():
-            if errors[at] > bar:
-                yield self._cause(at, "new" if is_new[at] else "decline", errors[at])
+            if z[at] > z_min:
+                yield self._cause(at, "new" if is_new[at] else "decline", z[at])
 
-    def mix(self, bar: float) -> Cause | None:
-        """Where its mix has raised the rate: a hard slice that grew, or an easy one that shrank."""
-        usual, change = rate(self._all_old), rate(self._all_new) - rate(self._all_old)
-        if change <= 0 or self.effect <= max(0.2 * change, 0.02 * usual, bar * self._doubt):
+    def mix(self, z_min: float) -> Cause | None:
+        """A shift that raised the rate: a high-loss slice grew, or a low-loss slice shrank."""
+        old_rate, change = rate(self._all_old), rate(self._all_new) - rate(self._all_old)
+        least = max(0.2 * change, 0.02 * old_rate, z_min * self._effect_error)
+        if change <= 0 or self.effect <= least:
             return None
-        hardness = contrast(self._old, self._old_rest, self._spreads[0])
-        errors = np.minimum(np.abs(hardness), np.abs(self._growth)) * (hardness * self._growth > 0)
-        is_hard = (hardness > 0) & (errors > _PLAIN)
-        at = int(np.argmax((errors * is_hard if is_hard.any() else errors).round(9)))
-        return self._cause(at, "mix", errors[at])
+        excess_z = rate_z(self._old, self._old_rest, self._dispersions[0])
+        z = np.minimum(np.abs(excess_z), np.abs(self._growth_z)) * (excess_z * self._growth_z > 0)
+        is_high = (excess_z > 0) & (z > _CLEAR_Z)
+        at = int(np.argmax((z * is_high if is_high.any() else z).round(9)))
+        return self._cause(at, "mix", z[at])
 
-    def _sound_rests(self, new: Floats, bar: float) -> tuple[Floats, Floats]:
-        """Where several values have broken, each is held against those that have not."""
-        is_broken = contrast(new, self._old, self._spreads[1]) > bar
+    def _healthy_rests(self, new: Floats, z_min: float) -> tuple[Floats, Floats]:
+        """If several slices have got worse, each is compared with those that have not."""
+        is_broken = rate_z(new, self._old, self._dispersions[1]) > z_min
         if self._slices.is_feature or is_broken.sum() < 2:
             return self._old_rest, self._new_rest
-        old_sound, new_sound = self._old[~is_broken].sum(0), self._new[~is_broken].sum(0)
+        old_ok, new_ok = self._old[~is_broken].sum(0), self._new[~is_broken].sum(0)
         rise = rate(new[is_broken].sum(0)) - rate(self._old[is_broken].sum(0))
-        if not rate(new_sound) - rate(old_sound) < rise / 4:
+        if not rate(new_ok) - rate(old_ok) < rise / 4:
             return self._old_rest, self._new_rest
         rows = is_broken[:, None]
-        return np.where(rows, old_sound, self._old_rest), np.where(rows, new_sound, self._new_rest)
+        return np.where(rows, old_ok, self._old_rest), np.where(rows, new_ok, self._new_rest)
 
-    def shift(self, bar: float, *, of_falls: bool) -> Cause | None:
+    def shift(self, z_min: float, *, of_falls: bool) -> Cause | None:
         old, new = self._old_share, self._new_share
         is_large = np.abs(new - old) > np.maximum(0.1 * np.minimum(old, 1 - old), 0.005)
         # Of two slices that mirror each other, the one asked for wins.
-        is_wanted = (self._growth < 0) == of_falls
-        errors = np.where(is_large, np.abs(self._growth).round(9) * (1 + 0.2 * is_wanted), 0)
-        at = int(np.argmax(errors))
-        if not is_large[at] or abs(self._growth[at]) <= bar:
+        is_wanted = (self._growth_z < 0) == of_falls
+        z = np.where(is_large, np.abs(self._growth_z).round(9) * (1 + 0.2 * is_wanted), 0)
+        at = int(np.argmax(z))
+        if not is_large[at] or abs(self._growth_z[at]) <= z_min:
             return None
-        return self._cause(at, "shift", self._growth[at])
+        return self._cause(at, "shift", self._growth_z[at])
 
-    def _cause(self, at: int, kind: Kind, errors: float) -> Cause:
+    def _cause(self, at: int, kind: Kind, z: float) -> Cause:
         shares = float(self._old_share[at]), float(self._new_share[at])
-        rates = [_figure(rate(table[at])) for table in (self._old, self._new)]
+        rates = [_rounded(rate(table[at])) for table in (self._old, self._new)]
         before, after = shares if kind == "shift" else rates
-        name, gain = self._slices.names[at], _bits(errors, self._all_new[0])
+        name, gain = self._slices.names[at], _bits(z, self._all_new[0])
         return Cause(
             self._slices.field, name["value"], kind, gain, before, after, *shares, name.get("range")
         )
 
 
-def _overall(before: Breakdown, after: Breakdown) -> float:
+def _overall_z(before: Breakdown, after: Breakdown) -> float:
     old, new = (np.array([[each.events, each.loss]]) for each in (before, after))
     spread = None if before.spread is None else max(before.spread, after.spread or 0)
-    return float(contrast(new, old, spread)[0])
+    return float(rate_z(new, old, spread)[0])
 
 
 def _rest(table: Floats, totals: Floats) -> Floats:
@@ -196,18 +196,19 @@ def _rest(table: Floats, totals: Floats) -> Floats:
     return np.where(rest > 1e-9 * totals, rest, 0)
 
 
-def _figure(value: float) -> float | None:
+def _rounded(value: float) -> float | None:
     return None if math.isnan(value) else float(f"{value:.9g}")
 
 
-def _bits(errors: float, events: float) -> float:
-    return float(f"{errors**2 / (2 * math.log(2) * events):.9g}")
+def _bits(z: float, events: float) -> float:
+    return float(f"{z**2 / (2 * math.log(2) * events):.9g}")
 
 
-def _bar(fields: list[_Field]) -> float:
-    return NormalDist().inv_cdf(1 - _RISK / max(sum(each.tests for each in fields), 4))
+def _critical_z(fields: list[_FieldTests]) -> float:
+    """With a Bonferroni correction for the number of slices tested."""
+    return NormalDist().inv_cdf(1 - _ALPHA / max(sum(each.tests for each in fields), 4))
 
 
-def _best(causes: list[Cause]) -> list[Cause]:
+def _top(causes: list[Cause]) -> list[Cause]:
     causes = sorted(causes, key=lambda cause: (-cause.gain, cause.field, cause.value))
-    return [x for x in causes[:MOST_CAUSES] if x.gain >= _LEAST_OF_THE_BEST * causes[0].gain]
+    return [x for x in causes[:MOST_CAUSES] if x.gain >= _MIN_RELATIVE_GAIN * causes[0].gain]

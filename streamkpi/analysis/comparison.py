@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
 from streamkpi.analysis.outputs import by_role, has_numbered_classes, is_score
 from streamkpi.analysis.sequence import Sequence
-from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, counted, shown, suggestion
 from streamkpi.metrics.base import FEWEST_BINS, Metrics, checked_columns, finite, raise_first
-from streamkpi.metrics.distribution import Distribution
+from streamkpi.metrics.binned.distribution import Distribution
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
 from streamkpi.metrics.inputs.matrices import as_matrix
@@ -26,7 +26,7 @@ _CDF_BINS = 4096
 _CDF_SHARES = np.arange(1, 101) / 100
 
 
-class Comparison(State):
+class Comparison(BufferedAccumulator):
     """A baseline model against a candidate. The other arguments are those of the task's metrics.
 
     >>> comparison = Comparison("regression")
@@ -44,12 +44,13 @@ class Comparison(State):
         self._task = TASKS[task]
         self._models = [self._task.accumulator(**settings) for _ in SIDES]
         self.settings = {"task": task, **self._models[0].settings}
+        self._has_numbered_classes = has_numbered_classes(self.settings.get("positive"))
         self._sequences = {loss.name: Sequence() for loss in self._task.comparison_losses}
         self._errors = [Histogram(_CDF_BINS, False) for _ in SIDES]
-        # Of each model's events, those with a score other than 0 and 1, and with no probability.
-        self._graded, self._improbable = np.zeros((2, len(SIDES)), np.int64)
-        self._waiting: list[tuple[Any, ...]] = []
-        self._checker: Any = None
+        # For each model, the events with a score inside (0, 1), and with one outside [0, 1].
+        self._fractional, self._out_of_range = np.zeros((2, len(SIDES)), np.int64)
+        self._buffer: list[tuple[Any, ...]] = []
+        self._validator: Any = None
 
     @property
     def baseline(self) -> Any:
@@ -59,7 +60,7 @@ class Comparison(State):
 
     @property
     def candidate(self) -> Any:
-        """Likewise the candidate's."""
+        """The candidate's metrics, to be read and not updated."""
         self._flush()
         return self._models[1]
 
@@ -76,20 +77,20 @@ class Comparison(State):
 
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
-        self._checker = self._checker or self._models[0].empty(FEWEST_BINS)
+        self._validator = self._validator or self._models[0].empty(FEWEST_BINS)
         outputs, score_type = (kept(baseline), kept(candidate)), self._task.roles.get("y_score")
         for side, output in zip(SIDES, outputs, strict=True):
             is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
             role = "y_score" if is_score(score_type, output) and not is_label else "y_pred"
             try:
-                self._checker.update(y_true, **{role: output}, weight=weight)
+                self._validator.update(y_true, **{role: output}, weight=weight)
             except InvalidEvent as error:
                 raise InvalidEvent(f"{side}: {error}") from None
-        at = window if window is None else required("window", window, read_number("window", window))
-        if self._waiting and (at is None) != (self._waiting[-1][-1] is None):
+        at = window if window is None else required("window", window, read_number)
+        if self._buffer and (at is None) != (self._buffer[-1][-1] is None):
             self._flush()
-        self._waiting.append((kept(y_true), *outputs, weight, at))
-        if len(self._waiting) >= BUFFERED:
+        self._buffer.append((kept(y_true), *outputs, weight, at))
+        if len(self._buffer) >= BUFFER_SIZE:
             self._flush()
 
     def update_many(
@@ -110,7 +111,7 @@ class Comparison(State):
         matrices = SIDES if self._task.roles.get("y_score") is ValueType.CLASS_SCORES else ()
         given |= {side: as_matrix(side, given[side], classes) for side in matrices}
         if window is not None and np.ndim(window) == 0:
-            window = np.full(len(y_true), required("window", window, read_number("window", window)))
+            window = np.full(len(y_true), required("window", window, read_number))
         given |= {name: x for name, x in (("weight", weight), ("window", window)) if x is not None}
         columns = dict(zip(given, checked_columns(given.items(), matrices), strict=True))
         row_errors: RowErrors = {}
@@ -150,58 +151,52 @@ class Comparison(State):
     @property
     def _loss(self) -> Loss:
         """The Brier score is fair only if both give probabilities."""
-        is_fair = self._graded.all() and not self._improbable.any()
+        is_fair = self._fractional.all() and not self._out_of_range.any()
         return self._task.comparison_losses[0 if is_fair else -1]
 
-    @property
-    def _has_numbered_classes(self) -> bool:
-        return has_numbered_classes(self.settings.get("positive"))
-
     def _read(self, side: str, columns: dict[str, Any], row_errors: RowErrors) -> Columns:
-        outputs, refused = columns[side], RowErrors()
+        outputs, errors = columns[side], RowErrors()
         are_labels = self._has_numbered_classes and np.array(
             [isinstance(value, int | np.integer) for value in outputs], np.bool_
         )
         roles = by_role(self._task.name, outputs, wholes_are_labels=are_labels)
         roles |= {name: columns[name] for name in ("y_true", "weight") if name in columns}
-        events = self._models[0].read_columns(roles, refused, as_records=True)
+        events = self._models[0].read_columns(roles, errors, as_records=True)
         assert events.labelled is not None
         for row in np.flatnonzero(~events.labelled).tolist():
-            refused.setdefault(row, str(missing("y_true", None)))
-        row_errors |= {
-            row: f"{side}: {why}" for row, why in refused.items() if row not in row_errors
-        }
+            errors.setdefault(row, str(missing("y_true", None)))
+        for row, reason in errors.items():
+            row_errors.setdefault(row, f"{side}: {reason}")
         return events.columns
 
     def add_validated(
         self, baseline: Columns, candidate: Columns, windows: Floats | None = None
     ) -> None:
-        """Of labelled events."""
+        """Counts validated events, which all have a label."""
         sides, template = (baseline, candidate), self._models[0]
-        weights = (
-            np.ones(len(baseline["y_true"])) if baseline["weight"] is None else baseline["weight"]
-        )
+        if (weights := baseline["weight"]) is None:
+            weights = np.ones(len(baseline["y_true"]))
         for at, columns in enumerate(sides):
             self._models[at].add_columns(columns)
             errors = (self._task.error_size or self._task.loss()).of_events(template, columns)
             is_known = ~np.isnan(errors)
             self._errors[at].add(errors[is_known], weights[is_known])
-            self._graded[at] += np.count_nonzero((errors > 0) & (errors < 1) & (weights > 0))
-            self._improbable[at] += np.count_nonzero(~is_known & (weights > 0))
+            self._fractional[at] += np.count_nonzero((errors > 0) & (errors < 1) & (weights > 0))
+            self._out_of_range[at] += np.count_nonzero(~is_known & (weights > 0))
         for loss in self._task.comparison_losses:
             differences = _differences(template, sides, loss)
-            swings = np.abs(differences)
+            bounds = np.abs(differences)
             if loss.is_zero_one:  # models that have agreed so far may yet differ
-                swings = np.ones(len(weights))
-            elif self._task.has_positive_class:  # a rare class may not have shown itself yet
+                bounds = np.ones(len(weights))
+            elif self._task.has_positive_class:  # a rare class may not have occurred yet
                 flipped = [{**columns, "y_true": 1 - columns["y_true"]} for columns in sides]
-                swings = np.maximum(swings, np.abs(_differences(template, flipped, loss)))
-            self._sequences[loss.name].add(differences, weights, swings, windows)
+                bounds = np.maximum(bounds, np.abs(_differences(template, flipped, loss)))
+            self._sequences[loss.name].add(differences, weights, bounds, windows)
 
     def _flush(self) -> None:
-        if self._waiting:
-            *columns, weights, windows = map(list, zip(*self._waiting, strict=True))
-            self._waiting, self._checker = [], None
+        if self._buffer:
+            *columns, weights, windows = map(list, zip(*self._buffer, strict=True))
+            self._buffer, self._validator = [], None
             window = None if windows[0] is None else windows
             self.update_many(columns[0], columns[1], columns[2], weight=weights, window=window)
 
@@ -209,28 +204,28 @@ class Comparison(State):
         self.merge_window(other, None)
 
     def merge_window(self, other: Self, window: float | None) -> None:
-        """With a `window`, all the other's events make one term."""
+        """With a `window`, all the other's events make one term of the confidence sequence."""
         for at in range(len(SIDES)):
             self._models[at].merge(other._models[at])
             self._errors[at].merge(other._errors[at])
-        self._graded += other._graded
-        self._improbable += other._improbable
+        self._fractional += other._fractional
+        self._out_of_range += other._out_of_range
         for loss, sequence in self._sequences.items():
             sequence.merge(other._sequences[loss], window)
 
     def dump(self) -> tuple[bytes, bytes]:
         sequences = {loss: each.dump() for loss, each in self._sequences.items()}
-        sums = json.dumps([sequences, self._graded.tolist(), self._improbable.tolist()])
+        sums = json.dumps([sequences, self._fractional.tolist(), self._out_of_range.tolist()])
         parts = [part for model in self._models for part in model.dump()]
         return sums.encode(), pack_parts([*parts, *(each.dump() for each in self._errors)])
 
     def load(self, sums: bytes, histogram: bytes) -> None:
-        """It need not be empty."""
-        sequences, graded, improbable = json.loads(sums)
+        """Adds what `dump` gave, so this comparison need not be empty."""
+        sequences, fractional, out_of_range = json.loads(sums)
         for loss, sequence in self._sequences.items():
-            sequence.merge(Sequence.load(sequences[loss]))
-        self._graded += graded
-        self._improbable += improbable
+            sequence.merge_dump(sequences[loss])
+        self._fractional += fractional
+        self._out_of_range += out_of_range
         parts = unpack_parts(histogram)
         for at in range(len(SIDES)):
             self._models[at].merge_dump(parts[2 * at], parts[2 * at + 1])
@@ -244,20 +239,21 @@ class Comparison(State):
         if self._loss.is_zero_one or not all(self._errors):
             return {}
         tables = (np.ascontiguousarray(each.bins().T) for each in self._errors)
-        spreads = [Distribution(least, most, mass, False) for least, most, mass, _ in tables]
-        quantiles = np.concatenate([each.quantiles(_CDF_SHARES) for each in spreads])
+        distributions = [Distribution(least, most, mass, False) for least, most, mass, _ in tables]
+        quantiles = np.concatenate([each.quantiles(_CDF_SHARES) for each in distributions])
         sizes = sorted({float(f"{size:.2g}") for size in quantiles} | {float(quantiles.max())})
         shares = {
-            side: [spread.share_up_to(size).value for size in sizes]
-            for side, spread in zip(SIDES, spreads, strict=True)
+            side: [each.share_up_to(size).value for size in sizes]
+            for side, each in zip(SIDES, distributions, strict=True)
         }
         return {"error_cdf": {"error": sizes, **shares}}
 
     def _notes(self) -> Iterator[str]:
-        if self._loss.is_zero_one and (self._graded.any() or self._improbable.any()):
-            why = "a score lies outside [0, 1]" if self._improbable.any() else "one model has none"
+        is_outside = self._out_of_range.any()
+        if self._loss.is_zero_one and (self._fractional.any() or is_outside):
+            why = "a score lies outside [0, 1]" if is_outside else "one model has none"
             yield f"The verdict is on the error rate and not on the probabilities, since {why}."
-        if self._has_numbered_classes and self._improbable.any():
+        if self._has_numbered_classes and is_outside:
             yield "A float is read as a score. If those are labels, give them as ints or as text."
         sequence = self._sequences[self._loss.name]
         mean, low, _, correlation = sequence.interval()

@@ -1,4 +1,4 @@
-"""A binary model's metrics from its scores alone, given what each score meant in a baseline."""
+"""Label-free estimates of a binary model's metrics, from scores calibrated on a baseline."""
 
 import math
 from collections.abc import Iterator
@@ -15,11 +15,11 @@ _MOST_GROUPS = 400
 _FEWEST_IN_A_GROUP = 25
 _FEWEST_FLAGGED = 5
 _Z = 1.96
-_UNTIED = 0.05  # the share of predicted labels that may go against their scores' order
+_MOST_OFF_ORDER = 0.05  # the share of predicted labels that may go against their scores' order
 
 
 class Calibration:
-    """The share of positives in each of many groups of neighbouring scores.
+    """The positive rate in each of many groups of neighbouring scores.
 
     No shape is assumed, so the estimates are linear in these shares and not biased by a fit.
     """
@@ -32,12 +32,14 @@ class Calibration:
         # No group may straddle the threshold: the few scores above it are all that precision has.
         flagged = int(np.searchsorted(least / 2 + greatest / 2, threshold))
         firsts = np.union1d(_group_starts(sizes), np.arange(len(sizes))[flagged : flagged + 1])
-        self._knows_flagged = sizes[flagged:].sum() >= _FEWEST_FLAGGED
+        self._has_flagged = sizes[flagged:].sum() >= _FEWEST_FLAGGED
         negatives, positives = np.add.reduceat(counts, firsts).T
         self._sizes = negatives + positives
         self._rates = positives / self._sizes
-        hedged = (positives + 0.25) / (self._sizes + 0.5)  # a pure group is not a certain one
-        self._variances = hedged * (1 - hedged)
+        smoothed = (positives + 0.25) / (
+            self._sizes + 0.5
+        )  # so that a pure group has some variance
+        self._variances = smoothed * (1 - smoothed)
         self._cuts = greatest[firsts[1:] - 1] / 2 + least[firsts[1:]] / 2
         if 0 < flagged < len(sizes):
             self._cuts[firsts[1:] == flagged] = np.nextafter(threshold, -np.inf)
@@ -45,28 +47,28 @@ class Calibration:
         self._range = least[0], greatest[-1]
 
     def estimate(self, bins: Floats, events: float) -> dict[str, Estimate]:
-        """With a 95% interval. Each bin has the weights predicted negative, and positive."""
+        """With 95% intervals. Each bin has the weights predicted negative and positive."""
         counts = _counts(bins, events)
         groups = np.searchsorted(self._cuts, bins[:, 0] / 2 + bins[:, 1] / 2)
         positives = counts * self._rates[groups, None]
         figures = list(_ranking(counts.sum(axis=1), positives.sum(axis=1)))
-        # A predicted label that the score does not decide knows something that it does not.
+        # Predicted labels that do not follow from the scores carry information that these lack.
         mixed = counts.min(axis=1)
-        if mixed.sum() <= _UNTIED * events or np.count_nonzero(mixed) == 1:
+        if mixed.sum() <= _MOST_OFF_ORDER * events or np.count_nonzero(mixed) == 1:
             figures = [*_confusion(counts.sum(axis=0), positives.sum(axis=0)), *figures]
-        if counts[:, 1].any() and not self._knows_flagged:
+        if counts[:, 1].any() and not self._has_flagged:
             figures = [each for each in figures if each[0] in ("accuracy", "roc_auc")]
         estimates = {}
-        for name, value, slopes in figures:
-            chance = (counts * slopes**2).sum(axis=1) @ self._variances[groups]
-            leverage = np.bincount(groups, (counts * slopes).sum(axis=1), len(self._sizes))
-            margin = _Z * math.sqrt(chance + leverage**2 @ (self._variances / self._sizes))
+        for name, value, gradient in figures:
+            label_variance = (counts * gradient**2).sum(axis=1) @ self._variances[groups]
+            leverage = np.bincount(groups, (counts * gradient).sum(axis=1), len(self._sizes))
+            margin = _Z * math.sqrt(label_variance + leverage**2 @ (self._variances / self._sizes))
             value = min(max(value, 0), 1)
             estimates[name] = Estimate(value, max(value - margin, 0), min(value + margin, 1))
         return estimates
 
     def share_outside(self, bins: Floats) -> float:
-        """Of the scores, those beyond any that the baseline had."""
+        """The share of the scores that lie outside the baseline's range."""
         is_outside = (bins[:, 1] < self._range[0]) | (bins[:, 0] > self._range[1])
         return float(bins[is_outside, 2:].sum() / bins[:, 2:].sum())
 
@@ -79,18 +81,18 @@ def _counts(bins: Floats, events: float) -> Floats:
 
 def _group_starts(sizes: Floats) -> list[int]:
     """Groups are small at both ends, where a rare class is."""
-    reached = np.cumsum(sizes)
-    total, firsts = reached[-1], [0]
+    cumulative = np.cumsum(sizes)
+    total, firsts = cumulative[-1], [0]
     for share in np.sin(np.linspace(0, np.pi / 2, _MOST_GROUPS + 1)[1:-1]) ** 2:
-        before = reached[firsts[-1] - 1] if firsts[-1] else 0
+        before = cumulative[firsts[-1] - 1] if firsts[-1] else 0
         if share * total >= before + _FEWEST_IN_A_GROUP:
-            last = int(np.searchsorted(reached, share * total))
-            if total - reached[last] >= _FEWEST_IN_A_GROUP:
+            last = int(np.searchsorted(cumulative, share * total))
+            if total - cumulative[last] >= _FEWEST_IN_A_GROUP:
                 firsts.append(last + 1)
     return firsts
 
 
-# Each gives a metric's name, its value, and its slopes: what one more positive label would add.
+# Each yields a metric's name, value and gradient: what one more positive label would add.
 
 
 def _confusion(predicted: Floats, positives: Floats) -> Iterator[tuple[str, float, Floats]]:
@@ -110,5 +112,5 @@ def _ranking(sizes: Floats, positives: Floats) -> Iterator[tuple[str, float, Flo
     if found > 0 and others > 0:
         ranks = np.cumsum(sizes) - sizes / 2
         area = (float(positives @ ranks) - found**2 / 2) / (found * others)
-        slopes = (ranks - found - area * (others - found)) / (found * others)
-        yield "roc_auc", area, slopes[:, None]
+        gradient = (ranks - found - area * (others - found)) / (found * others)
+        yield "roc_auc", area, gradient[:, None]

@@ -1,4 +1,4 @@
-"""One field's values, and how many of each class each value has had."""
+"""One field's values, and the class counts for each value."""
 
 import numbers
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Values:
     def read(
         cls, field: str, column: Column, row_errors: RowErrors, *, is_categorical: bool
     ) -> Self:
-        """Text is a category, even where it spells a number."""
+        """Text is a category, even if it looks like a number."""
         if isinstance(column, np.ndarray) and column.dtype.kind != "b" and not is_categorical:
             floats = column.astype(np.float64)
             if not (np.abs(floats) > LARGEST_NUMBER).any():
@@ -54,7 +54,7 @@ class Values:
         return type(self)(self.numbers[rows], self.categories, self.codes[rows])
 
     def without(self, category: str) -> Self:
-        """Its rows are then missing."""
+        """A copy in which that category's rows are missing."""
         if category not in self.categories:
             return self
         codes = np.where(self.codes == self.categories.index(category), NO_CATEGORY, self.codes)
@@ -85,20 +85,20 @@ class ClassCounts:
         width = int(classes.max(initial=-1)) + 1
         if (rows := ~np.isnan(values.numbers)).any():
             self.histogram.add(found := np.ascontiguousarray(values.numbers[rows]))
-            self._follow_histogram(width)
+            self._rebin(width)
             np.add.at(self.by_bin, (self._bins_of(found), classes[rows]), weights[rows])
         if (rows := values.codes != NO_CATEGORY).any():
             present, codes = np.unique(values.codes[rows], return_inverse=True)
-            places = self._admit([values.categories[code] for code in present], width)
+            places = self._category_rows([values.categories[code] for code in present], width)
             np.add.at(self.by_category, (places[codes], classes[rows]), weights[rows])
 
     def merge(self, other: Self, classes: Codes) -> None:
-        """`classes` has the column here for each of the other's."""
+        """`classes` maps each of the other's class columns to a column here."""
         width = int(classes.max(initial=-1)) + 1
         edges, by_bin, by_category = other.edges, other.by_bin.copy(), other.by_category.copy()
         self.histogram.merge(other.histogram)
-        self._follow_histogram(width)
-        rows = self._admit(list(other.categories), width)
+        self._rebin(width)
+        rows = self._category_rows(list(other.categories), width)
         for own, places, counts in (
             (self.by_bin, self._bins_of(edges), by_bin),
             (self.by_category, rows, by_category),
@@ -108,14 +108,14 @@ class ClassCounts:
     def _bins_of(self, values: Floats) -> Codes:
         return np.searchsorted(self.edges, values)
 
-    def _follow_histogram(self, width: int) -> None:
-        """Bins nest, so each old one lies inside a new one."""
+    def _rebin(self, width: int) -> None:
+        """Moves the counts to the histogram's current bins. Each old bin lies inside a new one."""
         old_edges, old = self.edges, self.by_bin
         self.edges = self.histogram.bins()[:, 1].copy()
         self.by_bin = np.zeros((len(self.edges), max(width, old.shape[1])))
         np.add.at(self.by_bin[:, : old.shape[1]], self._bins_of(old_edges), old)
 
-    def _admit(self, names: list[str], width: int) -> Codes:
+    def _category_rows(self, names: list[str], width: int) -> Codes:
         known, places = self.categories, []
         for name in names:
             has_room = name in known or len(known) - (OTHER in known) < MOST_CATEGORIES
@@ -125,5 +125,5 @@ class ClassCounts:
 
 
 def padded(counts: Floats, rows: int, columns: int) -> Floats:
-    """With at least so many of each."""
+    """Adds zeros, to have at least that many rows and columns."""
     return np.pad(counts, [(0, max(rows - len(counts), 0)), (0, max(columns - counts.shape[1], 0))])

@@ -18,18 +18,18 @@ from streamkpi.metrics.inputs.columns import Floats, Mask
 _MOST_SPOTS = 3
 _MOST_CONDITIONS = 3
 _BEAM = 8
-_DOUBT = 3.0  # nats that a condition must earn, besides those that name it
+_CONDITION_PENALTY = 3.0  # nats that a condition must gain, beyond its description length
 _LEAST_RATIO = 1.25  # to the error rate elsewhere
 
 
-class _Spot(NamedTuple):
-    worth: float
+class _Hotspot(NamedTuple):
+    score: float
     conditions: list[dict[str, Any]]
     rows: Mask
 
 
-class _Cells:
-    """An attribute's categories, or its ranges. The last cell holds the missing values."""
+class _AttributeTests:
+    """The tests on an attribute's categories or ranges. The last cell holds missing values."""
 
     def __init__(self, attribute: Attribute) -> None:
         values, self._name = attribute.values, attribute.name
@@ -49,53 +49,54 @@ class _Cells:
         self.tests = [*tests, ("=", MISSING)]
 
     def sums(self, weights: Floats) -> Floats:
-        """Of the rows that pass each test."""
+        """The total weight of the rows that pass each test."""
         return self._members @ np.bincount(self._codes, weights, self._size)
 
-    def narrowed(self, spot: _Spot, at: int, worth: float) -> _Spot:
+    def narrowed(self, spot: _Hotspot, at: int, score: float) -> _Hotspot:
         condition = {"field": self._name, "test": self.tests[at][0], "value": self.tests[at][1]}
         rows = spot.rows & self._members[at][self._codes]
-        return _Spot(worth, [*spot.conditions, condition], rows)
+        return _Hotspot(score, [*spot.conditions, condition], rows)
 
 
 def hotspots(data: Rows, is_wrong: Mask) -> Iterator[dict[str, Any]]:
-    """The worst first. Each is found among the rows that those before it leave."""
-    fields = [_Cells(each) for each in data.attributes]
+    """The worst first. Each is found among the rows outside the earlier ones."""
+    fields = [_AttributeTests(each) for each in data.attributes]
     scaled = data.weights / data.weights.max()
-    weights = scaled * scaled.sum() / (scaled @ scaled)  # as many as they are worth in evidence
-    left = np.ones(len(is_wrong), np.bool_)
+    weights = scaled * scaled.sum() / (scaled @ scaled)  # they sum to the effective sample size
+    remaining = np.ones(len(is_wrong), np.bool_)
     for _ in range(_MOST_SPOTS):
-        if not (spot := _search(fields, left, weights * ~is_wrong, weights * is_wrong)).conditions:
+        spot = _search(fields, remaining, weights * ~is_wrong, weights * is_wrong)
+        if not spot.conditions:
             return
-        left &= ~spot.rows
+        remaining &= ~spot.rows
         yield {
             "conditions": spot.conditions,
             "count": int(spot.rows.sum()),
             "error_rate": float(np.average(is_wrong[spot.rows], weights=weights[spot.rows])),
-            "elsewhere": float(np.average(is_wrong[left], weights=weights[left])),
+            "elsewhere": float(np.average(is_wrong[remaining], weights=weights[remaining])),
             "share_of_errors": float(weights[spot.rows & is_wrong].sum() / (weights @ is_wrong)),
         }
 
 
-def _search(fields: list[_Cells], rows: Mask, right: Floats, wrong: Floats) -> _Spot:
-    """A beam search for the most information, less what it takes to state the conditions."""
-    cost = math.log(sum(len(each.tests) for each in fields)) + _DOUBT
+def _search(fields: list[_AttributeTests], rows: Mask, right: Floats, wrong: Floats) -> _Hotspot:
+    """A beam search for the highest information gain, less the conditions' description length."""
+    cost = math.log(sum(len(each.tests) for each in fields)) + _CONDITION_PENALTY
     totals = np.array([right @ rows, wrong @ rows])
-    best = _Spot(0, [], rows)
+    best = _Hotspot(0, [], rows)
     beam = [best]
     for depth in range(1, _MOST_CONDITIONS + 1):
         found = []
         for spot in beam:
-            for cells in fields:
-                inside = np.stack([cells.sums(each * spot.rows) for each in (right, wrong)], axis=1)
+            for field in fields:
+                inside = np.stack([field.sums(each * spot.rows) for each in (right, wrong)], axis=1)
                 evidence = _evidence(inside, np.maximum(totals - inside, 0))
                 for at in np.argsort(-evidence, kind="stable")[:2].tolist():
                     if evidence[at] > 0:
-                        found.append(cells.narrowed(spot, at, evidence[at] - depth * cost))
-        found.sort(key=lambda spot: -spot.worth)
+                        found.append(field.narrowed(spot, at, evidence[at] - depth * cost))
+        found.sort(key=lambda spot: -spot.score)
         beam = list({spot.rows.tobytes(): spot for spot in found[::-1]}.values())
-        beam = sorted(beam, key=lambda spot: -spot.worth)[:_BEAM]
-        best = max([best, *beam], key=lambda spot: spot.worth)
+        beam = sorted(beam, key=lambda spot: -spot.score)[:_BEAM]
+        best = max([best, *beam], key=lambda spot: spot.score)
     return best
 
 

@@ -10,10 +10,10 @@ from streamkpi.errors import shown
 _BASES = {"2": 2.0, "e": math.e, "10": 10.0}
 
 
-class Scores(NamedTuple):
+class SplitScores(NamedTuple):
     gain: Any
     gain_ratio: Any  # NaN where everything takes one branch
-    gini: Any  # what is left after the split
+    gini: Any  # the impurity that remains after the split
 
 
 def entropy(counts: Any) -> Any:
@@ -31,11 +31,11 @@ def gain(branches: Any) -> Any:
     return np.maximum(entropy(branches.sum(axis=-2)) - left, 0)
 
 
-def scores(branches: Any) -> Scores:
+def scores(branches: Any) -> SplitScores:
     sizes = branches.sum(axis=-1)
-    gains, spread = gain(branches), entropy(sizes)
-    ratio = gains / np.where(spread > 0, spread, np.nan)
-    return Scores(gains, ratio, (_shares(sizes) * gini(branches)).sum(axis=-1))
+    gains, split_info = gain(branches), entropy(sizes)
+    ratio = gains / np.where(split_info > 0, split_info, np.nan)
+    return SplitScores(gains, ratio, (_shares(sizes) * gini(branches)).sum(axis=-1))
 
 
 def units_per_bit(base: object) -> float:

@@ -13,9 +13,10 @@ from streamkpi.metrics.task import TASKS, ValueType
 
 
 def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any]:
-    """The columns y_score and y_pred, in each of which the other's rows are None.
+    """Splits outputs into y_score and y_pred, in each of which the other's rows are None.
 
-    Binary: `wholes_are_labels` is one flag, or one for each row. Any other number is a score.
+    Where a score is one number, `wholes_are_labels` says whether whole numbers are labels instead.
+    It is one flag, or one for each row.
     """
     score_type = TASKS[task].roles.get("y_score")
     if score_type is None:
@@ -33,13 +34,13 @@ def by_role(task: str, outputs: Any, *, wholes_are_labels: Any) -> dict[str, Any
         return {"y_score" if are_scores.any() else "y_pred": outputs}
     pairs = list(zip(outputs, are_scores.tolist(), strict=True))
     return {
-        "y_score": [value if is_one else None for value, is_one in pairs],
-        "y_pred": [None if is_one else value for value, is_one in pairs],
+        "y_score": [value if scored else None for value, scored in pairs],
+        "y_pred": [None if scored else value for value, scored in pairs],
     }
 
 
 def has_numbered_classes(positive: str | None) -> bool:
-    """Such as 1 and 2, which would be misread as scores."""
+    """Whether the classes are numbers such as 1 and 2, which would be misread as scores."""
     return positive is not None and positive.lstrip("-").isdecimal()
 
 

@@ -14,7 +14,7 @@ from streamkpi.metrics.inputs.columns import Floats
 @dataclass(frozen=True)
 class Attribute:
     name: str
-    values: Floats  # numbers, or places among the categories. NaN is missing
+    values: Floats  # numbers, or indexes into the categories. NaN is missing
     categories: list[str] | None  # None for numbers
 
     @classmethod
@@ -23,15 +23,15 @@ class Attribute:
         is_category = values.codes != NO_CATEGORY
         if np.count_nonzero(~np.isnan(values.numbers)) > np.count_nonzero(is_category):
             return cls(name, values.numbers, None)
-        words = [
+        texts = [
             values.categories[code] if code != NO_CATEGORY else None if x != x else f"{x:.15g}"
             for code, x in zip(values.codes.tolist(), values.numbers.tolist(), strict=True)
         ]
-        common = Counter(word for word in words if word).most_common()
-        names = [word for word, _ in common[:MOST_CATEGORIES]]
+        common = Counter(text for text in texts if text).most_common()
+        names = [text for text, _ in common[:MOST_CATEGORIES]]
         names = sorted({*names, *[OTHER] * (len(common) > len(names))}, key=class_order)
-        places = {word: float(at) for at, word in enumerate(names)}
-        codes = [places.get(word, places.get(OTHER)) if word else np.nan for word in words]
+        places = {text: float(at) for at, text in enumerate(names)}
+        codes = [places.get(text, places.get(OTHER)) if text else np.nan for text in texts]
         return cls(name, np.array(codes, np.float64), names)
 
 
@@ -44,7 +44,7 @@ class Rows:
 
 
 class Reservoir:
-    """A uniform, seeded sample of the rows that it is shown, in their order."""
+    """A seeded reservoir sample of rows, kept in their original order."""
 
     def __init__(self, size: int) -> None:
         self._size, self._random = size, np.random.default_rng(0)
@@ -53,17 +53,17 @@ class Reservoir:
         self.seen = 0
 
     def add(self, count: int, columns: Mapping[object, Values]) -> None:
-        """The columns are the same each time."""
+        """Every call must give the same columns."""
         keys = np.concatenate((self._keys, self._random.random(count)))
         kept = np.sort(np.argsort(keys)[: self._size])
         old, new = kept[kept < len(self._keys)], kept[kept >= len(self._keys)] - len(self._keys)
         for name, values in columns.items():
-            self.columns[name] = _joined(self.columns.get(name, values)[old], values[new])
+            self.columns[name] = _concatenate(self.columns.get(name, values)[old], values[new])
         self._keys, self.seen = keys[kept], self.seen + count
 
 
-def _joined(first: Values, second: Values) -> Values:
-    """With only the categories that its rows have."""
+def _concatenate(first: Values, second: Values) -> Values:
+    """The result keeps only the categories that its rows have."""
     names: dict[str, int] = {}
     codes = []
     for part in (first, second):

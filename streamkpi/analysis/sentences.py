@@ -1,4 +1,4 @@
-"""Causes in words."""
+"""Describes causes in sentences."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ def percent(value: float) -> str:
 
 
 class Subject(NamedTuple):
-    """What the rates are of."""
+    """The quantity that a sentence is about, and how to format its values."""
 
     name: str
     write: Callable[[float], str] = percent
@@ -37,16 +37,15 @@ def slice_name(field: str, value: str, ends: list[float | None] | None) -> str:
 
 
 def worded(causes: list[Cause], subject: Subject) -> list[Cause]:
-    return [
-        replace(
-            each,
-            summary=f"{slice_name(each.field, each.value, each.range)}: {_story(each, subject)}.",
-        )
-        for each in causes
-    ]
+    """The causes, each with its `summary`."""
+    return [replace(each, summary=_summary(each, subject)) for each in causes]
 
 
-def _story(cause: Cause, subject: Subject) -> str:
+def _summary(cause: Cause, subject: Subject) -> str:
+    return f"{slice_name(cause.field, cause.value, cause.range)}: {_description(cause, subject)}."
+
+
+def _description(cause: Cause, subject: Subject) -> str:
     before, after = ("none" if x is None else subject.write(x) for x in (cause.before, cause.after))
     if cause.share_before is None or cause.share_after is None:
         return f"the {subject.name} went from {before} to {after}"

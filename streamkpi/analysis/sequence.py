@@ -1,7 +1,7 @@
-"""A confidence sequence for a mean: it holds at every look at once, however many there are.
+"""A confidence sequence for a mean: an interval that stays valid however often it is read.
 
-It mixes Gaussian likelihood ratios over the mean, and is blind to the scale, as a t-test is. So it
-is exact for Gaussian terms, and holds asymptotically for any with a finite variance.
+It is a Gaussian mixture of likelihood ratios over the mean, and is scale-invariant, as a t-test is.
+So it is exact for Gaussian terms, and holds asymptotically for any with a finite variance.
 """
 
 import math
@@ -12,18 +12,18 @@ import numpy as np
 
 from streamkpi.metrics.inputs.columns import Floats
 
-RISK = 0.05
+ALPHA = 0.05
 
-# It is tightest at about eight times as many terms.
+# The mixture's prior, in terms. The interval is tightest at about eight times as many.
 _PRIOR_EVENTS, _PRIOR_WINDOWS = 400, 4
-_UNSEEN = 2  # the largest swings that its variance allows for, though they have not happened yet
+_UNSEEN_TERMS = 2  # the variance allows for this many terms of the largest possible size
 
 
 class Interval(NamedTuple):
     mean: float
     low: float  # infinite while there are too few terms
     high: float
-    correlation: float  # between neighbouring windows, where that has widened it
+    correlation: float  # between neighbouring windows, if that has widened the interval
 
 
 class Sequence:
@@ -32,11 +32,11 @@ class Sequence:
     def __init__(self) -> None:
         self._sums: Floats = np.zeros(5)  # of w, d, w², wd and d², where d has been weighted
         self.windows: dict[float, tuple[float, float]] = {}  # w and d
-        self._swing = 0.0
+        self._largest = 0.0
 
-    def add(self, values: Floats, weights: Floats, swings: Floats, windows: Floats | None) -> None:
-        """`swings` are the sizes that the values could have had."""
-        self._swing = max(self._swing, float((swings * weights).max(initial=0)))
+    def add(self, values: Floats, weights: Floats, bounds: Floats, windows: Floats | None) -> None:
+        """`bounds` are the largest sizes that the values could have had."""
+        self._largest = max(self._largest, float((bounds * weights).max(initial=0)))
         if windows is None:
             self._sums += _moments(weights, values * weights)
             return
@@ -46,7 +46,7 @@ class Sequence:
 
     def merge(self, other: Self, window: float | None = None) -> None:
         """With `window`, the other's single events become one term."""
-        self._swing = max(self._swing, other._swing)
+        self._largest = max(self._largest, other._largest)
         self._add_windows([(name, *sums) for name, sums in other.windows.items()])
         if window is None:
             self._sums += other._sums
@@ -62,28 +62,27 @@ class Sequence:
         if not 0 < squares < math.inf:
             return Interval(mean, -math.inf, math.inf, 0)
         correlation = _correlation(terms[:, 1] - mean * terms[:, 0])
-        scatter = max(totals - 2 * mean * products + mean * mean * squares, 0)
-        scatter = scatter * (1 + correlation) / (1 - correlation)
-        scatter += _UNSEEN * self._swing * self._swing
+        sum_squares = max(totals - 2 * mean * products + mean * mean * squares, 0)
+        sum_squares = sum_squares * (1 + correlation) / (1 - correlation)
+        sum_squares += _UNSEEN_TERMS * self._largest * self._largest
         count = weight / squares * weight
         prior = _PRIOR_WINDOWS if self.windows else _PRIOR_EVENTS
-        bar = (RISK**2 * prior / (count + prior)) ** (1 / count)
-        if (room := bar * (count + prior) - prior) <= 0 or not math.isfinite(scatter):
+        level = (ALPHA**2 * prior / (count + prior)) ** (1 / count)
+        if (denominator := level * (count + prior) - prior) <= 0 or not math.isfinite(sum_squares):
             return Interval(mean, -math.inf, math.inf, correlation)
-        radius = math.sqrt(scatter * count * (count + prior) * (1 - bar) / room) / weight
+        squared = sum_squares * count * (count + prior) * (1 - level) / denominator
+        radius = math.sqrt(squared) / weight
         return Interval(mean, mean - radius, mean + radius, correlation)
 
     def dump(self) -> list[Any]:
         windows = [[name, *sums] for name, sums in sorted(self.windows.items())]
-        return [self._sums.tolist(), self._swing, windows]
+        return [self._sums.tolist(), self._largest, windows]
 
-    @classmethod
-    def load(cls, dump: list[Any]) -> Self:
-        sequence = cls()
-        sequence._sums += np.array(dump[0], np.float64)
-        sequence._swing = float(dump[1])
-        sequence._add_windows(dump[2])
-        return sequence
+    def merge_dump(self, dump: list[Any]) -> None:
+        sums, largest, windows = dump
+        self._sums += np.array(sums, np.float64)
+        self._largest = max(self._largest, float(largest))
+        self._add_windows(windows)
 
     def _add_windows(self, windows: Iterable[tuple[float, ...]]) -> None:
         for name, weight, total in windows:
@@ -99,7 +98,7 @@ def _moments(weights: Floats, totals: Floats) -> Floats:
 
 
 def _correlation(residuals: Floats) -> float:
-    """At a lag of one, and 0 where chance can explain it."""
+    """The lag-1 autocorrelation, or 0 where chance can explain it."""
     if not (largest := np.abs(residuals).max(initial=0)) or not math.isfinite(largest):
         return 0
     residuals = residuals / largest

@@ -1,4 +1,4 @@
-"""Ranks fields by how much each tells of a class, in bounded memory."""
+"""Ranks fields by their information gain about a class, in bounded memory."""
 
 import json
 import math
@@ -9,6 +9,7 @@ import numpy as np
 
 from streamkpi.analysis import information
 from streamkpi.analysis.best_splits import MOST_TRIED_IN_FULL, best_cut, best_halves
+from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
 from streamkpi.analysis.fields import (
     MISSING,
     MOST_CATEGORIES,
@@ -19,7 +20,6 @@ from streamkpi.analysis.fields import (
     padded,
     read_value,
 )
-from streamkpi.analysis.states import BUFFERED, State
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.base import Figures, checked_columns, raise_first
 from streamkpi.metrics.classifier import class_order, lookalike_warning, whole
@@ -31,7 +31,7 @@ from streamkpi.metrics.values import read_weight, required
 MOST_CLASSES = 1000
 
 
-class Splits(State):
+class Splits(BufferedAccumulator):
     """Class counts by field, for entropy, information gain, gain ratio and Gini impurity.
 
     A number is split at its best threshold, unless its field is `categorical`.
@@ -53,7 +53,7 @@ class Splits(State):
         self._totals: Floats = np.zeros(0)
         self._count = 0
         self._fields: dict[str, ClassCounts] = {}
-        self._waiting: list[tuple[int, dict[str, Any], float]] = []
+        self._buffer: list[tuple[int, dict[str, Any], float]] = []
 
     def update(self, target: object, fields: Mapping[str, object], *, weight: object = 1.0) -> None:
         """Counts one event. A field that it lacks is missing, which is a branch of its own."""
@@ -64,9 +64,9 @@ class Splits(State):
             str(field): read_value(str(field), value, self._is_categorical(str(field)))
             for field, value in fields.items()
         }
-        mass = required("weight", weight, read_weight("weight", weight))
-        self._waiting.append((int(self.class_codes([name])[0]), values, mass))
-        if len(self._waiting) >= BUFFERED:
+        checked_weight = required("weight", weight, read_weight)
+        self._buffer.append((int(self.class_codes([name])[0]), values, checked_weight))
+        if len(self._buffer) >= BUFFER_SIZE:
             self._flush()
 
     def update_many(self, target: Any, fields: Any, *, weight: Any = None) -> None:
@@ -86,9 +86,9 @@ class Splits(State):
             name: Values.read(name, column, row_errors, is_categorical=self._is_categorical(name))
             for (name, _), column in zip(given[1:], columns[1:], strict=False)
         }
-        masses = read_weights(columns[-1] if weights else None, row_errors)
+        checked_weights = read_weights(columns[-1] if weights else None, row_errors)
         raise_first(row_errors)
-        self.add_validated(self.class_codes(classes.names)[classes.starts], values, masses)
+        self.add_validated(self.class_codes(classes.names)[classes.starts], values, checked_weights)
 
     def result(self, *, base: float | str = 2) -> Figures:
         """The classes' `entropy` and `gini`, and each field's split, by falling `gain`.
@@ -100,14 +100,11 @@ class Splits(State):
         names = sorted(self._classes, key=class_order)
         order = [self._classes[name] for name in names]
         totals, is_defined = self._totals[order], bool(self._totals.any())
-        fields = [_Field(each, names, order, totals, unit) for each in self._fields.values()]
-        splits = [
-            {"field": name} | field.figures()
-            for name, field in zip(self._fields, fields, strict=True)
-            if is_defined
-        ]
-        notes = lookalike_warning(names)
-        for name, field in sorted(zip(self._fields, fields, strict=True), key=lambda x: x[0]):
+        splits, notes = [], lookalike_warning(names)
+        for name in sorted(self._fields):
+            field = _FieldSplit(self._fields[name], names, order, totals, unit)
+            if is_defined:
+                splits.append({"field": name} | field.figures())
             notes += field.notes(name)
         return {
             "count": self._count,
@@ -148,9 +145,9 @@ class Splits(State):
             counts.add(column[rows], classes[rows], weights[rows])
 
     def _flush(self) -> None:
-        if self._waiting:
-            classes, rows, weights = zip(*self._waiting, strict=True)
-            self._waiting = []
+        if self._buffer:
+            classes, rows, weights = zip(*self._buffer, strict=True)
+            self._buffer = []
             values = {
                 name: Values.read(name, [row.get(name) for row in rows], {}, is_categorical=False)
                 for name in dict.fromkeys(name for row in rows for name in row)
@@ -188,8 +185,8 @@ class Splits(State):
             each.by_bin, each.by_category = np.vsplit(counts, [len(each.edges)])
 
 
-class _Field:
-    """One field's counts, with the classes in their final order."""
+class _FieldSplit:
+    """Scores one field's splits, with the classes in their final order."""
 
     def __init__(
         self, counts: ClassCounts, classes: list[str], order: list[int], totals: Floats, unit: float
@@ -222,9 +219,9 @@ class _Field:
                 f"{field!r} has values past the first {MOST_CATEGORIES:,}, or huge ones. "
                 f"They are pooled under {OTHER}."
             )
-        if len(self._edges) > 1 and (words := sorted(self._branches.keys() - {MISSING})):
+        if len(self._edges) > 1 and (texts := sorted(self._branches.keys() - {MISSING})):
             yield (
-                f"{field!r} has text among its numbers, such as {shown(words[0])}. "
+                f"{field!r} has text among its numbers, such as {shown(texts[0])}. "
                 "Each such value is a branch of its own."
             )
         elif len(self._branches) > MOST_TRIED_IN_FULL and len(self._classes) > 2:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamkpi.analysis.fields import Codes
 from streamkpi.analysis.rows import Rows
-from streamkpi.analysis.tree_splits import SMALL, Cases, Chooser, Test
+from streamkpi.analysis.tree_splits import EPSILON, SplitChooser, SplitTest, WeightedRows
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.inputs.columns import Floats
 
@@ -17,14 +17,14 @@ DEEPEST = 100
 
 _CONFIDENCE = 0.25
 _Z = NormalDist().inv_cdf(1 - _CONFIDENCE)
-_SIMPLER = 0.1  # errors: a smaller tree wins by this much
+_PRUNING_MARGIN = 0.1  # a smaller tree wins unless it makes this many more errors
 
 
 @dataclass
 class _Node:
-    cases: Cases
+    subset: WeightedRows
     counts: Floats
-    test: Test | None = None
+    test: SplitTest | None = None
     children: list["_Node"] = field(default_factory=list)
 
     def leaves(self) -> list["_Node"]:
@@ -36,15 +36,15 @@ class _Node:
 
 class Tree:
     def __init__(self, data: Rows, training: Codes) -> None:
-        self._data, self._chooser = data, Chooser(data, training)
+        self._data, self._chooser = data, SplitChooser(data, training)
         self.is_cut_short = False
-        self._root = self._grow(Cases(training, data.weights[training]), 0)
+        self._root = self._grow(WeightedRows(training, data.weights[training]), 0)
         self._collapse(self._root)
         self._prune(self._root)
 
     def probabilities(self, rows: Codes) -> Floats:
         found = np.zeros((len(self._data.classes), len(self._data.class_names)))
-        self._vote(self._root, self._root.counts, Cases(rows, np.ones(len(rows))), found)
+        self._predict(self._root, self._root.counts, WeightedRows(rows, np.ones(len(rows))), found)
         return found[rows]
 
     def figures(self) -> dict[str, Any]:
@@ -52,12 +52,12 @@ class Tree:
         tree = self._describe(root, root.counts)
         return {"leaves": len(root.leaves()), "size": root.size(), "tree": tree}
 
-    def _grow(self, cases: Cases, depth: int) -> _Node:
-        node = _Node(cases, cases.counts(self._data))
-        if test := self._chooser.choose(cases, node.counts):
+    def _grow(self, subset: WeightedRows, depth: int) -> _Node:
+        node = _Node(subset, subset.counts(self._data))
+        if test := self._chooser.choose(subset, node.counts):
             if depth < DEEPEST:
                 node.test = test
-                node.children = [self._grow(part, depth + 1) for part in test.part(cases)]
+                node.children = [self._grow(part, depth + 1) for part in test.split(subset)]
             self.is_cut_short |= depth == DEEPEST
         return node
 
@@ -69,47 +69,49 @@ class Tree:
             self._collapse(child)
 
     def _prune(self, node: _Node) -> None:
-        """Puts a leaf, or its largest branch, in the place of a subtree that is no better."""
+        """Replaces a subtree with a leaf, or with its largest branch, if that is no worse."""
         while node.children:
             for child in node.children:
                 self._prune(child)
             sizes = np.array([child.counts.sum() for child in node.children])
-            largest = node.children[np.flatnonzero(sizes >= sizes.max() - SMALL)[-1]]
-            as_branch = self._feared_with(largest, node.cases)
-            as_it_is = sum(_feared(leaf.counts) for leaf in node.leaves())
-            if _feared(node.counts) < min(as_it_is, as_branch) + _SIMPLER + SMALL:
+            largest = node.children[np.flatnonzero(sizes >= sizes.max() - EPSILON)[-1]]
+            as_branch = self._estimated_errors_on(largest, node.subset)
+            as_subtree = sum(_estimated_errors(leaf.counts) for leaf in node.leaves())
+            if (
+                _estimated_errors(node.counts)
+                < min(as_subtree, as_branch) + _PRUNING_MARGIN + EPSILON
+            ):
                 node.test, node.children = None, []
-            elif as_branch < as_it_is + _SIMPLER + SMALL:
+            elif as_branch < as_subtree + _PRUNING_MARGIN + EPSILON:
                 node.test, node.children = largest.test, largest.children
-                self._refill(node, node.cases)
+                self._redistribute(node, node.subset)
             else:
                 return
 
-    def _feared_with(self, node: _Node, cases: Cases) -> float:
+    def _estimated_errors_on(self, node: _Node, subset: WeightedRows) -> float:
         if not node.test:
-            return _feared(cases.counts(self._data))
-        return sum(map(self._feared_with, node.children, node.test.part(cases)))
+            return _estimated_errors(subset.counts(self._data))
+        return sum(map(self._estimated_errors_on, node.children, node.test.split(subset)))
 
-    def _refill(self, node: _Node, cases: Cases) -> None:
-        node.cases, node.counts = cases, cases.counts(self._data)
-        for child, part in zip(
-            node.children, node.test.part(cases) if node.test else (), strict=True
-        ):
-            self._refill(child, part)
+    def _redistribute(self, node: _Node, subset: WeightedRows) -> None:
+        node.subset, node.counts = subset, subset.counts(self._data)
+        parts = node.test.split(subset) if node.test else []
+        for child, part in zip(node.children, parts, strict=True):
+            self._redistribute(child, part)
 
-    def _vote(self, node: _Node, parent: Floats, cases: Cases, found: Floats) -> None:
+    def _predict(self, node: _Node, parent: Floats, subset: WeightedRows, found: Floats) -> None:
         if not node.test:
-            counts = node.counts if node.counts.sum() > SMALL else parent
-            found[cases.rows] += np.outer(cases.weights, counts / counts.sum())
+            counts = node.counts if node.counts.sum() > EPSILON else parent
+            found[subset.rows] += np.outer(subset.weights, counts / counts.sum())
             return
         sizes = np.array([child.counts.sum() for child in node.children])
-        parts = node.test.part(cases, sizes / sizes.sum())
+        parts = node.test.split(subset, sizes / sizes.sum())
         for child, part in zip(node.children, parts, strict=True):
             if len(part.rows):
-                self._vote(child, node.counts, part, found)
+                self._predict(child, node.counts, part, found)
 
     def _describe(self, node: _Node, parent: Floats) -> dict[str, Any]:
-        counts = node.counts if node.counts.sum() > SMALL else parent
+        counts = node.counts if node.counts.sum() > EPSILON else parent
         names, test = self._data.class_names, node.test
         figures: dict[str, Any] = {
             "class": names[np.argmax(counts >= counts.max() * (1 - 1e-9))],
@@ -132,16 +134,16 @@ def _errors(counts: Floats) -> float:
     return float(counts.sum() - counts.max())
 
 
-def _feared(counts: Floats) -> float:
+def _estimated_errors(counts: Floats) -> float:
     """A leaf's errors, at the upper end of their confidence interval."""
     total = float(counts.sum())
-    return _at_most(total, _errors(counts)) if total > SMALL else 0
+    return _upper_bound(total, _errors(counts)) if total > EPSILON else 0
 
 
-def _at_most(total: float, errors: float) -> float:
+def _upper_bound(total: float, errors: float) -> float:
     if errors < 1:  # the normal approximation fails here, and the bound for none is exact
         without: float = total * (1 - _CONFIDENCE ** (1 / total))
-        return errors + without + errors * (_at_most(total, 1) - 1 - without)
+        return errors + without + errors * (_upper_bound(total, 1) - 1 - without)
     if errors + 0.5 >= total:
         return max(total, errors)
     rate, spread = (errors + 0.5) / total, _Z**2 / total
@@ -161,8 +163,8 @@ def cross_validated(data: Rows, folds: Codes) -> tuple[Floats, Floats]:
     """Each row's probabilities from a tree of the other folds, and those folds' class shares."""
     scores, priors = np.zeros((2, len(folds), len(data.class_names)))
     for fold in np.unique(folds):
-        held, training = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        scores[held] = Tree(data, training).probabilities(held)
-        counts = Cases(training, data.weights[training]).counts(data) + 1
-        priors[held] = counts / counts.sum()
+        held_out, training = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        scores[held_out] = Tree(data, training).probabilities(held_out)
+        counts = WeightedRows(training, data.weights[training]).counts(data) + 1
+        priors[held_out] = counts / counts.sum()
     return scores.clip(0, 1), priors

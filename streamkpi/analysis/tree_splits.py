@@ -1,4 +1,4 @@
-"""C4.5's choice of a node's test, with the tolerances of Weka's J48, on which its ties turn."""
+"""C4.5's choice of a node's test. The tolerances are those of Weka's J48, and decide ties."""
 
 import math
 from typing import NamedTuple
@@ -11,13 +11,13 @@ from streamkpi.analysis.rows import Attribute, Rows
 from streamkpi.metrics.inputs.columns import Floats
 
 LEAST_IN_A_LEAF = 2.0
-SMALL = 1e-6
+EPSILON = 1e-6
 
-_LEAST_GAP = 1e-5  # between two numbers that a threshold may part
+_LEAST_GAP = 1e-5  # between two numbers that a threshold may separate
 _MANY_VALUED = 0.3  # values for each row
 
 
-class Cases(NamedTuple):
+class WeightedRows(NamedTuple):
     """The rows at a node. One whose value was missing further up has part of its weight."""
 
     rows: Codes
@@ -27,7 +27,7 @@ class Cases(NamedTuple):
         return _sums(data.classes[self.rows], self.weights, len(data.class_names))
 
 
-class Test(NamedTuple):
+class SplitTest(NamedTuple):
     attribute: Attribute
     threshold: float | None  # the first branch is at most this
 
@@ -41,30 +41,30 @@ class Test(NamedTuple):
         places = values if self.threshold is None else values > self.threshold
         return np.where(np.isnan(values), -1, places).astype(np.intp)
 
-    def part(self, cases: Cases, shares: Floats | None = None) -> list[Cases]:
+    def split(self, subset: WeightedRows, shares: Floats | None = None) -> list[WeightedRows]:
         """A missing value goes down each branch, in the shares of the known ones by default."""
-        branches = self.branches(cases.rows)
+        branches = self.branches(subset.rows)
         order = np.argsort(branches, kind="stable")
         unknown, *groups = np.split(order, np.searchsorted(branches[order], range(self.width)))
         if shares is None:
-            sizes = np.bincount(branches + 1, cases.weights, self.width + 1)[1:]
+            sizes = np.bincount(branches + 1, subset.weights, self.width + 1)[1:]
             total = sizes.sum()
-            shares = sizes / total if total > SMALL else np.full(self.width, 1 / self.width)
+            shares = sizes / total if total > EPSILON else np.full(self.width, 1 / self.width)
         parts = []
         for group, share in zip(groups, shares.tolist(), strict=True):
-            spread = unknown if share > SMALL else unknown[:0]
-            weights = np.concatenate((cases.weights[group], cases.weights[spread] * share))
-            parts.append(Cases(cases.rows[np.concatenate((group, spread))], weights))
+            spread = unknown if share > EPSILON else unknown[:0]
+            weights = np.concatenate((subset.weights[group], subset.weights[spread] * share))
+            parts.append(WeightedRows(subset.rows[np.concatenate((group, spread))], weights))
         return parts
 
 
 class _Candidate(NamedTuple):
-    test: Test
+    test: SplitTest
     gain: float
     ratio: float
 
 
-class Chooser:
+class SplitChooser:
     def __init__(self, data: Rows, training: Codes) -> None:
         self._data = data
         self._sorted = {
@@ -73,56 +73,58 @@ class Chooser:
             if each.categories is None
         }
         # A field with nearly a value for each row would raise the average gain out of reach.
-        usual = {
+        few_valued = {
             each.name
             for each in data.attributes
-            if len(each.categories or ()) < _MANY_VALUED * len(training) - SMALL
+            if len(each.categories or ()) < _MANY_VALUED * len(training) - EPSILON
         }
-        self._averaged = usual or {each.name for each in data.attributes}
+        self._averaged = few_valued or {each.name for each in data.attributes}
 
-    def choose(self, cases: Cases, counts: Floats) -> Test | None:
+    def choose(self, subset: WeightedRows, counts: Floats) -> SplitTest | None:
         """The highest gain ratio, among the tests whose gain is about average or better."""
         total = float(counts.sum())
-        if total < 2 * LEAST_IN_A_LEAF - SMALL or total - counts.max() < SMALL:
+        if total < 2 * LEAST_IN_A_LEAF - EPSILON or total - counts.max() < EPSILON:
             return None
-        found = [x for each in self._data.attributes if (x := self._best_of(each, cases, total))]
+        found = [x for each in self._data.attributes if (x := self._best_of(each, subset, total))]
         if not (gains := [x.gain for x in found if x.test.attribute.name in self._averaged]):
             return None
         best, ratio, least = None, 0.0, sum(gains) / len(gains) - 1e-3
         for each in found:
-            if each.gain >= least and each.ratio > ratio + SMALL:
+            if each.gain >= least and each.ratio > ratio + EPSILON:
                 best, ratio = each.test, each.ratio
         return best
 
-    def _best_of(self, attribute: Attribute, cases: Cases, total: float) -> _Candidate | None:
-        values = attribute.values[cases.rows]
+    def _best_of(
+        self, attribute: Attribute, subset: WeightedRows, total: float
+    ) -> _Candidate | None:
+        values = attribute.values[subset.rows]
         known = np.flatnonzero(~np.isnan(values))
         if attribute.categories is None:
             known = known[np.argsort(values[known])]
-        values, weights = values[known], cases.weights[known]
-        classes, width = self._data.classes[cases.rows[known]], len(self._data.class_names)
+        values, weights = values[known], subset.weights[known]
+        classes, width = self._data.classes[subset.rows[known]], len(self._data.class_names)
         if attribute.categories is None:
             return self._best_threshold(attribute, values, classes, weights, total)
         cells = values.astype(np.intp) * width + classes
         table = _sums(cells, weights, len(attribute.categories) * width).reshape(-1, width)
-        if np.count_nonzero(table.sum(axis=1) > LEAST_IN_A_LEAF - SMALL) < 2:
+        if np.count_nonzero(table.sum(axis=1) > LEAST_IN_A_LEAF - EPSILON) < 2:
             return None
         gain = float(information.gain(table) * weights.sum() / total)
-        return _Candidate(Test(attribute, None), gain, _ratio(gain, table, total))
+        return _Candidate(SplitTest(attribute, None), gain, _ratio(gain, table, total))
 
     def _best_threshold(
         self, attribute: Attribute, values: Floats, classes: Codes, weights: Floats, total: float
     ) -> _Candidate | None:
-        """The values are sorted."""
+        """`values` must be sorted."""
         known, width = float(weights.sum()), len(self._data.class_names)
         least = min(max(0.1 * known / width, LEAST_IN_A_LEAF), 25)
-        if len(values) < 2 * least - SMALL:
+        if len(values) < 2 * least - EPSILON:
             return None
-        everywhere = self._sorted[attribute.name]
+        all_values = self._sorted[attribute.name]
         # J48's fixed gap would make a field of tiny numbers look constant.
-        gap = min(_LEAST_GAP, (everywhere[-1] - everywhere[0]) * 1e-3)
+        gap = min(_LEAST_GAP, (all_values[-1] - all_values[0]) * 1e-3)
         sizes = np.cumsum(weights)[:-1]
-        fits = np.minimum(sizes, known - sizes) > least - SMALL
+        fits = np.minimum(sizes, known - sizes) > least - EPSILON
         if not len(cuts := np.flatnonzero(fits & (values[:-1] + gap < values[1:]))):
             return None
         present, classes = np.unique(classes, return_inverse=True)
@@ -131,14 +133,14 @@ class Chooser:
         left = np.cumsum(runs.reshape(-1, len(present)), axis=0)
         tables = np.stack((left[:-1], left[-1] - left[:-1]), axis=1)
         gains = information.gain(tables) * known / total
-        best = int(np.argmax(gains >= gains.max() - SMALL))
-        # The choice among the thresholds is paid for, in bits.
-        if (gain := float(gains[best]) - math.log2(len(cuts)) / total) < SMALL:
+        best = int(np.argmax(gains >= gains.max() - EPSILON))
+        # C4.5's MDL penalty for choosing among the thresholds.
+        if (gain := float(gains[best]) - math.log2(len(cuts)) / total) < EPSILON:
             return None
         below, above = values[cuts[best]], values[cuts[best] + 1]
         middle = min((below + above) / 2, np.nextafter(above, -np.inf))
-        threshold = float(everywhere[np.searchsorted(everywhere, middle, side="right") - 1])
-        return _Candidate(Test(attribute, threshold), gain, _ratio(gain, tables[best], total))
+        threshold = float(all_values[np.searchsorted(all_values, middle, side="right") - 1])
+        return _Candidate(SplitTest(attribute, threshold), gain, _ratio(gain, tables[best], total))
 
 
 def _sums(cells: Codes, weights: Floats, size: int) -> Floats:
@@ -148,4 +150,4 @@ def _sums(cells: Codes, weights: Floats, size: int) -> Floats:
 def _ratio(gain: float, table: Floats, total: float) -> float:
     sizes = table.sum(axis=1)
     spread = float(information.entropy(np.append(sizes, max(total - sizes.sum(), 0))))
-    return gain / spread if spread * total > SMALL else 0
+    return gain / spread if spread * total > EPSILON else 0

@@ -1,4 +1,4 @@
-"""Metrics over many classes, from each class's two-by-two table against the rest."""
+"""Metrics over many classes, from each class's one-vs-rest confusion matrix."""
 
 import math
 from collections.abc import Iterable
@@ -60,6 +60,6 @@ def _covariance(cells: Cells) -> float:
 
 
 def _scaled(cells: Cells) -> Cells:
-    """By a power of two: exact, and keeps products in range."""
+    """Scales by a power of two, which is exact and keeps products from overflowing."""
     scale = math.ldexp(1, min(-math.frexp(sum(cells[0]))[1], 1000)) if cells else 1
     return [(tn * scale, fp * scale, fn * scale, tp * scale) for tn, fp, fn, tp in cells]

@@ -15,7 +15,6 @@ from streamkpi.metrics import envelope
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
-from streamkpi.metrics.inputs.compounds import read_probability
 from streamkpi.metrics.task import Columns, Task, ValueType
 from streamkpi.metrics.values import read_number, read_target
 
@@ -124,42 +123,56 @@ class Metrics(Accumulator):
         return []
 
     def read_columns(
-        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
+        self, columns: Columns, row_errors: RowErrors, *, as_records: bool
     ) -> Validated:
-        """Validates each role by its value type. Records, unlike arguments, may lack a label.
+        """Validates each role by its value type.
 
-        A task with a choice of outputs overrides this.
+        A record, unlike an argument, may lack its label, and all but one of its outputs.
         """
-        reader = self._reader(as_records=as_records)
-        truth, labelled = self._read_role("y_true", columns, reader, row_errors, as_records)
-        (role,) = self.task.outputs
-        output, _ = self._read_role(role, columns, reader, row_errors, False)
-        weight = read_weights(columns.get("weight"), row_errors)
-        return Validated({"y_true": truth, role: output, "weight": weight}, labelled)
+        reader, outputs = self._reader(as_records=as_records), self.task.outputs
+        checked: dict[str, Any] = {}
+        present: dict[str, Any] = {}
+        for role in self.task.roles:
+            if role == "weight":
+                checked[role] = read_weights(columns.get(role), row_errors)
+            elif role in columns:
+                optional = as_records and outputs != (role,)
+                read = self._read_role(role, columns[role], reader, row_errors, optional)
+                checked[role], present[role] = read
+            else:
+                checked[role] = self._absent_column(len(columns["y_true"]))
+        if len(outputs) > 1 and (labelled := present["y_true"]) is not None:
+            has_output = np.zeros(len(labelled), np.bool_)
+            for role in present.keys() & outputs:
+                has_output |= present[role]
+            for row in np.flatnonzero(~has_output).tolist():
+                row_errors.setdefault(row, NO_PREDICTION)
+        return Validated(checked, present["y_true"])
 
     def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
         """As `read_columns`, for records that hold only y_true."""
         reader = self._reader(as_records=True)
-        truth, labelled = self._read_role("y_true", {"y_true": column}, reader, row_errors, True)
+        truth, labelled = self._read_role("y_true", column, reader, row_errors, True)
         return Validated({"y_true": truth}, labelled)
 
     def _read_role(
-        self, role: str, columns: Columns, reader: ClassReader, errors: RowErrors, optional: bool
+        self, role: str, column: Any, reader: ClassReader, errors: RowErrors, optional: bool
     ) -> tuple[Any, Mask | None]:
-        """The validated column, and the rows that have a value."""
-        value_type, column = self.task.roles[role], columns[role]
+        """The validated column, and the rows that have a value (None if they all must)."""
+        value_type = self.task.roles[role]
         if value_type is ValueType.NUMBER:
-            read = read_target if optional else read_number
+            read = read_target if optional and role == "y_true" else read_number
             values = read_numbers(role, column, errors, optional=optional, read=read)
             return values, ~np.isnan(values) if optional else None
         if value_type is ValueType.CLASS_SET:
             return reader.label_sets(role, column, errors, optional=optional)
-        if value_type is ValueType.CLASS:
-            rows = reader.labels(role, column, errors, optional=optional)
-        else:
-            read = read_probability if role == "prior" else read_number
-            rows = reader.mappings(role, column, errors, read, optional=optional)
+        read_classes = reader.labels if value_type is ValueType.CLASS else reader.mappings
+        rows = read_classes(role, column, errors, optional=optional)
         return rows, rows.is_filled
+
+    def _absent_column(self, size: int) -> Any:
+        """What `add_columns` gets for a role that the input lacks."""
+        return None
 
     def _reader(self, *, as_records: bool = False) -> ClassReader:
         return ClassReader((), math.inf)
@@ -173,9 +186,8 @@ class Metrics(Accumulator):
         return Estimate.exact(formula(self)) if formula else self._binned()[name]()
 
     def _estimates(self) -> dict[str, Estimate]:
-        exact = {
-            name: Estimate.exact(formula(self)) for name, formula in self.task.formulas.items()
-        }
+        formulas = self.task.formulas.items()
+        exact = {name: Estimate.exact(formula(self)) for name, formula in formulas}
         return exact | {name: read() for name, read in self._binned().items()}
 
     def figures(self) -> dict[str, Any]:
@@ -192,12 +204,12 @@ class Metrics(Accumulator):
 
     def _update_many(self, given: Mapping[str, Any], **optional: object) -> None:
         given = {**given, **{field: each for field, each in optional.items() if each is not None}}
+        if given.keys().isdisjoint(self.task.outputs):
+            raise InvalidEvent(NO_PREDICTION)
         compound = [role for role, kind in self.task.roles.items() if kind.is_compound]
-        columns = checked_columns(given.items(), compound=compound)
+        columns = dict(zip(given, checked_columns(given.items(), compound), strict=True))
         row_errors: RowErrors = {}
-        events = self.read_columns(
-            dict(zip(given, columns, strict=True)), row_errors, as_records=False
-        )
+        events = self.read_columns(columns, row_errors, as_records=False)
         raise_first(row_errors)
         self.add_columns(events.columns)
 

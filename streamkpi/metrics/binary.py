@@ -9,29 +9,23 @@ import numpy as np
 from streamkpi.accumulators.binary import BinaryAccumulator
 from streamkpi.accumulators.labels import KnownLabels
 from streamkpi.errors import InvalidEvent
-from streamkpi.metrics import classifier, curves
+from streamkpi.metrics import classifier
 from streamkpi.metrics.base import (
     DEFAULT_BINS,
     NO_PREDICTION,
     Metrics,
-    Validated,
     checked_bins,
     checked_number,
     checked_share,
 )
+from streamkpi.metrics.binned import curves
+from streamkpi.metrics.binned.curves import Curve
+from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
-from streamkpi.metrics.curves import Curve
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
+from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
-from streamkpi.metrics.inputs.columns import (
-    NO_LABEL,
-    Floats,
-    RowErrors,
-    read_labels,
-    read_numbers,
-    read_weights,
-)
-from streamkpi.metrics.score_ranking import ScoreRanking
+from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, Mask, RowErrors, read_labels
 from streamkpi.metrics.task import (
     NON_NEGATIVE,
     SHARE,
@@ -53,7 +47,7 @@ from streamkpi.metrics.values import (
 _LEAST_PROBABILITY = 2.0**-52
 
 
-def _of_confusion(formula: Formula) -> Callable[[Any], float]:
+def _from_confusion(formula: Formula) -> Callable[[Any], float]:
     return lambda metrics: formula(*metrics.confusion_cells())
 
 
@@ -95,8 +89,6 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
-        if y_score is None and y_pred is None:
-            raise InvalidEvent(NO_PREDICTION)
         self._update_many({"y_true": y_true}, y_score=y_score, y_pred=y_pred, weight=weight)
 
     def fbeta(self, beta: float) -> float:
@@ -105,13 +97,15 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def confusion(self) -> dict[tuple[str, str], float]:
         """The weight of each (true, predicted) pair."""
-        pairs = ((truth, guess) for truth in self._class_names() for guess in self._class_names())
+        pairs = (
+            (truth, predicted) for truth in self._class_names() for predicted in self._class_names()
+        )
         return dict(zip(pairs, map(classifier.whole, self.confusion_cells()), strict=True))
 
     def by_class(self) -> dict[str, dict[str, Any]]:
         """The negative class and the positive, each against the other."""
         cells, ranking = self.confusion_cells(), self.score_ranking()
-        sides = ((cells[::-1], ranking.of_negatives()), (cells, ranking))
+        sides = ((cells[::-1], ranking.inverted()), (cells, ranking))
         return {
             name: classifier.class_figures(
                 cell, {"roc_auc": side.roc_auc(), "average_precision": side.average_precision()}
@@ -145,17 +139,18 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         if [beta, recall, precision].count(None) < 2:
             raise ValueError("give only one of beta, recall and precision")
         curve = self.pr_curve()
-        exact, found = curve["precision"], curve["recall"]
+        precisions, recalls = curve["precision"], curve["recall"]
         # The slack keeps rounding from missing a goal that is met exactly.
         if recall is not None:
-            fits = np.flatnonzero(found >= checked_share("recall", recall) - 1e-12)[:1]
+            fits = np.flatnonzero(recalls >= checked_share("recall", recall) - 1e-12)[:1]
         elif precision is not None:
-            reached = exact >= checked_share("precision", precision) - 1e-12
-            fits = np.flatnonzero(reached & (found == found[reached].max(initial=0)))[:1]
+            reached = precisions >= checked_share("precision", precision) - 1e-12
+            fits = np.flatnonzero(reached & (recalls == recalls[reached].max(initial=0)))[:1]
         else:
             square = checked_beta(1 if beta is None else beta) ** 2
             with np.errstate(invalid="ignore"):
-                scores = np.nan_to_num((1 + square) * exact * found / (square * exact + found))
+                scores = (1 + square) * precisions * recalls / (square * precisions + recalls)
+            scores = np.nan_to_num(scores)
             fits = np.flatnonzero((scores > 0) & (scores >= scores.max(initial=0) - 1e-15))[:1]
         return float(curve["threshold"][fits[0]]) if len(fits) else math.nan
 
@@ -163,14 +158,12 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         """The confusion metrics that another threshold would have given."""
         ranking, threshold = self.score_ranking(), checked_number("threshold", threshold)
         *cells, negatives, positives = ranking.confusions_at(np.array([threshold]))[0].tolist()
-        doubt = max(
-            negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
-        )
-        if doubt > ROUGH_SHARE:
-            warn_rough(f"{doubt:.0%} of a class may lie on either side of {threshold}")
+        shares = negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
+        if max(shares) > ROUGH_SHARE:
+            warn_rough(f"{max(shares):.0%} of a class may lie on either side of {threshold}")
         return {name: formula(*cells) for name, formula in FORMULAS.items()}
 
-    def _read_event(
+    def read_event(
         self, y_true: object, y_score: object = None, y_pred: object = None, weight: object = 1.0
     ) -> tuple[int, float, int, float]:
         truth = self._read_label("y_true", y_true, self._known_truths)
@@ -178,44 +171,26 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         if y_score is None and y_pred is None:
             raise InvalidEvent(NO_PREDICTION)
         if y_score is not None:
-            score = required("y_score", y_score, read_number("y_score", y_score))
+            score = required("y_score", y_score, read_number)
         if y_pred is not None:
             prediction = self._read_label("y_pred", y_pred, self._known_predictions)
-        return truth, score, prediction, required("weight", weight, read_weight("weight", weight))
+        return truth, score, prediction, required("weight", weight, read_weight)
+
+    _read_event = read_event  # the hook that the kernel calls
 
     def _read_label(self, field: str, value: object, known: KnownLabels) -> bool:
-        label = required(field, value, self._labels.read(field, value))
+        label = required(field, value, self._labels.read)
         if isinstance(value, SAFE_TO_REMEMBER):
             known.remember(value, label)
         return label
 
-    def read_columns(
-        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
-    ) -> Validated:
-        truth = read_labels(
-            "y_true", columns["y_true"], self._labels, row_errors, optional=as_records
-        )
-        score = prediction = None
-        if "y_score" in columns:
-            score = read_numbers("y_score", columns["y_score"], row_errors, optional=as_records)
-        if "y_pred" in columns:
-            prediction = read_labels(
-                "y_pred", columns["y_pred"], self._labels, row_errors, optional=as_records
-            )
-        weight = read_weights(columns.get("weight"), row_errors)
-        checked = {"y_true": truth, "y_score": score, "y_pred": prediction, "weight": weight}
-        if not as_records:
-            return Validated(checked)
-        unpredicted = np.ones(len(truth), np.bool_) if score is None else np.isnan(score)
-        if prediction is not None:
-            unpredicted &= prediction == NO_LABEL
-        for row in np.flatnonzero(unpredicted).tolist():
-            row_errors.setdefault(row, NO_PREDICTION)
-        return Validated(checked, truth != NO_LABEL)
-
-    def read_truths(self, column: Any, row_errors: RowErrors) -> Validated:
-        truth = read_labels("y_true", column, self._labels, row_errors, optional=True)
-        return Validated({"y_true": truth}, truth != NO_LABEL)
+    def _read_role(
+        self, role: str, column: Any, reader: ClassReader, errors: RowErrors, optional: bool
+    ) -> tuple[Any, Mask | None]:
+        if self.task.roles[role] is not ValueType.CLASS:
+            return super()._read_role(role, column, reader, errors, optional)
+        labels = read_labels(role, column, self._labels, errors, optional=optional)
+        return labels, labels != NO_LABEL if optional else None
 
     def predicts_positive(self, columns: Columns) -> Any:
         scores, labels = columns["y_score"], columns["y_pred"]
@@ -260,9 +235,8 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     def _notes(self) -> list[str]:
         totals = self.totals()
         tn, fp, fn, tp = self.confusion_cells()
-        notes = classifier.majority_warning(
-            self._class_names(), [(tp, fn, fp, tn), (tn, fp, fn, tp)]
-        )
+        by_class = [(tp, fn, fp, tn), (tn, fp, fn, tp)]
+        notes = classifier.majority_warning(self._class_names(), by_class)
         if not tp + fn:
             positive = self._labels.positive
             label = "A positive label" if positive is None else f"The positive label {positive!r}"
@@ -284,7 +258,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
 
 def _prediction(columns: Columns) -> tuple[Floats | None, ClassRows | None]:
-    """The score, and failing that the predicted class."""
+    """The score, or the predicted class in the rows that have no score."""
     scores, labels = columns["y_score"], columns["y_pred"]
     if labels is None:
         return scores, None
@@ -292,19 +266,23 @@ def _prediction(columns: Columns) -> tuple[Floats | None, ClassRows | None]:
     return scores, ClassRows.single(["negative", "positive"], codes)
 
 
+def _errors(metrics: BinaryMetrics, columns: Columns) -> Any:
+    return metrics.predicts_positive(columns) != columns["y_true"]
+
+
 def _distances(metrics: BinaryMetrics, columns: Columns) -> Any:
-    """Of the true class's probability from 1. A class alone is a probability of 0 or 1."""
+    """1 less the true class's probability. A label without a score counts as 0 or 1."""
     hard, scores = metrics.predicts_positive(columns), columns["y_score"]
-    chances = hard.astype(float) if scores is None else np.where(np.isnan(scores), hard, scores)
-    return np.where((chances >= 0) & (chances <= 1), np.abs(columns["y_true"] - chances), np.nan)
+    scores = hard.astype(float) if scores is None else np.where(np.isnan(scores), hard, scores)
+    return np.where((scores >= 0) & (scores <= 1), np.abs(columns["y_true"] - scores), np.nan)
 
 
 def _log_losses(_: BinaryMetrics, columns: Columns) -> Any:
     truth, scores = columns["y_true"], columns["y_score"]
     if scores is None:
         return np.full(len(truth), np.nan)
-    chances = np.where(truth == 1, scores, 1 - scores)
-    return np.where(np.abs(scores - 0.5) <= 0.5, -np.log(chances.clip(_LEAST_PROBABILITY)), np.nan)
+    of_truth = np.where(truth == 1, scores, 1 - scores).clip(_LEAST_PROBABILITY)
+    return np.where(np.abs(scores - 0.5) <= 0.5, -np.log(of_truth), np.nan)
 
 
 def _log_loss_distribution(metrics: BinaryMetrics) -> tuple[Floats, Floats]:
@@ -314,13 +292,7 @@ def _log_loss_distribution(metrics: BinaryMetrics) -> tuple[Floats, Floats]:
     return -np.log(of_truth), np.concatenate((negatives, positives))
 
 
-_ERROR = Loss(
-    "error",
-    "error rate",
-    lambda metrics, columns: metrics.predicts_positive(columns) != columns["y_true"],
-    mean=lambda metrics: 1 - metrics.get("accuracy"),
-    is_zero_one=True,
-)
+_ERROR = classifier.error_loss(_errors, "accuracy")
 _LOG_LOSS = Loss("log_loss", "log loss", _log_losses, _mean_of("log_loss"), _log_loss_distribution)
 _BRIER = Loss("brier", "Brier score", lambda metrics, columns: _distances(metrics, columns) ** 2)
 
@@ -357,7 +329,7 @@ register(
         *(
             Metric(
                 name,
-                _of_confusion(formula),
+                _from_confusion(formula),
                 "lower" if name in ("fpr", "fnr") else "higher",
                 (-1, 1) if name in ("mcc", "kappa") else SHARE,
             )

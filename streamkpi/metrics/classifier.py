@@ -1,17 +1,18 @@
-"""What reports say of any classifier: its classes, its confusion matrix and plain warnings."""
+"""What every classifier's report has: per-class figures, a confusion matrix and warnings."""
 
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.averages import Cells
 from streamkpi.metrics.confusion import FORMULAS, ratio
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.task import Columns, Loss
 
 _MOST_DENSE_CLASSES = 1000
-_OF_A_CLASS = ("precision", "recall", "fpr", "f1", "mcc")
+_PER_CLASS = ("precision", "recall", "fpr", "f1", "mcc")
 
 ALL_0_OR_1 = (
     "Every score is 0 or 1, which looks like predicted labels: the losses and the ranking metrics "
@@ -20,6 +21,11 @@ ALL_0_OR_1 = (
 OWN_SHARES = "With no prior, RAE and RRSE use the stream's own smoothed class shares."
 DISTANCE = "1 less the true class's probability"
 UNDEFINED_WITHOUT = "a label, a class or a score"
+
+
+def error_loss(is_wrong: Callable[[Any, Columns], Any], accuracy: str) -> Loss:
+    """The 0-1 loss, whose mean is 1 less the metric that `accuracy` names."""
+    return Loss("error", "error rate", is_wrong, lambda x: 1 - x.get(accuracy), is_zero_one=True)
 
 
 def class_order(name: str) -> tuple[float, str]:
@@ -32,7 +38,7 @@ def class_figures(
     cell: tuple[float, float, float, float], areas: Mapping[str, Estimate]
 ) -> dict[str, Any]:
     figures: dict[str, Any] = {"support": whole(cell[2] + cell[3])}
-    figures |= {name: FORMULAS[name](*cell) for name in _OF_A_CLASS}
+    figures |= {name: FORMULAS[name](*cell) for name in _PER_CLASS}
     figures |= {name: area.value for name, area in areas.items()}
     bounds = {name: (area.low, area.high) for name, area in areas.items()}
     return figures | {"bounds": bounds} if areas else figures
@@ -41,7 +47,7 @@ def class_figures(
 def confusion_table(labels: list[str], pairs: Mapping[tuple[str, str], float]) -> dict[str, Any]:
     if len(labels) > _MOST_DENSE_CLASSES:
         return {"labels": labels, "cells": [[*pair, count] for pair, count in pairs.items()]}
-    counts = [[pairs.get((truth, guess), 0) for guess in labels] for truth in labels]
+    counts = [[pairs.get((truth, predicted), 0) for predicted in labels] for truth in labels]
     return {"labels": labels, "counts": counts}
 
 
@@ -60,7 +66,7 @@ def prior_errors(supports: list[float], without_prior: list[float]) -> tuple[flo
 def probability_errors(
     absolute: float, squared: float, cells: float, prior: tuple[float, float]
 ) -> dict[str, float]:
-    """Weka's four. `cells` is the events' weight times the number of classes."""
+    """Weka's MAE, RMSE, RAE and RRSE. `cells` is the total weight times the number of classes."""
     return {
         "probability_mae": ratio(absolute, cells),
         "probability_rmse": math.sqrt(ratio(squared, cells)),
@@ -82,11 +88,11 @@ def majority_warning(names: list[str], cells: Cells) -> list[str]:
 
 
 def lookalike_warning(names: list[str], noun: str = "classes") -> list[str]:
-    first_by_look: dict[str, str] = {}
+    first_by_key: dict[str, str] = {}
     for name in sorted(names):
-        look = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-        look = look.removesuffix(".0").rstrip(".")
-        if (first := first_by_look.setdefault(look, name)) != name:
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        key = key.removesuffix(".0").rstrip(".")
+        if (first := first_by_key.setdefault(key, name)) != name:
             pair = " and ".join(ascii(each[:60]) for each in (first, name))
             return [f"Some {noun} look alike, such as {pair}. They are counted apart."]
     return []

@@ -1,4 +1,4 @@
-"""Metrics of a two-by-two table. Each takes the weights tn, fp, fn, tp, and is NaN if undefined."""
+"""Metrics of a 2×2 confusion matrix. Each takes tn, fp, fn and tp, and is NaN if undefined."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from streamkpi.metrics.base import checked_number
 Formula: TypeAlias = Callable[[float, float, float, float], float]
 
 
-def ratio(part: float, whole: float) -> float:
-    return part / whole if whole else math.nan
+def ratio(part: float, total: float) -> float:
+    return part / total if total else math.nan
 
 
 def accuracy(tn: float, fp: float, fn: float, tp: float) -> float:
@@ -32,8 +32,8 @@ def recall(tn: float, fp: float, fn: float, tp: float) -> float:
 
 
 def f1(tn: float, fp: float, fn: float, tp: float) -> float:
-    whole = tp + tp + fp + fn  # without a call to `ratio`, since loops read it after each event
-    return (tp + tp) / whole if whole else math.nan
+    total = tp + tp + fp + fn  # without a call to `ratio`, since loops read it after each event
+    return (tp + tp) / total if total else math.nan
 
 
 def fbeta_formula(beta: object) -> Formula:
@@ -76,19 +76,5 @@ def kappa(tn: float, fp: float, fn: float, tp: float) -> float:
     return ratio(2 * (tp * tn - fp * fn), (tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
 
 
-FORMULAS: dict[str, Formula] = {
-    formula.__name__: formula
-    for formula in (
-        accuracy,
-        balanced_accuracy,
-        precision,
-        recall,
-        f1,
-        tnr,
-        fpr,
-        fnr,
-        jaccard,
-        mcc,
-        kappa,
-    )
-}
+_RATES = accuracy, balanced_accuracy, precision, recall, f1, tnr, fpr, fnr, jaccard
+FORMULAS: dict[str, Formula] = {formula.__name__: formula for formula in (*_RATES, mcc, kappa)}

@@ -44,21 +44,20 @@ def unseal(data: bytes | bytearray | memoryview) -> Contents:
         task = str(settings.pop("task"))
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         raise ValueError("these bytes are damaged: the settings are unreadable") from None
-    return Contents(
-        task, settings, body[sums_at : sums_at + sums_size], body[sums_at + sums_size :]
-    )
+    histogram_at = sums_at + sums_size
+    return Contents(task, settings, body[sums_at:histogram_at], body[histogram_at:])
 
 
-def pack_parts(pieces: list[bytes]) -> bytes:
-    return b"".join(_LENGTH.pack(len(piece)) + piece for piece in pieces)
+def pack_parts(parts: list[bytes]) -> bytes:
+    return b"".join(_LENGTH.pack(len(part)) + part for part in parts)
 
 
 def unpack_parts(data: bytes) -> list[bytes]:
-    pieces, at = [], 0
+    parts, at = [], 0
     while at + _LENGTH.size <= len(data):
         start = at + _LENGTH.size
         at = start + _LENGTH.unpack_from(data, at)[0]
-        pieces.append(data[start:at])
+        parts.append(data[start:at])
     if at != len(data):
         raise ValueError("a part has the wrong length")
-    return pieces
+    return parts

@@ -1,10 +1,10 @@
-"""A figure together with the interval that is sure to hold its exact value."""
+"""A value together with bounds that are sure to contain the exact value."""
 
 import math
 import warnings
 from typing import NamedTuple, Self
 
-# A bound wider than these is too wide for its figure to be taken as it stands.
+# A value whose bounds are wider than these is marked as rough.
 ROUGH_WIDTH = 0.05  # of an area, or relative to the size of an error
 ROUGH_SHARE = 0.01  # of the events
 
@@ -18,8 +18,8 @@ class Estimate(NamedTuple):
         if math.isnan(self.value):
             return "n/a"
         text = f"{self.value:,}" if isinstance(self.value, int) else f"{self.value:.6g}"
-        doubt = max(self.high - self.value, self.value - self.low)
-        return f"{text} ±{doubt:.2g}" if doubt > 0 else text
+        margin = max(self.high - self.value, self.value - self.low)
+        return f"{text} ±{margin:.2g}" if margin > 0 else text
 
     @classmethod
     def exact(cls, value: float) -> Self:
@@ -34,6 +34,6 @@ class Estimate(NamedTuple):
 UNDEFINED = Estimate.exact(math.nan)
 
 
-def warn_rough(doubt: str) -> None:
-    """For a method that gives its caller no bound."""
-    warnings.warn(f"the answer is rough, because many values share a bin: {doubt}", stacklevel=3)
+def warn_rough(reason: str) -> None:
+    """For the methods that return a value without its bounds."""
+    warnings.warn(f"the answer is rough, because many values share a bin: {reason}", stacklevel=3)

@@ -58,7 +58,7 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         return {}
 
     def _reader(self, *, as_records: bool = False) -> ClassReader:
-        # Records are counted in other accumulators, so the monitor keeps their limit.
+        # Records are counted in other accumulators, so the monitor enforces their class limit.
         room = math.inf if as_records else class_reader.MOST_CLASSES - len(self._names)
         return ClassReader(self._ids, room)
 
@@ -76,13 +76,13 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
                 )
         return notes
 
-    def _learn(self, reader: ClassReader) -> None:
-        for name, spelling in reader.spellings:
-            self._intern(name, spelling if isinstance(spelling, SAFE_TO_REMEMBER) else None)
+    def _register_classes(self, reader: ClassReader) -> None:
+        for name, raw in reader.raw_labels:
+            self._intern(name, raw if isinstance(raw, SAFE_TO_REMEMBER) else None)
 
     def dump(self) -> tuple[bytes, bytes]:
         totals, rows = self._split_snapshot(self._snapshot())
-        # By name, so that the order in which classes came leaves no trace.
+        # Sorted, so that the bytes do not depend on the order in which classes arrived.
         order = sorted(range(len(rows)), key=self._names.__getitem__)
         names = [self._names[at] for at in order]
         floats = np.concatenate([totals, rows[order].ravel()]).astype("<f8")

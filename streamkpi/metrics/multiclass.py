@@ -10,22 +10,20 @@ import numpy as np
 from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
 from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import averages, classifier
-from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, Validated, checked_bins
+from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, checked_bins
+from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
-from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
-from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
-from streamkpi.metrics.inputs.compounds import read_probability
+from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, predicted_classes, row_sums
+from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.inputs.matrices import as_matrix
-from streamkpi.metrics.inputs.predicted import predicted_classes
 from streamkpi.metrics.many_classes import (
     ManyClassMetrics,
     averaged_metrics,
     count_metric,
     of_cells,
 )
-from streamkpi.metrics.score_ranking import ScoreRanking
 from streamkpi.metrics.task import (
     NON_NEGATIVE,
     SHARE,
@@ -36,7 +34,7 @@ from streamkpi.metrics.task import (
     ValueType,
     register,
 )
-from streamkpi.metrics.values import read_number, read_weight, required
+from streamkpi.metrics.values import read_weight, required
 
 _AREAS = ("roc_auc", "average_precision")
 _PROBABILITY_ERRORS = {"probability_mae": SHARE, "probability_rmse": SHARE}
@@ -89,8 +87,6 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
 
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
-        if y_score is None and y_pred is None:
-            raise InvalidEvent(NO_PREDICTION)
         read = {
             field: as_matrix(field, values, classes)
             for field, values in (("y_score", y_score), ("prior", prior))
@@ -103,7 +99,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         names = self._names
         truths, predictions, weights = (column.tolist() for column in self._pairs())
         pairs = zip(truths, predictions, weights, strict=True)
-        cells = {(names[truth], names[guess]): classifier.whole(w) for truth, guess, w in pairs}
+        cells = {(names[true], names[pred]): classifier.whole(w) for true, pred, w in pairs}
         order = cache(classifier.class_order)
         return dict(sorted(cells.items(), key=lambda cell: tuple(map(order, cell[0]))))
 
@@ -114,31 +110,17 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         event = (
             reader.label("y_true", y_true),
             None if y_pred is None else reader.label("y_pred", y_pred),
-            None if y_score is None else reader.mapping("y_score", y_score, read_number),
-            None if prior is None else reader.mapping("prior", prior, read_probability),
-            required("weight", weight, read_weight("weight", weight)),
+            None if y_score is None else reader.mapping("y_score", y_score),
+            None if prior is None else reader.mapping("prior", prior),
+            required("weight", weight, read_weight),
         )
         if not (event[1] or event[2]):
             raise InvalidEvent(NO_PREDICTION)
-        self._learn(reader)
+        self._register_classes(reader)
         return event
 
-    def read_columns(
-        self, columns: Mapping[str, Any], row_errors: RowErrors, *, as_records: bool
-    ) -> Validated:
-        reader = self._reader(as_records=as_records)
-        empty = ClassRows.empty(len(columns["y_true"]))
-        checked: dict[str, Any] = {
-            role: self._read_role(role, columns, reader, row_errors, as_records)[0]
-            if role in columns
-            else empty
-            for role in ("y_true", "y_pred", "y_score", "prior")
-        }
-        has_output = checked["y_pred"].is_filled | checked["y_score"].is_filled
-        for row in np.flatnonzero(~has_output).tolist():
-            row_errors.setdefault(row, NO_PREDICTION)
-        checked["weight"] = read_weights(columns.get("weight"), row_errors)
-        return Validated(checked, checked["y_true"].is_filled)
+    def _absent_column(self, size: int) -> ClassRows:
+        return ClassRows.empty(size)
 
     def _merge(self, other: Self) -> None:  # type: ignore[override]
         pairs, histograms = other._pairs(), other._class_histograms()
@@ -173,8 +155,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
                 self._histogram_for(name).merge_dump(dump)
 
     def probable_weight(self) -> float:
-        is_improbable = self.total(TOTALS["improbable"])
-        return math.nan if is_improbable else self.total(TOTALS["scored_weight"])
+        """The weight of the scored events, or NaN if some score is not a probability."""
+        return math.nan if self.total(TOTALS["improbable"]) else self.total(TOTALS["scored_weight"])
 
     def _classes(self) -> list[ScoredClass]:
         return list(map(ScoredClass._make, self._scored_classes()))
@@ -195,7 +177,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         return classifier.probability_errors(absolute, squared, weight * len(classes), prior)
 
     def score_rankings(self) -> dict[str, ScoreRanking]:
-        """For the classes that have a scored event: the others' areas are undefined."""
+        """One for each class that has a scored event. The others' areas are undefined."""
         histograms = self._class_histograms()
         events = int(self.get("count") - self.total(TOTALS["unscored"]))
         rankings = {}
@@ -206,13 +188,10 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         return rankings
 
     def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:
-        rankings = self.score_rankings()
-        return {
-            name: {
-                a: getattr(rankings[name], a)() if name in rankings else UNDEFINED for a in _AREAS
-            }
-            for name in self._seen_names()
-        }
+        areas = {name: dict.fromkeys(_AREAS, UNDEFINED) for name in self._seen_names()}
+        for name, ranking in self.score_rankings().items():
+            areas[name] = {area: getattr(ranking, area)() for area in _AREAS}
+        return areas
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
         rankings, seen = list(self.score_rankings().values()), len(self._seen_names())
@@ -224,9 +203,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
                 return UNDEFINED
             weights = [1.0 if how == "macro" else each.all_positives for each in rankings]
             share = len(rankings) / seen if how == "macro" else 1
-            return Estimate(
-                *(share * averages.mean(end, weights) for end in zip(*areas, strict=True))
-            )
+            means = (averages.mean(values, weights) for values in zip(*areas, strict=True))
+            return Estimate(*(share * mean for mean in means))
 
         return {name: partial(averaged, *name.rsplit("_", 1)) for name in self.task.binned}
 
@@ -281,7 +259,7 @@ def _errors(_: MulticlassMetrics, columns: Columns) -> Any:
 
 
 def _distances(metrics: MulticlassMetrics, columns: Columns) -> Any:
-    """Of the true class's probability from 1."""
+    """1 less the true class's probability."""
     scores = columns["y_score"]
     values = scores.values[scores.entries()]
     of_truth = row_sums(scores, values * are_listed(scores, columns["y_true"]))
@@ -296,14 +274,14 @@ def _brier_scores(metrics: MulticlassMetrics, columns: Columns) -> Any:
 
 
 def _accuracy(metrics: MulticlassMetrics) -> float:
-    return ratio(metrics.total(TOTALS["correct"]), metrics.total(TOTALS["weight"]))
+    return ratio(metrics.total(TOTALS["correct"]), metrics.total_weight())
 
 
 def _log_loss(metrics: MulticlassMetrics) -> float:
     return ratio(metrics.total(TOTALS["log_loss"]), metrics.probable_weight())
 
 
-_ERROR = Loss("error", "error rate", _errors, lambda each: 1 - _accuracy(each), is_zero_one=True)
+_ERROR = classifier.error_loss(_errors, "accuracy")
 
 register(
     Task(

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
-from streamkpi.metrics.classifier import UNDEFINED_WITHOUT
+from streamkpi.metrics.classifier import UNDEFINED_WITHOUT, error_loss
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
 from streamkpi.metrics.inputs.matrices import paired_matrices
@@ -59,9 +59,9 @@ class MultilabelMetrics(MultilabelAccumulator, ManyClassMetrics):
     def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[object, ...]:
         reader = self._reader()
         truth, prediction = reader.label_set("y_true", y_true), reader.label_set("y_pred", y_pred)
-        mass = required("weight", weight, read_weight("weight", weight))
-        self._learn(reader)
-        return truth, prediction, mass
+        weight = required("weight", weight, read_weight)
+        self._register_classes(reader)
+        return truth, prediction, weight
 
     def total_weight(self) -> float:
         return self.total(TOTALS["weight"])
@@ -101,13 +101,7 @@ def _averages_of(name: str) -> list[Metric]:
     return [*averaged_metrics(name), samples]
 
 
-_ERROR = Loss(
-    "error",
-    "error rate",
-    lambda metrics, columns: _wrong_labels(metrics, columns) > 0,
-    mean=lambda metrics: 1 - metrics.get("subset_accuracy"),
-    is_zero_one=True,
-)
+_ERROR = error_loss(lambda metrics, columns: _wrong_labels(metrics, columns) > 0, "subset_accuracy")
 _WRONG_LABELS = Loss("wrong_labels", "mean number of wrong labels", _wrong_labels)
 
 register(

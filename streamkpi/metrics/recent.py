@@ -34,7 +34,7 @@ class Recent(RecentSums):
         if isinstance(events, bool) or not isinstance(events, numbers.Integral) or events < 1:
             raise ValueError(f"events must be a whole number, at least 1, got {shown(events)}")
         self._template: Metrics = metrics.empty()
-        self._replayed: tuple[int, Any] = (-1, None)
+        self._replayed: tuple[int, Metrics] = (-1, self._template)
         self._ranked: RankedWindow = RankedWindow()
         self._ranked_until: int = 0
         super().__init__(int(events), kept, _MOST_SAVED_BYTES)
@@ -76,15 +76,14 @@ class Recent(RecentSums):
             for args, kwargs in self._events:
                 metrics.update(*args, **kwargs)
             self._replayed = (self._taken, metrics)
-        replayed: Metrics = self._replayed[1]
-        return replayed
+        return self._replayed[1]
 
     def _roc_auc(self, reader: BinaryMetrics) -> float:
         arrivals = []
         newest_first = islice(reversed(self._events), self._taken - self._ranked_until)
         for age, (args, kwargs) in enumerate(newest_first):
-            truth, score, _, weight = reader._read_event(*args, **kwargs)
-            if score == score:
+            truth, score, _, weight = reader.read_event(*args, **kwargs)
+            if score == score:  # not NaN
                 arrivals.append((score, self._taken - age, truth, weight))
         self._ranked.slide(arrivals, self._taken - len(self._events) + 1)
         self._ranked_until = self._taken

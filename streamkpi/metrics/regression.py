@@ -8,7 +8,6 @@ import numpy as np
 
 from streamkpi.accumulators.regression import RegressionAccumulator
 from streamkpi.errors import counted
-from streamkpi.metrics import curves
 from streamkpi.metrics.base import (
     DEFAULT_BINS,
     Metrics,
@@ -16,9 +15,10 @@ from streamkpi.metrics.base import (
     checked_number,
     checked_share,
 )
+from streamkpi.metrics.binned import curves
+from streamkpi.metrics.binned.curves import Curve
+from streamkpi.metrics.binned.distribution import Distribution
 from streamkpi.metrics.confusion import ratio
-from streamkpi.metrics.curves import Curve
-from streamkpi.metrics.distribution import Distribution
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.task import (
@@ -95,13 +95,11 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
         """The `density` of the errors, in bins of some `width` around each `error`."""
         return curves.density(self.error_distribution(absolute=absolute), checked_bins(bins))
 
-    def _read_event(
-        self, y_true: object, y_pred: object, weight: object
-    ) -> tuple[float, float, float]:
+    def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[float, ...]:
         return (
-            required("y_true", y_true, read_number("y_true", y_true)),
-            required("y_pred", y_pred, read_number("y_pred", y_pred)),
-            required("weight", weight, read_weight("weight", weight)),
+            required("y_true", y_true, read_number),
+            required("y_pred", y_pred, read_number),
+            required("weight", weight, read_weight),
         )
 
     def total_weight(self) -> float:

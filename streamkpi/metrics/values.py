@@ -1,9 +1,9 @@
-"""What a single value means: the one place that decides what is a number, a label or missing."""
+"""Reads single values: the one place that decides what is a number, a label or missing."""
 
 import math
 import numbers
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import TypeVar
@@ -15,7 +15,7 @@ from streamkpi.errors import InvalidEvent, shown, storable
 
 T = TypeVar("T")
 
-# Labels of these types never change, and equal ones mean the same.
+# Labels of these types can be cached: they are immutable, and equal ones mean the same.
 SAFE_TO_REMEMBER = (str, int, float, np.number, np.bool_)
 
 _MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", r"\n"})
@@ -23,11 +23,11 @@ _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 _MISSING_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 _WHOLE_WITH_ZEROS = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+(?:e-[0-9]+| ?%)?|-?[0-9]e-[0-9]+|[0-9]+ ?%")
-_USUAL_LABELS = {"1": True, "yes": True, "0": False, "-1": False, "no": False}
+_DEFAULT_LABELS = {"1": True, "yes": True, "0": False, "-1": False, "no": False}
 
 
 def is_missing(value: object) -> bool:
-    """Whether nothing was given. NaN is not included: as a score, it is a model's fault."""
+    """Whether nothing was given. NaN is not included: as a score, it is a model's error."""
     if isinstance(value, str):
         return value.strip().lower() in _MISSING_TEXT
     return type(value).__name__ in _MISSING_TYPES
@@ -45,10 +45,10 @@ def missing(field: str, value: object) -> InvalidEvent:
     return InvalidEvent(f"{field} is missing" + ("" if value is None else f", got {shown(value)}"))
 
 
-def required(field: str, value: object, reading: T | None) -> T:
-    if reading is None:
+def required(field: str, value: object, read: Callable[[str, object], T | None]) -> T:
+    if (parsed := read(field, value)) is None:
         raise missing(field, value)
-    return reading
+    return parsed
 
 
 def read_number(field: str, value: object) -> float | None:
@@ -112,7 +112,7 @@ def text_of(field: str, value: object) -> str:
 
 
 def class_name(field: str, value: object) -> str:
-    """As `text_of`, and blind to how a table or JSON's keys spell whole numbers and booleans."""
+    """As `text_of`, but "1.0", "true" and 1 are one class, since tables and JSON keys vary."""
     text = text_of(field, value).strip()
     if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
         text = whole[1]
@@ -147,14 +147,14 @@ class BinaryLabels:
             if name.lower() in ("inf", "-inf", "infinity", "-infinity"):
                 raise InvalidEvent(f"{field} must be a label, got {shown(_plain(value))}")
             return False
-        usual = _USUAL_LABELS.get(name.lower().removeprefix("+"))
-        if usual is None:
+        is_positive = _DEFAULT_LABELS.get(name.lower().removeprefix("+"))
+        if is_positive is None:
             raise InvalidEvent(
                 f"{field} must be 1, true or yes, or 0, -1, false or no, got "
                 f"{shown(_plain(value))}: set `positive` to name the positive label, or use the "
                 "task multiclass"
             )
-        return usual
+        return is_positive
 
 
 def kept(value: object) -> object:

@@ -49,7 +49,7 @@ def render(figures: Figures) -> RenderableType:
     if figures["shifts"]:
         table = new_table("traffic", ["share before", "after", "gain"])
         for each in figures["shifts"]:
-            table.add_row(_name(each), *_shares(each), number(each["gain"]))
+            table.add_row(_name(each), *_shares_and_gain(each))
         sections.append(table)
     return spaced([*sections, *notes_text(figures["notes"])])
 
@@ -67,12 +67,9 @@ def _causes(causes: list[Figures], subject: Subject) -> Table:
     headers = ["", f"{subject.name} before", "after", "share before", "after", "gain"]
     table = new_table("cause", headers)
     for each in causes:
-        rates = (
-            UNDEFINED if each[x] is None else subject.write(each[x]) for x in ("before", "after")
-        )
-        table.add_row(
-            _name(each), _KINDS[each["kind"]], *rates, *_shares(each), number(each["gain"])
-        )
+        rates = each["before"], each["after"]
+        cells = [UNDEFINED if rate is None else subject.write(rate) for rate in rates]
+        table.add_row(_name(each), _KINDS[each["kind"]], *cells, *_shares_and_gain(each))
     return table
 
 
@@ -80,5 +77,5 @@ def _name(cause: Figures) -> Text:
     return Text(slice_name(cause["field"], cause["value"], cause["range"]))
 
 
-def _shares(cause: Figures) -> list[str]:
-    return [percent(cause["share_before"]), percent(cause["share_after"])]
+def _shares_and_gain(cause: Figures) -> list[str]:
+    return [percent(cause["share_before"]), percent(cause["share_after"]), number(cause["gain"])]

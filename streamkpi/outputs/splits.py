@@ -45,10 +45,8 @@ def _table(figures: Figures) -> tuple[list[str], list[list[str]]]:
     headers += [f"{short_name(rarer)} there", "elsewhere"] if len(classes) == 2 else []
     rows = []
     for each in figures["splits"]:
-        row = [
-            short_name(each["field"]),
-            *(number(each[x]) for x in ("gain", "gain_ratio", "gini")),
-        ]
+        scores = (number(each[key]) for key in ("gain", "gain_ratio", "gini"))
+        row = [short_name(each["field"]), *scores]
         if "counts" in (halves := each.get("two_way", each)):
             row += [_side(halves), number(halves["gini"])]
             row += [percent(side[rarer] / sum(side.values())) for side in halves["counts"]]

@@ -169,7 +169,7 @@ def test_plain_warnings(task, events, warning):
     assert warning in " ".join(str(report(records, task=task)).split())
 
 
-def test_a_sound_model_gets_no_warning():
+def test_a_good_model_gets_no_warning():
     assert report(predictions(300)).to_dict()["notes"] == []
 
 

@@ -80,7 +80,7 @@ def test_many_classes_get_fewer_bins_whatever_the_order_and_the_bounds_hold():
     truth, scores = softmax_model(3000, 200)
     whole, merged = MulticlassMetrics(bins=1024), MulticlassMetrics(bins=1024)
     whole.update_many(truth, y_score=scores, classes=range(200))
-    assert max(len(each.bins()) for each in whole._class_histograms().values()) <= 64
+    assert max(len(each.least) for each in whole.score_rankings().values()) <= 64
     exact = sk.roc_auc_score(truth, scores, multi_class="ovr")
     assert_within(whole.bounds("roc_auc_macro"), exact)
     assert whole.get("roc_auc_macro") == pytest.approx(exact, abs=1e-3)
@@ -105,7 +105,7 @@ def test_20000_classes_do_not_cost_their_square():
     assert_close(restored.get("f1_macro"), sk.f1_score(truth, predicted, average="macro"))
 
 
-def test_spellings_of_a_class():
+def test_equivalent_forms_of_a_class():
     metrics = MulticlassMetrics()
     truths, guesses = [1, 1.0, "1.0", True, "07", True], ["1", np.int8(1), 1, 1, 7, "true"]
     for _ in range(2):

@@ -34,7 +34,7 @@ def expected_bins(values, weights, limit):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("limit", [2, 7, 64, 1000])
-def test_any_mix_of_lots_merges_and_dumps_gives_the_defined_bins(shape, limit):
+def test_any_mix_of_chunks_merges_and_dumps_gives_the_defined_bins(shape, limit):
     draw = np.random.default_rng(limit)
     for _ in range(10):
         total, seen = Histogram(limit, False), [(np.ones(1), np.ones((1, 2)))]
@@ -42,11 +42,11 @@ def test_any_mix_of_lots_merges_and_dumps_gives_the_defined_bins(shape, limit):
         for size in draw.choice([0, 1, 30, limit // 2, limit, 5 * limit], 6):
             seen.append((SHAPES[shape](draw, size), draw.integers(0, 3, (size, 2)).astype(float)))
             way = draw.integers(3)
-            lot = Histogram(limit, False) if way else total
-            lot.add(seen[-1][0], *np.ascontiguousarray(seen[-1][1].T))
+            chunk = Histogram(limit, False) if way else total
+            chunk.add(seen[-1][0], *np.ascontiguousarray(seen[-1][1].T))
             if way == 1:
-                total.merge(lot)
+                total.merge(chunk)
             elif way == 2:
-                total.merge_dump(lot.dump())
+                total.merge_dump(chunk.dump())
             values, weights = map(np.concatenate, zip(*seen, strict=True))
             np.testing.assert_array_equal(total.bins(), expected_bins(values, weights, limit))

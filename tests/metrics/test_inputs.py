@@ -138,7 +138,7 @@ def test_wrong_columns_are_refused(columns, message):
         ("NA", ["NA"], ["EU"]),
     ],
 )
-def test_spellings_of_a_label(positive, positives, negatives):
+def test_equivalent_forms_of_a_label(positive, positives, negatives):
     metrics = BinaryMetrics(positive=positive)
     for _ in range(2):  # the second pass takes the compiled path
         for label in positives:

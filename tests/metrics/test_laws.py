@@ -129,7 +129,7 @@ def test_any_damage_to_the_bytes_is_refused(kind, data):
 
 @plain_kinds
 @given(data=st.data())
-def test_unsound_bins_are_refused_even_under_a_right_checksum(kind, data):
+def test_invalid_bins_are_refused_even_under_a_right_checksum(kind, data):
     body = bytearray(kind.fed([(1, 0.9, 1), (0, 0.2, 1)]).to_bytes()[:-4])
     keys = len(body) - 2 * 8 - 2 * 2  # two keys, then two pairs of one-byte weights
     first, second = body[keys : keys + 8], body[keys + 8 : keys + 16]

@@ -1,4 +1,4 @@
-"""The routes, who may ask, and the server's own process."""
+"""The routes, access control, and the server's own process."""
 
 import base64
 import gzip
@@ -9,9 +9,10 @@ import signal
 import socket
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from urllib.parse import quote, urlsplit
 
+import psutil
 import pytest
 from werkzeug.test import Client
 
@@ -20,7 +21,7 @@ from streamkpi.config.loading import monitor_config
 from streamkpi.config.serve import ServeConfig
 from streamkpi.outputs.server.access import settled
 from streamkpi.outputs.server.app import App
-from streamkpi.outputs.server.lanes import PLACES
+from streamkpi.outputs.server.lanes import PLACES, Lane
 from support.commands import COMMAND, running, streamkpi, streamkpi_json, wait_until
 from support.records import predictions
 from support.serving import HOSTILE, address_in, filled, get, get_json, scraped, served
@@ -185,21 +186,30 @@ def test_details_that_have_not_changed_are_not_worked_out_again():
         assert get(url, If_None_Match=tag).status == 200
 
 
-def test_a_full_lane_turns_requests_away_and_holds_up_no_other(toml):
-    app, outcomes = app_of(toml), []
+def test_a_full_lane_turns_requests_away_and_holds_up_no_other(toml, monkeypatch):
+    app, outcomes, released, turn = app_of(toml), [], threading.Event(), Lane.turn
 
     def ask():
         outcomes.append(Client(app).get("/api/query").status_code)
 
-    askers = [threading.Thread(target=ask) for _ in range(PLACES + 2)]
-    with app._queries.turn():
-        for each in askers:
-            each.start()
-        wait_until(lambda: outcomes == [503] * 3)
-        assert statuses(app, ["/", "/metrics", *PROBES]) == {200}
+    @contextmanager
+    def stalled_turn(lane):
+        with turn(lane):
+            if threading.current_thread() in askers:
+                released.wait(60)
+            yield
+
+    monkeypatch.setattr(Lane, "turn", stalled_turn)
+    askers = [threading.Thread(target=ask) for _ in range(PLACES + 3)]
+    for each in askers:
+        each.start()
+    wait_until(lambda: outcomes == [503] * 3)
+    assert statuses(app, ["/", "/metrics", *PROBES]) == {200}
+    assert outcomes == [503] * 3
+    released.set()
     for each in askers:
         each.join()
-    assert outcomes[3:] == [200] * (PLACES - 1)
+    assert outcomes[3:] == [200] * PLACES
 
 
 def test_slow_clients_hold_up_neither_the_server_nor_the_monitor():
@@ -214,13 +224,14 @@ def test_slow_clients_hold_up_neither_the_server_nor_the_monitor():
 
 
 def test_the_monitor_outlives_a_server_that_hangs_or_dies():
+    earlier = set(psutil.Process().children())
     with Monitor(serve={"port": 0}) as monitor:
-        server = monitor._server._process
+        (server,) = set(psutil.Process().children()) - earlier
         server.send_signal(signal.SIGSTOP)
         monitor.consume(predictions(500))
         assert monitor.query().to_dict()["metrics"]["count"] == 500
         server.kill()
-        server.wait()
+        wait_until(lambda: not server.is_running())
         wait_until(lambda: not refuses(monitor.url))
         assert scraped(monitor.url)["events",] == 500
     assert refuses(monitor.url)

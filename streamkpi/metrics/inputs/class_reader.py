@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, Matrix
 from streamkpi.metrics.inputs.columns import (
-    Coded,
     Column,
     Floats,
     RowErrors,
@@ -20,20 +19,18 @@ from streamkpi.metrics.inputs.columns import (
     read_numbers,
 )
 from streamkpi.metrics.inputs.compounds import read_collection, read_mapping, read_probability
-from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, required
+from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
 
 MOST_CLASSES = 100_000
 
-ReadNumber = Callable[[str, object], float | None]
-
 
 class ClassReader:
-    """Names classes, and refuses any that would take their number past the limit."""
+    """Turns raw labels into class names, and refuses more than `capacity` new classes."""
 
-    def __init__(self, known: Container[object], room: float) -> None:
-        self._known, self._room = known, room
+    def __init__(self, known: Container[object], capacity: float) -> None:
+        self._known, self._capacity = known, capacity
         self._new: set[str] = set()
-        self.spellings: list[tuple[str, object]] = []
+        self.raw_labels: list[tuple[str, object]] = []
 
     def name(self, field: str, value: object) -> str:
         if is_missing_or_nan(value):
@@ -44,28 +41,29 @@ class ClassReader:
         if isinstance(value, float | np.floating) and np.isinf(value):
             raise InvalidEvent(f"{field} must be a label, got {name}")
         if name not in self._known and name not in self._new:
-            if len(self._new) >= self._room:
+            if len(self._new) >= self._capacity:
                 raise InvalidEvent(past_the_limit(field, name))
             self._new.add(name)
         return name
 
     def label(self, field: str, value: object) -> str:
-        """As `name`, and notes the spelling for the compiled path."""
-        self.spellings.append((name := self.name(field, value), value))
+        """As `name`, and records the raw value, so that the kernel can cache it."""
+        self.raw_labels.append((name := self.name(field, value), value))
         return name
 
     def label_set(self, field: str, value: object) -> list[str]:
-        listed = required(field, value, read_collection(field, value))
+        listed = required(field, value, read_collection)
         names = [self.label(f"a label in {field}", label) for label in listed]
         distinct = list(dict.fromkeys(names))
         if len(distinct) < len(names) and {"0", "1"}.issuperset(distinct):
-            raise InvalidEvent(indicator_row(field))
+            raise InvalidEvent(_indicator_row(field))
         return distinct
 
-    def mapping(self, field: str, value: object, read: ReadNumber) -> dict[str, float]:
-        given = required(field, value, read_mapping(field, value))
+    def mapping(self, field: str, value: object) -> dict[str, float]:
+        read = read_probability if field == "prior" else read_number
+        given = required(field, value, read_mapping)
         values = {
-            self.label(f"a class in {field}", label): required(field, number, read(field, number))
+            self.label(f"a class in {field}", label): required(field, number, read)
             for label, number in given.items()
         }
         if len(values) < len(given):
@@ -77,9 +75,8 @@ class ClassReader:
     ) -> ClassRows:
         names, codes = self._codes(field, column, row_errors, optional=optional)
         starts = codes.clip(min=0).astype(np.int64)
-        return ClassRows(
-            names, starts, starts + (codes >= 0), np.arange(len(names), dtype=np.int32)
-        )
+        every_code = np.arange(len(names), dtype=np.int32)
+        return ClassRows(names, starts, starts + (codes >= 0), every_code)
 
     def label_sets(
         self, field: str, column: Column | Matrix, row_errors: RowErrors, *, optional: bool
@@ -87,47 +84,32 @@ class ClassReader:
         """The sets, and which rows have one: an empty set is not a missing one."""
         if isinstance(column, Matrix):
             return self._indicators(field, column, row_errors), np.ones(len(column), np.bool_)
-        sets = _each(field, column, row_errors, read_collection, optional=optional)
+        sets = _read_rows(field, column, row_errors, read_collection, optional=optional)
         rows, names, codes = self._entries(f"a label in {field}", sets, row_errors)
         rows, codes, repeating = _without_repeats(rows, codes)
         for row in repeating - row_errors.keys():
             if {"0", "1"}.issuperset(class_name(field, label) for label in sets[row]):
-                row_errors[row] = indicator_row(field)
+                row_errors[row] = _indicator_row(field)
         given = np.array([each is not None for each in sets], np.bool_)
         return _ragged(names, len(sets), rows, codes), given
 
     def mappings(
-        self,
-        field: str,
-        column: Column | Matrix,
-        row_errors: RowErrors,
-        read: ReadNumber,
-        *,
-        optional: bool,
+        self, field: str, column: Column | Matrix, row_errors: RowErrors, *, optional: bool
     ) -> ClassRows:
-        numbers = partial(read_numbers, read=read)
-        if read is read_probability:
-            numbers = partial(numbers, least=0, most=1)
         if isinstance(column, Matrix):
-            return self._table(field, column, row_errors, numbers, optional=optional)
-        given = _each(field, column, row_errors, read_mapping, optional=optional)
+            return self._table(field, column, row_errors, optional=optional)
+        given = _read_rows(field, column, row_errors, read_mapping, optional=optional)
         rows, names, codes = self._entries(f"a class in {field}", given, row_errors)
-        refused: RowErrors = {}
+        entry_errors: RowErrors = {}
         listed = [value for each in given if each for value in each.values()]
-        values = numbers(field, listed, refused, optional=False)
-        _blame(rows, refused, row_errors)
+        values = _number_reader(field)(field, listed, entry_errors, optional=False)
+        _assign_to_rows(rows, entry_errors, row_errors)
         for row in _without_repeats(rows, codes)[2]:
             row_errors.setdefault(row, _named_twice(field))
         return _ragged(names, len(given), rows, codes, values)
 
     def _table(
-        self,
-        field: str,
-        matrix: Matrix,
-        row_errors: RowErrors,
-        numbers: Callable[..., Floats],
-        *,
-        optional: bool,
+        self, field: str, matrix: Matrix, row_errors: RowErrors, *, optional: bool
     ) -> ClassRows:
         try:
             names = self._header(field, matrix)
@@ -137,7 +119,7 @@ class ClassReader:
             row_errors |= {row: str(error) for row in range(len(matrix)) if row not in row_errors}
             return ClassRows.empty(len(matrix))
         places = [f"{field}[{shown(name)}]" for name in names]
-        pairs = zip(places, matrix.columns, strict=True)
+        numbers, pairs = _number_reader(field), zip(places, matrix.columns, strict=True)
         table = np.column_stack([numbers(*pair, row_errors, optional=optional) for pair in pairs])
         gaps = np.isnan(table)
         is_blank = gaps.all(axis=1)
@@ -157,9 +139,9 @@ class ClassReader:
                 return -1
             return codes.setdefault(self.name(field, value), len(codes))
 
-        coded: Coded = encode(column)
-        readings = np.array(read_distinct(coded, read, row_errors, -1), np.int64)
-        return list(codes), readings.take(coded.codes)
+        coded = encode(column)
+        values = np.array(read_distinct(coded, read, row_errors, -1), np.int64)
+        return list(codes), values.take(coded.codes)
 
     def _entries(
         self, field: str, collections: list[Any], row_errors: RowErrors
@@ -167,10 +149,10 @@ class ClassReader:
         """The row, the names and the code of each label that the collections list."""
         lengths = np.array([len(each or ()) for each in collections], np.int64)
         rows = np.repeat(np.arange(len(collections)), lengths)
-        refused: RowErrors = {}
+        entry_errors: RowErrors = {}
         listed = list(chain.from_iterable(filter(None, collections)))
-        names, codes = self._codes(field, listed, refused, optional=False)
-        _blame(rows, refused, row_errors)
+        names, codes = self._codes(field, listed, entry_errors, optional=False)
+        _assign_to_rows(rows, entry_errors, row_errors)
         return rows, names, codes
 
     def _header(self, field: str, matrix: Matrix) -> list[str]:
@@ -180,16 +162,21 @@ class ClassReader:
         return names
 
     def _indicators(self, field: str, matrix: Matrix, row_errors: RowErrors) -> ClassRows:
-        table = np.column_stack([_flags(column) for column in matrix.columns])
+        table = np.column_stack([_as_numbers(column) for column in matrix.columns])
         for row in np.flatnonzero(((table != 0) & (table != 1)).any(axis=1)).tolist():
-            row_errors.setdefault(
-                row, f"{field} must hold only 0 and 1, got {shown(table[row].tolist())}"
-            )
+            got = shown(table[row].tolist())
+            row_errors.setdefault(row, f"{field} must hold only 0 and 1, got {got}")
         rows, codes = np.nonzero(table == 1)
         return _ragged(self._header(field, matrix), len(table), rows, codes)
 
 
-def _flags(column: Any) -> NDArray[Any]:
+def _number_reader(field: str) -> Callable[..., Floats]:
+    """A prior must be a probability, while a score may be any number."""
+    read_priors = partial(read_numbers, read=read_probability, least=0, most=1)
+    return read_priors if field == "prior" else read_numbers
+
+
+def _as_numbers(column: Any) -> NDArray[Any]:
     if isinstance(column, np.ndarray):
         return column
     return np.array(
@@ -197,7 +184,7 @@ def _flags(column: Any) -> NDArray[Any]:
     )
 
 
-def _each(
+def _read_rows(
     field: str,
     column: Column,
     row_errors: RowErrors,
@@ -205,26 +192,26 @@ def _each(
     *,
     optional: bool,
 ) -> list[Any]:
-    readings: list[Any] = [None] * len(column)
+    values: list[Any] = [None] * len(column)
     for row in range(len(column)):
         try:
-            readings[row] = read(field, column[row])
-            if readings[row] is None and not optional:
+            values[row] = read(field, column[row])
+            if values[row] is None and not optional:
                 raise missing(field, column[row])
         except InvalidEvent as error:
             row_errors.setdefault(row, str(error))
-    return readings
+    return values
 
 
-def _blame(rows: Indexes, refused: RowErrors, row_errors: RowErrors) -> None:
-    for entry in sorted(refused):
-        row_errors.setdefault(int(rows[entry]), refused[entry])
+def _assign_to_rows(rows: Indexes, entry_errors: RowErrors, row_errors: RowErrors) -> None:
+    for entry in sorted(entry_errors):
+        row_errors.setdefault(int(rows[entry]), entry_errors[entry])
 
 
 def _ragged(
     names: list[str], size: int, rows: Indexes, codes: Indexes, values: Floats | None = None
 ) -> ClassRows:
-    """From entries in the order of their rows. Those with a code of -1 are left out."""
+    """Builds rows from entries that are sorted by row. A code of -1 is left out."""
     kept = codes >= 0
     edges = np.searchsorted(rows[kept], np.arange(size + 1)).astype(np.int64)
     kept_values = None if values is None else values[kept]
@@ -247,5 +234,5 @@ def _named_twice(field: str) -> str:
     return f'{field} names a class twice, as 1 and "1" would'
 
 
-def indicator_row(field: str) -> str:
+def _indicator_row(field: str) -> str:
     return f"{field} looks like a row of 0s and 1s: list the labels that apply, or pass `classes`"

@@ -64,7 +64,7 @@ class ClassRows:
         return np.arange(lengths.sum()) + np.repeat(self.stops - np.cumsum(lengths), lengths)
 
     def entry_codes(self) -> Any:
-        """Each of those entries' place among the names."""
+        """For each entry of each row, the index of its class in `names`."""
         entries = self.entries()
         return entries % max(len(self.names), 1) if self.codes is None else self.codes[entries]
 
@@ -74,11 +74,35 @@ def row_sums(rows: ClassRows, by_entry: Any) -> Any:
 
 
 def are_listed(rows: ClassRows, others: ClassRows) -> Any:
-    """For each entry, whether the same row of the others lists its class."""
+    """For each entry of `rows`, whether the same row of `others` lists its class."""
     places, width = {name: at for at, name in enumerate(others.names)}, len(others.names) + 1
     theirs = np.array([places.get(name, width - 1) for name in rows.names], np.int64)
     pairs = _row_numbers(rows) * width + theirs[rows.entry_codes()]
     return np.isin(pairs, _row_numbers(others) * width + others.entry_codes())
+
+
+def predicted_classes(given: ClassRows, scores: ClassRows) -> ClassRows:
+    """Each row's given class, or else the one with the highest score."""
+    names = list(dict.fromkeys([*given.names, *scores.names]))
+    places = {name: place for place, name in enumerate(names)}
+    codes = np.full(len(given), NO_LABEL)
+    scored = scores.is_filled & ~given.is_filled
+    for rows, chosen in ((given.is_filled, given), (scored, _highest(scores, scored))):
+        place_of = np.array([places[name] for name in chosen.names], np.int64)
+        codes[rows] = place_of[chosen[rows].entry_codes()]
+    return ClassRows.single(names, codes)
+
+
+def _highest(scores: ClassRows, rows: Any) -> ClassRows:
+    """The first of the highest scores, in each of the chosen rows."""
+    starts = scores.starts.copy()
+    if rows.any():
+        assert scores.values is not None
+        entries, lengths = scores[rows].entries(), (scores.stops - scores.starts)[rows]
+        values, firsts = np.nan_to_num(scores.values[entries]), np.cumsum(lengths) - lengths
+        tops = np.flatnonzero(values == np.repeat(np.maximum.reduceat(values, firsts), lengths))
+        starts[rows] = entries[tops[np.searchsorted(tops, firsts)]]
+    return ClassRows(scores.names, starts, starts + 1, scores.codes)
 
 
 def _row_numbers(rows: ClassRows) -> Any:

@@ -1,4 +1,4 @@
-"""Reads whole columns. Plain values go at array speed; `values` rules on all the others."""
+"""Validates whole columns: plain values at array speed, and the rest through `values`."""
 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.metrics.values import BinaryLabels, missing, read_number, read_weight
+from streamkpi.metrics.values import BinaryLabels, read_number, read_weight, required
 
 T = TypeVar("T")
 Floats: TypeAlias = NDArray[np.float64]
@@ -18,12 +18,12 @@ RowErrors: TypeAlias = dict[int, str]  # the first thing wrong with each bad row
 
 NO_LABEL = -1
 _NONE = type(None)
-_CACHED = 2**15  # floats that a second pass finds in the cache
+_CHUNK_SIZE = 2**15  # floats, few enough that a second pass finds them in the CPU's cache
 
 
 @dataclass(frozen=True)
 class Coded:
-    """A column with few distinct values, each of which need be read only once."""
+    """A dictionary-encoded column, so that each distinct value is validated only once."""
 
     distinct: list[Any]
     codes: NDArray[np.integer[Any]]
@@ -74,16 +74,16 @@ def encode(column: Column) -> Coded:
 
 
 def read_distinct(
-    column: Coded, read: Callable[[object], T], row_errors: RowErrors, instead: T
+    column: Coded, read: Callable[[object], T], row_errors: RowErrors, default: T
 ) -> list[T]:
-    """Reads each distinct value. One that is refused faults its rows, and reads as `instead`."""
+    """Reads each distinct value. An invalid one gives its rows an error, and reads as `default`."""
     readings: list[T] = []
     reasons: dict[int, str] = {}
     for code, value in enumerate(column.distinct):
         try:
             readings.append(read(value))
         except InvalidEvent as error:
-            readings.append(instead)
+            readings.append(default)
             reasons[code] = str(error)
     if reasons:
         rows = np.flatnonzero(np.isin(column.codes, list(reasons)))
@@ -102,9 +102,7 @@ def read_labels(
             return ones.view(np.int8)
 
     def read(value: object) -> int:
-        label = labels.read(field, value)
-        if label is None and not optional:
-            raise missing(field, value)
+        label = labels.read(field, value) if optional else required(field, value, labels.read)
         return NO_LABEL if label is None else label
 
     coded = encode(column)
@@ -124,16 +122,14 @@ def read_numbers(
     """The numbers, with NaN where one is missing or refused."""
 
     def read_one(value: object) -> float:
-        number = read(field, value)
-        if number is None and not optional:
-            raise missing(field, value)
+        number = read(field, value) if optional else required(field, value, read)
         return np.nan if number is None else number
 
     if isinstance(column, Coded):
         return np.array(read_distinct(column, read_one, row_errors, np.nan)).take(column.codes)
     numbers = _plain_floats(column)
-    pieces = (numbers[at : at + _CACHED] for at in range(0, len(numbers), _CACHED))
-    if all(least <= piece.min() and piece.max() <= most for piece in pieces):
+    chunks = (numbers[at : at + _CHUNK_SIZE] for at in range(0, len(numbers), _CHUNK_SIZE))
+    if all(least <= chunk.min() and chunk.max() <= most for chunk in chunks):
         return numbers
     numbers = numbers.copy()  # it may be the caller's array
     for row in np.flatnonzero(~((least <= numbers) & (numbers <= most))).tolist():
@@ -153,7 +149,7 @@ def read_weights(column: Column | None, row_errors: RowErrors) -> Floats | None:
 
 
 def _plain_floats(column: list[Any] | NDArray[Any]) -> Floats:
-    """The floats and ints of a column, with NaN in place of whatever needs a closer look."""
+    """The floats and ints of a column, with NaN in place of any other value."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind == "b":
             return np.full(len(column), np.nan)

@@ -26,7 +26,7 @@ def read_collection(field: str, value: object) -> Collection[object] | None:
         return value
     if is_missing_or_nan(value):
         return None
-    value = _parsed(value)
+    value = _parse_literal(value)
     is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) != 1
     if is_scalar or isinstance(value, Mapping) or not isinstance(value, Collection):
         raise InvalidEvent(f'{field} must be a list of labels, such as ["a"], got {shown(value)}')
@@ -38,7 +38,7 @@ def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
         return value
     if is_missing_or_nan(value):
         return None
-    if not isinstance(value := _parsed(value), Mapping):
+    if not isinstance(value := _parse_literal(value), Mapping):
         hint = ": a predicted label goes in y_pred" if isinstance(value, bool | str) else ""
         raise InvalidEvent(
             f"{field} must map each class to its probability, got {shown(value)}{hint}"
@@ -46,7 +46,7 @@ def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
     return value
 
 
-def _parsed(value: object) -> object:
+def _parse_literal(value: object) -> object:
     """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", "set()"))):
         return value

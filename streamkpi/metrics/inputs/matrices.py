@@ -18,14 +18,14 @@ class _Table(NamedTuple):
 
 def as_matrix(field: str, values: Any, classes: Any) -> Matrix | Column:
     """A Matrix for a table, else the plain column."""
-    table = _table(field, values, classes)
-    return _named(field, table, classes) if table else as_column(field, values)
+    table = _as_table(field, values, classes)
+    return _to_matrix(field, table, classes) if table else as_column(field, values)
 
 
 def paired_matrices(y_true: Any, y_pred: Any, classes: Any) -> dict[str, Matrix | Column]:
-    """As `as_matrix`, where a bare matrix has the same columns as the other side."""
+    """As `as_matrix`, for both sides. An unnamed matrix takes the other side's column names."""
     sides = {"y_true": y_true, "y_pred": y_pred}
-    tables = {side: table for side in sides if (table := _table(side, sides[side], classes))}
+    tables = {side: table for side in sides if (table := _as_table(side, sides[side], classes))}
     if classes is None and len(tables) == len(sides):
         names = tables["y_true"].names or tables["y_pred"].names
         names = names or list(range(len(tables["y_true"].columns)))
@@ -33,12 +33,12 @@ def paired_matrices(y_true: Any, y_pred: Any, classes: Any) -> dict[str, Matrix 
             side: _Table(table.names or names, table.columns) for side, table in tables.items()
         }
     return {
-        side: _named(side, tables[side], classes) if side in tables else as_column(side, values)
+        side: _to_matrix(side, tables[side], classes) if side in tables else as_column(side, values)
         for side, values in sides.items()
     }
 
 
-def _table(field: str, values: Any, classes: Any) -> _Table | None:
+def _as_table(field: str, values: Any, classes: Any) -> _Table | None:
     if isinstance(values, Mapping):
         return _Table(list(values), list(values.values()))
     if hasattr(values, "column_names") or hasattr(values, "columns"):
@@ -48,12 +48,12 @@ def _table(field: str, values: Any, classes: Any) -> _Table | None:
     if hasattr(values, "toarray"):
         values = values.toarray()
     elif classes is not None and isinstance(values, list | tuple) and values:
-        values = _stacked(field, values)
+        values = _stack_rows(field, values)
     return _Table(None, list(np.asanyarray(values).T)) if getattr(values, "ndim", 1) == 2 else None
 
 
-def _named(field: str, table: _Table, classes: Any) -> Matrix:
-    names = table.names if classes is None else _reconciled(field, table.names, classes)
+def _to_matrix(field: str, table: _Table, classes: Any) -> Matrix:
+    names = table.names if classes is None else _column_classes(field, table.names, classes)
     if names is None:
         raise InvalidEvent(f"{field} is a matrix: name its columns with `classes`")
     if len(names) != len(table.columns) or not names:
@@ -64,8 +64,8 @@ def _named(field: str, table: _Table, classes: Any) -> Matrix:
     return Matrix(names, columns)
 
 
-def _reconciled(field: str, names: list[Any] | None, classes: Any) -> list[Any]:
-    """`classes` names the columns, but never gives a column of one class to another."""
+def _column_classes(field: str, names: list[Any] | None, classes: Any) -> list[Any]:
+    """The class of each column. `classes` may not rename a column to another column's class."""
     if isinstance(classes, str | Set) or not isinstance(classes, Iterable):
         raise InvalidEvent(f"classes must name the columns in order, got {shown(classes)}")
     given = list(classes)
@@ -78,7 +78,7 @@ def _reconciled(field: str, names: list[Any] | None, classes: Any) -> list[Any]:
     return given
 
 
-def _stacked(field: str, rows: list[Any] | tuple[Any, ...]) -> Any:
+def _stack_rows(field: str, rows: list[Any] | tuple[Any, ...]) -> Any:
     if isinstance(rows[0], Mapping):
         return rows
     table = np.array(rows, object)

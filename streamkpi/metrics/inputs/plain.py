@@ -1,4 +1,4 @@
-"""Checked columns as one plain value for each row, and back: a row can then be stored alone."""
+"""Validated columns as one plain value for each row, and back, so a row can be stored alone."""
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
@@ -18,7 +18,7 @@ def as_plain(column: Any) -> list[Any]:
     spans = pairwise([0, *np.cumsum(column.stops - column.starts).tolist()])
     if column.values is None:
         return [sorted(names[start:stop]) for start, stop in spans]
-    # Their order stays, since the first of the highest scores is the prediction.
+    # The order is kept, since the first of the highest scores is the prediction.
     pairs = list(zip(names, column.values[column.entries()].tolist(), strict=True))
     return [dict(pairs[start:stop]) for start, stop in spans]
 
@@ -29,14 +29,12 @@ def from_plain(values: Sequence[Any], like: Any) -> Any:
         return None
     if not isinstance(like, ClassRows):
         floats = np.array(values, np.float64)
-        return floats if like.dtype == floats.dtype else _as_labels(floats, like.dtype)
+        if like.dtype == floats.dtype:
+            return floats
+        return np.where(np.isnan(floats), NO_LABEL, floats).astype(like.dtype)
     edges = np.cumsum([0, *map(len, values)], dtype=np.int64)
     coded = encode(list(chain.from_iterable(values)))
     numbers = None
     if like.values is not None:
         numbers = np.fromiter(chain.from_iterable(map(dict.values, values)), np.float64)
     return ClassRows(coded.distinct, edges[:-1], edges[1:], coded.codes.astype(np.int32), numbers)
-
-
-def _as_labels(floats: Any, kind: Any) -> Any:
-    return np.where(np.isnan(floats), NO_LABEL, floats).astype(kind)

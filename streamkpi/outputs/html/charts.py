@@ -9,9 +9,10 @@ Chart = dict[str, Any]
 UNIT = [-0.02, 1.02]
 
 
-def series(name: str, x: Any, y: Any, **look: Any) -> Chart:
-    """With no `x`, it takes the chart's. `look` may give a `kind`, a `tone`, a `dash` or `text`."""
-    return {"name": name, "x": _listed(x), "y": _listed(y)} | look
+def series(name: str, x: Any, y: Any, **style: Any) -> Chart:
+    """`x` defaults to the chart's. `style` may give a `kind`, a `tone`, a `dash` or `text`."""
+    x, y = (each.tolist() if isinstance(each, np.ndarray) else each for each in (x, y))
+    return {"name": name, "x": x, "y": y} | style
 
 
 def mark(axis: str, at: float, label: str, tone: str = "faint") -> Chart:
@@ -26,7 +27,3 @@ def chart(x: Chart, y: Chart, *lines: Chart, **more: Any) -> Chart:
 
 def axis(title: str, **more: Any) -> Chart:
     return {"title": title} | more
-
-
-def _listed(values: Any) -> Any:
-    return values.tolist() if isinstance(values, np.ndarray) else values

@@ -1,4 +1,4 @@
-"""A classifier's confusion matrix, and its classes from the worst on."""
+"""A classifier's confusion matrix, and its classes with the worst first."""
 
 import heapq
 import math
@@ -8,7 +8,7 @@ from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.many_classes import ManyClassMetrics
 from streamkpi.outputs.html.charts import UNIT, axis, chart, series
-from streamkpi.outputs.text.classification import commonest_mistakes, worst_classes
+from streamkpi.outputs.text.classification import commonest_mistakes, is_defined, worst_classes
 
 _WIDEST_MATRIX = 20
 _MOST_LISTED = 50
@@ -31,17 +31,13 @@ def class_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
         "mistakes": commonest_mistakes(confusion, _MOST_LISTED) if confusion else [],
         "worst": {name: classes[name] for name in worst_classes(classes, _MOST_LISTED)},
         "count": len(classes),
-        "columns": [
-            name
-            for name in _COLUMNS
-            if any(each.get(name) is not None for each in classes.values())
-        ],
+        "columns": [name for name in _COLUMNS if is_defined(classes, name)],
         "scatter": None if confusion else _scatter(classes),
     }
 
 
 def matrix(labels: list[str], counts: list[list[float]]) -> dict[str, Any]:
-    """Each cell has its share of its row, for its shade."""
+    """Each cell is a count and its share of the row, which sets the shade."""
     rows = [
         [(count, (count or 0) / (sum(filter(None, row)) or 1)) for count in row] for row in counts
     ]
@@ -49,12 +45,8 @@ def matrix(labels: list[str], counts: list[list[float]]) -> dict[str, Any]:
 
 
 def _scatter(classes: Figures) -> dict[str, Any]:
-    known = (
-        name for name, each in classes.items() if None not in (each["precision"], each["recall"])
-    )
+    known = (name for name, x in classes.items() if None not in (x["precision"], x["recall"]))
     names = heapq.nlargest(_MOST_POINTS, known, key=lambda name: classes[name]["support"] or 0)
-    recalls, precisions = (
-        [classes[name][key] for name in names] for key in ("recall", "precision")
-    )
-    points = series("label", recalls, precisions, kind="points", text=names)
+    x, y = ([classes[name][key] for name in names] for key in ("recall", "precision"))
+    points = series("label", x, y, kind="points", text=names)
     return chart(axis("recall", range=UNIT), axis("precision", range=UNIT), points)

@@ -1,4 +1,4 @@
-"""All that comes below the first screen."""
+"""A page's sections below the headline."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import OWN_SHARES
 from streamkpi.outputs.html.classes import class_figures, matrix
-from streamkpi.outputs.html.errors import contest_figures, error_figures
+from streamkpi.outputs.html.errors import comparison_figures, error_figures
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
 from streamkpi.outputs.text.alerts import STATES
-from streamkpi.outputs.text.formatting import counted_windows, written
+from streamkpi.outputs.text.formatting import counted_windows, metric_text
 
 _MOST_ROWS = 100
 
@@ -26,7 +26,7 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
     return {
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
-        "written": written,
+        "metric_text": metric_text,
         "headlines": metrics.task.headlines,
         "most_rows": _MOST_ROWS,
         "windows": counted_windows(summary)[::-1],
@@ -36,8 +36,8 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "classes": classes,
         "scores": score_figures(summary, metrics),
         "errors": error_figures(summary, metrics),
-        "contest": comparison
-        and contest_figures(comparison, ("champion", "challenger"), is_alone=False),
+        "comparison": comparison
+        and comparison_figures(comparison, ("champion", "challenger"), is_alone=False),
         "drift": sorted(drift, key=lambda row: -row["psi"]),
         "drift_chart": drift_over_time(summary) if drift else None,
         "alerts": sorted(alerts, key=lambda x: (not x["resolved"], x["opened"]), reverse=True),

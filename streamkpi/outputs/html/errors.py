@@ -1,4 +1,4 @@
-"""How errors are distributed: a regression model's, and two models' side by side."""
+"""Error distributions: a regression model's, and two models' side by side."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from streamkpi.outputs.text.comparison import (
     own_notes,
     verdict_sentences,
 )
-from streamkpi.outputs.text.formatting import number, written
+from streamkpi.outputs.text.formatting import metric_text, number
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
 
@@ -36,7 +36,7 @@ def error_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     share = series("share", cdf["error"], cdf["share"], kind="steps")
     return {
         "median": "~" * is_rough + number(finite(median)),
-        "mad": written(summary, "mad"),
+        "mad": metric_text(summary, "mad"),
         "charts": {
             "Density (PDF)": chart(x, axis("density"), density, **both),
             "Cumulative (CDF)": chart(x, axis("share at or below", range=UNIT), share, **both),
@@ -44,7 +44,9 @@ def error_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     }
 
 
-def contest_figures(figures: Figures, names: tuple[str, str], *, is_alone: bool) -> dict[str, Any]:
+def comparison_figures(
+    figures: Figures, names: tuple[str, str], *, is_alone: bool
+) -> dict[str, Any]:
     """`names` are those of the baseline and the candidate."""
     cdf = figures.get("error_cdf", {})
     lines = [

@@ -1,11 +1,11 @@
-"""Pages that stand alone: they hold their own scripts, and ask nothing of a network."""
+"""Standalone pages, which embed their scripts and need no network."""
 
 from typing import Any
 
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.outputs.html.details import details
-from streamkpi.outputs.html.errors import contest_figures
+from streamkpi.outputs.html.errors import comparison_figures
 from streamkpi.outputs.html.headline import headline
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
 from streamkpi.outputs.text.comparison import rejected_notes
@@ -27,18 +27,15 @@ def comparison_page(figures: Figures, *, baseline: str, candidate: str) -> str:
         "compare.html",
         heading=f"{baseline} against {candidate}",
         scripts=list(map(script, CHART_SCRIPTS)),
-        contest=contest_figures(figures, names, is_alone=True),
+        comparison=comparison_figures(figures, names, is_alone=True),
         notes=rejected_notes(figures),
     )
 
 
 def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
     values = details(config, summary, metrics)
-    span = (
-        {"start": windows[-1]["start"], "end": windows[0]["end"]}
-        if (windows := values["windows"])
-        else None
-    )
+    windows = values["windows"]  # the latest first
+    span = {"start": windows[-1]["start"], "end": windows[0]["end"]} if windows else None
     firing = [alert for alert in summary["alerts"] if alert["resolved"] is None]
     return values | {
         **headline(config, summary | {"span": span}, firing, summary.get("rules", [])),

@@ -16,7 +16,7 @@ CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
 
 class Script(NamedTuple):
     text: str
-    digest: str  # by which a page's policy lets it run, and no other
+    digest: str  # a page's content security policy allows only scripts with these hashes
 
 
 def fill(template: str, /, **values: Any) -> str:
@@ -25,7 +25,7 @@ def fill(template: str, /, **values: Any) -> str:
 
 
 def prepare(*templates: str) -> None:
-    """Compiles them, which a server's first reader should not wait for."""
+    """Compiles templates ahead of time, so that the first request need not wait."""
     for name in templates:
         _environment().get_template(name)
 

@@ -1,21 +1,18 @@
-"""What a classifier's scores give: curves, and the confusion at other thresholds.
-
-With many classes, each is taken against the rest.
-"""
+"""A classifier's curves and threshold slider. With many classes, each is one-vs-rest."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from streamkpi.metrics import curves
 from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.binned import curves
+from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.confusion import FORMULAS
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
-from streamkpi.metrics.score_ranking import ScoreRanking
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, series
 from streamkpi.outputs.text.classification import worst_classes
 from streamkpi.outputs.text.formatting import amount, number
@@ -50,17 +47,14 @@ def score_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
         "Precision and recall": map(_precision_recall, rankings.values()),
         "Calibration": map(_calibration_chart, calibrations),
     }
+    stops = [_slider_stops(each, own) for each in rankings.values()]
     return {
         "names": list(rankings),
         "is_whole": len(rankings) == len(summary["classes"]),
         "charts": {
             title: {"choice": "class", "variants": list(each)} for title, each in variants.items()
         },
-        "slider": {
-            "own": own,
-            "rest": rest,
-            "variants": [_stops(each, own) for each in rankings.values()],
-        },
+        "slider": {"own": own, "rest": rest, "variants": stops},
         "rates": RATES,
     }
 
@@ -91,7 +85,7 @@ def _calibration_chart(curve: curves.Curve) -> Chart:
 
 
 def _calibration(ranking: ScoreRanking) -> curves.Curve:
-    """From the bins, since only a binary model keeps sums by decile."""
+    """Computed from the bins, since only a binary model keeps sums by decile."""
     scores = ranking.least / 2 + ranking.greatest / 2
     if not _are_probabilities(ranking):
         return curves.calibration(*np.zeros((3, 0)))
@@ -105,35 +99,37 @@ def _are_probabilities(ranking: ScoreRanking) -> bool:
 
 
 def _as_predicted(cells: list[float], ranking: ScoreRanking, threshold: float) -> dict[str, Any]:
-    """Where the slider rests. A given y_pred need not follow from the scores."""
+    """The slider's initial stop. A given y_pred need not follow from the scores."""
     *scored, negatives, positives = ranking.confusions_at(np.array([threshold]))[0]
     follows = np.allclose(cells, scored, 1e-9, negatives + positives)
-    return _stop(threshold, cells, [0, 0]) | ({} if follows else {"label": "none: as y_pred says"})
+    return _slider_stop(threshold, cells, [0, 0]) | (
+        {} if follows else {"label": "none: as y_pred says"}
+    )
 
 
-def _stops(ranking: ScoreRanking, own: float) -> list[dict[str, Any]]:
+def _slider_stops(ranking: ScoreRanking, own: float) -> list[dict[str, Any]]:
     thresholds = np.union1d(_thresholds(ranking), [own])
     rows = zip(thresholds.tolist(), ranking.confusions_at(thresholds).tolist(), strict=True)
-    return [_stop(threshold, row[:4], row[4:]) for threshold, row in rows]
+    return [_slider_stop(threshold, row[:4], row[4:]) for threshold, row in rows]
 
 
-def _stop(threshold: float, cells: list[float], doubts: list[float]) -> dict[str, Any]:
-    """`doubts` are the negatives and the positives in a bin that the threshold cuts."""
+def _slider_stop(threshold: float, cells: list[float], uncertain: list[float]) -> dict[str, Any]:
+    """`uncertain` are the negatives and the positives in a bin that the threshold cuts."""
 
-    def text(cell: float, doubt: float) -> str:
-        if not doubt:
+    def text(cell: float, unsure: float) -> str:
+        if not unsure:
             return amount(whole(cell))
-        return "≈" + amount(round(cell) if doubt.is_integer() else cell)
+        return "≈" + amount(round(cell) if unsure.is_integer() else cell)
 
     rates = {name: finite(FORMULAS[name](*cells)) for name in RATES}
     rows = cells[:2], cells[2:]
     return {
         "at": threshold,
         "cells": [
-            text(cell, doubt) for row, doubt in zip(rows, doubts, strict=True) for cell in row
+            text(cell, unsure) for row, unsure in zip(rows, uncertain, strict=True) for cell in row
         ],
         "shares": [round(cell / (sum(row) or 1), 2) for row in rows for cell in row],
-        "rates": ["≈" * any(doubts) + number(rate) for rate in rates.values()],
+        "rates": ["≈" * any(uncertain) + number(rate) for rate in rates.values()],
         "point": {name: rates[name] for name in RATES[:3]},
     }
 
@@ -145,7 +141,7 @@ def _thresholds(ranking: ScoreRanking) -> Floats:
         # Real scores pile up near 0 and 1, where hundredths are far too coarse.
         low, high = _TAIL[least < _TAIL], np.round(1 - _TAIL[greatest > 1 - _TAIL], 8)
         return np.concatenate((_HUNDREDTHS, low, high))
-    reached = np.cumsum(ranking.negatives + ranking.positives)
-    scores = ranking.least[np.searchsorted(reached[:-1], _HUNDREDTHS * reached[-1])]
+    cumulative = np.cumsum(ranking.negatives + ranking.positives)
+    scores = ranking.least[np.searchsorted(cumulative[:-1], _HUNDREDTHS * cumulative[-1])]
     spread = float(scores[25] - scores[75] or greatest - least or 1)
     return np.array([round(at, 2 - math.floor(math.log10(spread))) for at in scores.tolist()])

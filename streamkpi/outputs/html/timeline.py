@@ -15,7 +15,7 @@ _MOST_FIELDS = 5
 
 
 def lead_metric(summary: Figures) -> str:
-    """The one that a page shows first, and ranks segments by."""
+    """The metric that a page plots first, and ranks segments by."""
     known = summary["metrics"] if summary["metrics"]["count"] else summary.get("estimates", {})
     leads = TASKS[summary["task"]].leads
     return next((name for name in leads if known.get(name) is not None), leads[0])
@@ -24,10 +24,10 @@ def lead_metric(summary: Figures) -> str:
 def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     if not summary["windows"]:
         return None
-    line = _Line(summary)
+    times = _TimeAxis(summary)
     names = [*summary["metrics"], "coverage"]
     variants = [
-        {"y": axis(name), "series": _lines(line, name), "marks": _marks(config, summary, name)}
+        {"y": axis(name), "series": _lines(times, name), "marks": _marks(config, summary, name)}
         for name in names
     ]
     is_labelled = summary["metrics"]["count"] or "estimates" in summary
@@ -35,23 +35,23 @@ def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     variants[0]["y"] = axis("events with a label", rangemode="tozero")
     return {
         "names": names,
-        "left_out": line.left_out,
+        "left_out": times.left_out,
         "first": lead_metric(summary) if is_labelled else "coverage",
-        "chart": line.chart(axis(""), choice="kpi", variants=variants),
+        "chart": times.chart(axis(""), choice="kpi", variants=variants),
     }
 
 
 def drift_over_time(summary: Figures) -> Chart:
-    line = _Line(summary)
+    times = _TimeAxis(summary)
     worst = sorted(summary["drift"], key=lambda row: -row["psi"])[:_MOST_FIELDS]
     lines = (
-        series(row["field"], None, line.values("drift", row["field"], "psi"), tone=f"series-{at}")
+        series(row["field"], None, times.values("drift", row["field"], "psi"), tone=f"series-{at}")
         for at, row in enumerate(worst)
     )
-    return line.chart(axis("PSI", rangemode="tozero"), *lines)
+    return times.chart(axis("PSI", rangemode="tozero"), *lines)
 
 
-class _Line:
+class _TimeAxis:
     """The windows in order, with a None wherever some are missing, so that a line breaks there."""
 
     def __init__(self, summary: Figures) -> None:
@@ -72,12 +72,12 @@ class _Line:
             end = window["end"]
 
     def values(self, *path: str) -> list[Any]:
-        return [_at(window, path) for window in self._windows]
+        return [_lookup(window, path) for window in self._windows]
 
     def counted(self, *path: str) -> list[Any]:
-        """Where silence is a label, the figures of a window that still waits are far off."""
+        """As `values`, without immature windows, which mislead where labels have a default."""
         return [
-            _at(window, path) if window and window["start"] in self._counted else None
+            _lookup(window, path) if window and window["start"] in self._counted else None
             for window in self._windows
         ]
 
@@ -96,28 +96,28 @@ class _Line:
         return chart(x, y, *lines, times=self._times, bands=bands, **more)
 
 
-def _at(figures: Any, path: tuple[str, ...]) -> Any:
+def _lookup(figures: Any, path: tuple[str, ...]) -> Any:
     for key in path:
         figures = (figures or {}).get(key)
     return figures
 
 
-def _lines(line: _Line, name: str) -> list[Chart]:
+def _lines(times: _TimeAxis, name: str) -> list[Chart]:
     if name == "coverage":
-        return [series(name, None, line.values(name))]
-    challenger = line.counted("comparison", "candidate", "metrics", name)
-    estimates = line.values("estimates", name)
+        return [series(name, None, times.values(name))]
+    challenger = times.counted("comparison", "candidate", "metrics", name)
+    estimates = times.values("estimates", name)
     others = [
         series("challenger", None, challenger, tone="series-1"),
         series("estimate, without labels", None, estimates, dash="dash", tone="series-2"),
     ]
     shown = [each for each in others if any(value is not None for value in each["y"])]
-    return [series(name, None, line.counted("metrics", name)), *shown]
+    return [series(name, None, times.counted("metrics", name)), *shown]
 
 
 def _marks(config: Config, summary: Figures, name: str) -> list[Chart]:
-    usual = summary.get("baseline", {}).get("metrics", {}).get(name)
-    marks = [] if usual is None or name == "count" else [mark("y", usual, "baseline")]
+    baseline = summary.get("baseline", {}).get("metrics", {}).get(name)
+    marks = [] if baseline is None or name == "count" else [mark("y", baseline, "baseline")]
     for rule in config.alerts:
         # A count's rule is on its own span, which need not be one window.
         if rule.metric == name != "count" and rule.by == next(iter(summary.get("where", [None]))):

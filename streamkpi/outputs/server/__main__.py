@@ -16,9 +16,11 @@ _NICENESS = 5
 
 def main() -> None:
     parent = os.getppid()
-    config, keys = msgspec.json.decode(sys.stdin.buffer.readline(), type=tuple[Config, ServeConfig])
+    config, serve = msgspec.json.decode(
+        sys.stdin.buffer.readline(), type=tuple[Config, ServeConfig]
+    )
     try:
-        listener = Listener(config, keys)
+        listener = Listener(config, serve)
     except ConfigError as error:
         print(error, flush=True)
         return

@@ -1,4 +1,4 @@
-"""Who may ask."""
+"""Access control: allowed host names and the token."""
 
 import hmac
 import ipaddress
@@ -12,37 +12,34 @@ from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import ConfigError, shown
 
 
-def settled(keys: ServeConfig) -> ServeConfig:
-    """With variables filled in. Refuses to open the figures to a network by accident."""
-    keys = msgspec.convert(expand(msgspec.to_builtins(keys), "serve"), ServeConfig)
-    keys.check()
-    if keys.token is not None and not (keys.token and keys.token == keys.token.strip()):
+def settled(config: ServeConfig) -> ServeConfig:
+    """Expands variables and validates. Refuses to serve a network anonymously by accident."""
+    config = msgspec.convert(expand(msgspec.to_builtins(config), "serve"), ServeConfig)
+    config.check()
+    if config.token is not None and not (config.token and config.token == config.token.strip()):
         raise ConfigError("serve.token: must not be empty, nor start or end with a space")
-    for host in keys.allowed_hosts:
+    for host in config.allowed_hosts:
         if not _host_of(host) or "*" in host:
             raise ConfigError(
                 f"serve.allowed_hosts: give a name such as kpi.example or [::5], not {shown(host)}"
             )
-    if not (_is_loopback(keys.host) or keys.token or keys.allow_anonymous):
+    if not (_is_loopback(config.host) or config.token or config.allow_anonymous):
         raise ConfigError(
-            f"serve.host: on {shown(keys.host)} other machines could read the figures. "
+            f"serve.host: on {shown(config.host)} other machines could read the figures. "
             "Set serve.token, or else serve.allow_anonymous = true"
         )
-    return keys
+    return config
 
 
-def refusal(keys: ServeConfig, request: Request, *, is_probe: bool) -> Response | None:
-    """A probe needs no token, since its answer tells nothing of the model."""
-    # Any web page can point a name of its own at loopback, and then read what answers there.
-    if _is_loopback(keys.host) or (keys.allowed_hosts and not is_probe):
+def refusal(config: ServeConfig, request: Request, *, is_probe: bool) -> Response | None:
+    """The error response, if any. A health probe needs no token, since it reveals no figures."""
+    # Stops DNS rebinding, in which a web page points its own name at loopback and reads from it.
+    if _is_loopback(config.host) or (config.allowed_hosts and not is_probe):
         host = _host_of(request.headers.get("Host", ""))
-        if not (_is_loopback(host) or host in map(_host_of, keys.allowed_hosts)):
+        if not (_is_loopback(host) or host in map(_host_of, config.allowed_hosts)):
             return Response("That host name is not in serve.allowed_hosts.\n", 403)
-    if (
-        keys.token
-        and not is_probe
-        and not hmac.compare_digest(_token(request), keys.token.encode())
-    ):
+    token = None if is_probe else config.token
+    if token and not hmac.compare_digest(_token(request), token.encode()):
         return Response(
             "Give serve.token as a bearer token, or as the password with any user name.\n",
             401,
@@ -60,7 +57,7 @@ def _token(request: Request) -> bytes:
 
 
 def _host_of(header: str) -> str:
-    """Without the port, which a tunnel may change."""
+    """The host without its port, which a tunnel may change."""
     try:
         address = urlsplit(f"//{header}")
     except ValueError:

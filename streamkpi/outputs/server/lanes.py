@@ -1,4 +1,4 @@
-"""Takes requests in turn, so that one greedy client holds up neither the rest nor the store."""
+"""Request queues, so that one greedy client blocks neither other routes nor the store."""
 
 import threading
 import time
@@ -7,39 +7,41 @@ from contextlib import contextmanager
 
 PLACES = 8
 
-# SQLite can start its log afresh only if some commit meets no reader.
-_LONGEST_WORK = 8
-_PAUSE = 2
+# SQLite can reset its write-ahead log only while nobody reads, so a busy lane pauses at times.
+_MAX_BUSY_SECONDS = 8
+_PAUSE_SECONDS = 2
 
 
 class Busy(Exception):
-    """As many requests wait as may."""
+    """The queue is full."""
 
 
 class Lane:
+    """Runs one request at a time, and holds at most PLACES."""
+
     def __init__(self) -> None:
-        self._places = threading.Semaphore(PLACES)
-        self._turn = threading.Lock()
-        self._worked, self._ended_at = 0.0, 0.0
+        self._slots = threading.Semaphore(PLACES)
+        self._lock = threading.Lock()
+        self._busy_seconds, self._ended_at = 0.0, 0.0
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        if not self._places.acquire(blocking=False):
+        if not self._slots.acquire(blocking=False):
             raise Busy
         try:
-            with self._turn:
-                self._rest()
+            with self._lock:
+                self._pause_if_due()
                 start = time.monotonic()
                 try:
                     yield
                 finally:
                     self._ended_at = time.monotonic()
-                    self._worked += self._ended_at - start
+                    self._busy_seconds += self._ended_at - start
         finally:
-            self._places.release()
+            self._slots.release()
 
-    def _rest(self) -> None:
-        left = self._ended_at + _PAUSE - time.monotonic()
-        if left <= 0 or self._worked > _LONGEST_WORK:
+    def _pause_if_due(self) -> None:
+        left = self._ended_at + _PAUSE_SECONDS - time.monotonic()
+        if left <= 0 or self._busy_seconds > _MAX_BUSY_SECONDS:
             time.sleep(max(left, 0))
-            self._worked = 0
+            self._busy_seconds = 0

@@ -14,22 +14,22 @@ from streamkpi.outputs.server.app import THREADS, App
 
 
 class Listener:
-    """It takes connections from its making on, and answers them once it runs."""
+    """Accepts connections once it is made, and answers them once it runs."""
 
-    def __init__(self, config: Config, keys: ServeConfig) -> None:
-        """The keys are settled."""
-        family = socket.AF_INET6 if ":" in keys.host else socket.AF_INET
+    def __init__(self, config: Config, serve: ServeConfig) -> None:
+        """`serve` comes from `access.settled`."""
+        family = socket.AF_INET6 if ":" in serve.host else socket.AF_INET
         try:
-            bound = socket.create_server((keys.host, keys.port), family=family)
+            bound = socket.create_server((serve.host, serve.port), family=family)
         except (OSError, TypeError) as error:
             number = getattr(error, "errno", None) or 0
             cause = os.strerror(number) if number > 0 else "no such address"
-            raise ConfigError(f"serve: cannot listen on {keys.url}: {cause}") from None
+            raise ConfigError(f"serve: cannot listen on {serve.url}: {cause}") from None
         self.port: int = bound.getsockname()[1]
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         # Waitress gives a thread only to a whole request, and sends the answer itself.
         self._server: Any = create_server(
-            App(config, keys),
+            App(config, serve),
             sockets=[bound],
             threads=THREADS,
             ident="streamkpi",

@@ -19,18 +19,18 @@ log = logging.getLogger("streamkpi")
 
 
 class ServerProcess:
-    def __init__(self, config: Config, keys: ServeConfig) -> None:
-        """The keys are settled. It returns once the server listens."""
-        self._config, self._keys = config.without_secrets(), keys
-        self._stopped, self._changing = threading.Event(), threading.Lock()
+    def __init__(self, config: Config, serve: ServeConfig) -> None:
+        """`serve` comes from `access.settled`. Returns once the server listens."""
+        self._config, self._serve = config.without_secrets(), serve
+        self._stopped, self._lock = threading.Event(), threading.Lock()
         self._process = self._start()
-        self.url = self._keys.url
-        threading.Thread(target=self._watch, name="streamkpi-server", daemon=True).start()
+        self.url = self._serve.url
+        threading.Thread(target=self._supervise, name="streamkpi-server", daemon=True).start()
 
     def stop(self) -> None:
-        with self._changing:
+        with self._lock:
             self._stopped.set()
-            _end(self._process)
+            _kill(self._process)
 
     def _start(self) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
@@ -44,31 +44,31 @@ class ServerProcess:
             assert process.stdin
             assert process.stdout
             with suppress(BrokenPipeError):
-                process.stdin.write(msgspec.json.encode([self._config, self._keys]) + b"\n")
+                process.stdin.write(msgspec.json.encode([self._config, self._serve]) + b"\n")
                 process.stdin.flush()
             if not (answer := process.stdout.readline().decode().strip()).isdecimal():
                 raise ConfigError(answer or "serve: the server's process ended as it started")
         except BaseException:
-            _end(process)
+            _kill(process)
             raise
-        self._keys = msgspec.structs.replace(self._keys, port=int(answer))
+        self._serve = msgspec.structs.replace(self._serve, port=int(answer))
         return process
 
-    def _watch(self) -> None:
+    def _supervise(self) -> None:
         while True:
             status = self._process.wait()
             if self._stopped.wait(_SECONDS_BEFORE_RESTART):
                 return
             log.error("The server has ended with the status %d, so it starts again.", status)
-            with self._changing:
+            with self._lock:
                 try:
                     if not self._stopped.is_set():
-                        _end(self._process)
+                        _kill(self._process)
                         self._process = self._start()
                 except (ConfigError, OSError) as error:
                     log.error("%s", error)
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _kill(process: "subprocess.Popen[bytes]") -> None:
     with suppress(BrokenPipeError), process:
         process.kill()  # it only reads, so it has nothing to finish

@@ -1,4 +1,4 @@
-"""The classification report that Weka's users know."""
+"""A classification report in Weka's layout."""
 
 import heapq
 import math
@@ -31,50 +31,54 @@ _SHORT_LIST = 15
 
 def classification_report(summary: Figures) -> Iterator[RenderableType]:
     confusion = summary.get("confusion")
-    pairs = _pairs(confusion) if confusion else []
+    cells = _cells(confusion) if confusion else []
     if confusion:
-        yield _outcomes(summary, pairs)
+        yield _overall_table(summary, cells)
     if summary["classes"]:
         yield _by_class(summary["classes"])
     if confusion:
         is_small = len(confusion["labels"]) <= _WIDEST_MATRIX
-        yield _matrix(confusion) if is_small else _commonest(confusion, pairs)
+        yield _matrix(confusion) if is_small else _mistakes_table(confusion, cells)
 
 
 def worst_classes(classes: Figures, most: int) -> list[str]:
-    """By F1. Among equals, the class with more events matters more."""
+    """The classes with the lowest F1. Among equals, the one with more events comes first."""
     return heapq.nsmallest(
         most, classes, key=lambda name: (classes[name]["f1"] or 0, -(classes[name]["support"] or 0))
     )
 
 
+def is_defined(classes: Figures, metric: str) -> bool:
+    return any(each.get(metric) is not None for each in classes.values())
+
+
 def commonest_mistakes(confusion: Figures, most: int) -> list[Any]:
-    mistakes = (pair for pair in _pairs(confusion) if pair[0] != pair[1])
-    return heapq.nlargest(most, mistakes, key=lambda pair: pair[2])
+    mistakes = (cell for cell in _cells(confusion) if cell[0] != cell[1])
+    return heapq.nlargest(most, mistakes, key=lambda cell: cell[2])
 
 
-def _pairs(confusion: Figures) -> list[Any]:
+def _cells(confusion: Figures) -> list[Any]:
     """The true label, the predicted label and the weight of each cell that is not 0."""
     if "cells" in confusion:
         return list(confusion["cells"])
     labels = confusion["labels"]
     return [
-        (truth, guess, weight)
+        (truth, predicted, weight)
         for truth, row in zip(labels, confusion["counts"], strict=True)
-        for guess, weight in zip(labels, row, strict=True)
+        for predicted, weight in zip(labels, row, strict=True)
         if weight
     ]
 
 
-def _outcomes(summary: Figures, pairs: list[Any]) -> RenderableType:
-    correct = sum(weight for truth, guess, weight in pairs if truth == guess)
-    wrong = sum(weight for truth, guess, weight in pairs if truth != guess)
+def _overall_table(summary: Figures, cells: list[Any]) -> RenderableType:
+    correct = sum(weight for truth, predicted, weight in cells if truth == predicted)
+    wrong = sum(weight for truth, predicted, weight in cells if truth != predicted)
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="cyan")
     grid.add_column(justify="right")
     grid.add_column(justify="right")
     for title, weight in (("Correctly classified", correct), ("Incorrectly classified", wrong)):
-        grid.add_row(title, amount(weight), _percent(weight / (correct + wrong) if pairs else None))
+        grid.add_row(title, amount(weight), _percent(weight / (correct + wrong) if cells else None))
     grid.add_row("Kappa", number(summary["metrics"]["kappa"]))
     errors = summary["probability_errors" if "probability_errors" in summary else "metrics"]
     if errors["probability_mae"] is not None:
@@ -88,13 +92,8 @@ def _outcomes(summary: Figures, pairs: list[Any]) -> RenderableType:
 
 
 def _by_class(classes: Figures) -> RenderableType:
-    figures = list(classes.values())
-    columns = {
-        title: key
-        for title, key in _COLUMNS.items()
-        if key not in ("roc_auc", "average_precision")
-        or any(each.get(key) is not None for each in figures)
-    }
+    undefined = [area for area in ("roc_auc", "average_precision") if not is_defined(classes, area)]
+    columns = {title: key for title, key in _COLUMNS.items() if key not in undefined}
     names = worst_classes(classes, _SHORT_LIST) if len(classes) > _MOST_CLASSES else list(classes)
     table = new_table(
         "class", ["support", *(title.replace(" ", "\n").replace("-", "-\n") for title in columns)]
@@ -102,8 +101,8 @@ def _by_class(classes: Figures) -> RenderableType:
     for name in names:
         rates = (_rate(classes[name][key]) for key in columns.values())
         table.add_row(Text(short_name(name)), amount(classes[name]["support"]), *rates)
-    supports = [each["support"] or 0 for each in figures]
-    averages = (_averaged([each[key] for each in figures], supports) for key in columns.values())
+    supports = [each["support"] or 0 for each in classes.values()]
+    averages = (_averaged(classes, key, supports) for key in columns.values())
     table.add_row("weighted avg", amount(sum(supports)), *map(_rate, averages), style="bold")
     if len(names) == len(classes):
         return table
@@ -111,9 +110,9 @@ def _by_class(classes: Figures) -> RenderableType:
     return Group(table, Text(caption, "dim"))
 
 
-def _averaged(values: list[float | None], supports: list[float]) -> float | None:
-    is_defined = any(value is not None for value in values)
-    return mean([value or 0 for value in values], supports) if is_defined else None
+def _averaged(classes: Figures, metric: str, supports: list[float]) -> float | None:
+    values = [each[metric] or 0 for each in classes.values()]
+    return mean(values, supports) if is_defined(classes, metric) else None
 
 
 def _matrix(confusion: Figures) -> Table:
@@ -129,13 +128,13 @@ def _matrix(confusion: Figures) -> Table:
     return table
 
 
-def _commonest(confusion: Figures, pairs: list[Any]) -> RenderableType:
-    mistakes = sum(truth != guess for truth, guess, _ in pairs)
+def _mistakes_table(confusion: Figures, cells: list[Any]) -> RenderableType:
+    mistakes = sum(truth != predicted for truth, predicted, _ in cells)
     if not mistakes:
         return Text("No class was confused with another.")
     table = new_table("true", ["predicted", "count"])
-    for truth, guess, weight in commonest_mistakes(confusion, _SHORT_LIST):
-        table.add_row(Text(short_name(truth)), Text(short_name(guess)), amount(weight))
+    for truth, predicted, weight in commonest_mistakes(confusion, _SHORT_LIST):
+        table.add_row(Text(short_name(truth)), Text(short_name(predicted)), amount(weight))
     caption = f"The commonest {table.row_count} of {mistakes:,} confusions. JSON has them all."
     return Group(table, Text(caption, "dim"))
 

@@ -43,12 +43,12 @@ def rejected_notes(figures: Figures) -> list[str]:
 
 
 def own_notes(figures: Figures) -> list[str]:
-    """Those that a summary does not have for the champion already."""
+    """The comparison's notes, without those that a summary already has for the champion."""
     return [note for note in figures["notes"] if not note.startswith(("Both", "Baseline"))]
 
 
 def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[str]:
-    """The verdict and, if there are events, the difference and what its interval takes."""
+    """The verdict and, if there are events, the difference and its interval's assumptions."""
     better = {"baseline": baseline, "candidate": candidate}.get(figures["verdict"])
     title = f"The {better} is better" if better else "Neither model is shown to be better"
     sentences = [f"{title}, on {counted(figures['baseline']['metrics']['count'], 'event')}."]

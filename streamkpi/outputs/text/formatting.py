@@ -26,8 +26,8 @@ def number(value: float | None) -> str:
     return f"{value:,.{4 if size < 10 else 2 if size < 10_000 else 0}f}"
 
 
-def written(figures: Figures, name: str) -> str:
-    """A metric, marked if it is rough."""
+def metric_text(figures: Figures, name: str) -> str:
+    """A metric's value as text, with a ~ if its bounds are wide."""
     value = figures["metrics"][name]
     if name == "count":
         return f"{value:,}"
@@ -35,7 +35,7 @@ def written(figures: Figures, name: str) -> str:
 
 
 def counted_windows(summary: Figures) -> list[Figures]:
-    """Those that the overall figures cover."""
+    """The windows that the overall figures cover."""
     return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
 
 
@@ -58,7 +58,7 @@ def amount(weight: float | None) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{math.floor(share * 100 + 1e-9)}%"  # so that 100% is all
+    return f"{math.floor(share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
 
 
 def minute(time: str) -> str:

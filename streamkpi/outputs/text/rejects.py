@@ -1,4 +1,4 @@
-"""The records that were set aside, for a person or for a program."""
+"""Rejected records, as text or JSON."""
 
 import json
 

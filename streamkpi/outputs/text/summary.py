@@ -20,13 +20,13 @@ from streamkpi.outputs.text.formatting import (
     UNDEFINED,
     as_plain_text,
     counted_windows,
+    metric_text,
     new_table,
     notes_text,
     number,
     percent,
     short_name,
     spaced,
-    written,
 )
 
 _MOST_ROWS = 24
@@ -108,12 +108,12 @@ def _metrics(summary: Figures) -> Columns:
 
 
 def _bounds(summary: Figures) -> Text | None:
-    doubts = [
+    margins = [
         f"{name} ±{max(high - summary['metrics'][name], summary['metrics'][name] - low):.2g}"
         for name, (low, high) in summary["bounds"].items()
         if low != high
     ]
-    return Text("From bins, within: " + ", ".join(doubts), "dim") if doubts else None
+    return Text("From bins, within: " + ", ".join(margins), "dim") if margins else None
 
 
 def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Table:
@@ -124,8 +124,8 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Tab
     for name, row in rows:
         coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
-        figures = (written(row, each) for each in TASKS[task].headlines)
-        table.add_row(Text(short_name(name)), written(row, "count"), *coverage, *figures)
+        figures = (metric_text(row, each) for each in TASKS[task].headlines)
+        table.add_row(Text(short_name(name)), metric_text(row, "count"), *coverage, *figures)
     return table
 
 

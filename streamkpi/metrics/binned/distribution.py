@@ -1,4 +1,4 @@
-"""Quantiles and spread, read from bins that know their least and greatest value."""
+"""Quantiles and spread from histogram bins, each of which has its least and greatest value."""
 
 import bisect
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Distribution:
     def quantile(self, share: float) -> Estimate:
         if not len(self.weights):
             return UNDEFINED
-        low, high = self._quantile_bounds(share)
+        low, high = self.quantile_bounds(share)
         if low == high:
             return Estimate.exact(low)
         return Estimate.within(self._interpolated(share), low, high)
@@ -45,7 +45,7 @@ class Distribution:
         if not len(self.weights):
             return UNDEFINED
         median = self.quantile(0.5)
-        low, high = self.distances(median.low, median.high)._quantile_bounds(0.5)
+        low, high = self.distances(median.low, median.high).quantile_bounds(0.5)
         if low == high:
             return Estimate.exact(low)
         likely = self.distances(median.value, median.value).quantile(0.5)
@@ -56,8 +56,8 @@ class Distribution:
         ends = []
         for edges in (self.least, self.greatest):
             order = np.argsort(edges, kind="stable")
-            reached = np.cumsum(self.weights[order])
-            ends.append(edges[order[np.searchsorted(reached[:-1], shares * reached[-1])]])
+            cumulative = np.cumsum(self.weights[order])
+            ends.append(edges[order[np.searchsorted(cumulative[:-1], shares * cumulative[-1])]])
         values: Floats = np.where(shares < 0.5, ends[0], ends[1])
         return values
 
@@ -69,15 +69,15 @@ class Distribution:
     def share_up_to(self, value: float) -> Estimate:
         if not len(self.weights):
             return UNDEFINED
-        surely, maybe = (self.weights[edge <= value].sum() for edge in (self.greatest, self.least))
-        shares = (weight / self._total for weight in (self._weight_up_to(value), surely, maybe))
+        low, high = (self.weights[edge <= value].sum() for edge in (self.greatest, self.least))
+        shares = (weight / self._total for weight in (self._weight_up_to(value), low, high))
         return Estimate.within(*shares)
 
     @cached_property
     def _total(self) -> float:
         return float(self.weights.sum())
 
-    def _quantile_bounds(self, share: float) -> tuple[float, float]:
+    def quantile_bounds(self, share: float) -> tuple[float, float]:
         # A quantile cannot fall when values rise, so the edges bound it.
         low = self._quantile_of(self.least, share)
         if np.array_equal(self.least, self.greatest):
@@ -86,9 +86,9 @@ class Distribution:
 
     def _quantile_of(self, values: Floats, share: float) -> float:
         order = np.argsort(values, kind="stable")
-        reached = np.cumsum(self.weights[order])
+        cumulative = np.cumsum(self.weights[order])
         first, second, mix = self._ranks(share)
-        below, above = values[order[np.searchsorted(reached[:-1], [first, second])]].tolist()
+        below, above = values[order[np.searchsorted(cumulative[:-1], [first, second])]].tolist()
         return float(below if below == above else below * (1 - mix) + above * mix)
 
     def _ranks(self, share: float) -> tuple[float, float, float]:
@@ -125,6 +125,5 @@ class Distribution:
     def _weight_up_to(self, value: float) -> float:
         cut = np.flatnonzero((self.least <= value) & (value < self.greatest))
         inside = (value - self.least[cut]) / (self.greatest[cut] - self.least[cut])
-        return float(
-            self.weights[self.greatest <= value].sum() + (self.weights[cut] * inside).sum()
-        )
+        below = self.weights[self.greatest <= value].sum()
+        return float(below + (self.weights[cut] * inside).sum())

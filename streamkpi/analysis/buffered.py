@@ -1,4 +1,4 @@
-"""What `Splits` and `Comparison` share with the metrics: they merge, and they have bytes."""
+"""The base of `Splits` and `Comparison`, which merge and serialize as the metrics do."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 from streamkpi.metrics import envelope
 from streamkpi.metrics.base import check_same
 
-BUFFERED = 1024  # single events wait until there are enough for array speed
+BUFFER_SIZE = 1024  # single events are buffered, so that they are counted at array speed
 
 
-class State(ABC):
+class BufferedAccumulator(ABC):
     KIND: ClassVar[str]
     settings: dict[str, Any]  # the constructor's arguments
 
@@ -39,7 +39,7 @@ class State(ABC):
 
     @abstractmethod
     def _flush(self) -> None:
-        """Counts the single events that wait."""
+        """Counts the buffered events."""
 
     @abstractmethod
     def _merge(self, other: Self) -> None: ...
@@ -49,4 +49,4 @@ class State(ABC):
 
     @abstractmethod
     def load(self, sums: bytes, histogram: bytes) -> None:
-        """Into an empty one."""
+        """Restores what `dump` gave into an empty accumulator."""

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streamkpi.metrics.distribution import Distribution
+from streamkpi.metrics.binned.distribution import Distribution
+from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.score_ranking import ScoreRanking
 
 Curve: TypeAlias = dict[str, Floats]
 
@@ -18,12 +18,8 @@ _TAIL = 0.005
 def roc(ranking: ScoreRanking) -> Curve:
     """From (0, 0), at a threshold of infinity, to (1, 1)."""
     false, true = (np.cumsum([0, *side]) for side in (ranking.negatives, ranking.positives))
-    threshold = np.concatenate(([math.inf], ranking.least))
-    return {
-        "fpr": _shares(false, false[-1]),
-        "tpr": _shares(true, true[-1]),
-        "threshold": threshold,
-    }
+    fpr, tpr = _shares(false, false[-1]), _shares(true, true[-1])
+    return {"fpr": fpr, "tpr": tpr, "threshold": np.concatenate(([math.inf], ranking.least))}
 
 
 def precision_recall(ranking: ScoreRanking) -> Curve:
@@ -64,9 +60,9 @@ def density(errors: Distribution, bins: int) -> Curve:
 
 
 def cumulative(errors: Distribution) -> Curve:
-    """For the bins of signed errors, which rise and do not overlap."""
-    reached = np.cumsum(errors.weights)
-    return {"error": errors.greatest, "share": _shares(reached, reached.max(initial=0))}
+    """The CDF of signed errors, whose bins are sorted and do not overlap."""
+    sums = np.cumsum(errors.weights)
+    return {"error": errors.greatest, "share": _shares(sums, sums.max(initial=0))}
 
 
 def thinned(curve: Curve, *along: str) -> Curve:
@@ -74,11 +70,11 @@ def thinned(curve: Curve, *along: str) -> Curve:
     if len(curve[along[0]]) <= _MOST_POINTS:
         return curve
     steps = sum(np.abs(np.diff(np.nan_to_num(curve[axis]))) for axis in along)
-    travelled = np.concatenate(([0], np.cumsum(steps)))
-    marks = np.linspace(0, travelled[-1], _MOST_POINTS - 1)
-    kept = np.union1d(np.searchsorted(travelled[:-1], marks), [len(travelled) - 1])
+    lengths = np.concatenate(([0], np.cumsum(steps)))
+    marks = np.linspace(0, lengths[-1], _MOST_POINTS - 1)
+    kept = np.union1d(np.searchsorted(lengths[:-1], marks), [len(lengths) - 1])
     return {axis: values[kept] for axis, values in curve.items()}
 
 
-def _shares(parts: Floats, whole: float) -> Floats:
-    return parts / whole if whole else np.full(len(parts), math.nan)
+def _shares(parts: Floats, total: float) -> Floats:
+    return parts / total if total else np.full(len(parts), math.nan)

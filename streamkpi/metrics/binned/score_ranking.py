@@ -32,28 +32,24 @@ class ScoreRanking:
         return Estimate.within(*areas.average_precision(self._bins, total, self.events))
 
     def confusions_at(self, thresholds: Floats) -> Floats:
-        """tn, fp, fn and tp for each threshold, and then the negatives and the positives that may
-        lie on either side of it. They are in the one bin that it cuts, which is shared out evenly.
+        """For each threshold: tn, fp, fn, tp, and the negatives and positives in the bin it cuts.
+
+        Those may lie on either side of the threshold, so the bin is split evenly.
         """
         above = np.searchsorted(-self.least, -thresholds, side="right")
         below = np.searchsorted(-self.greatest, -thresholds, side="right")
         is_cut, shares = below > above, np.zeros(len(thresholds))
         least, greatest = self.least[above[is_cut]], self.greatest[above[is_cut]]
         shares[is_cut] = (greatest - thresholds[is_cut]) / (greatest - least)
-        cells, doubts = [], []
+        cells, uncertain = [], []
         for weights in (self.negatives, self.positives):
             padded = np.append(weights, 0)
-            doubts.append(cut := padded[above] * is_cut)
+            uncertain.append(cut := padded[above] * is_cut)
             cells.append(np.cumsum(padded[::-1])[::-1][below] + cut * (1 - shares))
-            cells.append(_before(padded)[above] + cut * shares)
-        return np.column_stack([*cells, *doubts])
+            cells.append(np.append(0, np.cumsum(weights))[above] + cut * shares)
+        return np.column_stack([*cells, *uncertain])
 
-    def of_negatives(self) -> "ScoreRanking":
-        """The same events, with the classes and the order of the scores turned round."""
+    def inverted(self) -> "ScoreRanking":
+        """The same events, with the classes and the order of the scores reversed."""
         columns = (-self.greatest, -self.least, self.positives, self.negatives)
         return ScoreRanking(np.column_stack(columns), self.events)
-
-
-def _before(weights: Floats) -> Floats:
-    """The sum of the weights ahead of each."""
-    return np.concatenate(([0], np.cumsum(weights[:-1])))

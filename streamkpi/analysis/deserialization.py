@@ -1,4 +1,4 @@
-"""Opens the bytes of any accumulator."""
+"""Restores any accumulator from its bytes."""
 
 import struct
 from typing import Any

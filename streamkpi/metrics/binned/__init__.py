@@ -1,0 +1,1 @@
+"""What is read from a histogram's bins: quantiles, ranking metrics and curves."""

@@ -68,7 +68,7 @@ class RiverSource(Source):
             if len(event) > 1 or not is_valid:
                 outputs = {fields[role]: event[role] for role in event if role in fields}
                 yield {**features, **outputs}
-            if self._learn and not model._supervised:  # noqa: SLF001, RUF100 (River's own flag)
+            if self._learn and not model._supervised:  # noqa: SLF001 (River's own flag)
                 model.learn_one(features)
             elif self._learn and is_valid:
                 model.learn_one(features, label)

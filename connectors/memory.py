@@ -17,11 +17,13 @@ from streamkpi.metrics.values import kept
 from streamkpi.times import SECOND, now
 
 RECORDS_PER_BATCH = 2**14
-_SURVEYED = 1000
+_SAMPLE_RECORDS = 1000
 _NAME = "the stream of records"
 
 
 class Inbox:
+    """Buffers records until they are collected as a batch."""
+
     def __init__(self, request: ReadRequest) -> None:
         self._side, projection = request.side, request.projection
         self._fields = projection.fields
@@ -35,9 +37,9 @@ class Inbox:
 
     def add(self, record: object) -> int | None:
         """Returns how many records now wait, or None if the inbox is closed."""
-        fault = None
+        error = None
         if type(record) is not dict and not isinstance(record, Mapping):
-            fault, record = f"a record must be a mapping, got {shown(record)}", {}
+            error, record = f"a record must be a mapping, got {shown(record)}", {}
         # The values are taken now, because the caller may reuse the record.
         if self._is_flat:
             row = (now(), *map(record.get, self._fields))
@@ -47,8 +49,8 @@ class Inbox:
             if self._closed:
                 return None
             self._rows.append(row)
-            if fault:
-                self._unreadable[len(self._rows) - 1] = fault
+            if error:
+                self._unreadable[len(self._rows) - 1] = error
             return len(self._rows)
 
     def close(self) -> None:
@@ -84,7 +86,7 @@ class RecordSource(Source):
 
     def batches(self, request: ReadRequest) -> Generator[Batch | None, None, None]:
         if request.survey:
-            yield self._survey(request)
+            yield self._sample(request)
             return
         inbox = Inbox(request)
         reread = partial(self.batches, request) if isinstance(self._records, Sequence) else None
@@ -95,10 +97,10 @@ class RecordSource(Source):
                 due = now() + SECOND // 2
         yield (batch := inbox.collect()) and replace(batch, reread=reread)
 
-    def _survey(self, request: ReadRequest) -> Batch:
+    def _sample(self, request: ReadRequest) -> Batch:
         records = iter(self._records)
-        # Copies, because a generator may give one record again and again.
-        first = [_copied(record) for record in islice(records, _SURVEYED)]
+        # Copies, because a generator may yield the same object each time.
+        first = [_copied(record) for record in islice(records, _SAMPLE_RECORDS)]
         if not isinstance(self._records, Sequence):
             self._records = chain(first, records)
         whole = [record for record in first if isinstance(record, dict)]

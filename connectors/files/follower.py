@@ -1,4 +1,4 @@
-"""Keeps track of files from one look at the disk to the next: which grew, and which moved."""
+"""Keeps track of files from one poll to the next: which grew, and which moved."""
 
 import logging
 import os
@@ -16,8 +16,8 @@ from streamkpi.connectors.files.reader import (
     look_at,
     name_of,
 )
-from streamkpi.connectors.files.rotation import Search, has_content, placeholder
-from streamkpi.connectors.files.text import Changed
+from streamkpi.connectors.files.rotation import RotationSearch, has_content, placeholder
+from streamkpi.connectors.files.text import FileChanged
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.times import now
 
@@ -27,7 +27,7 @@ log = logging.getLogger("streamkpi")
 
 
 class Follower:
-    """For one reading of a FileSource."""
+    """Holds the state of one read of a FileSource."""
 
     def __init__(
         self, name: str, patterns: list[str], request: ReadRequest, pipes: Pipes, *, follow: bool
@@ -41,20 +41,20 @@ class Follower:
             for key, position in request.positions.items()
             if key.startswith(_KEY)
         }
-        self._is_first_look = True
-        self._seen: dict[Path, ListedFile | None] = {}  # None for one that must be looked at again
+        self._is_first_poll = True
+        self._seen: dict[Path, ListedFile | None] = {}  # None forces a new read
         self._held_back: dict[Path, int] = {}  # the bytes of each file's unfinished last record
         self._unreadable: set[Path] = set()
-        self.was_overtaken = False  # a file changed between the look and the reading
+        self.needs_retry = False  # a file changed between the poll and the read
 
-    def look(self, listed: dict[Path, ListedFile]) -> Iterator[Batch]:
-        looked_at, files = now(), self._with_rotated(listed)
-        if self._seen != files or self._is_first_look:
+    def poll(self, listed: dict[Path, ListedFile]) -> Iterator[Batch]:
+        polled_at, files = now(), self._with_rotated(listed)
+        if self._seen != files or self._is_first_poll:
             yield self._follow_moves(listed, files)
             files = self._with_rotated(listed)
-        self._is_first_look = False
+        self._is_first_poll = False
         due = {path: file for path, file in files.items() if self._seen.get(path) != file}
-        self._seen, self.was_overtaken = dict(files), False
+        self._seen, self.needs_retry = dict(files), False
         self._unreadable &= files.keys() - due.keys()
         total = sum(file.size for file in files.values())
         before = sum(files[path].size for path in files.keys() - due.keys() - self._unreadable)
@@ -69,17 +69,17 @@ class Follower:
                 yield replace(batch, behind=behind, done=done, total=total or None, unit="bytes")
             behind -= {self._key_of(path)}
             before += size * (path not in self._unreadable)
-        is_drained = files and not (self._unreadable or self.was_overtaken)
+        is_drained = files and not (self._unreadable or self.needs_retry)
         yield Batch(
             source=self._name,
             done=before - sum(self._held_back.get(path, 0) for path in files),
             total=total or None,
-            drained_at=looked_at if is_drained else None,
+            drained_at=polled_at if is_drained else None,
             is_away=not files,
         )
 
     def _with_rotated(self, listed: dict[Path, ListedFile]) -> dict[Path, ListedFile]:
-        """With the files that the patterns matched under an earlier name, the oldest first."""
+        """Adds the files that the patterns matched under an earlier name, the oldest first."""
         patterns = {stored: pattern for pattern, stored in self._patterns.items()}
         rotated = {
             path: file
@@ -93,14 +93,14 @@ class Follower:
 
     def _follow_moves(self, listed: dict[Path, ListedFile], files: dict[Path, ListedFile]) -> Batch:
         seen = self._seen
-        is_rearranged = self._is_first_look or seen.keys() != files.keys()
-        suspects = [
+        is_rearranged = self._is_first_poll or seen.keys() != files.keys()
+        changed = [
             path
             for path in self._positions
             if seen.get(path) != files.get(path) or (is_rearranged and path not in files)
         ]
         regular = dict.fromkeys(path for path in listed if path.is_absolute())
-        moves = Search(self._positions, regular, self._patterns.values()).moves(suspects)
+        moves = RotationSearch(self._positions, regular, self._patterns.values()).moves(changed)
         gaps = tuple(self._gap(path, listed[path], was_watched=path in seen) for path in moves.lost)
         moved = moves.positions | dict.fromkeys(moves.lost)
         for path, position in moved.items():
@@ -126,7 +126,9 @@ class Follower:
 
     def _read_or_wait(self, path: Path, file: ListedFile) -> Iterator[Batch]:
         position = self._positions.get(path)
-        if not has_content(position) and (original := Search(self._positions).original_of(path)):
+        if not has_content(position) and (
+            original := RotationSearch(self._positions).original_of(path)
+        ):
             name = name_of(file.name)
             self._request.warn(f"{name} is a copy of {original.name}, so it is passed over.")
             return
@@ -135,7 +137,7 @@ class Follower:
         try:
             try:
                 yield from self._read(path, file, position)
-            except Changed as change:
+            except FileChanged as change:
                 if look_at(file.name, file.pattern, is_rotated=file.is_finished) != file:
                     raise FileNotFoundError from None
                 if change.is_shorter and self._follow:
@@ -145,7 +147,7 @@ class Follower:
                 yield from self._read(path, file, None)
         except FileNotFoundError:
             self._seen[path] = None
-            self.was_overtaken = True
+            self.needs_retry = True
         except UnreadableFile as error:
             if not self._follow:
                 raise

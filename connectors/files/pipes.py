@@ -1,4 +1,4 @@
-"""Standard input and named pipes, whose start a first look must leave for the real reading."""
+"""Standard input and named pipes, buffered so that taking a sample consumes no records."""
 
 import io
 import select
@@ -8,7 +8,7 @@ import weakref
 from typing import BinaryIO
 
 from streamkpi.config.schema import STANDARD_INPUT
-from streamkpi.connectors.files.streams import Stream
+from streamkpi.connectors.files.streams import ByteStream
 
 
 class Pipe:
@@ -18,19 +18,19 @@ class Pipe:
         self._kept: BinaryIO = tempfile.SpooledTemporaryFile(2**24)  # type: ignore[assignment] # noqa: SIM115
         self.close = weakref.finalize(self, _close, self._file, self._kept)
 
-    def stream(self, *, keep: bool) -> Stream:
-        """From the start. With `keep`, what it reads is there for the next stream too."""
+    def stream(self, *, keep: bool) -> ByteStream:
+        """Reads from the start. With `keep`, the next stream gives the same bytes again."""
 
         def read(size: int) -> bytes:
             if piece := self._kept.read(size):
                 return piece
-            piece = _ready(self._file, size)
+            piece = _read_available(self._file, size)
             if keep:
                 self._kept.write(piece)
             return piece
 
         self._kept.seek(0)
-        return Stream(read)
+        return ByteStream(read)
 
 
 def _close(*files: BinaryIO) -> None:
@@ -38,8 +38,8 @@ def _close(*files: BinaryIO) -> None:
         file.close()
 
 
-def _ready(pipe: io.FileIO, size: int) -> bytes:
-    """Waits for some bytes, then takes all that have come: a slow pipe must not hold them up."""
+def _read_available(pipe: io.FileIO, size: int) -> bytes:
+    """Waits for some bytes, then takes all that have arrived, so a slow pipe delays nothing."""
     select.select([pipe], [], [])
     pieces = [pipe.read(size)]
     size -= len(pieces[0])

@@ -17,23 +17,23 @@ import pyarrow as pa
 
 from streamkpi.config.schema import STANDARD_INPUT
 from streamkpi.connectors.files.pipes import Pipe
-from streamkpi.connectors.files.streams import Stream, as_text, unpacked
+from streamkpi.connectors.files.streams import ByteStream, as_utf8_lines, decompressed
 from streamkpi.connectors.files.text import TextFile
 from streamkpi.connectors.formats.tables import is_parquet, parquet_batches
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.source import Batch, ReadRequest
 
-Pipes = dict[str, Pipe]  # those that a first look has begun to read
+Pipes = dict[str, Pipe]  # those that have been sampled, by name
 
 _SECONDS_UNTIL_FINISHED = 3600  # for a rotated file, whose writer may still have a buffer to flush
 
 
 class UnreadableFile(SourceError):
-    """A packed file that ends too soon, or makes no sense. It may still be being written."""
+    """A compressed or structured file is truncated or corrupt. It may still be being written."""
 
 
 class ListedFile(NamedTuple):
-    """It is read again whenever any of these changes."""
+    """A file's status at one poll. The file is read again whenever the status changes."""
 
     name: str
     pattern: str
@@ -65,7 +65,7 @@ class FileReader:
     def __init__(
         self, listed: ListedFile, key: str, request: ReadRequest, pipes: Pipes, *, name: str = ""
     ) -> None:
-        """`name` is for a copy of a file that lies elsewhere."""
+        """`name` is the original's name, if the listed file is a local copy."""
         self._listed, self._key, self._request, self._pipes = listed, key, request, pipes
         self._name = name_of(name or listed.name)
         self.held_back = 0  # the bytes of an unfinished last record
@@ -91,20 +91,20 @@ class FileReader:
         with io.FileIO(self._listed.name) as file:
             if os.fstat(file.fileno()).st_ino != self._listed.inode:
                 raise FileNotFoundError
-            for batch in self._read(Stream(file.read, file), file, position):
+            for batch in self._read(ByteStream(file.read, file), file, position):
                 yield replace(batch, reread=self._reread)
 
     def _reread(self) -> Generator[Batch, None, None]:
-        # Whatever is wrong further on is for the real reading to find.
+        # The main read reports any error when it gets that far.
         with suppress(FileNotFoundError, SourceError, ConfigError):
             yield from FileReader(self._listed, self._key, self._request, {}).batches(None)
 
-    def _read(self, stream: Stream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
+    def _read(self, stream: ByteStream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
         name, key, request, resumable = self._name, self._key, self._request, file is not None
-        stream = unpacked(stream, name)
+        stream = decompressed(stream, name)
         if not is_parquet(stream):
             growing = request.may_grow and stream.is_file
-            text = TextFile(as_text(stream), name, key, request, growing=growing)
+            text = TextFile(as_utf8_lines(stream), name, key, request, growing=growing)
             for batch in text.batches(position, resumable=resumable):
                 # It may grow as fast as it is read.
                 done, size = (file.tell(), os.fstat(file.fileno()).st_size) if file else (0, None)
@@ -112,7 +112,7 @@ class FileReader:
             self.held_back = text.held_back
         elif file and stream.is_file:
             yield from parquet_batches(file, name, key, request, position, resumable=True)
-        else:  # Parquet is read from its end, which a pipe or a packed stream cannot do
+        else:  # Parquet is read from its end, which a pipe or a compressed stream forbids
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
                 yield from parquet_batches(copy, name, key, request, position, resumable=resumable)

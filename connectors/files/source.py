@@ -9,22 +9,17 @@ from pathlib import Path
 
 from streamkpi.config.schema import STANDARD_INPUT
 from streamkpi.connectors.files.follower import Follower
-from streamkpi.connectors.files.reader import (
-    ListedFile,
-    Pipes,
-    look_at,
-    name_of,
-)
+from streamkpi.connectors.files.reader import ListedFile, Pipes, look_at, name_of
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 0.25
 
 log = logging.getLogger("streamkpi")
 
 
 class FileSource(Source):
-    """Paths, globs, or "-" for standard input. Each file's format is told from its content.
+    """Paths, globs, or "-" for standard input. Each file's format is detected from its content.
 
     A Monitor with a `state` remembers how far it has read each file, also once it is rotated. With
     `follow`, the source never ends: it waits for the files to grow, and for new ones that match.
@@ -44,10 +39,10 @@ class FileSource(Source):
         if self.waits_for_more and not self._files():
             log.warning("No file matches %s yet. Waiting for one.", self.name)
         while True:
-            yield from follower.look(self._files())
+            yield from follower.poll(self._files())
             if self.waits_for_more:
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-            elif not follower.was_overtaken:
+                time.sleep(_POLL_SECONDS)
+            elif not follower.needs_retry:
                 return
 
     def _files(self) -> dict[Path, ListedFile]:

@@ -1,4 +1,4 @@
-"""Opens a file or a pipe as a stream of UTF-8 lines, whatever it is packed or encoded in."""
+"""Opens a file or a pipe as a stream of UTF-8 lines, whatever its compression and encoding."""
 
 import codecs
 import gzip
@@ -25,17 +25,17 @@ _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second is how pzstd st
 _PIECE = 2**16
 
 
-class Stream:
-    """Bytes that can be looked at before they are read. A read may be short, but is empty last."""
+class ByteStream:
+    """A byte stream with lookahead. A read may be short, and is empty only at the end."""
 
-    closed = False  # Arrow asks
+    closed = False  # Arrow's PythonFile needs this
 
     def __init__(
         self, read: Callable[[int], bytes], file: io.FileIO | None = None, unit: str = "line"
     ) -> None:
-        self.unit = unit  # what each of its lines is in the original
+        self.unit = unit  # what messages call a line: "record" in a JSON array
         self._read = read
-        self._file = file  # if its offsets are the stream's own
+        self._file = file  # set if the stream's offsets are the file's
         self._ahead = b""
 
     @property
@@ -48,6 +48,10 @@ class Stream:
                 break
             self._ahead += piece
         return self._ahead[:size]
+
+    def peek_line(self, size: int) -> bytes:
+        """As `peek`, but waits for no more bytes once it has a whole line."""
+        return self.peek(size, enough=lambda ahead: b"\n" in ahead)
 
     def read(self, size: int = _PIECE) -> bytes:
         if size and not self._ahead:
@@ -68,34 +72,30 @@ class Stream:
             offset -= len(piece)
 
 
-def unpacked(stream: Stream, name: str) -> Stream:
-    head = stream.peek(4, enough=_has_a_line)
+def decompressed(stream: ByteStream, name: str) -> ByteStream:
+    head = stream.peek_line(4)
     if head.startswith(b"\x1f\x8b"):
-        stream = Stream(gzip.GzipFile(fileobj=stream, mode="rb").read)  # type: ignore[call-overload]
+        stream = ByteStream(gzip.GzipFile(fileobj=stream, mode="rb").read)  # type: ignore[call-overload]
     elif head in _ZSTD:
-        stream = Stream(pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read)
-    head = stream.peek(16, enough=_has_a_line)
+        stream = ByteStream(pa.CompressedInputStream(pa.PythonFile(stream, "r"), "zstd").read)
+    head = stream.peek_line(16)
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise SourceError(f"{name} is {kind}: give CSV, JSON or Parquet, plain, gzip or zstd")
     return stream
 
 
-def as_text(stream: Stream) -> Stream:
-    if encoding := _utf16_of(stream.peek(4, enough=_has_a_line)):
+def as_utf8_lines(stream: ByteStream) -> ByteStream:
+    if encoding := _utf16_of(stream.peek_line(4)):
         stream = _from_utf16(stream, encoding)
     head = stream.peek(LONGEST_BATCH_LINE, enough=is_decided)
     if read_lines := as_lines(head, stream.read):
-        return Stream(read_lines, unit="record")
-    head = stream.peek(_PIECE, enough=_has_a_line)
+        return ByteStream(read_lines, unit="record")
+    head = stream.peek_line(_PIECE)
     if b"\n" not in head and b"\r" in head[:-1]:
         read = stream.read
-        stream = Stream(lambda size: read(size).replace(b"\r", b"\n"))
+        stream = ByteStream(lambda size: read(size).replace(b"\r", b"\n"))
     return stream
-
-
-def _has_a_line(text: bytes) -> bool:
-    return b"\n" in text
 
 
 def _utf16_of(head: bytes) -> str | None:
@@ -107,7 +107,7 @@ def _utf16_of(head: bytes) -> str | None:
     return "utf-16-be" if zeros == [True, False] * 2 else None
 
 
-def _from_utf16(stream: Stream, encoding: str) -> Stream:
+def _from_utf16(stream: ByteStream, encoding: str) -> ByteStream:
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
 
     def next_piece(size: int) -> bytes:
@@ -116,4 +116,4 @@ def _from_utf16(stream: Stream, encoding: str) -> Stream:
                 return text.encode(errors="surrogatepass")
         return b""
 
-    return Stream(next_piece)
+    return ByteStream(next_piece)

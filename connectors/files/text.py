@@ -5,21 +5,22 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from streamkpi.connectors.files.streams import Stream
-from streamkpi.connectors.formats.csv import Delimited
+from streamkpi.connectors.files.streams import ByteStream
+from streamkpi.connectors.formats.csv import CsvFormat
 from streamkpi.connectors.formats.csv_header import find_header
 from streamkpi.connectors.formats.json_documents import is_decided
 from streamkpi.connectors.formats.json_records import is_whole_record
-from streamkpi.connectors.formats.lines import JsonLines, LineFormat, Records, count_lines
+from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat, count_lines
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, ReadRequest
 
-_BLOCK, _SURVEYED = 2**21, 2**18
-_LONGEST_PASSED = 256 * 2**20
-# A file is known by this many bytes after its header, and before the position.
+BLOCK_BYTES, SAMPLE_BYTES = 2**21, 2**18
+_LONGEST_SKIPPED = 256 * 2**20
+# A file is identified by this many bytes after its header, and before the saved offset.
 _HEAD, _TAIL = 1024, 4096
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_START = re.compile(rb"\{|\[\s*[{\]]")
@@ -27,7 +28,7 @@ _JSON_START = re.compile(rb"\{|\[\s*[{\]]")
 log = logging.getLogger("streamkpi")
 
 
-class Changed(SourceError):
+class FileChanged(SourceError):
     """What comes before the saved position is no longer what was read."""
 
     def __init__(self, name: str, *, is_shorter: bool = False) -> None:
@@ -42,7 +43,7 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def tail_before(stream: Stream, offset: int) -> bytes | None:
+def tail_before(stream: ByteStream, offset: int) -> bytes | None:
     """Moves an unread stream to the offset, and gives the bytes before. None if it ends sooner."""
     size = min(offset, _TAIL)
     stream.skip_to(offset - size)
@@ -51,10 +52,10 @@ def tail_before(stream: Stream, offset: int) -> bytes | None:
 
 
 class TextFile:
-    """With `growing`, a last line that has not ended is left for the next reading."""
+    """With `growing`, a last line that has not ended is left for the next read."""
 
     def __init__(
-        self, stream: Stream, name: str, key: str, request: ReadRequest, *, growing: bool
+        self, stream: ByteStream, name: str, key: str, request: ReadRequest, *, growing: bool
     ) -> None:
         self._stream, self._name, self._key = stream, name, key
         self._request, self._growing = request, growing
@@ -74,21 +75,23 @@ class TextFile:
         tail = tail_before(self._stream, self._offset)
         self._tail = tail or b""
         if position and digest(self._tail) != position.get("tail"):
-            raise Changed(self._name, is_shorter=tail is None)
+            raise FileChanged(self._name, is_shorter=tail is None)
         if position and not self._tail.endswith(b"\n") and self._stream.peek(1).strip():
             log.warning(
                 "%s, line %d was read while half written, and may have been counted wrongly. "
                 "Only `run`, or a source that follows the file, waits for a line to end.",
                 *(self._name, self._line + 1),
             )
-        for records, first_line in self._records(line_format):
+        for chunk, first_line in self._chunks(line_format):
             positions = {self._key: self._position() | line_format.position} if resumable else {}
-            yield self._batch(records, first_line, positions)
+            yield self._batch(chunk, first_line, positions)
 
     def _read_format(self, position: Any) -> LineFormat | None:
-        """Looks at the first lines, and sets the offset to the first record."""
-        ahead = self._stream.peek(LARGEST_RECORD, enough=lambda ahead: b"\n" in _from_text(ahead))
-        text = _from_text(ahead)
+        """Detects the format from the first lines, and sets the offset to the first record."""
+        ahead = self._stream.peek(
+            LARGEST_RECORD, enough=lambda ahead: b"\n" in _without_leading_blanks(ahead)
+        )
+        text = _without_leading_blanks(ahead)
         first, ended, rest = text.partition(b"\n")
         may_go_on = self._growing and not ended and len(ahead) < LARGEST_RECORD
         self.held_back = len(text)
@@ -105,7 +108,7 @@ class TextFile:
         elif b"\0" in first:
             raise SourceError(f"{name} is not UTF-8 text, nor any other format that is known")
         elif found := find_header(self._stream, self._offset, name, request, growing=self._growing):
-            line_format = Delimited(name, found[0], request, position)
+            line_format = CsvFormat(name, found[0], request, position)
             self._offset = found[1]
         else:
             return None
@@ -119,47 +122,48 @@ class TextFile:
         is_named = not _JSON_SUFFIXES.isdisjoint(suffixes)
         return is_named or self._stream.unit != "line" or bool(_JSON_START.match(first))
 
-    def _records(self, line_format: LineFormat) -> Iterator[tuple[Records, int]]:
-        """Each lot of records, with the number of its first line."""
+    def _chunks(self, line_format: LineFormat) -> Iterator[tuple[Chunk, int]]:
+        """Each chunk of records, with the number of its first line."""
         pending = b""
         while True:
-            block = self._stream.read(_SURVEYED if self._request.survey else _BLOCK)
+            block = self._stream.read(SAMPLE_BYTES if self._request.survey else BLOCK_BYTES)
             pending += block
             ended = not block and (not self._growing or line_format.is_whole(pending))
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]
             if not text and len(pending) > LARGEST_RECORD:
                 start, first_line = [pending[:_TAIL]], self._line + 1
-                if (rest := self._pass_line(pending)) is None:
+                if (rest := self._skip_line(pending)) is None:
                     return
                 pending = rest
-                yield Records({}, {0: TOO_LARGE}, [0], start.__getitem__, 0), first_line
+                batch = Batch(size=1, unreadable={0: TOO_LARGE}, raw=start.__getitem__)
+                yield Chunk(batch, [0], 0), first_line
             while text:
                 first_line, final = self._line + 1, ended or len(text) > LARGEST_RECORD
-                records = line_format.decode(text, first_line, final=final)
-                if not (used := records.used):
+                chunk = line_format.decode(text, first_line, final=final)
+                if not (used := chunk.used):
                     break
-                self._pass(text[:used])
+                self._advance(text[:used])
                 text, pending = text[used:], pending[used:]
-                yield records, first_line
+                yield chunk, first_line
             if not block:
                 self.held_back = len(pending)
                 return
 
-    def _pass_line(self, block: bytes) -> bytes | None:
-        """Passes a line too long to hold. Returns what follows, or None if the line may grow."""
+    def _skip_line(self, block: bytes) -> bytes | None:
+        """Skips a line too long to hold. Returns what follows, or None if the line may grow."""
         start = self._offset
         while block:
             end = block.find(b"\n") + 1
-            self._pass(block[: end or None])
+            self._advance(block[: end or None])
             if end:
                 return block[end:]
-            # A plain file has an end in sight. A few packed bytes can go on for hours.
-            if self._offset - start > _LONGEST_PASSED and not self._stream.is_file:
-                self._give_up()
-            block = self._stream.read(_BLOCK)
+            # A plain file has a known size, but a few compressed bytes can expand for hours.
+            if self._offset - start > _LONGEST_SKIPPED and not self._stream.is_file:
+                self._report_endless_line()
+            block = self._stream.read(BLOCK_BYTES)
         return None if self._growing else b""
 
-    def _give_up(self) -> None:
+    def _report_endless_line(self) -> None:
         cause = f"{self._place(self._line + 1)}: {TOO_LARGE}, and has no end within 256 MiB"
         if not self._request.config.state:
             raise SourceError(cause)
@@ -168,7 +172,7 @@ class TextFile:
     def _place(self, line: int) -> str:
         return f"{self._name}, {self._stream.unit} {line}"
 
-    def _pass(self, text: bytes) -> None:
+    def _advance(self, text: bytes) -> None:
         self._offset += len(text)
         self._line += count_lines(text)
         self._head += text[: max(self._head_size - len(self._head), 0)]
@@ -183,22 +187,17 @@ class TextFile:
             "tail": digest(self._tail),
         }
 
-    def _batch(self, records: Records, first_line: int, positions: dict[str, Any]) -> Batch:
-        return Batch(
+    def _batch(self, chunk: Chunk, first_line: int, positions: dict[str, Any]) -> Batch:
+        return replace(
+            chunk.batch,
             source=self._name,
             partition=self._key,
-            size=len(records.lines),
-            columns=records.columns,
-            unreadable=records.unreadable,
-            place=lambda row: self._place(first_line + records.lines[row]),
-            has_arrays=records.has_arrays,
-            favours_commas=records.favours_commas,
-            raw=records.raw,
+            place=lambda row: self._place(first_line + chunk.lines[row]),
             positions=positions,
         )
 
 
-def _from_text(data: bytes) -> bytes:
+def _without_leading_blanks(data: bytes) -> bytes:
     """Without a byte-order mark and blank lines in front."""
     data = data.removeprefix(codecs.BOM_UTF8)
     blank = len(data) - len(data.lstrip())

@@ -1,4 +1,4 @@
-"""Reads Avro records by the schema that wrote them."""
+"""Decodes Avro records with their writer's schema."""
 
 import io
 import json
@@ -17,7 +17,7 @@ except ImportError:
 
 class AvroReader:
     def __init__(self, schema: str, referred_to: list[str]) -> None:
-        """Raises ValueError if it is no schema."""
+        """Raises ValueError if the schema is invalid."""
         named: dict[str, Any] = {}
         try:
             for text in [*referred_to, schema]:
@@ -48,11 +48,11 @@ class AvroReader:
 
 def _refers_to_itself(name: str, named: dict[str, Any]) -> bool:
     seen: set[str] = set()
-    due = [name]
-    while due:
-        fresh = set(_names_in(named[due.pop()].get("fields"))) & named.keys() - seen
+    pending = [name]
+    while pending:
+        fresh = set(_names_in(named[pending.pop()].get("fields"))) & named.keys() - seen
         seen |= fresh
-        due += fresh
+        pending += fresh
     return name in seen
 
 

@@ -10,20 +10,17 @@ from streamkpi.errors import ConfigError, SourceError, shown
 from streamkpi.ingest.paths import Route, routes_of
 from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
 
-_MOST_SURVEYED = 500
+_MOST_SAMPLED = 500
 
 
 def choose_columns(projection: Projection, source: str, header: Sequence[str]) -> dict[str, int]:
-    """The place of each column to read, by the name that the layout has for it.
-
-    The source is refused if it lacks one.
-    """
-    names = _respelt(projection, header)
+    """The index of each column to read, by field name. Raises if a required one is missing."""
+    names = _match_names(projection, header)
     listed = set(names)
     wanted = listed.intersection(projection.fields)
     found = set(wanted)
     for path in set(projection.paths) - listed:
-        roots = {route.root for route in routes_of(path) if _may_lead_on(route, listed)}
+        roots = {route.root for route in routes_of(path) if _may_exist(route, listed)}
         wanted |= roots
         found |= {path} if roots else set()
     for field in projection.spread:
@@ -36,7 +33,7 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
     for name, role in projection.lacking(found):
         raise _no_column(projection, source, name, role, header)
     if projection.survey:
-        wanted |= set(islice(filter(projection.survey, names), _MOST_SURVEYED)) or set(names[:1])
+        wanted |= set(islice(filter(projection.survey, names), _MOST_SAMPLED)) or set(names[:1])
         return {name: at for at, name in enumerate(names) if name in wanted}
     for name, count in Counter(name for name in names if name in wanted).items():
         if count > 1:
@@ -44,8 +41,8 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
     return {name: at for at, name in enumerate(names) if name in wanted}
 
 
-def _respelt(projection: Projection, header: Sequence[str]) -> list[str]:
-    """The header in the layout's spelling, where it does not have that exactly."""
+def _match_names(projection: Projection, header: Sequence[str]) -> list[str]:
+    """The header, with each name that loosely matches a missing field changed to that field."""
     classes = [name for field in projection.spread if "*" not in field for name in listed_in(field)]
     wanted, exact = {*projection.keys, *classes}, set(header)
     lacking = defaultdict(list)
@@ -69,8 +66,8 @@ def _loosely(text: str) -> str:
     return r"[\s_-]".join(map(re.escape, WORD_GAPS.split(text)))
 
 
-def _may_lead_on(route: Route, names: Collection[str]) -> bool:
-    """Not if the table lists the fields of a nested record, and the next step is none of them."""
+def _may_exist(route: Route, names: Collection[str]) -> bool:
+    """False if the schema rules the path out: a struct lacks the field that a step names."""
     if (path := route.root) not in names:
         return False
     for step in route.steps:

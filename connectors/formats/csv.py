@@ -1,4 +1,4 @@
-"""CSV and TSV. Python mends or refuses the odd lines, and Arrow reads them all."""
+"""CSV and TSV. Python repairs or rejects irregular lines, and then Arrow parses the whole text."""
 
 import re
 from collections.abc import Sequence
@@ -8,22 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamkpi.connectors.formats.csv_header import Header, header_of, repeated
-from streamkpi.connectors.formats.csv_repair import Lines, Mender
-from streamkpi.connectors.formats.lines import Records, count_lines
+from streamkpi.connectors.formats.csv_header import Header, header_of, repeated_header
+from streamkpi.connectors.formats.csv_repair import CsvRepairer, RowSpans
+from streamkpi.connectors.formats.lines import Chunk, count_lines
 from streamkpi.errors import shown
 from streamkpi.ingest.parsing.evidence import matching, start_with_digits
 from streamkpi.ingest.projection import folded
-from streamkpi.ingest.source import LARGEST_RECORD, ReadRequest
+from streamkpi.ingest.source import LARGEST_RECORD, Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import RowErrors
 
 _TOTALS = {"total", "totals", "grand_total", "subtotal", "sum", "average", "mean", "all"}
-_USUAL_ENCODING = "cp1252"
+_FALLBACK_ENCODING = "cp1252"
 _MOST_NAMES_SOUGHT = 200
 _GAP = "[^a-z0-9]*"
 
 
-class Delimited:
+class CsvFormat:
     def __init__(self, name: str, header: Header, request: ReadRequest, position: Any) -> None:
         self._name, self._request, self._first = name, request, header
         if position and "columns" in position:
@@ -37,49 +37,49 @@ class Delimited:
     def is_whole(self, line: bytes) -> bool:
         return False  # 0.9 may be the start of 0.95
 
-    def decode(self, text: bytes, first_line: int, *, final: bool) -> Records:
-        lines, cells = self._parse_sound(text) or self._parse_mended(text, final=final)
+    def decode(self, text: bytes, first_line: int, *, final: bool) -> Chunk:
+        lines, cells = self._parse_regular(text) or self._parse_repaired(text, final=final)
         row_errors = dict(lines.row_errors)
         is_record = np.ones(len(lines.numbers), np.bool_)
         dialect = self._header.dialect
-        for row in self._suspects(cells, lines):
+        for row in self._possible_non_records(cells, lines):
             line = lines.raw(row)
-            header = repeated(self._header, line, self._name, self._request)
-            if header and not self._reads_alike(header):
+            header = repeated_header(self._header, line, self._name, self._request)
+            if header and not self._has_same_columns(header):
                 start, end = lines.span(row)
                 if row:
                     return self.decode(text[:start], first_line, final=True)
                 self._use(header)
-                return Records({}, {}, [], lines.raw, end)
+                return Chunk(Batch(), [], end)
             is_record[row] = not header and bool(line.strip(b'" \t\r' + dialect.delimiter))
         columns = {name: self._as_text(each, row_errors) for name, each in cells.items()}
         self._warn(lines, is_record, first_line)
-        favours_commas = dialect.delimiter == b";"
-        if is_record.all():
-            return Records(
-                columns, row_errors, lines.numbers, lines.raw, lines.used, False, favours_commas
-            )
-        rows = np.flatnonzero(is_record)
-        return Records(
-            {name: column.take(rows) for name, column in columns.items()},
-            {int(rows.searchsorted(row)): why for row, why in row_errors.items() if is_record[row]},
-            np.asarray(lines.numbers)[rows].tolist(),
-            lambda row: lines.raw(int(rows[row])),
-            lines.used,
-            favours_commas=favours_commas,
+        numbers, rows = lines.numbers, np.flatnonzero(is_record)
+        if not is_record.all():
+            numbers = np.asarray(numbers)[rows].tolist()
+            columns = {name: column.take(rows) for name, column in columns.items()}
+        kept_errors = {row: error for row, error in row_errors.items() if is_record[row]}
+        batch = Batch(
+            size=len(rows),
+            columns=columns,
+            unreadable={int(rows.searchsorted(row)): error for row, error in kept_errors.items()},
+            raw=lambda row: lines.raw(int(rows[row])),
+            is_table=True,
+            favours_commas=dialect.delimiter == b";",
         )
+        return Chunk(batch, numbers, lines.used)
 
     def _use(self, header: Header) -> None:
         self._header = header
-        self._mender = Mender(header.dialect, len(header.names))
-        names = {_outline(name) for name in header.names[:_MOST_NAMES_SOUGHT]} - {""}
+        self._repairer = CsvRepairer(header.dialect, len(header.names))
+        names = {_name_pattern(name) for name in header.names[:_MOST_NAMES_SOUGHT]} - {""}
         self._has_numbered_name = any(name[0].isdigit() for name in names)
         self._any_name = f"(?i)^{_GAP}(?:{'|'.join(sorted(names))}){_GAP}$"
 
-    def _reads_alike(self, header: Header) -> bool:
+    def _has_same_columns(self, header: Header) -> bool:
         return (header.wanted, len(header.names)) == (self._header.wanted, len(self._header.names))
 
-    def _parse_sound(self, text: bytes) -> tuple[Lines, dict[str, Any]] | None:
+    def _parse_regular(self, text: bytes) -> tuple[RowSpans, dict[str, Any]] | None:
         if len(text) > LARGEST_RECORD or b'"' in text or not text.endswith(b"\n"):
             return None
         try:
@@ -88,19 +88,19 @@ class Delimited:
             return None
         has_lone_return = b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
         is_row_for_line = size == count_lines(text) and not has_lone_return
-        return (Lines(text, range(size), len(text)), cells) if is_row_for_line else None
+        return (RowSpans(text, range(size), len(text)), cells) if is_row_for_line else None
 
-    def _parse_mended(self, text: bytes, *, final: bool) -> tuple[Lines, dict[str, Any]]:
-        lines, mended = self._mender.mend(text, final=final)
-        if not mended:
+    def _parse_repaired(self, text: bytes, *, final: bool) -> tuple[RowSpans, dict[str, Any]]:
+        lines, repaired = self._repairer.repair(text, final=final)
+        if not repaired:
             return lines, {name: pa.array([], pa.binary()) for name in self._header.wanted}
-        return lines, self._parse(mended)[1]
+        return lines, self._parse(repaired)[1]
 
     def _parse(self, text: bytes) -> tuple[int, dict[str, Any]]:
         dialect, names, places = self._header
         wanted = [str(at) for at in places.values()]
         table = pyarrow.csv.read_csv(
-            # At the very start Arrow would drop a byte-order mark, and then mind a quote after it.
+            # At the very start Arrow would drop a byte-order mark, and misread a quote after it.
             pa.BufferReader(b"\n" + text if text.startswith(b"\xef") else text),
             pyarrow.csv.ReadOptions(
                 column_names=[str(at) for at in range(len(names))],
@@ -120,7 +120,7 @@ class Delimited:
             name: table[str(at)].combine_chunks() for name, at in places.items()
         }
 
-    def _suspects(self, cells: dict[str, Any], lines: Lines) -> Sequence[int]:
+    def _possible_non_records(self, cells: dict[str, Any], lines: RowSpans) -> Sequence[int]:
         """The rows that may be blank, or a header."""
         is_blank = np.ones(len(lines.numbers), np.bool_)
         is_named = ~is_blank
@@ -138,16 +138,16 @@ class Delimited:
             coded = cells.dictionary_encode(null_encoding="encode")
         encoding, codes = self._request.encoding, coded.indices.to_numpy()
         texts: list[str | None] = []
-        refused: dict[int, str] = {}
+        errors: dict[int, str] = {}
         for code, cell in enumerate(coded.dictionary.to_pylist()):
             try:
-                texts.append(cell and _decoded(cell, encoding or _USUAL_ENCODING))
+                texts.append(cell and _decoded(cell, encoding or _FALLBACK_ENCODING))
             except UnicodeDecodeError:
                 texts.append(None)
                 others = f" or {encoding}" if encoding not in (None, "utf-8") else ""
-                refused[code] = f"{shown(cell)} is not UTF-8{others}: see the option encoding"
-        for row in np.flatnonzero(np.isin(codes, list(refused))).tolist():
-            row_errors.setdefault(row, refused[codes[row]])
+                errors[code] = f"{shown(cell)} is not UTF-8{others}: see the option encoding"
+        for row in np.flatnonzero(np.isin(codes, list(errors))).tolist():
+            row_errors.setdefault(row, errors[codes[row]])
         if not encoding:
             self._request.warn(
                 f"{self._name} has text that is not UTF-8, which is read as Windows-1252. "
@@ -155,7 +155,7 @@ class Delimited:
             )
         return pa.array(texts, pa.string()).take(codes)
 
-    def _warn(self, lines: Lines, is_record: Any, first_line: int) -> None:
+    def _warn(self, lines: RowSpans, is_record: Any, first_line: int) -> None:
         def warn(row: int, about: str) -> None:
             place = f"{self._name}, line {first_line + lines.numbers[row]}"
             self._request.warn(f"{place} {about}", about=f"{self._name} {about}")
@@ -168,8 +168,8 @@ class Delimited:
                 warn(len(is_record) - 1, "looks like a row of totals, and is read as any other.")
 
 
-def _outline(name: str) -> str:
-    """A pattern for the name, in any spelling. A name that data could equal gives none."""
+def _name_pattern(name: str) -> str:
+    """A regex for the name, whatever its separators. Empty if a number could equal the name."""
     words = re.findall("[a-z0-9]+", name[:100].lower())
     return "" if "".join(words).isdigit() else _GAP.join(words)
 

@@ -12,7 +12,7 @@ _QUOTED = rb'"(?:[^"]++|"")*+"'
 class Dialect:
     """RFC 4180, where a quote inside an unquoted value is only a character.
 
-    Spaces around a quoted value are passed over.
+    Spaces around a quoted value are ignored.
     """
 
     def __init__(self, delimiter: bytes) -> None:
@@ -27,12 +27,12 @@ class Dialect:
         self._plain = rb'(?:"(?:[^"\r\n]++|"")*+"|(?! *+")[^%s\r\n]*+)' % separator
 
     def plain_lines(self, width: int) -> re.Pattern[bytes]:
-        """Matches a run of lines that Arrow reads as they are, a row to each."""
+        """Matches a run of lines that Arrow can parse unrepaired, one row for each line."""
         parts = (self._plain, re.escape(self.delimiter), self._plain, width - 1)
         return re.compile(rb"(?:(?!\r?\n)%s(?:%s%s){%d}+\r?\n)*+" % parts)
 
     def split(self, record: bytes) -> list[bytes]:
-        """It stops past the limit of columns."""
+        """A record's cells. Splitting stops once there are more than MOST_COLUMNS."""
         record = record.rstrip(b"\r\n")
         if b'"' not in record:
             return record.split(self.delimiter, MOST_COLUMNS)
@@ -48,7 +48,7 @@ class Dialect:
 
 
 def dialects_for(line: bytes) -> list[Dialect]:
-    """The likeliest first."""
+    """Every dialect, with the likeliest for this line first."""
     return sorted(_dialects(), key=lambda dialect: -len(dialect.split(line)))
 
 

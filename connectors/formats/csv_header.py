@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from streamkpi.connectors.files.streams import Stream
+from streamkpi.connectors.files.streams import ByteStream
 from streamkpi.connectors.formats.column_names import choose_columns
 from streamkpi.connectors.formats.csv_dialect import MOST_COLUMNS, Dialect, dialects_for
 from streamkpi.errors import ConfigError, SourceError, shown
@@ -26,19 +26,19 @@ class Header(NamedTuple):
     wanted: dict[str, int]
 
 
-class _Line(NamedTuple):
+class _TextLine(NamedTuple):
     text: bytes
     end: int
 
 
 def find_header(
-    stream: Stream, start: int, name: str, request: ReadRequest, *, growing: bool
+    stream: ByteStream, start: int, name: str, request: ReadRequest, *, growing: bool
 ) -> tuple[Header, int] | None:
-    """The header and the offset after it. None if it may be yet to come."""
-    lines: list[_Line] = []
+    """The header and the offset after it. None if it has not been written yet."""
+    lines: list[_TextLine] = []
     for line in _lines(stream, start, name, growing=growing):
         lines.append(line)
-        if header := _fitting(line.text, name, request):
+        if header := _as_header(line.text, name, request):
             break
     else:
         if not lines or (growing and not _has_rows(lines)):
@@ -68,8 +68,10 @@ def names_in(dialect: Dialect, line: bytes, request: ReadRequest) -> list[str]:
     return [cell.decode(encoding, errors="replace").strip() for cell in cells]
 
 
-def repeated(header: Header, line: bytes, source: str, request: ReadRequest) -> Header | None:
-    """The header that a line is, if it is one: files that were joined may differ in their order."""
+def repeated_header(
+    header: Header, line: bytes, source: str, request: ReadRequest
+) -> Header | None:
+    """The line as a header, if it is one. Concatenated files may order columns differently."""
     names = names_in(header.dialect, line, request)
     known = set(map(folded, header.names)) - {""}
     if 2 * len(known.intersection(map(folded, names))) <= len(known):
@@ -81,7 +83,7 @@ def repeated(header: Header, line: bytes, source: str, request: ReadRequest) -> 
         raise ConfigError(f"a later header of {error}") from None
 
 
-def _lines(stream: Stream, start: int, name: str, *, growing: bool) -> Iterator[_Line]:
+def _lines(stream: ByteStream, start: int, name: str, *, growing: bool) -> Iterator[_TextLine]:
     for count in range(_MOST_TITLES):
         ahead = stream.peek(start + LARGEST_RECORD, enough=partial(_has_a_line, start))
         start = blank.end() if (blank := _BLANK.match(ahead, start)) else start
@@ -94,7 +96,7 @@ def _lines(stream: Stream, start: int, name: str, *, growing: bool) -> Iterator[
         elif growing or not (text := ahead[start:]).strip():
             return
         start += len(text)
-        yield _Line(text, start)
+        yield _TextLine(text, start)
         if start > LARGEST_RECORD:
             return
 
@@ -103,35 +105,35 @@ def _has_a_line(start: int, text: bytes) -> bool:
     return b"\n" in text[start:].lstrip()
 
 
-def _fitting(line: bytes, name: str, request: ReadRequest) -> Header | None:
+def _as_header(line: bytes, name: str, request: ReadRequest) -> Header | None:
     dialects = dialects_for(line)
     for dialect in dialects:
         if dialect is dialects[0] or dialect.delimiter in line:
             names = names_in(dialect, line, request)
-            # A survey needs no column, so any line would fit.
-            if not request.projection.survey or _count_sought(names, request) > 1:
+            # A sample requires no column, so any line would fit.
+            if not request.projection.survey or _count_known_names(names, request) > 1:
                 with suppress(ConfigError):
                     return header_of(dialect, names, name, request)
     return None
 
 
-def _count_sought(names: list[str], request: ReadRequest) -> int:
+def _count_known_names(names: list[str], request: ReadRequest) -> int:
     sought = [*request.projection.keys, *request.projection.usual_names]
     return len(set(map(folded, sought)).intersection(map(folded, names)))
 
 
-def _has_rows(lines: list[_Line]) -> bool:
+def _has_rows(lines: list[_TextLine]) -> bool:
     """Whether there is more than titles, so that waiting would bring no other header."""
     widths = [len(dialects_for(line.text)[0].split(line.text)) for line in lines[-3:]]
     return len(lines) >= _MOST_TITLES or (len(widths) > 1 and widths[-1] == widths[-2] > 1)
 
 
-def _likeliest(lines: list[_Line], request: ReadRequest) -> _Line:
+def _likeliest(lines: list[_TextLine], request: ReadRequest) -> _TextLine:
     """The line with most of the names that are looked for, or else the first full one."""
     known, filled = [], []
     for line in lines:
         names = list(filter(None, names_in(dialects_for(line.text)[0], line.text, request)))
-        known.append(_count_sought(names, request))
+        known.append(_count_known_names(names, request))
         filled.append(len(names))
     usual = sorted(filled)[len(filled) // 2]
     full = [at for at, count in enumerate(filled) if count >= min(max(usual - 1, 2), usual)]

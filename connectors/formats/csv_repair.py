@@ -1,4 +1,4 @@
-"""Rewrites the odd lines of a CSV text as plain ones, and says which of them are no records."""
+"""Repairs irregular CSV lines so that Arrow can parse them, and reports those beyond repair."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _BAD_QUOTE = "a quoted value is not closed, or text follows its closing quote"
 
 
 @dataclass
-class Lines:
+class RowSpans:
     """Where each row is in a text."""
 
     text: bytes
@@ -28,7 +28,7 @@ class Lines:
     used: int
     row_errors: RowErrors = field(default_factory=dict)
     padded: list[int] = field(default_factory=list)  # the rows that had too few cells
-    heights: dict[int, int] = field(default_factory=dict)  # of those that span lines
+    heights: dict[int, int] = field(default_factory=dict)  # line counts of multi-line rows
 
     def span(self, row: int) -> tuple[int, int]:
         line = self.numbers[row]
@@ -46,16 +46,16 @@ class Lines:
         return np.concatenate([[0], line_ends(self.text) + 1, [len(self.text)]])
 
 
-class Mender:
+class CsvRepairer:
     def __init__(self, dialect: Dialect, width: int) -> None:
         self._dialect, self._width = dialect, width
         self._plain = dialect.plain_lines(width)
         self._empty_row = dialect.join([b""] * width)
 
-    def mend(self, text: bytes, *, final: bool) -> tuple[Lines, bytes]:
-        """The new text has a row for each record, and an empty one for each that is refused."""
+    def repair(self, text: bytes, *, final: bool) -> tuple[RowSpans, bytes]:
+        """The repaired text has a row for each record. A rejected record's row is empty."""
         numbers: list[int] = []
-        lines, pieces = Lines(text, numbers, 0), []
+        lines, pieces = RowSpans(text, numbers, 0), []
         at = line = 0
         while at < len(text):
             if plain := _matched(self._plain, text, at):
@@ -64,52 +64,56 @@ class Mender:
                 numbers += range(first, line)
                 continue
             if blank := _matched(_BLANK_LINES, text, at):
-                passed = blank
+                consumed = blank
             elif found := self._record_at(text, at, final=final):
-                passed, fault = found
-                pieces.append(self._mended(passed, fault, len(numbers), lines))
+                consumed, error = found
+                pieces.append(self._repaired(consumed, error, len(numbers), lines))
                 numbers.append(line)
             else:
                 break
-            at += len(passed)
-            line += passed.count(b"\n")
+            at += len(consumed)
+            line += consumed.count(b"\n")
         lines.used = at
         return lines, b"".join(pieces)
 
     def _record_at(self, text: bytes, at: int, *, final: bool) -> tuple[bytes, str | None] | None:
-        """With what is wrong with it. None if it may go on in later text."""
+        """The record that starts here, and its error. None if later text may continue it."""
         end = text.find(b"\n", at) + 1 or len(text)
         if b'"' not in (line := text[at:end]):
             return line, None
         match = self._dialect.record.match(text, at)
         if match and (match.end() == end or self._spans_lines(match[0])):
             return match[0], None
-        return (line, _BAD_QUOTE) if match or final or not self._may_go_on(text, at) else None
+        return (line, _BAD_QUOTE) if match or final or not self._may_continue(text, at) else None
 
-    def _mended(self, record: bytes, fault: str | None, row: int, lines: Lines) -> bytes:
+    def _repaired(self, record: bytes, error: str | None, row: int, lines: RowSpans) -> bytes:
         if height := record.count(b"\n", 0, -1):
             lines.heights[row] = height + 1
-        fault = fault or (TOO_LARGE if len(record) > LARGEST_RECORD else None)
-        cells = [] if fault else self._dialect.split(record)
-        lacking = self._width - len(cells)
+        error = error or (TOO_LARGE if len(record) > LARGEST_RECORD else None)
+        cells = [] if error else self._dialect.split(record)
+        missing = self._width - len(cells)
         # A last line that is short and has no end was most likely cut off.
-        is_cut = lacking > 0 and not record.endswith(b"\n")
-        if not fault and (is_cut or b"".join(cells[self._width :]).strip()):
-            fault = f"the header has {self._width} columns, and this row {len(cells)}"
-        if fault:
-            lines.row_errors[row] = fault
+        is_cut = missing > 0 and not record.endswith(b"\n")
+        if not error and (is_cut or b"".join(cells[self._width :]).strip()):
+            error = f"the header has {self._width} columns, and this row {len(cells)}"
+        if error:
+            lines.row_errors[row] = error
             return self._empty_row
-        if lacking > 0:
+        if missing > 0:
             lines.padded.append(row)
-        return self._dialect.join(cells[: self._width] + [b""] * lacking)
+        return self._dialect.join(cells[: self._width] + [b""] * missing)
 
     def _spans_lines(self, record: bytes) -> bool:
-        return len(self._dialect.split(record)) == self._width and not self._is_stray(record, 0)
+        return len(self._dialect.split(record)) == self._width and not self._has_stray_quote(
+            record, 0
+        )
 
-    def _may_go_on(self, text: bytes, at: int) -> bool:
-        return not self._is_stray(text, at) and bool(self._dialect.unfinished.match(text, at))
+    def _may_continue(self, text: bytes, at: int) -> bool:
+        return not self._has_stray_quote(text, at) and bool(
+            self._dialect.unfinished.match(text, at)
+        )
 
-    def _is_stray(self, text: bytes, at: int) -> bool:
+    def _has_stray_quote(self, text: bytes, at: int) -> bool:
         """Whether the line after an open quote is a row, with numbers where this line has them.
 
         A stray quote must cost its own line, and not swallow all up to the next one.

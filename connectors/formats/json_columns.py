@@ -1,4 +1,4 @@
-"""Reads JSON objects straight into Arrow arrays, where each key's values are of one plain kind."""
+"""Reads JSON objects straight into Arrow arrays, if each key's values have one scalar type."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,17 +26,17 @@ _TYPES = {
 def plain_columns(
     text: bytes, ends: NDArray[np.int64], keys: Sequence[str]
 ) -> tuple[dict[str, Any], list[int]] | None:
-    """The columns, and the odd records, which are null in them. None if a column is not plain."""
-    odd, kinds, spans = scan(text, ends, [key.encode(errors="surrogatepass") for key in keys])
+    """The columns, and the rows that need a full parser. None if a column is mixed or nested."""
+    skipped, kinds, spans = scan(text, ends, [key.encode(errors="surrogatepass") for key in keys])
     columns: dict[str, Any] = {}
-    for key, its_kinds, its_spans in zip(keys, kinds, spans, strict=True):
-        if not (found := int(np.bitwise_or.reduce(its_kinds))):
-            columns[key] = [None] * len(ends)
+    for key, key_kinds, key_spans in zip(keys, kinds, spans, strict=True):
+        if not (found := int(np.bitwise_or.reduce(key_kinds))):
+            columns[key] = pa.nulls(len(ends))
             continue
         if found not in _TYPES:
             return None
-        is_there = None if its_kinds.all() else np.packbits(its_kinds, bitorder="little")
-        buffers = (is_there, *gather(text, its_kinds, its_spans))
+        validity = None if key_kinds.all() else np.packbits(key_kinds, bitorder="little")
+        buffers = (validity, *gather(text, key_kinds, key_spans))
         written = pa.Array.from_buffers(
             pa.large_string(), len(ends), [x if x is None else pa.py_buffer(x) for x in buffers]
         )
@@ -45,4 +45,4 @@ def plain_columns(
             columns[key] = written.cast(_TYPES[found])
         except pa.ArrowInvalid:
             return None
-    return columns, np.flatnonzero(odd).tolist()
+    return columns, np.flatnonzero(skipped).tolist()

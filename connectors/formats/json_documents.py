@@ -1,6 +1,6 @@
 """Turns a JSON array, or indented JSON, into JSON Lines as it is read.
 
-Every byte keeps its offset, so a reading resumes as it does in any other text.
+Every byte keeps its offset, so a saved position works as it does in any other text.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamkpi.ingest.json_text import Scanner
+from streamkpi.ingest.json_text import JsonTokenizer
 
 # An array on a line no longer than this is one record with a batch of rows, and more may follow.
 LONGEST_BATCH_LINE = 2**20
@@ -25,33 +25,33 @@ class DamagedDocument(EOFError):
 
 
 def is_decided(head: bytes) -> bool:
-    """Whether enough of a text has come to tell its form."""
+    """Whether the start of a text is long enough to show how its JSON is laid out."""
     return not _UNDECIDED.fullmatch(head)
 
 
 def as_lines(head: bytes, read: Callable[[int], bytes]) -> Callable[[int], bytes] | None:
-    """A new way to read the text that begins with `head`. None if it has a record to a line."""
+    """Wraps `read` to give one record a line. None if `head` shows that there is no need."""
     on_a_line = _ARRAY_ON_A_LINE.match(head)
     if _ARRAY.match(head) and not (on_a_line and on_a_line.end() < LONGEST_BATCH_LINE):
-        return _Relining(read, depth=1).read
-    return _Relining(read, depth=0).read if _INDENTED.match(head) else None
+        return _LineRewriter(read, depth=1).read
+    return _LineRewriter(read, depth=0).read if _INDENTED.match(head) else None
 
 
-class _Relining:
+class _LineRewriter:
     def __init__(self, read: Callable[[int], bytes], depth: int) -> None:
-        """The records are at this depth."""
+        """`depth` is the nesting depth of the records: 1 in an array, and otherwise 0."""
         self._read, self._depth = read, depth
-        self._scanner = Scanner()
+        self._tokenizer = JsonTokenizer()
         self._line = 1
 
     def read(self, size: int) -> bytes:
         if not (piece := self._read(min(size, _PIECE))):
-            if self._scanner.depth or self._scanner.in_string:
+            if self._tokenizer.depth or self._tokenizer.in_string:
                 raise DamagedDocument("its JSON is not closed")
             return b""
-        at, byte, in_string, depth = self._scanner.scan(piece)
+        at, byte, in_string, depth = self._tokenizer.scan(piece)
         is_break = (byte == ord("\n")) | (byte == ord("\r"))
-        # Past either, nothing would tell where the later records start.
+        # After either fault, nothing would tell where the later records start.
         if len(broken := at[(is_break & in_string) | (depth < 0)]):
             line = self._line + piece.count(b"\n", 0, broken[0])
             raise DamagedDocument(f"a quote or a bracket has no partner on line {line}")

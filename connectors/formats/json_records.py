@@ -1,6 +1,7 @@
-"""Decodes JSON objects into columns. One bad message costs only itself."""
+"""Decodes JSON objects into columns. A bad message costs only its own row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,19 +17,21 @@ from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, ReadRequest
 from streamkpi.metrics.inputs.columns import RowErrors
 
-_FEWEST_SCANNED = 32  # fewer do not repay the arrays
+_FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
 
 
 class Decoded(NamedTuple):
-    columns: dict[str, Any]  # lists, or Arrow arrays
+    """Keyword arguments of a `Batch`."""
+
+    columns: dict[str, Any]
     unreadable: RowErrors
     has_arrays: bool
 
 
 class JsonDecoder:
     def __init__(self, request: ReadRequest) -> None:
-        self._layout = projection = request.projection
+        self._projection = projection = request.projection
         self._encoding, self._find = request.encoding, finder(projection)
         self._keys = [*projection.keys, WHOLE] if projection.survey else projection.keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
@@ -36,18 +39,16 @@ class JsonDecoder:
             (f"key{at}", Any, msgspec.field(default=None, name=key))
             for at, key in enumerate(self._keys)
         ]
-        try:
-            self._decode = msgspec.json.Decoder(msgspec.defstruct("Record", slots, gc=False)).decode
-        except ValueError:  # a key with a quote or a backslash in it
-            self._decode = _refuse
-        if projection.spread or projection.survey:  # the wanted keys are not known beforehand
-            self._decode = _refuse
-        self._may_scan = not (
-            projection.spread or projection.survey or projection.paths or projection.has_compounds
-        )
+        needs_all_keys = projection.spread or projection.survey
+        self._decode: Callable[[Any], Any] = _refuse
+        if not needs_all_keys:
+            with suppress(ValueError):  # a key with a quote or a backslash in it
+                record_type = msgspec.defstruct("Record", slots, gc=False)
+                self._decode = msgspec.json.Decoder(record_type).decode
+        self._may_scan = not (needs_all_keys or projection.paths or projection.has_compounds)
 
     def decode(self, messages: Sequence[Any]) -> Decoded:
-        """Each is JSON's bytes, a record that is parsed already, or the reason why it cannot be."""
+        """Each message is JSON bytes, a parsed record, or the ValueError that decoding raised."""
         if self._may_scan and set(map(type, messages)) == {bytes}:
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
             if scanned := self.scan(b"\n".join(messages), np.cumsum(sizes + 1) - 1):
@@ -55,16 +56,16 @@ class JsonDecoder:
         return self.parse(messages)
 
     def scan(self, text: bytes, ends: NDArray[np.int64]) -> Decoded | None:
-        """The quick way, for records that end there and are one byte apart. It may not serve."""
+        """The compiled fast path, for records one byte apart. None if they need `parse`."""
         if not self._may_scan or len(ends) < _FEWEST_SCANNED:
             return None
         if len(text) > LARGEST_RECORD and np.diff(ends, prepend=0).max() > LARGEST_RECORD:
             return None
         if not (found := plain_columns(text, ends, self._keys)):
             return None
-        columns, odd = found
+        columns, skipped = found
         row_errors: RowErrors = {}
-        for row in odd:
+        for row in skipped:
             parsed = self.parse([record_at(text, ends, row)])
             if not parsed.unreadable:
                 return None
@@ -100,7 +101,7 @@ class JsonDecoder:
             return Several([self._value(row, key) if type(row) is dict else None for row in record])
         if key == WHOLE:
             return record
-        return self._find(record, key) if key in self._layout.spread else record.get(key)
+        return self._find(record, key) if key in self._projection.spread else record.get(key)
 
 
 def record_at(text: bytes, ends: NDArray[np.int64], row: int) -> bytes:
@@ -124,6 +125,7 @@ def _is_within_limits(messages: Sequence[Any]) -> bool:
 
 
 def _refuse(message: Any, /) -> Any:
+    """Stands in for msgspec, and so sends every message to the full parser."""
     raise ValueError
 
 

@@ -1,6 +1,7 @@
 """Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
 
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,20 +10,20 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkpi.connectors.files.streams import Stream
-from streamkpi.connectors.files.text import Changed, digest
+from streamkpi.connectors.files.streams import ByteStream
+from streamkpi.connectors.files.text import FileChanged, digest
 from streamkpi.connectors.formats.column_names import choose_columns
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 
-_ROWS, _SURVEYED = 2**15, 2**12
+BATCH_ROWS, SAMPLE_ROWS = 2**15, 2**12
 
 
-def is_parquet(stream: Stream) -> bool:
-    return stream.peek(4, enough=lambda ahead: b"\n" in ahead) == b"PAR1"
+def is_parquet(stream: ByteStream) -> bool:
+    return stream.peek_line(4) == b"PAR1"
 
 
 def footer_of(file: BinaryIO) -> str:
-    """Tells Parquet files apart, since it holds the size and statistics of every column chunk."""
+    """The digest of the footer, which identifies a file by its chunks' sizes and statistics."""
     file.seek(-8, 2)
     file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
     return digest(file.read())
@@ -37,7 +38,7 @@ def parquet_batches(
     paths = wanted_paths(parquet.schema_arrow, name, request)
     footer, position = footer_of(file), position or {}
     if "offset" in position or position.get("footer", footer) != footer:
-        raise Changed(name)
+        raise FileChanged(name)
     total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
     if counted == total:
         return
@@ -59,7 +60,7 @@ class FrameSource(Source):
     def __init__(self, frame: Any) -> None:
         self._frame = frame
         self._reader: Any = None
-        self._surveyed: list[Any] = []  # a stream gives each table only once
+        self._sampled: list[Any] = []  # kept, since a stream gives each table only once
 
     @staticmethod
     def accepts(value: object) -> bool:
@@ -82,10 +83,10 @@ class FrameSource(Source):
             kind = type(self._frame).__name__
             raise TypeError(f"expected a table with named columns, got {kind}") from None
         paths = wanted_paths(reader.schema, self.name, request)
-        surveyed, self._surveyed = self._surveyed, []
+        sampled, self._sampled = self._sampled, []
         self._reader = reader if is_stream and request.survey else None
-        for table in chain(surveyed, map(_copied, reader) if is_stream else reader):
-            self._surveyed += [table] if self._reader else []
+        for table in chain(sampled, map(_copied, reader) if is_stream else reader):
+            self._sampled += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
                 piece = table.slice(start, size)
                 yield piece.num_rows, columns_at(piece, paths)
@@ -107,13 +108,13 @@ class FrameSource(Source):
 
 
 def _copied(table: Any) -> Any:
-    """A stream may fill the same memory again, while this table is still being counted."""
+    """A stream may reuse its buffers while this table is still being processed."""
     columns = [pa.concat_arrays([column]) for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema) if columns else table
 
 
 def _rows_for(request: ReadRequest) -> int:
-    return _SURVEYED if request.survey else _ROWS
+    return SAMPLE_ROWS if request.survey else BATCH_ROWS
 
 
 def _is_pandas(value: object) -> bool:
@@ -122,14 +123,12 @@ def _is_pandas(value: object) -> bool:
 
 def _from_pandas(values: Any) -> Any:
     if values.dtype.name.startswith("period"):  # Arrow would give their ordinals
-        return [None if gap else str(x) for x, gap in zip(values, values.isna(), strict=True)]
+        values = values.map(str, na_action="ignore").astype(object)
     if values.dtype != object:
-        try:
+        with suppress(pa.ArrowException):
             array = pa.array(values, from_pandas=True)
             return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-        except pa.ArrowException:
-            pass
-    return [None if gap else value for value, gap in zip(values, values.isna(), strict=True)]
+    return [None if is_na else value for value, is_na in zip(values, values.isna(), strict=True)]
 
 
 def wanted_paths(schema: Any, name: str, request: ReadRequest) -> dict[str, list[str]]:
@@ -151,7 +150,7 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
 
 
 def columns_at(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
-    named = dict(zip(table.schema.names, table.columns, strict=True))  # a first look meets repeats
+    named = dict(zip(table.schema.names, table.columns, strict=True))  # a sample's may repeat
     return {
         field: pc.struct_field(named[first], rest) if rest else named[first]
         for field, (first, *rest) in paths.items()
@@ -173,6 +172,7 @@ def batch_of(
         partition=key,
         size=len(rows),
         columns=columns,
+        is_table=True,
         place=lambda row: f"{name}, row {rows[row] + base}",
         positions=positions,
         done=rows.stop,

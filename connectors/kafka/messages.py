@@ -19,7 +19,7 @@ from streamkpi.ingest.paths import routes_of
 from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
 from streamkpi.times import LATEST, NO_TIME
 
-_LONGEST_RUN = 10  # of messages that the set-up cannot read, before they are no longer strays
+_LONGEST_RUN = 10  # this many unsupported messages in a row stop the run
 
 
 class Message(Protocol):
@@ -53,23 +53,22 @@ class MessageDecoder:
         self._has_read_any = has_read_any
 
     def decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> dict[str, Any]:
-        """A batch's records. If it raises RegistryAway, the same messages can be tried again."""
+        """The keyword arguments of a `Batch`. Safe to retry if the registry is unavailable."""
         self._schemas.forget_unknown()
         envelopes = self._envelopes(messages)
         values: list[Any] = [message.value for message in messages]
+        wanted = [True] * len(values)
         if self._envelope_where:
-            # Other models' messages may be in any format, so they are never opened.
+            # Other models' messages may be in any format, so they are never decoded.
             wanted = self._wanted(envelopes, len(values))
-            values = [
-                x if is_wanted else b"{}" for x, is_wanted in zip(values, wanted, strict=True)
-            ]
-        else:
-            wanted = [True] * len(values)
+            values = [x if keep else b"{}" for x, keep in zip(values, wanted, strict=True)]
         if min(values, default=b"{") < b"\1" or any(message.headers for message in messages):
             for row, message in enumerate(messages):
                 if wanted[row]:
-                    values[row] = self._opened(message)
-            self._mind_unsupported([(row, x) for row, x in enumerate(values) if wanted[row]], place)
+                    values[row] = self._unframed(message)
+            self._check_unsupported(
+                [(row, x) for row, x in enumerate(values) if wanted[row]], place
+            )
         elif any(wanted):
             self._unsupported_run, self._has_read_any = 0, True
         columns, unreadable, has_arrays = self._json.decode(values)
@@ -98,8 +97,8 @@ class MessageDecoder:
         key = message.key
         if key and (frame := frame_of(key, message.headers, "__key_schema_id")):
             with suppress(ValueError):  # a number's bytes start with zeros too
-                opened = self._schemas.open(frame)
-                return parse_json(opened) if isinstance(opened, bytes) else opened
+                unframed = self._schemas.open(frame)
+                return parse_json(unframed) if isinstance(unframed, bytes) else unframed
         text = _as_text(key)
         if text and text.startswith('"'):
             with suppress(ValueError):
@@ -107,11 +106,11 @@ class MessageDecoder:
         return text
 
     def _wanted(self, envelopes: dict[str, list[Any]], size: int) -> list[bool]:
-        columns = {field: column_at(field, envelopes) for field in self._envelope_where}
-        batch = Batch(source="", size=size, columns=columns)
-        return list(rows_matching(batch, self._envelope_where).tolist())
+        batch, where = Batch(size=size, columns=envelopes), self._envelope_where
+        found = {field: column_at(field, batch) or batch.column(field) for field in where}
+        return list(rows_matching(Batch(size=size, columns=found), where).tolist())
 
-    def _opened(self, message: Message) -> Any:
+    def _unframed(self, message: Message) -> Any:
         if not (frame := frame_of(message.value, message.headers, "__value_schema_id")):
             return message.value
         try:
@@ -119,8 +118,10 @@ class MessageDecoder:
         except ValueError as error:
             return error
 
-    def _mind_unsupported(self, values: list[tuple[int, Any]], place: Callable[[int], str]) -> None:
-        """A stray message is set aside. A whole topic must not be."""
+    def _check_unsupported(
+        self, values: list[tuple[int, Any]], place: Callable[[int], str]
+    ) -> None:
+        """Stops the run if the topic's format is unsupported. A stray message is only rejected."""
         first: tuple[int, Unsupported] | None = None
         for row, value in values:
             if not isinstance(value, Unsupported):

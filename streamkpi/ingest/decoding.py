@@ -1,18 +1,18 @@
-"""The step between every connector and the engine: paths, batches of rows, and spelling."""
+"""The step between every connector and the engine: field paths, exploding, format inference."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streamkpi.ingest.columns import as_compound
+from streamkpi.ingest.columns import as_compound, as_values
 from streamkpi.ingest.explode import numbered, split_rows
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.json_text import parse_json
 from streamkpi.ingest.lookup import finder
-from streamkpi.ingest.parsing.format_inference import Origin, Speller
+from streamkpi.ingest.parsing.format_inference import FormatInference, Origin
 from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 
@@ -25,47 +25,49 @@ def decoded(source: Source, request: ReadRequest) -> Generator[Batch | None, Non
 
 
 class Decoder:
-    """For one reading of a source."""
+    """Prepares the batches of one read of a source."""
 
     def __init__(self, request: ReadRequest, origin: Origin) -> None:
-        self._request, self._layout = request, request.projection
-        self._speller = Speller(request, origin, self._unfolded)
+        self._request, self._projection = request, request.projection
+        self._formats = FormatInference(request, origin, self._flatten)
         self._checked: set[str] = set()
 
     def decode(self, batch: Batch) -> Batch:
-        batch = self._unfolded(batch) if batch.size else batch
+        batch = self._flatten(batch) if batch.size else batch
         if not batch.size:
             return batch
         if batch.partition not in self._checked:
             self._check_fields(batch)
-        return self._speller.settle(batch)
+        return self._formats.apply(batch)
 
-    def _unfolded(self, batch: Batch) -> Batch:
+    def _flatten(self, batch: Batch) -> Batch:
         origins = np.arange(batch.size)
         if batch.has_arrays:
             batch, origins = split_rows(batch)
-        columns = batch.columns
-        found = {field: self._column_at(field, columns) for field in self._layout.paths}
+        found = {field: self._column_at(field, batch) for field in self._projection.paths}
         found = {field: column for field, column in found.items() if column is not None}
-        batch = replace(batch, columns={**columns, **found})
-        if self._layout.has_batches:
+        batch = replace(batch, columns={**batch.columns, **found})
+        if self._projection.has_batches:
             batch, parents = split_rows(batch)
             origins = origins[parents]
-        if ROW in self._layout.fields:
+        if ROW in self._projection.fields:
             batch = replace(batch, columns={**batch.columns, ROW: numbered(origins).tolist()})
         return batch
 
-    def _column_at(self, field: str, columns: Mapping[str, Any]) -> Any:
-        if field not in self._layout.spread:
-            return column_at(field, columns)
-        root, find = routes_of(field)[0].root, finder(self._layout)
-        if field in columns or root not in columns:
+    def _column_at(self, field: str, batch: Batch) -> Any:
+        if field not in self._projection.spread:
+            return column_at(field, batch)
+        root, find = routes_of(field)[0].root, finder(self._projection)
+        if field in batch.columns or root not in batch.columns:
             return None
-        return [find({root: value}, field) for value in as_compound(columns[root])]
+        return [find({root: value}, field) for value in as_compound(batch.columns[root])]
 
     def _check_fields(self, batch: Batch) -> None:
-        """Messages list no columns, and later ones may have more, so this can only warn."""
-        projection, rows = self._layout, np.flatnonzero(rows_matching(batch, self._layout.where))
+        """Warns of absent fields. That is no error, since later messages may have them."""
+        projection, rows = (
+            self._projection,
+            np.flatnonzero(rows_matching(batch, self._projection.where)),
+        )
         self._checked |= {batch.partition} if len(rows) else set()
         if not (batch.raw and len(rows)):
             return
@@ -78,20 +80,22 @@ class Decoder:
                 self._request.warn(f"{start} {advice}.", about=advice)
 
 
-def column_at(field: str, columns: Mapping[str, Any]) -> Any:
-    """The values at a path, from the columns where it starts. None if there are none."""
-    values = columns.get(field)
-    if not isinstance(values, list | None):
-        return values  # a table has a column of this very name
-    for root, steps in routes_of(field):
-        if root in columns:
-            starts = as_compound(columns[root])
-            values = [
-                walk(start, steps) if value is None or is_absent(value) else value
-                for value, start in zip(values or [None] * len(starts), starts, strict=True)
-            ]
+def column_at(field: str, batch: Batch) -> list[Any] | None:
+    """The values at a path. None if following the path adds nothing to the batch's columns.
+
+    A table's column that is named exactly as the path wins. In records, so does such a key.
+    """
+    routes = [route for route in routes_of(field) if route.root in batch.columns]
+    if not routes or (batch.is_table and field in batch.columns):
+        return None
+    values = as_values(batch.column(field))
+    for root, steps in routes:
+        values = [
+            walk(start, steps) if value is None or is_absent(value) else value
+            for value, start in zip(values, as_compound(batch.columns[root]), strict=True)
+        ]
     return values
 
 
 def _has_values(column: Any) -> bool:
-    return not isinstance(column, list) or any(value is not None for value in column)
+    return any(value is not None for value in as_values(column))

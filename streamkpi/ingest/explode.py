@@ -1,4 +1,4 @@
-"""Turns a record that holds a batch into its rows."""
+"""Explodes a record that holds a batch of predictions into a row for each."""
 
 from dataclasses import replace
 from itertools import chain
@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.ingest.columns import taken
+from streamkpi.ingest.arrays import ObjectArray
+from streamkpi.ingest.columns import as_values, taken
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import RowErrors
@@ -31,18 +32,16 @@ def numbered(origins: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _has_several(column: Any) -> bool:
-    return isinstance(column, list) and Several in set(map(type, column))
+    return isinstance(column, ObjectArray) and Several in column.value_types
 
 
 def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp]]:
+    cells = {name: as_values(batch.columns[name]) for name in listed}
     lengths = np.array(
-        [
-            [len(cell.values) if type(cell) is Several else -1 for cell in batch.columns[name]]
-            for name in listed
-        ]
+        [[len(x.values) if type(x) is Several else -1 for x in each] for each in cells.values()]
     )
     longest = lengths.max(axis=0)
-    row_errors = _misfits(listed, lengths, longest) | batch.unreadable
+    row_errors = _length_errors(listed, lengths, longest) | batch.unreadable
     is_split = longest >= 0
     is_split[list(row_errors)] = False
     counts = np.where(is_split, longest, 1)
@@ -50,11 +49,11 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
     numbers, firsts = numbered(parents), np.cumsum(counts) - counts
 
     def rows_of(column: list[Any]) -> list[Any]:
-        lots = (
+        chunks = (
             ([cell] * count) if type(cell) is not Several else cell.values if split else [None]
             for cell, count, split in zip(column, counts.tolist(), is_split.tolist(), strict=True)
         )
-        return list(chain.from_iterable(lots))
+        return list(chain.from_iterable(chunks))
 
     def place(row: int) -> str:
         item = f", item {numbers[row] + 1}" if is_split[parents[row]] else ""
@@ -65,7 +64,7 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
         batch,
         size=len(parents),
         columns={
-            name: rows_of(column) if name in listed else taken(column, parents)
+            name: rows_of(cells[name]) if name in cells else taken(column, parents)
             for name, column in batch.columns.items()
         },
         unreadable={int(firsts[row]): reason for row, reason in row_errors.items()},
@@ -76,7 +75,7 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
     return split, parents
 
 
-def _misfits(listed: list[str], lengths: NDArray[Any], longest: NDArray[Any]) -> RowErrors:
+def _length_errors(listed: list[str], lengths: NDArray[Any], longest: NDArray[Any]) -> RowErrors:
     row_errors: RowErrors = {}
     for row in np.flatnonzero(((lengths >= 0) & (lengths != longest)).any(axis=0)).tolist():
         sizes = zip(listed, lengths[:, row].tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""Takes one field out of a batch: its values, its times, or the rows that a filter wants."""
+"""Takes one field out of a batch: its values, its times, or the rows that match a filter."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,9 +10,7 @@ from streamkpi.ingest.columns import as_coded, as_compound, as_labels, as_number
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
-from streamkpi.metrics.task import (
-    ValueType,
-)
+from streamkpi.metrics.task import ValueType
 from streamkpi.metrics.values import class_name
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, now
 
@@ -29,13 +27,14 @@ def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
 
 
 def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
-    """In the form that a task validates."""
+    """The field's column, in the form that a task validates for this type of value."""
     if kind is ValueType.NUMBER:
         return column_of(batch, field, partial(as_numbers, decimal=batch.format_options.decimal))
     return column_of(batch, field, as_compound if kind.is_compound else as_labels)
 
 
 def own_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:
+    """The records' event times, with NO_TIME where one is missing or invalid."""
     if field and field in batch.columns:
         return read_times(batch.columns[field], row_errors, batch.format_options)
     return np.full(batch.size, NO_TIME)

@@ -10,7 +10,7 @@ from streamkpi.metrics.values import is_missing
 
 
 def finder(projection: Projection) -> Callable[[Mapping[Any, Any], str], Any]:
-    """As `find`, and gathers a field that is spread over keys into one mapping."""
+    """A `find` that also gathers a field with a key for each class into one mapping."""
     spread, taken = projection.spread, set(projection.fields)
 
     def gather(record: Any, field: str) -> Any:

@@ -24,7 +24,7 @@ _PLAIN_NAME = re.compile(r"[^.\[\]|]+(?<!\s)")
 
 @dataclass(frozen=True, slots=True)
 class Several:
-    """In place of a value, where a record holds a batch: the value in each of its rows."""
+    """A field's values in a record that holds a batch of rows, one for each row."""
 
     values: list[Any]
 
@@ -42,7 +42,7 @@ class Route(NamedTuple):
 
 @lru_cache(1024)
 def routes_of(field: str) -> tuple[Route, ...]:
-    """The ways to a field, in order. None for a plain name, as any text is that is no path."""
+    """The field's alternative paths, in order. Empty for a plain name, or for an invalid path."""
     routes = [_route(text.strip()) for text in _ALTERNATIVE.findall(field)]
     if None in routes or routes == [Route(field.strip(), ())]:
         return ()
@@ -70,7 +70,7 @@ def is_absent(value: object) -> bool:
 def walk(value: Any, steps: tuple[Step, ...]) -> Any:
     for at, (key, item, rest) in enumerate(steps):
         if type(value) is not dict:
-            value = _opened(value, in_lines=key is None)
+            value = _as_container(value, in_lines=key is None)
             if isinstance(value, list) and key is None:
                 return Several([kept(walk(each, steps[at + 1 :])) for each in value])
             if isinstance(value, list) and item is not None and -len(value) <= item < len(value):
@@ -88,7 +88,7 @@ def walk(value: Any, steps: tuple[Step, ...]) -> Any:
 
 
 def paths_in(record: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each value in a record, with its path. Those in a batch share one."""
+    """Each value in a record, with its path. The items of a list share one path."""
     if path:
         yield path, record
     if depth == DEEPEST:
@@ -118,8 +118,8 @@ def _route(text: str) -> Route | None:
     return None if steps[0].key is None else Route(steps[0].key, tuple(steps[1:]))
 
 
-def _opened(value: Any, *, in_lines: bool) -> Any:
-    """A list or a mapping, if the value is one in any form. Text may hold JSON or CSV."""
+def _as_container(value: Any, *, in_lines: bool) -> Any:
+    """The value as a list or a mapping, if it encodes one. A string may hold JSON or CSV."""
     if isinstance(value, str):
         text = value.strip()
         with suppress(ValueError, csv.Error):

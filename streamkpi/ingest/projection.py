@@ -1,4 +1,4 @@
-"""Which fields are read from a record, and which of them a source cannot do without."""
+"""Which fields are read from a record, and which of them are required."""
 
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
@@ -8,10 +8,7 @@ from functools import cached_property
 from streamkpi.config.schema import Config
 from streamkpi.errors import near_miss, shown
 from streamkpi.ingest.paths import ROW, has_batches, routes_of
-from streamkpi.metrics.task import (
-    TASKS,
-    ValueType,
-)
+from streamkpi.metrics.task import TASKS, ValueType
 
 WORD_GAPS = re.compile(r"[\s_-]+")
 
@@ -19,15 +16,15 @@ WORD_GAPS = re.compile(r"[\s_-]+")
 @dataclass(frozen=True, kw_only=True)
 class Projection:
     fields: list[str]
-    needed: dict[str, str]  # what each field that must be there is for
-    one_of: dict[str, str] = field(default_factory=dict)  # likewise, but any one will do
-    spread: list[str] = field(default_factory=list)  # may stand for a column for each class
+    needed: dict[str, str]  # the required fields, each with its purpose for messages
+    one_of: dict[str, str] = field(default_factory=dict)  # at least one of these is required
+    spread: list[str] = field(default_factory=list)  # fields that may have a column for each class
     numbers: list[str] = field(default_factory=list)
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
     has_compounds: bool = False
-    survey: Callable[[str], bool] | None = None  # for a first look: which other fields to read
-    usual_names: Collection[str] = ()  # and which tell a header from a title
+    survey: Callable[[str], bool] | None = None  # for a sample: which other fields to read
+    usual_names: Collection[str] = ()  # for a sample: names that tell a header from a title
 
     @classmethod
     def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Projection":
@@ -95,7 +92,7 @@ class Projection:
         return any(map(has_batches, self.paths))
 
     def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
-        """Each field that must be found and is not, with what it is for."""
+        """Each required field that is not among those found, with its purpose."""
         for name, role in self.needed.items():
             if name not in found and name != ROW:
                 yield name, role
@@ -103,7 +100,7 @@ class Projection:
             yield next(iter(self.one_of)), " or ".join(self.one_of.values())
 
     def advice(self, name: str, role: str, names: Collection[str], they_are: str) -> str:
-        """The end of a message about a field that is lacking."""
+        """The end of a message about a missing field."""
         listed = ", ".join(shown(each) for each in list(names)[:40])
         nearest = near_miss(name, set(names) - set(self.fields))
         purpose = "" if name == role else f" for {role}"
@@ -115,5 +112,5 @@ def _distinct(names: Iterable[str | None]) -> list[str]:
 
 
 def folded(name: str) -> str:
-    """Blind to letter case, to how words are parted, and to the # that NumPy puts first."""
+    """Normalises a name's case and word separators, and drops the # of a NumPy header."""
     return WORD_GAPS.sub("_", name.strip().removeprefix("# ").casefold())

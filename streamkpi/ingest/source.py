@@ -1,4 +1,4 @@
-"""What a connector must provide, and what it is told."""
+"""The interface of a connector: a `Source` takes a `ReadRequest` and yields each `Batch`."""
 
 import dataclasses
 import logging
@@ -12,15 +12,16 @@ from streamkpi.config.format_options import FormatOptions
 from streamkpi.config.schema import Config
 from streamkpi.config.schema import Side as Side
 from streamkpi.errors import SourceError
+from streamkpi.ingest.arrays import to_array
 from streamkpi.ingest.projection import Projection
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.times import Times
 
-# Where to resume each partition, in values fit for JSON. None forgets a partition.
+# Where to resume each partition, as JSON values. None deletes a partition's position.
 Positions: TypeAlias = Mapping[str, Any]
 
-KEY, HEADERS = "@key", "@headers"  # the fields that a message has beside its value
-WHOLE = "@record"  # in a sample, the column that holds each record as it is
+KEY, HEADERS = "@key", "@headers"  # the fields for a Kafka message's key and headers
+WHOLE = "@record"  # in a sample, the column that holds each whole record
 
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
@@ -32,43 +33,46 @@ log = logging.getLogger("streamkpi")
 class Batch:
     """Records from one partition, as columns. It may be empty, and only move the positions."""
 
-    source: str
+    source: str = ""
     side: Side = "predictions"
     partition: str = ""
     size: int = 0
-    # Lists or Arrow arrays, by field. A field that the source lacks may be left out.
+    # By field: a source gives lists or Arrow arrays, and the batch holds `to_array` of each.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    unreadable: RowErrors = dataclasses.field(default_factory=dict)
-    place: Callable[[int], str] = str  # says where a row is, for a person
-    raw: Callable[[int], bytes] | None = None
-    arrival: Times | None = None  # for records without a timestamp; None for now
+    unreadable: RowErrors = dataclasses.field(default_factory=dict)  # rows that failed to decode
+    place: Callable[[int], str] = str  # a row's location for messages, such as "a.csv, line 3"
+    raw: Callable[[int], bytes] | None = None  # a row's original bytes
+    arrival: Times | None = None  # for records without a timestamp; None means now
     positions: Positions = dataclasses.field(default_factory=dict)  # after these records
     behind: frozenset[str] = frozenset()  # the partitions that have more to read
     done: int = 0
     total: int | None = None
     unit: str = "bytes"  # of `done` and `total`
-    drained_at: int | None = None  # all that the source held at this instant has now been given
-    gaps: tuple[str, ...] = ()  # what the positions pass over, unread
-    is_away: bool = False  # the source does not answer, so how much it holds is unknown
+    drained_at: int | None = None  # everything that the source held at this time has been read
+    gaps: tuple[str, ...] = ()  # describes data that the positions skip unread
+    is_away: bool = False  # the source is unavailable, so its lag is unknown
+    is_table: bool = False  # a header or a schema names the columns
     has_arrays: bool = False  # some records are arrays of rows, and their values are `Several`
-    favours_commas: bool = False  # it comes as from a country where 1.234 is a thousand and more
-    # Gives all of this file or table again, to look for what settles its spelling.
+    favours_commas: bool = False  # decimal commas are likely, as in a CSV file with semicolons
+    # Reads the whole file or table again, so that format inference can look ahead.
     reread: "Callable[[], Generator[Batch | None, None, None]] | None" = None
-    format_options: FormatOptions = dataclasses.field(
-        default_factory=FormatOptions
-    )  # set by the decoder
+    format_options: FormatOptions = dataclasses.field(default_factory=FormatOptions)
+
+    def __post_init__(self) -> None:
+        arrays = {field: to_array(column) for field, column in self.columns.items()}
+        object.__setattr__(self, "columns", arrays)
 
     def column(self, field: str) -> Any:
-        """All null if the source lacks the field."""
-        return self.columns[field] if field in self.columns else [None] * self.size
+        """The field's array, which is all null if the source lacks the field."""
+        return self.columns[field] if field in self.columns else to_array([None] * self.size)
 
 
-OnBatch: TypeAlias = Callable[[Batch], None]  # hears of each batch, to show progress
+OnBatch: TypeAlias = Callable[[Batch], None]  # called with each batch, to show progress
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadRequest:
-    """What to read, and from where on."""
+    """What to read, and from which positions."""
 
     config: Config
     positions: Positions
@@ -76,8 +80,8 @@ class ReadRequest:
     needs_times: bool = False
     accept_gap: bool = False
     may_grow: bool = False  # a later run may find more, so a line may be only half written
-    survey: Projection | None = None  # for a first look, in place of what the configuration names
-    chosen: Projection | None = None  # likewise, for a whole reading
+    survey: Projection | None = None  # replaces the configuration's fields, to take a sample
+    chosen: Projection | None = None  # replaces them for a full read
     warned: set[str] = dataclasses.field(default_factory=set)
 
     @cached_property
@@ -90,7 +94,7 @@ class ReadRequest:
 
     @property
     def home(self) -> Path:
-        """Files inside are known by their path from here, so the folder can move as a whole."""
+        """Positions name files relative to this folder, so that it can be moved as a whole."""
         return Path(self.config.state).absolute().parent if self.config.state else Path.cwd()
 
     @cached_property
@@ -98,13 +102,13 @@ class ReadRequest:
         return self.config.format_options(self.side).encoding
 
     def warn(self, message: str, *, about: str | None = None) -> None:
-        """Once for each message, or for each thing that messages are about."""
+        """Logs a message once, or once for each subject that is named in `about`."""
         if not self.survey and (about or message) not in self.warned:
             self.warned.add(about or message)
             log.warning("%s", message)
 
     def gap(self, missed: str, remedy: str) -> str:
-        """Stops the run, unless the user accepts gaps. Then it gives the text to record."""
+        """Raises SourceError unless the user accepts gaps. Returns the text to record."""
         if not self.accept_gap:
             raise SourceError(
                 f"{missed}. To {remedy}, run once with --accept-gap (accept_gap=True in Python)"
@@ -113,20 +117,20 @@ class ReadRequest:
 
 
 class Source(ABC):
-    """Something that a Monitor can consume."""
+    """A stream of records that a Monitor can consume, such as files or a topic."""
 
     name: str
-    is_endless = False  # as a pipe that is followed is
+    is_endless = False  # such as a followed pipe
     waits_for_more = False
     is_topic = False
-    may_be_sampled = True  # so that a first look leaves it as it was
+    may_be_sampled = True  # taking a sample consumes no records
 
     @abstractmethod
     def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
-        """The records after the request's positions. While it waits, it yields None often."""
+        """The records after the request's positions. Yields None often while waiting."""
 
     def acknowledge(self, positions: Positions) -> None:  # noqa: B027
-        """Hears which positions are in the store."""
+        """Called with the positions that the store has committed."""
 
     def close(self) -> None:  # noqa: B027
-        """Lets go of whatever reading took. The source can be read again afterwards."""
+        """Releases connections and files. The source can be read again afterwards."""

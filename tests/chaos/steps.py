@@ -20,7 +20,7 @@ from streamkpi.join import index
 from streamkpi.store import schema
 
 # So that a small log takes many checkpoints, with every chore among them.
-text_files._BLOCK, engine._MOST_UNSAVED_JOINED = 4000, 50
+text_files.BLOCK_BYTES, engine._MOST_UNSAVED_JOINED = 4000, 50
 index._JOURNAL_SIZE, index._FEWEST_WRITTEN, upkeep._FEWEST_FOLDED = 20_000, 50, 5
 WRITES = re.compile(r"(?:INSERT.*? INTO|DELETE FROM|UPDATE|CREATE \w+) \w+|COMMIT")
 

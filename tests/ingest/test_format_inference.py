@@ -1,4 +1,4 @@
-"""Numbers, times and text as people write them: read rightly, or refused with the option to set."""
+"""Numbers, times and text as people write them: parsed, or refused with the option to set."""
 
 import os
 import re
@@ -28,13 +28,13 @@ BERLIN, INDIA = ZoneInfo("Europe/Berlin"), timezone(timedelta(hours=5, minutes=3
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(text_files, "_BLOCK", 1500)
-    monkeypatch.setattr(tables, "_ROWS", 32)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(tables, "BATCH_ROWS", 32)
 
 
-def respelt(spelling, records=RECORDS):
-    spell = spelling if callable(spelling) else lambda time: time.strftime(spelling)
-    return [r | {"timestamp": spell(datetime.fromisoformat(r["timestamp"]))} for r in records]
+def reformatted(pattern, records=RECORDS):
+    write = pattern if callable(pattern) else lambda time: time.strftime(pattern)
+    return [r | {"timestamp": write(datetime.fromisoformat(r["timestamp"]))} for r in records]
 
 
 def as_file(folder, records, **options):
@@ -49,7 +49,7 @@ def read_as(values, folder, sep=",", **keys):
     return [found.get(str(row), "rejected") for row in range(len(values))]
 
 
-SPELLINGS = [
+TIME_FORMATS = [
     "%Y-%m-%dT%H:%M:%SZ",
     "%Y-%m-%d %H:%M",
     "%Y-%m-%d %H:%M:%S,%f",
@@ -82,18 +82,18 @@ SPELLINGS = [
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "records", "pandas"])
-@pytest.mark.parametrize("spelling", SPELLINGS, ids=lambda x: x if isinstance(x, str) else "")
-def test_every_spelling_of_a_time(tmp_path, form, spelling):
-    records = respelt(spelling)
+@pytest.mark.parametrize("pattern", TIME_FORMATS, ids=lambda x: x if isinstance(x, str) else "")
+def test_every_format_of_a_time(tmp_path, form, pattern):
+    records = reformatted(pattern)
     source = {"records": records, "pandas": pd.DataFrame(records)}.get(form, tmp_path / "log")
     written(tmp_path, as_jsonl(records)) if form == "jsonl" else as_file(tmp_path, records)
     result = report(source, task="binary", window="1h").to_dict()
     assert [w["start"] for w in result["windows"]] == [w["start"] for w in CLEAN["windows"]]
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%b %-d, %Y"])
-def test_dates_alone(tmp_path, spelling):
-    result = report(as_file(tmp_path, respelt(spelling)), window="1d").to_dict()
+@pytest.mark.parametrize("pattern", ["%Y-%m-%d", "%Y%m%d", "%d/%m/%Y", "%b %-d, %Y"])
+def test_dates_alone(tmp_path, pattern):
+    result = report(as_file(tmp_path, reformatted(pattern)), window="1d").to_dict()
     assert_close(result, report(RECORDS, window="1d").to_dict())
 
 
@@ -104,16 +104,16 @@ def test_dates_alone(tmp_path, spelling):
      "0024-03-01", "2024-03-01+05:00", "2024-03-01T14.5", "2024-03-01 14:30.50", "1.70925E+12"],
 )  # fmt: skip
 def test_what_is_no_time_is_rejected(tmp_path, text):
-    records = respelt("%Y%m%d", EARLY[:9])
+    records = reformatted("%Y%m%d", EARLY[:9])
     path = as_file(tmp_path, [*records, records[0] | {"timestamp": text}])
     assert report(path, window="1d", date_order="DMY").to_dict()["events"]["rejected"] == 1
 
 
 @pytest.mark.parametrize(
-    ("spelling", "order"), [("%d/%m/%Y %R", "DMY"), ("%m/%d/%Y %R", "MDY"), ("%y/%m/%d %R", "YMD")]
+    ("pattern", "order"), [("%d/%m/%Y %R", "DMY"), ("%m/%d/%Y %R", "MDY"), ("%y/%m/%d %R", "YMD")]
 )
-def test_day_and_month_are_never_guessed(tmp_path, spelling, order):
-    path = as_file(tmp_path, respelt(spelling, EARLY))
+def test_day_and_month_are_never_guessed(tmp_path, pattern, order):
+    path = as_file(tmp_path, reformatted(pattern, EARLY))
     with pytest.raises(ConfigError, match=r"log, line 2: timestamp is '.*Set date_order"):
         report(path, window="1h")
     result = streamkpi_json("report", path, "--window", "1h", "--date-order", order)
@@ -137,16 +137,16 @@ def test_rarer_times(time, order, start):
 
 
 def test_a_zones_abbreviation_is_named_as_the_cause(caplog):
-    report(respelt("%F %T CST", EARLY[:1]), window="1h")
+    report(reformatted("%F %T CST", EARLY[:1]), window="1h")
     assert "several zones share each abbreviation" in caplog.text
 
 
 def test_digits_that_are_read_as_a_time_years_ahead_get_a_note():
-    notes = report(respelt("2099%m%d%H"), window="1h").to_dict()["notes"]
+    notes = report(reformatted("2099%m%d%H"), window="1h").to_dict()["notes"]
     assert any(note.startswith("Some times are in 2036") for note in notes)
 
 
-def test_points_between_thousands_show_themselves(tmp_path):
+def test_points_between_thousands_are_inferred(tmp_path):
     assert read_as(["1.234", "1.200.000"], tmp_path, sep="\t") == [1234, 1_200_000]
 
 
@@ -190,35 +190,35 @@ def test_a_header_as_numpy_writes_it(tmp_path):
 
 @pytest.mark.parametrize("block", [1500, 2**20])
 def test_a_file_with_both_orders_is_refused(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(text_files, "_BLOCK", block)
-    records = respelt("%d/%m/%Y", RECORDS[:150]) + respelt("%m/%d/%Y", RECORDS[150:])
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", block)
+    records = reformatted("%d/%m/%Y", RECORDS[:150]) + reformatted("%m/%d/%Y", RECORDS[150:])
     with pytest.raises(ConfigError, match="the values disagree"):
         report(as_file(tmp_path, records), window="1d")
 
 
 def test_an_order_that_the_values_contradict_gets_a_warning(tmp_path, caplog):
-    report(as_file(tmp_path, respelt("%d/%m/%Y")), window="1d", date_order="MDY")
+    report(as_file(tmp_path, reformatted("%d/%m/%Y")), window="1d", date_order="MDY")
     assert "has values that do not fit date_order = 'MDY'" in caplog.text
 
 
-def test_one_file_settles_nothing_for_another(tmp_path):
-    written(tmp_path, as_csv(respelt("%d/%m/%Y")), "a.csv")
-    written(tmp_path, as_csv(respelt("%m/%d/%Y", EARLY)), "b.csv")
+def test_each_file_has_its_own_format_inference(tmp_path):
+    written(tmp_path, as_csv(reformatted("%d/%m/%Y")), "a.csv")
+    written(tmp_path, as_csv(reformatted("%m/%d/%Y", EARLY)), "b.csv")
     with pytest.raises(ConfigError, match=r"b\.csv, line 2"):
         report(tmp_path / "*.csv", window="1d")
 
 
 def test_a_stray_or_filtered_date_costs_only_itself(tmp_path, caplog):
-    ours = [record | {"model": "a"} for record in [*RECORDS, *respelt("%D", EARLY[:1])]]
-    theirs = [record | {"model": "b"} for record in respelt("%m/%d/%Y")]
+    ours = [record | {"model": "a"} for record in [*RECORDS, *reformatted("%D", EARLY[:1])]]
+    theirs = [record | {"model": "b"} for record in reformatted("%m/%d/%Y")]
     path = as_file(tmp_path, theirs + ours)
     result = report(path, window="1h", predictions={"where": {"model": "a"}}).to_dict()
     assert result["events"] == CLEAN["events"] | {"read": 801, "filtered": 400, "rejected": 1}
     assert "line 802: timestamp is '03/01/24', and nothing tells" in caplog.text
 
 
-def test_an_unclear_topic_stops_and_loses_nothing(broker, topic, tmp_path):
-    produce(broker, topic, respelt("%d/%m/%Y %R", EARLY), partition=0)
+def test_an_ambiguous_topic_stops_and_loses_nothing(broker, topic, tmp_path):
+    produce(broker, topic, reformatted("%d/%m/%Y %R", EARLY), partition=0)
     source = KafkaSource(broker.url(topic), until_end=True)
     with (
         Monitor(state=tmp_path / "s.db") as monitor,
@@ -230,27 +230,27 @@ def test_an_unclear_topic_stops_and_loses_nothing(broker, topic, tmp_path):
     assert_close(monitor.query().to_dict(), report(EARLY, window="1h").to_dict())
 
 
-def test_unclear_records_that_are_handed_over_are_rejected():
+def test_ambiguous_records_from_python_are_rejected():
     with Monitor() as monitor:
-        monitor.consume(respelt("%d/%m/%Y", EARLY[:15]))
+        monitor.consume(reformatted("%d/%m/%Y", EARLY[:15]))
         monitor.update(RECORDS[0])
     assert monitor.query().to_dict()["events"]["rejected"] == 15
 
 
 @pytest.mark.parametrize("form", ["iso", "day first", "compact", "datetimes", "arrow", "zoned"])
 def test_times_without_a_zone_are_in_the_one_given(tmp_path, form):
-    local = respelt(lambda time: time.astimezone(BERLIN).replace(tzinfo=None))
-    spelling = {"iso": "%FT%T", "day first": "%d.%m.%Y %T", "compact": "%Y%m%d%H%M%S"}.get(form)
+    local = reformatted(lambda time: time.astimezone(BERLIN).replace(tzinfo=None))
+    pattern = {"iso": "%FT%T", "day first": "%d.%m.%Y %T", "compact": "%Y%m%d%H%M%S"}.get(form)
     source = {"datetimes": local, "arrow": pa.Table.from_pylist(local), "zoned": RECORDS}.get(form)
-    if spelling:
-        source = as_file(tmp_path, respelt(lambda t: t.astimezone(BERLIN).strftime(spelling)))
+    if pattern:
+        source = as_file(tmp_path, reformatted(lambda t: t.astimezone(BERLIN).strftime(pattern)))
     assert_close(report(source, window="1h", timezone="Europe/Berlin").to_dict(), CLEAN)
 
 
 def test_the_machines_zone_changes_nothing(tmp_path):
-    path, env = as_file(tmp_path, respelt("%d/%m/%Y %T")), os.environ | {"TZ": "Asia/Tokyo"}
+    path, env = as_file(tmp_path, reformatted("%d/%m/%Y %T")), os.environ | {"TZ": "Asia/Tokyo"}
     assert_close(streamkpi_json("report", path, "--window", "1h", env=env), CLEAN)
-    path = as_file(tmp_path, respelt(lambda time: time.astimezone(INDIA).strftime("%F %T")))
+    path = as_file(tmp_path, reformatted(lambda time: time.astimezone(INDIA).strftime("%F %T")))
     flags = ("--window", "1h", "--timezone", "+05:30")
     assert_close(streamkpi_json("report", path, *flags, env=env), CLEAN)
 
@@ -262,7 +262,7 @@ def test_the_hour_that_comes_twice_gets_a_warning(caplog):
     assert "The clocks of Europe/Berlin changed on 2024-10-27" in caplog.text
 
 
-def test_labels_have_their_own_spelling(tmp_path):
+def test_labels_have_their_own_format_options(tmp_path):
     made = [{"id": 1, "timestamp": datetime(2024, 3, 1, tzinfo=UTC), "y_pred": "1,200"}]
     labels = [
         {"id": 1, "timestamp": "02/03/2024", "y_true": "1.500"},
@@ -291,7 +291,7 @@ def test_labels_have_their_own_spelling(tmp_path):
     ],
 )
 @pytest.mark.parametrize("sep", [",", ";", "\t"])
-def test_every_spelling_of_a_number(tmp_path, cells, numbers, sep):
+def test_every_format_of_a_number(tmp_path, cells, numbers, sep):
     assert read_as(cells, tmp_path, sep) == numbers
 
 
@@ -322,9 +322,9 @@ def test_a_missing_score_is_not_a_segment_called_na(tmp_path):
     assert (counts, result["events"]["rejected"]) == ({"NA": 2, "null": 0}, 0)
 
 
-@pytest.mark.parametrize("spelling", ["{:.18e}", "{},0", "{},00"])
-def test_whole_numbers_are_one_class_however_they_are_written(tmp_path, spelling):
-    rows = [{"y_true": spelling.format(label), "y_pred": label} for label in (0, 1, 12)]
+@pytest.mark.parametrize("pattern", ["{:.18e}", "{},0", "{},00"])
+def test_whole_numbers_are_one_class_however_they_are_written(tmp_path, pattern):
+    rows = [{"y_true": pattern.format(label), "y_pred": label} for label in (0, 1, 12)]
     assert report(as_file(tmp_path, rows), task="multiclass").to_dict()["metrics"]["accuracy"] == 1
 
 

@@ -18,12 +18,13 @@ from streamkpi.config.validation import make_config
 from streamkpi.config.zones import zone_named
 from streamkpi.connectors.formats.json_documents import as_lines
 from streamkpi.connectors.formats.json_records import JsonDecoder
+from streamkpi.ingest.arrays import to_array
 from streamkpi.ingest.columns import as_values
-from streamkpi.ingest.json_text import Scanner
+from streamkpi.ingest.json_text import JsonTokenizer
 from streamkpi.ingest.parsing.numbers import read_numerals
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.paths import find, paths_in, routes_of
-from streamkpi.ingest.source import ReadRequest
+from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, format_duration, parse_duration
 from support.files import written
 
@@ -79,11 +80,14 @@ TIME_LIKE = made_of(
     zone=st.sampled_from(["UTC", "-09:30", "Australia/Lord_Howe"]),
 )
 def test_a_time_is_read_or_refused_by_name(values, order, zone):
-    faults = {}
-    times = read_times(values, faults, FormatOptions(date_order=order, zone=zone_named(zone)))
+    row_errors = {}
+    options = FormatOptions(date_order=order, zone=zone_named(zone))
+    times = read_times(to_array(values), row_errors, options)
     for row, time in enumerate(times.tolist()):
-        assert time == NO_TIME if row in faults else time == NO_TIME or EARLIEST <= time < LATEST
-    assert all(reason.startswith("timestamp") for reason in faults.values())
+        assert (
+            time == NO_TIME if row in row_errors else time == NO_TIME or EARLIEST <= time < LATEST
+        )
+    assert all(reason.startswith("timestamp") for reason in row_errors.values())
 
 
 @given(
@@ -97,7 +101,8 @@ def test_a_time_is_read_or_refused_by_name(values, order, zone):
 )  # fmt: skip
 def test_a_time_reads_as_strftime_wrote_it(moment, minutes, date, clock):
     moment = moment.replace(tzinfo=timezone(timedelta(minutes=minutes)))
-    (time,) = read_times([moment.strftime(date[0] + clock)], {}, FormatOptions(date_order=date[1]))
+    column = pa.array([moment.strftime(date[0] + clock)])
+    (time,) = read_times(column, {}, FormatOptions(date_order=date[1]))
     assert EPOCH + timedelta(microseconds=int(time)) == moment
 
 
@@ -175,7 +180,7 @@ def test_an_array_gives_its_records_in_pieces_of_any_size(records, size):
     lines = b"".join(iter(lambda: read(size), b""))
     assert [json.loads(line) for line in lines.splitlines()] == records
     assert len(lines) == len(text)
-    assert Scanner().scan(text).depth.max() == depth_of(records)
+    assert JsonTokenizer().scan(text).depth.max() == depth_of(records)
 
 
 FILE_LIKE = made_of(
@@ -215,7 +220,7 @@ def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
 
 
 def as_read(decoded):
-    columns = {key: as_values(column) for key, column in decoded.columns.items()}
+    columns = {key: as_values(x) for key, x in Batch(columns=decoded.columns).columns.items()}
     kinds = {
         key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
     }
@@ -223,28 +228,28 @@ def as_read(decoded):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_scanner_reads_what_the_parser_reads_or_stands_aside(seed):
-    chance, scanned = random.Random(seed), 0
+def test_the_scanner_reads_what_the_parser_reads_or_falls_back(seed):
+    rng, scanned = random.Random(seed), 0
     decoder = JsonDecoder(ReadRequest(make_config({"segments": ["é"]}), {}))
     texts = ["", "a", 'é"\\/\b\f\n\r\t\0\x7f\u07ff\u0800', "😀"]
     noise = [*b'{}[],:"\\u0-+.eE 9\t\n\0\xff\xc3', ord("t")]
     for _ in range(1500):
         record = {
-            "y_true": chance.choice([True, False, None]),
-            "y_score": chance.choice([chance.random(), 1, -0.0, 1e-320, 1.5e300, 10**14]),
-            "y_pred": chance.choice([0, -7, 2**63 - 1, 2**53 + 1]),
-            "é": chance.choice(texts),
-            "other": [chance.choice(texts), {"y_true": [1.5e-7, {}], "": []}],
+            "y_true": rng.choice([True, False, None]),
+            "y_score": rng.choice([rng.random(), 1, -0.0, 1e-320, 1.5e300, 10**14]),
+            "y_pred": rng.choice([0, -7, 2**63 - 1, 2**53 + 1]),
+            "é": rng.choice(texts),
+            "other": [rng.choice(texts), {"y_true": [1.5e-7, {}], "": []}],
         }
-        sound = json.dumps(record, ensure_ascii=chance.random() < 0.2).encode()
-        spoilt = bytearray(
-            json.dumps(record, ensure_ascii=False, indent=chance.choice([None, 1])).encode()
+        valid = json.dumps(record, ensure_ascii=rng.random() < 0.2).encode()
+        corrupted = bytearray(
+            json.dumps(record, ensure_ascii=False, indent=rng.choice([None, 1])).encode()
         )
-        for _ in range(chance.randrange(3)):
-            at = chance.randrange(len(spoilt))
-            spoilt[at : at + chance.randrange(2)] = chance.choices(noise, k=chance.randrange(2))
-        messages = [bytes(spoilt), *[sound] * 31, bytes(spoilt)]
+        for _ in range(rng.randrange(3)):
+            at = rng.randrange(len(corrupted))
+            corrupted[at : at + rng.randrange(2)] = rng.choices(noise, k=rng.randrange(2))
+        messages = [bytes(corrupted), *[valid] * 31, bytes(corrupted)]
         decoded = decoder.decode(messages)
         scanned += not isinstance(decoded.columns["y_score"], list)
-        assert as_read(decoded) == as_read(decoder.parse(messages)), spoilt
+        assert as_read(decoded) == as_read(decoder.parse(messages)), corrupted
     assert scanned > 750

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import Monitor, report
+from streamkpi.ingest.arrays import FEWEST_CONVERTED
 from support import reference
 from support.compare import assert_close
 from support.records import at, predictions
@@ -121,6 +122,16 @@ def test_no_record_stops_the_run_or_harms_its_neighbours(keys, own, changes):
     }
 
 
+@given(field=st.sampled_from(FIELDS), value=ANYTHING)
+def test_a_value_reads_the_same_in_a_short_batch_and_in_an_arrow_array(field, value):
+    record = at(0, y_pred=1, w=1, country="DE", model="m") | {field: value}
+    keys = {"task": "binary", "window": "1h", "segments": ["country"], "fields": {"weight": "w"}}
+    one, many = (report([record] * count, **keys).to_dict() for count in (1, FEWEST_CONVERTED))
+    assert many["events"] == {kind: n * FEWEST_CONVERTED for kind, n in one["events"].items()}
+    assert [row["start"] for row in many["windows"]] == [row["start"] for row in one["windows"]]
+    assert list(segment_counts(many)) == list(segment_counts(one))
+
+
 @pytest.mark.parametrize(
     "timestamp",
     [
@@ -144,7 +155,7 @@ def test_no_record_stops_the_run_or_harms_its_neighbours(keys, own, changes):
     ids=str,
 )
 @pytest.mark.parametrize("beside", [[], ["junk"]], ids=["alone", "beside junk"])
-def test_spellings_of_a_time(timestamp, beside):
+def test_every_type_of_timestamp(timestamp, beside):
     records = [at(0, timestamp=each) for each in (timestamp, *beside)]
     windows = report(records, window="1s").to_dict()["windows"]
     assert [window["start"] for window in windows] == ["2024-03-01T12:30:00Z"]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamkpi.ingest.parsing.evidence import Clues, matching, start_with_digits
+from streamkpi.ingest.parsing.evidence import FormatEvidence, matching, start_with_digits
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.times import DAY, NO_TIME, SECOND, Times
 
@@ -47,12 +47,12 @@ Numbers = NDArray[np.int64]
 Parts = Mapping[str, Any]
 
 
-class Written(NamedTuple):
+class ParsedDates(NamedTuple):
     times: Times  # NO_TIME where the text is no time
-    is_local: Mask  # it names no zone, so it is what a clock on the wall showed
+    is_local: Mask  # the text names no time zone, so it is wall-clock time
 
 
-def read_dates(text: Any, order: str | None) -> Written:
+def read_dates(text: Any, order: str | None) -> ParsedDates:
     """`order` decides only where more than one order gives a date."""
     times, is_local = np.full(len(text), NO_TIME), np.zeros(len(text), np.bool_)
     unread = np.arange(len(text))
@@ -66,13 +66,13 @@ def read_dates(text: Any, order: str | None) -> Written:
         times[unread[fits][is_time]] = (dates + clocks)[is_time]
         is_local[unread[fits]] = (_lengths(parts["utc"]) + _lengths(parts["sign"])) == 0
         text, unread = text.filter(~fits), unread[~fits]
-    return Written(times, is_local)
+    return ParsedDates(times, is_local)
 
 
 def read_compact(numbers: NDArray[Any]) -> Times | None:
     """20240301, 202403011230 or 20240301123000, if that is what most of the numbers are.
 
-    One that looks the same and is no date, as 20240230, gives NO_SUCH_DATE.
+    A number of that form that is no date, such as 20240230, gives NO_SUCH_DATE.
     """
     for scale in (1, 10**4, 10**6):
         fits = (numbers >= 19_000_000 * scale) & (numbers < 21_000_000 * scale)
@@ -93,10 +93,10 @@ def may_need_order(text: Any) -> bool:
     return bool(matching(text, pattern, among=~start_with_digits(text, 3)).any())
 
 
-def order_clues(text: Any) -> Clues:
+def order_clues(text: Any) -> FormatEvidence:
     fits, parts = _extract(text, _START + _NUMERIC + r"(?:\D|$)")
-    readings = _readings(parts)
-    is_only = sum(dates != NO_TIME for dates in readings.values()) == 1
+    candidates = _dates_by_order(parts)
+    is_only = sum(dates != NO_TIME for dates in candidates.values()) == 1
     is_only &= _lengths(parts["first"]) < 4
 
     def of_all(some: Mask) -> Mask:
@@ -104,8 +104,8 @@ def order_clues(text: Any) -> Clues:
         rows[fits] = some
         return rows
 
-    evidence = {order: of_all(is_only & (dates != NO_TIME)) for order, dates in readings.items()}
-    return Clues(evidence, of_all(_differ(readings)), np.zeros_like(fits))
+    evidence = {order: of_all(is_only & (dates != NO_TIME)) for order, dates in candidates.items()}
+    return FormatEvidence(evidence, of_all(_differ(candidates)), np.zeros_like(fits))
 
 
 def _extract(text: Any, form: str) -> tuple[Mask, Parts]:
@@ -114,10 +114,10 @@ def _extract(text: Any, form: str) -> tuple[Mask, Parts]:
     return np.asarray(found.is_valid()), {part.name: parts.field(part.name) for part in parts.type}
 
 
-def _readings(parts: Parts, order: str | None = None) -> dict[str, Times]:
+def _dates_by_order(parts: Parts, order: str | None = None) -> dict[str, Times]:
     first, middle, last = (_numbers(parts[name]) for name in ("first", "middle", "last"))
     starts_with_year = _lengths(parts["first"]) == 4
-    # So few write 24.03.01 for the year 2024 that they have to say so.
+    # 24.03.01 for the year 2024 is so rare that it needs an explicit date_order.
     is_year = starts_with_year | ~matching(parts["mark"], r"\.") | (order == "YMD")
     is_year &= _lengths(parts["last"]) < 4
     last_years = np.where(starts_with_year, 0, _years(parts["last"]))
@@ -128,16 +128,16 @@ def _readings(parts: Parts, order: str | None = None) -> dict[str, Times]:
     }
 
 
-def _differ(readings: Mapping[str, Times]) -> Mask:
-    dates = np.array(list(readings.values()))
+def _differ(candidates: Mapping[str, Times]) -> Mask:
+    dates = np.array(list(candidates.values()))
     differ: Mask = ((dates != NO_TIME) & (dates != dates.max(axis=0))).any(axis=0)
     return differ
 
 
 def _numeric_dates(parts: Parts, order: str | None) -> Times:
-    readings = _readings(parts, order)
-    chosen = readings[order] if order else NO_TIME
-    return np.where(_differ(readings), chosen, np.max(list(readings.values()), axis=0))
+    candidates = _dates_by_order(parts, order)
+    chosen = candidates[order] if order else NO_TIME
+    return np.where(_differ(candidates), chosen, np.max(list(candidates.values()), axis=0))
 
 
 def _named_dates(parts: Parts, order: str | None) -> Times:

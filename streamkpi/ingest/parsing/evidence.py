@@ -1,4 +1,4 @@
-"""What a column of text shows about how it is spelt."""
+"""Evidence of a text column's format, and fast tests of the text that find it."""
 
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from streamkpi.metrics.inputs.columns import Mask
 
 
-class Clues(NamedTuple):
-    evidence: dict[str, Mask]  # for each spelling, the values that fit no other
-    doubtful: Mask  # the values whose meaning depends on the spelling
-    customary: Mask  # those of them that nobody would doubt without a reason, as 1.234
+class FormatEvidence(NamedTuple):
+    evidence: dict[str, Mask]  # for each format, the values that fit no other
+    doubtful: Mask  # the values whose meaning depends on the format
+    customary: Mask  # the doubtful values that have a conventional meaning, such as 1.234
 
 
 def matching(text: Any, pattern: str, *, among: Mask | None = None) -> Mask:
-    """A pattern costs ten times as much as a look at the bytes that rules most values out."""
+    """Which values match. `among` is a prefilter: a regex costs ten times a test of the bytes."""
     if among is None or among.all():
         return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
     found = among.copy()
@@ -27,7 +27,7 @@ def matching(text: Any, pattern: str, *, among: Mask | None = None) -> Mask:
 
 
 def start_with_digits(text: Any, count: int) -> Mask:
-    offsets, data = _layout(text)
+    offsets, data = _buffers(text)
     found: Mask = np.diff(offsets) >= count
     for place in range(count if len(data) else 0):
         found &= data.take(offsets[:-1] + place, mode="clip") - np.uint8(ord("0")) < 10
@@ -35,12 +35,12 @@ def start_with_digits(text: Any, count: int) -> Mask:
 
 
 def may_hold(text: Any, mark: str) -> bool:
-    offsets, data = _layout(text)
+    offsets, data = _buffers(text)
     return bool((data[offsets[0] : offsets[-1]] == ord(mark)).any())
 
 
-def _layout(text: Any) -> tuple[NDArray[np.integer[Any]], NDArray[np.uint8]]:
-    """Of an Arrow array of text or bytes: where each value starts, and the bytes of all."""
+def _buffers(text: Any) -> tuple[NDArray[np.integer[Any]], NDArray[np.uint8]]:
+    """The offsets and the data buffer of an Arrow string or binary array."""
     _, offsets, data = text.buffers()
     kind = np.int64 if text.type in (pa.large_string(), pa.large_binary()) else np.int32
     starts = np.frombuffer(offsets, kind, text.offset + len(text) + 1) if len(text) else [0]

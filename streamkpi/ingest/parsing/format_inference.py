@@ -1,9 +1,14 @@
-"""Settles what 1,234 and 01/03/2024 mean: by an option, by other values, or not at all."""
+"""Infers the format options `decimal` and `date_order`, which say what 1,234 and 01/03/2024 mean.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+A configured option wins. Otherwise unambiguous values, such as 0,5 or 13/03/2024, are votes for
+a format. If the votes are not decisive, the ambiguous rows are rejected.
+"""
+
+from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,187 +21,178 @@ from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.parsing.dates import may_need_order, order_clues
-from streamkpi.ingest.parsing.evidence import Clues, may_hold
+from streamkpi.ingest.parsing.evidence import FormatEvidence, may_hold
 from streamkpi.ingest.parsing.numbers import decimal_clues
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask, RowErrors
 
-# Records that are handed over cannot be read again, so stopping would save none of them.
+# Records that Python code hands over cannot be read again, so stopping would save none of them.
 Origin = Literal["files", "topic", "handed over"]
 
-_OUTWEIGHS = 10  # times the evidence against
+_DECISIVE_RATIO = 10  # of the votes for a format to those against
 _FEW = 10
-_QUESTIONS = {
+_ADVICE = {
     "decimal": 'the decimal mark from that for thousands. Set decimal (--decimal) to "." or ","',
     "date_order": "day, month and year apart. Set date_order (--date-order) to DMY, MDY or YMD",
 }
 
 
-@dataclass
-class _Tally:
-    """For one question, in one file or topic."""
-
-    evidence: Counter[str] = field(default_factory=Counter)
-    rows: int = 0
-    unsettled: int = 0
-    has_looked_ahead: bool = False
-    answer_used: str | None = None
-
-
-class _Look(NamedTuple):
-    """The text of some fields, one after another, and its clues."""
-
-    fields: list[str]
-    text: Any
-    evidence: Counter[str]
-    clues: Clues | None = None
-
-
-class Speller:
+class FormatInference:
     def __init__(
-        self, request: ReadRequest, origin: Origin, unfold: Callable[[Batch], Batch]
+        self, request: ReadRequest, origin: Origin, flatten: Callable[[Batch], Batch]
     ) -> None:
-        self._request, self._origin, self._unfold = request, origin, unfold
+        """`flatten` resolves the field paths of batches that are read ahead."""
         self._given = replace(request.config.format_options(request.side), warn=request.warn)
-        self._tallies: defaultdict[tuple[str, str], _Tally] = defaultdict(_Tally)
+        self._is_per_file = origin == "files"
+        new = partial(_OptionInference, request, origin, flatten)
+        self._inferences = cache(lambda file: [new(option) for option in _ADVICE])
 
-    def settle(self, batch: Batch) -> Batch:
-        """Gives the batch its spelling, and sets aside the rows that it leaves in doubt."""
-        row_errors: RowErrors = {}
-        decimal, order = (self._answer(option, batch, row_errors) for option in _QUESTIONS)
-        format_options = replace(self._given, decimal=decimal, date_order=order)
-        return replace(
-            batch, format_options=format_options, unreadable=row_errors | batch.unreadable
-        )
+    def apply(self, batch: Batch) -> Batch:
+        """Sets the batch's format options, and marks the rows that stay ambiguous unreadable."""
+        errors: RowErrors = {}
+        inferences = self._inferences(batch.partition if self._is_per_file else "")
+        decimal, order = (each.infer(batch, errors) for each in inferences)
+        options = replace(self._given, decimal=decimal, date_order=order)
+        return replace(batch, format_options=options, unreadable=errors | batch.unreadable)
 
-    def _answer(self, option: str, batch: Batch, row_errors: RowErrors) -> str | None:
-        given: str | None = getattr(self._given, option)
-        tally = self._tallies[option, batch.partition if self._origin == "files" else ""]
-        look = self._look(option, batch, tally)
-        tally.evidence += look.evidence
-        tally.rows += batch.size
-        if not given and self._doubtful(look, batch, tally).any():
-            self._look_ahead(option, batch, tally)
-        answer = given or outweighing(tally.evidence)
-        if not given and _against(look.evidence, answer) >= _FEW:
-            answer = answer if answer == outweighing(look.evidence) else None
-        doubtful = self._doubtful(look, batch, tally)
-        if doubtful.any() and answer:
-            tally.answer_used = answer
-        elif doubtful.any():
-            self._refuse(option, look, batch, doubtful, tally, row_errors)
-        self._warn(option, batch, tally, is_given=bool(given))
-        return answer
 
-    def _look(self, option: str, batch: Batch, tally: _Tally) -> _Look:
-        columns = {name: as_text(batch.columns[name]) for name in self._fields(option, batch)}
+class _Inspection(NamedTuple):
+    """What one batch shows about an option."""
+
+    votes: Counter[str]
+    fields: tuple[str, ...] = ()
+    text: Any = None  # the values of the fields, concatenated
+    evidence: FormatEvidence | None = None
+
+
+class _OptionInference:
+    """Infers one option, for one file or topic."""
+
+    def __init__(
+        self, request: ReadRequest, origin: Origin, flatten: Callable[[Batch], Batch], option: str
+    ) -> None:
+        self._request, self._origin, self._flatten, self._option = request, origin, flatten, option
+        self._given: str | None = getattr(request.config.format_options(request.side), option)
+        self._votes: Counter[str] = Counter()
+        self._rows = self._rejected = 0
+        self._has_read_ahead = False
+        self._applied: str | None = None  # the last format that decided an ambiguous value
+
+    def infer(self, batch: Batch, row_errors: RowErrors) -> str | None:
+        found = self._inspect(batch)
+        self._votes += found.votes
+        self._rows += batch.size
+        if not self._given and self._ambiguous(found, batch).any():
+            self._read_ahead(batch)
+        choice = self._given or outweighing(self._votes)
+        if not self._given and _against(found.votes, choice) >= _FEW:
+            choice = choice if choice == outweighing(found.votes) else None
+        ambiguous = self._ambiguous(found, batch)
+        if ambiguous.any() and choice:
+            self._applied = choice
+        elif ambiguous.any():
+            row_errors |= self._reject(found, batch, ambiguous)
+        self._warn(batch.source)
+        return choice
+
+    def _inspect(self, batch: Batch) -> _Inspection:
+        is_decimal = self._option == "decimal"
+        columns = {name: as_text(batch.columns[name]) for name in self._fields(batch)}
         texts = {name: text for name, text in columns.items() if text is not None}
         if not texts:
-            return _Look([], None, Counter())
+            return _Inspection(Counter())
         text = pa.concat_arrays([each.cast(pa.large_string()) for each in texts.values()])
-        if option == "date_order" and not may_need_order(text):
-            return _Look([], None, Counter())
+        if not is_decimal and not may_need_order(text):
+            return _Inspection(Counter())
         wanted = np.tile(rows_matching(batch, self._request.projection.where), len(texts))
         text = text if wanted.all() else pc.if_else(wanted, text, None)
-        if option == "decimal" and not (may_hold(text, ",") and _counts(text, ",").any()):
+        if is_decimal and not (may_hold(text, ",") and _counts(text, ",").any()):
             points = _counts(text, ".")
-            answer = self._given.decimal or outweighing(tally.evidence)
-            is_usual = answer == "." or not (answer or batch.favours_commas or tally.evidence[","])
+            choice = self._given or outweighing(self._votes)
+            is_usual = choice == "." or not (choice or batch.favours_commas or self._votes[","])
             if is_usual and points.max() < 2:
-                return _Look([], None, Counter({".": int(points.sum())}))
-        clues = decimal_clues(text) if option == "decimal" else order_clues(text)
-        evidence = Counter({answer: int(rows.sum()) for answer, rows in clues.evidence.items()})
-        return _Look(list(texts), text, evidence, clues)
+                return _Inspection(Counter({".": int(points.sum())}))
+        evidence = decimal_clues(text) if is_decimal else order_clues(text)
+        votes = Counter({choice: int(rows.sum()) for choice, rows in evidence.evidence.items()})
+        return _Inspection(votes, tuple(texts), text, evidence)
 
-    def _fields(self, option: str, batch: Batch) -> Iterator[str]:
+    def _fields(self, batch: Batch) -> list[str]:
         projection = self._request.projection
-        for name in projection.numbers if option == "decimal" else [projection.time or ""]:
-            if name in batch.columns:
-                yield name
-        for name in projection.spread if option == "decimal" else []:
-            yield from spread_over(name, batch.columns, projection.fields)
+        if self._option == "date_order":
+            return [name for name in batch.columns if name == projection.time]
+        fields = [name for name in projection.numbers if name in batch.columns]
+        for name in projection.spread:
+            fields += spread_over(name, batch.columns, projection.fields)
+        return fields
 
-    def _doubtful(self, look: _Look, batch: Batch, tally: _Tally) -> Mask:
-        if not look.clues:
+    def _ambiguous(self, found: _Inspection, batch: Batch) -> Mask:
+        if not found.evidence:
             return np.zeros(0, np.bool_)
-        has_commas = tally.evidence[","] > tally.evidence["."] or self._given.decimal == ","
-        if has_commas or batch.favours_commas:
-            return look.clues.doubtful
-        return look.clues.doubtful & ~look.clues.customary
+        if self._votes[","] > self._votes["."] or self._given == "," or batch.favours_commas:
+            return found.evidence.doubtful
+        return found.evidence.doubtful & ~found.evidence.customary
 
-    def _look_ahead(self, option: str, batch: Batch, tally: _Tally) -> None:
-        """The first twelve days of a month prove nothing, but the rest of the file may."""
-        if tally.evidence or tally.has_looked_ahead or not batch.reread:
+    def _read_ahead(self, batch: Batch) -> None:
+        """The first twelve days of a month give no votes, but the rest of the file may."""
+        if self._votes or self._has_read_ahead or not batch.reread:
             return
-        tally.has_looked_ahead = True
+        self._has_read_ahead = True
         with closing(batch.reread()) as batches:
             for other in batches:
                 if other and other.size:
-                    tally.evidence += self._look(option, self._unfold(other), tally).evidence
-                if tally.evidence.total() >= _FEW:
+                    self._votes += self._inspect(self._flatten(other)).votes
+                if self._votes.total() >= _FEW:
                     return
 
-    def _refuse(
-        self,
-        option: str,
-        look: _Look,
-        batch: Batch,
-        doubtful: Mask,
-        tally: _Tally,
-        row_errors: RowErrors,
-    ) -> None:
-        cause = "the values disagree, so nothing" if tally.evidence else "nothing"
-        reasons: RowErrors = {}
-        values = look.text.filter(doubtful).to_pylist()
-        for at, value in zip(np.flatnonzero(doubtful).tolist(), values, strict=True):
+    def _reject(self, found: _Inspection, batch: Batch, ambiguous: Mask) -> RowErrors:
+        cause = "the values disagree, so nothing" if self._votes else "nothing"
+        errors: RowErrors = {}
+        values = found.text.filter(ambiguous).to_pylist()
+        for at, value in zip(np.flatnonzero(ambiguous).tolist(), values, strict=True):
             column, row = divmod(at, batch.size)
-            if row not in reasons:
-                found = f"{look.fields[column]} is {shown(value)}"
-                reasons[row] = f"{found}, and {cause} tells {_QUESTIONS[option]}"
-        tally.unsettled += len(reasons)
-        if self._is_too_many(tally):
-            raise ConfigError(f"{batch.place(min(reasons))}: {reasons[min(reasons)]}")
-        row_errors |= reasons
+            if row not in errors:
+                subject = f"{found.fields[column]} is {shown(value)}"
+                errors[row] = f"{subject}, and {cause} tells {_ADVICE[self._option]}"
+        self._rejected += len(errors)
+        if self._has_rejected_too_many():
+            raise ConfigError(f"{batch.place(min(errors))}: {errors[min(errors)]}")
+        return errors
 
-    def _is_too_many(self, tally: _Tally) -> bool:
-        """A stray value costs only itself. More would leave a biased sample."""
+    def _has_rejected_too_many(self) -> bool:
+        """A stray value costs only its row. Rejecting more would bias the metrics."""
         if self._origin == "files":
-            return tally.unsettled == tally.rows or tally.unsettled > max(tally.rows / 100, 1)
-        return self._origin == "topic" and tally.unsettled >= max(tally.rows / 2, _FEW)
+            return self._rejected == self._rows or self._rejected > max(self._rows / 100, 1)
+        return self._origin == "topic" and self._rejected >= max(self._rows / 2, _FEW)
 
-    def _warn(self, option: str, batch: Batch, tally: _Tally, *, is_given: bool) -> None:
-        if (
-            option == "decimal"
-            and not is_given
-            and min(map(tally.evidence.__getitem__, ".,")) >= _FEW
-        ):
+    def _warn(self, source: str) -> None:
+        if not self._given and min(self._votes["."], self._votes[","]) >= _FEW:
             self._request.warn(
-                f"{batch.source} has both decimal points and decimal commas, so a value such as "
+                f"{source} has both decimal points and decimal commas, so a value such as "
                 "1.234 may be misread. Set decimal (--decimal) to say which it has."
             )
-        if not (answer := tally.answer_used):
-            return
-        if _against(tally.evidence, answer):
+        setting = f"{self._option} = {self._applied!r}"
+        if _against(self._votes, self._applied):
             self._request.warn(
-                f"{batch.source} has values that do not fit {option} = {answer!r}. They are read "
+                f"{source} has values that do not fit {setting}. They are read "
                 "in the one way that they can be, but others like them may be misread."
             )
-        elif not is_given and self._request.may_grow:
+        elif self._applied and not self._given and self._request.may_grow:
             self._request.warn(
-                f"{batch.source} is read with {option} = {answer!r}, as its values show. Set "
+                f"{source} is read with {setting}, as its values show. Set "
                 "that in the configuration: a later run may find none that show it."
             )
 
 
-def outweighing(evidence: Counter[str]) -> str | None:
-    for answer, count in evidence.most_common(1):
-        if count and count >= _OUTWEIGHS * _against(evidence, answer):
-            return answer
+def outweighing(votes: Counter[str]) -> str | None:
+    """The format that has a decisive majority of the votes, if any has."""
+    for choice, count in votes.most_common(1):
+        if count and count >= _DECISIVE_RATIO * _against(votes, choice):
+            return choice
     return None
 
 
-def _against(evidence: Counter[str], answer: str | None) -> int:
-    return evidence.total() - evidence[answer] if answer else 0
+def _against(votes: Counter[str], choice: str | None) -> int:
+    return votes.total() - votes[choice] if choice else 0
 
 
 def _counts(text: Any, mark: str) -> NDArray[np.int64]:

@@ -26,7 +26,7 @@ _EMPTY_DIGEST = blake2s(digest_size=KEY.itemsize)
 
 
 def read_ids(batch: Batch, fields: Sequence[str], row_errors: RowErrors) -> list[str]:
-    """A text for each row, which is the same however the values are typed."""
+    """Each row's id as a string, which is the same for 7, 7.0 and "7"."""
     columns = [_texts(field, batch, row_errors) for field in fields]
     return columns[0] if len(columns) == 1 else list(map(ascii, zip(*columns, strict=True)))
 
@@ -43,9 +43,8 @@ def keys_of(ids: Sequence[str], *, prefix: bytes = b"") -> Keys:
 
 
 def _texts(field: str, batch: Batch, row_errors: RowErrors) -> list[str]:
-    values = as_values(batch.columns[field]) if field in batch.columns else [None] * batch.size
     texts = []
-    for row, value in enumerate(values):
+    for row, value in enumerate(as_values(batch.column(field))):
         # Nearly every id is text that `_text` would leave as it is.
         if type(value) is str and not _MAY_CHANGE.match(value) and not value[-1].isspace():
             texts.append(value)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamkpi.ingest.parsing.evidence import Clues, matching
+from streamkpi.ingest.parsing.evidence import FormatEvidence, matching
 
 _SIGN = "[-+\u2212]?"
 _SPACE = " \u00a0\u202f\u2009"
@@ -45,12 +45,14 @@ def read_numerals(text: Any, decimal: str | None) -> NDArray[np.float64]:
     return numbers
 
 
-def decimal_clues(text: Any) -> Clues:
+def decimal_clues(text: Any) -> FormatEvidence:
     fits = {mark: matching(text, pattern) for mark, pattern in _PATTERNS.items()}
     has_point, has_comma = (matching(text, f"[{mark}]") for mark in ".,")
     both = fits["."] & fits[","]
     evidence = {mark: fit & ~both for mark, fit in fits.items()}
-    return Clues(evidence, doubtful=both & (has_point | has_comma), customary=both & has_point)
+    return FormatEvidence(
+        evidence, doubtful=both & (has_point | has_comma), customary=both & has_point
+    )
 
 
 def _as_plain(text: Any, mark: str) -> Any:

@@ -1,7 +1,6 @@
-"""Reads a column of times. The quickest way that fits a value is the one that reads it."""
+"""Reads a column of times. Each value is parsed by the fastest parser that accepts it."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +9,8 @@ import pyarrow as pa
 
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.ingest.columns import as_coded, as_text, is_number, taken, unpacked, value_at
+from streamkpi.ingest.arrays import ObjectArray
+from streamkpi.ingest.columns import as_coded, as_text, is_number, taken, value_at
 from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
 from streamkpi.ingest.parsing.evidence import matching
 from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
@@ -18,7 +18,7 @@ from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, from_epoch, read_t
 
 _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
-# What Arrow's casts read. Nanoseconds end in 2262, and later times take a slower way.
+# What Arrow's casts read. Nanoseconds end in 2262, and later times take a slower parser.
 _PLAIN = {
     _ISO + _CLOCK + "(Z|[+-][0-9]{2}:?[0-9]{2})$": pa.timestamp("ns", "UTC"),
     f"{_ISO}({_CLOCK})?$": pa.timestamp("ns"),
@@ -28,11 +28,10 @@ _PLAIN = {
 
 
 def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions) -> Times:
-    """NO_TIME where a time is missing or refused."""
+    """NO_TIME where a time is missing or invalid."""
     times = np.full(len(column), NO_TIME)
-    ways: list[Callable[[Any, FormatOptions], Times | None]] = [_typed, _plain_text, _written]
     rest = np.arange(len(column))
-    for read in ways:
+    for read in (_read_typed, _read_iso_or_epoch, _read_free_form):
         if (found := read(column, format_options)) is not None:
             known = (found >= EARLIEST) & (found < LATEST)
             times[rest[known]] = found[known]
@@ -44,15 +43,15 @@ def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions
                 return times
             column, rest = taken(column, np.flatnonzero(~known)), rest[~known]
     coded = as_coded(column)
-    refused: RowErrors = {}
-    readings = read_distinct(coded, lambda value: _one(value, format_options), refused, NO_TIME)
+    errors: RowErrors = {}
+    readings = read_distinct(coded, lambda value: _read_one(value, format_options), errors, NO_TIME)
     times[rest] = np.array(readings, np.int64)[coded.codes]
-    for row, reason in refused.items():
+    for row, reason in errors.items():
         row_errors.setdefault(int(rest[row]), reason)
     return times
 
 
-def _one(value: object, format_options: FormatOptions) -> int:
+def _read_one(value: object, format_options: FormatOptions) -> int:
     try:
         instant = read_time("timestamp", value, format_options.zone)
     except InvalidEvent as error:
@@ -61,19 +60,10 @@ def _one(value: object, format_options: FormatOptions) -> int:
     return NO_TIME if instant is None else instant
 
 
-def _typed(column: Any, format_options: FormatOptions) -> Times | None:
+def _read_typed(column: Any, format_options: FormatOptions) -> Times | None:
     """Numbers, and Arrow's own times."""
-    if isinstance(column, list):
-        kinds = set(map(type, column))
-        if not kinds & {int, float}:
-            return None
-        if not kinds <= {int, float, type(None)}:
-            column = [value if type(value) in (int, float) else None for value in column]
-        try:
-            column = pa.array(column)
-        except (pa.ArrowException, OverflowError):
-            return None
-    column = unpacked(column)
+    if isinstance(column, ObjectArray) and (column := column.numbers()) is None:
+        return None
     is_time = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
     if not (is_time or is_number(column)):
         return None
@@ -100,7 +90,7 @@ def _from_numbers(column: Any, format_options: FormatOptions) -> Times:
     return from_epoch(numbers) if compact is None else format_options.instants(compact)
 
 
-def _plain_text(column: Any, format_options: FormatOptions) -> Times | None:
+def _read_iso_or_epoch(column: Any, format_options: FormatOptions) -> Times | None:
     if (text := as_text(column)) is None:
         return None
     # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
@@ -113,15 +103,15 @@ def _plain_text(column: Any, format_options: FormatOptions) -> Times | None:
     # A cast to a number also takes forms such as 0x10, so those are always matched first.
     if pa.types.is_timestamp(kind) and found[pattern] == len(sample):
         with suppress(pa.ArrowInvalid):
-            return _typed(text.cast(kind), format_options)
+            return _read_typed(text.cast(kind), format_options)
     fits = matching(text, pattern)
     times = np.full(len(text), NO_TIME)
     with suppress(pa.ArrowInvalid):
-        times[fits] = _typed(text.filter(fits).cast(kind), format_options)
+        times[fits] = _read_typed(text.filter(fits).cast(kind), format_options)
     return times
 
 
-def _written(column: Any, format_options: FormatOptions) -> Times | None:
+def _read_free_form(column: Any, format_options: FormatOptions) -> Times | None:
     if (text := as_text(column)) is None:
         return None
     times, is_local = read_dates(text, format_options.date_order)

@@ -1,4 +1,4 @@
-"""A challenger's outputs. Whatever is wrong with one, its record counts for the champion."""
+"""Validates a challenger's outputs. A record with a bad one still counts for the champion."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +11,7 @@ from streamkpi.ingest.source import Batch
 from streamkpi.metrics.base import Metrics, Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import RowErrors
-from streamkpi.metrics.task import (
-    ValueType,
-)
+from streamkpi.metrics.task import ValueType
 
 
 def read_challenger(
@@ -24,22 +22,18 @@ def read_challenger(
     batch: Batch,
     row_errors: RowErrors,
 ) -> Validated:
-    """`columns` are the champion's, as they came. The result's `labelled` have no fault."""
-    task = template.task.name
+    """`columns` are the champion's inputs. The result's `labelled` marks the valid rows."""
+    task, decimal = template.task, batch.format_options.decimal
     if not isinstance(outputs, Matrix):
-        is_numeric = task in ("binary", "regression")
-        outputs = (
-            as_numbers(outputs, batch.format_options.decimal)
-            if is_numeric
-            else as_compound(outputs)
-        )
+        is_numeric = any(task.roles[role] is ValueType.NUMBER for role in task.outputs)
+        outputs = as_numbers(outputs, decimal) if is_numeric else as_compound(outputs)
     # Where the champion gives labels such as 1 and 2, so does the challenger.
-    scores = champion.columns["y_score"] if task == "binary" else None
+    scores = champion.columns["y_score"] if task.roles.get("y_score") is ValueType.NUMBER else None
     positive = template.settings.get("positive")
     may_be_numbers = positive is None or has_numbered_classes(positive)
     are_labels = may_be_numbers and (scores is None or np.isnan(scores))
-    roles = by_role(task, outputs, wholes_are_labels=are_labels)
-    if template.task.roles["y_pred"] is ValueType.CLASS and isinstance(roles.get("y_pred"), list):
+    roles = by_role(task.name, outputs, wholes_are_labels=are_labels)
+    if isinstance(roles.get("y_pred"), list) and task.roles["y_pred"] is ValueType.CLASS:
         roles["y_pred"] = as_labels(roles["y_pred"])
     roles |= {role: columns[role] for role in ("y_true", "weight") if role in columns}
     events = template.read_columns(roles, row_errors, as_records=True)

@@ -8,7 +8,7 @@ import numpy as np
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.analysis.fields import LONGEST_VALUE, MISSING, OTHER
 from streamkpi.errors import InvalidEvent
-from streamkpi.ingest.columns import as_coded, as_numbers, taken
+from streamkpi.ingest.columns import as_array, as_coded, as_numbers, taken
 from streamkpi.ingest.events import FieldValues
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
@@ -18,24 +18,25 @@ from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
 
 
 def observe_prediction(task: str, events: Validated) -> FieldValues:
-    """The score or the number, and failing those, the predicted classes."""
+    """The model's output for drift rules: its score or number, or else its classes."""
     return FieldValues(*TASKS[task].prediction(events.columns))
 
 
 def observe_feature(column: Any, decimal: str | None) -> FieldValues:
-    """No value is refused: a feature must never cost a record its place in the metrics."""
+    """No value is rejected: a bad feature must never keep a record out of the metrics."""
+    column = as_array(column)
     sample = as_numbers(taken(column, np.arange(min(len(column), 16))), decimal)
     if _is_numeric(sample) and _is_numeric(numbers := as_numbers(column, decimal)):
         floats = np.array(numbers, np.float64)
-        is_odd = ~(np.abs(floats) <= LARGEST_NUMBER)
-        if not is_odd.any():
+        is_invalid = ~(np.abs(floats) <= LARGEST_NUMBER)
+        if not is_invalid.any():
             return FieldValues(floats)
-        codes = np.where(is_odd, ~np.isnan(floats), NO_LABEL)
+        codes = np.where(is_invalid, ~np.isnan(floats), NO_LABEL)
         return FieldValues(
-            np.where(is_odd, np.nan, floats), ClassRows.single([MISSING, OTHER], codes)
+            np.where(is_invalid, np.nan, floats), ClassRows.single([MISSING, OTHER], codes)
         )
     coded = as_coded(column)
-    distinct: Any = as_numbers(list(coded.distinct), decimal)
+    distinct: Any = as_numbers(coded.distinct, decimal)
     return FieldValues.of(list(map(_number_or_category, distinct)))[coded.codes]
 
 

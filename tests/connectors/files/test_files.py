@@ -102,8 +102,8 @@ def clean():
 @pytest.fixture(params=["large batches", "small batches"])
 def any_batch_size(request, monkeypatch):
     if request.param == "small batches":
-        monkeypatch.setattr(text_files, "_BLOCK", 997)
-        monkeypatch.setattr(tables, "_ROWS", 32)
+        monkeypatch.setattr(text_files, "BLOCK_BYTES", 997)
+        monkeypatch.setattr(tables, "BATCH_ROWS", 32)
 
 
 @pytest.mark.usefixtures("any_batch_size")
@@ -181,7 +181,7 @@ def test_a_restart_carries_on_after_any_batch(tmp_path, kind, clean):
     ],
     ids=lambda value: repr(value[:25]),
 )
-def test_a_bad_line_is_set_aside_with_its_place(tmp_path, text, line, reason, clean):
+def test_a_bad_line_is_rejected_with_its_place(tmp_path, text, line, reason, clean):
     lines = text.encode().splitlines()
     path = written(tmp_path, b"\n".join([*lines[:150], line, *lines[150:]]))
     with Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
@@ -283,8 +283,8 @@ def test_following_waits_for_whole_lines_and_new_files(tmp_path, clean):
 
 
 def test_a_file_is_never_loaded_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_files, "_BLOCK", 2**16)
-    monkeypatch.setattr(text_files, "_SURVEYED", 2**16)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(text_files, "SAMPLE_BYTES", 2**16)
     padded = as_jsonl(record | {"padding": "x" * 1000} for record in RECORDS)
     path = written(tmp_path, gzip.compress(padded.encode() * 100, compresslevel=1))
     tracemalloc.start()

@@ -1,4 +1,4 @@
-"""Past a limit comes a refusal that names it, in a process that may take 1 GB at most."""
+"""Input past a limit is refused with the limit named, in a process capped at 1 GB."""
 
 import gzip
 import resource
@@ -35,7 +35,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     "start", [b"", HEADER + b"1,0.5\n", HEADER + b'1,"', GOOD, b'[{"a": "'], ids=repr
 )
-def test_a_packed_line_of_twenty_gigabytes(tmp_path, compress, start):
+def test_a_compressed_line_of_twenty_gigabytes(tmp_path, compress, start):
     path = written(tmp_path, compress(start) + compress(b"x" * 8 * MEBIBYTE) * 2500)
     assert "limit of 16 MiB" in capped("report", path, status=1).stderr
 
@@ -46,7 +46,7 @@ def test_a_pipe_that_never_ends_its_line():
         assert "limit of 16 MiB" in capped("report", "-", stdin=endless.stdout, status=1).stderr
 
 
-def test_a_monitor_can_be_told_to_pass_a_packed_line(tmp_path):
+def test_a_monitor_can_be_told_to_skip_a_compressed_line(tmp_path):
     long = gzip.compress(b"x" * 8 * MEBIBYTE) * 40
     written(tmp_path, gzip.compress(GOOD) + long + gzip.compress(b"\n" + GOOD))
     toml = written(tmp_path, 'predictions.source = "log"', "m.toml")

@@ -158,7 +158,7 @@ def test_a_deleted_file_is_forgotten_in_time(log, monkeypatch):
     log.unlink()
     write(log.with_name("other"), 50, 100)
     run(log, "*")
-    monkeypatch.setattr(rotation, "_REMEMBERED", 0)
+    monkeypatch.setattr(rotation, "DELETED_FILE_RETENTION", 0)
     assert_counted(run(log, "*"), 100)
     assert not sql(log.parent.parent / "s.db", "SELECT * FROM progress WHERE name LIKE '%app.log'")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamkpi.errors import shown
 from streamkpi.ingest.json_text import DEEPEST
-from streamkpi.ingest.lookup import finder
+from streamkpi.ingest.paths import find
 from streamkpi.ingest.source import WHOLE, Batch, ReadRequest, Source
 from streamkpi.metrics.values import kept
 from streamkpi.times import SECOND, now
@@ -27,7 +27,7 @@ class Inbox:
     def __init__(self, request: ReadRequest) -> None:
         self._side, projection = request.side, request.projection
         self._fields = projection.fields
-        self._find = finder(projection)
+        self._find = projection.find if projection.spread else find
         self._is_flat = not (projection.has_compounds or projection.paths)
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []

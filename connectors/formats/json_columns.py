@@ -9,17 +9,14 @@ from numpy.typing import NDArray
 
 from streamkpi.connectors.formats.json_scanner import Kind, gather, scan
 
-_TYPES = {
-    int(kinds): arrow_type
-    for kinds, arrow_type in (
-        (Kind.STRING, pa.large_string()),
-        (Kind.BOOLEAN, pa.bool_()),
-        (Kind.WHOLE, pa.int64()),
-        (Kind.LONG_WHOLE, pa.int64()),
-        (Kind.WHOLE | Kind.LONG_WHOLE, pa.int64()),
-        (Kind.FRACTION, pa.float64()),
-        (Kind.WHOLE | Kind.FRACTION, pa.float64()),
-    )
+_TYPES: dict[int, Any] = {
+    Kind.STRING: pa.large_string(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.WHOLE: pa.int64(),
+    Kind.LONG_WHOLE: pa.int64(),
+    Kind.WHOLE | Kind.LONG_WHOLE: pa.int64(),
+    Kind.FRACTION: pa.float64(),
+    Kind.WHOLE | Kind.FRACTION: pa.float64(),
 }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,27 +12,18 @@ from numpy.typing import NDArray
 from streamkpi.connectors.formats.json_columns import plain_columns
 from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
-from streamkpi.ingest.lookup import finder
 from streamkpi.ingest.paths import Several
-from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, ReadRequest
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import RowErrors
 
 _FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
 
 
-class Decoded(NamedTuple):
-    """Keyword arguments of a `Batch`."""
-
-    columns: dict[str, Any]
-    unreadable: RowErrors
-    has_arrays: bool
-
-
 class JsonDecoder:
     def __init__(self, request: ReadRequest) -> None:
         self._projection = projection = request.projection
-        self._encoding, self._find = request.encoding, finder(projection)
+        self._encoding = request.encoding
         self._keys = [*projection.keys, WHOLE] if projection.survey else projection.keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
@@ -47,7 +38,7 @@ class JsonDecoder:
                 self._decode = msgspec.json.Decoder(record_type).decode
         self._may_scan = not (needs_all_keys or projection.paths or projection.has_compounds)
 
-    def decode(self, messages: Sequence[Any]) -> Decoded:
+    def decode(self, messages: Sequence[Any]) -> Batch:
         """Each message is JSON bytes, a parsed record, or the ValueError that decoding raised."""
         if self._may_scan and set(map(type, messages)) == {bytes}:
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
@@ -55,7 +46,7 @@ class JsonDecoder:
                 return scanned
         return self.parse(messages)
 
-    def scan(self, text: bytes, ends: NDArray[np.int64]) -> Decoded | None:
+    def scan(self, text: bytes, ends: NDArray[np.int64]) -> Batch | None:
         """The compiled fast path, for records one byte apart. None if they need `parse`."""
         if not self._may_scan or len(ends) < _FEWEST_SCANNED:
             return None
@@ -64,17 +55,17 @@ class JsonDecoder:
         if not (found := plain_columns(text, ends, self._keys)):
             return None
         columns, skipped = found
-        row_errors: RowErrors = {}
+        errors: RowErrors = {}
         for row in skipped:
             parsed = self.parse([record_at(text, ends, row)])
             if not parsed.unreadable:
                 return None
-            row_errors[row] = parsed.unreadable[0]
-        return Decoded(columns, row_errors, has_arrays=False)
+            errors[row] = parsed.unreadable[0]
+        return Batch(size=len(ends), columns=columns, unreadable=errors)
 
-    def parse(self, messages: Sequence[Any]) -> Decoded:
+    def parse(self, messages: Sequence[Any]) -> Batch:
         values: list[Any] = []  # row after row
-        row_errors: RowErrors = {}
+        errors: RowErrors = {}
         width, has_arrays = len(self._keys), False
         decode = self._decode if _is_within_limits(messages) else self._decode_within_limits
         for message in messages:
@@ -84,12 +75,12 @@ class JsonDecoder:
                 try:
                     record = _record_in(message, self._encoding)
                 except ValueError as error:
-                    row_errors[len(values) // width] = str(error)
+                    errors[len(values) // width] = str(error)
                     record = {}
                 has_arrays |= isinstance(record, list)
                 values += (self._value(record, key) for key in self._keys)
         columns = {key: values[at::width] for at, key in enumerate(self._keys)}
-        return Decoded(columns, row_errors, has_arrays)
+        return Batch(size=len(messages), columns=columns, unreadable=errors, has_arrays=has_arrays)
 
     def _decode_within_limits(self, message: Any) -> Any:
         if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):
@@ -101,7 +92,8 @@ class JsonDecoder:
             return Several([self._value(row, key) if type(row) is dict else None for row in record])
         if key == WHOLE:
             return record
-        return self._find(record, key) if key in self._projection.spread else record.get(key)
+        projection = self._projection
+        return projection.find(record, key) if key in projection.spread else record.get(key)
 
 
 def record_at(text: bytes, ends: NDArray[np.int64], row: int) -> bytes:

@@ -1,6 +1,7 @@
 """The interface of formats that have a record on each line, and JSON Lines itself."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -50,15 +51,13 @@ class JsonLines:
         if text.endswith(b"\n") and (scanned := self._decoder.scan(text, ends)):
             raw = partial(record_at, text, ends)
             if all(raw(row).strip() for row in scanned.unreadable):  # a blank line is no record
-                batch = Batch(size=len(ends), raw=raw, **scanned._asdict())
-                return Chunk(batch, range(len(ends)), len(text))
+                return Chunk(replace(scanned, raw=raw), range(len(ends)), len(text))
         messages = text.removesuffix(b"\n").split(b"\n")
         lines: Sequence[int] = range(len(messages))
         if not all(map(bytes.strip, messages)):
             lines = [at for at in lines if messages[at].strip()]
             messages = [messages[at] for at in lines]
-        parsed = self._decoder.parse(messages)
-        batch = Batch(size=len(lines), raw=messages.__getitem__, **parsed._asdict())
+        batch = replace(self._decoder.parse(messages), raw=messages.__getitem__)
         return Chunk(batch, lines, len(text))
 
     def is_whole(self, line: bytes) -> bool:

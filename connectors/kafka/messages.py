@@ -71,13 +71,13 @@ class MessageDecoder:
             )
         elif any(wanted):
             self._unsupported_run, self._has_read_any = 0, True
-        columns, unreadable, has_arrays = self._json.decode(values)
+        batch = self._json.decode(values)
         millis = np.array([message.timestamp for message in messages], np.int64)
         return {
             "size": len(values),
-            "columns": columns | envelopes,
-            "unreadable": unreadable,
-            "has_arrays": has_arrays,
+            "columns": {**batch.columns, **envelopes},
+            "unreadable": batch.unreadable,
+            "has_arrays": batch.has_arrays,
             "place": place,
             "raw": lambda row: _as_shown(values[row], messages[row].value),
             "arrival": np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),

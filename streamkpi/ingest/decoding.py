@@ -11,7 +11,6 @@ from streamkpi.ingest.columns import as_compound, as_values
 from streamkpi.ingest.explode import numbered, split_rows
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.json_text import parse_json
-from streamkpi.ingest.lookup import finder
 from streamkpi.ingest.parsing.format_inference import FormatInference, Origin
 from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
 from streamkpi.ingest.source import Batch, ReadRequest, Source
@@ -57,7 +56,7 @@ class Decoder:
     def _column_at(self, field: str, batch: Batch) -> Any:
         if field not in self._projection.spread:
             return column_at(field, batch)
-        root, find = routes_of(field)[0].root, finder(self._projection)
+        root, find = routes_of(field)[0].root, self._projection.find
         if field in batch.columns or root not in batch.columns:
             return None
         return [find({root: value}, field) for value in as_compound(batch.columns[root])]

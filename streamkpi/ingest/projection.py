@@ -4,11 +4,14 @@ import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+from streamkpi.config.class_columns import listed_in, spread_over
 from streamkpi.config.schema import Config
 from streamkpi.errors import near_miss, shown
-from streamkpi.ingest.paths import ROW, has_batches, routes_of
+from streamkpi.ingest.paths import ROW, find, has_batches, routes_of
 from streamkpi.metrics.task import TASKS, ValueType
+from streamkpi.metrics.values import is_missing
 
 WORD_GAPS = re.compile(r"[\s_-]+")
 
@@ -90,6 +93,22 @@ class Projection:
     @cached_property
     def has_batches(self) -> bool:
         return any(map(has_batches, self.paths))
+
+    def find(self, record: Mapping[Any, Any], name: str) -> Any:
+        """A field's value in a record. One that has a key for each class gives a mapping."""
+        found = find(record, name)
+        return self._gather(record, name) if found is None and name in self.spread else found
+
+    def _gather(self, record: Any, name: str) -> Any:
+        if not isinstance(record, Mapping):
+            return None
+        if keys := spread_over(name, record, self.fields):
+            # A listed column that this record lacks is missing, as an empty cell is.
+            values = {} if "*" in name else dict.fromkeys(listed_in(name))
+            values |= {label: record[key] for key, label in keys.items()}
+            return None if all(map(is_missing, values.values())) else values
+        first, dot, rest = name.partition(".")
+        return self._gather(record.get(first), rest) if dot and "," not in name else None
 
     def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
         """Each required field that is not among those found, with its purpose."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -24,7 +25,7 @@ from streamkpi.ingest.json_text import JsonTokenizer
 from streamkpi.ingest.parsing.numbers import read_numerals
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.paths import find, paths_in, routes_of
-from streamkpi.ingest.source import Batch, ReadRequest
+from streamkpi.ingest.source import ReadRequest
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, format_duration, parse_duration
 from support.files import written
 
@@ -220,7 +221,7 @@ def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
 
 
 def as_read(decoded):
-    columns = {key: as_values(x) for key, x in Batch(columns=decoded.columns).columns.items()}
+    columns = {key: as_values(column) for key, column in decoded.columns.items()}
     kinds = {
         key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
     }
@@ -250,6 +251,7 @@ def test_the_scanner_reads_what_the_parser_reads_or_falls_back(seed):
             corrupted[at : at + rng.randrange(2)] = rng.choices(noise, k=rng.randrange(2))
         messages = [bytes(corrupted), *[valid] * 31, bytes(corrupted)]
         decoded = decoder.decode(messages)
-        scanned += not isinstance(decoded.columns["y_score"], list)
+        ends = np.cumsum([len(message) + 1 for message in messages]) - 1
+        scanned += decoder.scan(b"\n".join(messages), ends) is not None
         assert as_read(decoded) == as_read(decoder.parse(messages)), corrupted
     assert scanned > 750

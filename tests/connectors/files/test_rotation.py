@@ -28,8 +28,8 @@ def write(path, start, stop):
 
 def shift(log):
     for old in sorted(log.parent.glob("app.log.*"), reverse=True):
-        _, _, number, *packed = old.name.split(".")
-        old.rename(log.with_name(".".join(["app.log", str(int(number) + 1), *packed])))
+        _, _, number, *compressed = old.name.split(".")
+        old.rename(log.with_name(".".join(["app.log", str(int(number) + 1), *compressed])))
     return log.with_name("app.log.1")
 
 
@@ -45,9 +45,9 @@ def copy_and_truncate(log):
 
 def compress(log):
     rename(log)
-    plain, packed = log.with_name("app.log.1"), log.with_name("app.log.1.gz")
-    packed.write_bytes(gzip.compress(plain.read_bytes()))
-    shutil.copystat(plain, packed)
+    plain, compressed = log.with_name("app.log.1"), log.with_name("app.log.1.gz")
+    compressed.write_bytes(gzip.compress(plain.read_bytes()))
+    shutil.copystat(plain, compressed)
     plain.unlink()
 
 

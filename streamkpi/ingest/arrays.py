@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamkpi.errors import storable
 
 # Shorter lists stay as objects: each call to Arrow has a fixed cost, and the first imports pandas.
-FEWEST_CONVERTED = 32
+FEWEST_CONVERTED = 512
 
 # Arrow gives these back unchanged. It would turn 1 beside 0.5 into 1.0, so types are never mixed.
 _ARROW_TYPES = {str: pa.large_string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import streamkpi
-from streamkpi.analysis.sequence import Sequence
+from streamkpi.analysis.sequence import ConfidenceSequence
 from support import analyses
 
 RUNS, MANY_RUNS, FEW_RUNS = 100, 1000, 20
@@ -43,7 +43,7 @@ def causes():
 def first_verdict(truths, baseline, candidate, by_window):
     """As `analyses.first_verdict`, without the metrics, which would take ten times as long."""
     differences = (candidate != truths) * 1.0 - (baseline != truths)
-    sequence, ones = Sequence(), np.ones(STEP)
+    sequence, ones = ConfidenceSequence(), np.ones(STEP)
     for at, some in enumerate(differences.reshape(-1, STEP)):
         sequence.add(some, ones, np.abs(some), at * ones if by_window else None)
         _, low, high, _ = sequence.interval()

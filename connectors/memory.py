@@ -13,7 +13,7 @@ from streamkpi.errors import shown
 from streamkpi.ingest.json_text import DEEPEST
 from streamkpi.ingest.paths import find
 from streamkpi.ingest.source import WHOLE, Batch, ReadRequest, Source
-from streamkpi.metrics.values import kept
+from streamkpi.metrics.values import defensive_copy
 from streamkpi.times import SECOND, now
 
 RECORDS_PER_BATCH = 2**14
@@ -44,7 +44,7 @@ class Inbox:
         if self._is_flat:
             row = (now(), *map(record.get, self._fields))
         else:
-            row = (now(), *[kept(self._find(record, field)) for field in self._fields])
+            row = (now(), *[defensive_copy(self._find(record, field)) for field in self._fields])
         with self._lock:
             if self._closed:
                 return None
@@ -59,7 +59,7 @@ class Inbox:
 
     def collect(self) -> Batch | None:
         with self._lock:
-            rows, unreadable, before = self._rows, self._unreadable, self._collected
+            rows, decode_errors, before = self._rows, self._unreadable, self._collected
             self._rows, self._unreadable, self._collected = [], {}, before + len(rows)
         if not rows:
             return None
@@ -70,7 +70,7 @@ class Inbox:
             side=self._side,
             size=len(rows),
             columns=dict(zip(self._fields, columns, strict=True)),
-            unreadable=unreadable,
+            decode_errors=decode_errors,
             place=lambda row: f"{noun} {before + row + 1}",
             arrival=np.array(arrival),
         )
@@ -80,12 +80,13 @@ class RecordSource(Source):
     """An iterable that never waits long for its next record."""
 
     name = _NAME
+    needs_callers_thread = True
 
     def __init__(self, records: Iterable[object]) -> None:
         self._records = records
 
     def batches(self, request: ReadRequest) -> Generator[Batch | None, None, None]:
-        if request.survey:
+        if request.sample_projection:
             yield self._sample(request)
             return
         inbox = Inbox(request)
@@ -113,4 +114,4 @@ def _copied(value: object, depth: int = 0) -> object:
         return {key: _copied(each, depth + 1) for key, each in value.items()}
     if depth < DEEPEST and type(value) is list:
         return [_copied(each, depth + 1) for each in value]
-    return kept(value) if depth else value
+    return defensive_copy(value) if depth else value

@@ -66,8 +66,14 @@ def duration_text(duration: timedelta) -> str:
     return f"{duration.total_seconds():.15g}s"
 
 
-def format_span(start: int, end: int) -> dict[str, str]:
-    return {"start": format_time(start), "end": format_time(end)}
+def latest_credible(now: int) -> int:
+    """A day ahead, for local times that are taken for UTC."""
+    return now + DAY
+
+
+def are_credible(times: Times, now: int) -> NDArray[np.bool_]:
+    credible: NDArray[np.bool_] = (times != NO_TIME) & (times <= latest_credible(now))
+    return credible
 
 
 def format_duration(length: int) -> str:

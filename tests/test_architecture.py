@@ -3,8 +3,10 @@
 import ast
 import doctest
 import importlib
+import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -13,29 +15,27 @@ from streamkpi.metrics.task import TASKS
 from support.data import ROOT
 
 LAYERS = [
-    "errors",
-    "accumulators",
-    "metrics",
-    "analysis",
-    "alerts",
-    "times",
-    "config",
-    "connectors",
-    "outputs",
-    "api",
-    "connectors.spark",
-    "cli",
+    *(
+        "errors",
+        "format1_pickles",
+        "accumulators",
+        "metrics",
+        "analysis",
+        "alerts",
+        "times",
+        "config",
+    ),
+    *("ingest", "state", "store", "join", "query", "rules", "engine"),
+    *("connectors", "outputs", "api", "connectors.spark", "cli"),
 ]
 
 
 def layer_of(module):
     name = module.removeprefix("streamkpi.") + "."
-    if name.split(".")[0] in ["ingest", "state", "store", "join", "query", "rules", "engine"]:
-        return "connectors"
     return max((layer for layer in LAYERS if name.startswith(f"{layer}.")), key=len)
 
 
-@pytest.mark.parametrize("layer", [layer for layer in LAYERS[1:] if layer != "times"])
+@pytest.mark.parametrize("layer", [x for x in LAYERS[2:] if x != "times"])
 def test_imports_point_up_the_layers(layer):
     home = ROOT if layer.startswith("connectors") else ROOT / "streamkpi"
     imported = {
@@ -48,6 +48,15 @@ def test_imports_point_up_the_layers(layer):
     }
     assert imported
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_no_class_name_means_two_things():
+    sources = (path for top in ("streamkpi", "connectors") for path in (ROOT / top).rglob("*.py"))
+    names = Counter(
+        x for path in sources for x in re.findall(r"^class (\w+)", path.read_text(), re.M)
+    )
+    assert len(names) > 100
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from streamkpi.connectors.files.reader import (
     ListedFile,
     Pipes,
     UnreadableFile,
-    look_at,
     name_of,
+    stat_file,
 )
 from streamkpi.connectors.files.rotation import RotationSearch, has_content, placeholder
 from streamkpi.connectors.files.text import FileChanged
@@ -75,7 +75,7 @@ class Follower:
             done=before - sum(self._held_back.get(path, 0) for path in files),
             total=total or None,
             drained_at=polled_at if is_drained else None,
-            is_away=not files,
+            is_unavailable=not files,
         )
 
     def _with_rotated(self, listed: dict[Path, ListedFile]) -> dict[Path, ListedFile]:
@@ -86,7 +86,7 @@ class Follower:
             for path, position in self._positions.items()
             if position.get("pattern") in patterns
             and (position.get("rotated") or (path not in listed and has_content(position)))
-            if (file := look_at(str(path), patterns[position["pattern"]], is_rotated=True))
+            if (file := stat_file(str(path), patterns[position["pattern"]], is_rotated=True))
         }
         oldest_first = dict(sorted(rotated.items(), key=lambda item: item[1].changed_at))
         return oldest_first | {path: file for path, file in listed.items() if path not in rotated}
@@ -138,7 +138,7 @@ class Follower:
             try:
                 yield from self._read(path, file, position)
             except FileChanged as change:
-                if look_at(file.name, file.pattern, is_rotated=file.is_finished) != file:
+                if stat_file(file.name, file.pattern, is_rotated=file.is_finished) != file:
                     raise FileNotFoundError from None
                 if change.is_shorter and self._follow:
                     raise UnreadableFile(f"{name_of(file.name)} has shrunk") from None

@@ -44,7 +44,7 @@ class ListedFile(NamedTuple):
     is_pipe: bool = False
 
 
-def look_at(name: str, pattern: str, *, is_rotated: bool = False) -> ListedFile | None:
+def stat_file(name: str, pattern: str, *, is_rotated: bool = False) -> ListedFile | None:
     try:
         status = Path(name).stat()
     except FileNotFoundError:
@@ -83,7 +83,7 @@ class FileReader:
     def _from_pipe(self) -> Iterator[Batch]:
         name = self._listed.name
         pipe = self._pipes.pop(name, None) or Pipe(name)
-        if keep := bool(self._request.survey):
+        if keep := bool(self._request.sample_projection):
             self._pipes[name] = pipe
         yield from self._read(pipe.stream(keep=keep), None, None)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamkpi.config.schema import STANDARD_INPUT
 from streamkpi.connectors.files.follower import Follower
-from streamkpi.connectors.files.reader import ListedFile, Pipes, look_at, name_of
+from streamkpi.connectors.files.reader import ListedFile, Pipes, name_of, stat_file
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 
@@ -61,6 +61,6 @@ class FileSource(Source):
             if not names and not self.waits_for_more:
                 raise SourceError(f"{pattern}: no such file")
             for name in names:
-                if file := look_at(name, pattern):
+                if file := stat_file(name, pattern):
                     found.setdefault(Path(name).resolve(), file)
         return found

@@ -126,7 +126,9 @@ class TextFile:
         """Each chunk of records, with the number of its first line."""
         pending = b""
         while True:
-            block = self._stream.read(SAMPLE_BYTES if self._request.survey else BLOCK_BYTES)
+            block = self._stream.read(
+                SAMPLE_BYTES if self._request.sample_projection else BLOCK_BYTES
+            )
             pending += block
             ended = not block and (not self._growing or line_format.is_whole(pending))
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]
@@ -135,7 +137,7 @@ class TextFile:
                 if (rest := self._skip_line(pending)) is None:
                     return
                 pending = rest
-                batch = Batch(size=1, unreadable={0: TOO_LARGE}, raw=start.__getitem__)
+                batch = Batch(size=1, decode_errors={0: TOO_LARGE}, raw=start.__getitem__)
                 yield Chunk(batch, [0], 0), first_line
             while text:
                 first_line, final = self._line + 1, ended or len(text) > LARGEST_RECORD

@@ -32,8 +32,10 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
             found.add(field)
     for name, role in projection.lacking(found):
         raise _no_column(projection, source, name, role, header)
-    if projection.survey:
-        wanted |= set(islice(filter(projection.survey, names), _MOST_SAMPLED)) or set(names[:1])
+    if projection.sample_filter:
+        wanted |= set(islice(filter(projection.sample_filter, names), _MOST_SAMPLED)) or set(
+            names[:1]
+        )
         return {name: at for at, name in enumerate(names) if name in wanted}
     for name, count in Counter(name for name in names if name in wanted).items():
         if count > 1:

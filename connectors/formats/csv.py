@@ -62,7 +62,9 @@ class CsvFormat:
         batch = Batch(
             size=len(rows),
             columns=columns,
-            unreadable={int(rows.searchsorted(row)): error for row, error in kept_errors.items()},
+            decode_errors={
+                int(rows.searchsorted(row)): error for row, error in kept_errors.items()
+            },
             raw=lambda row: lines.raw(int(rows[row])),
             is_table=True,
             favours_commas=dialect.delimiter == b";",

@@ -111,14 +111,14 @@ def _as_header(line: bytes, name: str, request: ReadRequest) -> Header | None:
         if dialect is dialects[0] or dialect.delimiter in line:
             names = names_in(dialect, line, request)
             # A sample requires no column, so any line would fit.
-            if not request.projection.survey or _count_known_names(names, request) > 1:
+            if not request.projection.sample_filter or _count_known_names(names, request) > 1:
                 with suppress(ConfigError):
                     return header_of(dialect, names, name, request)
     return None
 
 
 def _count_known_names(names: list[str], request: ReadRequest) -> int:
-    sought = [*request.projection.keys, *request.projection.usual_names]
+    sought = [*request.projection.keys, *request.projection.known_names]
     return len(set(map(folded, sought)).intersection(map(folded, names)))
 
 

@@ -24,13 +24,13 @@ class JsonDecoder:
     def __init__(self, request: ReadRequest) -> None:
         self._projection = projection = request.projection
         self._encoding = request.encoding
-        self._keys = [*projection.keys, WHOLE] if projection.survey else projection.keys
+        self._keys = [*projection.keys, WHOLE] if projection.sample_filter else projection.keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
             (f"key{at}", Any, msgspec.field(default=None, name=key))
             for at, key in enumerate(self._keys)
         ]
-        needs_all_keys = projection.spread or projection.survey
+        needs_all_keys = projection.spread or projection.sample_filter
         self._decode: Callable[[Any], Any] = _refuse
         if not needs_all_keys:
             with suppress(ValueError):  # a key with a quote or a backslash in it
@@ -58,10 +58,10 @@ class JsonDecoder:
         errors: RowErrors = {}
         for row in skipped:
             parsed = self.parse([record_at(text, ends, row)])
-            if not parsed.unreadable:
+            if not parsed.decode_errors:
                 return None
-            errors[row] = parsed.unreadable[0]
-        return Batch(size=len(ends), columns=columns, unreadable=errors)
+            errors[row] = parsed.decode_errors[0]
+        return Batch(size=len(ends), columns=columns, decode_errors=errors)
 
     def parse(self, messages: Sequence[Any]) -> Batch:
         values: list[Any] = []  # row after row
@@ -80,7 +80,9 @@ class JsonDecoder:
                 has_arrays |= isinstance(record, list)
                 values += (self._value(record, key) for key in self._keys)
         columns = {key: values[at::width] for at, key in enumerate(self._keys)}
-        return Batch(size=len(messages), columns=columns, unreadable=errors, has_arrays=has_arrays)
+        return Batch(
+            size=len(messages), columns=columns, decode_errors=errors, has_arrays=has_arrays
+        )
 
     def _decode_within_limits(self, message: Any) -> Any:
         if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):

@@ -50,7 +50,7 @@ class JsonLines:
         ends = line_ends(text)
         if text.endswith(b"\n") and (scanned := self._decoder.scan(text, ends)):
             raw = partial(record_at, text, ends)
-            if all(raw(row).strip() for row in scanned.unreadable):  # a blank line is no record
+            if all(raw(row).strip() for row in scanned.decode_errors):  # a blank line is no record
                 return Chunk(replace(scanned, raw=raw), range(len(ends)), len(text))
         messages = text.removesuffix(b"\n").split(b"\n")
         lines: Sequence[int] = range(len(messages))

@@ -84,7 +84,7 @@ class FrameSource(Source):
             raise TypeError(f"expected a table with named columns, got {kind}") from None
         paths = wanted_paths(reader.schema, self.name, request)
         sampled, self._sampled = self._sampled, []
-        self._reader = reader if is_stream and request.survey else None
+        self._reader = reader if is_stream and request.sample_projection else None
         for table in chain(sampled, map(_copied, reader) if is_stream else reader):
             self._sampled += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
@@ -114,7 +114,7 @@ def _copied(table: Any) -> Any:
 
 
 def _rows_for(request: ReadRequest) -> int:
-    return SAMPLE_ROWS if request.survey else BATCH_ROWS
+    return SAMPLE_ROWS if request.sample_projection else BATCH_ROWS
 
 
 def _is_pandas(value: object) -> bool:

@@ -76,7 +76,7 @@ class MessageDecoder:
         return {
             "size": len(values),
             "columns": {**batch.columns, **envelopes},
-            "unreadable": batch.unreadable,
+            "decode_errors": batch.decode_errors,
             "has_arrays": batch.has_arrays,
             "place": place,
             "raw": lambda row: _as_shown(values[row], messages[row].value),
@@ -85,9 +85,9 @@ class MessageDecoder:
 
     def _envelopes(self, messages: Sequence[Message]) -> dict[str, list[Any]]:
         projection, columns = self._request.projection, dict[str, list[Any]]()
-        if KEY in projection.keys or projection.survey:
+        if KEY in projection.keys or projection.sample_filter:
             columns[KEY] = [self._key(message) for message in messages]
-        if HEADERS in projection.keys or projection.survey:
+        if HEADERS in projection.keys or projection.sample_filter:
             columns[HEADERS] = [
                 {name: _as_text(value) for name, value in message.headers} for message in messages
             ]
@@ -137,7 +137,7 @@ class MessageDecoder:
             first[1].is_certain and not self._has_read_any
         ):
             cause = f"{place(first[0])}: {first[1]}"
-            if not self._request.config.state or self._request.survey:
+            if not self._request.config.state or self._request.sample_projection:
                 raise SourceError(cause)
             self._request.gap(cause, "reject such messages and carry on")
 

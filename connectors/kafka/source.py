@@ -216,12 +216,12 @@ class KafkaSource(Source):
         self, partition: int, messages: Sequence[Message], decoder: MessageDecoder
     ) -> Iterator[Batch | None]:
         """The offset advances only after decoding, however long the registry is unavailable."""
-        for step in decode_patiently(decoder, messages, f"{self.topic}[{partition}]"):
+        for step in decode_with_retries(decoder, messages, f"{self.topic}[{partition}]"):
             if isinstance(step, dict):
                 self.offsets[partition] = messages[-1].offset + 1
                 yield self._batch([partition], partition=self._key(partition), **step)
             else:
-                yield replace(self._batch([]), is_away=True) if step else None
+                yield replace(self._batch([]), is_unavailable=True) if step else None
 
     def _skip_markers(self) -> Batch | None:
         """Transaction markers and aborted records take offsets, but are never delivered."""
@@ -280,13 +280,13 @@ class KafkaSource(Source):
             done=sum(offsets.values()),
             total=sum(max(ends[each], offsets[each]) for each in offsets),
             unit="offsets",
-            is_away=self._is_away,
+            is_unavailable=self._is_away,
             drained_at=self._drained_at(),
             **records,
         )
 
 
-def decode_patiently(
+def decode_with_retries(
     decoder: MessageDecoder, messages: Sequence[Message], partition: str
 ) -> Iterator[dict[str, Any] | RegistryUnavailable | None]:
     """Retries while the registry is unavailable, and yields a batch's records last.

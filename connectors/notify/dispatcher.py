@@ -6,7 +6,8 @@ import time
 
 from streamkpi.connectors.notify.targets import DeliveryError, Notifier
 from streamkpi.errors import counted
-from streamkpi.rules.outbox import Message, Outbox
+from streamkpi.rules.outbox import Outbox
+from streamkpi.state.alerts import Message
 
 _POLL_SECONDS = 0.1
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 60.0

@@ -13,7 +13,8 @@ from streamkpi.config.rules import TargetConfig
 from streamkpi.config.schema import Config
 from streamkpi.connectors.http import parse_address, request
 from streamkpi.errors import ConfigError, printable, shown
-from streamkpi.rules.outbox import Message, target_names
+from streamkpi.rules.outbox import target_names
+from streamkpi.state.alerts import Message
 from streamkpi.times import DAY, SECOND, format_time, now
 
 TIMEOUT = 10  # seconds
@@ -125,6 +126,6 @@ def _for_alertmanager(message: Message) -> dict[str, Any]:
 _KINDS = {"webhook": Notifier, "slack": Slack, "alertmanager": Alertmanager}
 
 
-def targets_of(config: Config) -> list[Notifier]:
+def notifiers_for(config: Config) -> list[Notifier]:
     named = zip(target_names(config), config.notify, strict=True)
     return [_KINDS[keys.kind](name, keys, f"notify[{at}]") for at, (name, keys) in enumerate(named)]

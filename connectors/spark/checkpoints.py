@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 
 from streamkpi.config.schema import Config
 from streamkpi.connectors.files.text import digest
-from streamkpi.engine.distributed.driver_state import Standing
+from streamkpi.engine.distributed.driver_state import DriverState
 from streamkpi.errors import ConfigError, counted
 from streamkpi.ingest.source import Positions, Side
 
@@ -22,18 +22,18 @@ class Checkpoint:
         location, self._state = config.spark.checkpoint or f"{config.state}.spark", config.state
         self.location = location if "://" in location else f"file://{location}"
         self._name = self.location.removeprefix("file://")
-        java: Any = spark._jvm
+        java: Any = spark._jvm  # noqa: SLF001
         self._path = java.org.apache.hadoop.fs.Path
         self._bytes_of = java.org.apache.commons.io.IOUtils.toByteArray
-        hadoop = spark._jsparkSession.sessionState().newHadoopConf()
+        hadoop = spark._jsparkSession.sessionState().newHadoopConf()  # noqa: SLF001
         self._files = self._path(self.location).getFileSystem(hadoop)
 
-    def settle(
-        self, standing: Standing, sources: dict[Side, str], positions: Positions
+    def reconcile(
+        self, driver: DriverState, sources: dict[Side, str], positions: Positions
     ) -> dict[str, Any]:
         """Returns what must change in the store, before the checkpoint is marked."""
         if not (names := self._names()):
-            if standing.is_bound:
+            if driver.is_bound:
                 raise ConfigError(
                     f"{self._state} needs its Spark checkpoint, and there is none at {self._name}: "
                     "name it in spark.checkpoint, or start a new state"
@@ -44,20 +44,20 @@ class Checkpoint:
             raise ConfigError(
                 f"spark.checkpoint: {self._name} holds other files: name a new folder"
             )
-        if not standing.token or _MARK + standing.token not in names:
-            raise self._refusal(standing, f"does not belong to {self._state}")
+        if not driver.token or _MARK + driver.token not in names:
+            raise self._refusal(driver, f"does not belong to {self._state}")
         committed = max(map(int, filter(str.isdecimal, self._names("commits"))), default=-1)
-        if standing.batch not in (committed, committed + 1):
-            ours, theirs = counted(standing.batch + 1, "commit"), committed + 1
-            raise self._refusal(standing, f"has {theirs:,} where {self._state} has {ours}")
+        if driver.batch not in (committed, committed + 1):
+            ours, theirs = counted(driver.batch + 1, "commit"), committed + 1
+            raise self._refusal(driver, f"has {theirs:,} where {self._state} has {ours}")
         # An older copy would give the number of a batch that is counted to other records.
-        if standing.batch >= 0 and self.plan_of(standing.batch) != standing.plan:
-            raise self._refusal(standing, f"lacks the last batch that {self._state} has counted")
-        if standing.positions != positions:
-            raise self._refusal(standing, f"is behind {self._state}, which has run without Spark")
+        if driver.batch >= 0 and self.plan_of(driver.batch) != driver.plan:
+            raise self._refusal(driver, f"lacks the last batch that {self._state} has counted")
+        if driver.positions != positions:
+            raise self._refusal(driver, f"is behind {self._state}, which has run without Spark")
         for side, source in sources.items():
-            if (before := standing.sources.get(side)) != source:
-                raise self._refusal(standing, f"has its {side} from {before}, not from {source}")
+            if (before := driver.sources.get(side)) != source:
+                raise self._refusal(driver, f"has its {side} from {before}, not from {source}")
         return {}
 
     def plan_of(self, batch: int) -> str | None:
@@ -70,10 +70,10 @@ class Checkpoint:
         if not self._names():
             self._files.create(self._path(self.location, _MARK + token)).close()
 
-    def _refusal(self, standing: Standing, cause: str) -> ConfigError:
+    def _refusal(self, driver: DriverState, cause: str) -> ConfigError:
         advice = (
             "name the right one in spark.checkpoint, or start a new state and a new checkpoint"
-            if standing.is_bound
+            if driver.is_bound
             else "delete it or name another in spark.checkpoint, and Spark reads on from the store"
         )
         return ConfigError(f"the Spark checkpoint {self._name} {cause}: {advice}")

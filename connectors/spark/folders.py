@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from streamkpi.connectors.files.reader import FileReader, look_at, name_of
+from streamkpi.connectors.files.reader import FileReader, name_of, stat_file
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.known_files import is_hidden, mark_of, matching
 from streamkpi.connectors.spark.tasks import Tables
-from streamkpi.engine.distributed.executor import Share
+from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
@@ -40,7 +40,7 @@ class Folder(Input):
         folder, _, self._names = self._pattern.partition("/**/")
         if "**" in folder or "/" in self._names:
             raise ConfigError(f"{self.name}: on Spark, ** may only stand before the files' names")
-        self.read = _Reading(self.name, side, None if self._names else _depth(self._pattern))
+        self.read = _FolderReader(self.name, side, None if self._names else _depth(self._pattern))
         self._path = _as_hadoop_glob(folder)
         if self._is_local:
             self.local_pattern = self._pattern
@@ -86,14 +86,14 @@ def _as_hadoop_glob(pattern: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _FolderReader:
     name: str
     side: Side
     depth: int | None  # of a file. Spark also gives what is inside a folder that a pattern matches
 
-    def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
-        request = ReadRequest(share.config, {}, self.side)
-        skipped = set(share.brief.skipped_files)
+    def __call__(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
+        request = ReadRequest(task.config, {}, self.side)
+        skipped = set(task.context.skipped_files)
         for table in tables:
             written = table["modificationTime"].cast(pa.int64()).to_pylist()
             for row, address in enumerate(table["path"].to_pylist()):
@@ -103,10 +103,10 @@ class _Reading:
                 content = table["content"][row] if "content" in table.schema.names else None
                 with _on_disk(address, content) as path:
                     name = path if content is None else address
-                    if not (file := look_at(path, path)):
+                    if not (file := stat_file(path, path)):
                         raise SourceError(f"{name_of(name)}: no such file on an executor")
                     if content is None:
-                        share.delta.findings.files[path] = mark_of(file)
+                        task.result.report.files[path] = mark_of(file)
                     reader = FileReader(file, name, request, {}, name=name)
                     yield from self._decoded(reader, request, written[row])
 

@@ -12,19 +12,20 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
 from streamkpi.analysis.fields import OTHER
-from streamkpi.api.reports import finished_report, for_report
+from streamkpi.api.reports import for_report
 from streamkpi.config.schema import Config
 from streamkpi.connectors.formats.tables import FrameSource, batch_of, columns_at, wanted_paths
 from streamkpi.connectors.spark.gathering import gather
-from streamkpi.connectors.spark.tasks import DELTAS, Tables, Tasks
-from streamkpi.engine.distributed.driver import RemoteEngine
-from streamkpi.engine.distributed.executor import Brief, Share
-from streamkpi.engine.distributed.partial import Delta, tables_of
+from streamkpi.connectors.spark.tasks import RESULTS, Tables, Tasks
+from streamkpi.engine.distributed.driver import DriverEngine
+from streamkpi.engine.distributed.driver_state import BatchContext
+from streamkpi.engine.distributed.executor import ExecutorTask
+from streamkpi.engine.distributed.partial import PartialResult
 from streamkpi.errors import ConfigError
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.inference.schema import inferred_config, provisional_config
 from streamkpi.ingest.source import Batch, ReadRequest
-from streamkpi.ingest.validation.segments import Admission
+from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.outputs.report import Report
 from streamkpi.store.store import Store
 
@@ -51,30 +52,31 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
     columns = list(dict.fromkeys(path[0] for path in paths.values()))
     frame = frame.select([frame.columns[names.index(name)] for name in columns])
 
-    def counted(brief: Brief) -> Delta:
-        tasks = Tasks(config.without_secrets(), brief)
+    def counted(context: BatchContext) -> PartialResult:
+        tasks = Tasks(config.without_secrets(), context)
         count = partial(tasks.count, partial(_read, columns, paths))
-        engine.check(delta := gather(frame.mapInArrow(count, DELTAS), tasks, brief))
-        return delta
+        engine.check(result := gather(frame.mapInArrow(count, RESULTS), tasks, context))
+        return result
 
     with closing(Store(config, writing=True)) as store:
-        engine = RemoteEngine(store, needs_times=True)
-        delta = counted(brief := engine.begin(0))
-        delta.pool(admission := Admission(config.max_segment_values))
-        if any(key.value == OTHER for panes in tables_of(delta.changes) for key in panes):
+        engine = DriverEngine(store, needs_times=True)
+        result = counted(context := engine.begin(0))
+        result.pool(limit := SegmentLimit(config.max_segment_values))
+        if any(OTHER in key.slice.values for key in result.delta.panes):
             # Each task has admitted its own values, so those that are kept may lack rows.
-            brief.known.segment_values = admission.admitted()
-            delta = counted(brief)
-        engine.end(brief, delta, is_drained=True)
-        return finished_report(engine, store)
+            context.ingest.segment_values = limit.admitted()
+            result = counted(context)
+        engine.end(context, result, is_drained=True)
+        engine.finish_replay()
+        return Report(store)
 
 
 def _read(
-    columns: list[str], paths: dict[str, list[str]], tables: Tables, share: Share
+    columns: list[str], paths: dict[str, list[str]], tables: Tables, task: ExecutorTask
 ) -> Iterator[Batch]:
-    context, decoder, done = TaskContext.get(), Decoder(_request(share.config), "files"), 0
-    assert context
-    name = f"{FrameSource.name}, partition {context.partitionId()}"
+    spark_task, decoder, done = TaskContext.get(), Decoder(_request(task.config), "files"), 0
+    assert spark_task
+    name = f"{FrameSource.name}, partition {spark_task.partitionId()}"
     for table in tables:
         rows = range(done, done := done + table.num_rows)
         values = columns_at(table.rename_columns(columns), paths)

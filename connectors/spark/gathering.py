@@ -1,24 +1,24 @@
-"""Brings the executors' deltas to the driver, where each pane arrives once."""
+"""Brings the executors' results to the driver, where each pane arrives once."""
 
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from streamkpi.connectors.spark.tasks import DELTAS, Tasks
-from streamkpi.engine.distributed.executor import Brief
-from streamkpi.engine.distributed.partial import Delta
+from streamkpi.connectors.spark.tasks import RESULTS, Tasks
+from streamkpi.engine.distributed.driver_state import BatchContext
+from streamkpi.engine.distributed.partial import PartialResult
 
 
-def gather(deltas: DataFrame, tasks: Tasks, brief: Brief) -> Delta:
-    total = Delta(tasks.config)
-    for data in merged(deltas, tasks, brief):
+def gather(results: DataFrame, tasks: Tasks, context: BatchContext) -> PartialResult:
+    total = PartialResult(tasks.config)
+    for data in merged(results, tasks, context):
         total.merge(data)
     return total
 
 
-def merged(deltas: DataFrame, tasks: Tasks, brief: Brief) -> list[bytes]:
-    """A tree of two levels: every task's delta of one pane goes to the same executor."""
-    merge = replace(tasks, brief=brief).merge
+def merged(results: DataFrame, tasks: Tasks, context: BatchContext) -> list[bytes]:
+    """A tree of two levels: every task's result of one pane goes to the same executor."""
+    merge = replace(tasks, context=context).merge
     return [
-        bytes(row.data) for row in deltas.repartition("shard").mapInArrow(merge, DELTAS).collect()
+        bytes(row.data) for row in results.repartition("shard").mapInArrow(merge, RESULTS).collect()
     ]

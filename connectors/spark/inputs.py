@@ -22,7 +22,7 @@ class Input(ABC):
     def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
         """With no limit on a batch: a wait may only end once the sources are read to their ends."""
 
-    def look(self, positions: Positions, end_offsets: object) -> Batch | None:
+    def poll(self, positions: Positions, end_offsets: object) -> Batch | None:
         """How far it has got, if that is news. `end_offsets` are those of Spark's last batch."""
         return None
 

@@ -11,24 +11,24 @@ from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.functions import col, lit, timestamp_micros
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from streamkpi.connectors.spark.tasks import DELTAS, Read, Tasks
-from streamkpi.engine.distributed.join_input import ENTRY, Role
+from streamkpi.connectors.spark.tasks import RESULTS, Read, Tasks
+from streamkpi.engine.distributed.join_input import ENTRY, EntryKind
 from streamkpi.engine.distributed.join_output import KEPT
 from streamkpi.ingest.source import Side
-from streamkpi.join.entries import Bookkeeper
+from streamkpi.join.entries import label_span
 from streamkpi.times import SECOND
 
 _NEVER = 4 * 10**17  # later than any expiry
 
 
-def joined_deltas(
+def joined_results(
     spark: SparkSession, sides: Mapping[Side, tuple[DataFrame, Read]], tasks: Tasks
 ) -> DataFrame:
     config = tasks.config
     assert config.labels
-    span = Bookkeeper(config).span
+    span = label_span(config)
     # One row in each batch, whether records come or not.
-    beats = (
+    heartbeats = (
         spark.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1).load()
     )
     entries = {
@@ -38,8 +38,10 @@ def joined_deltas(
     # An id outlasts the row that it met, which must not meet a late repeat too.
     outlasts = span if config.wait_length else 0
     identity = "id" if config.labels.on else "key"
-    predictions = _firsts(entries["predictions"], beats, identity, outlasts).alias("prediction")
-    labels = _firsts(entries["labels"], beats, "key", outlasts).alias("label")
+    predictions = _firsts(entries["predictions"], heartbeats, identity, outlasts).alias(
+        "prediction"
+    )
+    labels = _firsts(entries["labels"], heartbeats, "key", outlasts).alias("label")
     outcomes = (
         predictions.join(labels, _match(span), "full_outer")
         .where(col("prediction.role").isNotNull() | ~col("label.waits"))
@@ -52,23 +54,25 @@ def joined_deltas(
         )
     )
     watermarks = (
-        beats.mapInArrow(tasks.tell_watermark, f"watermark long, {DELTAS}")
+        heartbeats.mapInArrow(tasks.emit_watermark, f"watermark long, {RESULTS}")
         .withColumn("watermark", timestamp_micros("watermark"))
         .withWatermark("watermark", "0 seconds")
         .drop("watermark")
     )
-    return outcomes.mapInArrow(tasks.count_outcomes, DELTAS).union(watermarks)
+    return outcomes.mapInArrow(tasks.aggregate_joined, RESULTS).union(watermarks)
 
 
-def _firsts(entries: DataFrame, beats: DataFrame, identity: str, outlasts: int) -> DataFrame:
+def _firsts(entries: DataFrame, heartbeats: DataFrame, identity: str, outlasts: int) -> DataFrame:
     """Each that is no repeat, once to pass through the join and once to wait in it."""
     role = col("role")
     waits = functions.when(
-        role == int(Role.RECORD), functions.array(lit(False), lit(True))
-    ).otherwise(functions.array(role == int(Role.MARKER)))
+        role == int(EntryKind.RECORD), functions.array(lit(False), lit(True))
+    ).otherwise(functions.array(role == int(EntryKind.MARKER)))
     return (
         # The least of the watermarks counts, so this row keeps this side's out of the way.
-        entries.unionByName(beats.select(lit(_NEVER).alias("expiry")), allowMissingColumns=True)
+        entries.unionByName(
+            heartbeats.select(lit(_NEVER).alias("expiry")), allowMissingColumns=True
+        )
         .withColumns({"expiry": timestamp_micros("expiry"), "never": col("expiry") + _NEVER})
         .withWatermark("expiry", f"{outlasts // SECOND} seconds")
         .where(col("expiry") < timestamp_micros(lit(_NEVER)))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from streamkpi.connectors.files.reader import ListedFile, look_at
+from streamkpi.connectors.files.reader import ListedFile, stat_file
 from streamkpi.connectors.files.text import digest
 from streamkpi.engine.distributed.partial import FileMark
 
@@ -69,7 +69,7 @@ class Listing:
 
 def matching(pattern: str) -> Iterator[ListedFile]:
     names = map(os.path.normpath, glob.iglob(pattern, recursive=True))  # noqa: PTH207
-    return filter(None, (look_at(name, pattern) for name in names))
+    return filter(None, (stat_file(name, pattern) for name in names))
 
 
 def is_hidden(file: ListedFile) -> bool:

@@ -15,21 +15,21 @@ from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.folders import Folder
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, is_local, options_of, started
-from streamkpi.connectors.spark.streams import Stream
+from streamkpi.connectors.spark.streams import SparkQuery
 from streamkpi.connectors.spark.topics import Topic
-from streamkpi.engine.distributed.driver import RemoteEngine
-from streamkpi.engine.health import Health
+from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.source import ReadRequest, Side
 from streamkpi.state.feeds import Feed
+from streamkpi.state.progress import HEALTH
 
 log = logging.getLogger("streamkpi")
 
 
 class SparkMonitor(Monitor):
-    _engine: RemoteEngine
+    _engine: DriverEngine
 
     def __init__(self, master: str, /, **configuration: Any) -> None:
         config = make_config(configuration)
@@ -61,7 +61,7 @@ class SparkMonitor(Monitor):
             )
         request = ReadRequest(self.config, {}, accept_gap=accept_gap)
         with ExitStack() as stack, suppress(Stopped):
-            is_stopped = stack.enter_context(self._feeder.reading(inputs.keys()))
+            is_stopped = stack.enter_context(self._runner.running(inputs.keys()))
             for source in inputs.values():
                 stack.enter_context(closing(source))
             try:
@@ -70,10 +70,10 @@ class SparkMonitor(Monitor):
                 if not is_stopped():  # a signal may reach Spark's process first
                     raise SourceError(f"Spark has stopped: {cause_of(error)}") from None
 
-    def _new_engine(self) -> RemoteEngine:
-        engine = RemoteEngine(self._store)
-        has_records = any(Health.of(self._store).sums.values())
-        if self._needs_checkpoint and has_records and not engine.standing.is_bound:
+    def _new_engine(self) -> DriverEngine:
+        engine = DriverEngine(self._store)
+        has_records = any(self._store.state.get(HEALTH).sums.values())
+        if self._needs_checkpoint and has_records and not engine.state.is_bound:
             raise ConfigError(
                 f"{self.config.state} was fed without Spark, which can take over neither its "
                 "waiting predictions nor its places in files: start a new state"
@@ -96,24 +96,26 @@ class SparkMonitor(Monitor):
         log.info("Starting Spark on %s", self._master)
         kafka = any(self._reads_topics)
         with started(self._master, self.config.name, self._options, kafka=kafka) as spark:
-            checkpoint, latest = Checkpoint(spark, self.config), self._feeder.latest
-            self._tie_to(checkpoint, inputs)
-            stream = Stream(spark, checkpoint, inputs, request, engine, worker, latest, is_stopped)
+            checkpoint, latest = Checkpoint(spark, self.config), self._runner.latest
+            self._bind_to(checkpoint, inputs)
+            stream = SparkQuery(
+                spark, checkpoint, inputs, request, engine, worker, latest, is_stopped
+            )
             for feed, state in states.items():
-                stream.hear(state, feed)
+                stream.on_source_status(state, feed)
             stream.run(until_end=until_end, has_gap=any(state.gaps for state in states.values()))
         for feed in inputs:
             worker.submit(feed.end)
 
-    def _tie_to(self, checkpoint: Checkpoint, inputs: dict[Feed, Input]) -> None:
+    def _bind_to(self, checkpoint: Checkpoint, inputs: dict[Feed, Input]) -> None:
         engine = self._engine
         sources = {feed.side: source.identity for feed, source in inputs.items()}
         positions = dict(engine.saved_positions["predictions"])
-        changed = checkpoint.settle(engine.standing, sources, positions)
+        changed = checkpoint.reconcile(engine.state, sources, positions)
         # The store is first, so that a crash between the two leaves the folder empty.
-        stand = partial(engine.stand, needs_checkpoint=self._needs_checkpoint, **changed)
-        self._worker.call(stand, checkpoint=True)
-        checkpoint.mark(engine.standing.token)
+        bind = partial(engine.update_state, needs_checkpoint=self._needs_checkpoint, **changed)
+        self._worker.call(bind, checkpoint=True)
+        checkpoint.mark(engine.state.token)
 
 
 def _input_at(address: str, config: Config, side: Side, *, accept_gap: bool) -> Input:

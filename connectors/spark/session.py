@@ -80,7 +80,7 @@ def started(
     """Under spark-submit, what that was given comes before our defaults."""
     warnings.filterwarnings("ignore", _PANDAS_WARNING)
     logging.getLogger("py4j.clientserver").setLevel(logging.CRITICAL)  # we word a batch's failure
-    launch, is_ours = {}, pyspark.SparkContext._active_spark_context is None
+    launch, is_ours = {}, pyspark.SparkContext._active_spark_context is None  # noqa: SLF001
     if is_ours and "PYSPARK_GATEWAY_PORT" not in os.environ:
         launch = _to_launch(master, needs_connector=kafka and "spark.jars" not in options)
     builder = SparkSession.builder.master(master).appName(f"streamkpi {name}")

@@ -17,11 +17,11 @@ from streamkpi.connectors.files.reader import ListedFile
 from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.gathering import gather
 from streamkpi.connectors.spark.inputs import Input
-from streamkpi.connectors.spark.joining import joined_deltas
+from streamkpi.connectors.spark.joining import joined_results
 from streamkpi.connectors.spark.known_files import Listing, Marks, mark_of
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
-from streamkpi.connectors.spark.tasks import BRIEF, DELTAS, Tasks
-from streamkpi.engine.distributed.driver import RemoteEngine
+from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks
+from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped, Worker
 from streamkpi.errors import SourceError, storable
@@ -29,7 +29,7 @@ from streamkpi.ingest.source import Batch, ReadRequest, Side
 from streamkpi.state.feeds import Feed
 from streamkpi.times import SECOND, parse_duration
 
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_POLLS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
 _ROUNDS_TO_FIND = 3  # the first two may have listed the folder before we did
 _SIGNS_OF_LOSS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
@@ -39,14 +39,14 @@ class _Loss(Exception):
     pass
 
 
-class Stream:
+class SparkQuery:
     def __init__(
         self,
         spark: SparkSession,
         checkpoint: Checkpoint,
         inputs: Mapping[Feed, Input],
         request: ReadRequest,
-        engine: RemoteEngine,
+        engine: DriverEngine,
         worker: Worker,
         latest: dict[Side, Batch],
         is_stopped: IsStopped,
@@ -57,15 +57,15 @@ class Stream:
         self._latest, self._is_stopped = latest, is_stopped
         self._tasks = Tasks(request.config.without_secrets())
         self._interval = parse_duration(request.config.spark.interval) / SECOND
-        self._deltas = cache(self._plan)
+        self._results = cache(self._plan)
         self._failure: BaseException | None = None
         self._has_run_a_batch = False
         self._active_at = self._checked_at = 0.0
-        self._reported = engine.standing.batch
+        self._reported = engine.state.batch
         self._end_offsets: dict[str, Any] = {}
         self._unread: list[ListedFile] = []  # when we last looked
         self._rounds: set[str] = set()  # Spark's since then, by their timestamps
-        java: Any = spark._jvm
+        java: Any = spark._jvm  # noqa: SLF001
         self._log_level = java.org.apache.spark.util.Utils.getLogLevel()
 
     def run(self, *, until_end: bool, has_gap: bool) -> None:
@@ -84,9 +84,9 @@ class Stream:
             self._query(until_end=True)
         self._check_files()
 
-    def hear(self, state: Batch, feed: Feed) -> None:
+    def on_source_status(self, state: Batch, feed: Feed) -> None:
         self._latest[feed.side] = state = replace(state, side=feed.side)
-        self._worker.call(partial(self._engine.hear, state, feed))
+        self._worker.call(partial(self._engine.on_source_status, state, feed))
 
     def _query(self, *, until_end: bool, skips_losses: bool = False) -> None:
         trigger: dict[str, Any] = {"availableNow": True}
@@ -94,13 +94,13 @@ class Stream:
             trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
         self._has_run_a_batch, self._active_at = False, time.monotonic()
         self._unread, self._rounds = self._listing().unread(), set()
-        writer = self._deltas(skips_losses).writeStream.trigger(**trigger)
+        writer = self._results(skips_losses).writeStream.trigger(**trigger)
         writer = writer.option("checkpointLocation", self._checkpoint.location)
         query = writer.foreachBatch(self._commit_or_fail).start()
         try:
-            while not query.awaitTermination(_SECONDS_BETWEEN_LOOKS):  # type: ignore[arg-type]
-                self._look(query, may_rest=not until_end)
-            self._look(query, may_rest=False)
+            while not query.awaitTermination(_SECONDS_BETWEEN_POLLS):  # type: ignore[arg-type]
+                self._poll(query, may_idle=not until_end)
+            self._poll(query, may_idle=False)
         except SPARK_ERRORS as error:
             failure, self._failure = self._failure or error, None
             is_loss = isinstance(failure, SPARK_ERRORS) and _SIGNS_OF_LOSS.search(str(failure))
@@ -111,7 +111,7 @@ class Stream:
             with suppress(*SPARK_ERRORS, OSError):
                 self._quietly(query.stop)
         self._check_unread()
-        self._worker.call(self._engine.rest)
+        self._worker.call(self._engine.on_idle)
 
     def _plan(self, skips_losses: bool) -> DataFrame:
         sides = {
@@ -119,51 +119,49 @@ class Stream:
             for feed, source in self._inputs.items()
         }
         if "labels" in sides:
-            return joined_deltas(self._spark, sides, self._tasks)
+            return joined_results(self._spark, sides, self._tasks)
         frame, read = sides["predictions"]
-        return frame.mapInArrow(partial(self._tasks.count, read), DELTAS)
+        return frame.mapInArrow(partial(self._tasks.count, read), RESULTS)
 
-    def _commit_or_fail(self, deltas: DataFrame, batch: int) -> None:
+    def _commit_or_fail(self, results: DataFrame, batch: int) -> None:
         try:
-            self._commit(deltas, batch)
+            self.commit(results, batch)
         except BaseException as error:
             self._failure = error
             self._spark.sparkContext.setLogLevel("OFF")  # the error says all, and Spark a page more
             raise Stopped from None  # a long message overflows the stack of a pattern in Spark
 
-    def _commit(self, deltas: DataFrame, batch: int) -> None:
+    def commit(self, results: DataFrame, batch: int) -> None:
         """A batch that is counted already is run all the same, or the join would lack its rows."""
         engine, worker = self._engine, self._worker
-        if batch - engine.standing.batch not in (0, 1):
-            raise SourceError(
-                f"Spark is at batch {batch}, and the store at {engine.standing.batch}"
-            )
+        if batch - engine.state.batch not in (0, 1):
+            raise SourceError(f"Spark is at batch {batch}, and the store at {engine.state.batch}")
         listing = self._listing()
         worker.call(partial(engine.note_files, listing.renamed))
-        brief = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
-        self._spark.sparkContext.setLocalProperty(BRIEF, msgspec.json.encode(brief).decode())
-        engine.check(delta := gather(deltas, self._tasks, brief))
+        context = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
+        self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
+        engine.check(result := gather(results, self._tasks, context))
         plan = self._checkpoint.plan_of(batch)
         # The first may be one that an earlier run planned, when the sources ended sooner.
-        end = partial(engine.end, brief, delta, is_drained=self._has_run_a_batch, plan=plan)
+        end = partial(engine.end, context, result, is_drained=self._has_run_a_batch, plan=plan)
         worker.call(end, checkpoint=True)
         self._has_run_a_batch = True
-        worker.finish(engine.judge_some)
+        worker.finish(engine.evaluate)
         self._active_at = time.monotonic()
 
-    def _look(self, query: StreamingQuery, *, may_rest: bool) -> None:
+    def _poll(self, query: StreamingQuery, *, may_idle: bool) -> None:
         if self._is_stopped():
             raise Stopped
         self._read_progress(query)
         for feed, source in self._inputs.items():
-            if state := source.look(self._engine.saved_positions[feed.side], self._end_offsets):
-                self.hear(state, feed)
+            if state := source.poll(self._engine.saved_positions[feed.side], self._end_offsets):
+                self.on_source_status(state, feed)
         time_now, status = time.monotonic(), query.status
         is_idle = status["message"].startswith("Waiting") and not status["isDataAvailable"]
-        if may_rest and is_idle and time_now - self._active_at > self._interval:
+        if may_idle and is_idle and time_now - self._active_at > self._interval:
             self._active_at = time_now
-            self._worker.call(self._engine.rest)
-        if may_rest and (last := query.lastProgress):
+            self._worker.call(self._engine.on_idle)
+        if may_idle and (last := query.lastProgress):
             self._rounds.add(last.timestamp)
             if len(self._rounds) >= _ROUNDS_TO_FIND:
                 self._check_unread()

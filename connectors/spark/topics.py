@@ -15,10 +15,10 @@ from streamkpi.config.loading import expand
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.kafka.messages import MessageDecoder, PlainMessage
 from streamkpi.connectors.kafka.registry import Registry
-from streamkpi.connectors.kafka.source import decode_patiently, key_of
+from streamkpi.connectors.kafka.source import decode_with_retries, key_of
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables
-from streamkpi.engine.distributed.executor import Share
+from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
@@ -48,7 +48,9 @@ class Topic(Input):
         registry = expand(
             to_builtins(request.config.kafka.schema_registry), "kafka.schema_registry"
         )
-        self.read = _Reading(source.name, source.topic, request.side, request.accept_gap, registry)
+        self.read = _TopicReader(
+            source.name, source.topic, request.side, request.accept_gap, registry
+        )
 
     def open(self, positions: Positions, *, must_exist: bool) -> Batch:
         source = self._source
@@ -74,7 +76,7 @@ class Topic(Input):
         # Spark sizes an Arrow batch after each row, and goes over a run of null lists each time.
         return frame.withColumn("headers", functions.coalesce("headers", functions.array()))
 
-    def look(self, positions: Positions, end_offsets: object) -> Batch | None:
+    def poll(self, positions: Positions, end_offsets: object) -> Batch | None:
         topic = self._source.topic
         # Spark's are past any transaction markers, which its executors never see.
         ends = end_offsets.get(topic, {}) if isinstance(end_offsets, dict) else {}
@@ -119,25 +121,23 @@ def _quoted(text: object) -> str:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _TopicReader:
     name: str
     topic: str
     side: Side
     accept_gap: bool
     registry: Any  # its keys, with the variables filled in
 
-    def __call__(self, tables: Tables, share: Share) -> Iterator[Batch]:
-        request = ReadRequest(
-            share.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True
-        )
+    def __call__(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
+        request = ReadRequest(task.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True)
         registry = Registry(self.registry, is_expanded=True) if self.registry else None
-        has_read_any = bool(share.brief.known.clocks["predictions"])
+        has_read_any = bool(task.context.ingest.clock.partitions["predictions"])
         opener = MessageDecoder(request, registry, has_read_any=has_read_any)
         decoder = Decoder(request, "topic")
         for table in tables:
             for number, messages in _by_partition(table):
                 key = key_of(self.topic, number)
-                *_, records = decode_patiently(opener, messages, f"{self.topic}[{number}]")
+                *_, records = decode_with_retries(opener, messages, f"{self.topic}[{number}]")
                 assert isinstance(records, dict)
                 positions = {key: messages[-1].offset + 1}
                 where: dict[str, Any] = {"source": self.name, "side": self.side, "partition": key}

@@ -1,13 +1,13 @@
-"""The life of an alert: pending, firing, resolved. One episode is one alert."""
+"""An alert's transitions between ok, pending and firing. One episode is one alert."""
 
 import msgspec
 
 
 class AlertState(msgspec.Struct, array_like=True):
-    """A time without data is not shown to it, and so changes nothing."""
+    """A window without data is not evaluated, and so changes nothing."""
 
     opened: int | None = None  # set while it fires
-    turned: int | None = None  # since when the verdicts have been against its state
+    turned: int | None = None  # since when the evaluations have contradicted the state
 
     @property
     def state(self) -> str:

@@ -1,4 +1,4 @@
-"""The lines that a series' windows are held against, fitted once on its baseline."""
+"""The control limits that a series is compared with, fitted once on its baseline."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.05  # a rarer value has this one's tolerance, or a handful of e
 
 
 class Series(NamedTuple):
-    """Each has an item for every window that had events."""
+    """Each column has an item for every window that had events."""
 
     starts: NDArray[np.int64]
     counts: Floats
@@ -36,13 +36,13 @@ class ControlLimits(NamedTuple):
     wander: float  # the standard deviation between windows, beyond what chance explains
     clear: float
     alert: float
-    luck: float  # how far above the mean the true one may lie
+    margin: float  # for comparing many slices at once: how far too low a baseline may be
     damping: float = 1.0
 
     def weight(self, count: Any) -> Any:
         """The evidence that a window of `count` events gives, for each unit past a line."""
         noise = self.damping * (self.wander**2 + self.variance / count)
-        return 2 * (self.alert - self.mean - self.luck) / noise
+        return 2 * (self.alert - self.mean - self.margin) / noise
 
     def evidence(self, series: Series) -> Floats:
         steps: Floats = self.weight(series.counts) * (series.means - self.alert)
@@ -50,7 +50,7 @@ class ControlLimits(NamedTuple):
 
 
 def fit_limits(series: Series, tolerance: float, slices: int = 1) -> ControlLimits:
-    """`slices` is how many the rule watches: among many, some have a lucky baseline."""
+    """`slices` is how many the rule watches. Among many, some have a low baseline by chance."""
     counts, means = series.counts, series.means
     events = float(counts.sum())
     if series.variances is None:
@@ -65,15 +65,15 @@ def fit_limits(series: Series, tolerance: float, slices: int = 1) -> ControlLimi
     scale = min(mean, 1 - mean) if series.variances is None else mean
     scale = max(scale, _LEAST_SHARE) if series.is_share else scale
     error = math.sqrt(variance / events)
-    luck = error * math.sqrt(2 * math.log(slices))
-    clear = mean + luck + tolerance * scale + error
+    margin = error * math.sqrt(2 * math.log(slices))
+    clear = mean + margin + tolerance * scale + error
     alert = clear + min(2 * wander, 0.2 * scale)
-    lines = ControlLimits(mean, scale, variance, wander, clear, alert, luck)
+    limits = ControlLimits(mean, scale, variance, wander, clear, alert, margin)
     # Damping absorbs cycles and autocorrelation: it rises until the baseline itself is calm.
-    steps, damping = lines.evidence(series), 1.0
+    steps, damping = limits.evidence(series), 1.0
     while strongest_run(np.minimum(steps / damping, LARGEST_STEP))[0] > _CALM:
         damping *= 1.1
-    return lines._replace(damping=damping)
+    return limits._replace(damping=damping)
 
 
 def strongest_run(steps: Floats) -> tuple[float, slice]:

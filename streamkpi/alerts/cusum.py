@@ -22,7 +22,7 @@ class Level(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Cusum(msgspec.Struct, array_like=True):
-    lines: ControlLimits
+    limits: ControlLimits
     evidence: float = 0.0
     is_open: bool = False
     recent: Level = Level()  # the last windows that have each raised the evidence, or the last one
@@ -31,9 +31,9 @@ class Cusum(msgspec.Struct, array_like=True):
 
     def update(self, count: float, mean: float, limit: float, *, may_open: bool = True) -> None:
         self.episode = (self.episode if self.evidence else Level()).plus(count, mean)
-        lines = self._closing_lines(limit) if self.is_open else self.lines
-        line = lines.clear if self.is_open else lines.alert
-        step = min(lines.weight(count) * (mean - line), LARGEST_STEP)
+        limits = self._closing_limits(limit) if self.is_open else self.limits
+        line = limits.clear if self.is_open else limits.alert
+        step = min(limits.weight(count) * (mean - line), LARGEST_STEP)
         step = max(step, -LARGEST_STEP) if self.is_open else step
         is_rising = (
             step > 0 and self.recent.mean > line and self.evidence < limit and not self.is_open
@@ -51,21 +51,21 @@ class Cusum(msgspec.Struct, array_like=True):
             self.high = Level()
         self.evidence, self.is_open = limit, True
 
-    def _closing_lines(self, limit: float) -> ControlLimits:
+    def _closing_limits(self, limit: float) -> ControlLimits:
         """With few errors, a rise as slight as the tolerance takes weeks to rule out. So the end of
         an episode that was far worse is held against the least rise that a day or so can show.
         """
-        lines, episode = self.lines, self.episode
-        noise = lines.variance * episode.windows / episode.events
+        limits, episode = self.limits, self.episode
+        noise = limits.variance * episode.windows / episode.events
         rise = min(
-            math.sqrt(2 * noise * limit / _WINDOWS_TO_CLOSE), (episode.mean - lines.mean) / 2
+            math.sqrt(2 * noise * limit / _WINDOWS_TO_CLOSE), (episode.mean - limits.mean) / 2
         )
-        line = lines.mean + lines.luck + rise / 2
-        return lines._replace(clear=max(lines.clear, line), alert=max(lines.alert, line))
+        line = limits.mean + limits.margin + rise / 2
+        return limits._replace(clear=max(limits.clear, line), alert=max(limits.alert, line))
 
     @property
-    def was_plain(self) -> bool:
+    def was_large(self) -> bool:
         """Whether the last episode stood so high that no trough of a cycle could have hidden it."""
-        lines, high = self.lines, self.high
-        doubt = 3 * lines.wander + 2 * math.sqrt(lines.variance / max(high.events, 1))
-        return high.mean > lines.clear + 0.2 * lines.scale + doubt
+        limits, high = self.limits, self.high
+        doubt = 3 * limits.wander + 2 * math.sqrt(limits.variance / max(high.events, 1))
+        return high.mean > limits.clear + 0.2 * limits.scale + doubt

@@ -5,33 +5,33 @@ import math
 import numpy as np
 
 from streamkpi.alerts.binning import Binning
-from streamkpi.alerts.profiles import Numbers, Profile
+from streamkpi.analysis.sketch import FieldSketch, NumberBins
 from streamkpi.metrics.inputs.columns import Floats
 
-_LEAST_SHARE = 1e-4  # for PSI, which an empty cell would make infinite
+_LEAST_SHARE = 1e-4  # for PSI, which an empty bin would make infinite
 
 
-class Yardstick:
+class DistanceMeter:
     """Measures distributions against one baseline."""
 
-    def __init__(self, baseline: Profile) -> None:
-        self._cells = Binning.of(baseline, quantiles=10, most_categories=100)
-        self._numbers = baseline.numbers()
+    def __init__(self, baseline: FieldSketch) -> None:
+        self._binning = Binning.of(baseline, quantiles=10, most_categories=100)
+        self._numbers = NumberBins(baseline)
         self._shares = self._shares_of(baseline)
 
-    def distances(self, profile: Profile) -> dict[str, float | None]:
-        before, after = self._shares, self._shares_of(profile)
+    def distances(self, sketch: FieldSketch) -> dict[str, float | None]:
+        before, after = self._shares, self._shares_of(sketch)
         old, new = np.maximum(before, _LEAST_SHARE), np.maximum(after, _LEAST_SHARE)
         middle = (before + after) / 2
         divergence = (_relative_entropy(before, middle) + _relative_entropy(after, middle)) / 2
         return {
             "psi": float((new - old) @ np.log(new / old)),
-            "ks": _largest_gap(self._numbers, profile.numbers()),
+            "ks": _largest_gap(self._numbers, NumberBins(sketch)),
             "js": math.sqrt(max(divergence, 0)),
         }
 
-    def _shares_of(self, profile: Profile) -> Floats:
-        counts = self._cells.counts(profile)
+    def _shares_of(self, sketch: FieldSketch) -> Floats:
+        counts = self._binning.counts(sketch)
         return counts / float(counts.sum())
 
 
@@ -40,7 +40,7 @@ def _relative_entropy(shares: Floats, of: Floats) -> float:
     return float(shares[held] @ np.log2(shares[held] / of[held]))
 
 
-def _largest_gap(first: Numbers, second: Numbers) -> float | None:
+def _largest_gap(first: NumberBins, second: NumberBins) -> float | None:
     if not (first.count and second.count):
         return None
     edges = np.concatenate((first.greatest, second.greatest))

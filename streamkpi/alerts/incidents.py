@@ -1,4 +1,4 @@
-"""Finds the incidents inside a baseline. Taken for normal, one would deafen the rule for good."""
+"""Finds the incidents inside a baseline. Taken for normal, one would hide later ones."""
 
 import numpy as np
 
@@ -22,28 +22,28 @@ def fit_without_incidents(
     series: Series, tolerance: float, slices: int = 1
 ) -> tuple[ControlLimits, list[Span]]:
     """Leaves out the few runs that stand far above all the rest, unless they are a cycle."""
-    best = lines = fit_limits(series, tolerance, slices)
+    best = limits = fit_limits(series, tolerance, slices)
     kept = np.ones(len(series.starts), np.bool_)
     runs: list[Mask] = []
     left_out = 0
     while len(runs) < _MOST_INCIDENTS:
-        run = _highest_run(series, kept, lines)
+        run = _highest_run(series, kept, limits)
         kept = kept & ~run
         if not run.any() or 1 - kept.mean() > _LARGEST_SHARE:
             break
         runs.append(run)
-        lines = fit_limits(rest := series.only(kept), tolerance, slices)
-        if _is_regular(series, run, lines):
+        limits = fit_limits(rest := series.only(kept), tolerance, slices)
+        if _is_regular(series, run, limits):
             break
-        is_deaf = _pace(best, rest, lines) < min(_pace(lines, rest, lines) / 2, _DEAF)
-        if is_deaf and _stands_out(series.only(run), lines):
-            best, left_out = lines, len(runs)
+        is_deaf = _pace(best, rest, limits) < min(_pace(limits, rest, limits) / 2, _DEAF)
+        if is_deaf and _stands_out(series.only(run), limits):
+            best, left_out = limits, len(runs)
     spans = (series.starts[run] for run in runs[:left_out])
     return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
 
 
-def _highest_run(series: Series, kept: Mask, lines: ControlLimits) -> Mask:
-    excess = series.counts * (series.means - lines.mean - _RAISED * lines.scale)
+def _highest_run(series: Series, kept: Mask, limits: ControlLimits) -> Mask:
+    excess = series.counts * (series.means - limits.mean - _RAISED * limits.scale)
     run = np.zeros(len(kept), np.bool_)
     run[np.flatnonzero(kept)[strongest_run(excess[kept])[1]]] = True
     return run
@@ -58,10 +58,10 @@ def _rise(windows: Series, clean: ControlLimits) -> float:
     return float(np.average(windows.means, weights=windows.counts)) - clean.mean
 
 
-def _pace(lines: ControlLimits, normal: Series, clean: ControlLimits) -> float:
+def _pace(limits: ControlLimits, normal: Series, clean: ControlLimits) -> float:
     """The evidence that a window gives once things are twice as bad."""
-    weight = lines.weight(float(np.median(normal.counts)))
-    return float(weight * (clean.mean + clean.scale - lines.alert))
+    weight = limits.weight(float(np.median(normal.counts)))
+    return float(weight * (clean.mean + clean.scale - limits.alert))
 
 
 def _is_regular(series: Series, run: Mask, clean: ControlLimits) -> bool:

@@ -1,4 +1,4 @@
-"""The losses of a window's events, as far as its metrics tell them."""
+"""The losses of a window's events, as far as they can be read from its accumulator."""
 
 import math
 from typing import NamedTuple

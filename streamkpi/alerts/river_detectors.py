@@ -11,6 +11,7 @@ import numpy as np
 
 from streamkpi.alerts.drift_state import Sample
 from streamkpi.alerts.losses import Losses
+from streamkpi.analysis.sketch import NumberBins
 
 # Not FHDDM, which in River 0.27 detects a fall in errors.
 FOR_ERRORS = ["DDM", "EDDM", "HDDMA", "HDDMW"]
@@ -44,7 +45,7 @@ def _events(sample: Sample, start: int) -> list[float]:
     if isinstance(sample, Losses):
         count, values, weights = sample.events, sample.values, sample.weights
     else:
-        numbers = sample.numbers()
+        numbers = NumberBins(sample)
         count, values, weights = numbers.count, numbers.greatest, numbers.counts
     if not (size := int(min(count, _MOST_EVENTS))):
         return []

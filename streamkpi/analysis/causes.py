@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from streamkpi.analysis.breakdown import Breakdown, Slices, slices_of
 from streamkpi.analysis.significance import gap_z, mix_effect, rate, rate_ratio_z, rate_z
-from streamkpi.analysis.slices import Breakdown, Slices, slices_of
 from streamkpi.metrics.inputs.columns import Floats
 
 Kind = Literal["decline", "change", "new", "mix", "shift"]

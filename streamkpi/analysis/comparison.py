@@ -9,8 +9,8 @@ import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
-from streamkpi.analysis.outputs import by_role, has_numbered_classes, is_score
-from streamkpi.analysis.sequence import Sequence
+from streamkpi.analysis.score_or_label import by_role, has_numbered_classes, is_score
+from streamkpi.analysis.sequence import ConfidenceSequence
 from streamkpi.errors import InvalidEvent, counted, shown, suggestion
 from streamkpi.metrics.base import FEWEST_BINS, Metrics, checked_columns, finite, raise_first
 from streamkpi.metrics.binned.distribution import Distribution
@@ -18,7 +18,7 @@ from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
 from streamkpi.metrics.inputs.matrices import as_matrix
 from streamkpi.metrics.task import TASKS, Columns, Loss, ValueType
-from streamkpi.metrics.values import kept, missing, read_number, required
+from streamkpi.metrics.values import defensive_copy, missing, read_number, required
 
 SIDES = ("baseline", "candidate")
 
@@ -45,7 +45,7 @@ class Comparison(BufferedAccumulator):
         self._models = [self._task.accumulator(**settings) for _ in SIDES]
         self.settings = {"task": task, **self._models[0].settings}
         self._has_numbered_classes = has_numbered_classes(self.settings.get("positive"))
-        self._sequences = {loss.name: Sequence() for loss in self._task.comparison_losses}
+        self._sequences = {loss.name: ConfidenceSequence() for loss in self._task.comparison_losses}
         self._errors = [Histogram(_CDF_BINS, False) for _ in SIDES]
         # For each model, the events with a score inside (0, 1), and with one outside [0, 1].
         self._fractional, self._out_of_range = np.zeros((2, len(SIDES)), np.int64)
@@ -78,7 +78,10 @@ class Comparison(BufferedAccumulator):
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
         self._validator = self._validator or self._models[0].empty(FEWEST_BINS)
-        outputs, score_type = (kept(baseline), kept(candidate)), self._task.roles.get("y_score")
+        outputs, score_type = (
+            (defensive_copy(baseline), defensive_copy(candidate)),
+            self._task.roles.get("y_score"),
+        )
         for side, output in zip(SIDES, outputs, strict=True):
             is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
             role = "y_score" if is_score(score_type, output) and not is_label else "y_pred"
@@ -89,7 +92,7 @@ class Comparison(BufferedAccumulator):
         at = window if window is None else required("window", window, read_number)
         if self._buffer and (at is None) != (self._buffer[-1][-1] is None):
             self._flush()
-        self._buffer.append((kept(y_true), *outputs, weight, at))
+        self._buffer.append((defensive_copy(y_true), *outputs, weight, at))
         if len(self._buffer) >= BUFFER_SIZE:
             self._flush()
 

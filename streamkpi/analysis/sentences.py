@@ -36,7 +36,7 @@ def slice_name(field: str, value: str, ends: list[float | None] | None) -> str:
     return f"{field} {value}" if ends and ends[0] != ends[1] else f"{field} = {value}"
 
 
-def worded(causes: list[Cause], subject: Subject) -> list[Cause]:
+def with_summaries(causes: list[Cause], subject: Subject) -> list[Cause]:
     """The causes, each with its `summary`."""
     return [replace(each, summary=_summary(each, subject)) for each in causes]
 

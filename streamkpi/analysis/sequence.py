@@ -26,7 +26,7 @@ class Interval(NamedTuple):
     correlation: float  # between neighbouring windows, if that has widened the interval
 
 
-class Sequence:
+class ConfidenceSequence:
     """The events of one window make one term, and an event without a window is a term."""
 
     def __init__(self) -> None:

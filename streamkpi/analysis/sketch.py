@@ -1,10 +1,13 @@
 """One field's distribution: a histogram of its numbers, and a table of its categories."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.fields import MOST_CATEGORIES, OTHER
+from streamkpi.metrics.inputs.columns import Floats
 
 Pair = tuple[float, float]
 SketchDump = tuple[bytes, dict[str, Pair]]
@@ -34,6 +37,9 @@ class FieldSketch:
             firsts, seconds = zip(*map(known.pop, self.heaviest()[MOST_CATEGORIES:]), strict=True)
             self.add_categories([(OTHER, (sum(firsts), sum(seconds)))])
 
+    def add_counts(self, entries: Iterable[tuple[str, int]]) -> None:
+        self.add_categories((name, (count, 0)) for name, count in entries)
+
     def merge(self, other: Self) -> None:
         self.numbers.merge(other.numbers)
         self.add_categories(other.categories.items())
@@ -58,3 +64,24 @@ class FieldSketch:
         """The categories but for the pool, by falling weight. Ties go by name."""
         known = self.categories
         return sorted(known.keys() - {OTHER}, key=lambda name: (-known[name][0], name))
+
+
+class NumberBins:
+    """A sketch's numbers by their first weight, in bins of rising value."""
+
+    def __init__(self, sketch: FieldSketch) -> None:
+        bins = sketch.numbers.bins()
+        self.least, self.greatest, self.counts = bins[:, 0], bins[:, 1], bins[:, 2]
+        self.before = np.concatenate(([0], np.cumsum(self.counts)))
+        self.count = float(self.before[-1])
+
+    def up_to(self, cuts: Any) -> Floats:
+        """How many are at most each cut. Inside a bin, values are taken to be evenly spread."""
+        cuts = np.asarray(cuts, np.float64)
+        whole = np.searchsorted(self.greatest, cuts, side="right")
+        counts: Floats = self.before[whole]
+        inside = whole < np.searchsorted(self.least, cuts, side="right")
+        bins = whole[inside]
+        least, greatest = self.least[bins], self.greatest[bins]
+        counts[inside] += self.counts[bins] * ((cuts[inside] - least) / (greatest - least))
+        return counts

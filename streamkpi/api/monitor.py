@@ -20,11 +20,11 @@ from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.memory import RECORDS_PER_BATCH, Inbox, RecordSource
 from streamkpi.connectors.notify.dispatcher import Dispatcher
-from streamkpi.connectors.notify.targets import targets_of
+from streamkpi.connectors.notify.targets import notifiers_for
 from streamkpi.connectors.sources import as_source, configured_sources
-from streamkpi.engine.distributed.driver_state import Standing
+from streamkpi.engine.distributed.driver_state import DRIVER
 from streamkpi.engine.engine import Engine
-from streamkpi.engine.runner import Feeder, IsStopped, Reading
+from streamkpi.engine.runner import IsStopped, ReadLoop, Runner
 from streamkpi.engine.worker import Worker
 from streamkpi.errors import ConfigError
 from streamkpi.ingest.decoding import Decoder
@@ -32,7 +32,7 @@ from streamkpi.ingest.source import Batch, ReadRequest, Side, Source
 from streamkpi.metrics.base import Figures
 from streamkpi.outputs.report import Report
 from streamkpi.query.summary import latest_windows
-from streamkpi.rules.rebaseline import ask_for_baseline
+from streamkpi.rules.rebaseline import request_baseline
 from streamkpi.store.store import Store
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _MOST_WAITING_RECORDS = 2**18
 
 
-class Status(NamedTuple):
+class Progress(NamedTuple):
     """Since the monitor was opened."""
 
     read: int
@@ -66,7 +66,7 @@ class Monitor:
             config = replace(config, state=str(Path(folder) / "state.db"))
         # Absolute, because the program may change its folder later.
         self.config = replace(config, state=str(Path(config.state or "").absolute()))
-        targets = targets_of(self.config)
+        targets = notifiers_for(self.config)
         self._store = Store(self.config, writing=True)
         try:
             self._engine = self._new_engine()
@@ -79,13 +79,13 @@ class Monitor:
         requests = [ReadRequest(self.config, {}, side) for side in sides]
         self._inboxes = {request.side: Inbox(request) for request in requests}
         collectors = [
-            partial(_collect, self._inboxes[request.side], Decoder(request, "handed over"))
+            partial(_collect, self._inboxes[request.side], Decoder(request, "memory"))
             for request in requests
         ]
-        self._engine.pulse.open()
+        self._engine.health.open()
         self._worker = Worker(self._engine, collectors)
-        self._feeder = Feeder(self._engine, self._worker)
-        self._couriers = Dispatcher(targets, self._engine.watch.outbox)
+        self._runner = Runner(self._engine, self._worker)
+        self._dispatcher = Dispatcher(targets, self._engine.rules.outbox)
         self._closing = threading.Lock()
         self._closed = False
         atexit.register(self._close_at_exit)
@@ -107,13 +107,13 @@ class Monitor:
 
     def update(self, record: Mapping[str, Any]) -> None:
         """Takes one record, without waiting for the disk. A bad one is set aside and counted."""
-        if not self._take("predictions", record):
+        if not self._push("predictions", record):
             raise RuntimeError("the monitor is closed")
 
     def add_label(self, record: Mapping[str, Any]) -> None:
         """As `update`, for a label that comes apart from its prediction, before it or after."""
         self._require_join()
-        if not self._take("labels", record):
+        if not self._push("labels", record):
             raise RuntimeError("the monitor is closed")
 
     def consume(
@@ -182,7 +182,7 @@ class Monitor:
             raise RuntimeError("the monitor is closed")
         self._worker.finish(self._engine.catch_up)
         with closing(Store(self.config, writing=False)) as store:
-            ask_for_baseline(store, rules, since)
+            request_baseline(store, rules, since)
         self._worker.finish(self._engine.catch_up)
 
     def close(self) -> None:
@@ -190,7 +190,7 @@ class Monitor:
         self._check_process()
         with self._closing:
             self._closed = True
-            was_reading = self._feeder.stop()
+            was_reading = self._runner.stop()
             for inbox in self._inboxes.values():
                 inbox.close()
             atexit.unregister(self._close_at_exit)
@@ -200,8 +200,8 @@ class Monitor:
                         self._worker.finish(self._engine.catch_up)
                         announce = partial(self._engine.announce, is_ending=True)
                         self._worker.submit(announce, checkpoint=True).wait()
-                self._couriers.finish(is_hurried=was_reading)
-                self._worker.submit(self._engine.pulse.close)
+                self._dispatcher.finish(is_hurried=was_reading)
+                self._worker.submit(self._engine.health.close)
                 self._worker.stop()
             finally:
                 if self._server:
@@ -210,14 +210,14 @@ class Monitor:
                     self._store.close()
 
     def _new_engine(self) -> Engine:
-        if Standing.of(self._store).is_bound:
+        if self._store.state.get(DRIVER).is_bound:
             raise ConfigError(
                 f"{self.config.state} is fed by Spark, whose checkpoint has its waiting "
                 "predictions or its places in files: run it with --spark, or start a new state"
             )
         return Engine(self._store)
 
-    def _take(self, side: Side, record: object) -> bool:
+    def _push(self, side: Side, record: object) -> bool:
         self._check_process()
         if self._worker.broken:
             raise RuntimeError("the monitor has stopped counting") from self._worker.broken
@@ -235,26 +235,26 @@ class Monitor:
         if self._closed:
             raise RuntimeError("the monitor is closed")
         sources: dict[Side, Source] = {}
-        streams: dict[Side, Reading] = {}
+        pushers: dict[Side, ReadLoop] = {}
         for side, records in given.items():
             if isinstance(records, Source):
                 sources[side] = records
             elif self.config.labels and isinstance(records, Sized):
                 sources[side] = RecordSource(records)
             else:
-                streams[side] = partial(self._take_all, side, records)
-        self._feeder.feed(sources, streams, request)
+                pushers[side] = partial(self._push_all, side, records)
+        self._runner.run(sources, pushers, request)
 
-    def _take_all(self, side: Side, records: Iterable[object], is_stopped: IsStopped) -> None:
+    def _push_all(self, side: Side, records: Iterable[object], is_stopped: IsStopped) -> None:
         for record in records:
-            if not self._take(side, record) or is_stopped():
+            if not self._push(side, record) or is_stopped():
                 return
 
-    def progress(self) -> Status:
-        return Status(self._engine.records, self._engine.rejected, dict(self._feeder.latest))
+    def progress(self) -> Progress:
+        return Progress(self._engine.records, self._engine.rejected, dict(self._runner.latest))
 
     def firing_rules(self) -> list[str]:
-        return sorted({message["name"] for message in self._engine.watch.outbox.firing})
+        return sorted({message["name"] for message in self._engine.rules.outbox.firing})
 
     def latest_windows(self, count: int) -> list[Figures]:
         """As of the last checkpoint."""
@@ -282,10 +282,10 @@ class Monitor:
 def _server_for(config: Config) -> "ServerProcess | None":
     if not config.serve:
         return None
-    from streamkpi.outputs.server.access import settled
+    from streamkpi.outputs.server.access import validated
     from streamkpi.outputs.server.process import ServerProcess
 
-    return ServerProcess(config, settled(config.serve))
+    return ServerProcess(config, validated(config.serve))
 
 
 def _collect(inbox: Inbox, decoder: Decoder) -> Batch | None:

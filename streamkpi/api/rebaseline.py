@@ -7,7 +7,7 @@ from contextlib import closing
 from streamkpi.config.schema import Config
 from streamkpi.engine.engine import Engine
 from streamkpi.errors import StoreInUse
-from streamkpi.rules.rebaseline import REQUEST, ask_for_baseline
+from streamkpi.rules.rebaseline import REQUESTS, request_baseline
 from streamkpi.store.store import Store
 
 _SECONDS_TO_ANSWER = 30
@@ -16,13 +16,14 @@ _SECONDS_TO_ANSWER = 30
 def rebaseline(config: Config, rules: Sequence[str], since: object) -> bool:
     """False if a running monitor has yet to take it up. The request then waits in the store."""
     with closing(Store(config, writing=False)) as store:
-        request = ask_for_baseline(store, rules, since)
-        end = time.monotonic() + _SECONDS_TO_ANSWER
-        while request in store.progress(REQUEST):
-            if time.monotonic() > end:
-                return False
-            _answer_unless_running(config)
-    return True
+        request = request_baseline(store, rules, since)
+    end = time.monotonic() + _SECONDS_TO_ANSWER
+    while time.monotonic() < end:
+        _answer_unless_running(config)
+        with closing(Store(config, writing=False)) as store, store.transaction():
+            if request not in store.state.read(REQUESTS):
+                return True
+    return False
 
 
 def _answer_unless_running(config: Config) -> None:
@@ -33,5 +34,5 @@ def _answer_unless_running(config: Config) -> None:
     with closing(store):
         engine = Engine(store)
         engine.checkpoint()
-        while engine.judge_some():
+        while engine.evaluate():
             engine.checkpoint()

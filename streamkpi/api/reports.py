@@ -1,9 +1,7 @@
-"""One-off readings: `report` on a source, and a query on a store."""
+"""One-off results: `report` on a source, and a query on a store."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -13,17 +11,16 @@ from streamkpi.config.validation import with_window
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.connectors.sources import as_source
 from streamkpi.engine.engine import Engine
-from streamkpi.engine.relay import Relay
+from streamkpi.engine.runner import Runner
+from streamkpi.engine.worker import Worker
 from streamkpi.errors import ConfigError
-from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.inference.schema import inferred_config, provisional_config
-from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Side, Source
+from streamkpi.ingest.source import OnBatch, ReadRequest, Side, Source
 from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.outputs.report import Report
 from streamkpi.query.explanation import explain_range
-from streamkpi.state.feeds import Feed
+from streamkpi.state.windows import ALL_TIME
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME
 
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
@@ -57,44 +54,26 @@ def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
 def make_report(
     sources: Mapping[Side, Source],
     config: Config,
-    watch: OnBatch = lambda batch: None,
+    on_batch: OnBatch = lambda batch: None,
     *,
     for_frames: bool = True,
 ) -> Report:
-    def fold(batch: Batch) -> None:
-        engine.add(batch, feeds[batch.side])
-        if engine.is_full:
-            engine.checkpoint()
-
     config = for_report(config)
-    store, relay = Store(config, writing=True), Relay()
+    store = Store(config, writing=True)
+    engine = Engine(store, needs_times=True)
+    worker = Worker(engine)
     try:
-        engine = Engine(store, needs_times=True)
-        feeds = {side: Feed(side) for side in sources}
-        engine.open(feeds.values())
-        with ExitStack() as stack:
-            for source in sources.values():
-                stack.enter_context(closing(source))
-            for batch in batches(sources, config):
-                relay.hand(partial(fold, batch))
-                watch(batch)
-            relay.wait()
-        for feed in feeds.values():
-            feed.end()
-        if config.has_default and config.wait_length is None:
-            engine.end_every_wait()
-        return finished_report(engine, store, for_frames=for_frames)
+        try:
+            Runner(engine, worker).replay(
+                sources, ReadRequest(config, {}, needs_times=True), on_batch
+            )
+        finally:
+            worker.stop()
+        engine.finish_replay()
+        return Report(store, for_frames=for_frames)
     finally:
-        relay.stop()  # if this is interrupted, the store must stay open for the other thread
-        store.close()
-
-
-def finished_report(engine: Engine, store: Store, *, for_frames: bool = True) -> Report:
-    """Once the engine has taken every record."""
-    engine.checkpoint()
-    while engine.catch_up():
-        engine.checkpoint()
-    return Report(store, for_frames=for_frames)
+        if not worker.is_running:  # after a second Ctrl-C, its thread may still use the store
+            store.close()
 
 
 def query_store(
@@ -112,10 +91,10 @@ def explain_store(config: Config, since: object, until: object, against: object)
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:
-    """The latest records that were set aside, and how many there are in all."""
+    """The latest records that were rejected, and how many there are in all."""
     with closing(Store(config, writing=False)) as store, store.transaction():
         latest = store.rejects(min(count, KEPT_REJECTS))
-        return latest, store.tallies(NO_TIME, END_OF_TIME)["rejected"]
+        return latest, store.counters(ALL_TIME)["rejected"]
 
 
 def for_report(config: Config) -> Config:
@@ -140,14 +119,3 @@ def _source_of(records: object, config: Config) -> Source:
             f"a report needs an end, and {source.name} waits for more: give its address"
         )
     return source
-
-
-def batches(sources: Mapping[Side, Source], config: Config) -> Iterator[Batch]:
-    def read(side: Side) -> Iterator[Batch]:
-        if side in sources:
-            request = ReadRequest(config, {}, side, needs_times=True)
-            yield from filter(None, decoded(sources[side], request))
-
-    labels = read("labels")
-    # Labels are cheaper after their predictions, but a fault in their source should show at once.
-    return chain(islice(labels, 1), read("predictions"), labels)

@@ -72,7 +72,7 @@ class Display:
         status = f"{read:,} read, {rejected:,} rejected, {rate:,.0f}/s"
         for side, batch in sorted(latest.items(), reverse=True):
             which = f"{side}: " if self._config.labels else ""
-            if batch.is_away:
+            if batch.is_unavailable:
                 status += f", {which}no answer from the source"
             elif batch.total:
                 behind = batch.total - batch.done

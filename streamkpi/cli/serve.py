@@ -23,14 +23,14 @@ def serve(
     from streamkpi.cli.terminal import start_logging
     from streamkpi.config.loading import monitor_config
     from streamkpi.config.serve import ServeConfig
-    from streamkpi.outputs.server.access import settled
+    from streamkpi.outputs.server.access import validated
     from streamkpi.outputs.server.listener import Listener
     from streamkpi.store.store import Store
 
     start_logging(timed=True)
     config = monitor_config(toml)
     given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
-    keys = settled(replace(config.serve or ServeConfig(), **given))
+    keys = validated(replace(config.serve or ServeConfig(), **given))
     try:
         Store(config, writing=False).close()
     except StoreError as error:

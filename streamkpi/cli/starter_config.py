@@ -11,9 +11,9 @@ from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import value_kind
-from streamkpi.ingest.parsing.dates import order_clues
-from streamkpi.ingest.parsing.format_inference import outweighing
-from streamkpi.ingest.parsing.numbers import decimal_clues
+from streamkpi.ingest.parsing.dates import order_evidence
+from streamkpi.ingest.parsing.format_inference import decisive_format
+from streamkpi.ingest.parsing.numbers import decimal_evidence
 from streamkpi.metrics.task import TASKS, ValueType
 
 T = TypeVar("T")
@@ -108,14 +108,14 @@ class StarterConfig:
         numbers = as_text([value for role in roles for value in values(fields[role])])
         times = as_text(values(fields["timestamp"]))
         for key, found, choices in (
-            ("decimal", numbers and decimal_clues(numbers), '"." or ","'),
-            ("date_order", times and order_clues(times), "DMY, MDY or YMD"),
+            ("decimal", numbers and decimal_evidence(numbers), '"." or ","'),
+            ("date_order", times and order_evidence(times), "DMY, MDY or YMD"),
         ):
             if not found:
                 continue
             evidence = Counter({each: int(rows.sum()) for each, rows in found.evidence.items()})
-            is_needed = (found.doubtful & (self._sample.favours_commas | ~found.customary)).any()
-            if (answer := outweighing(evidence)) and (is_needed or answer != "."):
+            is_needed = (found.ambiguous & (self._sample.favours_commas | ~found.customary)).any()
+            if (answer := decisive_format(evidence)) and (is_needed or answer != "."):
                 yield _line(key, answer, "as the values show")
             elif is_needed:
                 self.questions.append(f"{key}, which is {choices}")

@@ -27,7 +27,9 @@ def check_rules(config: Config) -> None:
 def _check_common(config: Config, rule: RuleConfig) -> None:
     for key, least in (("over", 1), ("baseline", 2), ("false_alarm_every", 2)):
         span = getattr(rule, key)
-        if span and parse_duration(span) < least * (config.window_length or 0):
+        if span and parse_duration(span) < least * (
+            parse_duration(config.window) if config.window else 0
+        ):
             windows = "one window" if least == 1 else "two windows"
             raise ConfigError(f"{key}: {span} is less than {windows} of {config.window}")
     if rule.by is not None:

@@ -17,7 +17,7 @@ from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.metrics.task import TASKS, ValueType
-from streamkpi.times import NO_TIME, now, parse_duration
+from streamkpi.times import parse_duration
 
 Scalar = str | int | float | bool
 Side: TypeAlias = Literal["predictions", "labels"]
@@ -135,10 +135,6 @@ class Config(FormatKeys, frozen=True):
     serve: ServeConfig | None = None
 
     @property
-    def window_length(self) -> int | None:
-        return parse_duration(self.window) if self.window else None
-
-    @property
     def wait_length(self) -> int | None:
         """How long after its end a window accepts labels. None means for ever."""
         wait = self.labels and self.window and (self.labels.wait or self.retention)
@@ -147,26 +143,11 @@ class Config(FormatKeys, frozen=True):
     @property
     def grace_length(self) -> int:
         """How long after a window's end the rules evaluate it."""
-        return parse_duration(self.grace) if self.grace else self.window_length or 0
+        return parse_duration(grace) if (grace := self.grace or self.window) else 0
 
     @property
     def has_default(self) -> bool:
         return self.labels is not None and self.labels.default is not None
-
-    @property
-    def is_estimated(self) -> bool:
-        return self.task == "binary" and bool(self.window)
-
-    def start_of(self, times: Any) -> Any:
-        """The start of the window of a time, or of each in an array. 0 without windows."""
-        length = self.window_length
-        return times // length * length if length else times * 0
-
-    def due_before(self, event_time: int | None) -> int:
-        """The windows that start before this would be mature, if nothing were unread."""
-        if event_time is None or self.wait_length is None:
-            return NO_TIME
-        return int(self.start_of(min(event_time, now()) - self.wait_length))
 
     def without_secrets(self) -> "Config":
         """All that a reader of the store needs."""
@@ -190,33 +171,14 @@ class Config(FormatKeys, frozen=True):
         fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
         return {role: field for role, field in fields.items() if field}
 
-    def profiled(self, field: str) -> list[str]:
-        """Whose distributions are kept in the panes of a segment, or for "" in the overall ones."""
-        rules = [
-            rule for rule in self.alerts if rule.drift and (not field or rule.by in (None, field))
-        ]
+    def sketched_fields(self, segment: tuple[str, ...] = ()) -> list[str]:
+        """The fields whose distributions a segment's panes keep, or else the overall panes."""
+        rules = [x for x in self.alerts if x.drift and (not segment or x.by in (None, *segment))]
         names = [rule.drift for rule in rules if rule.drift and rule.drift != LOSS]
-        # A monitor keeps its predictions' even unasked, so that a later rule has a past to learn.
-        if not field and self.window and (self.state or self.features or rules):
+        # A monitor always keeps the prediction's, so that a later rule has a past to learn from.
+        if not segment and self.window and (self.state or self.features or rules):
             names = [PREDICTION, *self.features, *names]
         return list(dict.fromkeys(names))
-
-    def feature_losses(self) -> list[str]:
-        """Those that the overall panes keep by each feature's values, for explanations."""
-        losses = [
-            TASKS[self.task].loss().name,
-            *(rule.explained_loss(self.task) for rule in self.alerts),
-        ]
-        return list(dict.fromkeys(filter(None, losses))) if self.features and self.window else []
-
-    def kept_by_rows(self) -> dict[str, str | None]:
-        """What a waiting prediction keeps: by name, a feature, or None for the challenger."""
-        watched = (rule.drift for rule in self.alerts if rule.drift in self.segments)
-        features = [*self.features, *watched] if self.window else []
-        kept: dict[str, str | None] = {f"feature {name}": name for name in features}
-        return kept | (
-            {f"challenger {self.fields.challenger}": None} if self.fields.challenger else {}
-        )
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""

@@ -73,7 +73,7 @@ def _checked(config: Config) -> Config:
 
 def _check_retention(config: Config) -> None:
     retention = parse_duration(config.retention) if config.retention else math.inf
-    if retention < (config.window_length or 0):
+    if retention < (parse_duration(config.window) if config.window else 0):
         raise ConfigError(f"retention: {config.retention} is less than one window, {config.window}")
     if not (wait := config.labels and config.labels.wait):
         return

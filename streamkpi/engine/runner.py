@@ -1,62 +1,79 @@
-"""Reads a monitor's sources side by side, and hands their batches to its worker."""
+"""Reads and decodes sources, and hands their batches to the engine's worker."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from queue import SimpleQueue
 
-from streamkpi.connectors.memory import RecordSource
+from streamkpi.config.schema import Side
 from streamkpi.engine.claims import Claims
 from streamkpi.engine.engine import Engine
 from streamkpi.engine.worker import Ticket, Worker
 from streamkpi.ingest.decoding import decoded
-from streamkpi.ingest.source import Batch, ReadRequest, Side, Source
+from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Source
 from streamkpi.state.feeds import Feed
 
 IsStopped = Callable[[], bool]
-Reading = Callable[[IsStopped], None]
+ReadLoop = Callable[[IsStopped], None]  # reads until its records end, or it is stopped
 
 _SECONDS_TO_TIDY_UP = 2
 
 
-class Feeder:
+class Runner:
     def __init__(self, engine: Engine, worker: Worker) -> None:
         self._engine, self._worker = engine, worker
         self._claims = Claims()
-        self._feeding: set[object] = set()  # one for each reading that goes on
+        self._runs: set[object] = set()  # one for each run that goes on
         self._is_stopped = False
         self.latest: dict[Side, Batch] = {}
 
-    def feed(
-        self, sources: Mapping[Side, Source], streams: Mapping[Side, Reading], request: ReadRequest
+    def run(
+        self, sources: Mapping[Side, Source], pushers: Mapping[Side, ReadLoop], request: ReadRequest
     ) -> None:
-        """Returns when all have ended, and raises as soon as one fails.
+        """Reads side by side. Returns when all have ended, and raises as soon as one fails.
 
-        `streams` hand records over one at a time, since they may wait long for the next.
+        `pushers` hand records over one at a time, since they may wait long for the next.
         """
         feeds = {side: Feed(side, source.is_endless) for side, source in sources.items()}
-        # The caller's own iterators may be tied to its thread.
-        here: dict[Side, Reading] = dict(streams)
-        aside: list[Reading] = []
+        here: dict[Side, ReadLoop] = dict(pushers)
+        aside: list[ReadLoop] = []
         for side, source in sources.items():
-            read = partial(self._read, source, feeds[side], replace(request, side=side))
-            if len(sources) + len(streams) == 1 or isinstance(source, RecordSource):
+            read = partial(self._read_all, source, feeds[side], request)
+            if len(sources) + len(pushers) == 1 or source.needs_callers_thread:
                 here[side] = read
             else:
                 aside.append(read)
-        if "labels" in streams:
-            feeds["labels"] = Feed("labels", is_handed_over=True)
-            here["labels"] = partial(self._take_labels, streams["labels"], feeds["labels"])
-        with self.reading(feeds.values()) as is_closed:
+        if "labels" in pushers:
+            feeds["labels"] = Feed("labels", is_pushed=True)
+            here["labels"] = partial(self._push_labels, pushers["labels"], feeds["labels"])
+        with self.running(feeds.values()) as is_closed:
             _run_all([here[side] for side in sorted(here)], aside, is_closed)  # labels first
 
+    def replay(
+        self, sources: Mapping[Side, Source], request: ReadRequest, on_batch: OnBatch
+    ) -> None:
+        """Reads one source after the other, as a report does."""
+        feeds = {side: Feed(side) for side in sources}
+        self._worker.submit(partial(self._engine.open, feeds.values()))
+        with ExitStack() as stack:
+            batches: dict[Side, Iterator[Batch]] = {
+                side: stack.enter_context(closing(self._read(source, feeds[side], request)))
+                for side, source in sources.items()
+            }
+            labels = batches.get("labels", iter(()))
+            # Labels are cheaper after their predictions, but a fault in their source should show
+            # at once.
+            for batch in chain(islice(labels, 1), batches["predictions"], labels):
+                on_batch(batch)
+
     @contextmanager
-    def reading(self, feeds: Collection[Feed]) -> Iterator[IsStopped]:
-        """The feeds are open meanwhile. Afterwards, all that they gave is saved and judged."""
+    def running(self, feeds: Collection[Feed]) -> Iterator[IsStopped]:
+        """The feeds are open meanwhile. Afterwards, all that they gave is saved and evaluated."""
         engine, worker = self._engine, self._worker
-        self._feeding.add(reading := object())
+        self._runs.add(run := object())
         try:
             try:
                 worker.submit(partial(engine.open, feeds))
@@ -64,28 +81,39 @@ class Feeder:
             finally:
                 worker.submit(partial(engine.close, feeds), checkpoint=True).wait()
             worker.finish(engine.catch_up)
-            worker.finish(engine.fold_some)
+            worker.finish(engine.aggregate_matches)
         finally:
-            self._feeding.discard(reading)
+            self._runs.discard(run)
 
     def stop(self) -> bool:
         """Returns whether anything was being read."""
         self._is_stopped = True
-        return bool(self._feeding)
+        return bool(self._runs)
 
-    def _take_labels(self, take: Reading, feed: Feed, is_stopped: IsStopped) -> None:
-        take(is_stopped)
+    def _push_labels(self, push: ReadLoop, feed: Feed, is_stopped: IsStopped) -> None:
+        push(is_stopped)
         if not is_stopped():
             self._worker.submit(feed.end)
 
-    def _read(
+    def _read_all(
         self, source: Source, feed: Feed, request: ReadRequest, is_stopped: IsStopped
     ) -> None:
-        engine, worker, side = self._engine, self._worker, request.side
+        for _ in self._read(source, feed, request, is_stopped):
+            pass
+
+    def _read(
+        self,
+        source: Source,
+        feed: Feed,
+        request: ReadRequest,
+        is_stopped: IsStopped = lambda: False,
+    ) -> Generator[Batch, None, None]:
+        """Yields each batch once the worker has it."""
+        engine, worker, side = self._engine, self._worker, feed.side
         claim = self._claims.start()
         worker.submit(checkpoint=True).wait()
-        request = replace(request, positions=engine.saved_positions[side])
-        folding: Ticket | None = None
+        request = replace(request, side=side, positions=engine.saved_positions[side])
+        latest: Ticket | None = None
         with closing(source):
             try:
                 for batch in decoded(source, request):
@@ -94,31 +122,36 @@ class Feeder:
                     if batch:
                         partitions = (f"{side} {name}" for name in batch.positions)
                         self._claims.take(claim, partitions, source.name)
-                        # One batch is folded while the next is read, and no more pile up.
-                        previous, folding = folding, worker.submit(partial(engine.add, batch, feed))
+                        # One batch is aggregated while the next is read, and no more pile up.
+                        previous, latest = latest, worker.submit(partial(engine.add, batch, feed))
                         self.latest[side] = batch
                         if previous:
                             previous.wait()
-                    # For lag monitors only: a restart seeks from the store.
-                    source.acknowledge(engine.saved_positions[side])
+                        yield batch
+                    self._acknowledge(source, side)
                 else:
                     worker.submit(feed.end)
             finally:
                 last = worker.submit(checkpoint=True)
                 self._claims.end(claim)
                 last.wait()
-                source.acknowledge(engine.saved_positions[side])
+                self._acknowledge(source, side)
+
+    def _acknowledge(self, source: Source, side: Side) -> None:
+        """For lag monitors only: a restart seeks from the store."""
+        if not self._engine.is_replay:
+            source.acknowledge(self._engine.saved_positions[side])
 
 
-def _run_all(here: list[Reading], aside: list[Reading], is_closed: IsStopped) -> None:
-    """Runs some readings in turn on this thread, and each of the others on one of its own."""
+def _run_all(here: list[ReadLoop], aside: list[ReadLoop], is_closed: IsStopped) -> None:
+    """Runs some loops in turn on this thread, and each of the others on one of its own."""
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     stop = threading.Event()
 
     def is_stopped() -> bool:
         return stop.is_set() or is_closed()
 
-    def run_aside(read: Reading) -> None:
+    def run_aside(read: ReadLoop) -> None:
         try:
             read(is_stopped)
         except BaseException as error:

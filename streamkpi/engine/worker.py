@@ -19,8 +19,8 @@ from streamkpi.errors import StoreError
 from streamkpi.ingest.source import Batch
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.75
-_SECONDS_OF_FOLDING = 0.25
-_REST_AFTER_FOLDING = 3  # times as long as it took, so that it has a quarter of the time at most
+_SECONDS_OF_AGGREGATING = 0.25
+_REST_AFTER_AGGREGATING = 3  # times as long as it took, so it has a quarter of the time at most
 
 T = TypeVar("T")
 
@@ -50,8 +50,8 @@ class Ticket:
 
 
 class Worker:
-    def __init__(self, engine: Engine, inboxes: Sequence[Callable[[], Batch | None]]) -> None:
-        """Each of the `inboxes` gives the records that were handed over one at a time."""
+    def __init__(self, engine: Engine, inboxes: Sequence[Callable[[], Batch | None]] = ()) -> None:
+        """Each of the `inboxes` gives the records that were pushed one at a time."""
         self._engine = engine
         self._inboxes = inboxes
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
@@ -60,12 +60,16 @@ class Worker:
         self.broken: BaseException | None = None
         self._unsaved: StoreError | None = None
         self._rested_at = 0.0
-        self._thread = threading.Thread(target=self._run, name="streamkpi", daemon=True)
-        self._thread.start()
+        self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+        self._finished = threading.Event()  # after a Ctrl-C, a thread's `join` can return early
+        self._has_thread = False
+        with suppress(RuntimeError):  # Python is shutting down, so callers do the work themselves
+            threading.Thread(target=self._run, name="streamkpi", daemon=True).start()
+            self._has_thread = True
 
     @property
     def is_running(self) -> bool:
-        return self._thread.is_alive()
+        return not self._finished.is_set()
 
     def submit(
         self, work: Callable[[], object] | None = None, *, checkpoint: bool = False
@@ -81,47 +85,52 @@ class Worker:
             raise Stopped
         return results[0]
 
-    def finish(self, chore: Callable[[], bool]) -> None:
-        """Writes a checkpoint, and repeats one of the engine's chores until it has no more work."""
-        self.submit(partial(self._repeat, chore, math.inf), checkpoint=True).wait()
+    def finish(self, step: Callable[[], bool]) -> None:
+        """Writes a checkpoint, and repeats one of the engine's steps until it has no more work."""
+        self.submit(partial(self._repeat, step, math.inf), checkpoint=True).wait()
 
     def stop(self) -> None:
         """Finishes the jobs, and writes a last checkpoint."""
         ticket = self._put(_Job(None, checkpoint=True, last=True, outcome=SimpleQueue()))
-        self._thread.join()
+        self._finished.wait()
         ticket.wait()
 
     def _put(self, job: _Job) -> Ticket:
         with self._accepting:
             accepted = not self._stopped
             if accepted:
-                self._jobs.put(job)
                 self._stopped = job.last
+                (self._jobs.put if self._has_thread else self._process)(job)
         if not accepted:
-            self._thread.join()  # whoever asks for a checkpoint gets the last one
+            self._finished.wait()  # whoever asks for a checkpoint gets the last one
             job.outcome.put(None)
         return Ticket(job.outcome)
 
     def _run(self) -> None:
-        due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
-        while True:
+        while self.is_running:
             job = None
             with suppress(Empty):
-                job = self._jobs.get(timeout=max(due - time.monotonic(), 0))
-            self._collect()
-            if job and job.work:
-                self._do(job.work)
-            if time.monotonic() >= due or self._engine.is_full:
-                self._tend()
-                due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
-            if job and job.checkpoint:
+                job = self._jobs.get(timeout=max(self._due - time.monotonic(), 0))
+            self._process(job)
+
+    def _process(self, job: _Job | None) -> None:
+        self._collect()
+        if job and job.work:
+            self._do(job.work)
+        if (is_full := self._engine.is_full) or time.monotonic() >= self._due:
+            if not self._engine.is_replay:
+                self._maintain()
+            elif is_full:
                 self._checkpoint()
-            if job:
-                # One who only asks for room goes on counting while the disk is full.
-                waits_for_disk = job.checkpoint or job.work is not None
-                job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
-                if job.last:
-                    return
+            self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+        if job and job.checkpoint:
+            self._checkpoint()
+        if job:
+            # A caller that only asks for room goes on counting while the disk is full.
+            waits_for_disk = job.checkpoint or job.work is not None
+            job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
+            if job.last:
+                self._finished.set()
 
     def _collect(self) -> None:
         def add(inbox: Callable[[], Batch | None]) -> None:
@@ -131,19 +140,19 @@ class Worker:
         for inbox in self._inboxes:
             self._do(partial(add, inbox))
 
-    def _tend(self) -> None:
-        """Writes a checkpoint, and gives the engine's chores their share of the time."""
-        self._repeat(self._engine.expire_some, _SECONDS_BETWEEN_CHECKPOINTS)
-        self._repeat(self._engine.judge_some, _SECONDS_BETWEEN_CHECKPOINTS)
+    def _maintain(self) -> None:
+        """Writes a checkpoint, and gives the engine's steps their share of the time."""
+        self._repeat(self._engine.expire, _SECONDS_BETWEEN_CHECKPOINTS)
+        self._repeat(self._engine.evaluate, _SECONDS_BETWEEN_CHECKPOINTS)
         if (start := time.monotonic()) >= self._rested_at:
-            self._repeat(self._engine.fold_some, _SECONDS_OF_FOLDING)
-            self._rested_at = start + (1 + _REST_AFTER_FOLDING) * (time.monotonic() - start)
+            self._repeat(self._engine.aggregate_matches, _SECONDS_OF_AGGREGATING)
+            self._rested_at = start + (1 + _REST_AFTER_AGGREGATING) * (time.monotonic() - start)
 
-    def _repeat(self, chore: Callable[[], bool], seconds: float) -> None:
+    def _repeat(self, step: Callable[[], bool], seconds: float) -> None:
         """It takes no records in meanwhile, so the work has an end. A stop cuts it short."""
         self._checkpoint()
         end = time.monotonic() + seconds
-        while not (self._unsaved or self._stopped) and time.monotonic() < end and self._do(chore):
+        while not (self._unsaved or self._stopped) and time.monotonic() < end and self._do(step):
             self._checkpoint()
 
     def _do(self, work: Callable[[], object]) -> object:
@@ -159,7 +168,9 @@ class Worker:
         try:
             self._engine.checkpoint()
         except StoreError as error:
-            if not self._unsaved:
+            if self._engine.is_replay:
+                self._break(error)
+            elif not self._unsaved:
                 log.error("Cannot write a checkpoint, so counts wait in memory: %s", error)
             self._unsaved = error
         except BaseException as error:
@@ -169,8 +180,10 @@ class Worker:
 
     def _break(self, error: BaseException) -> None:
         # A batch may be half counted, so nothing more may be saved.
+        self.broken = error
+        if self._engine.is_replay:  # its caller is told at once
+            return
         if isinstance(error, StoreError):
             log.error("The monitor has stopped counting: %s", error)
         else:
             log.error("The monitor has stopped counting. Its checkpoint is whole.", exc_info=error)
-        self.broken = error

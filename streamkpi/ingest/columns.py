@@ -63,7 +63,7 @@ def as_numbers(column: Any, decimal: str | None = None) -> Column:
     if not len(others := np.flatnonzero(np.isnan(numbers))):
         return numbers
     values: list[Any] = numbers.tolist()
-    for row, value in zip(others.tolist(), as_values(taken(column, others)), strict=True):
+    for row, value in zip(others.tolist(), as_values(take_rows(column, others)), strict=True):
         values[row] = None if isinstance(value, str) and value.strip().lower() == "nan" else value
     return values
 
@@ -87,7 +87,7 @@ def value_at(column: Any, row: int) -> object:
     return as_values(column.slice(row, 1))[0]
 
 
-def taken(column: Any, rows: NDArray[np.intp]) -> Any:
+def take_rows(column: Any, rows: NDArray[np.intp]) -> Any:
     try:
         return column.take(rows)
     except pa.ArrowNotImplementedError:

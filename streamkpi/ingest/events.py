@@ -1,27 +1,28 @@
 """Validated events, as columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streamkpi.alerts.profiles import Profile
-from streamkpi.analysis.ledger import Ledger
+from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
-from streamkpi.metrics.inputs.columns import NO_LABEL, Floats
+from streamkpi.metrics.inputs.columns import NO_LABEL, Coded, Floats, Mask
+from streamkpi.metrics.task import Columns, select_rows
+from streamkpi.times import Times
 
 
 @dataclass(frozen=True)
 class FieldValues:
-    """Each row has a number, or else NaN and some categories."""
+    """A feature, or the prediction. Each row has a number, or else NaN and some categories."""
 
     numbers: Floats | None
     categories: ClassRows | None = None
 
     @classmethod
     def of(cls, values: Sequence[float | str | None]) -> "FieldValues":
-        """Text is a category, and None is neither."""
+        """Text is a category, and None is neither a number nor a category."""
         names: dict[str, int] = {}
         codes = [
             names.setdefault(x, len(names)) if isinstance(x, str) else NO_LABEL for x in values
@@ -36,22 +37,42 @@ class FieldValues:
             None if categories is None else categories[rows],
         )
 
-    def add_to(self, profile: Profile) -> None:
-        numbers, categories = self.numbers, self.categories
-        if numbers is not None:
-            profile.add_numbers(numbers)
-        if categories is not None:
-            codes, counts = np.unique(categories.entry_codes(), return_counts=True)
-            names = map(categories.names.__getitem__, codes.tolist())
-            profile.add_categories(dict(zip(names, counts.tolist(), strict=True)))
 
-    def weigh(self, ledger: Ledger, weights: Floats, losses: Floats) -> None:
-        """Of a feature, whose rows have one category at most."""
-        if self.numbers is not None:
-            ledger.numbers.add(self.numbers, weights, losses)
-        if (categories := self.categories) is not None:
-            rows = categories.is_filled & (weights > 0)
-            codes, places = np.unique(categories[rows].entry_codes(), return_inverse=True)
-            sums = (np.bincount(places, each[rows]).tolist() for each in (weights, losses))
-            names = map(categories.names.__getitem__, codes.tolist())
-            ledger.add_categories(zip(names, zip(*sums, strict=True), strict=True))
+@dataclass(slots=True)
+class Events:
+    """Predictions, with a label or without. Every column has an item for each event."""
+
+    times: Times
+    columns: Columns  # the task's inputs, by role
+    labelled: Mask | None = None  # None if every event has a label
+    segments: Mapping[str, Coded] = field(default_factory=dict)  # a value of None is in no slice
+    features: Mapping[str, FieldValues] = field(default_factory=dict)
+    challenger: Validated | None = None  # its `labelled` marks the events that it has output for
+    # The window in which the rules count each event. None if that is always the event's own.
+    evaluation_windows: Times | None = None
+    # False for events that were counted as predictions before, and now come with their labels.
+    are_new: bool = True
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Any) -> "Events":
+        challenger = self.challenger
+        return Events(
+            self.times[rows],
+            select_rows(self.columns, rows),
+            _taken(self.labelled, rows),
+            {name: Coded(each.distinct, each.codes[rows]) for name, each in self.segments.items()},
+            {name: values[rows] for name, values in self.features.items()},
+            challenger
+            and Validated(select_rows(challenger.columns, rows), _taken(challenger.labelled, rows)),
+            _taken(self.evaluation_windows, rows),
+            self.are_new,
+        )
+
+    def where(self, mask: Mask) -> "Events":
+        return self if mask.all() else self[np.flatnonzero(mask)]
+
+
+def _taken(column: Any, rows: Any) -> Any:
+    return None if column is None else column[rows]

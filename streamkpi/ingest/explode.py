@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.ingest.arrays import ObjectArray
-from streamkpi.ingest.columns import as_values, taken
+from streamkpi.ingest.columns import as_values, take_rows
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import RowErrors
@@ -41,7 +41,7 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
         [[len(x.values) if type(x) is Several else -1 for x in each] for each in cells.values()]
     )
     longest = lengths.max(axis=0)
-    row_errors = _length_errors(listed, lengths, longest) | batch.unreadable
+    row_errors = _length_errors(listed, lengths, longest) | batch.decode_errors
     is_split = longest >= 0
     is_split[list(row_errors)] = False
     counts = np.where(is_split, longest, 1)
@@ -64,10 +64,10 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
         batch,
         size=len(parents),
         columns={
-            name: rows_of(cells[name]) if name in cells else taken(column, parents)
+            name: rows_of(cells[name]) if name in cells else take_rows(column, parents)
             for name, column in batch.columns.items()
         },
-        unreadable={int(firsts[row]): reason for row, reason in row_errors.items()},
+        decode_errors={int(firsts[row]): reason for row, reason in row_errors.items()},
         place=place,
         raw=(lambda row: raw(int(parents[row]))) if raw else None,
         arrival=None if batch.arrival is None else batch.arrival[parents],

@@ -18,7 +18,7 @@ from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, now
 def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
     """The rows that are readable, and have all these values."""
     matches = np.ones(batch.size, np.bool_)
-    matches[list(batch.unreadable)] = False
+    matches[list(batch.decode_errors)] = False
     for field, wanted in where.items():
         column = column_of(batch, field, as_coded)
         names = read_distinct(column, _comparable, {}, None)
@@ -33,7 +33,7 @@ def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
     return column_of(batch, field, as_compound if kind.is_compound else as_labels)
 
 
-def own_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:
+def event_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:
     """The records' event times, with NO_TIME where one is missing or invalid."""
     if field and field in batch.columns:
         return read_times(batch.columns[field], row_errors, batch.format_options)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkpi.ingest.json_text import DEEPEST, parse_json
-from streamkpi.metrics.values import kept
+from streamkpi.metrics.values import defensive_copy
 
 ROW = "@row"  # a row's number in its batch, from 0
 
@@ -72,7 +72,7 @@ def walk(value: Any, steps: tuple[Step, ...]) -> Any:
         if type(value) is not dict:
             value = _as_container(value, in_lines=key is None)
             if isinstance(value, list) and key is None:
-                return Several([kept(walk(each, steps[at + 1 :])) for each in value])
+                return Several([defensive_copy(walk(each, steps[at + 1 :])) for each in value])
             if isinstance(value, list) and item is not None and -len(value) <= item < len(value):
                 value = value[item]
                 continue

@@ -26,8 +26,8 @@ class Projection:
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
     has_compounds: bool = False
-    survey: Callable[[str], bool] | None = None  # for a sample: which other fields to read
-    usual_names: Collection[str] = ()  # for a sample: names that tell a header from a title
+    sample_filter: Callable[[str], bool] | None = None  # for a sample: which other fields to read
+    known_names: Collection[str] = ()  # for a sample: names that tell a header from a title
 
     @classmethod
     def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Projection":

@@ -12,6 +12,7 @@ from streamkpi.config.format_options import FormatOptions
 from streamkpi.config.schema import Config
 from streamkpi.config.schema import Side as Side
 from streamkpi.errors import SourceError
+from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.ingest.arrays import to_array
 from streamkpi.ingest.projection import Projection
 from streamkpi.metrics.inputs.columns import RowErrors
@@ -39,7 +40,7 @@ class Batch:
     size: int = 0
     # By field: a source gives lists or Arrow arrays, and the batch holds `to_array` of each.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    unreadable: RowErrors = dataclasses.field(default_factory=dict)  # rows that failed to decode
+    decode_errors: RowErrors = dataclasses.field(default_factory=dict)
     place: Callable[[int], str] = str  # a row's location for messages, such as "a.csv, line 3"
     raw: Callable[[int], bytes] | None = None  # a row's original bytes
     arrival: Times | None = None  # for records without a timestamp; None means now
@@ -50,7 +51,7 @@ class Batch:
     unit: str = "bytes"  # of `done` and `total`
     drained_at: int | None = None  # everything that the source held at this time has been read
     gaps: tuple[str, ...] = ()  # describes data that the positions skip unread
-    is_away: bool = False  # the source is unavailable, so its lag is unknown
+    is_unavailable: bool = False  # the source is unavailable, so its lag is unknown
     is_table: bool = False  # a header or a schema names the columns
     has_arrays: bool = False  # some records are arrays of rows, and their values are `Several`
     favours_commas: bool = False  # decimal commas are likely, as in a CSV file with semicolons
@@ -80,13 +81,14 @@ class ReadRequest:
     needs_times: bool = False
     accept_gap: bool = False
     may_grow: bool = False  # a later run may find more, so a line may be only half written
-    survey: Projection | None = None  # replaces the configuration's fields, to take a sample
-    chosen: Projection | None = None  # replaces them for a full read
+    # These replace the configuration's fields: to take a sample, and for a full read.
+    sample_projection: Projection | None = None
+    own_projection: Projection | None = None
     warned: set[str] = dataclasses.field(default_factory=set)
 
     @cached_property
     def projection(self) -> Projection:
-        if given := self.survey or self.chosen:
+        if given := self.sample_projection or self.own_projection:
             return given
         if self.side == "labels":
             return Projection.of_labels(self.config)
@@ -103,7 +105,7 @@ class ReadRequest:
 
     def warn(self, message: str, *, about: str | None = None) -> None:
         """Logs a message once, or once for each subject that is named in `about`."""
-        if not self.survey and (about or message) not in self.warned:
+        if not self.sample_projection and (about or message) not in self.warned:
             self.warned.add(about or message)
             log.warning("%s", message)
 
@@ -116,21 +118,22 @@ class ReadRequest:
         return missed
 
 
-class Source(ABC):
+class Source(LoadsFormat1, ABC):
     """A stream of records that a Monitor can consume, such as files or a topic."""
 
     name: str
     is_endless = False  # such as a followed pipe
     waits_for_more = False
     is_topic = False
+    needs_callers_thread = False  # as the caller's own iterator may
     may_be_sampled = True  # taking a sample consumes no records
 
     @abstractmethod
     def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
         """The records after the request's positions. Yields None often while waiting."""
 
-    def acknowledge(self, positions: Positions) -> None:  # noqa: B027
+    def acknowledge(self, positions: Positions) -> None:
         """Called with the positions that the store has committed."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Releases connections and files. The source can be read again afterwards."""

@@ -1,4 +1,4 @@
-"""What is known under one key, and the rules that read it. They need no store and no clock.
+"""An index entry is all that is known under one key. Its logic needs no store and no clock.
 
 Each answer depends on the set of records alone, and not on which side came first.
 """
@@ -12,11 +12,12 @@ from typing import Any
 import msgspec
 
 from streamkpi.config.schema import Config
+from streamkpi.state.windows import Windowing
 from streamkpi.times import EARLIEST, LATEST, SECOND
 
-# Its time, whether that is the record's own, its value, and its window for the rules if it has one.
+# Its time, whether that is the record's own, its value, and its evaluation window if it has one.
 Label = tuple[int, bool, Any, int | None]
-Tallies = Counter[tuple[int, str]]  # by window and fate
+Counters = Counter[tuple[int, str]]  # by window and outcome
 
 _MOST_LABELS = 32
 _FOR_EVER = LATEST - EARLIEST
@@ -28,13 +29,13 @@ def is_late(label: Label, deadline: int) -> bool:
 
 
 class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    # Each prediction's row, and the place and value of its label in its cohort's matches.
+    # Each prediction's row, and the place and value of its label in its window's matches.
     rows: dict[int, tuple[int, Any] | None] = {}
     window: int | None = None  # the start of the latest window among the predictions
     labels: tuple[Label, ...] = ()  # by time, and then as they came
-    span: int = 0  # seconds from a window's start to its deadline, when the labels were booked
+    span: int = 0  # seconds from a window's start to its deadline, when the labels were counted
     marker: int | None = None  # the row that keeps the labels for predictions yet to come
-    slots: dict[int, int] | None = None  # the rules' window for each prediction that came late
+    evaluation_windows: dict[int, int] | None = None  # of each prediction that came late
 
     def add_label(self, label: Label) -> None:
         self.labels += (label,)
@@ -70,36 +71,41 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return None
 
 
-class Bookkeeper:
+def label_span(config: Config) -> int:
+    """The time from a window's start to its deadline for labels."""
+    return Windowing.of(config).length + config.wait_length if config.wait_length else _FOR_EVER
+
+
+class LabelCounter:
     """Counts what became of each label's record."""
 
     def __init__(self, config: Config) -> None:
-        self._start_of = config.start_of
-        wait = config.wait_length
-        self.span = (config.window_length or 0) + wait if wait else _FOR_EVER
+        self._start_of, self.span = Windowing.of(config).start_of, label_span(config)
 
-    def book(self, entry: Entry, tallies: Tallies) -> None:
+    def add(self, entry: Entry, counters: Counters) -> None:
         entry.span = self.span // SECOND
-        self._count(entry, tallies, 1)
+        self._count(entry, counters, 1)
 
-    def unbook(self, entry: Entry, tallies: Tallies) -> None:
-        """Takes an entry's labels out of the tallies again, before a change."""
+    def subtract(self, entry: Entry, counters: Counters) -> None:
+        """Takes an entry's labels out of the counters again, before a change."""
         if entry.labels:
-            self._count(entry, tallies, -1)
+            self._count(entry, counters, -1)
 
-    def _count(self, entry: Entry, tallies: Tallies, sign: int) -> None:
+    def _count(self, entry: Entry, counters: Counters, sign: int) -> None:
         start, labels = entry.window, entry.labels
         left = entry.unmatched()
         if start is not None and len(left) < len(labels):
             in_time = [label for label in labels if label not in left] if left else labels
-            _book(in_time, start, "matched", tallies, sign)
+            _count_labels(in_time, start, "matched", counters, sign)
         if left:
-            fate = "unmatched" if start is None else "overdue"
-            _book(left, self._start_of(left[0][0]), fate, tallies, sign)
+            outcome = "unmatched" if start is None else "overdue"
+            _count_labels(left, self._start_of(left[0][0]), outcome, counters, sign)
 
 
-def _book(labels: Sequence[Label], start: int, fate: str, tallies: Tallies, sign: int) -> None:
-    tallies[start, fate] += sign
+def _count_labels(
+    labels: Sequence[Label], start: int, outcome: str, counters: Counters, sign: int
+) -> None:
+    counters[start, outcome] += sign
     if len(labels) > 1:
         for earlier, later in pairwise(labels):
-            tallies[start, "duplicate" if earlier[2] == later[2] else "corrected"] += sign
+            counters[start, "duplicate" if earlier[2] == later[2] else "corrected"] += sign

@@ -14,11 +14,12 @@ import numpy as np
 from streamkpi.ingest.parsing.ids import KEY, Keys
 from streamkpi.join.entries import Entry
 from streamkpi.join.runs import Run, add_run
-from streamkpi.store.blobs import BlobChanges, Blobs
+from streamkpi.state.delta import BlobChanges
+from streamkpi.store.blobs import Blobs
 
-_JOURNAL_SIZE = 32 * 2**20
+JOURNAL_SIZE = 32 * 2**20
 _LEAST_PAGE_SIZE = 4096  # what a page counts for, so that a restart never has too many to read
-_FEWEST_WRITTEN = 20_000
+FEWEST_WRITTEN = 20_000
 _DELETED = b""
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -33,7 +34,7 @@ class Index:
         self._unsaved: dict[int, bytes] = {}
         self._next_page = self._journal_size = 0
         # The changes that are being written, how far that has come, and where their pages end.
-        self._leaving: Run | None = None
+        self._flushing: Run | None = None
         self._written = self._cut_at = 0
         # Replaying a change that was written already does no harm: the last one is the newest.
         for number, page in blobs.scan("journal").items():
@@ -71,23 +72,23 @@ class Index:
         self._unsaved = {}
         self._journal_size += arrived
         # Only if restarts have cut the writing short, time after time.
-        is_overdue = self._journal_size - arrived > 1.5 * _JOURNAL_SIZE
-        if self._leaving is None and self._journal_size > _JOURNAL_SIZE:
-            self._leaving, self._recent = Run.merged(self._recent), []
+        is_overdue = self._journal_size - arrived > 1.5 * JOURNAL_SIZE
+        if self._flushing is None and self._journal_size > JOURNAL_SIZE:
+            self._flushing, self._recent = Run.merged(self._recent), []
             self._written, self._cut_at, self._journal_size = 0, self._next_page, 0
-        if self._leaving is not None:
+        if self._flushing is not None:
             # Twice as fast as changes arrive, so that these are gone before the next are due.
-            share = 1 if is_overdue else 2 * arrived / _JOURNAL_SIZE
-            self._write(self._leaving, _FEWEST_WRITTEN + int(share * len(self._leaving)), changes)
+            share = 1 if is_overdue else 2 * arrived / JOURNAL_SIZE
+            self._write(self._flushing, FEWEST_WRITTEN + int(share * len(self._flushing)), changes)
 
-    def saved(self) -> None:
-        if self._leaving is not None and self._written >= len(self._leaving):
-            self._leaving = None
+    def committed(self) -> None:
+        if self._flushing is not None and self._written >= len(self._flushing):
+            self._flushing = None
 
     def _find(self, keys: Keys) -> list[Any]:
         values = np.full(len(keys), None)
         unknown = np.arange(len(keys))
-        for run in filter(None, [*reversed(self._recent), self._leaving]):
+        for run in filter(None, [*reversed(self._recent), self._flushing]):
             are_here, found = run.find(keys[unknown])
             values[unknown[are_here]] = found
             unknown = unknown[~are_here]

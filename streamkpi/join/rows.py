@@ -1,110 +1,144 @@
-"""What is kept of a prediction while it waits, and how it is counted once it has a label."""
+"""Turns events into the rows that wait for labels, and those rows back into events."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from streamkpi.config.schema import Config
-from streamkpi.ingest.validation.predictions import Reading
-from streamkpi.join.pending import Cohort, Cohorts, Row
-from streamkpi.join.row_extras import ExtrasFormat
+from streamkpi.ingest.events import Events, FieldValues
+from streamkpi.join.pending import PendingRow
 from streamkpi.metrics.base import Validated
-from streamkpi.metrics.inputs.columns import Coded, encode
+from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.columns import encode
 from streamkpi.metrics.inputs.plain import as_plain, from_plain
-from streamkpi.metrics.task import TASKS
-from streamkpi.state.aggregation import Rows, fold
-from streamkpi.state.components import Context
-from streamkpi.state.panes import Pane, PaneKey
-from streamkpi.store.store import Store
+from streamkpi.metrics.task import Columns
+from streamkpi.state.checkpoint import MapState, StateReader
+from streamkpi.state.delta import Delta
+from streamkpi.times import Times
 
-MOST_AT_ONCE = 2**15
-_MOST_IN_MEMORY = 2**13
+_LAYOUT: MapState[list[str]] = MapState("segments", list[str])
 
 
-class RowFormat:
-    def __init__(self, config: Config, segment_fields: list[str], kept: list[str]) -> None:
-        """The lists hold all that rows have ever kept, in order."""
-        self._config, self.segment_fields = config, segment_fields
-        roles = ["y_true", *TASKS[config.task].outputs]
-        roles += ["weight"] if config.fields.weight else []
-        empty: dict[str, list[Any]] = {role: [] for role in roles}
-        self._kinds = config.new_metrics(bins=2).read_columns(empty, {}, as_records=True).columns
-        self._extras = ExtrasFormat(config, kept, self._kinds)
+class RowLayout(msgspec.Struct):
+    """All that rows have ever held, in order. It only grows, so that older rows stay readable."""
+
+    segments: list[str]
+    extras: list[str]
 
     @classmethod
-    def of(cls, store: Store) -> "RowFormat":
-        return cls(store.config, store.segment_fields(), store.kept_by_rows())
+    def restore(cls, state: StateReader) -> Self:
+        stored = state.read(_LAYOUT)
+        return cls(stored.get("fields", []), stored.get("extras", []))
+
+    def extend(self, config: Config, delta: Delta) -> Self:
+        self.segments = list(dict.fromkeys([*self.segments, *config.segments]))
+        self.extras = list(dict.fromkeys([*self.extras, *_extras_of(config)]))
+        delta.put(_LAYOUT, "fields", self.segments)
+        delta.put(_LAYOUT, "extras", self.extras)
+        return self
+
+
+class RowCodec:
+    def __init__(self, config: Config, layout: RowLayout) -> None:
+        self.segments = layout.segments
+        template = config.new_metrics(bins=2)
+        roles = ["y_true", *template.task.outputs, *(["weight"] if config.fields.weight else [])]
+        # Empty columns, which show the type of each role.
+        self._types = template.read_columns({x: [] for x in roles}, {}, as_records=True).columns
+        self._roles = [role for role in template.task.roles if role != "y_true"]
+        extras = _extras_of(config)
+        self._extras = {at: extras[name] for at, name in enumerate(layout.extras) if name in extras}
 
     def pack(
-        self,
-        reading: Reading,
-        rows: Rows,
-        slices: Mapping[str, Coded],
-        keys: Sequence[bytes],
-        id_keys: Sequence[bytes | None],
-    ) -> list[Row]:
-        """All but `reading` have an item for each of the `rows`."""
-        events, extras = reading.events, self._extras.pack(reading.context, rows)
-        nothing = [None] * len(rows)
-        values = [
-            nothing if each is None else as_plain(each[rows])
-            for each in list(events.columns.values())[1:]
-        ]
+        self, events: Events, keys: Iterable[bytes], id_keys: Iterable[bytes | None]
+    ) -> list[PendingRow]:
+        nothing, segments = [None] * len(events), events.segments
         names = [
-            list(map(slices[field].distinct.__getitem__, slices[field].codes.tolist()))
-            if field in slices
+            list(map(segments[field].distinct.__getitem__, segments[field].codes.tolist()))
+            if field in segments
             else nothing
-            for field in self.segment_fields
+            for field in self.segments
         ]
-        segments = zip(*names, strict=True) if names else repeat(())
-        return list(map(Row, keys, zip(*values, strict=True), segments, id_keys, extras))
+        extras: list[list[Any]] = [nothing] * (max(self._extras, default=-1) + 1)
+        for at, feature in self._extras.items():
+            extras[at] = _plain(events.features[feature]) if feature else self._outputs(events)
+        values = self._plain_roles(events.columns, len(events))
+        return list(map(PendingRow, keys, values, _rows(names), id_keys, _rows(extras)))
 
-    def fold_next(
-        self, cohorts: Cohorts, chosen: Sequence[Cohort], panes: dict[PaneKey, Pane]
-    ) -> None:
-        """Folds some more of each chosen cohort's matches into `panes`."""
-        rows: list[int] = []
-        labels: list[Any] = []
-        starts: list[int] = []
-        for cohort in chosen:
-            its_rows, its_labels = cohorts.take_unfolded(cohort, MOST_AT_ONCE)
-            rows += its_rows
-            labels += its_labels
-            starts += [cohort.start] * len(its_rows)
-        for at in range(0, len(rows), _MOST_IN_MEMORY):
-            some = slice(at, at + _MOST_IN_MEMORY)
-            chosen_rows, times = cohorts.read_rows(rows[some]), np.array(starts[some])
-            self.fold_rows(chosen_rows, labels[some], times, panes, self.segment_fields)
+    def unpack(
+        self, rows: list[PendingRow], labels: list[Any] | None, times: Times, fields: Sequence[str]
+    ) -> Events:
+        """With the segments of these fields. Without labels, the events count as new ones."""
+        truth = None if labels is None else from_plain(labels, self._types["y_true"])
+        events = Events(
+            times,
+            {"y_true": truth, **self._columns([row.values for row in rows])},
+            np.zeros(len(rows), np.bool_) if labels is None else None,
+            {field: encode(self.segment_values(field, rows)) for field in fields},
+            are_new=labels is None,
+        )
+        features = {}
+        for at, feature in self._extras.items():
+            # None in a row from before the field was configured.
+            values = [row.extras[at] if at < len(row.extras) else None for row in rows]
+            if feature is None:
+                events.challenger = self._challenger(values)
+            else:
+                features[feature] = FieldValues.of(values)
+        events.features = features
+        return events
 
-    def fold_rows(
-        self,
-        rows: list[Row],
-        labels: list[Any],
-        starts: Rows,
-        panes: dict[PaneKey, Pane],
-        fields: Iterable[str],
-    ) -> None:
-        if not rows:
-            return
-        (events, context), places = self.unpack(rows, labels), np.arange(len(rows))
-        slices = self.slices_of(fields, rows)
-        fold(panes, self._config, events, places, starts, slices, context, are_new=False)
-
-    def unpack(self, rows: list[Row], labels: list[Any] | None) -> tuple[Validated, Context]:
-        values = ([row.values[at] for row in rows] for at in range(len(self._kinds) - 1))
-        roles, kinds = list(self._kinds), list(self._kinds.values())
-        columns = dict(zip(roles[1:], map(from_plain, values, kinds[1:]), strict=True))
-        if labels is None:
-            events = Validated({"y_true": None, **columns}, np.zeros(len(rows), np.bool_))
-        else:
-            events = Validated({"y_true": from_plain(labels, kinds[0]), **columns})
-        return events, self._extras.unpack(rows)
-
-    def slices_of(self, fields: Iterable[str], rows: list[Row]) -> dict[str, Coded]:
-        return {field: encode(self.values_of(field, rows)) for field in fields}
-
-    def values_of(self, field: str, rows: list[Row]) -> list[str | None]:
-        at = self.segment_fields.index(field)
+    def segment_values(self, field: str, rows: list[PendingRow]) -> list[str | None]:
+        at = self.segments.index(field)
         return [row.segments[at] if at < len(row.segments) else None for row in rows]
+
+    def _plain_roles(self, columns: Columns, size: int) -> Iterable[tuple[Any, ...]]:
+        chosen = map(columns.__getitem__, self._roles)
+        return _rows([[None] * size if column is None else as_plain(column) for column in chosen])
+
+    def _columns(self, rows: list[Any]) -> Columns:
+        return {
+            role: from_plain([row[at] for row in rows], self._types[role])
+            for at, role in enumerate(self._roles)
+        }
+
+    def _outputs(self, events: Events) -> list[Any]:
+        assert events.challenger
+        columns, has_output = events.challenger
+        assert has_output is not None
+        outputs = zip(has_output.tolist(), self._plain_roles(columns, len(events)), strict=True)
+        return [output if has_one else None for has_one, output in outputs]
+
+    def _challenger(self, values: list[Any]) -> Validated:
+        blank: list[Any] = [
+            {} if isinstance(self._types[x], ClassRows) else None for x in self._roles
+        ]
+        columns = self._columns([blank if each is None else each for each in values])
+        return Validated(columns, np.array([each is not None for each in values], np.bool_))
+
+
+def _extras_of(config: Config) -> dict[str, str | None]:
+    """By its name in the layout: a feature, or None for the challenger's output."""
+    watched = (rule.drift for rule in config.alerts if rule.drift in config.segments)
+    features = [*config.features, *watched] if config.window else []
+    extras: dict[str, str | None] = {f"feature {name}": name for name in features}
+    if config.fields.challenger:
+        extras[f"challenger {config.fields.challenger}"] = None
+    return extras
+
+
+def _rows(columns: list[list[Any]]) -> Iterable[tuple[Any, ...]]:
+    return zip(*columns, strict=True) if columns else repeat(())
+
+
+def _plain(feature: FieldValues) -> list[Any]:
+    assert feature.numbers is not None
+    values: list[Any] = feature.numbers.tolist()
+    if (categories := feature.categories) is not None:
+        rows = np.flatnonzero(categories.is_filled).tolist()
+        for row, code in zip(rows, categories.entry_codes().tolist(), strict=True):
+            values[row] = categories.names[code]
+    return values

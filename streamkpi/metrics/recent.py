@@ -9,7 +9,7 @@ from streamkpi.accumulators.recent import RecentSums
 from streamkpi.errors import shown
 from streamkpi.metrics.base import FEWEST_BINS, MOST_BINS, Metrics
 from streamkpi.metrics.binary import BinaryMetrics
-from streamkpi.metrics.values import kept
+from streamkpi.metrics.values import defensive_copy
 
 _Event = tuple[tuple[Any, ...], dict[str, Any]]
 _MOST_SAVED_BYTES = 2**24
@@ -37,7 +37,7 @@ class Recent(RecentSums):
         self._replayed: tuple[int, Metrics] = (-1, self._template)
         self._ranked: RankedWindow = RankedWindow()
         self._ranked_until: int = 0
-        super().__init__(int(events), kept, _MOST_SAVED_BYTES)
+        super().__init__(int(events), defensive_copy, _MOST_SAVED_BYTES)
 
     def bounds(self, name: str) -> tuple[float, float]:
         """An interval that holds the metric's exact value."""

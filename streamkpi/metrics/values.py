@@ -88,7 +88,7 @@ def read_target(field: str, value: object) -> float | None:
 def read_weight(field: str, value: object) -> float | None:
     weight = read_number(field, value)
     if weight is not None and weight < 0:
-        raise InvalidEvent(f"{field} must not be negative, got {shown(value)}")
+        raise InvalidEvent(f"{field} must not be negative, got {shown(_plain(value))}")
     return weight
 
 
@@ -157,7 +157,7 @@ class BinaryLabels:
         return is_positive
 
 
-def kept(value: object) -> object:
+def defensive_copy(value: object) -> object:
     """A copy of what the caller might change."""
     if type(value) in _IMMUTABLE or isinstance(value, str | bytes):
         return value

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,8 +13,8 @@ import msgspec
 from streamkpi.config.schema import Config
 from streamkpi.errors import shown, suggestion
 from streamkpi.metrics.base import Figures
-from streamkpi.query.totals import figures_of
-from streamkpi.state.panes import Extra, Pane
+from streamkpi.state.panes import PaneKind, Panes, PaneSchema
+from streamkpi.store.format1 import Format1Part
 from streamkpi.store.parts import Part
 from streamkpi.times import format_time
 
@@ -33,32 +34,36 @@ class SegmentPanes:
         self._reading = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def keep(self, part: Part) -> None:
-        self._sizes.append(self._file.write(msgspec.msgpack.encode(part)))
+    def keep(self, parts: list[Part]) -> None:
+        """Takes those of one window."""
+        self._sizes.append(self._file.write(msgspec.msgpack.encode(parts)))
 
     def rows(self, field: str) -> list[Figures]:
-        rows = []
-        with self._reading:
-            wanted = (part for part in self._parts() if part.field == field)
-            for key, parts in groupby(wanted, key=lambda part: part.key):
-                pane = Pane.empty(self.config, field)
-                for part in parts:
-                    part.add_to(pane, Extra.NONE)
-                place = {"start": format_time(key.start), "segment": {field: key.value}}
-                rows.append(place | figures_of(pane))
+        rows, schema = [], PaneSchema(self.config)
+        for parts in self._windows():
+            panes: Panes = {}
+            for part in (part for part in parts if part.slice.fields == (field,)):
+                part.add_to(schema.pane_in(panes, part.slice))
+            for which in sorted(panes):
+                place = {"start": format_time(parts[0].start), "segment": which.to_json()}
+                rows.append(place | panes[which].figures())
         return rows
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.config,), list(self._windows())
+
+    def __setstate__(self, windows: list[Any]) -> None:
+        if windows and isinstance(windows[0], Format1Part):  # a pickle of format 1
+            converted = (part for old in windows for part in old.converted(PaneKind.FINAL))
+            windows = [list(parts) for _, parts in groupby(converted, attrgetter("start"))]
+        for parts in windows:
+            self.keep(parts)
+
+    def _windows(self) -> Iterator[list[Part]]:
         with self._reading:
-            return type(self), (self.config,), list(self._parts())
-
-    def __setstate__(self, parts: list[Part]) -> None:
-        for part in parts:
-            self.keep(part)
-
-    def _parts(self) -> Iterator[Part]:
-        self._file.seek(0)
-        return (msgspec.msgpack.decode(self._file.read(size), type=Part) for size in self._sizes)
+            self._file.seek(0)
+            for size in self._sizes:
+                yield msgspec.msgpack.decode(self._file.read(size), type=list[Part])
 
 
 def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:

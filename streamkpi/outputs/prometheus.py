@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client.metrics_core import Metric
 
 from streamkpi.config.schema import Config
-from streamkpi.engine.health import FATES
 from streamkpi.metrics.base import Figures
 from streamkpi.outputs.text.alerts import STATES
 from streamkpi.query.notes import rough_metrics
 from streamkpi.query.overview import MonitorStatus
-from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.state.progress import OUTCOMES
+from streamkpi.state.slices import Slice
 from streamkpi.times import SECOND, now
 
 Labels = Mapping[str, str]
@@ -23,7 +23,7 @@ class Scrape:
     def __init__(
         self, config: Config, over: str, slices: Mapping[Slice, Figures], status: MonitorStatus
     ) -> None:
-        self._config, self._over, self._standing = config, over, status
+        self._config, self._over, self._status = config, over, status
         self._slices = [(_labels(which), figures) for which, figures in sorted(slices.items())]
 
     def collect(self) -> list[Metric]:
@@ -51,8 +51,8 @@ class Scrape:
             )
 
     def _records(self) -> Iterator[Metric]:
-        health = self._standing.health
-        fates = (({"fate": fate}, health.fates.get(fate, 0)) for fate in FATES)
+        health = self._status.health
+        fates = (({"fate": fate}, health.outcomes.get(fate, 0)) for fate in OUTCOMES)
         yield self._family("records_total", "Records, by what became of them.", fates)
         yield self._single("predictions_total", "Predictions taken.", health.predictions)
         yield self._single("pending_labels", "Predictions that wait for a label.", health.pending)
@@ -61,7 +61,7 @@ class Scrape:
         )
 
     def _health(self) -> Iterator[Metric]:
-        health, last = self._standing.health, self._standing.health.last_event
+        health, last = self._status.health, self._status.health.last_event
         age = None if health.saved_at is None else max(now() - health.saved_at, 0) / SECOND
         yield self._single("running", "Whether a monitor writes to the store.", health.is_running)
         yield self._single("checkpoint_age_seconds", "Since the monitor last saved.", age)
@@ -69,21 +69,21 @@ class Scrape:
             "last_event_timestamp_seconds", "The latest prediction's time.", last and last / SECOND
         )
         lags = health.lags.items() if health.is_running else ()
-        answers = (({"source": side}, not lag.is_away) for side, lag in lags)
+        answers = (({"source": side}, not lag.is_unavailable) for side, lag in lags)
         yield self._family("source_up", "Whether the source answers.", answers)
         for unit in ("records", "bytes"):
             behind = (
                 ({"source": side}, lag.behind)
                 for side, lag in lags
-                if (lag.unit == "bytes") == (unit == "bytes") and not lag.is_away
+                if (lag.unit == "bytes") == (unit == "bytes") and not lag.is_unavailable
             )
             yield self._family(f"lag_{unit}", f"The {unit} that are yet to be read.", behind)
 
     def _rules(self) -> Metric:
         severities = {rule.name: rule.severity for rule in self._config.alerts if rule.severity}
         samples = []
-        for rule in self._standing.rules:
-            which = Slice(*next(iter(rule["segment"].items()), EVERYTHING))
+        for rule in self._status.rules:
+            which = Slice.of(rule["segment"])
             labels = {"rule": rule["name"], **_labels(which)}
             labels |= {"severity": severities[rule["name"]]} if rule["name"] in severities else {}
             samples += [(labels | {"state": each}, rule["state"] == each) for each in STATES]
@@ -103,4 +103,4 @@ class Scrape:
 
 
 def _labels(which: Slice) -> Labels:
-    return {} if which == EVERYTHING else {"segment": which.field, "segment_value": which.value}
+    return {"segment": ",".join(which.fields), "segment_value": which.key} if which.fields else {}

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.outputs.frames import SegmentPanes, as_frame
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
 from streamkpi.store.store import Store
 
 
-class Report:
+class Report(LoadsFormat1):
     """Metrics overall, by window and by segment. `print` shows them as tables."""
 
     def __init__(
@@ -22,7 +23,10 @@ class Report:
         for_frames: bool = True,
     ) -> None:
         self._panes = SegmentPanes(store.config)
-        which, keep = slice_of(store.config, where), self._panes.keep if for_frames else None
+        which, keep = (
+            slice_of(store.config, where),
+            self._panes.keep if for_frames else lambda parts: None,
+        )
         self.summary, self._metrics = summarise(store, since, until, which, keep)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,159 +1,163 @@
-"""Estimates each window's metrics from its scores, calibrated on the first labelled span.
+"""Estimates each window's metrics from its scores, calibrated on the first span with labels.
 
-The span is read when asked for, so that late labels count. Windows that expire are kept merged.
+That baseline is read on each query, so that late labels count. Only its expired windows are pinned.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import astuple
 
-from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
-from streamkpi.analysis.ledger import Ledger
 from streamkpi.config.rules import LOSS, baseline_length
 from streamkpi.errors import counted
-from streamkpi.metrics.base import DEFAULT_BINS, Figures
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.query.baseline import Baseline
 from streamkpi.query.ranges import counted_before
-from streamkpi.query.reader import parts_by_window
-from streamkpi.state.components import worth
-from streamkpi.state.panes import EVENTS, OVERALL, Extra, Pane
+from streamkpi.query.reader import PaneReader
+from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, pin
+from streamkpi.state.checkpoint import MapState, ValueState
+from streamkpi.state.components import ScoreDistribution
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import METRICS, Pane
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME, format_span
+from streamkpi.times import END_OF_TIME, NO_TIME
 
-CALIBRATION = "calibration", "baseline"
 CAVEAT = (
     "They take each score to mean what it did in the baseline, so they cannot see a change in "
     "what the scores mean. Only labels can."
 )
 
-
 _MOST_OUTSIDE = 0.05
 _LEAST_COVERAGE = 0.9
 
 
-class Gathered(msgspec.Struct):
-    since: int = NO_TIME  # a new baseline takes no earlier window
-    first: int = END_OF_TIME
-    last: int = NO_TIME
+class _Progress(msgspec.Struct, frozen=True):
+    since: int = NO_TIME  # the baseline takes no earlier window
     ends: int = NO_TIME  # or later, if it has too few of a class by then
     events: int = 0
-    evidence: float = 0  # what those with a score are worth, by their weights
-    predictions: int = 0
-    histogram: bytes = b""
+    effective_events: float = 0  # the effective sample size of those with a score
 
 
-def keep_expiring(store: Store, before: int) -> dict[tuple[str, str], Any]:
-    """The progress to save before the windows that start before this are deleted."""
-    if not store.config.is_estimated:
-        return {}
-    gathered, histogram, is_news = _gather(store, before)
-    if not is_news:
-        return {}
-    gathered.histogram = histogram.dump()
-    return {CALIBRATION: msgspec.to_builtins(gathered)}
+_PROGRESS = ValueState(MapState[_Progress]("calibration", _Progress), "baseline", _Progress())
 
 
-def _gather(store: Store, until: int) -> tuple[Gathered, Histogram, bool]:
-    """The baseline, and whether any stored window has added to it."""
-    config, (kind, name) = store.config, CALIBRATION
-    rules = sorted((x for x in config.alerts if x.drift), key=lambda rule: rule.drift != LOSS)
-    length = baseline_length(rules[0].baseline if rules else None, config.window_length or 1)
-    state = msgspec.convert(store.progress(kind).get(name, {}), Gathered)
-    histogram, is_news = Histogram(DEFAULT_BINS, True), False
-    if state.histogram:
-        histogram.merge_dump(state.histogram)
-    for start, parts in parts_by_window(store, state.since, until, [OVERALL]):
-        if start >= state.ends and _is_enough(state, histogram):
-            break
-        pane = Pane.empty(config, OVERALL)
-        for part in parts if any(part.sums for part in parts) else ():
-            store.merge_part(part, pane, Extra.SCORES)
-        if pane.metrics.histogram:
-            # A stray record from long before the stream does not start the clock.
-            state.ends = start + length if start - state.last > length else state.ends
-            state.first, state.last = min(state.first, start), max(state.last, start)
-            state.events += int(pane.metrics.get("count"))
-            state.evidence += (pane.metrics.get("count") - _unscored(pane)) * worth(pane.scores)
-            state.predictions += pane.predictions
-            histogram.merge(pane.metrics.histogram)
-            is_news = True
-    return state, histogram, is_news
+@dataclass
+class _CalibrationSample:
+    baseline: Baseline
+    progress: _Progress
+    has_grown: bool = False  # beyond what is pinned
 
-
-def _unscored(pane: Pane) -> int:
-    assert isinstance(pane.metrics, BinaryMetrics)
-    return pane.metrics.totals()["unscored"]
-
-
-def _is_enough(state: Gathered, histogram: Histogram) -> bool:
-    classes = histogram.bins()[:, 2:].sum(axis=0)
-    return bool(
-        histogram and classes.min() / classes.sum() * state.evidence >= FEWEST_OF_A_CLASS - 1e-6
-    )
-
-
-class Estimates:
-    """Of each window, and of all of them together. For use inside one transaction."""
-
-    def __init__(self, store: Store) -> None:
-        self._config = config = store.config
-        self._calibration: Calibration | None = None
-        self._scores, self._events, self._unlabelled = Ledger(), 0, 0
-        if config.is_estimated:
-            self._basis, histogram, _ = _gather(store, counted_before(store))
-            if _is_enough(self._basis, histogram):
-                self._calibration = Calibration(
-                    histogram.bins(),
-                    self._basis.evidence,
-                    0.5 if config.threshold is None else config.threshold,
-                )
+    @classmethod
+    def read(cls, store: Store, until: int) -> "_CalibrationSample":
+        rules = sorted((x for x in store.config.alerts if x.drift), key=lambda x: x.drift != LOSS)
+        length = baseline_length(rules[0].baseline if rules else None, store.windows.length)
+        empty = Baseline(store, Window(END_OF_TIME, NO_TIME), {})
+        pinned = Baseline.of(store, CALIBRATION_OWNER, Selection())
+        sample = cls(pinned or empty, store.state.get(_PROGRESS))
+        reader = PaneReader(store, Selection(components=[METRICS, ScoreDistribution.TYPE]))
+        for start, panes in reader.scan(Window(sample.progress.since, until)):
+            if start >= sample.progress.ends and sample.is_enough:
+                break
+            for pane in (pane for pane in panes.values() if pane.metrics.histogram):
+                sample.add(store.windows.span(start, start), pane, length)
+        return sample
 
     @property
-    def needs(self) -> Extra:
-        return Extra.SCORES if self._calibration else Extra.NONE
+    def is_enough(self) -> bool:
+        histogram = self.baseline.overall.metrics.histogram
+        classes = histogram.bins()[:, 2:].sum(axis=0)
+        rarest = classes.min() / classes.sum() * self.progress.effective_events if histogram else 0
+        return bool(rarest >= FEWEST_OF_A_CLASS - 1e-6)
 
-    def take(self, start: int, window: Pane, *, is_counted: bool) -> Figures:
-        scores = window.scores
-        if not (scores and scores.numbers):
+    def add(self, window: Window, pane: Pane, length: int) -> None:
+        assert isinstance(pane.metrics, BinaryMetrics)
+        (since, ends, events, effective), span = astuple(self.progress), self.baseline.span
+        # A stray record from long before the stream does not start the baseline.
+        ends = window.start + length if window.end - span.end > length else ends
+        scores, scored = (
+            pane.get(ScoreDistribution),
+            pane.labelled - pane.metrics.totals()["unscored"],
+        )
+        effective += scored * (scores.weights.effective_share if scores else 1)
+        self.progress = _Progress(since, ends, events + pane.labelled, effective)
+        self.baseline.span = Window(min(span.start, window.start), max(span.end, window.end))
+        self.baseline.overall.merge_metrics(pane)
+        self.has_grown = True
+
+
+def pin_expiring(store: Store, before: int) -> Delta:
+    """Keeps what the baseline has of the windows that start before this."""
+    delta = Delta()
+    if store.schema.has_estimates and (sample := _CalibrationSample.read(store, before)).has_grown:
+        delta.set(_PROGRESS, sample.progress)
+        delta.put(PINS, CALIBRATION_OWNER, pin(delta, sample.baseline.span, sample.baseline.panes))
+    return delta
+
+
+def restart_calibration(since: int, delta: Delta) -> None:
+    delta.set(_PROGRESS, _Progress(since))
+    delta.put(PINS, CALIBRATION_OWNER, None)
+
+
+def estimate_sections(store: Store) -> list["EstimateSection"]:
+    """One, if the task has estimates and the baseline has labels enough."""
+    if not store.schema.has_estimates:
+        return []
+    sample = _CalibrationSample.read(store, counted_before(store))
+    return [EstimateSection(sample)] if sample.is_enough else []
+
+
+class EstimateSection:
+    components = (ScoreDistribution.TYPE,)
+
+    def __init__(self, sample: _CalibrationSample) -> None:
+        self._baseline, self._labelled = sample.baseline, sample.progress.events
+        metrics, events = sample.baseline.overall.metrics, sample.progress.effective_events
+        threshold = metrics.settings["threshold"]
+        self._calibration = Calibration(metrics.histogram.bins(), events, threshold)
+        self._total = ScoreDistribution(metrics, "")
+        self._predictions = self._unlabelled = 0
+
+    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        if not ((scores := pane.get(ScoreDistribution)) and scores.histogram):
             return {}
         if is_counted:
-            self._scores.merge(scores)
-            self._events += window.predictions
-        self._unlabelled += window.predictions - int(window.metrics.get("count"))
-        return self._of(scores)
+            self._total.merge(scores)
+            self._predictions += pane.predictions
+        self._unlabelled += pane.predictions - pane.labelled
+        return self._estimate(scores)
 
     def figures(self, events: int) -> Figures:
-        if not (self._calibration and self._events):
+        if not self._predictions:
             return {}
-        basis = self._basis
-        end = basis.last + (self._config.window_length or 0)
-        span = format_span(basis.first, end) | {"count": basis.events}
-        return self._of(self._scores) | {"estimate_baseline": span | {"caveat": CAVEAT}}
+        baseline = {**self._baseline.span.to_json(), "count": self._labelled, "caveat": CAVEAT}
+        return self._estimate(self._total) | {"estimate_baseline": baseline}
 
-    def notes(self) -> list[str]:
-        """Only where some event has nothing better than an estimate."""
-        if not (self._calibration and self._events and self._unlabelled):
-            return []
-        notes = []
-        if unscored := self._events - int(self._scores.categories[EVENTS][0]):
-            notes.append(f"The estimates leave out {counted(unscored, 'event')} without a score.")
-        if (share := self._calibration.share_outside(self._scores.numbers.bins())) > _MOST_OUTSIDE:
-            notes.append(
+    def notes(self) -> Iterator[str]:
+        """Only if some event has nothing better than an estimate."""
+        if not (self._predictions and self._unlabelled):
+            return
+        if unscored := self._predictions - int(self._total.weights.events):
+            yield f"The estimates leave out {counted(unscored, 'event')} without a score."
+        if (share := self._calibration.share_outside(self._total.histogram.bins())) > _MOST_OUTSIDE:
+            yield (
                 f"{share:.0%} of the scores lie beyond any in the baseline, so the estimates "
                 "may be further off than their intervals say."
             )
-        if (share := self._basis.events / max(self._basis.predictions, 1)) < _LEAST_COVERAGE:
-            notes.append(
+        if (share := self._labelled / max(self._baseline.overall.predictions, 1)) < _LEAST_COVERAGE:
+            yield (
                 f"The estimates rest on the {share:.0%} of the baseline's predictions that have a "
                 "label. If those are not a fair sample, the estimates are biased."
             )
-        return notes
 
-    def _of(self, scores: Ledger) -> Figures:
-        assert self._calibration
-        events = scores.categories[EVENTS][0] * worth(scores)
-        found = self._calibration.estimate(scores.numbers.bins(), events)
+    def _estimate(self, scores: ScoreDistribution) -> Figures:
+        events = scores.weights.events * scores.weights.effective_share
+        found = self._calibration.estimate(scores.histogram.bins(), events)
         return {
             "estimates": {x: found[x].value if x in found else None for x in ESTIMATED},
             "estimate_intervals": {name: [each.low, each.high] for name, each in found.items()},

@@ -1,56 +1,45 @@
 """Explains a range of windows against a baseline, on demand."""
 
+from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import Finding, explain, shifts
-from streamkpi.analysis.sentences import Subject, worded
-from streamkpi.analysis.slices import Breakdown
-from streamkpi.config.rules import LOSS, baseline_length
+from streamkpi.analysis.sentences import Subject, with_summaries
+from streamkpi.config.rules import baseline_length
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.task import TASKS, Loss
-from streamkpi.query.breakdowns import Period
+from streamkpi.metrics.task import Loss
+from streamkpi.query.baseline import Baseline, loss_rules
+from streamkpi.query.period import Period, for_breakdowns
 from streamkpi.query.ranges import counted_before, range_of
-from streamkpi.query.reader import parts_by_window
-from streamkpi.rules.causes import stored_reference
-from streamkpi.state.panes import OVERALL
+from streamkpi.state.baselines import rule_owner
+from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
-from streamkpi.times import NO_TIME, format_span, format_time
+from streamkpi.times import NO_TIME, format_time
 
 
 def explain_range(store: Store, since: object, until: object, against: object) -> Figures:
-    config = store.config
-    rule = next((each for each in config.alerts if each.drift == LOSS and not each.by), None)
-    loss = (rule and rule.loss) or TASKS[config.task].loss().name
+    rule, selection = next(iter(loss_rules(store.config)), None), for_breakdowns(store)
+    loss = store.schema.task.loss(rule.loss if rule else None)
     with store.transaction():
-        first, last = range_of(store, since, until)
-        length = baseline_length(rule.baseline if rule else None, config.window_length or 1)
-        start = max(first - length, NO_TIME)
-        if against is not None and (start := range_of(store, against, None, "against")[0]) >= first:
-            raise ConfigError(f"against, {format_time(start)}, must be a window before since")
-        pinned = stored_reference(store, rule.name) if rule and against is None else None
-        counted = min(last, counted_before(store))
-        recent = _period(store, first, counted)
-        if (after := recent.losses(loss)) and pinned and pinned.whole and pinned.end <= first:
-            span = format_span(pinned.start, pinned.end) | {"rule": rule and rule.name}
-            return _of_losses(
-                TASKS[config.task].loss(loss), pinned.whole, after, span, _span_of(store, recent)
-            )
-        earlier = _period(store, start, first)
+        span = range_of(store, since, until)
+        length = baseline_length(rule.baseline if rule else None, store.windows.length)
+        start = max(span.start - length, NO_TIME)
+        if against is not None:
+            start = range_of(store, against, None, "against").start
+            if start >= span.start:
+                raise ConfigError(f"against, {format_time(start)}, must be a window before since")
+        counted = Window(span.start, min(span.end, counted_before(store)))
+        recent = Period.read(store, counted, selection)
+        if (after := recent.losses(loss)) and rule and against is None:
+            pinned = Baseline.of(store, rule_owner(rule.name), selection)
+            if pinned and pinned.span.end <= span.start and (before := pinned.losses(loss)):
+                baseline = _span_of(pinned) | {"rule": rule.name}
+                return _of_losses(loss, before, after, baseline, _span_of(recent))
+        earlier = Period.read(store, Window(start, span.start), selection)
         if after and (before := earlier.losses(loss)):
-            return _of_losses(
-                TASKS[config.task].loss(loss),
-                before,
-                after,
-                _span_of(store, earlier),
-                _span_of(store, recent),
-            )
+            return _of_losses(loss, before, after, _span_of(earlier), _span_of(recent))
         return _of_traffic(
-            store, earlier, recent if counted == last else _period(store, first, last)
+            earlier, recent if counted == span else Period.read(store, span, selection)
         )
-
-
-def _period(store: Store, since: int, until: int) -> Period:
-    windows = parts_by_window(store, since, until, [OVERALL, *store.config.segments])
-    return Period(store, (part for _, parts in windows for part in parts))
 
 
 def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
@@ -69,9 +58,9 @@ def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures)
         "recent": recent,
         "verdict": finding.verdict,
         "at_baseline_rates": finding.at_old_rates,
-        "summary": f"{change} {_meaning(finding, subject, has_fields=has_fields)}",
-        "causes": [each.to_json() for each in worded(finding.causes, subject)],
-        "shifts": [each.to_json() for each in worded(shifts(before, after), subject)],
+        "summary": f"{change} {_conclusion(finding, subject, has_fields=has_fields)}",
+        "causes": [each.to_json() for each in with_summaries(finding.causes, subject)],
+        "shifts": [each.to_json() for each in with_summaries(shifts(before, after), subject)],
         "notes": [
             f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later one "
             "with `against`, or rebaseline."
@@ -81,7 +70,7 @@ def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures)
     }
 
 
-def _meaning(finding: Finding, subject: Subject, *, has_fields: bool) -> str:
+def _conclusion(finding: Finding, subject: Subject, *, has_fields: bool) -> str:
     mixed = f"the new mix of traffic alone would give {subject.write(finding.at_old_rates or 0)}"
     if finding.verdict == "unchanged":
         return "That is no worse than chance allows."
@@ -105,15 +94,15 @@ def _meaning(finding: Finding, subject: Subject, *, has_fields: bool) -> str:
     return "That is a decline. To see where, name segments or features in the configuration."
 
 
-def _of_traffic(store: Store, earlier: Period, recent: Period) -> Figures:
+def _of_traffic(earlier: Period, recent: Period) -> Figures:
     before, after = earlier.traffic(), recent.traffic()
-    moved = worded(shifts(before, after), Subject("")) if before and after else []
+    moved = with_summaries(shifts(before, after), Subject("")) if before and after else []
     summary = "Without labels in both periods, only the traffic can be compared."
     if not (before and after):
         where = "before the range: choose a later `since`" if after else "in the range"
         summary = f"There is nothing to compare, since no events are stored {where}."
     baseline, since = (
-        _span_of(store, each) | {"count": each.overall.predictions, "mean": None}
+        _span_of(each) | {"count": each.overall.predictions, "mean": None}
         for each in (earlier, recent)
     )
     return {
@@ -129,7 +118,5 @@ def _of_traffic(store: Store, earlier: Period, recent: Period) -> Figures:
     }
 
 
-def _span_of(store: Store, period: Period) -> Figures:
-    if not period.starts:
-        return {"start": None, "end": None}
-    return format_span(min(period.starts), max(period.starts) + (store.config.window_length or 0))
+def _span_of(period: Period) -> Figures:
+    return period.span.to_json() if period.span else {"start": None, "end": None}

@@ -8,7 +8,8 @@ from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
-from streamkpi.state.panes import Pane, Slice
+from streamkpi.state.panes import Pane, Panes
+from streamkpi.state.slices import Slice
 from streamkpi.times import format_time, now
 
 _MOST_GAPS = 3
@@ -25,7 +26,7 @@ def rough_metrics(figures: Figures) -> list[str]:
     ]
 
 
-def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
+def of_accuracy(overall: Figures, slices: list[Figures]) -> list[str]:
     notes = [
         f"{name} is rough: many values share a bin, and it lies between {low:.4g} and {high:.4g}."
         for name, (low, high) in overall["bounds"].items()
@@ -43,12 +44,18 @@ def doubts(overall: Figures, slices: list[Figures]) -> list[str]:
     return notes
 
 
-def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]) -> list[str]:
+def of_metrics(config: Config, total: Pane) -> list[str]:
     notes = total.metrics.notes()
-    if total.predictions and not total.metrics.get("count") and not config.labels:
+    if total.predictions and not total.labelled and not config.labels:
         field = config.metric_fields()["y_true"]
         notes.append(f"No record has a label in the field {field!r}, so no metric is defined.")
-    for field, panes in segments.items():
+    return notes
+
+
+def of_segments(config: Config, total: Pane, slices: Panes) -> list[str]:
+    notes = []
+    for field in config.segments:
+        panes = {which.key: pane for which, pane in slices.items() if which.fields == (field,)}
         if list(panes) == [MISSING]:
             notes.append(f"No record has a value for the segment {field!r}.")
         notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
@@ -63,27 +70,28 @@ def pane_notes(config: Config, total: Pane, segments: dict[str, dict[str, Pane]]
     return notes
 
 
-def filter_notes(which: Slice, fates: Counter[str], count: int) -> list[str]:
-    if count or fates["pending"] or fates["expired"] or fates["unlabelled"]:
+def of_filter(which: Slice, outcomes: Counter[str], count: int) -> list[str]:
+    if count or outcomes["pending"] or outcomes["expired"] or outcomes["unlabelled"]:
         return []
-    return [f"No record in the range has {shown(which.value)} for the segment {which.field!r}."]
+    ((field, value),) = which.to_json().items()
+    return [f"No record in the range has {shown(value)} for the segment {field!r}."]
 
 
-def gap_notes(gaps: list[dict[str, str]]) -> list[str]:
+def of_gaps(gaps: list[dict[str, str]]) -> list[str]:
     notes = [f"A gap was accepted at {gap['accepted']}. {gap['missed']}." for gap in gaps]
     if len(notes) > _MOST_GAPS:
         return [f"{len(notes):,} gaps were accepted: JSON has them all.", *notes[-_MOST_GAPS:]]
     return notes
 
 
-def rule_notes(config: Config, fates: Counter[str]) -> list[str]:
+def of_rules(config: Config, outcomes: Counter[str]) -> list[str]:
     notes = []
-    if late := fates["too late for rules"]:
+    if late := outcomes["too late for rules"]:
         notes.append(
             f"The rules leave out {counted(late, 'prediction')} that came out of order by more "
             "than `grace`. A longer one takes them in."
         )
-    if late := fates["label out of order"]:
+    if late := outcomes["label out of order"]:
         notes.append(
             f"The rules count {counted(late, 'label')} in a later window than their own, since "
             "they came out of order by more than `grace`. That can hold an alert back, or raise a "
@@ -94,59 +102,66 @@ def rule_notes(config: Config, fates: Counter[str]) -> list[str]:
     return notes
 
 
-def join_notes(
-    config: Config, count: int, fates: Counter[str], samples: dict[str, str]
+def of_join(
+    config: Config, count: int, outcomes: Counter[str], sample_ids: dict[str, str]
 ) -> list[str]:
     notes = []
-    predictions = count + fates["pending"] + fates["expired"] + fates["unlabelled"]
-    if fates["unmatched"] and not (fates["matched"] or fates["overdue"]) and predictions:
+    predictions = count + outcomes["pending"] + outcomes["expired"] + outcomes["unlabelled"]
+    if outcomes["unmatched"] and not (outcomes["matched"] or outcomes["overdue"]) and predictions:
         notes.append(
-            f"No label has found a prediction. Ids are like {samples.get('predictions')} in the "
-            f"predictions, and like {samples.get('labels')} in the labels."
+            f"No label has found a prediction. Ids are like {sample_ids.get('predictions')} in "
+            f"the predictions, and like {sample_ids.get('labels')} in the labels."
         )
-    elif fates["unmatched"] > fates["matched"] / 4 and fates["expired"] + fates["defaulted"]:
+    elif (
+        outcomes["unmatched"] > outcomes["matched"] / 4
+        and outcomes["expired"] + outcomes["defaulted"]
+    ):
         notes.append(
-            f"{counted(fates['unmatched'], 'label')} found no prediction. Any that were read after "
-            "their prediction's wait do not count. To replay old logs, read both at once."
+            f"{counted(outcomes['unmatched'], 'label')} found no prediction. Any that were read "
+            "after their prediction's wait do not count. To replay old logs, read both at once."
         )
-    if rejected := fates["rejected label"]:
+    if rejected := outcomes["rejected label"]:
         as_default = ", and their predictions may take the default" if config.has_default else ""
         notes.append(f"{counted(rejected, 'label')} had to be rejected{as_default}.")
-    if fates["overdue window"] > 1:
+    if outcomes["overdue window"] > 1:
         notes.append(
-            f"{fates['overdue window']:,} windows are past their wait but not mature, because the "
-            "sources have not been read that far."
+            f"{outcomes['overdue window']:,} windows are past their wait but not mature, because "
+            "the sources have not been read that far."
         )
     if config.labels and config.labels.wait and not config.window:
         notes.append("Without a window, labels.wait does not apply, and every label counts.")
     if config.has_default:
-        if pending := fates["pending"]:
+        if pending := outcomes["pending"]:
             notes.append(
                 "The figures cover mature windows only, and leave out "
                 f"{counted(pending, 'prediction')} whose wait is not over."
             )
-        if defaulted := fates["defaulted"]:
+        if defaulted := outcomes["defaulted"]:
             notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
-    elif fates["pending"] > count:
+    elif outcomes["pending"] > count:
         notes.append(
             f"So far {count:,} of {counted(predictions, 'prediction')} have a label. "
             "Early labels may be a biased sample."
         )
-    if overdue := fates["overdue"]:
+    if overdue := outcomes["overdue"]:
         notes.append(
             f"{counted(overdue, 'unmatched label')} came after the prediction's wait was over. "
             "A longer labels.wait takes such labels in."
         )
-    if late := fates["late"]:
+    if late := outcomes["late"]:
         notes.append(
             f"{counted(late, 'prediction')} came after their window's wait was over. Its ids were "
             "gone by then, so any repeat among them counts again."
         )
-    if dropped := fates["dropped"]:
+    if dropped := outcomes["dropped"]:
         notes.append(
             f"Spark's watermark dropped {counted(dropped, 'record')}, counted as duplicate."
         )
-    if fates["duplicate"] + fates["corrected"] > max(predictions, fates["matched"]) / 2 > 0:
+    if (
+        outcomes["duplicate"] + outcomes["corrected"]
+        > max(predictions, outcomes["matched"]) / 2
+        > 0
+    ):
         notes.append(
             "Many records repeat an id. If they are not repeats, name all the fields that identify "
             "a prediction in fields.id."

@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from streamkpi.engine.health import Health
 from streamkpi.metrics.base import Figures
-from streamkpi.query.alerts import overview
-from streamkpi.query.baseline_metrics import usual_figures
+from streamkpi.query.alerts import alert_figures
+from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
-from streamkpi.query.totals import Totals
-from streamkpi.state.panes import COUNTED, Slice
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state.progress import HEALTH, Health
+from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME, format_span, parse_duration
+from streamkpi.times import END_OF_TIME, NO_TIME, parse_duration
 
 
 class MonitorStatus(NamedTuple):
@@ -22,42 +23,43 @@ class MonitorStatus(NamedTuple):
 
 
 def overview_figures(
-    store: Store, totals: Totals, since: object, until: object, which: Slice
+    store: Store, totals: RangeTotals, since: object, until: object, which: Slice
 ) -> tuple[Figures, MonitorStatus]:
     """The figures are those that a summary has under the same keys, and the `span` they cover."""
     with store.transaction():
-        first, last = range_of(store, since, until)
-        last = min(last, counted_before(store))
-        figures = totals.of_slice(store, first, last, which) | usual_figures(
+        first, end = range_of(store, since, until)
+        span = Window(first, min(end, counted_before(store)))
+        figures = totals.of_slice(store, span, which) | baseline_metrics(
             store, totals, first, which
         )
-        if (start := store.first_start(first, last, COUNTED)) is not None:
-            end = store.latest_starts(1, last)[0] + (store.config.window_length or 0)
-            figures["span"] = format_span(start, end)
-        return figures, _standing(store)
+        if (start := store.panes.first_start(span)) is not None:
+            (last,) = store.panes.latest_starts(1, span.end)
+            figures["span"] = store.windows.span(start, last).to_json()
+        return figures, _status(store)
 
 
-def trailing(store: Store, totals: Totals, over: str) -> tuple[dict[Slice, Figures], MonitorStatus]:
+def trailing_figures(
+    store: Store, totals: RangeTotals, over: str
+) -> tuple[dict[Slice, Figures], MonitorStatus]:
     """Every slice's figures over the last span that counts, which ends with the event time."""
-    length = store.config.window_length or 1
+    windows = store.windows
     with store.transaction():
-        (first, _), status = range_of(store, over, None), _standing(store)
+        first, status = range_of(store, over, None).start, _status(store)
         # A record dated far ahead must not sit in the gauges until its day comes.
-        last = first + -(-parse_duration(over) // length) * length
-        if (counted := counted_before(store)) < last:
-            first, last = max(first - (last - counted), NO_TIME), counted
+        end = windows.shifted(first, windows.count_in(parse_duration(over)))
+        if (counted := counted_before(store)) < end:
+            first, end = max(first - (end - counted), NO_TIME), counted
         elif (latest := status.health.last_event) is not None:
-            # A partition may be ahead of the slowest.
-            last = max(last, latest + 1)
-        return totals.of_every_slice(store, first, last), status
-
-
-def _standing(store: Store) -> MonitorStatus:
-    watched, _ = overview(store, END_OF_TIME, END_OF_TIME)
-    return MonitorStatus(Health.of(store), watched["alerts"], watched.get("rules", []))
+            end = max(end, latest + 1)  # a partition may be ahead of the slowest
+        return totals.of_every_slice(store, Window(first, end)), status
 
 
 def has_labels(store: Store, since: str) -> bool:
-    """Where they come apart: whether any prediction since then has got one."""
+    """Whether the join has matched any prediction since then."""
     with store.transaction():
-        return store.tallies(*range_of(store, since, None))["matched"] > 0
+        return store.counters(range_of(store, since, None))["matched"] > 0
+
+
+def _status(store: Store) -> MonitorStatus:
+    figures, _ = alert_figures(store, Window(END_OF_TIME, END_OF_TIME))
+    return MonitorStatus(store.state.get(HEALTH), figures["alerts"], figures.get("rules", []))

@@ -6,7 +6,9 @@ from datetime import timedelta
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
-from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE
+from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
 from streamkpi.times import (
     END_OF_TIME,
@@ -18,19 +20,18 @@ from streamkpi.times import (
 )
 
 
-def range_of(store: Store, since: object, until: object, name: str = "since") -> tuple[int, int]:
-    """The starts of the windows that overlap [since, until)."""
-    length = store.config.window_length or 1
-    reached = store.progress("time").get("event")
-    if reached is None:
-        reached = max(store.latest_starts(1, END_OF_TIME), default=0)
+def range_of(store: Store, since: object, until: object, name: str = "since") -> Window:
+    """A span that holds the start of each window that overlaps [since, until)."""
+    if (reached := store.state.get(EVENT_TIME)) == NO_TIME:
+        reached = max(store.panes.latest_starts(1, END_OF_TIME), default=0)
     # From the end of the current window, so that "24h" is exactly 24 hourly windows.
-    present = (reached // length + 1) * length
+    present = store.windows.end_of(reached)
     first = NO_TIME if since is None else _instant(name, since, present)
     last = END_OF_TIME if until is None else _instant("until", until, present)
     if first >= last:
         raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
-    return max(first // length * length, NO_TIME), last
+    start = first if first == NO_TIME else store.windows.start_of(first)
+    return Window(max(start, NO_TIME), last)
 
 
 def _instant(name: str, value: object, present: int) -> int:
@@ -59,7 +60,7 @@ def slice_of(config: Config, where: object) -> Slice:
         field = max(named, key=len, default=where.partition("=")[0])
         where = {field: where[len(field) + 1 :]} if "=" in where else where
     if where is None or where == {}:
-        return EVERYTHING
+        return OVERALL
     if not isinstance(where, Mapping) or len(where) > 1:
         raise ConfigError(
             f"where: give one segment and its value, as FIELD=VALUE, not {shown(where)}"
@@ -69,7 +70,7 @@ def slice_of(config: Config, where: object) -> Slice:
         advice = suggestion(field, config.segments) if config.segments else "`segments` names none"
         raise ConfigError(f"where: {shown(field)} is not a segment: {advice}")
     try:
-        return Slice(field, segment_name(field, value))
+        return Slice.of({field: segment_name(field, value)})
     except InvalidEvent as error:
         raise ConfigError(f"where: {error}") from None
 
@@ -79,9 +80,9 @@ def mature_before(store: Store) -> int:
     # A report without a wait has all the labels that it will get.
     if not config.labels or (config.wait_length is None and not config.state):
         return END_OF_TIME
-    return int(store.progress("time").get("mature", NO_TIME))
+    return store.state.get(MATURE_BEFORE)
 
 
 def counted_before(store: Store) -> int:
-    """Where silence is a label, the early ones are all of the other kind, and do not count yet."""
+    """With `labels.default`, early labels are a biased sample, so only mature windows count."""
     return mature_before(store) if store.config.has_default else END_OF_TIME

@@ -1,47 +1,52 @@
-"""Lets a reader count the matches that the writer has not folded yet, so that none lags."""
+"""The one way that queries and rules read panes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 
-from streamkpi.join.pending import Cohorts
-from streamkpi.join.rows import RowFormat
-from streamkpi.state.panes import Pane, PaneKey
-from streamkpi.store.parts import Part
+from streamkpi.join.matches import UnaggregatedMatches
+from streamkpi.state.panes import PaneKind, Panes
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
+from streamkpi.store.parts import Part, parts_of
 from streamkpi.store.store import Store
 
 
-def parts_by_window(
-    store: Store,
-    first: int,
-    last: int,
-    fields: list[str],
-    values: Collection[str] = (),
-    *,
-    with_extras: bool = True,
-) -> Iterator[tuple[int, list[Part]]]:
-    """With no `values`, of all of them."""
-    unfolded = _Unfolded(store)
-    parts = store.parts(first, last, fields, values=values, with_extras=with_extras)
-    for start, stored in groupby(parts, itemgetter(0)):
-        more = [
-            Part.of(key, pane)
-            for key, pane in unfolded.panes(start).items()
-            if key.field in fields and (key.value in values or not values)
-        ]
-        yield start, sorted([*stored, *more], key=itemgetter(1, 2))
+class PaneReader:
+    """Reads the selected panes of the windows that start in a span. Use it inside a transaction.
 
+    With the provisional panes come the matches that are in no pane yet, so results are current.
+    """
 
-class _Unfolded:
-    """For use inside one transaction, and once for each window."""
+    def __init__(self, store: Store, selection: Selection) -> None:
+        self._store, self.selection = store, selection
+        self.merge = store.panes.merge
+        self._has_matches = bool(store.config.labels) and PaneKind.PROVISIONAL in selection.kinds
 
-    def __init__(self, store: Store) -> None:
-        self._cohorts = Cohorts(store.blobs)
-        self._format = RowFormat.of(store)
+    def parts(self, span: Window) -> Iterator[tuple[int, list[Part]]]:
+        """Each window's start and its parts, for `merge`."""
+        matches = UnaggregatedMatches(self._store) if self._has_matches else None
+        stored = self._store.panes.parts(span, self.selection)
+        for start, parts in groupby(stored, attrgetter("start")):
+            panes = matches.take(start).items() if matches else ()
+            more = (part for key, pane in panes for part in parts_of(start, key.slice, pane))
+            yield start, [*parts, *filter(self.selection.has, more)]
 
-    def panes(self, start: int) -> dict[PaneKey, Pane]:
-        panes: dict[PaneKey, Pane] = {}
-        cohort = self._cohorts.by_start.get(start)
-        while cohort and cohort.unfolded:
-            self._format.fold_next(self._cohorts, [cohort], panes)
-        return panes
+    def scan(self, span: Window) -> Iterator[tuple[int, Panes]]:
+        """Each window's start and its panes."""
+        return ((start, self.merge(parts, {})) for start, parts in self.parts(span))
+
+    def merged(self, span: Window) -> Panes:
+        """One pane for each slice, with all the windows in it."""
+        return self.merge((part for _, parts in self.parts(span) for part in parts), {})
+
+    def at(self, start: int) -> Panes:
+        return self.merged(Window(start, start + 1))
+
+    def first_start(self, span: Window) -> int | None:
+        return self._store.panes.first_start(span, self.selection.kinds)
+
+    def version(self, span: Window) -> object:
+        """Changes whenever any pane in the span does."""
+        matches = UnaggregatedMatches(self._store).version(span) if self._has_matches else None
+        return self._store.panes.checksums(span), matches

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,40 +9,31 @@ import numpy as np
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics, finite
-from streamkpi.query.alerts import Distances, overview
-from streamkpi.query.baseline_metrics import usual_figures
-from streamkpi.query.comparison import Contest
-from streamkpi.query.estimates import Estimates
-from streamkpi.query.notes import (
-    doubts,
-    filter_notes,
-    gap_notes,
-    join_notes,
-    pane_notes,
-    rule_notes,
-)
+from streamkpi.query import notes
+from streamkpi.query.alerts import alert_figures
+from streamkpi.query.baseline import baseline_metrics
+from streamkpi.query.estimates import estimate_sections
 from streamkpi.query.ranges import counted_before, mature_before, range_of
-from streamkpi.query.reader import parts_by_window
-from streamkpi.query.totals import Totals, figures_of
-from streamkpi.state.clock import latest_credible
-from streamkpi.state.panes import EVERYTHING, OVERALL, Extra, Pane, Slice, pane_in
+from streamkpi.query.reader import PaneReader
+from streamkpi.query.sections import ComparisonSection, DriftSection, Section
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state.clock import EVENT_TIME
+from streamkpi.state.panes import METRICS, Pane, Panes
+from streamkpi.state.progress import GAPS, SAMPLE_IDS
+from streamkpi.state.slices import OVERALL, Slice, segments_of
+from streamkpi.state.watermark import due_before
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.store.store import Store
-from streamkpi.times import (
-    END_OF_TIME,
-    format_span,
-    format_time,
-    now,
-)
+from streamkpi.times import END_OF_TIME, format_time, latest_credible, now
 
 _WITHOUT_LABEL = ("unlabelled", "pending", "expired")
-_FATES = ("rejected", "filtered", *_WITHOUT_LABEL, "duplicate", "corrected", "unmatched")
-
-_Reader = Distances | Estimates | Contest  # each takes the windows in turn, and adds its figures
+_OUTCOMES = ("rejected", "filtered", *_WITHOUT_LABEL, "duplicate", "corrected", "unmatched")
 
 
-class Summed(NamedTuple):
-    summary: Figures  # what `report` and `query` print as JSON
+class Summary(NamedTuple):
+    figures: Figures  # what `report` and `query` print as JSON
     metrics: Metrics  # of the whole range, for what else a page shows
 
 
@@ -52,136 +41,140 @@ def summarise(
     store: Store,
     since: object = None,
     until: object = None,
-    which: Slice = EVERYTHING,
-    keep: Callable[[Part], None] | None = None,
-) -> Summed:
-    """`keep` is given each part of a segment's pane."""
-    config, is_whole = store.config, which == EVERYTHING
-    total = Pane.empty(config, which.field)
-    segments: dict[str, dict[str, Pane]] = {field: {} for field in config.segments if is_whole}
-    chosen = [which.field, *segments], [] if is_whole else [which.value]
-    windows = []
-    fates: Counter[str] = Counter()
+    which: Slice = OVERALL,
+    keep: Callable[[list[Part]], None] = lambda parts: None,
+) -> Summary:
+    """`keep` is given the parts of each window's slices, but for the overall one."""
+    config, is_whole = store.config, which == OVERALL
     with store.transaction():
-        first, last = range_of(store, since, until)
-        matured = mature_before(store)
-        due_before = config.due_before(store.progress("time").get("event"))
-        counted = counted_before(store)
-        # A segment's panes lack what these need.
-        readers: list[_Reader] = (
-            [Distances(store), Estimates(store), Contest(config)] if is_whole else []
-        )
-        extras = reduce(or_, (reader.needs for reader in readers), Extra.NONE)
-        for start, parts in parts_by_window(store, first, last, *chosen):
-            is_mature = start < matured
-            is_counted = start < counted
-            window = _merged(store, parts, which.field, segments if is_counted else None, extras)
-            more: Figures = {}
-            for reader in readers:
-                more |= reader.take(start, window, is_counted=is_counted)
-            if is_counted:
-                total.merge(window)
-            labelled = int(window.metrics.get("count")) if is_counted else 0
-            fates[_fate_without_label(config, is_mature)] += window.predictions - labelled
-            fates["overdue window"] += matured <= start < due_before
-            if config.window:
-                windows.append(_window_figures(config, start, window, is_mature) | more)
-            for part in parts:
-                if keep and part.field != OVERALL:
-                    keep(part)
-        if is_whole:
-            fates.update(store.tallies(first, last))
-        usual = usual_figures(store, Totals(), first, which)
-        watched, watch_notes = overview(store, first, last, which)
-        samples = store.progress("sample")
-        gaps = [gap for gap in store.progress("gap").values() if gap["accepted"] >= first]
+        span = range_of(store, since, until)
+        scan = _Scan(store, which, keep)
+        scan.read(span)
+        outcomes = scan.outcomes
+        outcomes.update(store.counters(span) if is_whole else {})
+        baseline = baseline_metrics(store, RangeTotals(), span.start, which)
+        alerts, alert_notes = alert_figures(store, span, which)
+        sample_ids = store.state.read(SAMPLE_IDS)
+        gaps = [
+            {"accepted": format_time(gap.accepted), "missed": gap.missed}
+            for gap in store.state.read(GAPS).values()
+            if gap.accepted >= span.start
+        ]
 
-    figures = figures_of(total)
-    if not is_whole and total.predictions:
-        segments = {which.field: {which.value: total}}
+    total, sections = scan.total, scan.sections
+    figures, count = total.figures(), total.labelled
+    slices = scan.slices if is_whole or not total.predictions else {which: total}
+    order = segments_of(config).index
     by_segment = [
-        {"segment": {field: value}} | figures_of(panes[value])
-        for field, panes in segments.items()
-        for value in sorted(panes, key=lambda value: (value in (OTHER, MISSING), value))
+        {"segment": each.to_json()} | slices[each].figures()
+        for each in sorted(slices, key=lambda x: (order(x.fields), x.key in (OTHER, MISSING), x))
     ]
-    count = figures["metrics"]["count"]
-    gaps = [gap | {"accepted": format_time(gap["accepted"])} for gap in gaps]
     summary = {
         "task": config.task,
-        **({} if is_whole else {"where": {which.field: which.value}}),
-        "events": _events(config, count, fates, is_whole=is_whole),
+        **({} if is_whole else {"where": which.to_json()}),
+        "events": _events(config, count, outcomes, is_whole=is_whole),
         **figures,
         **({"mature_only": True} if config.has_default else {}),
         **_for_json(total.metrics.details()),
-        **usual,
-        "windows": windows,
+        **baseline,
+        "windows": scan.windows,
         "segments": by_segment,
-        **watched,
-        **{key: value for reader in readers for key, value in reader.figures(count).items()},
+        **alerts,
+        **{key: value for section in sections for key, value in section.figures(count).items()},
         **({"gaps": gaps} if gaps else {}),
         "notes": [
-            *gap_notes(gaps),
-            *watch_notes,
-            *(note for reader in readers for note in reader.notes()),
-            *rule_notes(config, fates),
-            *(join_notes(config, count, fates, samples) if config.labels else []),
-            *pane_notes(config, total, segments if is_whole else {}),
-            *([] if is_whole else filter_notes(which, fates, count)),
-            *doubts(figures, windows + by_segment),
+            *notes.of_gaps(gaps),
+            *alert_notes,
+            *(note for section in sections for note in section.notes()),
+            *notes.of_rules(config, outcomes),
+            *(notes.of_join(config, count, outcomes, sample_ids) if config.labels else []),
+            *notes.of_metrics(config, total),
+            *(
+                notes.of_segments(config, total, slices)
+                if is_whole
+                else notes.of_filter(which, outcomes, count)
+            ),
+            *notes.of_accuracy(figures, scan.windows + by_segment),
         ],
     }
-    return Summed(summary, total.metrics)
+    return Summary(summary, total.metrics)
 
 
 def latest_windows(store: Store, count: int) -> list[Figures]:
     """The last few windows, but for any that a record dated in the future has opened."""
     with store.transaction():
-        starts = store.latest_starts(count, latest_credible(now())) or store.latest_starts(
-            count, END_OF_TIME
+        starts = store.panes.latest_starts(count, latest_credible(now()))
+        starts = starts or store.panes.latest_starts(count, END_OF_TIME)
+        span, matured = (
+            Window(min(starts, default=0), max(starts, default=-1) + 1),
+            mature_before(store),
         )
-        span = min(starts, default=0), max(starts, default=-1) + 1
-        matured = mature_before(store)
         return [
-            _window_figures(store.config, start, _merged(store, parts, OVERALL), start < matured)
-            for start, parts in parts_by_window(store, *span, [OVERALL])
+            _window_figures(store, start, panes[OVERALL], is_mature=start < matured)
+            for start, panes in PaneReader(store, Selection()).scan(span)
         ]
 
 
-def _merged(
-    store: Store,
-    parts: list[Part],
-    field: str,
-    segments: dict[str, dict[str, Pane]] | None = None,
-    extras: Extra = Extra.NONE,
-) -> Pane:
-    """A window's parts of this field, as one pane. Its others are merged into `segments`."""
-    window = Pane.empty(store.config, field)
-    for part in parts:
-        if part.field == field:
-            store.merge_part(part, window, extras)
-        elif segments is not None:
-            pane = pane_in(segments[part.field], part.value, store.config, part.field)
-            store.merge_part(part, pane, Extra.NONE)
-    return window
+class _Scan:
+    """One pass over the windows of a range."""
+
+    def __init__(self, store: Store, which: Slice, keep: Callable[[list[Part]], None]) -> None:
+        self._store, self._which, self._keep = store, which, keep
+        self.total, self.slices = store.schema.new_pane(which), Panes()
+        self.windows: list[Figures] = []
+        self.outcomes: Counter[str] = Counter()
+        self.sections: list[Section] = []
+        self._selection = Selection([which.fields], keys=[which.key])
+        if which == OVERALL:  # the panes of other slices lack what the sections need
+            self.sections = [DriftSection(store), *estimate_sections(store)]
+            if challenger := store.config.fields.challenger:
+                self.sections.append(ComparisonSection(store, challenger))
+            needed = [name for section in self.sections for name in section.components]
+            self._selection = Selection(segments_of(store.config), [METRICS, *needed])
+
+    def read(self, span: Window) -> None:
+        store, which, config = self._store, self._which, self._store.config
+        matured, counted = mature_before(store), counted_before(store)
+        due = due_before(config, store.state.get(EVENT_TIME))
+        reader = PaneReader(store, self._selection)
+        for start, parts in reader.parts(span):
+            is_mature, is_counted = start < matured, start < counted
+            pane = store.schema.new_pane(which)
+            reader.merge((part for part in parts if part.slice == which), {which: pane})
+            self._keep(sliced := [x for x in parts if x.slice.fields and x.component == METRICS])
+            figures: Figures = {}
+            for section in self.sections:
+                figures |= section.add_window(start, pane, is_counted=is_counted)
+            if is_counted:
+                self.total.merge_metrics(pane)
+                reader.merge(sliced if which == OVERALL else (), self.slices)
+            unlabelled = pane.predictions - (pane.labelled if is_counted else 0)
+            self.outcomes[_outcome_without_label(config, is_mature=is_mature)] += unlabelled
+            self.outcomes["overdue window"] += matured <= start < due
+            if config.window:
+                self.windows.append(
+                    _window_figures(store, start, pane, is_mature=is_mature) | figures
+                )
 
 
-def _fate_without_label(config: Config, is_mature: bool) -> str:
+def _outcome_without_label(config: Config, *, is_mature: bool) -> str:
     if not is_mature or config.has_default:
         return "pending"
     return "expired" if config.wait_length else "unlabelled"
 
 
-def _events(config: Config, count: int, fates: Counter[str], *, is_whole: bool) -> dict[str, int]:
-    events = {fate: fates[fate] for fate in _FATES if is_whole or fate in _WITHOUT_LABEL}
+def _events(
+    config: Config, count: int, outcomes: Counter[str], *, is_whole: bool
+) -> dict[str, int]:
+    events = {name: outcomes[name] for name in _OUTCOMES if is_whole or name in _WITHOUT_LABEL}
     if is_whole:
-        events["unmatched"] += fates["overdue"]
-        events |= {"matched": fates["matched"]} if config.labels else {}
+        events["unmatched"] += outcomes["overdue"]
+        events |= {"matched": outcomes["matched"]} if config.labels else {}
     return {"read": count + sum(events.values())} | events
 
 
-def _window_figures(config: Config, start: int, pane: Pane, is_mature: bool) -> Figures:
-    span = format_span(start, start + (config.window_length or 0))
-    return span | figures_of(pane) | {"mature": is_mature}
+def _window_figures(store: Store, start: int, pane: Pane, *, is_mature: bool) -> Figures:
+    return store.windows.span(start, start).to_json() | pane.figures() | {"mature": is_mature}
 
 
 def _for_json(value: Any) -> Any:

@@ -1,149 +1,100 @@
 """The causes that an alert carries, from the same panes that its rule has read."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
 
-import msgspec
 from msgspec.structs import replace
 
 from streamkpi.alerts.drift_state import DriftState
-from streamkpi.alerts.incidents import Span
+from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, shifts
-from streamkpi.analysis.ledger import Pair
-from streamkpi.analysis.sentences import Subject, worded
-from streamkpi.analysis.slices import Breakdown
+from streamkpi.analysis.sentences import Subject, with_summaries
 from streamkpi.config.rules import RuleConfig
-from streamkpi.metrics.task import TASKS
-from streamkpi.query.breakdowns import Period
-from streamkpi.state.panes import OVERALL, Kind, Pane
+from streamkpi.metrics.task import Loss
+from streamkpi.query.period import Period, for_breakdowns
+from streamkpi.query.reader import PaneReader
+from streamkpi.state.panes import PaneKind
+from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 
-REFERENCE = "reference"
 
-
-class Reference(msgspec.Struct):
-    """A drift rule's baseline, by slice. It outlives the windows that it is from."""
-
-    start: int
-    end: int
-    whole: Breakdown | None  # of the loss, or else of the traffic
-    cells: list[Breakdown]  # for a distribution, of each share that is watched
-    figures: dict[str, dict[str, dict[str, Any]]] = {}  # for a loss, the metrics by field and value
-
-
-def stored_reference(store: Store, rule: str) -> Reference | None:
-    stored = store.progress(REFERENCE).get(rule)
-    return msgspec.convert(stored, Reference) if stored else None
-
-
-class Causes:
+class CauseFinder:
     """For one rule."""
 
-    def __init__(self, store: Store, keys: RuleConfig, kinds: Collection[Kind]) -> None:
-        self._store, self._keys, self._kinds = store, keys, kinds
-        self._config = config = store.config
-        self._loss = keys.explained_loss(config.task)
-        self.are_possible = bool(config.segments or config.features)
+    def __init__(self, store: Store, rule: RuleConfig, kinds: Collection[PaneKind]) -> None:
+        self._store, self._rule, self.selection = store, rule, for_breakdowns(store, kinds)
+        loss = rule.explained_loss(store.config.task)
+        self._loss = store.schema.task.loss(loss) if loss else None
+        self.has_fields = bool(store.config.segments or store.config.features)
 
-    def reference(self, span: tuple[int, int], gauge: DriftState) -> Reference:
+    def of_drift(self, baseline: Period, span: Window, drift: DriftState) -> list[Cause]:
+        recent = Period.read(self._store, span, self.selection)
         if self._loss:
-            period = self._period(*span, gauge.incidents)
-            return Reference(*span, period.losses(self._loss), [], period.figures())
-        period = self._period(*span)
-        return Reference(*span, period.traffic(), self._shares(period, gauge))
-
-    def of_drift(
-        self, reference: Reference, recent: tuple[int, int], gauge: DriftState
-    ) -> list[Cause]:
-        period = self._period(*recent)
-        if self._loss:
-            return _of_loss(
-                reference.whole,
-                period.losses(self._loss),
-                TASKS[self._config.task].loss(self._loss),
-            )
-        cell, is_fall = gauge.subject(at := gauge.strongest())
-        found = explain(reference.cells[at], self._shares(period, gauge)[at]).causes
+            return _of_loss(baseline.losses(self._loss), recent.losses(self._loss), self._loss)
+        subject, is_fall = drift.subject(at := drift.strongest())
+        shares = (x.bin_share(self._rule.drift or "", drift, at) for x in (baseline, recent))
+        found = explain(*shares).causes
         found = [replace(each, kind="change") if each.kind == "decline" else each for each in found]
         found = list(map(_complement, found)) if is_fall else found
-        traffic = period.traffic()
-        moved = shifts(reference.whole, traffic) if reference.whole and traffic else []
+        before, after = baseline.traffic(), recent.traffic()
+        moved = shifts(before, after) if before and after else []
         fields = {each.field for each in found}
         found += [each for each in moved if each.field not in fields]
-        return worded(found[:MOST_CAUSES], Subject(f"share of {cell}"))
+        return with_summaries(found[:MOST_CAUSES], Subject(f"share of {subject}"))
 
     def of_threshold(
-        self, earlier: tuple[int, int], recent: tuple[int, int], value: str, *, is_fall: bool
+        self, earlier: Window, recent: Window, which: Slice, *, is_fall: bool
     ) -> list[Cause]:
-        keys, usual = self._keys, TASKS[self._config.task].loss().name
-        if not (self._loss and self.are_possible):
+        if not (self._loss and self.has_fields):
             return []
-        if keys.by:
-            periods = [self._slice(*span, value) for span in (earlier, recent)]
-        else:
-            periods = [self._period(*span) for span in (earlier, recent)]
-        for loss in dict.fromkeys((self._loss, usual)):  # scores that are logits have no log loss
+        periods = [self._period(span, which) for span in (earlier, recent)]
+        # Scores that are logits have no log loss, so the default loss may have to do.
+        for loss in (self._loss, self._store.schema.task.loss()):
             before, after = (each.losses(loss) for each in periods)
             if before and after:
                 break
         else:
             return []
-        if keys.metric == "count":
-            return [] if keys.by else worded(shifts(before, after, of_falls=is_fall), Subject(""))
-        if keys.by:
-            return worded(
-                [own_cause(keys.by, value, before, after)],
-                Subject.of_loss(TASKS[self._config.task].loss(loss)),
+        by = self._rule.by
+        if self._rule.metric == "count":
+            return (
+                [] if by else with_summaries(shifts(before, after, of_falls=is_fall), Subject(""))
             )
-        return _of_loss(before, after, TASKS[self._config.task].loss(loss))
+        if by:
+            return with_summaries([own_cause(by, which.key, before, after)], Subject.of_loss(loss))
+        return _of_loss(before, after, loss)
 
-    def of_slice(self, value: str, gauge: DriftState, baseline_events: float) -> list[Cause]:
+    def of_slice(self, which: Slice, drift: DriftState, baseline_events: float) -> list[Cause]:
         """Panes are by one field at a time, so a slice's alert can name only that slice."""
-        cusum = gauge.cusums[at := gauge.strongest()]
-        lines, recent = cusum.lines, cusum.recent
-        spread = (
-            None if self._loss in (None, "error") else lines.variance / max(lines.mean**2, 1e-300)
-        )
-        before = Breakdown(baseline_events, baseline_events * lines.mean, spread)
+        cusum = drift.cusums[at := drift.strongest()]
+        limits, recent, spread = cusum.limits, cusum.recent, None
+        if self._loss and not self._loss.is_zero_one:
+            spread = limits.variance / max(limits.mean**2, 1e-300)
+        before = Breakdown(baseline_events, baseline_events * limits.mean, spread)
         after = Breakdown(recent.events, recent.events * recent.mean, spread)
-        cause = own_cause(self._keys.by or "", value, before, after)
+        cause = own_cause(self._rule.by or "", which.key, before, after)
         if self._loss:
-            return worded([cause], Subject.of_loss(TASKS[self._config.task].loss(self._loss)))
-        cell, is_fall = gauge.subject(at)
+            return with_summaries([cause], Subject.of_loss(self._loss))
+        subject, is_fall = drift.subject(at)
         cause = replace(_complement(cause) if is_fall else cause, kind="change")
-        return worded([cause], Subject(f"share of {cell}"))
+        return with_summaries([cause], Subject(f"share of {subject}"))
 
-    def _period(self, since: int, until: int, without: Sequence[Span] = ()) -> Period:
-        parts = self._store.parts(since, until, [OVERALL, *self._config.segments], self._kinds)
-        kept = (x for x in parts if not any(first <= x.start <= last for first, last in without))
-        return Period(self._store, kept)
-
-    def _slice(self, since: int, until: int, value: str) -> Period:
-        """As if it were all there is."""
-        field = self._keys.by or OVERALL
-        period = Period(self._store, self._store.parts(since, until, [field], self._kinds, [value]))
-        period.overall = period.segments[field].pop(value, period.overall)
-        return period
-
-    def _shares(self, period: Period, gauge: DriftState) -> list[Breakdown]:
-        """Being in a cell takes the place of a loss."""
-        name = self._keys.drift or ""
-
-        def read(pane: Pane) -> list[Pair]:
-            count, shares = gauge.read(pane.profiles[name])
-            return [(count, count * share) for share in shares]
-
-        cells = [Breakdown(*pair) for pair in read(period.overall)]
-        for field, panes in period.segments.items():
-            for value, pane in panes.items():
-                if name in pane.profiles and field != name:
-                    for cell, pair in zip(cells, read(pane), strict=True):
-                        cell.segments.setdefault(field, {})[value] = pair
-        return cells
+    def _period(self, span: Window, which: Slice) -> Period:
+        """The slice, as if it were all there is."""
+        if which == OVERALL:
+            return Period.read(self._store, span, self.selection)
+        selection = Selection([which.fields], kinds=self.selection.kinds, keys=[which.key])
+        panes = PaneReader(self._store, selection).merged(span)
+        return Period(self._store, span, {OVERALL: panes[which]} if panes else {})
 
 
-def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Any) -> list[Cause]:
-    return worded(explain(before, after).causes, Subject.of_loss(loss)) if before and after else []
+def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Loss) -> list[Cause]:
+    return (
+        with_summaries(explain(before, after).causes, Subject.of_loss(loss))
+        if before and after
+        else []
+    )
 
 
 def _complement(cause: Cause) -> Cause:

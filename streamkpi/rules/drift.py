@@ -1,8 +1,9 @@
-"""A rule that holds a loss, the prediction or a feature against its own baseline."""
+"""A rule that compares a loss, the prediction or a feature with its own baseline."""
 
 import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -19,12 +20,15 @@ from streamkpi.analysis.causes import Cause
 from streamkpi.analysis.sentences import figure, percent
 from streamkpi.config.rules import ADVISED_WINDOWS, PREDICTION
 from streamkpi.errors import counted, shown
-from streamkpi.metrics.task import TASKS
-from streamkpi.rules.causes import REFERENCE, Causes, Reference, stored_reference
-from streamkpi.rules.learning import Learner, Learning
-from streamkpi.rules.rule import Status
-from streamkpi.state.panes import Changes
-from streamkpi.times import format_duration, format_span, format_time, parse_duration
+from streamkpi.query.reader import PaneReader
+from streamkpi.rules.causes import CauseFinder
+from streamkpi.rules.learning import Learning, LearningRule
+from streamkpi.rules.rule import RuleRecord
+from streamkpi.state.alerts import RuleStatus
+from streamkpi.state.baselines import rule_owner
+from streamkpi.state.clock import EXPIRED_BEFORE
+from streamkpi.state.windows import Window
+from streamkpi.times import format_duration, format_time, parse_duration
 
 _FITTED_AT_ONCE = 32
 _SLOW = 24  # windows
@@ -32,228 +36,240 @@ _SLOW = 24  # windows
 log = logging.getLogger("streamkpi")
 
 
-class _Slice(msgspec.Struct, array_like=True):
-    gauge: DriftState
-    baseline: tuple[int, int]
+class _DriftSlice(msgspec.Struct, array_like=True):
+    drift: DriftState
+    baseline: Window
     windows: int  # in the baseline
     last: int  # the start of the last window that it had
-    detector_since: int  # River's has been given the windows from here on
+    detector_since: int  # River's detector has been given the windows from here on
 
 
-class _State(msgspec.Struct):
+class _DriftRuleState(msgspec.Struct):
+    """Both are by the key of each slice."""
+
     learning: dict[str, Learning] = {}
-    slices: dict[str, _Slice] = {}
+    slices: dict[str, _DriftSlice] = {}
 
 
-class DriftRule(Learner[_State]):
-    _STATE = _State
-
-    def restart(self, since: int, time: int, closed_by: str) -> None:
-        super().restart(since, time, closed_by)
-        self._detectors: dict[str, RiverDetector] = {}
-        self._reference: Reference | None = None
-        self._is_reference_unsaved = True
-
-    def stage(self, changes: Changes) -> None:
-        super().stage(changes)
-        if self._is_reference_unsaved:
-            changes.progress[REFERENCE, self.keys.name] = msgspec.to_builtins(self._reference)
-            self._is_reference_unsaved = False
+class DriftRule(LearningRule[_DriftRuleState]):
+    STATE = _DriftRuleState
 
     def needs_from(self) -> int:
         starts = [each.windows[0] for each in self._state.learning.values()]
-        if self.keys.detector:
+        if self.config.detector:
             oldest = self.cursor - 2 * self._baseline
             starts += [max(each.detector_since, oldest) for each in self._state.slices.values()]
         return min([self.cursor, *starts])
 
     def _prepare(self) -> None:
         super()._prepare()
-        keys, window = self.keys, self._window
-        self._tolerance = TOLERANCE if keys.tolerance is None else keys.tolerance
-        every = keys.false_alarm_every
+        config, window = self.config, self._windows.length
+        self._tolerance = TOLERANCE if config.tolerance is None else config.tolerance
+        every = config.false_alarm_every
         self._budget = (parse_duration(every) if every else default_budget(window)) / window
         self._recovery = recovery_time(window, self._baseline)
+        self._detectors: dict[str, RiverDetector] = {}
+        self._causes = CauseFinder(self._store, config, self._kinds)
+
+    def _clear(self, time: int, closed_by: str) -> None:
+        super()._clear(time, closed_by)
         self._detectors = {}
-        self._causes = Causes(self._store, keys, self._kinds())
-        self._reference = stored_reference(self._store, keys.name)
-        self._is_reference_unsaved = False
 
-    def _meaning(self) -> list[Any]:
-        keys = self.keys
-        tuning = [self._loss, keys.min_count, keys.detector, keys.options, self._tolerance]
-        return [*super()._meaning(), *tuning]
+    def _settings(self) -> list[Any]:
+        config = self.config
+        tuning = [
+            self._loss and self._loss.name,
+            config.min_count,
+            config.detector,
+            config.options,
+            self._tolerance,
+        ]
+        return [*super()._settings(), *tuning]
 
-    def _adapt(self, stored: Any, meaning: list[Any]) -> bool:
-        """Where its baseline has expired, starting afresh could take an outage for normal."""
-        old = self._place.meaning
-        was_drift = "learning" in stored.get("state", ())
-        state = msgspec.convert(stored["state"], _State) if was_drift else _State()
-        starts = [each.baseline[0] for each in state.slices.values()]
-        if not starts or min(starts) >= self._store.expired_before():
+    def _adapt(self, stored: RuleRecord, fingerprint: list[Any]) -> bool:
+        """If its baseline has expired, starting afresh could take an outage for normal."""
+        old, was_drift = stored.fingerprint, "learning" in stored.state
+        state = msgspec.convert(stored.state if was_drift else {}, self.STATE)
+        starts = [each.baseline.start for each in state.slices.values()]
+        if not starts or min(starts) >= self._store.state.get(EXPIRED_BEFORE):
             return False
-        if old[:-1] != meaning[:-1]:
+        if old[:-1] != fingerprint[:-1]:
             log.warning(
                 "The rule %s has changed, and its baseline's windows have expired. So it takes "
                 "the oldest that are left for normal.",
-                shown(self.keys.name),
+                shown(self.config.name),
             )
             return False
         for each in state.slices.values():
-            each.gauge.tolerate(self._tolerance - old[-1])
+            each.drift.tolerate(self._tolerance - old[-1])
         self._state = state
         return True
 
-    def _read_next(self, until: int) -> int:
-        if (start := self._windows.first(self.cursor, until)) is None:
+    def _evaluate_next(self, until: int) -> int:
+        if (start := self._reader.first_start(Window(self.cursor, until))) is None:
             return until
-        state, panes = self._state, self._windows.at(start)
-        samples = {value: each for value, pane in panes.items() if (each := self._sample(pane))}
+        state, panes = self._state, self._reader.at(start)
+        samples = {which.key: each for which, pane in panes.items() if (each := self._sample(pane))}
         learnt = [
-            value
-            for value in sorted(samples.keys() - state.slices.keys())
-            if self._has_learnt(state.learning.setdefault(value, Learning()), start)
+            key
+            for key in sorted(samples.keys() - state.slices.keys())
+            if self._has_learnt(state.learning.setdefault(key, Learning()), start)
         ]
         for at in range(0, len(learnt), _FITTED_AT_ONCE):
             self._fit(learnt[at : at + _FITTED_AT_ONCE], start)
-        for value, learning in list(state.learning.items()):
+        for key, learning in list(state.learning.items()):
             self._forget_stale(learning, start)
             if not learning.windows:
-                del state.learning[value]
+                del state.learning[key]
         limit = self._limit()
-        for value in sorted(samples.keys() & state.slices.keys()):
-            self._judge(value, samples[value], start, limit)
-        return start + self._window
+        for key in sorted(samples.keys() & state.slices.keys()):
+            self._evaluate(key, samples[key], start, limit)
+        return self._windows.end_of(start)
 
     def _limit(self) -> float:
         """The evidence that opens an alert. Every CUSUM of the rule shares one budget."""
-        risks = sum(each.gauge.risks for each in self._state.slices.values())
+        risks = sum(each.drift.risks for each in self._state.slices.values())
         return math.log(self._budget * max(risks, 1))
 
-    def _fit(self, values: list[str], end: int) -> None:
+    def _fit(self, keys: list[str], end: int) -> None:
         state = self._state
         slices = len(state.learning) + len(state.slices)
-        learnt = {value: state.learning.pop(value) for value in values}
+        learnt = {key: state.learning.pop(key) for key in keys}
         first = min(learning.windows[0] for learning in learnt.values())
-        for value, samples in self._samples(first, end, values).items():
-            starts = [start for start in samples if start >= learnt[value].windows[0]]
-            gauge = DriftState.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
-            span = starts[0], starts[-1] + self._window
-            state.slices[value] = _Slice(gauge, span, len(starts), end, starts[0])
-            if not self.keys.by:
-                self._reference = self._causes.reference(span, gauge)
-                self._is_reference_unsaved = True
+        for key, samples in self._samples(Window(first, end), keys).items():
+            starts = [start for start in samples if start >= learnt[key].windows[0]]
+            drift = DriftState.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
+            span = self._windows.span(starts[0], starts[-1])
+            state.slices[key] = _DriftSlice(drift, span, len(starts), end, starts[0])
+            if not self.config.by:
+                owner, incidents = (
+                    rule_owner(self.config.name),
+                    drift.incidents if self._loss else (),
+                )
+                self._baselines.pin(owner, span, self._causes.selection, incidents)
 
-    def _judge(self, value: str, sample: Sample, start: int, limit: float) -> None:
-        each, time = self._state.slices[value], self._time_of(start)
-        gauge, each.last = each.gauge, start
-        detected = self._detects(value, sample, start) if self.keys.detector else None
-        gauge.update(sample, limit, detected)
-        has_opened, resolved = gauge.judge(time, self._recovery)
+    def _samples(self, span: Window, keys: list[str]) -> dict[str, dict[int, Sample]]:
+        """By the slice's key, and then by the window's start."""
+        found: dict[str, dict[int, Sample]] = {key: {} for key in keys}
+        reader = PaneReader(self._store, replace(self._reader.selection, keys=keys))
+        for start, panes in reader.scan(span):
+            for which, pane in panes.items():
+                if sample := self._sample(pane):
+                    found[which.key][start] = sample
+        return found
+
+    def _evaluate(self, key: str, sample: Sample, start: int, limit: float) -> None:
+        each, time = self._state.slices[key], self._time_of(start)
+        drift, each.last = each.drift, start
+        detected = self._detects(key, sample, start) if self.config.detector else None
+        drift.update(sample, limit, detected)
+        has_opened, resolved = drift.evaluate(time, self._recovery)
         if has_opened:
-            self._open(value, time, *self._reading(gauge), self._causes_of(value, start))
+            self._open(key, time, *self._describe(drift), self._causes_of(key, start))
         elif resolved is not None:
-            self._resolve(value, resolved)
+            self._resolve(key, resolved)
 
-    def _causes_of(self, value: str, start: int) -> list[Cause]:
-        each, end = self._state.slices[value], start + self._window
-        if self.keys.by:
-            return self._causes.of_slice(value, each.gauge, each.gauge.usual_count * each.windows)
-        if not (self._reference and self._causes.are_possible):
+    def _causes_of(self, key: str, start: int) -> list[Cause]:
+        each, end = self._state.slices[key], self._windows.end_of(start)
+        if self.config.by:
+            events = each.drift.median_count * each.windows
+            return self._causes.of_slice(self._slice(key), each.drift, events)
+        owner, causes = rule_owner(self.config.name), self._causes
+        if not (causes.has_fields and (baseline := self._baselines.get(owner, causes.selection))):
             return []
-        windows = each.gauge.cusums[each.gauge.strongest()].recent.windows
-        first = self._store.latest_starts(windows, end, self._kinds())[-1]
-        return self._causes.of_drift(self._reference, (first, end), each.gauge)
+        windows = each.drift.cusums[each.drift.strongest()].recent.windows
+        first = self._store.panes.latest_starts(windows, end, self._kinds)[-1]
+        return causes.of_drift(baseline, Window(first, end), each.drift)
 
-    def _detects(self, value: str, sample: Sample, start: int) -> bool:
+    def _detects(self, key: str, sample: Sample, start: int) -> bool:
         """River's states cannot be stored, so one is rebuilt from the windows that it has seen."""
-        each = self._state.slices[value]
+        each = self._state.slices[key]
         if start - each.detector_since >= 2 * self._baseline:  # so that a restart stays quick
             each.detector_since = start - self._baseline
-            self._detectors.pop(value, None)
-        if value not in self._detectors:
-            detector = RiverDetector(self.keys.detector or "", self.keys.options or {})
-            for earlier, seen in self._samples(each.detector_since, start, [value])[value].items():
+            self._detectors.pop(key, None)
+        if key not in self._detectors:
+            detector = RiverDetector(self.config.detector or "", self.config.options or {})
+            for earlier, seen in self._samples(Window(each.detector_since, start), [key])[
+                key
+            ].items():
                 detector.detects(seen, earlier)
-            self._detectors[value] = detector
-        if detected := self._detectors[value].detects(sample, start):
-            each.detector_since = start + self._window
-            del self._detectors[value]
+            self._detectors[key] = detector
+        if detected := self._detectors[key].detects(sample, start):
+            each.detector_since = self._windows.end_of(start)
+            del self._detectors[key]
         return detected
 
-    def _reading(self, gauge: DriftState) -> tuple[str, float]:
-        cusum = gauge.cusums[at := gauge.strongest()]
-        now, usual = float(f"{cusum.recent.mean:.9g}"), cusum.lines.mean
-        span = format_duration(cusum.recent.windows * self._window)
+    def _describe(self, drift: DriftState) -> tuple[str, float]:
+        cusum = drift.cusums[at := drift.strongest()]
+        now, before = float(f"{cusum.recent.mean:.9g}"), cusum.limits.mean
+        span = format_duration(cusum.recent.windows * self._windows.length)
         if self._loss:
-            subject, write = f"The {TASKS[self._config.task].loss(self._loss).title}", figure
+            subject, write = f"The {self._loss.title}", figure
         else:
-            cell, is_fall = gauge.subject(at)
-            now, usual = (1 - now, 1 - usual) if is_fall else (now, usual)
-            field = "the predictions" if self.keys.drift == PREDICTION else self.keys.drift
-            subject, write = f"In {field}, the share of {cell}", percent
+            watched, is_fall = drift.subject(at)
+            now, before = (1 - now, 1 - before) if is_fall else (now, before)
+            field = "the predictions" if self.config.drift == PREDICTION else self.config.drift
+            subject, write = f"In {field}, the share of {watched}", percent
         return (
-            f"{subject} is {write(now)} over {span}, against {write(usual)} in the baseline.",
+            f"{subject} is {write(now)} over {span}, against {write(before)} in the baseline.",
             now,
         )
 
-    def _statuses(self) -> Iterator[tuple[str, Status]]:
-        for value, learning in self._state.learning.items():
+    def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
+        for key, learning in self._state.learning.items():
             until = f"until {format_time(learning.ends)}"
             if learning.ends < self.cursor:
                 lacking = max(self._fewest - len(learning.windows), 1)
                 until = f"for {counted(lacking, 'more window')} with events"
-            yield value, {"state": "learning", "detail": f"It learns its baseline {until}."}
+            yield key, {"state": "learning", "detail": f"It learns its baseline {until}."}
         limit = self._limit()
-        for value, each in self._state.slices.items():
-            yield value, self._status(each, limit)
+        for key, each in self._state.slices.items():
+            yield key, self._status(each, limit)
 
-    def _status(self, each: _Slice, limit: float) -> Status:
-        gauge, state = each.gauge, each.gauge.life.state
-        cusum = gauge.cusums[gauge.strongest()]
-        detail, reading = self._reading(gauge)
-        if state == "firing" and gauge.life.turned is not None:
+    def _status(self, each: _DriftSlice, limit: float) -> RuleStatus:
+        drift, state = each.drift, each.drift.alert.state
+        cusum = drift.cusums[drift.strongest()]
+        detail, value = self._describe(drift)
+        if state == "firing" and drift.alert.turned is not None:
             detail += f" It resolves once that has lasted {format_duration(self._recovery)}."
-        elif state == "ok" and cusum.evidence >= limit / 2 and not self.keys.detector:
+        elif state == "ok" and cusum.evidence >= limit / 2 and not self.config.detector:
             state = "pending"
         elif self._loss:
-            detail += f" Its alert line is {figure(cusum.lines.alert)}."
+            detail += f" Its alert line is {figure(cusum.limits.alert)}."
         if self.cursor - each.last > self._recovery:
             state = "firing" if state == "firing" else "no data"
-            detail = f"It has had no events since {format_time(each.last + self._window)}."
+            detail = f"It has had no events since {format_time(self._windows.end_of(each.last))}."
         return {
             "state": state,
-            "value": reading,
+            "value": value,
             "detail": detail,
             "evidence": min(cusum.evidence / limit, 1),
             "baseline": self._baseline_status(each),
-            "notes": list(self._doubts(each, limit)),
+            "notes": list(self._caveats(each, limit)),
         }
 
-    def _baseline_status(self, each: _Slice) -> dict[str, Any]:
-        cusums = each.gauge.cusums
-        lines = cusums[0].lines
-        figures = {"mean": lines.mean, "clear": lines.clear, "alert": lines.alert}
+    def _baseline_status(self, each: _DriftSlice) -> dict[str, Any]:
+        cusums = each.drift.cusums
+        limits = cusums[0].limits
+        figures = {"mean": limits.mean, "clear": limits.clear, "alert": limits.alert}
         return {
-            **format_span(*each.baseline),
+            **each.baseline.to_json(),
             "window_count": each.windows,
             **(figures if self._loss else {}),
-            "damping": max(cusum.lines.damping for cusum in cusums),
-            "incidents": [
-                format_span(first, last + self._window) for first, last in each.gauge.incidents
-            ],
+            "damping": max(cusum.limits.damping for cusum in cusums),
+            "incidents": [self._windows.span(*span).to_json() for span in each.drift.incidents],
         }
 
-    def _doubts(self, each: _Slice, limit: float) -> Iterator[str]:
-        if self._baseline < ADVISED_WINDOWS * self._window:
+    def _caveats(self, each: _DriftSlice, limit: float) -> Iterator[str]:
+        if self._baseline < ADVISED_WINDOWS * self._windows.length:
             yield (
                 f"has a baseline of fewer than {ADVISED_WINDOWS} windows, "
                 "so it may alert falsely more often than its budget"
             )
-        if each.gauge.incidents:
+        if each.drift.incidents:
             yield "took part of its baseline for an incident, and left that out"
-        if self._loss and not self.keys.by and not self.keys.detector:
-            windows = each.gauge.windows_to_see_doubling(limit)
+        if self._loss and not self.config.by and not self.config.detector:
+            windows = each.drift.windows_to_see_doubling(limit)
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
                 yield f"would take {pace} to hear a doubled loss: errors are few, or vary widely"

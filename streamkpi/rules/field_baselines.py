@@ -1,84 +1,70 @@
-"""Pins the distributions that reports measure the prediction and the features against."""
-
-from collections.abc import Iterator
+"""Pins the distributions that summaries compare the prediction and the features with."""
 
 import msgspec
 
-from streamkpi.alerts.profiles import Dump, Profile
 from streamkpi.config.rules import RuleConfig
-from streamkpi.config.schema import Config
-from streamkpi.rules.learning import Learner, Learning
-from streamkpi.rules.rule import Status
-from streamkpi.state.panes import COUNTED, OVERALL, Changes, Kind
+from streamkpi.query.sections import compared_fields
+from streamkpi.rules.learning import Learning, LearningRule
+from streamkpi.rules.rule import RuleRecord
+from streamkpi.state.baselines import field_owner
+from streamkpi.state.checkpoint import MapState
+from streamkpi.state.components import FieldDistribution
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import PaneKind
+from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME
 
-BASELINE = "baseline"
 
-
-class Pinned(msgspec.Struct):
-    start: int
-    end: int
-    dump: Dump
-
-    def profile(self) -> Profile:
-        profile = Profile()
-        profile.merge_dump(self.dump)
-        return profile
-
-
-class _State(msgspec.Struct):
+class _FieldState(msgspec.Struct):
     learning: Learning = msgspec.field(default_factory=Learning)
-    pinned: Pinned | None = None
 
 
-def baseline_keys(config: Config, default: str | None = None) -> list[RuleConfig]:
-    """Each field takes the span of its own rule, or else that of the first drift rule."""
-    rules = [rule for rule in config.alerts if rule.drift]
-    keys = []
-    for name in config.profiled(OVERALL) if rules or config.features else []:
+def field_configs(store: Store, default: str | None) -> list[RuleConfig]:
+    """A field's baseline is as long as its own rule's, or else as the first drift rule's."""
+    rules = [rule for rule in store.config.alerts if rule.drift]
+    configs = []
+    for name in compared_fields(store):
         own = [rule for rule in rules if rule.drift == name] or rules
-        keys.append(RuleConfig(name=name, drift=name, baseline=own[0].baseline if own else default))
-    return keys
+        configs.append(
+            RuleConfig(name=name, drift=name, baseline=own[0].baseline if own else default)
+        )
+    return configs
 
 
-def pinned_baselines(store: Store) -> dict[str, Pinned]:
-    stored = store.progress(BASELINE)
-    names = [keys.name for keys in baseline_keys(store.config) if keys.name in stored]
-    states = {name: msgspec.convert(stored[name]["state"], _State) for name in names}
-    return {name: state.pinned for name, state in states.items() if state.pinned}
+class FieldBaseline(LearningRule[_FieldState]):
+    """A rule that only learns. It has no alerts and no status."""
 
-
-class Baseline(Learner[_State]):
-    _KIND, _STATE = BASELINE, _State
+    RECORDS, STATE = MapState[RuleRecord]("baseline", RuleRecord), _FieldState
 
     def step(self, until: int) -> bool:
-        return not self._state.pinned and super().step(until)
+        return self._owner not in self._baselines and super().step(until)
 
     def needs_from(self) -> int:
-        return (
-            END_OF_TIME if self._state.pinned else min([self.cursor, *self._state.learning.windows])
-        )
+        is_pinned = self._owner in self._baselines
+        return END_OF_TIME if is_pinned else min([self.cursor, *self._state.learning.windows])
 
-    def _kinds(self) -> list[Kind]:
-        return list(COUNTED)
+    def _prepare(self) -> None:
+        self._owner, self._kinds = field_owner(self.config.name), [PaneKind.FINAL, PaneKind.LATE]
+        super()._prepare()
 
-    def _close_alerts(self, time: int, closed_by: str) -> None:
-        """It has none, and a rule may have its name."""
+    def _clear(self, time: int, closed_by: str) -> None:
+        self._baselines.release(self._owner)
 
-    def _read_next(self, until: int) -> int:
-        if (start := self._windows.first(self.cursor, until)) is None:
-            return until
-        pane, learning = self._windows.at(start)[OVERALL], self._state.learning
-        if self._sample(pane) and self._has_learnt(learning, start):
-            windows = self._windows.between(learning.windows[0], start)
-            merged = self._windows.merged(slices for _, slices in windows)[OVERALL]
-            dump = merged.profiles[self.keys.name].dump()
-            self._state.pinned = Pinned(learning.windows[0], learning.last + self._window, dump)
-        return start + self._window
-
-    def _stage_status(self, changes: Changes) -> None:
+    def _stage_statuses(self, delta: Delta) -> None:
         pass
 
-    def _statuses(self) -> Iterator[tuple[str, Status]]:
-        return iter(())
+    def _evaluate_next(self, until: int) -> int:
+        if (start := self._reader.first_start(Window(self.cursor, until))) is None:
+            return until
+        learning = self._state.learning
+        if self._sample(self._reader.at(start)[OVERALL]) and self._has_learnt(learning, start):
+            # With every field's distribution, so that fields with the same span share the panes.
+            components = list(map(FieldDistribution.named, compared_fields(self._store)))
+            span = self._windows.span(learning.windows[0], learning.last)
+            self._baselines.pin(
+                self._owner, span, Selection(components=components, kinds=self._kinds)
+            )
+        return self._windows.end_of(start)

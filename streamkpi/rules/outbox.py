@@ -3,22 +3,19 @@
 import logging
 import threading
 from collections import Counter
-from typing import Any
 
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted
-from streamkpi.state.panes import Changes
+from streamkpi.state.alerts import OUTBOX, Message
+from streamkpi.state.checkpoint import Checkpointed
+from streamkpi.state.delta import Delta
 from streamkpi.store.store import Store
-
-Message = dict[str, Any]
-
-OUTBOX = "outbox"
 
 log = logging.getLogger("streamkpi")
 
 
 def target_names(config: Config) -> list[str]:
-    """Not their addresses, which are secrets, and which may be mended while messages wait."""
+    """Targets are not known by their addresses, which are secret and may be corrected."""
     seen: Counter[str] = Counter()
     names = []
     for target in config.notify:
@@ -27,7 +24,7 @@ def target_names(config: Config) -> list[str]:
     return names
 
 
-class Outbox:
+class Outbox(Checkpointed):
     """`waiting`, `delivered` and `firing` are for any thread, and the rest for the engine's."""
 
     def __init__(self, store: Store) -> None:
@@ -35,7 +32,7 @@ class Outbox:
         self._waiting: dict[str, dict[str, Message]] = {
             name: {} for name in target_names(store.config)
         }
-        stored = dict(sorted(store.progress(OUTBOX).items()))
+        stored = dict(sorted(store.state.read(OUTBOX).items()))
         self._next = max(map(int, stored), default=0) + 1
         self._done = [name for name, (target, _) in stored.items() if target not in self._waiting]
         if self._done:
@@ -44,7 +41,7 @@ class Outbox:
         self._unsaved = {name: at for name, at in stored.items() if at[0] in self._waiting}
         self.firing: list[Message] = []
         self._firing_once_saved: list[Message] | None = None
-        self.saved()
+        self.committed()
 
     def post(self, message: Message) -> None:
         for target in self._waiting:
@@ -54,13 +51,13 @@ class Outbox:
     def set_firing(self, messages: list[Message]) -> None:
         self._firing_once_saved = messages
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, delta: Delta) -> None:
         with self._lock:
             done, self._done = self._done, []
-        changes.progress |= {(OUTBOX, name): None for name in done}
-        changes.progress |= {(OUTBOX, name): item for name, item in self._unsaved.items()}
+        for name, item in (dict.fromkeys(done) | self._unsaved).items():
+            delta.put(OUTBOX, name, item)
 
-    def saved(self) -> None:
+    def committed(self) -> None:
         with self._lock:
             if self._firing_once_saved is not None:
                 self.firing, self._firing_once_saved = self._firing_once_saved, None

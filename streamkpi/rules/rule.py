@@ -1,129 +1,148 @@
-"""What every rule has: a place on its timeline, a state that is saved, and alerts."""
+"""What every rule has: a cursor on its timeline, a state that is saved, and alerts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from streamkpi.analysis.causes import Cause
 from streamkpi.config.rules import RuleConfig
-from streamkpi.rules.registry import Book
-from streamkpi.state.panes import OVERALL, Changes, Kind
+from streamkpi.rules.baselines import Baselines
+from streamkpi.rules.registry import AlertRegistry
+from streamkpi.state.alerts import RULE_STATUSES, RuleStatus
+from streamkpi.state.baselines import rule_owner
+from streamkpi.state.checkpoint import Checkpointed, MapState
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import PaneKind
+from streamkpi.state.slices import Slice
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
-RULE, STATUS = "rule", "rule status"
+S = TypeVar("S", bound=msgspec.Struct)
 
-State = TypeVar("State", bound=msgspec.Struct)
-Status = dict[str, Any]
+_NO_WINDOW = {"segment": {}, "state": "no data", "detail": "It has read no window yet."}
 
 
-class Place(msgspec.Struct):
-    meaning: list[Any]  # the settings that its state depends on
-    cursor: int = NO_TIME  # it has read the windows that start before this
+class RuleRecord(msgspec.Struct):
+    fingerprint: list[Any]  # the settings that the state depends on. Empty once a rule is removed
+    cursor: int = NO_TIME  # the rule has read the windows that start before this
     origin: int = NO_TIME  # and began here
-    run: int = 0
-    recorded_before: int = NO_TIME  # by an earlier run
+    run: int = 0  # counts its fresh starts
+    recorded_before: int = NO_TIME  # an earlier run has recorded the alerts up to here
+    state: Any = {}
 
 
-class Rule(ABC, Generic[State]):
-    _KIND: ClassVar[str] = RULE
-    _STATE: type[State]
+RULES: MapState[RuleRecord] = MapState("rule", RuleRecord)  # by name
 
-    def __init__(self, keys: RuleConfig, store: Store, book: Book, stored: Any) -> None:
-        self.keys, self.timeline = keys, keys.timeline(store.config)
-        self._store, self._config, self._book = store, store.config, book
-        self._window = store.config.window_length or 1
-        self._field = keys.by or OVERALL
+
+class RuleContext(NamedTuple):
+    store: Store
+    registry: AlertRegistry
+    baselines: Baselines
+
+
+class Rule(Checkpointed, ABC, Generic[S]):
+    RECORDS: ClassVar[MapState[RuleRecord]] = RULES
+    STATE: type[S]
+
+    def __init__(self, config: RuleConfig, context: RuleContext, stored: RuleRecord | None) -> None:
+        self._store, self._registry, self._baselines = context
+        self._monitor, self._windows = self._store.config, self._store.windows
+        self.config, self.timeline = config, config.timeline(self._monitor)
+        self._segment = (config.by,) if config.by else ()
+        self._kinds = {
+            "predictions": [PaneKind.FINAL],
+            "labels": [PaneKind.FOR_RULES],
+            "mature": [PaneKind.FINAL, PaneKind.LATE],
+        }[self.timeline]
         self._prepare()
-        meaning = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._meaning()]))
-        self._place, self._state = Place(meaning), self._STATE()
-        self._is_unsaved = True
-        if stored:
-            self._place = msgspec.convert(stored["place"], Place)
-            if self._place.meaning == meaning:
-                self._state = msgspec.convert(stored["state"], self._STATE)
-            elif not self._adapt(stored, meaning):
-                self.restart(self._place.origin, self.cursor, "a change to the rule")
-            self._place.meaning = meaning
+        fingerprint = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._settings()]))
+        self._record, self._is_unsaved = stored or RuleRecord(fingerprint), True
+        if self._record.fingerprint == fingerprint:
+            self._state = msgspec.convert(self._record.state, self.STATE)
+        elif not self._adapt(self._record, fingerprint):
+            self.restart(self._record.origin, self.cursor, "a change to the rule")
+        self._record.fingerprint = fingerprint
 
     @property
     def cursor(self) -> int:
-        return self._place.cursor
+        return self._record.cursor
 
     @property
-    def judges_absence(self) -> bool:
-        """Whether it has something to say of windows that hold no label."""
+    def needs_no_labels(self) -> bool:
+        """Whether it also evaluates the windows that hold no label."""
         return False
 
     def step(self, until: int) -> bool:
-        """Reads one more of the windows that start before `until`. False if none is left."""
+        """Evaluates one more of the windows that start before `until`. False if none is left."""
         if self.cursor >= until:
             return False
-        self._place.cursor, self._is_unsaved = self._read_next(until), True
+        self._record.cursor, self._is_unsaved = self._evaluate_next(until), True
         return True
 
     def restart(self, since: int, time: int, closed_by: str) -> None:
         """Closes its alerts at `time`, and begins afresh with the windows from `since` on."""
-        self._close_alerts(time, closed_by)
-        old = self._place
-        self._place = Place(old.meaning, since, since, old.run + 1, old.cursor)
-        self._state, self._is_unsaved = self._STATE(), True
+        self._clear(time, closed_by)
+        old = self._record
+        self._record = RuleRecord(old.fingerprint, since, since, old.run + 1, old.cursor)
+        self._state, self._is_unsaved = self.STATE(), True
 
-    def stage(self, changes: Changes) -> None:
+    def stage(self, delta: Delta) -> None:
         if self._is_unsaved:
-            saved = msgspec.to_builtins({"place": self._place, "state": self._state})
-            changes.progress[self._KIND, self.keys.name] = saved
-            self._stage_status(changes)
-            self._is_unsaved = False
+            self._record.state, self._is_unsaved = self._state, False
+            delta.put(self.RECORDS, self.config.name, self._record)
+            self._stage_statuses(delta)
 
     def needs_from(self) -> int:
         """The start of the first window that it may yet read."""
         return self.cursor
 
-    def _adapt(self, stored: Any, meaning: list[Any]) -> bool:
+    def _adapt(self, stored: RuleRecord, fingerprint: list[Any]) -> bool:
         """Takes over the state that other settings made. False if it must start afresh."""
         return False
 
-    def _stage_status(self, changes: Changes) -> None:
-        changes.progress[STATUS, self.keys.name] = [
-            {"segment": {self._field: value} if self._field and value else {}} | status
-            for value, status in sorted(self._statuses(), key=lambda item: item[0])
-        ] or [{"segment": {}, "state": "no data", "detail": "It has read no window yet."}]
+    def _clear(self, time: int, closed_by: str) -> None:
+        """Lets go of all that it has outside its own state."""
+        self._registry.close_all(self.config.name, time, closed_by)
+        self._baselines.release(rule_owner(self.config.name))
 
-    def _close_alerts(self, time: int, closed_by: str) -> None:
-        self._book.close_all(self.keys.name, time, closed_by)
+    def _stage_statuses(self, delta: Delta) -> None:
+        statuses = sorted(self._statuses(), key=lambda item: item[0])
+        listed = [{"segment": self._slice(key).to_json()} | status for key, status in statuses]
+        delta.put(RULE_STATUSES, self.config.name, listed or [_NO_WINDOW])
 
-    def _kinds(self) -> list[Kind]:
-        if self.timeline == "mature":
-            return [Kind.FINAL, Kind.LATE]
-        return [Kind.FOR_RULES if self.timeline == "labels" else Kind.FINAL]
+    def _slice(self, key: str) -> Slice:
+        return Slice.from_key(self._segment, key)
 
     def _time_of(self, start: int) -> int:
-        """When a window's verdict holds: at its end, or else once it is mature."""
-        wait = self._config.wait_length if self.timeline == "mature" else None
-        return start + self._window + (wait or 0)
+        """When a window's evaluation holds: at its end, or else once it is mature."""
+        wait = self._monitor.wait_length if self.timeline == "mature" else None
+        return self._windows.end_of(start) + (wait or 0)
 
     def _open(
-        self, value: str, time: int, summary: str, reading: float | None, causes: list[Cause]
+        self, key: str, time: int, summary: str, value: float | None, causes: list[Cause]
     ) -> None:
-        self._book.open(self.keys, value, time, summary, reading, self._place.run, causes)
+        which, run = self._slice(key), self._record.run
+        self._registry.open(self.config, which, time, summary, value, run, causes)
 
-    def _resolve(self, value: str, time: int) -> None:
-        is_known = time < self._time_of(self._place.recorded_before)
-        (self._book.withdraw if is_known else self._book.resolve)(self.keys.name, value, time)
+    def _resolve(self, key: str, time: int) -> None:
+        is_recorded = time < self._time_of(self._record.recorded_before)
+        end = self._registry.withdraw if is_recorded else self._registry.resolve
+        end(self.config.name, key, time)
 
     @abstractmethod
     def _prepare(self) -> None:
-        """Works out what the keys mean."""
+        """Works out what its configuration means."""
 
     @abstractmethod
-    def _meaning(self) -> list[Any]: ...
+    def _settings(self) -> list[Any]:
+        """Those that its state depends on."""
 
     @abstractmethod
-    def _read_next(self, until: int) -> int:
+    def _evaluate_next(self, until: int) -> int:
         """Returns the new cursor."""
 
-    @abstractmethod
-    def _statuses(self) -> Iterator[tuple[str, Status]]: ...
+    def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
+        """By the key of each slice."""
+        return iter(())

@@ -5,74 +5,78 @@ from typing import Any
 
 import msgspec
 
-from streamkpi.alerts.activity import Stretch, with_times
-from streamkpi.rules.rule import Rule, Status
-from streamkpi.state.clock import are_credible
-from streamkpi.state.panes import OVERALL
+from streamkpi.alerts.sessions import Session, with_times
+from streamkpi.rules.rule import Rule
+from streamkpi.state.alerts import RuleStatus
+from streamkpi.state.slices import OVERALL
 from streamkpi.times import (
     END_OF_TIME,
     NO_TIME,
     Times,
+    are_credible,
     format_time,
     now,
     parse_duration,
 )
 
 
-class _State(msgspec.Struct):
-    heard_at: int = msgspec.field(default_factory=now)  # by the wall clock
-    stretches: list[Stretch] = []  # the last, and any whose gap a backlog may yet fill
+class _SilenceRuleState(msgspec.Struct):
+    last_seen_at: int = msgspec.field(default_factory=now)  # by the wall clock
+    sessions: list[Session] = []  # the last, and any whose gap a backlog may yet fill
     opened: int | None = None
     known_before: int = NO_TIME  # a gap that began before this has had its alert
 
 
-class SilenceRule(Rule[_State]):
-    _STATE = _State
+class SilenceRule(Rule[_SilenceRuleState]):
+    STATE = _SilenceRuleState
 
     def needs_from(self) -> int:
         return END_OF_TIME
 
-    def hear(self, times: Times) -> None:
+    def on_predictions(self, times: Times) -> None:
         state = self._state
         if state.opened is not None:
-            lasted = max(now() - state.heard_at - self._pause, 0)
-            self._book.resolve(self.keys.name, OVERALL, state.opened + lasted)
-        state.heard_at, state.opened, self._is_unsaved = now(), None, True
+            lasted = max(now() - state.last_seen_at - self._pause, 0)
+            self._registry.resolve(self.config.name, OVERALL.key, state.opened + lasted)
+        state.last_seen_at, state.opened, self._is_unsaved = now(), None, True
         if len(times := times[are_credible(times, now()) & (times >= self.cursor)]):
-            state.stretches = with_times(state.stretches, times, self._pause)
+            state.sessions = with_times(state.sessions, times, self._pause)
 
-    def listen(self, *, is_listening: bool) -> None:
+    def check_wall_clock(self, *, is_listening: bool) -> None:
         state = self._state
         # After a restart, the events of the time between are first to be read.
-        since = state.heard_at if is_listening else max(state.heard_at, self._started_at)
+        since = state.last_seen_at if is_listening else max(state.last_seen_at, self._started_at)
         if state.opened is not None or now() - since < self._pause:
             return
-        last = state.stretches[-1][1] if state.stretches else state.heard_at
+        last = state.sessions[-1][1] if state.sessions else state.last_seen_at
         state.opened, state.known_before, self._is_unsaved = last + self._pause, last + 1, True
-        self._open(OVERALL, state.opened, self._summary(last), None, [])
+        self._open(OVERALL.key, state.opened, self._summary(last), None, [])
 
     def _prepare(self) -> None:
-        self._pause = parse_duration(self.keys.silence or "")
+        self._pause = parse_duration(self.config.silence or "")
         self._started_at = now()
 
-    def _meaning(self) -> list[Any]:
+    def _settings(self) -> list[Any]:
         return ["silence"]
 
-    def _read_next(self, until: int) -> int:
+    def _evaluate_next(self, until: int) -> int:
         state = self._state
-        while len(state.stretches) > 1 and state.stretches[1][0] < until:
-            last, first = state.stretches.pop(0)[1], state.stretches[0][0]
+        while len(state.sessions) > 1 and state.sessions[1][0] < until:
+            last, first = state.sessions.pop(0)[1], state.sessions[0][0]
             if last >= state.known_before and first - last > self._pause:
-                self._book.record(self.keys, last + self._pause, first, self._summary(last))
+                self._registry.record(self.config, last + self._pause, first, self._summary(last))
         return until
 
     def _summary(self, last: int) -> str:
-        return f"No usable prediction came for {self.keys.silence} after {format_time(last)}."
+        return f"No usable prediction came for {self.config.silence} after {format_time(last)}."
 
-    def _statuses(self) -> Iterator[tuple[str, Status]]:
+    def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
         state = self._state
         if state.opened is not None:
-            yield OVERALL, {"state": "firing", "detail": self._summary(state.opened - self._pause)}
-        elif state.stretches:
-            last = format_time(state.stretches[-1][1])
-            yield OVERALL, {"state": "ok", "detail": f"The latest prediction is from {last}."}
+            yield (
+                OVERALL.key,
+                {"state": "firing", "detail": self._summary(state.opened - self._pause)},
+            )
+        elif state.sessions:
+            last = format_time(state.sessions[-1][1])
+            yield OVERALL.key, {"state": "ok", "detail": f"The latest prediction is from {last}."}

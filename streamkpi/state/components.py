@@ -1,68 +1,242 @@
-"""What a window's overall pane keeps for explanations, estimates and a challenger."""
+"""The components that a pane is made of. Each is a named, versioned state that merges.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+A component is stored apart from the others. So a new one leaves stored panes as they are, and a
+reader loads only those that it needs.
+"""
 
+import struct
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple, Self
+
+import msgspec
 import numpy as np
 
-from streamkpi.analysis.ledger import Ledger
-from streamkpi.config.schema import Config
-from streamkpi.ingest.events import FieldValues
-from streamkpi.metrics.base import Validated
+from streamkpi.analysis.comparison import Comparison
+from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, FieldSketch, SketchDump
+from streamkpi.ingest.events import Events
+from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.task import Columns, select_rows
-from streamkpi.state.panes import EVENTS, WEIGHTS, Pane, loss_ledger
+from streamkpi.metrics.task import select_rows
+
+COMPONENTS: dict[str, type["Component"]] = {}  # by type
+
+encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-@dataclass(frozen=True)
-class Context:
-    """What records hold besides their events. Each has an item for every row."""
+class Component(ABC):
+    """Its name is its type and then its subject, such as `distribution amount`."""
 
-    observed: Mapping[str, FieldValues] = field(default_factory=dict)
-    challenger: Validated | None = None  # its `labelled` are the rows in which it has an output
+    TYPE: ClassVar[str]
+    VERSION: ClassVar[int] = 1  # of what `dump` gives
 
+    def __init_subclass__(cls) -> None:
+        if "TYPE" in vars(cls):
+            COMPONENTS[cls.TYPE] = cls
 
-def add_scores(pane: Pane, columns: Columns) -> None:
-    """Of a binary model's predictions, with a label or without."""
-    scores, weights = columns["y_score"], columns["weight"]
-    assert isinstance(pane.metrics, BinaryMetrics)
-    if scores is None:
-        return
-    masses = np.where(np.isnan(scores), 0.0, 1.0 if weights is None else weights)
-    flagged = masses * pane.metrics.predicts_positive(columns)
-    pane.ledger_of_scores().numbers.add(scores, masses - flagged, flagged)
-    _count_weights(pane.ledger_of_scores(), masses[~np.isnan(scores)])
+    @classmethod
+    def named(cls, subject: str = "") -> str:
+        return f"{cls.TYPE} {subject}" if subject else cls.TYPE
 
+    @abstractmethod
+    def __init__(self, template: Metrics, subject: str) -> None:
+        """`template` is an empty accumulator, which gives the task and its settings."""
 
-def add_outcomes(pane: Pane, config: Config, columns: Columns, context: Context, rows: Any) -> None:
-    """`columns` are the labelled events of these `rows` of the context."""
-    weights = np.ones(len(rows)) if columns["weight"] is None else columns["weight"]
-    if config.fields.weight:
-        _count_weights(pane.ledger(WEIGHTS), weights)
-    for loss in config.feature_losses():
-        losses = pane.metrics.task.loss(loss).of_events(pane.metrics, columns)
-        masses = np.where(np.isnan(losses), 0.0, weights)
-        sums = np.minimum(masses, 1e200) * np.nan_to_num(losses)
-        for name in filter(context.observed.__contains__, config.features):
-            context.observed[name][rows].weigh(pane.ledger(loss_ledger(loss, name)), masses, sums)
-    if (challenger := context.challenger) is not None and config.fields.challenger:
-        assert challenger.labelled is not None
-        has_output = challenger.labelled[rows]
-        own = select_rows(columns, has_output)
-        theirs = {**select_rows(challenger.columns, rows[has_output]), "y_true": own["y_true"]}
-        pane.comparison(config.fields.challenger).add_validated(own, theirs)
+    @abstractmethod
+    def update(self, events: Events) -> None:
+        """Either all of the events have a label, or none has."""
+
+    @abstractmethod
+    def merge(self, other: Self) -> None: ...
+
+    @abstractmethod
+    def dump(self) -> bytes: ...
+
+    @abstractmethod
+    def load(self, data: bytes, version: int) -> None:
+        """Adds what `dump` gave, in this version or an earlier one."""
 
 
-def worth(ledger: Ledger | None) -> float:
-    """The share of their number that events of these weights are worth as evidence (Kish)."""
-    sums = ledger.categories if ledger else {}
-    (total, squares), (count, _) = (sums.get(name, (0, 0)) for name in (WEIGHTS, EVENTS))
-    return min(total / squares * total / count, 1) if 0 < squares < np.inf else 1
+class TaskMetrics(Component):
+    """The number of predictions, and the task's accumulator for those with a label."""
+
+    TYPE = "metrics"
+    HEADER = struct.Struct("<QI")  # the predictions, and the length of the accumulator's sums
+
+    def __init__(self, template: Metrics, subject: str) -> None:
+        self.predictions, self.metrics = 0, template.empty()
+
+    def update(self, events: Events) -> None:
+        if events.are_new:
+            self.predictions += len(events)
+        if events.labelled is None:
+            self.metrics.add_columns(events.columns)
+
+    def merge(self, other: Self) -> None:
+        self.predictions += other.predictions
+        self.metrics.merge(other.metrics)
+
+    def dump(self) -> bytes:
+        sums, histogram = self.metrics.dump() if self.metrics.get("count") else (b"", b"")
+        return b"".join((self.HEADER.pack(self.predictions, len(sums)), sums, histogram))
+
+    def load(self, data: bytes, version: int) -> None:
+        (predictions, length), start = self.HEADER.unpack_from(data), self.HEADER.size
+        if length:
+            self.metrics.merge_dump(data[start : start + length], data[start + length :])
+        self.predictions += predictions
 
 
-def _count_weights(ledger: Ledger, weights: Floats) -> None:
-    with np.errstate(over="ignore"):
-        sums = float(weights.sum()), float(np.square(weights).sum())  # `@` wakes BLAS's threads
-    ledger.add_categories([(WEIGHTS, sums), (EVENTS, (len(weights), 0))])
+class SketchComponent(Component):
+    BINS: ClassVar[int]
+    _decode = msgspec.msgpack.Decoder(SketchDump).decode
+
+    def __init__(self, template: Metrics, subject: str) -> None:
+        self.sketch, self._template, self._subject = FieldSketch(self.BINS), template, subject
+
+    def merge(self, other: Self) -> None:
+        self.sketch.merge(other.sketch)
+
+    def dump(self) -> bytes:
+        return encode(self.sketch.dump())
+
+    def load(self, data: bytes, version: int) -> None:
+        self.sketch.load(self._decode(data))
+
+
+class FieldDistribution(SketchComponent):
+    """How often each value of a feature, or of the prediction, came. The subject is its name."""
+
+    TYPE, BINS = "distribution", DISTRIBUTION_BINS
+
+    def update(self, events: Events) -> None:
+        values = events.features[self._subject]
+        if values.numbers is not None:
+            self.sketch.numbers.add(values.numbers)
+        if values.categories is not None:
+            codes, counts = np.unique(values.categories.entry_codes(), return_counts=True)
+            names = map(values.categories.names.__getitem__, codes.tolist())
+            self.sketch.add_counts(zip(names, counts.tolist(), strict=True))
+
+
+class FeatureLosses(SketchComponent):
+    """The weight and the total loss of each value of a feature. The subject is `LOSS FEATURE`."""
+
+    TYPE, BINS = "losses", LOSS_BINS
+
+    def update(self, events: Events) -> None:
+        loss, _, feature = self._subject.partition(" ")
+        values = events.features[feature]
+        losses = self._template.task.loss(loss).of_events(self._template, events.columns)
+        weights = np.where(np.isnan(losses), 0.0, _weights(events))
+        totals = np.minimum(weights, 1e200) * np.nan_to_num(losses)
+        if values.numbers is not None:
+            self.sketch.numbers.add(values.numbers, weights, totals)
+        if (categories := values.categories) is not None:
+            rows = categories.is_filled & (weights > 0)
+            codes, places = np.unique(categories[rows].entry_codes(), return_inverse=True)
+            sums = (np.bincount(places, each[rows]).tolist() for each in (weights, totals))
+            names = map(categories.names.__getitem__, codes.tolist())
+            self.sketch.add_categories(zip(names, zip(*sums, strict=True), strict=True))
+
+
+class WeightSums(NamedTuple):
+    events: float = 0
+    total: float = 0
+    squares: float = 0
+
+    @classmethod
+    def of(cls, weights: Floats) -> "WeightSums":
+        with np.errstate(over="ignore"):  # and not `weights @ weights`, which wakes BLAS's threads
+            return cls(len(weights), float(weights.sum()), float(np.square(weights).sum()))
+
+    def plus(self, other: "WeightSums") -> "WeightSums":
+        return WeightSums(*(own + theirs for own, theirs in zip(self, other, strict=True)))
+
+    @property
+    def effective_share(self) -> float:
+        """Kish's effective sample size, as a share of the number of events."""
+        events, total, squares = self
+        return min(total / squares * total / events, 1) if 0 < squares < np.inf else 1
+
+
+class EventWeights(Component):
+    """The weights of the events with a label, which tell how much evidence those events are."""
+
+    TYPE = "weights"
+
+    def __init__(self, template: Metrics, subject: str) -> None:
+        self.sums = WeightSums()
+
+    def update(self, events: Events) -> None:
+        self.sums = self.sums.plus(WeightSums.of(_weights(events)))
+
+    def merge(self, other: Self) -> None:
+        self.sums = self.sums.plus(other.sums)
+
+    def dump(self) -> bytes:
+        return encode(self.sums)
+
+    def load(self, data: bytes, version: int) -> None:
+        self.sums = self.sums.plus(msgspec.msgpack.decode(data, type=WeightSums))
+
+
+class ScoreDistribution(Component):
+    """For estimates without labels: the weight predicted negative and positive at each score."""
+
+    TYPE = "scores"
+
+    def __init__(self, template: Metrics, subject: str) -> None:
+        assert isinstance(template, BinaryMetrics)
+        self.histogram, self.weights = FieldSketch(LOSS_BINS).numbers, WeightSums()
+        self._template = template
+
+    def update(self, events: Events) -> None:
+        if (scores := events.columns["y_score"]) is None:
+            return
+        weights = np.where(np.isnan(scores), 0.0, _weights(events))
+        positive = weights * self._template.predicts_positive(events.columns)
+        self.histogram.add(scores, weights - positive, positive)
+        self.weights = self.weights.plus(WeightSums.of(weights[~np.isnan(scores)]))
+
+    def merge(self, other: Self) -> None:
+        self.histogram.merge(other.histogram)
+        self.weights = self.weights.plus(other.weights)
+
+    def dump(self) -> bytes:
+        return encode((self.histogram.dump(), self.weights))
+
+    def load(self, data: bytes, version: int) -> None:
+        histogram, weights = msgspec.msgpack.decode(data, type=tuple[bytes, WeightSums])
+        self.histogram.merge_dump(histogram)
+        self.weights = self.weights.plus(weights)
+
+
+class ChallengerComparison(Component):
+    """The model against a challenger. The subject is the challenger's field."""
+
+    TYPE = "comparison"
+
+    def __init__(self, template: Metrics, subject: str) -> None:
+        self.comparison = Comparison(template.task.name, **template.settings)
+
+    def update(self, events: Events) -> None:
+        assert events.challenger
+        outputs, has_output = events.challenger
+        champion = select_rows(events.columns, has_output)
+        challenger = {**select_rows(outputs, has_output), "y_true": champion["y_true"]}
+        self.comparison.add_validated(champion, challenger)
+
+    def merge(self, other: Self) -> None:
+        self.comparison.merge(other.comparison)
+
+    def dump(self) -> bytes:
+        return encode(self.comparison.dump())
+
+    def load(self, data: bytes, version: int) -> None:
+        self.comparison.load(*msgspec.msgpack.decode(data, type=tuple[bytes, bytes]))
+
+
+def _weights(events: Events) -> Floats:
+    weights: Floats | None = events.columns["weight"]
+    return np.ones(len(events)) if weights is None else weights

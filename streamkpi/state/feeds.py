@@ -1,64 +1,91 @@
-"""Knows whether anything is still unread. While it is, nothing may expire.
+"""Which sources are being read, and whether they still hold unread records.
 
-The timestamps cannot tell, since a backlog may be in any order. So each source says when it has
-given all that it held at some instant. Only for labels that are handed over one at a time, where
-nobody can say that, do their timestamps have to serve.
+Timestamps cannot tell that, since a backlog may be in any order. So each source reports when it
+has given all that it held at some instant.
 """
 
-import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
-from streamkpi.config.schema import Config
-from streamkpi.ingest.source import Side
-from streamkpi.times import now
+from streamkpi.config.schema import Side
+from streamkpi.ingest.source import Batch
 
 
-@dataclasses.dataclass(eq=False)
+@dataclass(eq=False)
 class Feed:
-    """How one reading of a source stands. Once it is open, only the engine's thread changes it."""
+    """One reading of a source. Once it is open, only the engine's thread changes it."""
 
     side: Side
     is_endless: bool = False  # it can never say that it is drained
-    is_handed_over: bool = False  # its records come one at a time, and not in its batches
-    behind: frozenset[str] = frozenset()
+    is_pushed: bool = False  # its records are handed over one at a time, and not in its batches
+    behind: frozenset[str] = frozenset()  # the partitions that it says have more
+    unread: Collection[str | None] = (None,)  # those that may have more, and None for unknown ones
     drained_at: int | None = None
+    is_unavailable: bool = False
     has_ended: bool = False
+
+    def on_batch(self, batch: Batch) -> None:
+        self.behind, self.is_unavailable = batch.behind, batch.is_unavailable
+        self.drained_at = batch.drained_at or self.drained_at
+        # A table or a list does not say that it has more, only that it has ended.
+        may_have_more = batch.size and not self.drained_at
+        self.unread = batch.behind or ([batch.partition] if may_have_more else ())
 
     def end(self) -> None:
         self.has_ended = True
 
 
-class Backlog:
-    def __init__(self, config: Config, label_lag: int | None) -> None:
-        self._configured = set(config.addresses())
-        # On these sides, having no feed means that nobody is reading. So it is after a restart.
-        self._awaited = self._configured | {"predictions"}
-        self.label_lag = label_lag  # how far the latest label's time was behind the clock
+class Feeds:
+    def __init__(self, configured: Collection[Side]) -> None:
+        self.open: set[Feed] = set()
+        self._interrupted: set[Feed] = set()  # closed before their end, so they may have more
+        self._configured = set(configured)
+        # On these sides, having no feed means that nobody is reading, as after a restart.
+        self._expected = self._configured | {"predictions"}
+        self._has_read_all_predictions = False
 
-    def handed_over(self, side: Side) -> None:
-        if side not in self._configured:
-            self._awaited.discard(side)
+    def add(self, feeds: Collection[Feed]) -> None:
+        self._forget_interrupted({feed.side for feed in feeds})
+        self.open.update(feeds)
 
-    def closed(self, feed: Feed) -> None:
-        self._awaited.add(feed.side)
-        if feed.has_ended:
-            self.handed_over(feed.side)
+    def remove(self, feeds: Collection[Feed]) -> None:
+        for feed in self.open.intersection(feeds):
+            self.open.remove(feed)
+            self._expected.add(feed.side)
+            if feed.has_ended:
+                self._expected -= {feed.side} - self._configured
+                self._has_read_all_predictions |= feed.side == "predictions"
+            elif not feed.is_pushed:
+                self._interrupted.add(feed)
 
-    def labels_reached(self, time: int) -> None:
-        lag = max(now() - time, 0)
-        self.label_lag = lag if self.label_lag is None else min(lag, self.label_lag)
+    def on_pushed(self, side: Side) -> None:
+        """Called when records are handed over one at a time."""
+        self._expected -= {side} - self._configured
+        self._forget_interrupted({side})
 
-    def is_read_up_to(self, instant: int, feeds: Collection[Feed]) -> bool:
-        return self._awaited <= {feed.side for feed in feeds} and all(
-            feed.has_ended or feed.is_endless or (feed.drained_at or 0) >= instant for feed in feeds
+    def polled(self, *sides: Side) -> list[Feed]:
+        """The feeds that give batches, with any that were interrupted."""
+        feeds = self.open | self._interrupted
+        return [feed for feed in feeds if feed.side in sides and not feed.is_pushed]
+
+    def unread(self, *sides: Side) -> Iterator[str | None]:
+        for feed in self.polled(*sides):
+            yield from () if feed.has_ended or feed.is_endless else feed.unread
+
+    def has_backlog(self, *sides: Side) -> bool:
+        return bool(list(self.unread(*sides)))
+
+    def are_read_up_to(self, instant: int) -> bool:
+        """Whether all that the sources held at this instant of the wall clock has been read."""
+        return self._expected <= {feed.side for feed in self.open} and all(
+            feed.has_ended or feed.is_endless or (feed.drained_at or 0) >= instant
+            for feed in self.open
         )
 
-    def label_time(self, feeds: Collection[Feed]) -> int:
-        """How far the labels have come, once the feeds are read. It is never in the future."""
-        drained = [
-            feed.drained_at or now()
-            for feed in feeds
-            if feed.side == "labels" and not feed.is_endless
-        ]
-        # While none come, their time goes on with the clock, so that silence ends a wait too.
-        return min(drained, default=now() - (self.label_lag or 0))
+    def are_listening(self) -> bool:
+        """Whether a new prediction would be read at once."""
+        is_open = not self.open.isdisjoint(self.polled("predictions"))
+        return (is_open or self._has_read_all_predictions) and not self.has_backlog("predictions")
+
+    def _forget_interrupted(self, sides: Collection[Side]) -> None:
+        self._interrupted = {feed for feed in self._interrupted if feed.side not in sides}

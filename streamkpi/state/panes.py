@@ -1,166 +1,143 @@
-"""Panes, and the changes to them that wait for the next checkpoint."""
+"""A pane is the state of one window and one slice."""
 
-from collections import Counter, deque
-from dataclasses import dataclass, field
-from enum import Flag, IntEnum, auto
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
-from streamkpi.alerts.profiles import Profile
-from streamkpi.analysis.comparison import Comparison
-from streamkpi.analysis.ledger import Ledger
+from streamkpi.analysis.sketch import FieldSketch
 from streamkpi.config.schema import Config
-from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
-from streamkpi.metrics.base import DEFAULT_BINS, Metrics
-from streamkpi.store.blobs import BlobChanges
-from streamkpi.times import Times
+from streamkpi.ingest.events import Events
+from streamkpi.metrics.base import DEFAULT_BINS, Figures, Metrics
+from streamkpi.metrics.task import TASKS
+from streamkpi.state.components import (
+    COMPONENTS,
+    ChallengerComparison,
+    Component,
+    EventWeights,
+    FeatureLosses,
+    FieldDistribution,
+    ScoreDistribution,
+    TaskMetrics,
+)
+from streamkpi.state.slices import OVERALL, Segment, Slice
+from streamkpi.state.windows import Windowing
 
 SEGMENT_BINS = 4096
-OVERALL = ""  # the field and the value of a window's pane of everything
+METRICS = TaskMetrics.TYPE
+# Two distributions in the panes that only the rules read.
+RECORD_OUTCOME = "@outcome"  # "usable" or "rejected"
+PREDICTION_WINDOW = "@window"  # for each first label, the number of its prediction's window
 
-_MOST_UNSAVED_PANES = 20_000
-
-K = TypeVar("K")
+C = TypeVar("C", bound=Component)
 
 
-class Kind(IntEnum):
+class PaneKind(IntEnum):
     """A window's panes of each kind are kept apart. Its figures merge the first three."""
 
     FINAL = 0
-    DRAFT = 1  # the metrics of a window that still takes labels, which a correction discards
-    LATE = 2  # what came too late for the rules
-    FOR_RULES = 3  # what only they read: labels by their own time, and the share of rejects
+    PROVISIONAL = 1  # the metrics of a window that still takes labels. A correction discards them
+    LATE = 2  # the events that came too late for the rules
+    FOR_RULES = 3  # what only the rules read: labels by their own time, and the share of rejects
 
 
-COUNTED = (Kind.FINAL, Kind.DRAFT, Kind.LATE)
-
-
-class Extra(Flag):
-    """What a pane has besides its metrics. A reader merges only those that it needs."""
-
-    NONE = 0
-    PROFILES = auto()
-    LOSSES = auto()
-    SCORES = auto()
-    COMPARISONS = auto()
-    ALL = PROFILES | LOSSES | SCORES | COMPARISONS
-
-
-WEIGHTS = "weights"  # a ledger, and a category in others: the sums of weights and of their squares
-EVENTS = "events"
-
-
-def loss_ledger(loss: str, feature: str) -> str:
-    return f"{loss} {feature}"
-
-
-class Slice(NamedTuple):
-    field: str
-    value: str
-
-
-EVERYTHING = Slice(OVERALL, OVERALL)
+COUNTED = (PaneKind.FINAL, PaneKind.PROVISIONAL, PaneKind.LATE)
 
 
 class PaneKey(NamedTuple):
+    kind: PaneKind
     start: int
-    field: str
-    value: str
+    slice: Slice
 
 
-@dataclass
 class Pane:
-    """The state of one window and one slice: everything, or one value of one segment."""
+    """Components by name. Every pane has the task's metrics."""
 
-    metrics: Metrics
-    predictions: int = 0  # with a label or without
-    profiles: dict[str, Profile] = field(default_factory=dict)
-    ledgers: dict[str, Ledger] = field(default_factory=dict)  # weights and losses, by a feature
-    scores: Ledger | None = None  # the weights predicted negative and positive, by score
-    comparisons: dict[str, Comparison] = field(default_factory=dict)  # by the challenger's field
+    __slots__ = ("_main", "_template", "components")
 
-    @classmethod
-    def empty(cls, config: Config, field: str) -> "Pane":
-        return cls(config.new_metrics(DEFAULT_BINS if field == OVERALL else SEGMENT_BINS))
-
-    def merge(self, other: "Pane") -> None:
-        """Its metrics and profiles."""
-        self.metrics.merge(other.metrics)
-        self.predictions += other.predictions
-        for name, profile in other.profiles.items():
-            self.profile(name).merge(profile)
-
-    def profile(self, name: str) -> Profile:
-        if name not in self.profiles:
-            self.profiles[name] = Profile()
-        return self.profiles[name]
-
-    def ledger(self, name: str) -> Ledger:
-        if name not in self.ledgers:
-            self.ledgers[name] = Ledger()
-        return self.ledgers[name]
-
-    def ledger_of_scores(self) -> Ledger:
-        self.scores = self.scores or Ledger()
-        return self.scores
-
-    def comparison(self, name: str) -> Comparison:
-        if name not in self.comparisons:
-            self.comparisons[name] = Comparison(self.metrics.task.name, **self.metrics.settings)
-        return self.comparisons[name]
-
-
-def pane_in(panes: dict[K, Pane], key: K, config: Config, field: str) -> Pane:
-    """Made if need be."""
-    if key not in panes:
-        panes[key] = Pane.empty(config, field)
-    return panes[key]
-
-
-@dataclass
-class Changes:
-    """All that one checkpoint writes, in one transaction."""
-
-    panes: dict[PaneKey, Pane] = field(default_factory=dict)
-    late: dict[PaneKey, Pane] = field(default_factory=dict)
-    for_rules: dict[PaneKey, Pane] = field(default_factory=dict)
-    # The records that no pane counts, by window and fate.
-    tallies: Counter[tuple[int, str]] = field(default_factory=Counter)
-    # Of the predictions that have waited, how many are now "labelled", and how many "expired".
-    outcomes: Counter[str] = field(default_factory=Counter)
-    rejects: deque[Reject] = field(default_factory=lambda: deque(maxlen=KEPT_REJECTS))
-    # By kind and name: positions, clocks, and whatever else a restart needs to carry on.
-    progress: dict[tuple[str, str], Any] = field(default_factory=dict)
-    records: int = 0
-    drafts: dict[PaneKey, Pane] = field(default_factory=dict)
-    discarded: set[int] = field(default_factory=set)
-    finished: set[int] = field(default_factory=set)  # the windows whose drafts become final
-    blobs: BlobChanges = field(default_factory=BlobChanges)
+    def __init__(self, template: Metrics) -> None:
+        self._template, self._main = template, TaskMetrics(template, "")
+        self.components: dict[str, Any] = {METRICS: self._main}
 
     @property
-    def are_many_panes(self) -> bool:
-        """Past this, they would take more than about 100 MB."""
-        return len(self.panes) + len(self.late) > _MOST_UNSAVED_PANES
+    def metrics(self) -> Metrics:
+        return self._main.metrics
 
-    def are_mostly_before(self, start: int) -> bool:
-        """Panes that the stream has left behind gain nothing by waiting in memory."""
-        return 2 * sum(key.start < start for key in self.panes) > len(self.panes)
+    @property
+    def predictions(self) -> int:
+        """With a label or without."""
+        return self._main.predictions
 
-    def __bool__(self) -> bool:
-        return bool(self.records or self.progress or self.blobs or self.for_rules)
+    @property
+    def labelled(self) -> int:
+        return int(self._main.metrics.get("count"))
 
-    def tally(self, fate: str, starts: Times, sign: int = 1) -> None:
-        for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
-            self.tallies[int(start), fate] += sign * int(count)
+    def get(self, kind: type[C], subject: str = "") -> C | None:
+        return self.components.get(kind.named(subject))
 
-    def add_counts(self, other: Any) -> None:
-        """Of other changes, all but the panes and the progress."""
-        self.records += other.records
-        self.tallies.update(other.tallies)
-        self.outcomes.update(other.outcomes)
-        self.rejects.extend(other.rejects)
+    def component(self, name: str) -> Any:
+        """Added empty if the pane lacks it."""
+        if (found := self.components.get(name)) is None:
+            kind, _, subject = name.partition(" ")
+            found = self.components[name] = COMPONENTS[kind](self._template, subject)
+        return found
 
-    def discard_drafts(self, start: int) -> None:
-        self.drafts = {key: pane for key, pane in self.drafts.items() if key.start != start}
-        self.discarded.add(start)
+    def distribution(self, field: str) -> FieldSketch:
+        """Added empty if the pane lacks it."""
+        found: FieldDistribution = self.component(FieldDistribution.named(field))
+        return found.sketch
+
+    def merge(self, other: "Pane") -> None:
+        for name, component in other.components.items():
+            self.component(name).merge(component)
+
+    def merge_metrics(self, other: "Pane") -> None:
+        self._main.merge(other.components[METRICS])
+
+    def figures(self) -> Figures:
+        coverage = self.labelled / self.predictions if self.predictions else None
+        return self.metrics.figures() | {"coverage": coverage}
+
+
+Panes: TypeAlias = dict[Slice, Pane]
+
+
+class PaneSchema:
+    """The windows that a configuration has, and the components of its panes."""
+
+    def __init__(self, config: Config) -> None:
+        self.windows, self.config, self.task = Windowing.of(config), config, TASKS[config.task]
+        self._overall, self._of_slices = map(config.new_metrics, (DEFAULT_BINS, SEGMENT_BINS))
+        self.has_estimates = bool(config.window) and self.task.has_positive_class
+
+    def new_pane(self, which: Slice = OVERALL) -> Pane:
+        return Pane(self._of_slices if which.fields else self._overall)
+
+    def pane_in(self, panes: dict[Any, Pane], key: Slice | PaneKey) -> Pane:
+        """Added empty if `panes` lacks it."""
+        if (pane := panes.get(key)) is None:
+            pane = panes[key] = self.new_pane(key if isinstance(key, Slice) else key.slice)
+        return pane
+
+    def feature_losses(self, features: Collection[str]) -> list[str]:
+        """The components that keep, for causes, each loss by the values of each feature."""
+        config = self.config
+        losses = [self.task.loss().name, *(x.explained_loss(config.task) for x in config.alerts)]
+        return [
+            FeatureLosses.named(f"{loss} {feature}")
+            for loss in dict.fromkeys(filter(None, losses))
+            for feature in config.features
+            if feature in features
+        ]
+
+    def components(self, segment: Segment, events: Events) -> list[str]:
+        """The components that take these events, of which all have a label or none has."""
+        names, fields = [METRICS], self.config.fields
+        if events.are_new:
+            names += map(FieldDistribution.named, self.config.sketched_fields(segment))
+            names += [ScoreDistribution.TYPE] if self.has_estimates and not segment else []
+        if events.labelled is None and not segment:
+            names += self.feature_losses(events.features)
+            names += [EventWeights.TYPE] if fields.weight and self.config.window else []
+            if fields.challenger and events.challenger:
+                names.append(ChallengerComparison.named(fields.challenger))
+        return names

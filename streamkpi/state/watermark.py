@@ -1,39 +1,40 @@
-"""Decides when a window closes for the rules: once every partition has passed it by `grace`.
+"""How far event time has come, for retention, for the label join's expiry and for the rules.
 
-A partition is waited for while it has a backlog, and while its records keep coming. So which of
-them is read first, and in what batches, changes nothing unless one falls idle.
+The rules read a window once every partition has passed it by `grace`. A partition is waited for
+while it has a backlog, and while its records keep coming. So the order in which partitions are
+read, and the size of their batches, change nothing unless one falls idle.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from typing import get_args
 
 from streamkpi.config.rules import Timeline
-from streamkpi.config.schema import Config
-from streamkpi.ingest.source import Batch, Side
-from streamkpi.state.clock import PartitionClock
-from streamkpi.state.feeds import Feed
+from streamkpi.config.schema import Config, Side
+from streamkpi.ingest.source import Batch
+from streamkpi.state.checkpoint import Checkpointed, MapState, StateReader
+from streamkpi.state.clock import CLOCKS, EVENT_TIME, LABEL_LAG, StreamClock
+from streamkpi.state.delta import Delta
+from streamkpi.state.feeds import Feed, Feeds
+from streamkpi.state.windows import Windowing
 from streamkpi.times import NO_TIME, SECOND, now
 
 RECENT = 15 * 60 * SECOND
+IDLE_AFTER = 2 * SECOND
 
-_IDLE_AFTER = 2 * SECOND
 _LEAST_GAIN = 60 * SECOND
-_LONGEST_LAG = 5 * 60 * SECOND  # a backlog that has not shrunk for this long is how things stand
-
-Clocks = Mapping[Side, Mapping[str, PartitionClock]]
+_LONGEST_LAG = 5 * 60 * SECOND  # a backlog that has not shrunk for this long is the normal state
+_TIMELINES: MapState[tuple[int, int, int]] = MapState("closed", tuple[int, int, int])
 
 
 @dataclass
-class Frontier:
-    closed_before: int = NO_TIME
+class TimelineProgress:
+    closed_before: int = NO_TIME  # the rules may read the windows that start before this
     reached: int = NO_TIME
+    # By the wall clock. The first is saved, so that short runs see that the stream stood still.
     moved_at: int = field(default_factory=now)
-    gained_at: int = field(default_factory=now)  # on the wall clock, as it does in a backlog
+    gained_at: int = field(default_factory=now)  # when the lag last shrank, as it does in a backlog
     lag: int = 2**64
-
-    def saved(self) -> list[int]:
-        """With `moved_at`, short runs can tell that the stream has stood still between them."""
-        return [self.closed_before, self.reached, self.moved_at]
 
     def reach(self, time: int) -> None:
         if time > self.reached:
@@ -47,120 +48,148 @@ class Frontier:
             self.closed_before, self.moved_at = before, now()
 
 
-class Frontiers:
-    def __init__(self, config: Config, clocks: Clocks, saved: Mapping[str, list[int]]) -> None:
-        self._config, self._clocks = config, clocks
-        self._delay = (config.window_length or 0) + config.grace_length
-        timelines: tuple[Timeline, ...] = ("predictions", "labels", "mature")
-        self.of = {name: Frontier(*saved.get(name, ())) for name in timelines}
-        # Each feed's last batch. One that was cut short stays, since it may have had more.
-        self._feeds: dict[Feed, Batch | None] = {}
-        self._cut_short: set[Feed] = set()
-        self._heard_at: dict[tuple[Side, str], int] = {}
-        self._in_last_round: set[tuple[Side, str]] = set()
-        self._last_heard: dict[Side, int] = {"predictions": 0, "labels": 0}
-        self._opened_at = now()
-        self._has_heard = self._was_drained = False
+class Watermark(Checkpointed):
+    def __init__(self, config: Config, state: StateReader) -> None:
+        self._config, self._windows = config, Windowing.of(config)
+        self._delay = self._windows.length + config.grace_length
+        self.clock, self.feeds = StreamClock.restore(state), Feeds(config.addresses())
+        stored = state.read(_TIMELINES)
+        self.timelines = {x: TimelineProgress(*stored.get(x, ())) for x in get_args(Timeline)}
+        self._staged = {name: (x.closed_before, x.reached) for name, x in self.timelines.items()}
+        self._label_lag = state.get(LABEL_LAG)  # of the latest label, behind the wall clock
+        # By the wall clock: when each partition, and each side, last gave a record.
+        self._active_at: dict[tuple[Side, str], int] = {}
+        self._side_active_at: dict[Side, int] = {"predictions": 0, "labels": 0}
+        self._in_last_round: dict[Side, Collection[str]] = {}
+        self._opened_at, self._has_had_batch = now(), False
 
     def open(self, feeds: Collection[Feed]) -> None:
-        for feed in feeds:
-            self._forget_cut_short(feed.side)
-        self._feeds |= dict.fromkeys(feed for feed in feeds if not feed.is_handed_over)
+        self.feeds.add(feeds)
         self._opened_at = now()
 
-    def close(self, feeds: Collection[Feed]) -> None:
-        for feed in self._feeds.keys() & set(feeds):
-            if feed.has_ended:
-                del self._feeds[feed]
-                self._was_drained |= feed.side == "predictions"
-            else:
-                self._cut_short.add(feed)
-
-    def hear(self, batch: Batch, feed: Feed | None) -> None:
-        self._has_heard = True
+    def on_batch(self, batch: Batch, feed: Feed | None, delta: Delta) -> None:
+        """Called once the batch has moved its partition's clock. Pushed records have no feed."""
+        self._has_had_batch = True
         if feed:
-            self._feeds[feed] = batch
+            feed.on_batch(batch)
         else:
-            self._forget_cut_short(batch.side)
+            self.feeds.on_pushed(batch.side)
+        self._forget_idle()
         if batch.size:
-            self._heard_at[batch.side, batch.partition] = self._last_heard[batch.side] = now()
+            self._active_at[batch.side, batch.partition] = self._side_active_at[batch.side] = now()
+        for forgotten in (name for name, at in batch.positions.items() if at is None):
+            self.clock.partitions[batch.side].pop(forgotten, None)
+            delta.put(CLOCKS[batch.side], forgotten, None)
+        if batch.side == "predictions":
+            before, feeds = self.clock.event_time, self.feeds.open
+            self.clock.advance(
+                {x for each in feeds if each.side == batch.side for x in each.behind}
+            )
+            if self.clock.event_time != before:
+                delta.set(EVENT_TIME, self.clock.event_time)
 
-    def hear_round(self, side: Side, partitions: Collection[str]) -> None:
-        """Where all are read together, one is idle once a round has none of its records."""
-        others = {each for each in self._in_last_round if each[0] != side}
-        self._in_last_round = others | {(side, name) for name in partitions}
+    def on_round(self, side: Side, partitions: Collection[str]) -> None:
+        """On Spark all partitions are read together. One is idle once a round has none of it."""
+        self._in_last_round[side] = set(partitions)
         if partitions:
-            self._last_heard[side] = now()
+            self._side_active_at[side] = now()
+
+    def stage(self, delta: Delta) -> None:
+        for name, each in self.timelines.items():
+            if (progress := (each.closed_before, each.reached)) != self._staged[name]:
+                self._staged[name] = progress
+                delta.put(_TIMELINES, name, (*progress, each.moved_at))
+
+    # For the label join.
+
+    @property
+    def has_label_time(self) -> bool:
+        return self._label_lag != LABEL_LAG.default
+
+    def on_label_time(self, time: int, delta: Delta) -> None:
+        lag = max(now() - time, 0)
+        self._label_lag = min(lag, self._label_lag) if self.has_label_time else lag
+        delta.set(LABEL_LAG, self._label_lag)
+
+    def label_time(self) -> int:
+        """How far the labels have come, once the feeds are read. It is never in the future."""
+        drained = [
+            feed.drained_at or now()
+            for feed in self.feeds.open
+            if feed.side == "labels" and not feed.is_endless
+        ]
+        # Pushed labels have only their timestamps to go by. While none come, their time goes on
+        # with the wall clock, so that silence ends a wait too.
+        return min(drained, default=now() - max(self._label_lag, 0))
+
+    # For the rules.
+
+    def closed_before(self, timeline: Timeline | None = None) -> int:
+        """By default on the timeline of labels and rejects."""
+        timeline = timeline or ("labels" if self._config.labels else "predictions")
+        return self.timelines[timeline].closed_before
 
     def advance(self, timeline: Timeline, latest_label: int | None, *, settle: bool) -> None:
-        """To `settle` is to wait no longer for more records from Python, as a query does."""
-        is_new = now() - self._opened_at < _IDLE_AFTER  # not every partition has shown itself
-        if not self._has_heard or (is_new and (self._feeds or not settle)):
+        """Closes windows. With `settle`, as for a query, pushed records are not waited for."""
+        progress, sides = self.timelines[timeline], _sides_of(timeline)
+        feeds = self.feeds.polled("predictions", "labels")
+        is_new = now() - self._opened_at < IDLE_AFTER  # not every partition has shown itself
+        if not self._has_had_batch or (is_new and (feeds or not settle)):
             return
-        frontier, sides = self.of[timeline], _sides_of(timeline)
-        awaited = [time for side in sides for time in self._awaited(side, frontier, settle=settle)]
-        furthest = self._furthest("predictions")
+        awaited = [time for side in sides for time in self._awaited(side, progress, settle=settle)]
+        furthest = self.clock.furthest("predictions")
         if furthest == NO_TIME or None in awaited:
             return
         if latest_label is not None:  # labels that have found no prediction prove nothing
-            furthest = max(furthest, min(latest_label, self._furthest("labels")))
-        frontier.reach(min([furthest, *(time for time in awaited if time is not None)]))
-        frontier.close(self._config.start_of(frontier.reached - self._config.grace_length))
-        is_away = any(batch and batch.is_away for batch in self._feeds.values())
-        if not (awaited or is_away) and now() - frontier.moved_at >= self._delay:
+            furthest = max(furthest, min(latest_label, self.clock.furthest("labels")))
+        progress.reach(min([furthest, *(time for time in awaited if time is not None)]))
+        progress.close(self._windows.start_of(progress.reached - self._config.grace_length))
+        may_have_more = awaited or any(feed.is_unavailable for feed in feeds)
+        if not may_have_more and now() - progress.moved_at >= self._delay:
             # The stream stands still, and its last windows have had their grace by the wall clock.
-            last = self._config.start_of(frontier.reached)
-            if max(self._last_heard[side] for side in sides) > frontier.moved_at + _IDLE_AFTER:
-                last = max(last, frontier.closed_before)  # where records without a time have gone
-            frontier.close(last + (self._config.window_length or 0))
-
-    def is_behind(self, timeline: Timeline) -> bool:
-        return any(self._backlog(feed) for feed in self._feeds if feed.side in _sides_of(timeline))
-
-    def is_listening(self) -> bool:
-        """Whether predictions would show at once."""
-        is_open = any(feed.side == "predictions" for feed in self._feeds.keys() - self._cut_short)
-        return (is_open or self._was_drained) and not self.is_behind("predictions")
+            last = progress.reached
+            if max(self._side_active_at[side] for side in sides) > progress.moved_at + IDLE_AFTER:
+                last = max(last, progress.closed_before)  # where records without a time have gone
+            progress.close(self._windows.end_of(last))
 
     def is_current(self, timeline: Timeline, *, is_busy: bool, is_ending: bool) -> bool:
         """Whether what the rules say now is the present, and not a moment in a backlog."""
-        frontier, wait = self.of[timeline], self._config.wait_length or 0
+        progress, wait = self.timelines[timeline], self._config.wait_length or 0
         delay = self._delay + (wait if timeline == "mature" else 0)
-        if frontier.closed_before >= now() - delay - RECENT:
+        if progress.closed_before >= now() - delay - RECENT:
             return True
-        if is_busy or self.is_behind(timeline):
-            return now() - frontier.gained_at >= _LONGEST_LAG
-        return is_ending or now() - frontier.gained_at >= _IDLE_AFTER
+        if is_busy or self.feeds.has_backlog(*_sides_of(timeline)):
+            return now() - progress.gained_at >= _LONGEST_LAG
+        return is_ending or now() - progress.gained_at >= IDLE_AFTER
 
-    def _awaited(self, side: Side, frontier: Frontier, *, settle: bool) -> Iterator[int | None]:
-        """How far each partition that is waited for has come."""
-        clocks, feeds = self._clocks[side], [feed for feed in self._feeds if feed.side == side]
-        for name in (name for feed in feeds for name in self._backlog(feed)):
+    def _awaited(
+        self, side: Side, progress: TimelineProgress, *, settle: bool
+    ) -> Iterator[int | None]:
+        """How far each partition that is waited for has come, or None if that is unknown."""
+        clocks = self.clock.partitions[side]
+        for name in self.feeds.unread(side):
             yield clocks[name].reached if name is not None and name in clocks else None
-        self._heard_at = {key: at for key, at in self._heard_at.items() if now() - at < _IDLE_AFTER}
-        for its_side, name in (*self._heard_at, *self._in_last_round):
-            if its_side == side and (feeds or not settle) and name in clocks:
-                reached, previous = clocks[name]
-                # One that is behind the closed windows is late, and waiting would not help it.
-                if previous is not None and (reached is None or reached >= frontier.closed_before):
-                    yield reached
+        if settle and not self.feeds.polled(side):
+            return
+        self._forget_idle()
+        active = [name for its_side, name in self._active_at if its_side == side]
+        for name in filter(clocks.__contains__, (*active, *self._in_last_round.get(side, ()))):
+            reached, previous = clocks[name]
+            # One that is behind the closed windows is late, and waiting would not help it.
+            if previous is not None and (reached is None or reached >= progress.closed_before):
+                yield reached
 
-    def _backlog(self, feed: Feed) -> Collection[str | None]:
-        if feed.has_ended or feed.is_endless:
-            return ()
-        if (batch := self._feeds[feed]) is None:
-            return [None]
-        # A table or a list does not say that it has more, only that it has ended.
-        return batch.behind or ([batch.partition] if batch.size and not feed.drained_at else ())
+    def _forget_idle(self) -> None:
+        self._active_at = {
+            key: at for key, at in self._active_at.items() if now() - at < IDLE_AFTER
+        }
 
-    def _furthest(self, side: Side) -> int:
-        times = (clock.reached for clock in self._clocks[side].values())
-        return max((time for time in times if time is not None), default=NO_TIME)
 
-    def _forget_cut_short(self, side: Side) -> None:
-        for feed in [feed for feed in self._cut_short if feed.side == side]:
-            self._cut_short.remove(feed)
-            del self._feeds[feed]
+def due_before(config: Config, event_time: int) -> int:
+    """The windows that start before this would be mature, if nothing were unread."""
+    if event_time == NO_TIME or config.wait_length is None:
+        return NO_TIME
+    return int(Windowing.of(config).start_of(min(event_time, now()) - config.wait_length))
 
 
 def _sides_of(timeline: Timeline) -> tuple[Side, ...]:

@@ -4,38 +4,27 @@ sqlite3 gives up the GIL for each step, and beside a busy thread it takes 5 ms t
 no statement here takes a step for each row.
 """
 
-import sqlite3
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, chain, pairwise
 from typing import Any
+
+from streamkpi.state.delta import BlobChanges
+from streamkpi.store.database import Database, placeholders
 
 _MOST_ROWS = 1024
 _SHORT = "length(value) <= 32768"  # a thousand of these may be joined
 
 
-@dataclass
-class BlobChanges:
-    """By table. The ranges are deleted last, and a value of None deletes its key."""
-
-    values: dict[str, dict[Any, bytes | None]] = field(default_factory=lambda: defaultdict(dict))
-    dropped: list[tuple[str, int, int]] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        return any(self.values.values()) or bool(self.dropped)
-
-
 class Blobs:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(self, database: Database) -> None:
+        self._database, self.damaged = database, database.damaged
 
     def get(self, table: str, keys: Sequence[Any]) -> dict[Any, bytes]:
         """The values of those of the keys that are there. Sorted keys are quicker."""
         found: dict[Any, bytes] = {}
         for piece in _pieces(keys):
-            rows = f"{table} WHERE key IN ({', '.join('?' * len(piece))})"
+            rows = f"{table} WHERE key IN ({placeholders(len(piece))})"
             found |= self._select(rows, piece, of_bytes=isinstance(piece[0], bytes))
         return found
 
@@ -54,15 +43,9 @@ class Blobs:
         for table, *span in changes.dropped:
             self._database.execute(f"DELETE FROM {table} WHERE key >= ? AND key < ?", span)
 
-    @staticmethod
-    def damaged(cause: str) -> sqlite3.Error:
-        error = sqlite3.DatabaseError(cause)
-        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-        return error
-
     def _put(self, table: str, values: Mapping[Any, bytes | None]) -> None:
         for piece in _pieces([key for key, value in values.items() if value is None]):
-            marks = ", ".join("?" * len(piece))
+            marks = placeholders(len(piece))
             self._database.execute(f"DELETE FROM {table} WHERE key IN ({marks})", piece)
         keys = [key for key, value in values.items() if value is not None]
         blobs = [value for value in values.values() if value is not None]
@@ -87,7 +70,7 @@ class Blobs:
             return {}
         try:
             edges = [0, *accumulate(map(int, lengths.split(",")))]
-            # Long values are left out, and an old SQLite stops at a byte of zero.
+            # Long values are left out, and some versions of SQLite stop at a byte of zero.
             if joined is not None and len(joined) == edges[-1]:
                 read_key: Any = bytes.fromhex if of_bytes else int
                 values = [joined[start:stop] for start, stop in pairwise(edges)]

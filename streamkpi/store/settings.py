@@ -2,26 +2,32 @@
 
 import json
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 from streamkpi.config.schema import Config, FormatKeys
 from streamkpi.errors import ConfigError, counted
-from streamkpi.times import format_duration
+from streamkpi.state.checkpoint import MapState
+from streamkpi.store.state_table import StateTable
+from streamkpi.times import format_duration, parse_duration
 
+_SETTINGS: MapState[Any] = MapState("setting", Any)
+_READ_SETTINGS: MapState[Any] = MapState("reading", Any)
 _KEY_FIELDS = ("fields.id", "labels.on", "labels.fields.id")
 _ADVICE = "change it back, or start a new state"
 
 log = logging.getLogger("streamkpi")
 
 
-def settings_of(config: Config) -> dict[str, Any]:
+def save_settings(config: Config, state: StateTable) -> None:
+    state.write(_SETTINGS, _settings_of(config))
+
+
+def _settings_of(config: Config) -> dict[str, Any]:
     """What the stored panes and keys depend on."""
-    length = config.window_length
     settings = config.new_metrics(bins=2).settings
     return {
         "task": config.task,
-        "window": format_duration(length) if length else None,
+        "window": format_duration(parse_duration(config.window)) if config.window else None,
         "fields.weight": "set" if config.fields.weight else "not set",
         "labels": _kind_of_join(config),
         "labels.default": "set" if config.has_default else "not set",
@@ -29,20 +35,18 @@ def settings_of(config: Config) -> dict[str, Any]:
     }
 
 
-def check_settings(config: Config, stored: Mapping[str, Any], store: object) -> None:
-    for key, value in settings_of(config).items():
+def check_settings(config: Config, state: StateTable, store: object) -> None:
+    stored = state.read(_SETTINGS)
+    for key, value in _settings_of(config).items():
         if stored.get(key) != value:
             raise ConfigError(
                 f"{key} is {value!r}, but {store} was made with {stored.get(key)!r}: {_ADVICE}"
             )
 
 
-def compare_reading(config: Config, stored: Mapping[str, Any], store: object) -> dict[str, Any]:
-    """Returns how records are read now.
-
-    A field may be renamed, but the user should know that the windows then mix the two.
-    """
-    reading = _reading_of(config)
+def save_read_settings(config: Config, state: StateTable, store: object) -> None:
+    """Saves how records are read. That may change, but the windows then mix both ways."""
+    stored, reading = state.read(_READ_SETTINGS), _read_settings_of(config)
     for key, now in reading.items():
         if (before := stored.get(key, now)) == now:
             continue
@@ -55,10 +59,10 @@ def compare_reading(config: Config, stored: Mapping[str, Any], store: object) ->
             "only a new state reads it again.",
             *(key, before, now, store),
         )
-    return reading
+    state.write(_READ_SETTINGS, reading)
 
 
-def _reading_of(config: Config) -> dict[str, Any]:
+def _read_settings_of(config: Config) -> dict[str, Any]:
     reading: dict[str, Any] = {f"fields.{role}": at for role, at in config.metric_fields().items()}
     reading["predictions.where"] = json.dumps(config.predictions.where, sort_keys=True)
     reading |= {key: getattr(config, key) for key in FormatKeys.__struct_fields__}

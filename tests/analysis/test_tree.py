@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamkpi.analysis.rows import Attribute, Rows
-from streamkpi.analysis.tree import Tree, stratified_folds
+from streamkpi.analysis.trees.rows import Attribute, Rows
+from streamkpi.analysis.trees.tree import Tree, stratified_folds
 from streamkpi.outputs.text.formatting import as_plain_text
 from streamkpi.outputs.tree import render
 from support.analyses import log_of

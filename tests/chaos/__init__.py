@@ -11,7 +11,7 @@ import pandas as pd
 from support.commands import running, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.joins import assert_equals_join, joined, split
-from support.stores import sql
+from support.stores import config_of, positions
 from support.topics import produce
 
 CONFIGURATION = """
@@ -70,8 +70,8 @@ def run_chaos(broker, folder, *, events, kills, restarts, client, seed=0, say=la
 
     def has_read(count):
         assert process.poll() is None, log.read_text()
-        offsets = "SELECT total(value) FROM progress WHERE name GLOB 'kafka:*:*'"
-        return sql(disturbed.with_suffix(".db"), offsets)[0][0] >= count
+        saved = positions(config_of(disturbed)).items()
+        return sum(at for name, at in saved if name.count(":") == 2) >= count
 
     restart_at, sent = chance.sample(range(kills), restarts), 0
     with ThreadPoolExecutor(1) as producer:

@@ -15,14 +15,13 @@ from pathlib import Path
 from streamkpi import Monitor
 from streamkpi.connectors.files import text as text_files
 from streamkpi.engine import engine
-from streamkpi.join import expiry as upkeep
-from streamkpi.join import index
-from streamkpi.store import schema
+from streamkpi.join import expiry, index
+from streamkpi.store import database
 
 # So that a small log takes many checkpoints, with every chore among them.
-text_files.BLOCK_BYTES, engine._MOST_UNSAVED_JOINED = 4000, 50
-index._JOURNAL_SIZE, index._FEWEST_WRITTEN, upkeep._FEWEST_FOLDED = 20_000, 50, 5
-WRITES = re.compile(r"(?:INSERT.*? INTO|DELETE FROM|UPDATE|CREATE \w+) \w+|COMMIT")
+text_files.BLOCK_BYTES, engine.MOST_UNSAVED_JOINED = 4000, 50
+index.JOURNAL_SIZE, index.FEWEST_WRITTEN, expiry.FEWEST_AGGREGATED = 20_000, 50, 5
+WRITES = re.compile(r"(?:INSERT.*? INTO|DELETE FROM|UPDATE|CREATE \w+ IF NOT EXISTS) \w+|COMMIT")
 
 
 def run(keys, kill_at=None):
@@ -34,17 +33,17 @@ def run(keys, kill_at=None):
     def trace(statement):
         if match := WRITES.match(statement):
             callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
-            step = match[0] + " in compaction" * ("_compact" in callers)
+            step = match[0] + " in compaction" * ("compact" in callers)
             counts[step] += 1
             if (step, counts[step]) == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
 
     def connect(*arguments, **options):
-        database = plain_connect(*arguments, **options)
-        database.set_trace_callback(trace)
-        return database
+        connection = plain_connect(*arguments, **options)
+        connection.set_trace_callback(trace)
+        return connection
 
-    plain_connect, schema.connect = schema.connect, connect
+    plain_connect, database.connect = database.connect, connect
     with Monitor(**keys) as monitor:
         monitor.run(until_end=True)
     outcome = {"result": monitor.query().to_dict(), "counts": counts}

@@ -94,7 +94,7 @@ def with_login(url):
 
 def notify(url, **keys):
     config = make_config({"notify": [{"kind": "webhook", "url": f"{url}/SECRET", **keys}]})
-    targets.targets_of(config)[0].send({"key": "k"})
+    targets.notifiers_for(config)[0].send({"key": "k"})
 
 
 def test_a_webhooks_path_stays_out_of_debug_logs_and_other_requests_are_logged(serve, caplog):

@@ -11,10 +11,11 @@ import pytest
 
 from streamkpi import Monitor, report
 from streamkpi.connectors.files import FileSource
+from streamkpi.engine.health import HealthTracker
 from support.commands import wait_until
 from support.compare import assert_close
 from support.records import as_csv, at, predictions
-from support.stores import stored_count
+from support.stores import connections, stored_count
 
 
 def test_threads_feed_and_query_one_monitor():
@@ -47,11 +48,11 @@ def test_a_record_reaches_the_store_with_no_further_call(tmp_path):
             release.set()
 
 
-def test_update_does_not_wait_for_the_disk(tmp_path):
-    state = tmp_path / "s.db"
+def test_update_does_not_wait_for_the_disk(tmp_path, monkeypatch):
+    state, made = tmp_path / "s.db", connections(monkeypatch)
     with Monitor(state=state) as monitor, closing(sqlite3.connect(state)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
-        monitor._store._database.set_trace_callback((statements := []).append)
+        made[0].set_trace_callback((statements := []).append)
         monitor.update(at(0))
         wait_until(lambda: any(each.startswith("INSERT") for each in statements))
         for _ in range(50_000):
@@ -112,7 +113,7 @@ def test_two_readers_cannot_count_one_file_twice(tmp_path):
 def test_a_broken_engine_saves_nothing_more_and_takes_nothing_more(monkeypatch):
     monitor = Monitor()
     monitor.consume([at(0)])
-    monkeypatch.setattr(monitor._engine._intake, "_count_skipped", lambda *_: 1 / 0)
+    monkeypatch.setattr(HealthTracker, "on_predictions", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         monitor.consume([at(0)])
     with pytest.raises(RuntimeError, match="stopped counting"):

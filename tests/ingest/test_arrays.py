@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from streamkpi import report
 from streamkpi.ingest.arrays import FEWEST_CONVERTED
-from streamkpi.ingest.columns import as_values, taken, value_at
+from streamkpi.ingest.columns import as_values, take_rows, value_at
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 
@@ -40,7 +40,9 @@ def test_a_column_gives_back_each_value_with_its_type(values, repeats):
     column = column_of(values)
     assert exactly(as_values(column)) == exactly(values)
     assert exactly([value_at(column, len(values) - 1)]) == exactly(values[-1:])
-    assert exactly(as_values(taken(column, np.arange(len(values))[::-1]))) == exactly(values[::-1])
+    assert exactly(as_values(take_rows(column, np.arange(len(values))[::-1]))) == exactly(
+        values[::-1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from support.compare import assert_close
 from support.data import ROOT
 from support.files import written
 from support.records import as_jsonl, predictions
-from support.stores import sql
+from support.stores import rejects
 from support.topics import produce, produce_whole
 
 RECORDS = predictions(120)
@@ -115,7 +115,7 @@ def test_a_bad_row_or_batch_costs_only_itself(tmp_path):
     with Monitor(state=tmp_path / "s.db", fields=fields) as monitor:
         monitor.consume(path := written(tmp_path, as_jsonl(messages)))
     assert monitor.query().to_dict()["metrics"]["count"] == 3
-    assert sql(tmp_path / "s.db", "SELECT place, reason FROM rejects") == [
+    assert [each[:2] for each in rejects(monitor.config)] == [
         (f"{path}, line 1, item 2", "y_score must be a number, got 'high'"),
         (
             f"{path}, line 2",

@@ -208,6 +208,7 @@ FILE_LIKE = made_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.sampled_from(["", "y_true,y_score\n"]), FILE_LIKE, st.sampled_from(["utf-8", "utf-16"]))
 def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
@@ -225,7 +226,7 @@ def as_read(decoded):
     kinds = {
         key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
     }
-    return columns, kinds, decoded.unreadable, decoded.has_arrays
+    return columns, kinds, decoded.decode_errors, decoded.has_arrays
 
 
 @pytest.mark.parametrize("seed", range(4))

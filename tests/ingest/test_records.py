@@ -14,7 +14,7 @@ from support import reference
 from support.compare import assert_close
 from support.records import at, predictions
 from support.shapes import HARD_SCORES, SCORES, drawn
-from support.stores import sql
+from support.stores import rejects
 
 
 def segment_counts(result):
@@ -64,8 +64,7 @@ def test_every_record_is_accounted_for_and_rejects_keep_their_reason(tmp_path):
     assert events == {"read": 10, "rejected": 6, "filtered": 1, "unlabelled": 2}
     assert result["metrics"]["count"] == 1
     assert result["windows"][0]["coverage"] == 1 / 3
-    rejects = sql(tmp_path / "s.db", "SELECT place, reason FROM rejects")
-    assert [(place, reason[:24]) for place, reason in rejects] == [
+    assert [(place, reason[:24]) for place, reason, _ in rejects(monitor.config)] == [
         ("record 4", "y_score must be a finite"),
         ("record 5", "y_score and y_pred are b"),
         ("record 6", "y_true must be 1, true o"),

@@ -13,9 +13,10 @@ from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.ingest.source import Source
 from streamkpi.join import index
+from streamkpi.join.pending import PendingWindows
 from support.commands import running, wait_until
 from support.records import as_csv, as_jsonl, label, predicted
-from support.stores import fates, sql, stored, stored_count
+from support.stores import fates, opened, sql, stored, stored_count
 
 WAIT = {"wait": "2h"}
 HOURS = [predicted(hour, hour) for hour in range(10)]
@@ -271,7 +272,7 @@ def test_a_segment_added_while_predictions_wait(tmp_path):
 
 
 def test_expired_rows_and_old_panes_give_their_space_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "_JOURNAL_SIZE", 50_000)
+    monkeypatch.setattr(index, "JOURNAL_SIZE", 50_000)
     state, pages = tmp_path / "s.db", []
     with Monitor(labels=WAIT, retention="4h", state=state) as monitor:
         for hour in range(40):
@@ -280,5 +281,6 @@ def test_expired_rows_and_old_panes_give_their_space_back(tmp_path, monkeypatch)
             monitor.consume([predicted(name, hour) for name in ids], labels=labels)
             pages += sql(state, "PRAGMA page_count")[0]
     assert pages[-1] < 1.2 * pages[12]
-    assert sql(state, "SELECT count(*) FROM cohorts") == [(3,)]
+    with opened(monitor.config) as store:
+        assert len(PendingWindows(store.blobs).by_start) == 3
     assert len(monitor.query().to_dict()["windows"]) == 5

@@ -10,9 +10,11 @@ import pandas as pd
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
+from streamkpi.state.panes import PaneKind
+from streamkpi.state.windows import ALL_TIME
 from support.compare import assert_close
 from support.records import START, label, predicted
-from support.stores import fates, sql
+from support.stores import fates, opened, rejects
 
 WAIT = {"wait": "2h"}
 
@@ -93,12 +95,12 @@ def test_a_bad_label_is_set_aside_and_changes_nothing(record, reason, tmp_path):
         monitor.add_label(label("a", 0))
         monitor.add_label(record)
     assert fates(monitor.query().to_dict()) == {"read": 3, "count": 1, "matched": 1, "rejected": 1}
-    ((place, why),) = sql(tmp_path / "s.db", "SELECT place, reason FROM rejects")
+    ((place, why, _),) = rejects(monitor.config)
     assert place == "label 2"
     assert reason in why
 
 
-@pytest.mark.parametrize("size", [10, 3000], ids=["unfolded", "folded"])
+@pytest.mark.parametrize("size", [10, 3000], ids=["unaggregated", "aggregated"])
 def test_a_correction_leaves_no_trace(size):
     keys = {"task": "regression", "window": "1h", "segments": ["shop"]}
     chance = np.random.default_rng(0)
@@ -112,8 +114,9 @@ def test_a_correction_leaves_no_trace(size):
             [record | {"y_true": None} for record in records],
             labels=[labels[0] | {"y_true": 3e17}, *labels[1:]],
         )
-        drafts = sql(monitor.config.state, "SELECT count(*) FROM parts WHERE kind = 1")
-        assert (drafts != [(0,)]) == (size > 10)
+        with opened(monitor.config) as store:
+            provisional = store.panes.first_start(ALL_TIME, [PaneKind.PROVISIONAL])
+        assert (provisional is not None) == (size > 10)
         assert monitor.query().to_dict()["metrics"]["max_error"] > 1e17
         monitor.add_label(labels[0])
         result = monitor.query().to_dict()

@@ -15,10 +15,10 @@ from streamkpi.connectors.memory import RecordSource
 from streamkpi.engine.engine import Engine
 from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.source import ReadRequest
-from streamkpi.join import expiry as upkeep
-from streamkpi.join import index
+from streamkpi.join import expiry, index
 from streamkpi.outputs.report import Report
 from streamkpi.state.feeds import Feed
+from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.store import Store
 from support.compare import assert_close
 from support.records import START, at
@@ -40,7 +40,7 @@ keys = st.integers(0, 7)
 steps = st.one_of(
     st.lists(st.builds(forecast, keys, st.integers(0, 2)), min_size=1, max_size=6),
     st.lists(st.builds(actual, keys, st.integers(0, 8)), min_size=1, max_size=6),
-    st.sampled_from(["checkpoint", "fold", "restart", "failed checkpoint"]),
+    st.sampled_from(["checkpoint", "aggregate", "restart", "failed checkpoint"]),
 )
 
 
@@ -81,20 +81,20 @@ class Driver:
             self.add(step)
         elif step == "failed checkpoint":
             full = sqlite3.OperationalError("database or disk is full")
-            with patch.object(Store, "_compact", side_effect=full), suppress(StoreError):
+            with patch.object(PaneTable, "compact", side_effect=full), suppress(StoreError):
                 self.engine.checkpoint()
         else:
             self.engine.checkpoint()
-        if step == "fold":
-            self.engine.fold_some()
+        if step == "aggregate":
+            self.engine.aggregate_matches()
         if step == "restart":
             self.store.close()
             self.open()
 
 
 @given(steps=st.lists(steps, max_size=25), many=st.booleans(), default=st.sampled_from([None, 9]))
-@patch.multiple(index, _JOURNAL_SIZE=10_000, _FEWEST_WRITTEN=1)
-@patch.object(upkeep, "_FEWEST_FOLDED", 1)
+@patch.multiple(index, JOURNAL_SIZE=10_000, FEWEST_WRITTEN=1)
+@patch.object(expiry, "FEWEST_AGGREGATED", 1)
 def test_the_join_equals_a_plain_one(steps, many, default):
     records = [record for step in steps if isinstance(step, list) for record in step]
     predictions = [record for record in records if record["y_true"] is None]
@@ -108,7 +108,7 @@ def test_the_join_equals_a_plain_one(steps, many, default):
             driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in "yz"])
             driver.labels.end()
             driver.engine.checkpoint()
-            while driver.engine.expire_some():
+            while driver.engine.expire():
                 driver.engine.checkpoint()
             result = Report(driver.store, until="2024-03-03").to_dict()
 

@@ -19,7 +19,7 @@ from werkzeug.test import Client
 from streamkpi import ConfigError, Monitor
 from streamkpi.config.loading import monitor_config
 from streamkpi.config.serve import ServeConfig
-from streamkpi.outputs.server.access import settled
+from streamkpi.outputs.server.access import validated
 from streamkpi.outputs.server.app import App
 from streamkpi.outputs.server.lanes import PLACES, Lane
 from support.commands import COMMAND, running, streamkpi, streamkpi_json, wait_until
@@ -37,7 +37,7 @@ def toml(tmp_path_factory):
 
 def app_of(toml, **keys):
     """With no socket, so that keys for other addresses can be tried."""
-    return App(monitor_config(toml), settled(ServeConfig(**keys)))
+    return App(monitor_config(toml), validated(ServeConfig(**keys)))
 
 
 def statuses(app, routes, **headers):
@@ -116,13 +116,13 @@ def test_on_loopback_only_its_own_names_are_answered(toml):
 def test_another_address_needs_a_token_or_an_opt_out(toml, monkeypatch):
     for host in ("0.0.0.0", "::", "kpi.example"):
         with pytest.raises(ConfigError, match=r"Set serve\.token, or else"):
-            settled(ServeConfig(host=host))
+            validated(ServeConfig(host=host))
     for host in ("https://proxy.example", "::5", "", "*"):
         with pytest.raises(ConfigError, match="give a name such as"):
-            settled(ServeConfig(allowed_hosts=[host]))
+            validated(ServeConfig(allowed_hosts=[host]))
     monkeypatch.setenv("TOKEN", "")
     with pytest.raises(ConfigError, match="must not be empty"):
-        settled(ServeConfig(token="${TOKEN}"))
+        validated(ServeConfig(token="${TOKEN}"))
     assert statuses(app_of(toml, host="0.0.0.0", allow_anonymous=True), ROUTES, Host="pod") == {200}
 
     monkeypatch.setenv("TOKEN", "s3=cret")

@@ -10,12 +10,12 @@ import pytest
 from streamkpi import ConfigError, Monitor, report
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.files import FileSource
-from streamkpi.engine import health as vitals
-from streamkpi.engine.health import Health
+from streamkpi.engine import health
 from streamkpi.ingest.source import ReadRequest
-from streamkpi.query.overview import overview_figures, trailing
-from streamkpi.query.totals import Totals
-from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.query.overview import overview_figures, trailing_figures
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state import progress
+from streamkpi.state.slices import OVERALL, Slice
 from streamkpi.store.store import Store
 from support.alerts import QUALITY, hour_of, stream
 from support.commands import streamkpi, wait_until
@@ -28,6 +28,10 @@ from support.serving import HOSTILE, TASKS, events, filled, get
 def reading(monitor, read):
     with closing(Store(monitor.config, writing=False)) as store:
         return read(store)
+
+
+def health_of(monitor):
+    return reading(monitor, lambda store: store.state.get(progress.HEALTH))
 
 
 def hours(log, first, last):
@@ -115,11 +119,14 @@ def test_a_record_from_the_future_stays_off_the_chart():
 def test_only_this_models_usable_predictions_are_a_sign_of_life():
     with Monitor(predictions={"where": {"model": "a"}}, labels={"wait": "1d"}) as monitor:
         monitor.consume([predicted(1, 1, model="a"), predicted(2, 0, model="a")])
-        first = reading(monitor, Health.of)
+        first = health_of(monitor)
         others = [predicted(3, 2, model="b"), predicted(4, 2, model="a", y_score="?")]
         monitor.consume(others, labels=[label(1, 2)])
-        second = reading(monitor, Health.of)
-    assert (second.last_event, second.heard_at) == (first.last_event, first.heard_at)
+        second = health_of(monitor)
+    assert (second.last_event, second.last_prediction_at) == (
+        first.last_event,
+        first.last_prediction_at,
+    )
     assert first.last_event == at(1)["timestamp"].timestamp() * 1e6
 
 
@@ -147,7 +154,7 @@ def test_counters_never_fall_and_end_as_the_fates_of_a_query(tmp_path, default):
         id=parts.labels.id.mask(parts.labels.id % 97 == 0, -parts.labels.id - 1)
     )
     keys = {"labels": {"wait": "10h", "default": default}}
-    whole, before = Monitor(**keys), Health()
+    whole, before = Monitor(**keys), progress.Health()
     for day in pd.date_range(START - pd.Timedelta("12h"), periods=14, freq="12h"):
         some = [
             x[x.timestamp.between(day, day + pd.Timedelta("12h"), "left")]
@@ -156,12 +163,12 @@ def test_counters_never_fall_and_end_as_the_fates_of_a_query(tmp_path, default):
         whole.consume(some[0], labels=some[1])
         with Monitor(**keys, retention="20h", state=tmp_path / "m.db") as monitor:
             monitor.consume(some[0], labels=some[1])
-        now = reading(monitor, Health.of)
-        assert all(now.fates[fate] >= count for fate, count in before.fates.items())
+        now = health_of(monitor)
+        assert all(now.outcomes[fate] >= count for fate, count in before.outcomes.items())
         before = now
     with whole:
         result = whole.query().to_dict()
-    fates, counts = now.fates, result["events"]
+    fates, counts = now.outcomes, result["events"]
     labelled = sum(window["metrics"]["count"] for window in result["windows"])
     assert fates["labelled"] == labelled
     assert now.pending == counts["pending"] - (labelled - result["metrics"]["count"]) > 0
@@ -175,34 +182,34 @@ def test_counters_never_fall_and_end_as_the_fates_of_a_query(tmp_path, default):
 def test_a_label_that_is_only_early_is_not_counted_as_unmatched():
     with Monitor(labels={"wait": "1h"}) as monitor:
         monitor.consume(labels=[label("a", 0), label("a", 0.3)])
-        first = reading(monitor, Health.of)
+        first = health_of(monitor)
         monitor.consume([predicted("a", 0)], labels=[label("a", 0.2, y_true=0)])
-        second = reading(monitor, Health.of)
+        second = health_of(monitor)
     assert (first.early_labels, second.early_labels) == (1, 0)
-    assert first.fates["unmatched"] == second.fates["unmatched"] == 0
-    assert first.fates["duplicate"] == second.fates["duplicate"] == 1  # by now, a correction
+    assert first.outcomes["unmatched"] == second.outcomes["unmatched"] == 0
+    assert first.outcomes["duplicate"] == second.outcomes["duplicate"] == 1  # by now, a correction
 
 
 def test_an_idle_monitor_shows_that_it_is_alive(monkeypatch):
-    monkeypatch.setattr(vitals, "_HEARTBEAT", 1)
+    monkeypatch.setattr(health, "HEARTBEAT", 1)
     with Monitor(predictions={"where": {"model": "a"}}) as monitor:
         monitor.consume(
             [at(0, model="a"), at(0, model="a", y_true=None), at(0, model="b"), {"model": "a"}]
         )
-        first = reading(monitor, Health.of)
-        wait_until(lambda: reading(monitor, Health.of).saved_at > first.saved_at)
-        assert reading(monitor, Health.of).changed_at == first.changed_at
+        first = health_of(monitor)
+        wait_until(lambda: health_of(monitor).saved_at > first.saved_at)
+        assert health_of(monitor).changed_at == first.changed_at
         assert first.is_running
-    assert {fate for fate, count in first.fates.items() if count == 1} == {
+    assert {fate for fate, count in first.outcomes.items() if count == 1} == {
         *("labelled", "unlabelled", "filtered", "rejected")
     }
-    assert not reading(monitor, Health.of).is_running
-    monkeypatch.setattr(vitals, "now", lambda: first.saved_at + 61_000_000)
+    assert not health_of(monitor).is_running
+    monkeypatch.setattr(progress, "now", lambda: first.saved_at + 61_000_000)
     assert not first.is_running  # as after a kill
 
 
 def test_kept_totals_follow_every_change_to_an_old_window():
-    totals, random = Totals(), np.random.default_rng(0)
+    totals, random = RangeTotals(), np.random.default_rng(0)
     steps = [
         ([predicted(n, n / 4, country="AB"[n % 2]) for n in range(40)], []),
         ([], [label(n, 11, y_true=n % 2) for n in range(30)]),
@@ -217,10 +224,10 @@ def test_kept_totals_follow_every_change_to_an_old_window():
             monitor.consume(records, labels=labels)
             result = monitor.query(since="24h").to_dict()
             for _ in range(2):
-                slices, _ = reading(monitor, lambda store: trailing(store, totals, "24h"))
-                assert_close(slices[EVERYTHING]["metrics"], result["metrics"])
+                slices, _ = reading(monitor, lambda store: trailing_figures(store, totals, "24h"))
+                assert_close(slices[OVERALL]["metrics"], result["metrics"])
                 for row in result["segments"]:
-                    which = Slice("country", row["segment"]["country"])
+                    which = Slice.of(row["segment"])
                     assert_close(slices[which]["metrics"], row["metrics"])
         figures, _ = reading(
             monitor, lambda store: overview_figures(store, totals, "24h", None, which)

@@ -1,19 +1,20 @@
 """Rules where labels come apart, and late."""
 
 from collections import defaultdict
-from contextlib import closing
 
 import numpy as np
 import pytest
 
 from streamkpi import Monitor, report
-from streamkpi.config.validation import make_config, with_window
-from streamkpi.rules.trailing import Windows
-from streamkpi.state.panes import OVERALL, Extra, Kind
-from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME
+from streamkpi.query.reader import PaneReader
+from streamkpi.state.components import FieldDistribution
+from streamkpi.state.panes import METRICS, PREDICTION_WINDOW, PaneKind
+from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import ALL_TIME
+from streamkpi.store.pane_table import Selection
 from support.alerts import FLOOR, QUALITY, spans, states, stream
 from support.records import START, label, predicted
+from support.stores import opened
 
 HOUR = 3600
 
@@ -131,15 +132,16 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
                 (monitor.add_label if "y_true" in record else monitor.update)(record)
     with Monitor(**keys) as monitor:
         monitor.consume([predicted(name, 100) for name in "ab"])
-    with closing(Store(with_window(make_config(keys)), writing=False)) as store:
-        windows = Windows(store, OVERALL, [Kind.FOR_RULES], Extra.PROFILES)
+    with opened(**keys) as store:
+        components = [METRICS, FieldDistribution.named(PREDICTION_WINDOW)]
+        reader = PaneReader(store, Selection(components=components, kinds=[PaneKind.FOR_RULES]))
         found = {
             (start // 10**6 - START.timestamp()) // HOUR: [
                 count := panes[OVERALL].metrics.get("count"),
                 round(count * panes[OVERALL].metrics.get("accuracy")),
-                panes[OVERALL].profile("predicted in").count(),
+                panes[OVERALL].distribution(PREDICTION_WINDOW).total_weight(),
             ]
-            for start, panes in windows.between(0, END_OF_TIME)
+            for start, panes in reader.scan(ALL_TIME)
         }
     assert found == expected
 

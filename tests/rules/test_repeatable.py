@@ -68,9 +68,9 @@ import os, signal, sys
 from streamkpi import Monitor
 from streamkpi.engine import engine
 from streamkpi.store import store
-from streamkpi.state import watermark as frontiers
+from streamkpi.state import watermark
 
-engine._MOST_UNSAVED_JOINED, frontiers._IDLE_AFTER = 0, 0
+engine.MOST_UNSAVED_JOINED, watermark.IDLE_AFTER = 0, 0
 saves, save = iter(range(int(sys.argv[2]))), store.Store.save
 
 def save_or_die(*arguments):

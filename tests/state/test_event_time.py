@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import ConfigError, Monitor
-from streamkpi.state.clock import PartitionClock, event_time
+from streamkpi.state.clock import PartitionClock, StreamClock
+from streamkpi.times import NO_TIME
 from support.records import START, as_csv, at
 
 NOW = 10**15
@@ -85,12 +86,14 @@ def test_batch_sizes_do_not_change_the_clock(times, cut):
 
 @pytest.mark.parametrize(
     ("before", "behind", "expected"),
-    [(None, ["slow", "fast"], 10), (None, ["fast"], 50), (None, [], 50), (20, ["slow"], 20),
-     (5, ["fast", "unread"], 5)],
+    [(NO_TIME, ["slow", "fast"], 10), (NO_TIME, ["fast"], 50), (NO_TIME, [], 50),
+     (20, ["slow"], 20), (5, ["fast", "unread"], 5)],
 )  # fmt: skip
 def test_event_time_is_the_slowest_unfinished_partitions(before, behind, expected):
     clocks = {"slow": PartitionClock(10, 10), "fast": PartitionClock(50, 50)}
-    assert event_time(before, clocks, behind) == expected
+    clock = StreamClock({"predictions": clocks}, before)
+    clock.advance(behind)
+    assert clock.event_time == expected
 
 
 def test_a_source_that_failed_does_not_hold_time_back(tmp_path):

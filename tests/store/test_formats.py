@@ -4,27 +4,22 @@ import json
 import pickle
 import pickletools
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 import frozen
+import streamkpi
 from frozen import EVENTS, HALF, HOME
-from streamkpi import DriftDetector, Monitor, Recent, StoreError, from_bytes
+from frozen.objects import OBJECTS
+from streamkpi import DriftDetector, Monitor, Recent, StoreError, from_bytes, report
 from streamkpi.metrics import envelope
 from streamkpi.store import schema
-from support.compare import assert_close
+from support.compare import assert_close, shaped_like
 from support.stores import sql, stored
 
-OF_BYTES, OF_STORES = range(1, envelope.FORMAT + 1), range(1, schema.FORMAT + 1)
-
-
-def shaped_like(found, wanted):
-    """Without the keys that later releases have added."""
-    if isinstance(wanted, dict):
-        return {key: shaped_like(found[key], child) for key, child in wanted.items()}
-    if isinstance(wanted, list):
-        return [shaped_like(*pair) for pair in zip(found, wanted, strict=True)]
-    return found
+OF_BYTES = OF_STORES = [1]  # the formats that are frozen
 
 
 @pytest.mark.parametrize("version", OF_BYTES)
@@ -59,6 +54,49 @@ def test_a_store_with_waiting_predictions_and_a_firing_alert_carries_on(version,
     result = frozen.run(old, 2 * HALF)
     assert_close(result, frozen.run(new, 2 * HALF))
     assert all(alert["resolved"] for alert in result["alerts"] if alert["name"] == "floor")
+
+
+def released(name):
+    return pickle.loads((HOME / "pickles_1" / f"{name}.pickle").read_bytes())
+
+
+def test_there_is_a_pickle_of_every_public_class():
+    classes = {type(released(name)).__name__ for name in OBJECTS}
+    assert set(streamkpi.__all__) - classes == {"Monitor", "from_bytes", "report"}
+    assert classes >= {"FileSource", "KafkaSource", "RiverSource"}
+
+
+@pytest.mark.parametrize("name", OBJECTS)
+def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypatch):
+    def use(value):
+        if isinstance(value, Exception):
+            return type(value).__name__, str(value)
+        if name == "detector":
+            return frozen.alarms(value, EVENTS[HALF:])
+        if name == "report":
+            frame = value.to_frame(["window", "class"]).astype({"window": str})
+            return value.to_dict(), frame.to_dict("list"), str(value), value.to_html()
+        if name == "kafka_source":
+            return [str(getattr(value, attribute)) for attribute in vars(OBJECTS[name]())]
+        if name.endswith("source"):
+            return report(value).to_dict()
+        return getattr(
+            value, {"explanation": "to_dict", "river_metric": "get"}.get(name, "result")
+        )()
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "log.csv").write_text("y_true,y_score\n1,0.7\n0,0.6\n")
+    expected = use(OBJECTS[name]())
+    assert_close(use(released(name)), expected)
+    assert_close(use(pickle.loads(pickle.dumps(released(name)))), expected)
+
+
+@pytest.mark.parametrize("name", ["report", "kafka_source"])
+def test_a_pickle_loads_before_streamkpi_is_imported(name):
+    script = "import pickle, sys; print(type(pickle.load(sys.stdin.buffer)).__name__)"
+    data = (HOME / "pickles_1" / f"{name}.pickle").read_bytes()
+    loaded = subprocess.check_output([sys.executable, "-c", script], input=data).decode()
+    assert loaded.strip() == type(OBJECTS[name]()).__name__
 
 
 def test_the_modules_that_users_pickles_name_stay_where_they_are():

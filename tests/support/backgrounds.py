@@ -63,12 +63,12 @@ def episodes(background, change=1, *, events=1000, seed=0, first_only=False):
     means = (random.binomial(draws, chances) / draws).tolist()
     samples = (Losses(events, mean, None, None, None) for mean in means)
     starts = (TIMES[:BASELINE] * WINDOW).tolist()
-    gauge = DriftState.fit(starts, [next(samples) for _ in starts], TOLERANCE, 1)
+    drift = DriftState.fit(starts, [next(samples) for _ in starts], TOLERANCE, 1)
     limit = math.log(default_budget(WINDOW) / WINDOW)
     recovery, found = recovery_time(WINDOW, BASELINE * WINDOW), []
     for count, sample in enumerate(samples, 1):
-        gauge.update(sample, limit)
-        has_opened, resolved = gauge.judge(count * WINDOW, recovery)
+        drift.update(sample, limit)
+        has_opened, resolved = drift.evaluate(count * WINDOW, recovery)
         if has_opened:
             found.append([count, None])
             if first_only:

@@ -20,6 +20,15 @@ def assert_close(actual, expected, tolerance=1e-12):
     assert not differences
 
 
+def shaped_like(found, wanted):
+    """Without the keys that later releases have added."""
+    if isinstance(wanted, dict):
+        return {key: shaped_like(found[key], child) for key, child in wanted.items()}
+    if isinstance(wanted, list):
+        return [shaped_like(*pair) for pair in zip(found, wanted, strict=True)]
+    return found
+
+
 def assert_within(bounds, exact):
     low, high = bounds
     if math.isnan(exact):

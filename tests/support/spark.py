@@ -1,21 +1,19 @@
 """Runs one configuration on Spark and in one process, and compares the stores."""
 
 import json
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
 
 from streamkpi import Monitor
-from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.spark.monitor import SparkMonitor
-from streamkpi.query.reader import parts_by_window
-from streamkpi.state.panes import OVERALL, Extra, Pane
-from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME
+from streamkpi.query.period import for_breakdowns
+from streamkpi.query.reader import PaneReader
+from streamkpi.state.windows import ALL_TIME
 from support.compare import assert_close
 from support.maven import jars
 from support.records import as_csv
-from support.stores import stored
+from support.stores import opened, stored
 from support.topics import encoded
 
 MASTER = "local-cluster[2,1,1024]"
@@ -93,20 +91,17 @@ class Twins:
 
 def panes_of(keys):
     """Each pane's counts and bins."""
-    config, panes = with_window(make_config(keys)), {}
-    with closing(Store(config, writing=False)) as store, store.transaction():
-        for _, parts in parts_by_window(store, NO_TIME, END_OF_TIME, [OVERALL, *config.segments]):
-            for part in parts:
-                part.add_to(panes.setdefault(part.key, Pane.empty(config, part.field)), Extra.ALL)
-    return {
-        key: (
-            pane.predictions,
-            pane.metrics.get("count"),
-            pane.metrics.dump()[1],
-            {name: profile.dump() for name, profile in pane.profiles.items()},
-        )
-        for key, pane in panes.items()
-    }
+    with opened(**keys) as store, store.transaction():
+        return {
+            (start, which): (
+                pane.predictions,
+                pane.labelled,
+                pane.metrics.dump()[1],
+                [pane.distribution(field).dump() for field in store.config.sketched_fields()],
+            )
+            for start, panes in PaneReader(store, for_breakdowns(store)).scan(ALL_TIME)
+            for which, pane in panes.items()
+        }
 
 
 def drop_in(path, records):

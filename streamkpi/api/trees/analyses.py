@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamkpi.analysis.fields import MOST_CATEGORIES, NO_CATEGORY, OTHER, Codes, Values
-from streamkpi.analysis.hotspots import hotspots
 from streamkpi.analysis.information import units_per_bit
-from streamkpi.analysis.rows import Attribute, Reservoir, Rows
 from streamkpi.analysis.splits import MOST_CLASSES, Splits
-from streamkpi.analysis.tree import DEEPEST, Tree, cross_validated, stratified_folds
+from streamkpi.analysis.trees.hotspots import hotspots
+from streamkpi.analysis.trees.rows import Attribute, Reservoir, Rows
+from streamkpi.analysis.trees.tree import DEEPEST, Tree, cross_validated, stratified_folds
 from streamkpi.api.reports import make_report
 from streamkpi.api.trees.dataset import TreeDataset, TreeOptions
 from streamkpi.api.trees.targets import WRONG

@@ -17,7 +17,7 @@ from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.inference.sample import take_sample
 from streamkpi.ingest.inference.schema import provisional_config
 from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Source
-from streamkpi.ingest.validation.features import observe_feature
+from streamkpi.ingest.validation.features import read_feature
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.metrics.inputs.columns import Floats
 
@@ -74,7 +74,7 @@ class TreeDataset:
         own, rejects, count = self.target.projection, RejectLog(), 0
         fields = list(dict.fromkeys([*own.fields, *self.attributes.names, *self._folds]))
         projection = replace(own, fields=fields, numbers=[*own.numbers, *self.attributes.numeric])
-        request = ReadRequest(self.target.config, {}, chosen=projection)
+        request = ReadRequest(self.target.config, {}, own_projection=projection)
         with closing(self._source):
             for batch in decoded(self._source, request):
                 if batch and batch.size:
@@ -95,14 +95,14 @@ class TreeDataset:
         return {"target": self.target.name, "events": counts, "notes": own + notes}
 
     def _chunk(self, batch: Batch, rejects: RejectLog) -> TrainingChunk:
-        sorting, classes, weights = self.target.read(batch)
-        rejects.add_faults(batch, sorting.row_errors)
-        rows = np.flatnonzero(sorting.usable & (classes.codes != NO_CATEGORY))
+        result, classes, weights = self.target.read(batch)
+        rejects.add_row_errors(batch, result.row_errors)
+        rows = np.flatnonzero(result.usable & (classes.codes != NO_CATEGORY))
         self._counts.update(
             read=batch.size,
-            rejected=len(sorting.row_errors),
-            filtered=int(sorting.filtered.sum()),
-            unlabelled=int(sorting.usable.sum()) - len(rows),
+            rejected=len(result.row_errors),
+            filtered=int(result.filtered.sum()),
+            unlabelled=int(result.usable.sum()) - len(rows),
         )
         names = [*self.attributes.names, *self._folds]
         fields = {name: self._values(batch, name)[rows] for name in names}
@@ -113,7 +113,7 @@ class TreeDataset:
         column = batch.columns.get(name, [None] * batch.size)
         if name not in self.attributes.numeric:
             return Values.read(name, as_labels(column), {}, is_categorical=True).without(UNKNOWN)
-        observed = observe_feature(column, batch.format_options.decimal)
+        observed = read_feature(column, batch.format_options.decimal)
         assert observed.numbers is not None
         codes, words = np.full(batch.size, NO_CATEGORY), observed.categories
         if words is not None:

@@ -21,11 +21,10 @@ from streamkpi.ingest.inference.schema import inferred_config
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch, Source
-from streamkpi.ingest.validation.class_limit import ClassLimit
-from streamkpi.ingest.validation.predictions import Reader, Sorting
+from streamkpi.ingest.validation.predictions import PredictionValidator, ValidationResult
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Coded, Floats, read_weights
-from streamkpi.metrics.task import LARGEST_LOSS, select_rows
+from streamkpi.metrics.task import LARGEST_LOSS
 
 RIGHT, WRONG = "right", "wrong"
 
@@ -50,8 +49,8 @@ class FieldTarget:
         self.source_fields = fields = list(needed)
         self.projection = Projection(fields=fields, needed=needed, numbers=weights, where=where)
 
-    def read(self, batch: Batch) -> tuple[Sorting, Values, Floats | None]:
-        row_errors, nothing = dict(batch.unreadable), [None] * batch.size
+    def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
+        row_errors, nothing = dict(batch.decode_errors), [None] * batch.size
         wanted = rows_matching(batch, self.projection.where)
         labels = as_labels(batch.columns.get(self.name, nothing))
         distinct = [None if isinstance(x, str) and x == UNKNOWN else x for x in labels.distinct]
@@ -61,9 +60,9 @@ class FieldTarget:
         if name := self.config.fields.weight:
             column = as_numbers(batch.columns.get(name, nothing), batch.format_options.decimal)
             weights = read_weights(column, row_errors)
-        sorting = Sorting.of(batch, wanted, np.zeros(batch.size, np.int64), row_errors)
+        result = ValidationResult.of(batch, wanted, np.zeros(batch.size, np.int64), row_errors)
         codes = np.where(classes.is_filled, classes.starts, NO_CATEGORY)
-        return sorting, Values(np.full(batch.size, np.nan), classes.names, codes), weights
+        return result, Values(np.full(batch.size, np.nan), classes.names, codes), weights
 
 
 class ErrorTarget:
@@ -77,7 +76,7 @@ class ErrorTarget:
         within = tuple(f"{field}{step}" for field in projection.fields for step in ".[")
         self.source_fields = [*projection.fields, *(name for each in spread for name in each)]
         self.source_fields += [name for name in sample.cells if name.startswith(within)]
-        self._reader = Reader(config, {}, ClassLimit(()), needs_times=False)
+        self._validator = PredictionValidator(config)
         self._template = config.new_metrics(bins=2)
         self._loss, self._tolerance = self._template.task.loss(), 0.0
         if not self._loss.is_zero_one:
@@ -85,15 +84,16 @@ class ErrorTarget:
         elif tolerance is not None:
             raise ConfigError(f"--tolerance: applies to regression, and the task is {config.task}")
 
-    def read(self, batch: Batch) -> tuple[Sorting, Values, Floats | None]:
-        reading = self._reader.read(batch)
-        events, codes = reading.events, np.full(batch.size, NO_CATEGORY)
+    def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
+        result, codes = self._validator.validate(batch), np.full(batch.size, NO_CATEGORY)
+        events, rows = result.events, np.flatnonzero(result.usable)
         assert events.labelled is not None
-        if (rows := reading.usable & events.labelled).any():
-            losses = self._loss.of_events(self._template, select_rows(events.columns, rows))
-            codes[rows] = losses > self._tolerance
-        classes = Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes)
-        return reading, classes, events.columns["weight"]
+        if events.labelled.any():
+            losses = self._loss.of_events(self._template, events.where(events.labelled).columns)
+            codes[rows[events.labelled]] = losses > self._tolerance
+        weights = np.ones(batch.size)
+        weights[rows] = 1 if events.columns["weight"] is None else events.columns["weight"]
+        return result, Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes), weights
 
     def _choose_tolerance(self, sample: Sample, tolerance: float | None) -> float:
         if tolerance is None:

@@ -1,177 +1,197 @@
-"""The engine of a driver. It takes deltas in place of records, each batch's exactly once."""
+"""The driver's engine. It takes partial results in place of records, each batch's exactly once."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamkpi.engine.distributed.driver_state import SPARK, Standing
-from streamkpi.engine.distributed.executor import Brief, raise_failure
-from streamkpi.engine.distributed.partial import MOST_WARNINGS, Delta, FileMark, Findings, tables_of
+from streamkpi.engine.distributed.driver_state import DRIVER, BatchContext, DriverState
+from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileMark, PartialResult
 from streamkpi.engine.engine import Engine
-from streamkpi.engine.ingestor import CLOCKS
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch
+from streamkpi.join.interface import Join
+from streamkpi.join.rows import RowLayout
 from streamkpi.metrics.inputs import class_reader
+from streamkpi.state.checkpoint import MapState, StateReader
+from streamkpi.state.clock import CLOCKS, MATURE_BEFORE
+from streamkpi.state.delta import Delta
 from streamkpi.state.feeds import Feed
+from streamkpi.state.watermark import due_before
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, now
 
-_WAITING, _FILE = "spark waiting", "spark file"
+_WAITING: MapState[int] = MapState("spark waiting", int)  # predictions in the join, by window
+_FILES: MapState[FileMark] = MapState("spark file", FileMark)
 _UNREAD = frozenset(["a batch"])  # as a partition that is behind, it holds the rules back
 
 log = logging.getLogger("streamkpi")
 
 
-class RemoteEngine(Engine):
+class ExecutorsJoin(Join):
+    """What the driver knows of the join that runs on the executors."""
+
+    def __init__(self, state: StateReader) -> None:
+        self._waiting = {int(start): count for start, count in state.read(_WAITING).items()}
+        self._mature_before = state.get(MATURE_BEFORE)
+        self._latest_label = state.get(DRIVER).latest_label
+
+    @property
+    def mature_before(self) -> int:
+        return self._mature_before
+
+    @property
+    def latest_label_window(self) -> int | None:
+        return None if self._latest_label == NO_TIME else self._latest_label
+
+    def update(self, driver: DriverState, more_waiting: Mapping[int, int], delta: Delta) -> None:
+        waiting, self._latest_label = self._waiting, driver.latest_label
+        for start, more in more_waiting.items():
+            if (count := waiting.get(start, 0) + more) < 0:
+                log.error("Spark's join has given a prediction twice, so a count is too high.")
+            waiting[start] = max(count, 0)
+            delta.put(_WAITING, str(start), waiting[start])
+        # Whatever the watermark says, a window is not mature until all its rows have come out.
+        held = (start for start, count in waiting.items() if count and start >= self._mature_before)
+        if (mature_before := min([driver.evicted_before, *held])) > self._mature_before:
+            self._mature_before = mature_before
+            delta.set(MATURE_BEFORE, mature_before)
+        for start in [x for x in waiting if x < self._mature_before and not waiting[x]]:
+            delta.finalised.add(start)
+            delta.put(_WAITING, str(start), None)
+            del waiting[start]
+
+
+class DriverEngine(Engine):
     def __init__(self, store: Store, *, needs_times: bool = False) -> None:
         super().__init__(store, needs_times=needs_times)
-        self._needs_times, self._upkeep = needs_times, None  # the rows wait elsewhere
         with store.transaction():
-            self.standing = Standing.of(store)
-            self.files = {path: FileMark(*mark) for path, mark in store.progress(_FILE).items()}
-            self._waiting = {int(start): count for start, count in store.progress(_WAITING).items()}
-            self._mature: int = store.progress("time").get("mature", NO_TIME)
-            self._row_fields = store.segment_fields(), store.kept_by_rows()
-        self._hear_of_labels(self.standing.latest_label)
-        self._states: dict[Feed, Batch] = {}
-        self._is_counting = self._is_drained = False
+            self.state, self.files = store.state.get(DRIVER), store.state.read(_FILES)
+            self._row_layout = RowLayout.restore(store.state).extend(store.config, self._delta)
+        self._needs_times, self._is_counting, self._is_drained = needs_times, False, False
+        self._source_statuses: dict[Feed, Batch] = {}
         self._warned: set[str] = set()
 
     @property
     def has_waits_to_end(self) -> bool:
-        return self._due_before() > self.standing.evicted_before
+        return self._due_before() > self.state.evicted_before
 
-    def stand(self, **changed: Any) -> None:
-        self.standing = msgspec.structs.replace(self.standing, **changed)
-        self._changes.progress[SPARK] = msgspec.to_builtins(self.standing)
+    def update_state(self, **changed: Any) -> None:
+        self.state = msgspec.structs.replace(self.state, **changed)
+        self._delta.set(DRIVER, self.state)
 
-    def hear(self, state: Batch, feed: Feed) -> None:
-        """Of a source, in a batch without records."""
-        self.add(replace(state, behind=frozenset() if self._is_drained else _UNREAD), feed)
-        self._states[feed] = replace(state, positions={}, gaps=())
-        if state.positions:
-            self._stand_at_positions()
+    def on_source_status(self, status: Batch, feed: Feed) -> None:
+        """The status is a batch without records."""
+        self.add(replace(status, behind=frozenset() if self._is_drained else _UNREAD), feed)
+        self._source_statuses[feed] = replace(status, positions={}, gaps=())
+        if status.positions:
+            self.update_state(positions=self._positions("predictions"))
 
-    def begin(self, batch: int, skipped_files: Sequence[str] = ()) -> Brief:
+    def begin(self, batch: int, skipped_files: Sequence[str] = ()) -> BatchContext:
         self._is_counting = True
         self._set_drained(is_drained=False)
         # A replay must leave the join as the first attempt did, whose outcomes are in the store.
-        if batch == self.standing.batch and self.standing.brief:
-            return self.standing.brief
-        segment_fields, kept_by_rows = self._row_fields
-        return Brief(
+        if batch == self.state.batch and self.state.context:
+            return self.state.context
+        return BatchContext(
             batch=batch,
-            known=self._intake.known(),
+            ingest=self._ingestor.snapshot(),
             needs_times=self._needs_times,
-            closed_before=self.watch.closed_before,
+            closed_before=self._watermark.closed_before(),
             skipped_files=list(skipped_files),
-            segment_fields=segment_fields,
-            kept_by_rows=kept_by_rows,
-            evicted_before=self.standing.evicted_before,
+            row_layout=self._row_layout,
+            evicted_before=self.state.evicted_before,
             due_before=self._due_before(),
         )
 
-    def check(self, delta: Delta) -> None:
-        """Raises what stands in the way of a delta. It changes nothing, so any thread may."""
-        raise_failure(delta.findings)
-        for kind, limit in self._intake.class_limits.items():
-            new = {name for of, name in delta.changes.progress if of == kind} - limit.known
+    def check(self, result: PartialResult) -> None:
+        """Raises what stands in the way of a result. It changes nothing, so any thread may."""
+        result.report.raise_failure()
+        for classes, limit in self._ingestor.class_limits.items():
+            new = result.delta.unsaved(classes).keys() - limit.known
             if len(limit.known) + len(new) > class_reader.MOST_CLASSES:
                 raise SourceError(class_reader.past_the_limit("a class", min(new)))
 
-    def end(self, brief: Brief, delta: Delta, *, is_drained: bool, plan: str | None = None) -> None:
+    def end(
+        self,
+        context: BatchContext,
+        result: PartialResult,
+        *,
+        is_drained: bool,
+        plan: str | None = None,
+    ) -> None:
         """With `is_drained`, the batch went to the ends of the sources. All else must be saved."""
         self._is_counting = False
-        if brief.batch > self.standing.batch:
-            self._take(delta)
-            self._end_waits(delta.findings)
-            self.stand(batch=brief.batch, plan=plan, brief=brief if self._join else None)
-            self._stand_at_positions()
-        self._hear_round(delta.changes.progress)
-        self._set_drained(is_drained=is_drained)
+        if context.batch > self.state.batch:
+            self._add_result(result)
+            before, report = self.state, result.report
+            self.update_state(
+                batch=context.batch,
+                plan=plan,
+                context=context if self._config.labels else None,
+                positions=self._positions("predictions"),
+                # A watermark takes effect in the batch after the one that sets it.
+                evicted_before=before.watermark,
+                watermark=max(before.watermark, report.watermark),
+                latest_label=max(before.latest_label, report.latest_label),
+            )
+            if isinstance(self._join, ExecutorsJoin):
+                self._join.update(self.state, report.waiting, self._delta)
+        self._end_round(result.delta, is_drained=is_drained)
 
-    def rest(self) -> None:
-        """The sources have nothing new."""
+    def on_idle(self) -> None:
+        """Called when the sources have nothing new."""
         if not self._is_counting:
-            self._hear_round([])
-            self._set_drained(is_drained=True)
+            self._end_round(Delta(), is_drained=True)
 
     def note_files(self, files: Mapping[str, FileMark]) -> None:
         if files:
             self.files = {**self.files, **files}  # anew, since other threads read it
-            self._changes.progress |= {(_FILE, path): mark for path, mark in files.items()}
+        for path, mark in files.items():
+            self._delta.put(_FILES, path, mark)
 
     def note_dropped(self, count: int) -> None:
         log.error("Spark's watermark has dropped %s records.", f"{count:,}")
-        start = self._config.start_of(self._intake.event_time or now())
-        self._changes.tallies[start, "dropped"] += count
-        self.stand()
+        time = self._watermark.clock.event_time
+        start = self._store.windows.start_of(now() if time == NO_TIME else time)
+        self._delta.counters[start, "dropped"] += count
+        self.update_state()
 
-    @property
-    def _mature_before(self) -> int:
-        return self._mature
+    def _restore_join(self) -> Join:
+        return ExecutorsJoin(self._store.state)
 
     def _due_before(self) -> int:
-        return self._config.due_before(self._intake.event_time)
+        return due_before(self._config, self._watermark.clock.event_time)
 
-    def _take(self, delta: Delta) -> None:
-        changes, new, findings = self._changes, delta.changes, delta.findings
-        delta.pool(self._intake.admission)
-        for panes, more in zip(tables_of(changes), tables_of(new), strict=True):
-            assert not panes
-            panes |= more
-        changes.add_counts(new)
-        self._intake.adopt(new.progress, changes)
+    def _add_result(self, result: PartialResult) -> None:
+        delta, new, report = self._delta, result.delta, result.report
+        result.pool(self._ingestor.segment_limit)
+        self._ingestor.adopt(new)
+        assert not delta.panes
+        delta.panes = new.panes
+        delta.add_counts(new)
+        for state, values in new.state.items():
+            delta.state.setdefault(state, {}).update(values)
         self.records += new.records
-        rejected = sum(count for (_, fate), count in new.tallies.items() if fate == "rejected")
+        rejected = sum(n for (_, outcome), n in new.counters.items() if outcome == "rejected")
         self._reject_log.add(rejected, list(new.rejects))
-        self.watch.hear_times(times := np.array(findings.heard, np.int64))
-        self.pulse.take(times)
-        self.note_files(findings.files)
-        for about, warning in findings.warnings.items():
+        self.rules.on_predictions(times := np.array(report.times, np.int64))
+        self.health.on_predictions(times)
+        self.note_files(report.files)
+        for about, warning in report.warnings.items():
             if about not in self._warned and len(self._warned) < MOST_WARNINGS:
                 self._warned.add(about)
                 log.warning("%s", warning)
 
-    def _end_waits(self, findings: Findings) -> None:
-        """A watermark takes effect in the batch after the one that sets it."""
-        changes, waiting, standing = self._changes, self._waiting, self.standing
-        self.stand(
-            evicted_before=standing.watermark,
-            watermark=max(standing.watermark, findings.watermark),
-            latest_label=max(standing.latest_label, findings.latest_label),
-        )
-        self._hear_of_labels(self.standing.latest_label)
-        for start, count in findings.waiting.items():
-            changes.progress[_WAITING, str(start)] = waiting[start] = waiting.get(start, 0) + count
-            if waiting[start] < 0:
-                log.error("Spark's join has given a prediction twice, so a count is too high.")
-                changes.progress[_WAITING, str(start)] = waiting[start] = 0
-        # Whatever the watermark says, a window is not mature until all its rows have come out.
-        held = (start for start, count in waiting.items() if count and start >= self._mature)
-        if (mature := min([self.standing.evicted_before, *held])) > self._mature:
-            changes.progress["time", "mature"] = self._mature = mature
-        for start in [start for start in waiting if start < self._mature and not waiting[start]]:
-            changes.finished.add(start)
-            changes.progress[_WAITING, str(start)] = None
-            del waiting[start]
-
-    def _hear_of_labels(self, latest: int) -> None:
-        if self._join and latest != NO_TIME:
-            self._join.verdicts.latest_elsewhere = latest
-
-    def _hear_round(self, progress: Iterable[tuple[str, str]]) -> None:
-        for side, kind in CLOCKS.items():
-            self.watch.frontiers.hear_round(side, [name for of, name in progress if of == kind])
+    def _end_round(self, delta: Delta, *, is_drained: bool) -> None:
+        for side, clocks in CLOCKS.items():
+            self._watermark.on_round(side, delta.unsaved(clocks))
+        self._set_drained(is_drained=is_drained)
 
     def _set_drained(self, *, is_drained: bool) -> None:
         self._is_drained = is_drained
-        for feed, state in self._states.items():
-            self.hear(state, feed)
-
-    def _stand_at_positions(self) -> None:
-        self.stand(positions=self._positions_after("predictions", self._changes))
+        for feed, status in self._source_statuses.items():
+            self.on_source_status(status, feed)

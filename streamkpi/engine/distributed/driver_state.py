@@ -1,35 +1,47 @@
-"""What ties a store to a Spark checkpoint."""
+"""What ties a store to a Spark checkpoint, and what the driver tells the executors."""
 
 from typing import Any
 
 import msgspec
 
-from streamkpi.engine.distributed.executor import Brief
-from streamkpi.ingest.source import Side
-from streamkpi.store.store import Store
+from streamkpi.config.schema import Side
+from streamkpi.engine.ingestor import IngestState
+from streamkpi.join.rows import RowLayout
+from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.times import NO_TIME
 
-SPARK = "spark", "standing"  # its kind and name among the store's progress
+
+class BatchContext(msgspec.Struct, kw_only=True):
+    """How the store stands before one batch. With the same context, a batch has the same effect."""
+
+    batch: int
+    ingest: IngestState
+    needs_times: bool
+    closed_before: int
+    skipped_files: list[str] = []
+    # For the join:
+    row_layout: RowLayout
+    evicted_before: int = NO_TIME  # the rows of earlier windows have left it
+    due_before: int = NO_TIME  # and these may, once the sources have been read to their ends
 
 
-class Standing(msgspec.Struct, frozen=True):
+class DriverState(msgspec.Struct, frozen=True):
     token: str = ""  # the checkpoint holds the same
     sources: dict[Side, str] = {}
     # The checkpoint alone has the waiting rows, or the names of the files that were read.
     needs_checkpoint: bool = False
     batch: int = -1  # the last that is counted
     plan: str | None = None  # a digest of Spark's record of what that batch holds
-    brief: Brief | None = None  # of that batch
+    context: BatchContext | None = None  # of that batch
     positions: dict[str, Any] = {}  # if the store's differ, one process has read on since
     watermark: int = NO_TIME
     evicted_before: int = NO_TIME
     latest_label: int = NO_TIME
 
-    @classmethod
-    def of(cls, store: Store) -> "Standing":
-        return msgspec.convert(store.progress(SPARK[0]).get(SPARK[1], {}), cls)
-
     @property
     def is_bound(self) -> bool:
         """Whether the store is incomplete without its checkpoint."""
         return self.needs_checkpoint and self.batch >= 0
+
+
+DRIVER = ValueState(MapState[DriverState]("spark", DriverState), "driver", DriverState())

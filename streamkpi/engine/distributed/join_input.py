@@ -1,36 +1,36 @@
-"""Turns records into the rows of a join that runs elsewhere, as Arrow batches."""
+"""Turns records into the rows of the executors' join, as Arrow batches."""
 
 import os
 from collections import Counter
 from enum import IntEnum
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamkpi.engine.distributed.executor import Share
+from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, keys_of
 from streamkpi.ingest.source import Batch
-from streamkpi.ingest.validation.predictions import Reading
-from streamkpi.join.rows import RowFormat
-from streamkpi.state.aggregation import Rows
+from streamkpi.join.rows import RowCodec
 from streamkpi.times import EARLIEST, NO_TIME, SECOND, Times
 
 
-class Role(IntEnum):
+class EntryKind(IntEnum):
     RECORD = 0
     MARKER = 1  # where a label serves many: there is now a prediction with this key
-    DELTA = 2  # it only passes through
+    RESULT = 2  # a partial result, which only passes through
 
 
+# Spark's checkpoints hold rows of this schema, so its names cannot change.
 ENTRY = pa.schema(
     [
         ("key", pa.binary()),
         ("role", pa.int8()),
         ("expiry", pa.int64()),  # on the watermark's scale
         ("start", pa.int64()),
-        ("slot", pa.int64()),
+        ("slot", pa.int64()),  # its evaluation window
         ("dated", pa.int64()),  # a label's own time, or NO_TIME
         ("batch", pa.int64()),
         ("value", pa.binary()),
@@ -53,68 +53,74 @@ def on_scale(starts: Any) -> Any:
     return np.maximum(starts, EARLIEST) - EARLIEST + TICK
 
 
-class Entries:
-    def __init__(self, share: Share) -> None:
-        self._share, self._config, brief = share, share.config, share.brief
-        self._format = RowFormat(share.config, brief.segment_fields, brief.kept_by_rows)
+class JoinInput:
+    def __init__(self, task: ExecutorTask) -> None:
+        self._task, self._config, self._context = task, task.config, task.context
+        self._codec = RowCodec(task.config, task.context.row_layout)
         self._reached: dict[str, int] = {}
         self._places: Counter[str] = Counter()
 
     def of(self, batch: Batch) -> list[Any]:
-        read = self._of_labels if batch.side == "labels" else self._of_predictions
-        tables = read(batch) if batch.size else []
-        self._share.passed(batch)
+        convert = self._of_labels if batch.side == "labels" else self._of_predictions
+        tables = convert(batch) if batch.size else []
+        self._task.note_progress(batch)
         return tables
 
-    def of_delta(self) -> Any:
-        """All else that the records so far have come to."""
-        ((_, data),) = self._share.hand_over()
+    def of_result(self) -> Any:
+        """One row with all else that the records so far have come to."""
+        ((_, data),), context = self._task.flush(), self._context
         key = _NO_RECORDS + os.urandom(KEY.itemsize)
-        brief = self._share.brief
-        expiry = on_scale(max(brief.evicted_before, brief.due_before))  # no watermark may drop it
-        row = {"key": key, "id": key, "role": Role.DELTA, "expiry": expiry, "value": data}
+        expiry = on_scale(
+            max(context.evicted_before, context.due_before)
+        )  # so that it is not dropped
+        row = {"key": key, "id": key, "role": EntryKind.RESULT, "expiry": expiry, "value": data}
         return pa.RecordBatch.from_pylist([row], ENTRY)
 
     def _of_predictions(self, batch: Batch) -> list[Any]:
-        intake, delta = self._share.intake, self._share.delta
-        reading, slots = intake.read_predictions(batch, delta.changes)
-        rows = np.flatnonzero(reading.usable)
-        delta.hear(times := reading.times[rows])
-        keys = keys_of([reading.joined_on[row] for row in rows.tolist()]).tolist()
-        slices = intake.admission.slices(reading.segments, rows)
-        values = self._format.pack(reading, rows, slices, [b""] * len(rows), [None] * len(rows))
-        columns = self._columns(batch, keys, times, None if slots is None else slots[rows], values)
+        found = self._task.predictions(batch)
+        events, keys = found.events, keys_of(found.join_ids).tolist()
+        rows = self._codec.pack(events, [b""] * len(events), [None] * len(events))
+        columns = self._columns(batch, keys, events.times, events.evaluation_windows, rows)
         if not (self._config.labels and self._config.labels.on):
             return [_table(columns)]
-        ids = self._ids(batch, reading, rows, columns["place"])
-        markers = {"role": Role.MARKER, "id": [_NO_RECORDS + key for key in keys], "value": None}
+        ids = self._ids(batch, found.ids, columns["place"].tolist())
+        markers = {"role": EntryKind.MARKER, "id": [_NO_RECORDS + x for x in keys], "value": None}
         firsts = np.unique(np.array(keys, KEY), return_index=True)[1]
         return [_table(columns | {"id": ids}), _table(columns | markers).take(firsts)]
 
     def _of_labels(self, batch: Batch) -> list[Any]:
-        reading, slots = self._share.intake.read_labels(batch, self._share.delta.changes)
-        times, dated = reading.times[reading.usable], reading.dated[reading.usable]
-        slots = None if slots is None else np.where(dated, slots[reading.usable], NO_TIME)
-        columns = self._columns(batch, keys_of(reading.ids).tolist(), times, slots, reading.values)
+        task = self._task
+        labels, windows = task.ingestor.labels(
+            batch, self._context.closed_before, task.result.delta
+        )
+        times, dated = labels.times[labels.usable], labels.dated[labels.usable]
+        windows = None if windows is None else np.where(dated, windows, NO_TIME)
+        columns = self._columns(batch, keys_of(labels.ids).tolist(), times, windows, labels.values)
         return [_table(columns | {"dated": np.where(dated, times, NO_TIME)})]
 
     def _columns(
-        self, batch: Batch, keys: list[bytes], times: Times, slots: Times | None, values: list[Any]
+        self,
+        batch: Batch,
+        keys: list[bytes],
+        times: Times,
+        windows: Times | None,
+        values: list[Any],
     ) -> dict[str, Any]:
-        brief, name, starts = self._share.brief, batch.partition, self._config.start_of(times)
+        context, name, result = self._context, batch.partition, self._task.result
+        starts = result.schema.windows.start_of(times)
         # Each counts as a repeat, until it comes out of the deduplication.
-        self._share.delta.changes.tally("duplicate", starts)
+        result.delta.count("duplicate", starts)
         reached = np.maximum.accumulate(np.append(self._reached.get(name, NO_TIME), times))
         first = self._places[name]
         self._reached[name], self._places[name] = int(reached[-1]), first + len(keys)
         return {
             "key": keys,
-            "role": Role.RECORD,
+            "role": EntryKind.RECORD,
             # The watermark would drop a row of a window that is over, so it waits with the next.
-            "expiry": on_scale(np.maximum(starts, brief.evicted_before)),
+            "expiry": on_scale(np.maximum(starts, context.evicted_before)),
             "start": starts,
-            "slot": starts if slots is None else slots,
-            "batch": brief.batch,
+            "slot": starts if windows is None else windows,
+            "batch": context.batch,
             "value": list(map(_encode, values)),
             "id": keys,
             "reached": reached[1:],
@@ -122,13 +128,10 @@ class Entries:
             "place": np.arange(first, first + len(keys)),
         }
 
-    def _ids(self, batch: Batch, reading: Reading, rows: Rows, places: Rows) -> list[bytes]:
-        """A prediction that has none is never a repeat."""
-        where = f"\0{self._share.brief.batch} {batch.partition}"
-        texts = [
-            (reading.ids and reading.ids[row]) or f"{where} {place}"
-            for row, place in zip(rows.tolist(), places.tolist(), strict=True)
-        ]
+    def _ids(self, batch: Batch, ids: list[str], places: list[int]) -> list[bytes]:
+        """A prediction without an id is never a repeat."""
+        where = f"\0{self._context.batch} {batch.partition}"
+        texts = [own or f"{where} {place}" for own, place in zip_longest(ids, places)]
         return list(keys_of(texts, prefix=OF_AN_ID).tolist())
 
 

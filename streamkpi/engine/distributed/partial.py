@@ -1,25 +1,38 @@
-"""What some records add to a store. Deltas merge, and their size goes with their panes."""
+"""What some of a batch's records add to a store. Partial results merge, and their size goes with
+their panes and not with their records.
+"""
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from streamkpi.config.schema import Config
-from streamkpi.engine.engine import POSITIONS
-from streamkpi.engine.ingestor import CLOCKS, TIMED
-from streamkpi.errors import SourceError
+from streamkpi.engine.ingestor import CLASSES, TIMED
+from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
-from streamkpi.ingest.validation.segments import Admission
-from streamkpi.state.clock import PartitionClock
-from streamkpi.state.panes import OVERALL, Changes, Extra, Pane, PaneKey, pane_in
-from streamkpi.store.parts import Part
+from streamkpi.ingest.validation.segments import SegmentLimit
+from streamkpi.state.checkpoint import MapState
+from streamkpi.state.clock import CLOCKS
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import PaneKey, PaneKind, PaneSchema
+from streamkpi.state.progress import POSITIONS, SAMPLE_IDS
+from streamkpi.state.slices import Slice
+from streamkpi.store.parts import Part, parts_of
 from streamkpi.times import DAY, NO_TIME, Times, parse_duration
 
 MOST_WARNINGS = 100
+
+V = TypeVar("V")
+
+_EXECUTORS_STATE: dict[str, MapState[Any]] = {
+    state.name: state
+    for state in (*CLOCKS.values(), *POSITIONS.values(), *CLASSES, TIMED, SAMPLE_IDS)
+}
+_FAILURES = {error.__name__: error for error in (ConfigError, SourceError)}
 
 
 class FileMark(NamedTuple):
@@ -32,10 +45,10 @@ class FileMark(NamedTuple):
     is_skipped: bool  # it was read under another name
 
 
-class Findings(msgspec.Struct, omit_defaults=True):
-    """What the driver needs to know, besides the changes."""
+class ExecutorReport(msgspec.Struct, omit_defaults=True):
+    """What the driver needs to know, besides the delta."""
 
-    heard: list[int] = []  # enough of the predictions' times to show every silence
+    times: list[int] = []  # enough of the predictions' times to show every silence
     waiting: dict[int, int] = {}  # how many more of each window's predictions are in the join
     latest_label: int = NO_TIME  # the last window of label time that has a match
     watermark: int = NO_TIME  # from the next batch on, the join ends the waits before this
@@ -43,113 +56,100 @@ class Findings(msgspec.Struct, omit_defaults=True):
     warnings: dict[str, str] = {}  # by what they are about
     failure: tuple[str, str] | None = None  # the kind of error, and its message
 
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise _FAILURES[self.failure[0]](self.failure[1])
+
 
 class _Packed(msgspec.Struct, omit_defaults=True):
-    parts: list[tuple[int, Part]] = []
+    parts: list[tuple[PaneKind, Part]] = []
     records: int = 0
-    tallies: dict[tuple[int, str], int] = {}
-    outcomes: dict[str, int] = {}
+    counters: dict[tuple[int, str], int] = {}
+    settled: dict[str, int] = {}
     rejects: list[Reject] = []
-    progress: dict[tuple[str, str], Any] = {}
-    findings: Findings = msgspec.field(default_factory=Findings)
+    state: dict[str, dict[str, Any]] = {}
+    report: ExecutorReport = msgspec.field(default_factory=ExecutorReport)
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Packed).decode
 
 
-class Delta:
+class PartialResult:
     def __init__(self, config: Config) -> None:
-        self._config = config
-        self.changes, self.findings = Changes(), Findings()
+        self.schema, self.delta, self.report = PaneSchema(config), Delta(), ExecutorReport()
         pauses = [parse_duration(rule.silence) for rule in config.alerts if rule.silence]
         self._pause = min([DAY, *pauses])
 
-    def hear(self, times: Times) -> None:
+    def add_times(self, times: Times) -> None:
         """Keeps the first and the last in each span that is too short to hold a silence."""
-        times = np.sort(np.concatenate((np.array(self.findings.heard, np.int64), times)))
+        times = np.sort(np.concatenate((np.array(self.report.times, np.int64), times)))
         is_new_span = np.diff(times // self._pause) != 0
         is_kept = np.ones(len(times), np.bool_)
         is_kept[1:-1] = is_new_span[:-1] | is_new_span[1:]
-        self.findings.heard = times[is_kept].tolist()
+        self.report.times = times[is_kept].tolist()
 
-    def note(self, kind: str, name: str, value: Any) -> None:
-        """Merges one item of progress."""
-        progress = self.changes.progress
-        if (before := progress.get((kind, name))) is not None:
-            value = _further(kind, before, value)
-        progress[kind, name] = value
+    def add_state(self, state: MapState[V], key: str, value: V) -> None:
+        before = self.delta.unsaved(state).get(key)
+        self.delta.put(state, key, value if before is None else state.merge(before, value))
 
-    def wait(self, counts: dict[int, int]) -> None:
-        waiting = self.findings.waiting
+    def add_waiting(self, counts: Mapping[int, int]) -> None:
+        waiting = self.report.waiting
         for start, count in counts.items():
             waiting[start] = waiting.get(start, 0) + count
 
-    def pool(self, admission: Admission) -> None:
+    def pool(self, limit: SegmentLimit) -> None:
         """Admits the commonest of the segments' values, and pools the rest."""
-        sizes: Counter[tuple[str, str]] = Counter()
-        for panes in tables_of(self.changes):
-            for key, pane in panes.items():
-                sizes[key.field, key.value] += pane.predictions
-        ranked = sorted(sizes, key=lambda which: (-sizes[which], which))
-        names = {which: admission.admit(*which) for which in ranked if which[0] != OVERALL}
-        for panes in tables_of(self.changes):
-            for key in list(panes):
-                if (name := names.get(key[1:], key.value)) != key.value:
-                    self._pane_in(panes, key._replace(value=name)).merge(panes.pop(key))
+        panes, sizes = self.delta.panes, Counter[Slice]()
+        for key, pane in panes.items():
+            sizes[key.slice] += pane.predictions
+        admitted = {
+            which: which._replace(values=tuple(map(limit.admit, *which)))
+            for which in sorted(sizes, key=lambda which: (-sizes[which], which))
+        }
+        for key in [key for key in panes if admitted[key.slice] != key.slice]:
+            self.schema.pane_in(panes, key._replace(slice=admitted[key.slice])).merge(
+                panes.pop(key)
+            )
 
     def pack(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:
         """Each pane is always in the same shard, and all else is in the first."""
-        changes = self.changes
-        packs: defaultdict[int, _Packed] = defaultdict(_Packed)
+        delta, packs = self.delta, defaultdict[int, _Packed](_Packed)
         packs[0] = _Packed(
-            records=changes.records,
-            tallies={key: count for key, count in changes.tallies.items() if count},
-            outcomes=dict(changes.outcomes),
-            rejects=list(changes.rejects),
-            progress=changes.progress,
-            findings=self.findings,
+            records=delta.records,
+            counters={key: count for key, count in delta.counters.items() if count},
+            settled=dict(delta.settled),
+            rejects=list(delta.rejects),
+            state={state.name: values for state, values in delta.state.items()},
+            report=self.report,
         )
-        for table, panes in enumerate(tables_of(changes)):
-            for key, pane in panes.items():
-                shard = zlib.crc32(ascii(key).encode()) % shards
-                packs[shard].parts.append((table, Part.of(key, pane)))
+        for (kind, start, which), pane in delta.panes.items():
+            shard = zlib.crc32(ascii((start, which)).encode()) % shards
+            packs[shard].parts += [(kind, part) for part in parts_of(start, which, pane)]
         return ((shard, _encode(pack)) for shard, pack in packs.items())
 
     def merge(self, data: bytes) -> None:
-        other, changes, tables = _decode(data), self.changes, tables_of(self.changes)
-        for table, part in other.parts:
+        """Adds one shard of what `pack` gave."""
+        other, panes = _decode(data), self.delta.panes
+        for kind, part in other.parts:
             try:
-                part.add_to(self._pane_in(tables[table], part.key), Extra.ALL)
+                part.add_to(self.schema.pane_in(panes, PaneKey(kind, part.start, part.slice)))
             except ValueError as error:
                 raise SourceError(f"cannot merge what the executors counted: {error}") from None
-        changes.add_counts(other)
-        for (kind, name), value in other.progress.items():
-            self.note(kind, name, value)
-        self._merge_findings(other.findings)
+        self.delta.add_counts(other)
+        for name, values in other.state.items():
+            state = _EXECUTORS_STATE[name]
+            for key, value in values.items():
+                self.add_state(state, key, msgspec.convert(value, state.type))
+        self._merge_report(other.report)
 
-    def _merge_findings(self, other: Findings) -> None:
-        own = self.findings
-        if other.heard:
-            self.hear(np.array(other.heard, np.int64))
-        self.wait(other.waiting)
+    def _merge_report(self, other: ExecutorReport) -> None:
+        own = self.report
+        if other.times:
+            self.add_times(np.array(other.times, np.int64))
+        self.add_waiting(other.waiting)
         own.latest_label = max(own.latest_label, other.latest_label)
         own.watermark = max(own.watermark, other.watermark)
         own.files |= other.files
         own.warnings = dict(list((own.warnings | other.warnings).items())[:MOST_WARNINGS])
         own.failure = own.failure or other.failure
-
-    def _pane_in(self, panes: dict[PaneKey, Pane], key: PaneKey) -> Pane:
-        return pane_in(panes, key, self._config, key.field)
-
-
-def tables_of(changes: Changes) -> list[dict[PaneKey, Pane]]:
-    return [changes.panes, changes.late, changes.for_rules, changes.drafts]
-
-
-def _further(kind: str, before: Any, value: Any) -> Any:
-    if kind in CLOCKS.values():
-        return PartitionClock(*before).furthest(value)
-    if kind == TIMED:
-        return True in (before, value) or max(before, value, key=sum)
-    return max(before, value) if kind in POSITIONS.values() else before

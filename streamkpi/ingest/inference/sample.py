@@ -12,7 +12,7 @@ import numpy as np
 
 from streamkpi.config.schema import Config
 from streamkpi.errors import SourceError
-from streamkpi.ingest.columns import as_compound, taken
+from streamkpi.ingest.columns import as_compound, take_rows
 from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.inference.field_names import ALL_NAMES
@@ -48,12 +48,12 @@ def take_sample(
     fields = list(dict.fromkeys([*named, *where]))
     keep = lru_cache(_MAX_FIELDS)(keep)
     projection = Projection(fields=fields, needed=dict.fromkeys(where, "where"), where=where)
-    projection = replace(projection, survey=keep, usual_names=ALL_NAMES)
+    projection = replace(projection, sample_filter=keep, known_names=ALL_NAMES)
     sample, read = Sample(source.name), 0
-    batches = decoded(source, ReadRequest(config, {}, side, survey=projection))
+    batches = decoded(source, ReadRequest(config, {}, side, sample_projection=projection))
     with closing(source), closing(batches):
         for count, batch in enumerate(filter(None, batches)):
-            if batch.is_away and source.is_topic:
+            if batch.is_unavailable and source.is_topic:
                 raise SourceError(f"{source.name}, or its schema registry, does not answer")
             _add_rows(sample, batch, np.flatnonzero(rows_matching(batch, where)), keep)
             read += batch.size
@@ -69,7 +69,7 @@ def _add_rows(sample: Sample, batch: Batch, rows: Any, keep: Callable[[str], boo
     for name in sorted(batch.columns, key=lambda name: name != WHOLE):
         if is_table:
             sample.cells.setdefault(name, {})
-        for row, value in enumerate(as_compound(taken(batch.columns[name], rows)), sample.size):
+        for row, value in enumerate(as_compound(take_rows(batch.columns[name], rows)), sample.size):
             if name in (WHOLE, HEADERS) or (is_table and isinstance(value, dict | list)):
                 found = paths_in(value, "" if name == WHOLE else name)
                 _add_paths(

@@ -93,7 +93,7 @@ def may_need_order(text: Any) -> bool:
     return bool(matching(text, pattern, among=~start_with_digits(text, 3)).any())
 
 
-def order_clues(text: Any) -> FormatEvidence:
+def order_evidence(text: Any) -> FormatEvidence:
     fits, parts = _extract(text, _START + _NUMERIC + r"(?:\D|$)")
     candidates = _dates_by_order(parts)
     is_only = sum(dates != NO_TIME for dates in candidates.values()) == 1

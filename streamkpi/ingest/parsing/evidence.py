@@ -12,7 +12,7 @@ from streamkpi.metrics.inputs.columns import Mask
 
 class FormatEvidence(NamedTuple):
     evidence: dict[str, Mask]  # for each format, the values that fit no other
-    doubtful: Mask  # the values whose meaning depends on the format
+    ambiguous: Mask  # the values whose meaning depends on the format
     customary: Mask  # the doubtful values that have a conventional meaning, such as 1.234
 
 

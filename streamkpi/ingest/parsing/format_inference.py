@@ -20,14 +20,14 @@ from streamkpi.config.class_columns import spread_over
 from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.fields import rows_matching
-from streamkpi.ingest.parsing.dates import may_need_order, order_clues
+from streamkpi.ingest.parsing.dates import may_need_order, order_evidence
 from streamkpi.ingest.parsing.evidence import FormatEvidence, may_hold
-from streamkpi.ingest.parsing.numbers import decimal_clues
+from streamkpi.ingest.parsing.numbers import decimal_evidence
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask, RowErrors
 
 # Records that Python code hands over cannot be read again, so stopping would save none of them.
-Origin = Literal["files", "topic", "handed over"]
+Origin = Literal["files", "topic", "memory"]
 
 _DECISIVE_RATIO = 10  # of the votes for a format to those against
 _FEW = 10
@@ -53,7 +53,7 @@ class FormatInference:
         inferences = self._inferences(batch.partition if self._is_per_file else "")
         decimal, order = (each.infer(batch, errors) for each in inferences)
         options = replace(self._given, decimal=decimal, date_order=order)
-        return replace(batch, format_options=options, unreadable=errors | batch.unreadable)
+        return replace(batch, format_options=options, decode_errors=errors | batch.decode_errors)
 
 
 class _Inspection(NamedTuple):
@@ -84,9 +84,9 @@ class _OptionInference:
         self._rows += batch.size
         if not self._given and self._ambiguous(found, batch).any():
             self._read_ahead(batch)
-        choice = self._given or outweighing(self._votes)
+        choice = self._given or decisive_format(self._votes)
         if not self._given and _against(found.votes, choice) >= _FEW:
-            choice = choice if choice == outweighing(found.votes) else None
+            choice = choice if choice == decisive_format(found.votes) else None
         ambiguous = self._ambiguous(found, batch)
         if ambiguous.any() and choice:
             self._applied = choice
@@ -108,11 +108,11 @@ class _OptionInference:
         text = text if wanted.all() else pc.if_else(wanted, text, None)
         if is_decimal and not (may_hold(text, ",") and _counts(text, ",").any()):
             points = _counts(text, ".")
-            choice = self._given or outweighing(self._votes)
+            choice = self._given or decisive_format(self._votes)
             is_usual = choice == "." or not (choice or batch.favours_commas or self._votes[","])
             if is_usual and points.max() < 2:
                 return _Inspection(Counter({".": int(points.sum())}))
-        evidence = decimal_clues(text) if is_decimal else order_clues(text)
+        evidence = decimal_evidence(text) if is_decimal else order_evidence(text)
         votes = Counter({choice: int(rows.sum()) for choice, rows in evidence.evidence.items()})
         return _Inspection(votes, tuple(texts), text, evidence)
 
@@ -129,8 +129,8 @@ class _OptionInference:
         if not found.evidence:
             return np.zeros(0, np.bool_)
         if self._votes[","] > self._votes["."] or self._given == "," or batch.favours_commas:
-            return found.evidence.doubtful
-        return found.evidence.doubtful & ~found.evidence.customary
+            return found.evidence.ambiguous
+        return found.evidence.ambiguous & ~found.evidence.customary
 
     def _read_ahead(self, batch: Batch) -> None:
         """The first twelve days of a month give no votes, but the rest of the file may."""
@@ -183,7 +183,7 @@ class _OptionInference:
             )
 
 
-def outweighing(votes: Counter[str]) -> str | None:
+def decisive_format(votes: Counter[str]) -> str | None:
     """The format that has a decisive majority of the votes, if any has."""
     for choice, count in votes.most_common(1):
         if count and count >= _DECISIVE_RATIO * _against(votes, choice):

@@ -45,13 +45,13 @@ def read_numerals(text: Any, decimal: str | None) -> NDArray[np.float64]:
     return numbers
 
 
-def decimal_clues(text: Any) -> FormatEvidence:
+def decimal_evidence(text: Any) -> FormatEvidence:
     fits = {mark: matching(text, pattern) for mark, pattern in _PATTERNS.items()}
     has_point, has_comma = (matching(text, f"[{mark}]") for mark in ".,")
     both = fits["."] & fits[","]
     evidence = {mark: fit & ~both for mark, fit in fits.items()}
     return FormatEvidence(
-        evidence, doubtful=both & (has_point | has_comma), customary=both & has_point
+        evidence, ambiguous=both & (has_point | has_comma), customary=both & has_point
     )
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.ingest.arrays import ObjectArray
-from streamkpi.ingest.columns import as_coded, as_text, is_number, taken, value_at
+from streamkpi.ingest.columns import as_coded, as_text, is_number, take_rows, value_at
 from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
 from streamkpi.ingest.parsing.evidence import matching
 from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
@@ -41,7 +41,7 @@ def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions
                 known[row] = True
             if known.all():
                 return times
-            column, rest = taken(column, np.flatnonzero(~known)), rest[~known]
+            column, rest = take_rows(column, np.flatnonzero(~known)), rest[~known]
     coded = as_coded(column)
     errors: RowErrors = {}
     readings = read_distinct(coded, lambda value: _read_one(value, format_options), errors, NO_TIME)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.analysis.outputs import by_role, has_numbered_classes
+from streamkpi.analysis.score_or_label import by_role, has_numbered_classes
 from streamkpi.ingest.columns import as_compound, as_labels, as_numbers
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.base import Metrics, Validated

@@ -8,24 +8,17 @@ import numpy as np
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.analysis.fields import LONGEST_VALUE, MISSING, OTHER
 from streamkpi.errors import InvalidEvent
-from streamkpi.ingest.columns import as_array, as_coded, as_numbers, taken
+from streamkpi.ingest.columns import as_array, as_coded, as_numbers, take_rows
 from streamkpi.ingest.events import FieldValues
-from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL
-from streamkpi.metrics.task import TASKS
 from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
 
 
-def observe_prediction(task: str, events: Validated) -> FieldValues:
-    """The model's output for drift rules: its score or number, or else its classes."""
-    return FieldValues(*TASKS[task].prediction(events.columns))
-
-
-def observe_feature(column: Any, decimal: str | None) -> FieldValues:
+def read_feature(column: Any, decimal: str | None) -> FieldValues:
     """No value is rejected: a bad feature must never keep a record out of the metrics."""
     column = as_array(column)
-    sample = as_numbers(taken(column, np.arange(min(len(column), 16))), decimal)
+    sample = as_numbers(take_rows(column, np.arange(min(len(column), 16))), decimal)
     if _is_numeric(sample) and _is_numeric(numbers := as_numbers(column, decimal)):
         floats = np.array(numbers, np.float64)
         is_invalid = ~(np.abs(floats) <= LARGEST_NUMBER)

@@ -1,6 +1,5 @@
-"""Reads a batch of labels."""
+"""Validates a batch of labels."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -9,56 +8,40 @@ from typing import Any
 import numpy as np
 
 from streamkpi.config.schema import Config
-from streamkpi.ingest.fields import arrival_times, column_for, own_times, rows_matching
+from streamkpi.ingest.fields import arrival_times, column_for, event_times, rows_matching
 from streamkpi.ingest.parsing.ids import read_ids
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.class_limit import ClassLimit
-from streamkpi.ingest.validation.predictions import Sorting
-from streamkpi.join.entries import Label
+from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.metrics.inputs.plain import as_plain
-from streamkpi.metrics.task import TASKS
 from streamkpi.metrics.values import missing
-from streamkpi.state.clock import are_credible
-from streamkpi.times import NO_TIME, Times, now
+from streamkpi.times import NO_TIME, are_credible, now
 
 _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 
 
 @dataclass(frozen=True)
-class LabelReading(Sorting):
-    ids: list[str]  # these two have an item for each usable row
+class ValidatedLabels(ValidationResult):
+    dated: Mask  # the rows that have a timestamp of their own
+    # These have an item for each usable row.
+    ids: list[str]
     values: list[Any]
-    dated: Mask  # by a timestamp of its own
-
-    def labels(self, slots: Times | None) -> Iterator[Label]:
-        """`slots` are the rows' windows for the rules."""
-        dated = self.dated[self.usable]
-        windows = np.full(len(dated), None)
-        if slots is not None:
-            windows[dated] = slots[self.usable][dated].tolist()
-        return zip(
-            self.times[self.usable].tolist(),
-            dated.tolist(),
-            self.values,
-            windows.tolist(),
-            strict=True,
-        )
 
 
-class LabelReader:
+class LabelValidator:
     def __init__(self, config: Config, class_limit: ClassLimit) -> None:
         assert config.labels
         self._labels, self._fields = config.labels, config.label_fields()
-        self._kind, self._template = TASKS[config.task], config.new_metrics(bins=2)
+        self._template = config.new_metrics(bins=2)
         self._value = config.label_of("value")
         self._class_limit = class_limit
 
-    def read(self, batch: Batch) -> LabelReading:
-        row_errors = dict(batch.unreadable)
+    def validate(self, batch: Batch) -> ValidatedLabels:
+        row_errors = dict(batch.decode_errors)
         wanted = rows_matching(batch, self._labels.where)
         ids = read_ids(batch, self._fields.keys, row_errors)
-        column = column_for(self._kind.roles["y_true"], batch, self._fields.truth)
+        column = column_for(self._template.task.roles["y_true"], batch, self._fields.truth)
         events = self._template.read_truths(column, row_errors)
         values = as_plain(events.columns["y_true"])
         assert events.labelled is not None
@@ -66,16 +49,16 @@ class LabelReader:
             values[row] = self._value
             if self._value is None:
                 row_errors.setdefault(row, f"{missing(self._fields.truth, None)}: {_ADVICE}")
-        times = own_times(batch, self._fields.time, row_errors)
+        times = event_times(batch, self._fields.time, row_errors)
         if self._labels.fields.timestamp:
             for row in np.flatnonzero(times == NO_TIME).tolist():
                 row_errors.setdefault(row, str(missing("timestamp", None)))
-        # A wrong clock must not make a label late, nor the last word for years to come.
+        # A wrong clock must not make a label late, nor let it overrule corrections for years.
         dated = are_credible(times, now())
         times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
-        sorting = Sorting.of(
+        result = ValidationResult.of(
             batch, wanted, times, row_errors, partial(self._class_limit.refusals, events)
         )
-        usable = sorting.usable.tolist()
+        usable = result.usable.tolist()
         ids, values = list(compress(ids, usable)), list(compress(values, usable))
-        return LabelReading(**vars(sorting), ids=ids, values=values, dated=dated)
+        return ValidatedLabels(**vars(result), ids=ids, values=values, dated=dated)

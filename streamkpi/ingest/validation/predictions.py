@@ -1,10 +1,11 @@
-"""Reads a batch's columns, and sorts its rows into usable, rejected and filtered."""
+"""Validates a batch of predictions. Each row is then usable, rejected or filtered out."""
 
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +14,13 @@ from streamkpi.config.rules import PREDICTION
 from streamkpi.config.schema import Config
 from streamkpi.errors import shown
 from streamkpi.ingest.columns import as_coded, as_numbers
-from streamkpi.ingest.events import FieldValues
+from streamkpi.ingest.events import Events, FieldValues
 from streamkpi.ingest.fields import (
     absent,
     arrival_times,
     column_for,
     column_of,
-    own_times,
+    event_times,
     rows_matching,
 )
 from streamkpi.ingest.parsing.ids import read_ids
@@ -27,14 +28,16 @@ from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
-from streamkpi.ingest.validation.features import observe_feature, observe_prediction
+from streamkpi.ingest.validation.features import read_feature
 from streamkpi.ingest.validation.segments import read_segment
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors
 from streamkpi.metrics.values import is_missing, missing
-from streamkpi.state.components import Context
 from streamkpi.times import NO_TIME, Times
+
+# True once a source is known to have timestamps. Until then, its records with one and without.
+Timed: TypeAlias = bool | tuple[int, int]
 
 log = logging.getLogger("streamkpi")
 
@@ -51,7 +54,7 @@ _NO_ID = (
 
 
 @dataclass(frozen=True)
-class Sorting:
+class ValidationResult:
     """What becomes of each row of a batch."""
 
     times: Times  # NO_TIME where unknown
@@ -65,80 +68,85 @@ class Sorting:
         wanted: Mask,
         times: Times,
         row_errors: RowErrors,
-        refusals: Callable[[Mask], RowErrors] = lambda usable: {},
-    ) -> "Sorting":
-        """`refusals` has the last word on the rows that are usable so far."""
+        last_check: Callable[[Mask], RowErrors] = lambda usable: {},
+    ) -> "ValidationResult":
+        """`last_check` is given the rows that are usable so far."""
         filtered, usable = ~wanted, wanted.copy()
-        filtered[list(batch.unreadable)] = usable[list(row_errors)] = False
-        row_errors = row_errors | refusals(usable)
+        filtered[list(batch.decode_errors)] = usable[list(row_errors)] = False
+        row_errors = row_errors | last_check(usable)
         row_errors = {row: row_errors[row] for row in sorted(row_errors) if not filtered[row]}
         usable[list(row_errors)] = False
-        return Sorting(times, usable, filtered, row_errors)
+        return ValidationResult(times, usable, filtered, row_errors)
 
 
 @dataclass(frozen=True)
-class Reading(Sorting):
-    """Each has an item for every row of the batch."""
-
-    events: Validated
-    segments: dict[str, Coded]
-    context: Context
+class ValidatedPredictions(ValidationResult):
     is_timed: bool  # by the records' own timestamps
-    joined_on: list[str]  # empty where each record carries its own label
-    ids: list[str] | None  # where the join is on other fields, and "" for a record without one
+    # These have an item for each usable row.
+    events: Events
+    join_ids: list[str]  # empty if each record carries its own label
+    ids: list[str]  # empty unless the join is on other fields. "" for a record without an id
 
 
-class Reader:
+class PredictionValidator:
     def __init__(
-        self, config: Config, timed: dict[str, Any], class_limit: ClassLimit, *, needs_times: bool
+        self,
+        config: Config,
+        timed: dict[str, Timed] | None = None,
+        class_limit: ClassLimit | None = None,
+        challenger_limit: ClassLimit | None = None,
+        *,
+        needs_times: bool = False,
     ) -> None:
+        """The challenger has its own limit on classes, so that it cannot crowd the model out."""
         self._config = config
         self._fields = config.metric_fields()
         self._layout = Projection.of_predictions(config)
         self._template = config.new_metrics(bins=2)
-        self._class_limit = class_limit
-        self.challenger_limit = ClassLimit(())  # its own, so that it cannot crowd the champion out
-        self._has_wrong_challenger = False
+        self._class_limit = class_limit or ClassLimit(())
+        self._challenger_limit = challenger_limit or ClassLimit(())
+        self._has_warned_of_challenger = False
         self._needs_times = needs_times or bool(config.fields.timestamp)
         self._warned: set[str] = set()
-        # By source: True once it has timestamps, and until then the counts with and without.
-        self.timed = timed
+        self._timed = {} if timed is None else timed  # by source
         # A y_pred that nobody named can quietly overrule what the user did name.
         overruled = config.threshold is not None or config.fields.y_score not in (None, "y_score")
-        self._may_overrule = config.task == "binary" and overruled and config.fields.y_pred is None
+        self._may_overrule = (
+            self._template.task.has_positive_class and overruled and config.fields.y_pred is None
+        )
 
-    def read(self, batch: Batch) -> Reading:
-        row_errors = dict(batch.unreadable)
-        wanted = rows_matching(batch, self._config.predictions.where)
+    def validate(self, batch: Batch) -> ValidatedPredictions:
+        row_errors, config = dict(batch.decode_errors), self._config
+        wanted = rows_matching(batch, config.predictions.where)
         times = self._times(batch, wanted, row_errors)
-        joined_on, ids = self._ids(batch, wanted, row_errors)
-        columns = self._columns(batch)
-        events = self._template.read_columns(columns, row_errors, as_records=True)
+        id_columns = self._ids(batch, wanted, row_errors)
+        raw = self._columns(batch)
+        checked = self._template.read_columns(raw, row_errors, as_records=True)
         segments = {
             field: read_segment(field, column_of(batch, field, as_coded), row_errors)
-            for field in self._config.segments
+            for field in config.segments
         }
         # A prediction that waits for its label will need its classes later.
-        counted = Validated(events.columns) if self._config.labels else events
-        sorting = Sorting.of(
-            batch, wanted, times, row_errors, partial(self._class_limit.refusals, counted)
-        )
-        observed = {name: self._observe(name, batch, events) for name in self._config.profiled("")}
-        return Reading(
-            **vars(sorting),
-            events=events,
-            segments=segments,
-            context=Context(observed, self._challenger(batch, columns, events, sorting.usable)),
-            is_timed=self._needs_times or self.timed.get(batch.source) is True,
-            joined_on=joined_on,
+        counted = Validated(checked.columns) if config.labels else checked
+        within_limit = partial(self._class_limit.refusals, counted)
+        result = ValidationResult.of(batch, wanted, times, row_errors, within_limit)
+        features = {name: self._feature(name, batch, checked) for name in config.sketched_fields()}
+        challenger = self._challenger(batch, raw, checked, result.usable)
+        events = Events(times, *checked, segments, features, challenger)
+        usable = result.usable.tolist() if config.labels else []
+        join_ids, ids = (list(compress(column, usable)) for column in id_columns)
+        return ValidatedPredictions(
+            **vars(result),
+            is_timed=self._needs_times or self._timed.get(batch.source) is True,
+            events=events.where(result.usable),
+            join_ids=join_ids,
             ids=ids,
         )
 
-    def _observe(self, name: str, batch: Batch, events: Validated) -> FieldValues:
+    def _feature(self, name: str, batch: Batch, checked: Validated) -> FieldValues:
         if name == PREDICTION:
-            return observe_prediction(self._config.task, events)
-        column = batch.column(name)
-        return observe_feature(column, batch.format_options.decimal)
+            return FieldValues(*self._template.task.prediction(checked.columns))
+        return read_feature(batch.column(name), batch.format_options.decimal)
 
     def _challenger(
         self, batch: Batch, columns: Mapping[str, Any], champion: Validated, usable: Mask
@@ -150,15 +158,15 @@ class Reader:
         outputs = batch.column(field) if outputs is None else outputs
         events = read_challenger(self._template, columns, champion, outputs, batch, row_errors)
         assert events.labelled is not None
-        row_errors |= self.challenger_limit.refusals(
+        row_errors |= self._challenger_limit.refusals(
             Validated(events.columns), usable & events.labelled
         )
         events.labelled[list(row_errors)] = False
         wrong = (
             row for row, why in row_errors.items() if usable[row] and not why.endswith("missing")
         )
-        if not self._has_wrong_challenger and (row := next(wrong, None)) is not None:
-            self._has_wrong_challenger = True
+        if not self._has_warned_of_challenger and (row := next(wrong, None)) is not None:
+            self._has_warned_of_challenger = True
             log.warning(
                 "The comparison leaves out %s, for its %s: %s",
                 batch.place(row),
@@ -169,18 +177,18 @@ class Reader:
 
     def _ids(
         self, batch: Batch, wanted: Mask, row_errors: RowErrors
-    ) -> tuple[list[str], list[str] | None]:
+    ) -> tuple[list[str], list[str]]:
         if not (labels := self._config.labels):
-            return [], None
+            return [], []
         fields = self._config.id_fields()
-        joined_on = read_ids(batch, labels.on or fields, row_errors)
+        join_ids = read_ids(batch, labels.on or fields, row_errors)
         if not (labels.on and fields):
-            return joined_on, None
+            return join_ids, []
         lacking = row_errors if self._config.fields.id else {}
         ids = read_ids(batch, fields, lacking)
         if lacking is not row_errors and wanted[list(lacking)].any():
             self._warn_once(_NO_ID)
-        return joined_on, ids
+        return join_ids, ids
 
     def _columns(self, batch: Batch) -> dict[str, Any]:
         kind = self._template.task
@@ -214,7 +222,7 @@ class Reader:
         if not self._config.window:
             return np.zeros(batch.size, np.int64)
         refused: RowErrors = {}
-        times = own_times(batch, self._config.time_field(), refused)
+        times = event_times(batch, self._config.time_field(), refused)
         lacking = times == NO_TIME
         lacking[list(refused)] = False
         if not self._has_times(batch, lacking[wanted]):
@@ -231,22 +239,22 @@ class Reader:
             return False
         if self._needs_times:
             return True
-        tally = self.timed.get(batch.source, (0, 0))
-        if tally is True or not len(lacking):
-            return tally is True
-        is_first = not any(tally)
-        untimed = tally[1] + int(lacking.sum())
-        timed = tally[0] + int((~lacking).sum())
+        counts = self._timed.get(batch.source, (0, 0))
+        if isinstance(counts, bool) or not len(lacking):
+            return counts is True
+        is_first = not any(counts)
+        untimed = counts[1] + int(lacking.sum())
+        timed = counts[0] + int((~lacking).sum())
         # A stray record or two must not turn all the others into rejects.
         has_times = timed >= untimed and (is_first or timed >= _FEWEST_TIMED)
-        self.timed[batch.source] = has_times or (timed, untimed)
+        self._timed[batch.source] = has_times or (timed, untimed)
         if is_first and not has_times:
             log.info("%s has no field 'timestamp', so records are timed by arrival", batch.source)
         elif has_times and not is_first:
             log.warning(
                 "%s has timestamps after all. Records without one are rejected from now on; "
                 "%d were timed by arrival.",
-                *(batch.source, tally[1]),
+                *(batch.source, counts[1]),
             )
         return has_times
 

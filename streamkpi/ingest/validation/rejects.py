@@ -1,4 +1,4 @@
-"""Sets bad records aside, and says so without flooding the log."""
+"""Rejected records, for the store and for the log."""
 
 import logging
 import time
@@ -40,7 +40,7 @@ class RejectLog:
         self._logged_at = 0.0
 
     def add(self, count: int, some: Sequence[Reject]) -> None:
-        """Hears of `count` more, of which `some` are the first few and the last."""
+        """Takes `count` more rejects, of which `some` are the first few and the last."""
         first = some[: max(_ALWAYS_LOGGED - self.count, 0)]
         self.count += count
         for reject in first:
@@ -51,7 +51,7 @@ class RejectLog:
             log.warning("Rejected %s: %s (%s so far)", place, reason, f"{self.count:,}")
             self._logged_at = time.monotonic()
 
-    def add_faults(self, batch: Batch, row_errors: RowErrors) -> None:
+    def add_row_errors(self, batch: Batch, row_errors: RowErrors) -> None:
         rows = list(row_errors)
         some = dict.fromkeys([*rows[:_ALWAYS_LOGGED], *rows[-1:]])
         self.add(len(rows), [Reject(batch.place(row), row_errors[row], "") for row in some])

@@ -1,13 +1,14 @@
 """Names each record's segment, and keeps a column with too many values from taking over."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamkpi.analysis.fields import MISSING, OTHER, read_value
+from streamkpi.ingest.events import Events
 from streamkpi.metrics.inputs.columns import Coded, RowErrors, read_distinct
 
 log = logging.getLogger("streamkpi")
@@ -23,29 +24,30 @@ def segment_name(field: str, value: object) -> str:
     return str(read_value(f"the segment {field}", value, True) or MISSING)
 
 
-class Admission:
-    """Admits each column's values as they come, up to a limit. The rest are pooled."""
+class SegmentLimit:
+    """Admits each segment field's values as they come, up to a limit. The rest are pooled."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, admitted: Iterable[tuple[str, str]] = ()) -> None:
         self._limit = limit
-        self._admitted: dict[str, set[str]] = {}
         self._warned: set[str] = set()
+        self.reset(admitted)
 
-    def reset(self, stored: Iterable[tuple[str, str]]) -> None:
-        self._admitted = {}
-        for field, value in stored:
+    def reset(self, admitted: Iterable[tuple[str, str]]) -> None:
+        self._admitted: dict[str, set[str]] = {}
+        for field, value in admitted:
             if value not in (OTHER, MISSING):
                 self._admitted.setdefault(field, set()).add(value)
 
     def admitted(self) -> list[tuple[str, str]]:
         return [(field, value) for field, values in self._admitted.items() for value in values]
 
-    def slices(self, columns: Mapping[str, Coded], rows: NDArray[np.intp]) -> dict[str, Coded]:
-        """For each field, the slice that each of the rows belongs to."""
-        return {field: self._slices(field, column, rows) for field, column in columns.items()}
+    def apply(self, events: Events) -> Events:
+        """The events, with the pool's name in place of each value that is past the limit."""
+        segments = {field: self._admit_column(field, x) for field, x in events.segments.items()}
+        return replace(events, segments=segments)
 
-    def _slices(self, field: str, column: Coded, rows: NDArray[np.intp]) -> Coded:
-        codes = column.codes[rows]
+    def _admit_column(self, field: str, column: Coded) -> Coded:
+        codes = column.codes
         first_row = np.full(len(column.distinct), len(codes))
         first_row[codes[::-1]] = np.arange(len(codes))[::-1]
         present = np.argsort(first_row)[: np.count_nonzero(first_row < len(codes))]

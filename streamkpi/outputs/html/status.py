@@ -3,8 +3,9 @@
 from typing import Any
 
 from streamkpi.config.schema import Config
-from streamkpi.engine.health import Health, Lag
 from streamkpi.query.overview import MonitorStatus
+from streamkpi.state.progress import Health, Lag
+from streamkpi.state.windows import Windowing
 from streamkpi.times import DAY, SECOND, format_time, now
 
 _UNITS = {
@@ -39,18 +40,19 @@ def _warnings(config: Config, health: Health) -> list[str]:
     warnings = [
         f"The source of the {side} does not answer, or has no file yet."
         for side, lag in health.lags.items()
-        if lag.is_away
+        if lag.is_unavailable
     ]
-    patience = max(config.window_length or 0, _SHORTEST_SILENCE)
-    if health.heard_at and now() - health.heard_at > patience:
+    patience = max(Windowing.of(config).length, _SHORTEST_SILENCE)
+    if health.last_prediction_at and now() - health.last_prediction_at > patience:
         warnings.append(
-            f"The monitor is running, but its last usable prediction came {_ago(health.heard_at)}."
+            "The monitor is running, but its last usable prediction came "
+            f"{_ago(health.last_prediction_at)}."
         )
     return warnings
 
 
 def _lag(lag: Lag) -> str:
-    if lag.is_away or lag.behind is None:
+    if lag.is_unavailable or lag.behind is None:
         return "unknown"
     return f"{lag.behind:,} {lag.unit}" if lag.behind else "caught up"
 

@@ -7,8 +7,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 from streamkpi.outputs.text.formatting import counted_windows
-from streamkpi.state.clock import latest_credible
-from streamkpi.times import format_time, now
+from streamkpi.times import format_time, latest_credible, now
 
 _MOST_BANDS = 40
 _MOST_FIELDS = 5

@@ -12,7 +12,7 @@ from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import ConfigError, shown
 
 
-def settled(config: ServeConfig) -> ServeConfig:
+def validated(config: ServeConfig) -> ServeConfig:
     """Expands variables and validates. Refuses to serve a network anonymously by accident."""
     config = msgspec.convert(expand(msgspec.to_builtins(config), "serve"), ServeConfig)
     config.check()

@@ -14,18 +14,19 @@ from werkzeug import Request, Response
 
 from streamkpi.config.schema import Config
 from streamkpi.config.serve import ServeConfig
-from streamkpi.engine.health import Health
 from streamkpi.errors import ConfigError, StoreError, shown, suggestion
 from streamkpi.outputs.html.rendering import fill, script
 from streamkpi.outputs.prometheus import Scrape
 from streamkpi.outputs.server.access import refusal
 from streamkpi.outputs.server.dashboard import ALL, SCRIPTS, Dashboard, View
 from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
-from streamkpi.query.overview import trailing
+from streamkpi.query.overview import trailing_figures
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
-from streamkpi.query.totals import Totals
-from streamkpi.state.panes import EVERYTHING
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state.progress import HEALTH
+from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import Windowing
 from streamkpi.store.store import Store
 
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
@@ -47,12 +48,12 @@ _SMALLEST_COMPRESSED = 1400
 class App:
     def __init__(self, config: Config, keys: ServeConfig) -> None:
         self._config, self._keys = config, keys
-        self._span = keys.span(config.window_length or 0)
+        self._span = keys.span(Windowing.of(config).length)
         self._dashboard = Dashboard(config, self._span)
         # What is quick never waits for what is slow, and a scrape waits for nothing else.
-        self._scrapes, self._glances, self._queries = Lane(), Lane(), Lane()
+        self._scrapes, self._overviews, self._queries = Lane(), Lane(), Lane()
         # Each is used in its own lane alone. A scrape has one range, but all of its slices.
-        self._scraped, self._glanced = Totals(), Totals(most_kept=6)
+        self._scrape_totals, self._overview_totals = RangeTotals(), RangeTotals(cache_size=6)
         self._run = secrets.token_hex(4)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/": self._page,
@@ -96,12 +97,12 @@ class App:
         return _html(self._dashboard.page(view, overview), 400 if status == 400 else 200)
 
     def _overview(self, request: Request) -> tuple[View, str, int]:
-        view = View(self._span, None, EVERYTHING)
+        view = View(self._span, None, OVERALL)
         try:
             view = self._view(request, None)
-            with self._glances.turn(), self._store() as store:
+            with self._overviews.turn(), self._store() as store:
                 view = self._view(request, store)
-                return view, self._dashboard.overview(view, store, self._glanced), 200
+                return view, self._dashboard.overview(view, store, self._overview_totals), 200
         except (ConfigError, StoreError, Busy) as error:
             message, status = _explained(error)
             return view, fill("trouble.html", message=message), status
@@ -110,7 +111,7 @@ class App:
         try:
             with self._queries.turn(), self._store() as store:
                 with store.transaction():
-                    version = f"{self._run}-{Health.of(store).changed_at}"
+                    version = f"{self._run}-{store.state.get(HEALTH).changed_at}"
                 response = Response(status=304)
                 if not request.if_none_match.contains_weak(version):
                     response = _html(self._dashboard.details(self._view(request, store), store))
@@ -131,11 +132,13 @@ class App:
         since, until, where = (request.args.get(name) or None for name in _QUERY)
         since = None if since == ALL else since
         with self._queries.turn(), self._store() as store:
-            return _json(summarise(store, since, until, slice_of(self._config, where)).summary)
+            return _json(summarise(store, since, until, slice_of(self._config, where)).figures)
 
     def _metrics(self, request: Request) -> Response:
         with self._scrapes.turn(), self._store() as store:
-            scrape = Scrape(self._config, self._span, *trailing(store, self._scraped, self._span))
+            scrape = Scrape(
+                self._config, self._span, *trailing_figures(store, self._scrape_totals, self._span)
+            )
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(scrape), content_type=content_type)
 

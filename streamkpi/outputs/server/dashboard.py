@@ -12,8 +12,9 @@ from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.status import live_figures
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.summary import summarise
-from streamkpi.query.totals import Totals
-from streamkpi.state.panes import EVERYTHING, Slice
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import LONGEST_DURATION, format_duration, parse_duration
 
@@ -43,8 +44,13 @@ class View(NamedTuple):
     def range(self) -> tuple[str | None, str | None]:
         return None if self.since == ALL else self.since, self.until
 
+    @property
+    def where(self) -> tuple[str, str] | None:
+        """The field that it filters on, and its value."""
+        return next(iter(self.which.to_json().items()), None)
+
     def link(self, **changes: str | None) -> str:
-        where = None if self.which == EVERYTHING else "=".join(self.which)
+        where = self.where and "=".join(self.where)
         keys = {"since": self.since, "until": self.until, "where": where} | changes
         return "?" + urlencode({key: value for key, value in keys.items() if value})
 
@@ -61,7 +67,7 @@ class Dashboard:
             self._with_wait = format_duration(
                 min(parse_duration(span) + config.wait_length, LONGEST_DURATION)
             )
-        shortest = _FEWEST_WINDOWS * (config.window_length or 0)
+        shortest = _FEWEST_WINDOWS * Windowing.of(config).length
         usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
         by_length = {parse_duration(each): each for each in (*usual, self._with_wait, span)}
         self._ranges = [*(by_length[length] for length in sorted(by_length)), ALL]
@@ -77,15 +83,15 @@ class Dashboard:
             "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=self._scripts
         )
 
-    def overview(self, view: View, store: Store, totals: Totals) -> str:
+    def overview(self, view: View, store: Store, totals: RangeTotals) -> str:
         figures, status = overview_figures(store, totals, *view.range, view.which)
         values = headline(self._config, figures, status.firing, status.rules)
         return self._fill("overview.html", view, **values, live=live_figures(self._config, status))
 
     def details(self, view: View, store: Store) -> str:
         values = details(self._config, *summarise(store, *view.range, view.which))
-        if view.which != EVERYTHING:  # the other values stay, to choose from
-            values["segments"] = segment_tables(summarise(store, *view.range).summary)
+        if view.which != OVERALL:  # the other values stay, to choose from
+            values["segments"] = segment_tables(summarise(store, *view.range).figures)
         return self._fill("details.html", view, **values, live=True)
 
     def _fill(self, template: str, view: View, **values: Any) -> str:
@@ -95,7 +101,7 @@ class Dashboard:
             heading=self._config.name,
             since=view.since,
             until=view.until,
-            where=None if view.which == EVERYTHING else view.which,
+            where=view.where,
             link=view.link,
             notes=[],
             **values,

@@ -25,7 +25,7 @@ from support.commands import wait_until
 from support.compare import assert_close
 from support.files import written
 from support.records import as_csv, as_jsonl, predictions
-from support.stores import sql
+from support.stores import rejects
 
 RECORDS = predictions(300)
 KEYS = {"window": "1h", "segments": ["country"]}
@@ -187,7 +187,7 @@ def test_a_bad_line_is_rejected_with_its_place(tmp_path, text, line, reason, cle
     with Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
         monitor.consume(path)
     assert_close(monitor.query().to_dict()["windows"], clean["windows"])
-    ((place, why, kept),) = sql(tmp_path / "s.db", "SELECT place, reason, text FROM rejects")
+    ((place, why, kept),) = rejects(monitor.config)
     assert place == f"{path}, line 151"
     assert reason in why
     assert kept == line[:2000].decode(errors="backslashreplace")

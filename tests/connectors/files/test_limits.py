@@ -35,17 +35,20 @@ def nested(depth):
 @pytest.mark.parametrize(
     "start", [b"", HEADER + b"1,0.5\n", HEADER + b'1,"', GOOD, b'[{"a": "'], ids=repr
 )
+@pytest.mark.slow
 def test_a_compressed_line_of_twenty_gigabytes(tmp_path, compress, start):
     path = written(tmp_path, compress(start) + compress(b"x" * 8 * MEBIBYTE) * 2500)
     assert "limit of 16 MiB" in capped("report", path, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_pipe_that_never_ends_its_line():
     script = 'echo y_true,y_score; tr "\\0" x < /dev/zero'
     with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE) as endless:
         assert "limit of 16 MiB" in capped("report", "-", stdin=endless.stdout, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_monitor_can_be_told_to_skip_a_compressed_line(tmp_path):
     long = gzip.compress(b"x" * 8 * MEBIBYTE) * 40
     written(tmp_path, gzip.compress(GOOD) + long + gzip.compress(b"\n" + GOOD))
@@ -70,6 +73,7 @@ def test_a_monitor_can_be_told_to_skip_a_compressed_line(tmp_path):
     ],
     ids=["deep", "wide", "an array of rows", "a batch"],
 )
+@pytest.mark.slow
 def test_a_monstrous_record_costs_only_itself(tmp_path, line, flags, limit):
     good = b'{"y_true": 1, "y_score": 0.5, "p": [0.5]}\n'
     done = capped("report", written(tmp_path, good * 3 + line() + good), *flags)
@@ -77,11 +81,13 @@ def test_a_monstrous_record_costs_only_itself(tmp_path, line, flags, limit):
     assert "4 events" in done.stdout
 
 
+@pytest.mark.slow
 def test_too_many_columns(tmp_path):
     path = written(tmp_path, b"y_true,y_score" + b"," * 15 * MEBIBYTE + b"\n1,0.5\n")
     assert "limit of 250,000" in capped("report", path, status=1).stderr
 
 
+@pytest.mark.slow
 def test_too_many_classes(tmp_path):
     path = written(tmp_path, "y_true,y_pred\n" + "".join(f"c{n},c{n}\n" for n in range(100_010)))
     done = capped("report", path)

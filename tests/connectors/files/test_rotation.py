@@ -14,7 +14,7 @@ from streamkpi.connectors.files import rotation
 from support.commands import wait_until
 from support.compare import assert_close
 from support.records import as_csv, as_jsonl, predictions
-from support.stores import sql
+from support.stores import config_of, positions
 
 RECORDS = predictions(400)
 TIMES = count(1_700_000_000)
@@ -153,14 +153,18 @@ def test_older_rotations_and_other_programs_logs_are_left_alone(log):
 
 
 def test_a_deleted_file_is_forgotten_in_time(log, monkeypatch):
+    def is_remembered():
+        return "app.log" in str(positions(config_of(state=log.parent.parent / "s.db")))
+
     write(log, 0, 50)
     run(log, "*")
     log.unlink()
     write(log.with_name("other"), 50, 100)
     run(log, "*")
+    assert is_remembered()
     monkeypatch.setattr(rotation, "DELETED_FILE_RETENTION", 0)
     assert_counted(run(log, "*"), 100)
-    assert not sql(log.parent.parent / "s.db", "SELECT * FROM progress WHERE name LIKE '%app.log'")
+    assert not is_remembered()
 
 
 @pytest.mark.parametrize("name", ["app.log.1", "app.1.log", "app-20240301.log"])

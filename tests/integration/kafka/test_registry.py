@@ -157,7 +157,7 @@ def test_a_registry_that_is_down_pauses_the_run(
         with ThreadPoolExecutor(1) as pool, Monitor(state=tmp_path / "s.db", **KEYS) as monitor:
             reading = pool.submit(monitor.consume, source)
             wait_until(lambda asked=registry.requests: registry.requests >= asked + 2)
-            assert monitor.progress().latest["predictions"].is_away
+            assert monitor.progress().latest["predictions"].is_unavailable
             assert monitor.query().to_dict()["events"]["read"] == 0
             if is_restarted:
                 registry.outage = None

@@ -4,9 +4,9 @@ import os
 import runpy
 import signal
 
-from streamkpi.connectors.spark.streams import Stream
+from streamkpi.connectors.spark.streams import SparkQuery
 
-commit = Stream._commit
+commit = SparkQuery.commit
 
 
 def commit_and_die(stream, deltas, batch):
@@ -15,5 +15,5 @@ def commit_and_die(stream, deltas, batch):
         os.killpg(0, signal.SIGKILL)  # the test starts it in a group of its own
 
 
-Stream._commit = commit_and_die
+SparkQuery.commit = commit_and_die
 runpy.run_module("streamkpi", run_name="__main__")

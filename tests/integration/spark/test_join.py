@@ -5,7 +5,7 @@ import logging
 import msgspec
 import pytest
 
-from streamkpi.engine.distributed.driver import RemoteEngine
+from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.times import NO_TIME
 from support.records import label, predicted
 from support.spark import Twins, drop_in
@@ -80,9 +80,9 @@ def test_what_the_watermark_drops_is_counted(tmp_path, monkeypatch):
     twins = Folders(tmp_path, {"wait": "1h"})
     twins.add([predicted(x, x) for x in range(9)], [label(8, 8)]).run_on_spark()
     # The executors keep a late row ahead of the watermark, unless they are not told of it.
-    begin = RemoteEngine.begin
+    begin = DriverEngine.begin
     monkeypatch.setattr(
-        RemoteEngine, "begin", lambda *x: msgspec.structs.replace(begin(*x), evicted_before=NO_TIME)
+        DriverEngine, "begin", lambda *x: msgspec.structs.replace(begin(*x), evicted_before=NO_TIME)
     )
     result = twins.add([], [label("stale", 0.5), label("staler", 0.1)]).run_on_spark()
     assert "Spark's watermark dropped 2 records, counted as duplicate." in result["notes"]

@@ -17,7 +17,7 @@ from support.commands import wait_until
 from support.records import as_jsonl, predictions
 from support.registry import Registry
 from support.spark import Twins, drop_in
-from support.stores import fates, sql, stored
+from support.stores import config_of, fates, rejects, stored
 from support.topics import produce, produce_whole
 
 RECORDS = predictions(300)
@@ -90,7 +90,7 @@ def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_pa
     twins = Twins(tmp_path, predictions={"source": str(folder)}, segments=["country"])
     twins.alone["predictions"] = {"source": f"{glob.escape(str(folder))}/**/*.*"}
     assert fates(twins.run()) == {"count": 200, "read": 201, "rejected": 1}
-    ((place,),) = sql(twins.keys["state"], "SELECT place FROM rejects")
+    ((place, _, _),) = rejects(config_of(**twins.keys))
     assert place.endswith("b é.jsonl, line 101")
 
     with grows.open("a") as file:

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamkpi.analysis import information
 from streamkpi.analysis.fields import MISSING, RANGE_ENDS
-from streamkpi.analysis.rows import Attribute, Rows
+from streamkpi.analysis.trees.rows import Attribute, Rows
 from streamkpi.metrics.inputs.columns import Floats, Mask
 
 _MOST_SPOTS = 3

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamkpi.analysis import information
 from streamkpi.analysis.fields import Codes
-from streamkpi.analysis.rows import Attribute, Rows
+from streamkpi.analysis.trees.rows import Attribute, Rows
 from streamkpi.metrics.inputs.columns import Floats
 
 LEAST_IN_A_LEAF = 2.0

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.analysis.fields import RANGE_ENDS
-from streamkpi.analysis.ledger import Ledger, LedgerDump, Pair
+from streamkpi.analysis.sketch import LOSS_BINS, FieldSketch, Pair, SketchDump
 from streamkpi.metrics.inputs.columns import Floats
 
 _RANGES_AS_TESTS = 50  # they overlap, so a feature's 300 ranges are worth about so many tests
@@ -20,9 +20,9 @@ class Breakdown(msgspec.Struct):
     loss: float
     spread: float | None = None  # the losses' variance over their squared mean. None for 0 or 1
     segments: dict[str, dict[str, Pair]] = {}
-    features: dict[str, LedgerDump] = {}  # in weights, and not in events
+    features: dict[str, SketchDump] = {}  # in weights, and not in events
     largest: float = 0  # of the losses, unless each is 0 or 1
-    count: int = 0  # with uneven weights, `events` is only what these are worth as evidence
+    count: int = 0  # with uneven weights, `events` is the effective sample size of these
 
     @property
     def rate(self) -> float:
@@ -61,9 +61,9 @@ def _aligned(
 
 
 def _of_feature(field: str, before: Breakdown, after: Breakdown) -> Iterator[Slices]:
-    ledgers = [Ledger().merge_dump(period.features[field]) for period in (before, after)]
-    names, *categories = _aligned(ledgers[0].categories, ledgers[1].categories)
-    edges, ranges = _ranges(ledgers)
+    sketches = [FieldSketch(LOSS_BINS).load(period.features[field]) for period in (before, after)]
+    names, *categories = _aligned(sketches[0].categories, sketches[1].categories)
+    edges, ranges = _ranges(sketches)
     starts, stops = np.triu_indices(len(edges) + 1, 1)
     tables, cells = [], []
     for period, by_name, by_range in zip((before, after), categories, ranges, strict=True):
@@ -80,15 +80,15 @@ def _of_feature(field: str, before: Breakdown, after: Breakdown) -> Iterator[Sli
     yield Slices(field, names, tables[0], tables[1], cells[0], cells[1], tests, is_feature=True)
 
 
-def _ranges(ledgers: list[Ledger]) -> tuple[Floats, list[Floats]]:
-    """Each range's least and greatest number, and for each ledger, each range's sums."""
-    joint = Ledger().numbers
-    for each in ledgers:
+def _ranges(sketches: list[FieldSketch]) -> tuple[Floats, list[Floats]]:
+    """Each range's least and greatest number, and for each sketch, each range's sums."""
+    joint = FieldSketch(LOSS_BINS).numbers
+    for each in sketches:
         joint.merge(each.numbers)
     bins = joint.bins()
-    tables = np.zeros((len(ledgers), len(bins), 2))
+    tables = np.zeros((len(sketches), len(bins), 2))
     lasts = {len(bins) - 1}
-    for table, each in zip(tables, ledgers, strict=True):
+    for table, each in zip(tables, sketches, strict=True):
         own = each.numbers.bins()  # each of these lies inside one of the joint bins
         np.add.at(table, np.searchsorted(bins[:, 1], own[:, 1]), own[:, 2:])
         if len(own):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamkpi.analysis.fields import Codes
-from streamkpi.analysis.rows import Rows
-from streamkpi.analysis.tree_splits import EPSILON, SplitChooser, SplitTest, WeightedRows
+from streamkpi.analysis.trees.node_tests import EPSILON, SplitChooser, SplitTest, WeightedRows
+from streamkpi.analysis.trees.rows import Rows
 from streamkpi.metrics.classifier import whole
 from streamkpi.metrics.inputs.columns import Floats
 

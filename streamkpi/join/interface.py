@@ -1,0 +1,48 @@
+"""All that the engine and the rules know of the label join, wherever it runs."""
+
+from streamkpi.state.checkpoint import Checkpointed
+from streamkpi.state.delta import Delta
+from streamkpi.times import END_OF_TIME
+
+
+class Join(Checkpointed):
+    """As it is, it stands for a monitor whose records carry their labels, so that nothing waits.
+
+    Each method that returns a flag does a short step of work between two checkpoints, and returns
+    False if there was none to do. All else must have been saved before.
+    """
+
+    @property
+    def mature_before(self) -> int:
+        """The windows that start before this have all the labels that they will get."""
+        return END_OF_TIME
+
+    @property
+    def final_before(self) -> int:
+        """The windows that start before this also have all their labels in their final panes."""
+        return self.mature_before
+
+    @property
+    def latest_label_window(self) -> int | None:
+        """The last window of label time that has a match waiting for the rules."""
+        return None
+
+    @property
+    def label_panes_before(self) -> int:
+        """The windows of label time that start before this have all their matches in panes."""
+        return END_OF_TIME
+
+    def advance(self, delta: Delta) -> None:
+        """Finds the predictions whose wait is over, by the watermark."""
+
+    def expire(self, delta: Delta) -> bool:
+        """Takes those predictions out, and makes their windows final."""
+        return False
+
+    def aggregate(self, delta: Delta) -> bool:
+        """Adds matches to provisional panes, which only makes queries quicker."""
+        return False
+
+    def aggregate_label_time(self, delta: Delta) -> bool:
+        """Adds the matches of closed windows of label time to the panes that the rules read."""
+        return False

@@ -1,0 +1,91 @@
+"""A baseline is the period that others are compared with.
+
+Drift rules, PSI, causes, estimates and the dashboard all read theirs from here.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from streamkpi.alerts.drift_state import DriftState
+from streamkpi.analysis.breakdown import Breakdown
+from streamkpi.config.rules import LOSS, RuleConfig, baseline_length
+from streamkpi.config.schema import Config
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.task import Loss
+from streamkpi.query.period import Period
+from streamkpi.query.ranges import counted_before
+from streamkpi.query.totals import RangeTotals
+from streamkpi.state.baselines import PINS, Pin, rule_owner
+from streamkpi.state.checkpoint import ValueState
+from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
+from streamkpi.store.store import Store
+from streamkpi.times import NO_TIME
+
+
+@dataclass
+class Baseline(Period):
+    """A period whose panes are pinned in the store, so that it outlives its windows."""
+
+    span: Window
+
+    @staticmethod
+    def load(store: Store, pin: Pin, selection: Selection) -> "Baseline":
+        if pin.summary:
+            return _SummarisedBaseline(store, pin.span, {}, pin.summary)
+        parts = store.panes.baseline_parts(pin.id, selection)
+        return Baseline(store, pin.span, store.panes.merge(parts, {}))
+
+    @staticmethod
+    def of(store: Store, owner: str, selection: Selection) -> "Baseline | None":
+        pin = store.state.get(ValueState[Any](PINS, owner, None))
+        return Baseline.load(store, pin, selection) if pin else None
+
+
+@dataclass
+class _SummarisedBaseline(Baseline):
+    """A rule's baseline from a store of format 1, which kept the results and not the panes."""
+
+    summary: dict[str, Any]
+
+    def figures(self, which: Slice) -> Figures | None:
+        figures: dict[str, dict[str, Figures]] = self.summary["figures"]
+        return figures.get("".join(which.fields), {}).get(which.key)
+
+    def losses(self, loss: Loss) -> Breakdown | None:
+        return self.traffic()  # it has whichever of the two its rule needs
+
+    def traffic(self) -> Breakdown | None:
+        overall = self.summary["overall"]
+        return msgspec.convert(overall, Breakdown) if overall else None
+
+    def bin_share(self, field: str, drift: DriftState, at: int) -> Breakdown:
+        return msgspec.convert(self.summary["bins"][at], Breakdown)
+
+
+def loss_rules(config: Config) -> list[RuleConfig]:
+    """The rules whose baseline is that of the model's loss as a whole."""
+    return [rule for rule in config.alerts if rule.drift == LOSS and not rule.by]
+
+
+def baseline_metrics(store: Store, totals: RangeTotals, before: int, which: Slice) -> Figures:
+    """The metrics to show beside those of a range, or nothing if no baseline has a label.
+
+    They are those of a loss rule's baseline, or else those of the time before the range.
+    """
+    selection = Selection([which.fields], keys=[which.key])
+    for rule in loss_rules(store.config):
+        baseline = Baseline.of(store, rule_owner(rule.name), selection)
+        if baseline and (figures := baseline.figures(which)):
+            return {"baseline": baseline.span.to_json() | {"rule": rule.name} | figures}
+    end = min(before, counted_before(store))
+    since = max(end - baseline_length(None, store.windows.length), NO_TIME)
+    if (start := store.panes.first_start(Window(since, end))) is None:
+        return {}
+    figures = totals.of_slice(store, span := Window(start, end), which)
+    del figures["coverage"]
+    has_labels = figures["metrics"]["count"]
+    return {"baseline": span.to_json() | {"rule": None} | figures} if has_labels else {}

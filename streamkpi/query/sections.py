@@ -1,0 +1,107 @@
+"""The optional sections of a summary. Each takes the overall pane of every window in turn."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol
+
+from streamkpi.alerts.distances import DistanceMeter
+from streamkpi.config.rules import PREDICTION
+from streamkpi.errors import counted, shown
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.query.baseline import Baseline
+from streamkpi.state.baselines import PINS, field_owner
+from streamkpi.state.components import ChallengerComparison, FieldDistribution
+from streamkpi.state.panes import Pane
+from streamkpi.store.pane_table import Selection
+from streamkpi.store.store import Store
+
+
+class Section(Protocol):
+    @property
+    def components(self) -> Collection[str]:
+        """Those that it needs of each pane."""
+
+    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        """Returns the window's own figures. One that is not counted stays out of the range's."""
+
+    def figures(self, events: int) -> Figures:
+        """Those of the whole range, which has so many events with a label."""
+
+    def notes(self) -> Iterable[str]: ...
+
+
+def compared_fields(store: Store) -> list[str]:
+    """The fields whose distributions are compared with a baseline."""
+    is_asked_for = store.config.features or any(rule.drift for rule in store.config.alerts)
+    return store.config.sketched_fields() if is_asked_for else []
+
+
+class DriftSection:
+    """The distances from its baseline of each field, in the windows that follow that baseline."""
+
+    def __init__(self, store: Store) -> None:
+        pins = store.state.read(PINS)
+        self._baselines = {
+            field: Baseline.load(store, pin, Selection(components=[FieldDistribution.named(field)]))
+            for field in compared_fields(store)
+            if (pin := pins.get(field_owner(field)))
+        }
+        self._meters = {
+            field: DistanceMeter(baseline.overall.distribution(field))
+            for field, baseline in self._baselines.items()
+        }
+        self._total = store.schema.new_pane()
+        self.components = list(map(FieldDistribution.named, self._baselines))
+
+    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        figures = {}
+        for field, meter in self._meters.items():
+            own = pane.get(FieldDistribution, field)
+            if own and start >= self._baselines[field].span.end:
+                figures[field] = meter.distances(own.sketch)
+                self._total.distribution(field).merge(own.sketch)
+        return {"drift": figures} if figures else {}
+
+    def figures(self, events: int) -> Figures:
+        rows = [
+            {"field": field, "count": int(total.sketch.total_weight())}
+            | self._meters[field].distances(total.sketch)
+            | {"baseline": baseline.span.to_json()}
+            for field, baseline in self._baselines.items()
+            if (total := self._total.get(FieldDistribution, field))
+        ]
+        return {"drift": rows} if rows else {}
+
+    def notes(self) -> Iterable[str]:
+        for field, baseline in self._baselines.items():
+            # The predicted classes have a warning of their own.
+            if (total := self._total.get(FieldDistribution, field)) and field != PREDICTION:
+                names = {*total.sketch.categories, *baseline.overall.distribution(field).categories}
+                yield from lookalike_warning(list(names), f"values of the feature {field!r}")
+
+
+class ComparisonSection:
+    """The model against its challenger."""
+
+    def __init__(self, store: Store, field: str) -> None:
+        self._field, self._is_global = field, store.windows.is_global
+        self.components = [ChallengerComparison.named(field)]
+        self._total = ChallengerComparison(store.schema.new_pane().metrics, field).comparison
+
+    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        if not (is_counted and (own := pane.get(ChallengerComparison, self._field))):
+            return {}
+        self._total.merge_window(own.comparison, None if self._is_global else start)
+        return {"comparison": own.comparison.sides()}
+
+    def figures(self, events: int) -> Figures:
+        figures = self._total.result()
+        if left_out := events - figures["baseline"]["metrics"]["count"]:
+            figures["notes"].append(
+                f"The comparison leaves out {counted(left_out, 'event')} without a usable "
+                f"{shown(self._field)}, for both models."
+            )
+        return {"comparison": figures}
+
+    def notes(self) -> Iterable[str]:
+        return ()  # its figures have their own

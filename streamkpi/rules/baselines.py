@@ -1,0 +1,49 @@
+"""Pins the rules' baselines. Those with the same span and panes are read and stored once."""
+
+from collections.abc import Sequence
+
+from streamkpi.alerts.incidents import Span
+from streamkpi.query.baseline import Baseline
+from streamkpi.query.period import Period
+from streamkpi.state.baselines import PINS, Pin, pin
+from streamkpi.state.checkpoint import Checkpointed
+from streamkpi.state.delta import Delta
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
+from streamkpi.store.store import Store
+
+
+class Baselines(Checkpointed):
+    def __init__(self, store: Store) -> None:
+        self._store, self._pins, self._unsaved = store, store.state.read(PINS), Delta()
+        # Rules advance together, so those that can share a baseline pin it between two checkpoints.
+        self._shared: dict[str, Pin] = {}
+
+    def __contains__(self, owner: str) -> bool:
+        return owner in self._pins
+
+    def get(self, owner: str, selection: Selection) -> Baseline | None:
+        if not (found := self._pins.get(owner)):
+            return None
+        if found.id in self._unsaved.baselines:
+            return Baseline(self._store, found.span, self._unsaved.baselines[found.id])
+        return Baseline.load(self._store, found, selection)
+
+    def pin(
+        self, owner: str, span: Window, selection: Selection, without: Sequence[Span] = ()
+    ) -> None:
+        if (key := repr((span, selection, without))) not in self._shared:
+            panes = Period.read(self._store, span, selection, without).panes
+            self._shared[key] = pin(self._unsaved, span, panes)
+        self._pins[owner] = self._shared[key]
+        self._unsaved.put(PINS, owner, self._pins[owner])
+
+    def release(self, owner: str) -> None:
+        if self._pins.pop(owner, None):
+            self._unsaved.put(PINS, owner, None)
+
+    def stage(self, delta: Delta) -> None:
+        delta.baselines |= self._unsaved.baselines
+        for owner, each in self._unsaved.unsaved(PINS).items():
+            delta.put(PINS, owner, each)
+        self._unsaved, self._shared = Delta(), {}

@@ -1,0 +1,38 @@
+"""Which pinned panes serve as whose baseline. Pinned panes outlive the windows they came from."""
+
+import secrets
+from typing import Any
+
+import msgspec
+
+from streamkpi.state.checkpoint import MapState
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import Panes
+from streamkpi.state.windows import Window
+
+CALIBRATION_OWNER = "calibration"
+
+
+class Pin(msgspec.Struct, omit_defaults=True):
+    """Several owners may share one id. The store deletes the panes once none refers to them."""
+
+    id: str
+    span: Window
+    summary: dict[str, Any] | None = None  # format 1 kept this for a rule, in place of panes
+
+
+PINS: MapState[Pin] = MapState("pin", Pin)  # by owner
+
+
+def rule_owner(rule: str) -> str:
+    return f"rule {rule}"
+
+
+def field_owner(field: str) -> str:
+    return f"field {field}"
+
+
+def pin(delta: Delta, span: Window, panes: Panes) -> Pin:
+    made = Pin(secrets.token_hex(8), span)
+    delta.baselines[made.id] = panes
+    return made

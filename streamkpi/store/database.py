@@ -1,0 +1,97 @@
+"""How a store's SQLite file is opened and locked, and how its failures are worded."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streamkpi.errors import StoreError, StoreInUse
+
+# The first to take 32,766 variables in a statement, which the label join needs.
+LEAST_SQLITE = (3, 32)
+
+
+class Database(sqlite3.Connection):
+    name: object  # for messages
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing for a writer, and one unchanging view for a reader. They may nest."""
+        with store_errors(self.name):
+            if self.in_transaction:
+                yield
+                return
+            self.execute("BEGIN")
+            try:
+                yield
+                self.execute("COMMIT")
+            finally:
+                self.rollback()
+
+    def damaged(self, cause: object) -> StoreError:
+        return _damaged(self.name, cause)
+
+
+def connect(path: Path | None, *, writing: bool) -> Database:
+    """With no path, a private database that SQLite deletes."""
+    if sqlite3.sqlite_version_info < LEAST_SQLITE:
+        raise StoreError(
+            f"streamkpi needs SQLite {LEAST_SQLITE[0]}.{LEAST_SQLITE[1]} or later, and this Python "
+            f"has {sqlite3.sqlite_version}: upgrade the system's SQLite, or use another Python"
+        )
+    address = f"{path.absolute().as_uri()}?mode={'rwc' if writing else 'ro'}" if path else ""
+    database = sqlite3.connect(
+        address,
+        timeout=30,
+        uri=True,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=Database,
+    )
+    database.name = name_of(path)
+    return database
+
+
+def lock(path: Path) -> sqlite3.Connection:
+    """Holds the right to write until it is closed, or the process ends in any way."""
+    if not path.parent.is_dir():
+        raise StoreError(f"{path}: the folder {path.parent} does not exist")
+    # SQLite's locks work on every platform, and a forked child does not inherit them.
+    held = sqlite3.connect(
+        f"{path.resolve()}-lock", timeout=1, isolation_level=None, check_same_thread=False
+    )
+    try:
+        held.execute("PRAGMA journal_mode = OFF")
+        held.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error as error:
+        held.close()
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise StoreInUse(f"{path} is in use: another monitor is writing to it") from None
+        raise
+    return held
+
+
+def name_of(path: Path | None) -> object:
+    return path or "the temporary store"
+
+
+def placeholders(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+@contextmanager
+def store_errors(name: object) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_CORRUPT:
+            raise _damaged(name, error) from error
+        # A quota, or a limit on the size of files, shows as an I/O error.
+        advice = ". Check that the disk has room: the last checkpoint is whole"
+        is_disk = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+        raise StoreError(f"{name}: {error}{advice if is_disk else ''}") from error
+
+
+def _damaged(name: object, cause: object) -> StoreError:
+    return StoreError(f"{name} is damaged: {cause}. Restore a backup, or start a new state")

@@ -1,0 +1,233 @@
+"""Reads a store of format 1 as if it were of format 2, and migrates it.
+
+Queries and the migration share these readers, so both see the same figures.
+"""
+
+import base64
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamkpi.analysis.sketch import SketchDump
+from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
+from streamkpi.state.components import TaskMetrics, encode
+from streamkpi.state.panes import PREDICTION_WINDOW, RECORD_OUTCOME, PaneKind, PaneSchema
+from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import Window
+from streamkpi.store import schema
+from streamkpi.store.database import Database, placeholders
+from streamkpi.store.pane_table import PaneTable, Selection, of_kinds
+from streamkpi.store.parts import Part
+from streamkpi.store.state_table import StateTable
+from streamkpi.times import parse_duration
+
+_COPIED_TABLES = {
+    "counters": "SELECT start, fate AS outcome, count FROM tallies",
+    "pending_windows": "SELECT * FROM cohorts",
+    "match_log": "SELECT * FROM verdicts",
+}
+_OLD_TABLES = ("progress", "panes", "parts", "tallies", "cohorts", "verdicts")
+_OLD_KINDS = {"health": "vitals", "match log": "verdicts"}  # by their new names
+_RULES_FIELDS = {"fates": RECORD_OUTCOME, "predicted in": PREDICTION_WINDOW}
+
+Json = dict[str, Any]
+
+
+def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, PaneTable]:
+    for name, query in (_COPIED_TABLES | {"components": "SELECT kind, start FROM panes"}).items():
+        database.execute(f"CREATE TEMP VIEW {name} AS {query}")
+    return Format1State(database), Format1Panes(database, panes)
+
+
+def migrate(database: Database, panes: PaneSchema) -> None:
+    """Call it inside a transaction."""
+    old_state, old_panes = Format1State(database), Format1Panes(database, panes)
+    state, table = StateTable(database), PaneTable(database, panes)
+    schema.create(database)
+    kinds = {kind for (kind,) in database.execute("SELECT DISTINCT kind FROM progress")}
+    for kind in (kinds - {"reference", *_OLD_KINDS.values()}) | {PINS.name, *_OLD_KINDS}:
+        state.write_json(kind, old_state.read_json(kind))
+    baselines = old_panes.baselines()
+    table.save_baselines(baselines, used=baselines)
+    for (start,) in database.execute("SELECT DISTINCT start FROM panes").fetchall():
+        table.append(old_panes.converted("start = ?", [start], with_extras=True))
+        database.execute("DELETE FROM parts WHERE start = ?", [start])  # its pages are used again
+    for name, query in _COPIED_TABLES.items():
+        database.execute(f"INSERT INTO {name} {query}")
+    for name in _OLD_TABLES:
+        database.execute(f"DROP TABLE {name}")
+
+
+class Format1State(StateTable):
+    TABLE = "progress"
+
+    def read_json(self, kind: str, key: str | None = None) -> Json:
+        if kind == PINS.name:
+            return {owner: pin for owner, pin in self._pins() if key in (None, owner)}
+        if kind == "spark":
+            return {"driver": _spark(self.stored(kind)["standing"])} if self.stored(kind) else {}
+        convert = _STATE_CHANGES.get(kind, lambda value: value)
+        return {
+            name: convert(x) for name, x in self.stored(_OLD_KINDS.get(kind, kind), key).items()
+        }
+
+    def stored(self, kind: str, key: str | None = None) -> Json:
+        return super().read_json(kind, key)
+
+    def _pins(self) -> Iterator[tuple[str, Json]]:
+        for rule, old in self.stored("reference").items():
+            summary = {"overall": old["whole"], "bins": old["cells"], "figures": old["figures"]}
+            yield (
+                rule_owner(rule),
+                {"id": "", "span": [old["start"], old["end"]], "summary": summary},
+            )
+        for field, old in self.stored("baseline").items():
+            if pinned := old["state"]["pinned"]:
+                owner = field_owner(field)
+                yield owner, {"id": owner, "span": [pinned["start"], pinned["end"]]}
+        if (old := self.stored("calibration").get("baseline", {})).get("histogram"):
+            end = old["last"] + parse_duration(self.stored("setting")["window"])
+            yield CALIBRATION_OWNER, {"id": CALIBRATION_OWNER, "span": [old["first"], end]}
+
+
+def _rule(old: Json) -> Json:
+    state = old.get("state", {})
+    if "heard_at" in state:
+        state = state | {"last_seen_at": state["heard_at"], "sessions": state["stretches"]}
+    state = {key: value for key, value in state.items() if key != "pinned"}
+    return dict(old["place"]) | {"fingerprint": old["place"]["meaning"], "state": state}
+
+
+def _calibration(old: Json) -> Json:
+    kept = {key: old[key] for key in ("since", "ends", "events") if key in old}
+    return kept | {"effective_events": old.get("evidence", 0)}
+
+
+def _health(old: Json) -> Json:
+    lags = {side: lag | {"is_unavailable": lag["is_away"]} for side, lag in old["lags"].items()}
+    return old | {"last_prediction_at": old["heard_at"], "outcomes": old["fates"], "lags": lags}
+
+
+def _spark(old: Json) -> Json:
+    if not (brief := old["brief"]):
+        return old
+    known = brief["known"]
+    clock = {"partitions": known["clocks"]}
+    clock |= {} if known["event_time"] is None else {"event_time": known["event_time"]}
+    layout = {"segments": brief["segment_fields"], "extras": brief["kept_by_rows"]}
+    return old | {"context": brief | {"ingest": known | {"clock": clock}, "row_layout": layout}}
+
+
+_STATE_CHANGES: dict[str, Callable[[Any], Any]] = {
+    "alert": lambda old: old | {"is_announced": old["is_told"]},
+    "past alert": lambda old: old | {"is_announced": old["is_told"]},
+    "calibration": _calibration,
+    "rule": _rule,
+    "baseline": _rule,
+    "health": _health,
+}
+
+
+class _Extras(msgspec.Struct):
+    """All that a part of format 1 held besides its metrics."""
+
+    profiles: dict[str, tuple[bytes, dict[str, int]]] = {}
+    ledgers: dict[str, SketchDump] = {}
+    scores: SketchDump | None = None
+    comparisons: dict[str, tuple[bytes, bytes]] = {}
+
+    def components(self, kind: int) -> Iterator[tuple[str, Any]]:
+        for field, profile in self.profiles.items():
+            field = _RULES_FIELDS[field] if kind == PaneKind.FOR_RULES else field
+            yield f"distribution {field}", _distribution(*profile)
+        for name, ledger in self.ledgers.items():
+            yield ("weights", _weights(ledger)) if name == "weights" else (f"losses {name}", ledger)
+        if self.scores:
+            yield "scores", (self.scores[0], _weights(self.scores))
+        for field, comparison in self.comparisons.items():
+            yield f"comparison {field}", comparison
+
+
+class Format1Part(NamedTuple):
+    start: int
+    field: str
+    value: str
+    predictions: int
+    sums_crc: int
+    sums: bytes
+    histogram_crc: int
+    histogram: bytes
+    extras_crc: int
+    extras: bytes
+
+    def converted(self, kind: int) -> Iterator[Part]:
+        start, field, value, predictions, sums_crc, sums, *_ = self
+        address = f"{start}\0{field}\0{value}\0{predictions}".encode()
+        found = tuple(map(zlib.crc32, (address + sums, self.histogram, self.extras)))
+        if found != (sums_crc, self.histogram_crc, self.extras_crc):
+            raise ValueError("a pane's checksum does not match")
+        which = Slice((field,), (value,)) if field else OVERALL
+        yield Part.of(start, which, "metrics", 1, _metrics(predictions, sums, self.histogram))
+        if self.extras:
+            for name, data in msgspec.msgpack.decode(self.extras, type=_Extras).components(kind):
+                yield Part.of(start, which, name, 1, encode(data))
+
+
+class Format1Panes(PaneTable):
+    def parts(self, span: Window, selection: Selection) -> Iterator[Part]:
+        fields = ["".join(segment) for segment in selection.segments]
+        condition = f"start >= ? AND start < ? AND field IN ({placeholders(len(fields))})"
+        condition += f" AND {of_kinds(selection.kinds)}"
+        has_extras = set(selection.components) != {"metrics"}
+        found = self.converted(condition, [*span, *fields], with_extras=has_extras)
+        return filter(selection.has, (part for _, part in found))
+
+    def baseline_parts(self, baseline: str, selection: Selection) -> Iterator[Part]:
+        return iter(self.baselines().get(baseline, ()))
+
+    def checksums(self, span: Window) -> object:
+        query = "SELECT sums_crc, histogram_crc FROM parts WHERE start >= ? AND start < ?"
+        query += " AND field = ''"
+        return self._database.execute(query, span).fetchall()
+
+    def baselines(self) -> dict[str, list[Part]]:
+        state, found = Format1State(self._database), {}
+        for field, old in state.stored("baseline").items():
+            if pinned := old["state"]["pinned"]:
+                histogram, counts = pinned["dump"]
+                data = encode(_distribution(base64.b64decode(histogram), counts))
+                found[field_owner(field)] = [Part.of(0, OVERALL, f"distribution {field}", 1, data)]
+        if (old := state.stored("calibration").get("baseline", {})).get("histogram"):
+            no_sums, _ = self._schema.new_pane().metrics.dump()  # only the histogram was kept
+            data = _metrics(old["predictions"], no_sums, base64.b64decode(old["histogram"]))
+            found[CALIBRATION_OWNER] = [Part.of(0, OVERALL, "metrics", 1, data)]
+        return found
+
+    def converted(
+        self, condition: str, arguments: list[Any], *, with_extras: bool
+    ) -> Iterator[tuple[int, Part]]:
+        """Each part comes with the kind of its pane."""
+        rows = self._database.execute(
+            "SELECT kind, start, field, value, predictions, sums_crc, sums, histogram_crc,"
+            f" histogram, {'extras_crc, extras' if with_extras else '0, zeroblob(0)'}"
+            f" FROM parts WHERE {condition} ORDER BY start, field, value, rowid",
+            arguments,
+        )
+        try:
+            yield from ((kind, x) for kind, *row in rows for x in Format1Part(*row).converted(kind))
+        except (ValueError, TypeError) as error:
+            raise self._database.damaged(error) from None
+
+
+def _metrics(predictions: int, sums: bytes, histogram: bytes) -> bytes:
+    return TaskMetrics.HEADER.pack(predictions, len(sums)) + sums + histogram
+
+
+def _distribution(histogram: bytes, counts: dict[str, int]) -> SketchDump:
+    return histogram, {name: (count, 0) for name, count in counts.items()}
+
+
+def _weights(ledger: SketchDump) -> tuple[float, float, float]:
+    return ledger[1]["events"][0], *ledger[1]["weights"]

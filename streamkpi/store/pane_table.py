@@ -1,0 +1,177 @@
+"""The stored panes, of windows and of pinned baselines."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import starmap
+
+from streamkpi.errors import StoreError
+from streamkpi.state.delta import Delta
+from streamkpi.state.panes import COUNTED, METRICS, PaneKind, Panes, PaneSchema
+from streamkpi.state.slices import OVERALL, Segment, Slice
+from streamkpi.state.windows import Window
+from streamkpi.store.database import Database, placeholders
+from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
+
+_PART = "start, segment, value, component, version, crc, data"
+_ONE_COMPONENT = "kind = ? AND start = ? AND segment = ? AND value = ? AND component = ?"
+_ADD_TO_SIZE = (
+    "ON CONFLICT (start, segment, value, component, kind)"
+    " DO UPDATE SET delta_size = delta_size + excluded.base_size"
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which panes to read, and which of their components."""
+
+    segments: Collection[Segment] = (OVERALL.fields,)
+    components: Collection[str] = (METRICS,)
+    kinds: Collection[PaneKind] = COUNTED
+    keys: Collection[str] = ()  # only the slices with these keys, if any are given
+
+    def has(self, part: Part) -> bool:
+        is_wanted = part.component in self.components and part.slice.fields in self.segments
+        return is_wanted and (not self.keys or part.value in self.keys)
+
+
+class PaneTable:
+    def __init__(self, database: Database, schema: PaneSchema) -> None:
+        self._database, self._schema = database, schema
+
+    def parts(self, span: Window, selection: Selection) -> Iterator[Part]:
+        """The parts of the windows that start in the span, by window and then by slice."""
+        wanted, arguments = _condition(selection)
+        query = (
+            f"SELECT {_PART} FROM pane_parts WHERE start >= ? AND start < ? AND {wanted}"
+            f" AND {of_kinds(selection.kinds)} ORDER BY start, segment, value, component, rowid"
+        )
+        return map(Part._make, self._database.execute(query, [*span, *arguments]))
+
+    def baseline_parts(self, baseline: str, selection: Selection) -> Iterator[Part]:
+        wanted, arguments = _condition(selection)
+        query = f"SELECT {_PART} FROM baseline_parts WHERE baseline = ? AND {wanted}"
+        return map(Part._make, self._database.execute(query, [baseline, *arguments]))
+
+    def merge(self, parts: Iterable[Part], panes: Panes) -> Panes:
+        """Adds each part to the pane of its slice."""
+        try:
+            for part in parts:
+                part.add_to(self._schema.pane_in(panes, part.slice))
+        except NewerComponent as error:
+            raise StoreError(f"{self._database.name} has {error}: upgrade streamkpi") from None
+        except (ValueError, TypeError) as error:
+            raise self._database.damaged(error) from None
+        return panes
+
+    def first_start(self, span: Window, kinds: Collection[PaneKind] = COUNTED) -> int | None:
+        """The start of the first window in the span that has a pane of these kinds."""
+        query = "SELECT min(start) FROM components WHERE start >= ? AND start < ?"
+        start: int | None = self._database.execute(
+            f"{query} AND {of_kinds(kinds)}", span
+        ).fetchone()[0]
+        return start
+
+    def latest_starts(
+        self, count: int, until: int, kinds: Collection[PaneKind] = COUNTED
+    ) -> list[int]:
+        """The starts of the last windows before `until`, the latest first."""
+        query = (
+            f"SELECT DISTINCT start FROM components WHERE start < ? AND {of_kinds(kinds)}"
+            " ORDER BY start DESC LIMIT ?"
+        )
+        return [start for (start,) in self._database.execute(query, [until, count])]
+
+    def slices(self) -> list[Slice]:
+        """Every slice that has a pane."""
+        found = self._database.execute("SELECT DISTINCT segment, value FROM components")
+        return [Slice.from_key(tuple(json.loads(segment)), key) for segment, key in found]
+
+    def checksums(self, span: Window) -> object:
+        """Changes whenever an event is added in the span, since each is in an overall pane."""
+        wanted, arguments = _condition(Selection())
+        query = (
+            f"SELECT crc FROM pane_parts WHERE start >= ? AND start < ? AND {wanted}"
+            f" AND {of_kinds(COUNTED)}"
+        )
+        return self._database.execute(query, [*span, *arguments]).fetchall()
+
+    def save(self, delta: Delta) -> None:
+        provisional = f"WHERE kind = {PaneKind.PROVISIONAL} AND start = ?"
+        for table in ("pane_parts", "components"):
+            self._database.executemany(f"DELETE FROM {table} {provisional}", zip(delta.discarded))
+        self.append(
+            (kind, part)
+            for (kind, start, which), pane in delta.panes.items()
+            for part in parts_of(start, which, pane)
+        )
+        for statement in (
+            f"UPDATE pane_parts SET kind = {PaneKind.FINAL} {provisional}",
+            f"INSERT INTO components SELECT {PaneKind.FINAL}, start, segment, value, component,"
+            f" base_size + delta_size, 0 FROM components {provisional} {_ADD_TO_SIZE}",
+            f"DELETE FROM components {provisional}",
+        ):
+            self._database.executemany(statement, zip(delta.finalised))
+
+    def append(self, parts: Iterable[tuple[int, Part]]) -> None:
+        """Each part comes with the kind of its pane."""
+        sizes = []
+
+        def row(kind: int, part: Part) -> tuple[object, ...]:
+            sizes.append((int(kind), *part[:4], part.size))
+            return int(kind), *part
+
+        self._database.executemany(
+            f"INSERT INTO pane_parts VALUES ({placeholders(8)})", starmap(row, parts)
+        )
+        self._database.executemany(
+            f"INSERT INTO components VALUES ({placeholders(6)}, 0) {_ADD_TO_SIZE}", sizes
+        )
+
+    def save_baselines(
+        self, baselines: Mapping[str, Iterable[Part]], used: Collection[str]
+    ) -> None:
+        """Adds the baselines, and deletes all whose ids are no longer `used`."""
+        self._database.executemany(
+            f"INSERT INTO baseline_parts VALUES ({placeholders(8)})",
+            ((name, *part) for name, parts in baselines.items() for part in parts),
+        )
+        self._database.execute(
+            f"DELETE FROM baseline_parts WHERE baseline NOT IN ({placeholders(len(used))})",
+            list(used),
+        )
+
+    def expire(self, before: int) -> None:
+        for table in ("components", "pane_parts"):
+            self._database.execute(f"DELETE FROM {table} WHERE start < ?", [before])
+
+    def compact(self) -> None:
+        """Rewrites a component once its deltas outweigh it, so a checkpoint costs what arrived."""
+        due = self._database.execute(
+            "SELECT kind, start, segment, value, component FROM components INDEXED BY to_compact"
+            " WHERE delta_size > base_size"
+        ).fetchall()
+        query = f"SELECT {_PART} FROM pane_parts WHERE {_ONE_COMPONENT} ORDER BY rowid"
+        for address in due:
+            kind, start, *_, name = address
+            parts = map(Part._make, self._database.execute(query, address))
+            panes = self.merge(parts, {})
+            for table in ("components", "pane_parts"):
+                self._database.execute(f"DELETE FROM {table} WHERE {_ONE_COMPONENT}", address)
+            for which, pane in panes.items():
+                merged = pane.components[name]
+                self.append([(kind, Part.of(start, which, name, merged.VERSION, merged.dump()))])
+
+
+def of_kinds(kinds: Collection[PaneKind]) -> str:
+    return f"kind IN ({', '.join(map(str, kinds))})"
+
+
+def _condition(selection: Selection) -> tuple[str, list[str]]:
+    choices = {
+        "segment": list(map(segment_key, selection.segments)),
+        "component": list(selection.components),
+        **({"value": list(selection.keys)} if selection.keys else {}),
+    }
+    tests = (f"{column} IN ({placeholders(len(each))})" for column, each in choices.items())
+    return " AND ".join(tests), [value for each in choices.values() for value in each]

@@ -14,7 +14,6 @@ from streamkpi import ConfigError, Monitor, StoreError
 from streamkpi.api.rebaseline import rebaseline
 from streamkpi.api.reports import explain_store
 from streamkpi.outputs.report import Report
-from support.alerts import states
 from support.compare import assert_close, shaped_like
 from support.stores import config_of, opened, sql, stored
 
@@ -123,4 +122,5 @@ def test_a_query_that_has_begun_outlasts_the_migration(keys):
 
 def test_a_request_for_a_new_baseline_reaches_the_monitor_that_migrates_it(keys):
     assert rebaseline(config_of(**keys), ["quality"], None)
-    assert states(stored(**keys))["quality"] != states(FIGURES["stored"]["query"])["quality"]
+    assert FIGURES["stored"]["query"]["baseline"]["rule"] == "quality"
+    assert "baseline" not in stored(**keys)

@@ -26,6 +26,8 @@ _PLACEHOLDER = "?"  # what `init` writes where the user must choose
 
 def make_config(keys: Mapping[str, Any]) -> Config:
     plain = _to_plain(keys)
+    if isinstance(task := plain.get("task"), str):  # first, since other keys depend on it
+        check_choice("task", task, TASKS)
     try:
         config = msgspec.convert(plain, Config)
     except msgspec.ValidationError as error:
@@ -59,7 +61,6 @@ def _to_plain(value: Any) -> Any:
 
 
 def _checked(config: Config) -> Config:
-    check_choice("task", config.task, TASKS)
     _check_retention(config)
     _check_task_keys(config)
     _check_fields(config)

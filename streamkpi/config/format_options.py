@@ -2,14 +2,21 @@
 
 import codecs
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from streamkpi.config.zones import from_wall_clock
-from streamkpi.errors import shown
-from streamkpi.times import Times
+import numpy as np
 
+from streamkpi.errors import near_miss, shown
+from streamkpi.times import EARLIEST, LATEST, SECOND, Times
+
+_OFFSET = re.compile(r"([+-])([01][0-9]):?([0-5][0-9])")
+_QUARTER = 900 * SECOND  # clocks change only on a quarter of an hour
+_MICROSECOND = timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _ASCII = bytes(range(32, 127)).decode() + "\r\n\t"
 
 
@@ -24,7 +31,7 @@ class FormatOptions:
     def instants(self, wall_times: Times) -> Times:
         if self.zone is UTC:
             return wall_times
-        instants, ambiguous = from_wall_clock(wall_times, self.zone)
+        instants, ambiguous = _from_wall_clock(wall_times, self.zone)
         if ambiguous:
             self.warn(
                 f"The clocks of {self.zone} changed on {ambiguous.date()}, so some times without "
@@ -44,3 +51,30 @@ def encoding_named(name: str) -> str:
     except (LookupError, ValueError):
         pass
     raise ValueError(f"{shown(name)} is no encoding that extends ASCII, as cp1250 and gbk do")
+
+
+def zone_named(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
+    if offset := _OFFSET.fullmatch(name):
+        length = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
+        return timezone(-length if offset[1] == "-" else length)
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        advice = near_miss(name, available_timezones()) or "give Europe/Berlin or +01:00, say"
+        raise ValueError(f"unknown zone {shown(name)}: {advice}") from None
+
+
+def _from_wall_clock(times: Times, zone: tzinfo) -> tuple[Times, datetime | None]:
+    """Converts to UTC. Also returns the first local time that a clock change made ambiguous."""
+    known = (times >= EARLIEST) & (times < LATEST)
+    quarters, codes = np.unique(times[known] // _QUARTER, return_inverse=True)
+    walls = [_EPOCH + quarter * _QUARTER * _MICROSECOND for quarter in quarters.tolist()]
+    offsets = [zone.utcoffset(wall) or timedelta() for wall in walls]
+    ambiguous = (
+        wall for wall in walls if zone.utcoffset(wall.replace(fold=1)) != zone.utcoffset(wall)
+    )
+    instants = times.copy()
+    instants[known] = times[known] - np.array([x // _MICROSECOND for x in offsets], np.int64)[codes]
+    return instants, next(ambiguous, None)

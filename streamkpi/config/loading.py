@@ -39,8 +39,12 @@ def monitor_config(path: str | os.PathLike[str]) -> Config:
 
 def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
     config, folder = make_config(keys), file.absolute().parent
+
+    def resolved(path: str) -> str:
+        return str(folder / _expand_home(path))
+
     keys.setdefault("name", file.stem)
-    keys["state"] = str(folder / _expand_home(config.state or f"{file.stem}.db"))
+    keys["state"] = resolved(config.state or f"{file.stem}.db")
     for side in ("predictions", "labels"):
         source = keys.get(side, {}).get("source")
         if source and source != STANDARD_INPUT and "://" not in source:
@@ -49,19 +53,16 @@ def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
             keys[side]["source"] = str((folder if literal else glob.escape(str(folder))) / pattern)
     checkpoint = expand(config.spark.checkpoint, "spark.checkpoint")
     if checkpoint:
-        is_address = "://" in checkpoint
-        keys["spark"]["checkpoint"] = (
-            checkpoint if is_address else str(folder / _expand_home(checkpoint))
-        )
+        keys["spark"]["checkpoint"] = checkpoint if "://" in checkpoint else resolved(checkpoint)
     if options := flattened(config.kafka.options):
         keys["kafka"]["options"] = options
     for option in KAFKA_FILE_OPTIONS:
         value = options.get(option)
         if isinstance(value, str) and value != "probe" and not _VARIABLE.match(value):
-            options[option] = str(folder / _expand_home(value))
+            options[option] = resolved(value)
     cafile = getattr(config.kafka.schema_registry, "cafile", None)
     if cafile and not _VARIABLE.match(cafile):
-        keys["kafka"]["schema_registry"]["cafile"] = str(folder / _expand_home(cafile))
+        keys["kafka"]["schema_registry"]["cafile"] = resolved(cafile)
     return keys
 
 

@@ -25,11 +25,10 @@ def check_rules(config: Config) -> None:
 
 
 def _check_common(config: Config, rule: RuleConfig) -> None:
+    window = parse_duration(config.window) if config.window else 0
     for key, least in (("over", 1), ("baseline", 2), ("false_alarm_every", 2)):
         span = getattr(rule, key)
-        if span and parse_duration(span) < least * (
-            parse_duration(config.window) if config.window else 0
-        ):
+        if span and parse_duration(span) < least * window:
             windows = "one window" if least == 1 else "two windows"
             raise ConfigError(f"{key}: {span} is less than {windows} of {config.window}")
     if rule.by is not None:

@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Meta
 
 from streamkpi.config.class_columns import is_spread
-from streamkpi.config.format_options import FormatOptions, encoding_named
+from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
 from streamkpi.config.rules import LOSS, PREDICTION, RuleConfig, TargetConfig
 from streamkpi.config.serve import ServeConfig
 from streamkpi.config.table import Duration, Finite, Table
-from streamkpi.config.zones import zone_named
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors

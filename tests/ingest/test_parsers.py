@@ -14,9 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamkpi import ConfigError, SourceError, from_bytes, report
-from streamkpi.config.format_options import FormatOptions
+from streamkpi.config.format_options import FormatOptions, zone_named
 from streamkpi.config.validation import make_config
-from streamkpi.config.zones import zone_named
 from streamkpi.connectors.formats.json_documents import as_lines
 from streamkpi.connectors.formats.json_records import JsonDecoder
 from streamkpi.ingest.arrays import to_array

@@ -1,9 +1,6 @@
 from collections.abc import Callable
 from typing import TypedDict, type_check_only
 
-import numpy as np
-from numpy.typing import NDArray
-
 from streamkpi.accumulators.accumulator import Accumulator
 from streamkpi.accumulators.labels import KnownLabels
 
@@ -25,13 +22,6 @@ class BinaryAccumulator(Accumulator):
     ) -> None: ...
     def update(
         self, y_true: object, y_score: object = None, *, y_pred: object = None, weight: object = 1.0
-    ) -> None: ...
-    def _add_rows(
-        self,
-        truth: NDArray[np.int8],
-        score: NDArray[np.float64] | None,
-        prediction: NDArray[np.int8] | None,
-        weight: NDArray[np.float64] | None,
     ) -> None: ...
     def confusion_cells(self) -> tuple[float, float, float, float]: ...
     def totals(self) -> BinaryTotals: ...

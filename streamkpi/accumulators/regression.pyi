@@ -1,8 +1,5 @@
 from typing import TypedDict, type_check_only
 
-import numpy as np
-from numpy.typing import NDArray
-
 from streamkpi.accumulators.accumulator import Accumulator
 
 @type_check_only
@@ -26,10 +23,4 @@ class RegressionTotals(TypedDict):
 class RegressionAccumulator(Accumulator):
     def __init__(self, bins: int) -> None: ...
     def update(self, y_true: object, y_pred: object, *, weight: object = 1.0) -> None: ...
-    def _add_rows(
-        self,
-        truth: NDArray[np.float64],
-        prediction: NDArray[np.float64],
-        weight: NDArray[np.float64] | None,
-    ) -> None: ...
     def totals(self) -> RegressionTotals: ...

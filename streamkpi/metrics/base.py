@@ -42,7 +42,7 @@ class Metrics(Accumulator):
 
     task: ClassVar[Task]  # set by `register`
     settings: dict[str, Any] = {}  # noqa: RUF012 (replaced, and never changed in place)
-    _add_rows: Callable[..., None]
+    _add_rows: Callable[..., None]  # the kernel's, which takes a validated column for each role
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -13,9 +13,9 @@ DAY = 24 * HOUR
 _MOST_INCIDENTS = 3
 _LARGEST_SHARE = 0.2  # of the windows: less than a weekend's
 _RAISED = 0.3  # of the scale: how far above the mean a run must be
-_PLAIN = 12.0  # three times the evidence that the rest of the baseline raises
+_CLEAR_EVIDENCE = 12.0  # three times the evidence that the rest of the baseline raises
 _FURTHEST_WANDER = 3.5  # in standard deviations: a bad spell within it is an ordinary one
-_DEAF = 0.4  # at this evidence for each window, a doubling takes about 20 of them
+_LOW_SENSITIVITY = 0.4  # at this evidence for each window, a doubling takes about 20 of them
 
 
 def fit_without_incidents(
@@ -35,8 +35,8 @@ def fit_without_incidents(
         limits = fit_limits(rest := series.only(kept), tolerance, slices)
         if _is_regular(series, run, limits):
             break
-        is_deaf = _pace(best, rest, limits) < min(_pace(limits, rest, limits) / 2, _DEAF)
-        if is_deaf and _stands_out(series.only(run), limits):
+        needed = min(_sensitivity(limits, rest, limits) / 2, _LOW_SENSITIVITY)
+        if _sensitivity(best, rest, limits) < needed and _stands_out(series.only(run), limits):
             best, left_out = limits, len(runs)
     spans = (series.starts[run] for run in runs[:left_out])
     return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
@@ -51,14 +51,14 @@ def _highest_run(series: Series, kept: Mask, limits: ControlLimits) -> Mask:
 
 def _stands_out(run: Series, clean: ControlLimits) -> bool:
     is_high = _rise(run, clean) > _FURTHEST_WANDER * clean.wander
-    return is_high and bool(clean.evidence(run).sum() > _PLAIN)
+    return is_high and bool(clean.evidence(run).sum() > _CLEAR_EVIDENCE)
 
 
 def _rise(windows: Series, clean: ControlLimits) -> float:
     return float(np.average(windows.means, weights=windows.counts)) - clean.mean
 
 
-def _pace(limits: ControlLimits, normal: Series, clean: ControlLimits) -> float:
+def _sensitivity(limits: ControlLimits, normal: Series, clean: ControlLimits) -> float:
     """The evidence that a window gives once things are twice as bad."""
     weight = limits.weight(float(np.median(normal.counts)))
     return float(weight * (clean.mean + clean.scale - limits.alert))

@@ -7,10 +7,7 @@ import numpy as np
 
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.task import (
-    LARGEST_LOSS,
-    Loss,
-)
+from streamkpi.metrics.task import LARGEST_LOSS, Loss
 
 
 class Losses(NamedTuple):
@@ -30,6 +27,7 @@ def losses_of(metrics: Metrics, loss: Loss) -> Losses | None:
     if loss.is_zero_one:
         return Losses(events, mean, None, np.array([0.0, 1.0]), np.array([1 - mean, mean]))
     assert loss.distribution
-    (values, weights), mean = loss.distribution(metrics), min(mean, LARGEST_LOSS)
+    values, weights = loss.distribution(metrics)
+    values, mean = np.minimum(values, LARGEST_LOSS), min(mean, LARGEST_LOSS)
     variance = float(np.average((values - mean) ** 2, weights=weights))
     return Losses(events, mean, variance, values, weights)

@@ -78,10 +78,8 @@ class Comparison(BufferedAccumulator):
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
         self._validator = self._validator or self._models[0].empty(FEWEST_BINS)
-        outputs, score_type = (
-            (defensive_copy(baseline), defensive_copy(candidate)),
-            self._task.roles.get("y_score"),
-        )
+        outputs = defensive_copy(baseline), defensive_copy(candidate)
+        score_type = self._task.roles.get("y_score")
         for side, output in zip(SIDES, outputs, strict=True):
             is_label = self._has_numbered_classes and isinstance(output, int | np.integer)
             role = "y_score" if is_score(score_type, output) and not is_label else "y_pred"

@@ -36,9 +36,8 @@ class Calibration:
         negatives, positives = np.add.reduceat(counts, firsts).T
         self._sizes = negatives + positives
         self._rates = positives / self._sizes
-        smoothed = (positives + 0.25) / (
-            self._sizes + 0.5
-        )  # so that a pure group has some variance
+        # Smoothed, so that a pure group has some variance.
+        smoothed = (positives + 0.25) / (self._sizes + 0.5)
         self._variances = smoothed * (1 - smoothed)
         self._cuts = greatest[firsts[1:] - 1] / 2 + least[firsts[1:]] / 2
         if 0 < flagged < len(sizes):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,7 @@ import numpy as np
 from streamkpi.accumulators.binary import BinaryAccumulator
 from streamkpi.accumulators.labels import KnownLabels
 from streamkpi.errors import InvalidEvent
-from streamkpi.metrics import classifier
-from streamkpi.metrics.base import (
-    DEFAULT_BINS,
-    NO_PREDICTION,
-    Metrics,
-    checked_bins,
-    checked_number,
-    checked_share,
-)
+from streamkpi.metrics import base, classifier, task, values
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
@@ -26,23 +19,7 @@ from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, Mask, RowErrors, read_labels
-from streamkpi.metrics.task import (
-    NON_NEGATIVE,
-    SHARE,
-    Columns,
-    Loss,
-    Metric,
-    Task,
-    ValueType,
-    register,
-)
-from streamkpi.metrics.values import (
-    SAFE_TO_REMEMBER,
-    BinaryLabels,
-    read_number,
-    read_weight,
-    required,
-)
+from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Columns, Loss, Metric, Task, ValueType
 
 _LEAST_PROBABILITY = 2.0**-52
 
@@ -60,7 +37,7 @@ def _ece(metrics: "BinaryMetrics") -> float:
     return ratio(miscalibration, metrics.totals()["probable_weight"])
 
 
-class BinaryMetrics(BinaryAccumulator, Metrics):
+class BinaryMetrics(BinaryAccumulator, base.Metrics):
     """Confusion metrics, losses and ranking metrics of a binary classifier, in constant memory.
 
     A score of `threshold` or more predicts the positive class. `positive` names that class; without
@@ -75,10 +52,10 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
     """
 
     def __init__(
-        self, threshold: float = 0.5, positive: object = None, bins: int = DEFAULT_BINS
+        self, threshold: float = 0.5, positive: object = None, bins: int = base.DEFAULT_BINS
     ) -> None:
-        threshold, bins = checked_number("threshold", threshold), checked_bins(bins)
-        self._labels = BinaryLabels(positive)
+        threshold, bins = base.checked_number("threshold", threshold), base.checked_bins(bins)
+        self._labels = values.BinaryLabels(positive)
         self.settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
         BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
 
@@ -97,9 +74,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def confusion(self) -> dict[tuple[str, str], float]:
         """The weight of each (true, predicted) pair."""
-        pairs = (
-            (truth, predicted) for truth in self._class_names() for predicted in self._class_names()
-        )
+        pairs = product(self._class_names(), self._class_names())
         return dict(zip(pairs, map(classifier.whole, self.confusion_cells()), strict=True))
 
     def by_class(self) -> dict[str, dict[str, Any]]:
@@ -142,9 +117,9 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         precisions, recalls = curve["precision"], curve["recall"]
         # The slack keeps rounding from missing a goal that is met exactly.
         if recall is not None:
-            fits = np.flatnonzero(recalls >= checked_share("recall", recall) - 1e-12)[:1]
+            fits = np.flatnonzero(recalls >= base.checked_share("recall", recall) - 1e-12)[:1]
         elif precision is not None:
-            reached = precisions >= checked_share("precision", precision) - 1e-12
+            reached = precisions >= base.checked_share("precision", precision) - 1e-12
             fits = np.flatnonzero(reached & (recalls == recalls[reached].max(initial=0)))[:1]
         else:
             square = checked_beta(1 if beta is None else beta) ** 2
@@ -156,7 +131,7 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
-        ranking, threshold = self.score_ranking(), checked_number("threshold", threshold)
+        ranking, threshold = self.score_ranking(), base.checked_number("threshold", threshold)
         *cells, negatives, positives = ranking.confusions_at(np.array([threshold]))[0].tolist()
         shares = negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
         if max(shares) > ROUGH_SHARE:
@@ -169,18 +144,18 @@ class BinaryMetrics(BinaryAccumulator, Metrics):
         truth = self._read_label("y_true", y_true, self._known_truths)
         score, prediction = math.nan, NO_LABEL
         if y_score is None and y_pred is None:
-            raise InvalidEvent(NO_PREDICTION)
+            raise InvalidEvent(base.NO_PREDICTION)
         if y_score is not None:
-            score = required("y_score", y_score, read_number)
+            score = values.required("y_score", y_score, values.read_number)
         if y_pred is not None:
             prediction = self._read_label("y_pred", y_pred, self._known_predictions)
-        return truth, score, prediction, required("weight", weight, read_weight)
+        return truth, score, prediction, values.required("weight", weight, values.read_weight)
 
     _read_event = read_event  # the hook that the kernel calls
 
     def _read_label(self, field: str, value: object, known: KnownLabels) -> bool:
-        label = required(field, value, self._labels.read)
-        if isinstance(value, SAFE_TO_REMEMBER):
+        label = values.required(field, value, self._labels.read)
+        if isinstance(value, values.SAFE_TO_REMEMBER):
             known.remember(value, label)
         return label
 
@@ -296,7 +271,7 @@ _ERROR = classifier.error_loss(_errors, "accuracy")
 _LOG_LOSS = Loss("log_loss", "log loss", _log_losses, _mean_of("log_loss"), _log_loss_distribution)
 _BRIER = Loss("brier", "Brier score", lambda metrics, columns: _distances(metrics, columns) ** 2)
 
-register(
+task.register(
     Task(
         name="binary",
         accumulator=BinaryMetrics,

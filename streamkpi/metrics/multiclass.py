@@ -9,7 +9,7 @@ import numpy as np
 
 from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
 from streamkpi.errors import InvalidEvent, counted, shown
-from streamkpi.metrics import averages, classifier
+from streamkpi.metrics import averages, classifier, many_classes, task
 from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, checked_bins
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.confusion import ratio
@@ -18,22 +18,8 @@ from streamkpi.metrics.estimate import UNDEFINED, Estimate
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, predicted_classes, row_sums
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.inputs.matrices import as_matrix
-from streamkpi.metrics.many_classes import (
-    ManyClassMetrics,
-    averaged_metrics,
-    count_metric,
-    of_cells,
-)
-from streamkpi.metrics.task import (
-    NON_NEGATIVE,
-    SHARE,
-    Columns,
-    Loss,
-    Metric,
-    Task,
-    ValueType,
-    register,
-)
+from streamkpi.metrics.many_classes import ManyClassMetrics, of_cells
+from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Columns, Loss, Metric, Task, ValueType
 from streamkpi.metrics.values import read_weight, required
 
 _AREAS = ("roc_auc", "average_precision")
@@ -283,7 +269,7 @@ def _log_loss(metrics: MulticlassMetrics) -> float:
 
 _ERROR = classifier.error_loss(_errors, "accuracy")
 
-register(
+task.register(
     Task(
         name="multiclass",
         accumulator=MulticlassMetrics,
@@ -309,7 +295,7 @@ register(
         undefined_without=classifier.UNDEFINED_WITHOUT,
     ),
     [
-        count_metric(TOTALS["events"]),
+        many_classes.count_metric(TOTALS["events"]),
         Metric("accuracy", _accuracy, "higher", SHARE, needs_classes=False),
         Metric("balanced_accuracy", of_cells(averages.balanced_accuracy), "higher", SHARE),
         Metric("mcc", of_cells(averages.mcc), "higher", (-1, 1)),
@@ -321,7 +307,7 @@ register(
             Metric(name, _probability_error(name), "lower", limits, needs_scores=True)
             for name, limits in _PROBABILITY_ERRORS.items()
         ),
-        *(metric for name in averages.AVERAGED for metric in averaged_metrics(name)),
+        *(metric for name in averages.AVERAGED for metric in many_classes.averaged_metrics(name)),
         *(
             Metric(f"{area}_{how}", None, "higher", SHARE, needs_scores=True)
             for area in _AREAS

@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
+from streamkpi.metrics import many_classes
 from streamkpi.metrics.averages import AVERAGED, hamming_loss
 from streamkpi.metrics.classifier import UNDEFINED_WITHOUT, error_loss
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
 from streamkpi.metrics.inputs.matrices import paired_matrices
-from streamkpi.metrics.many_classes import (
-    ManyClassMetrics,
-    averaged_metrics,
-    count_metric,
-    of_cells,
-)
+from streamkpi.metrics.many_classes import ManyClassMetrics, of_cells
 from streamkpi.metrics.task import SHARE, Columns, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_weight, required
 
@@ -98,7 +94,7 @@ def _wrong_labels(_: MultilabelMetrics, columns: Columns) -> Any:
 
 def _averages_of(name: str) -> list[Metric]:
     samples = Metric(f"{name}_samples", _mean_of(name), "higher", SHARE, needs_classes=False)
-    return [*averaged_metrics(name), samples]
+    return [*many_classes.averaged_metrics(name), samples]
 
 
 _ERROR = error_loss(lambda metrics, columns: _wrong_labels(metrics, columns) > 0, "subset_accuracy")
@@ -128,7 +124,7 @@ register(
         undefined_without=UNDEFINED_WITHOUT,
     ),
     [
-        count_metric(TOTALS["events"]),
+        many_classes.count_metric(TOTALS["events"]),
         Metric("hamming_loss", of_cells(hamming_loss), "lower", SHARE),
         Metric("subset_accuracy", _mean_of("correct"), "higher", SHARE, needs_classes=False),
         *(metric for name in AVERAGED for metric in _averages_of(name)),

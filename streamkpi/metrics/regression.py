@@ -8,28 +8,14 @@ import numpy as np
 
 from streamkpi.accumulators.regression import RegressionAccumulator
 from streamkpi.errors import counted
-from streamkpi.metrics.base import (
-    DEFAULT_BINS,
-    Metrics,
-    checked_bins,
-    checked_number,
-    checked_share,
-)
+from streamkpi.metrics import base
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
 from streamkpi.metrics.binned.distribution import Distribution
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.task import (
-    LARGEST_LOSS,
-    NON_NEGATIVE,
-    Loss,
-    Metric,
-    Task,
-    ValueType,
-    register,
-)
+from streamkpi.metrics.task import NON_NEGATIVE, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_number, read_weight, required
 
 
@@ -52,7 +38,7 @@ def _max_error(metrics: "RegressionMetrics") -> float:
     return totals["max_error"] if (totals := metrics.totals())["weight"] else math.nan
 
 
-class RegressionMetrics(RegressionAccumulator, Metrics):
+class RegressionMetrics(RegressionAccumulator, base.Metrics):
     """Means, quantiles and spread of a model's errors, in constant memory.
 
     Quantiles and MAD are exact up to `bins` distinct errors, and come with `bounds` beyond.
@@ -64,8 +50,8 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     (2.0, 1.0)
     """
 
-    def __init__(self, *, bins: int = DEFAULT_BINS) -> None:
-        self.settings = {"bins": checked_bins(bins)}
+    def __init__(self, *, bins: int = base.DEFAULT_BINS) -> None:
+        self.settings = {"bins": base.checked_bins(bins)}
         RegressionAccumulator.__init__(self, self.settings["bins"])
 
     def update_many(self, y_true: Any, y_pred: Any, *, weight: Any = None) -> None:
@@ -78,7 +64,7 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     def error_quantile(self, q: float, absolute: bool = True) -> float:
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
         errors = self.error_distribution(absolute=absolute)
-        value, low, high = errors.quantile(checked_share("q", q))
+        value, low, high = errors.quantile(base.checked_share("q", q))
         if high - low > ROUGH_WIDTH * max(-low, high):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
@@ -86,14 +72,14 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
     def error_cdf(self, x: float, absolute: bool = True) -> float:
         """The share of the errors, or of their sizes, that are at most `x`."""
         errors = self.error_distribution(absolute=absolute)
-        value, low, high = errors.share_up_to(checked_number("x", x))
+        value, low, high = errors.share_up_to(base.checked_number("x", x))
         if high - low > ROUGH_SHARE:
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
 
     def error_pdf(self, bins: int = 100, *, absolute: bool = False) -> Curve:
         """The `density` of the errors, in bins of some `width` around each `error`."""
-        return curves.density(self.error_distribution(absolute=absolute), checked_bins(bins))
+        return curves.density(self.error_distribution(absolute=absolute), base.checked_bins(bins))
 
     def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[float, ...]:
         return (
@@ -142,7 +128,7 @@ class RegressionMetrics(RegressionAccumulator, Metrics):
 
 def _absolute_error_distribution(metrics: RegressionMetrics) -> tuple[Floats, Floats]:
     least, greatest, weights, _ = metrics.histogram.bins().T
-    return np.minimum(np.abs(least / 2 + greatest / 2), LARGEST_LOSS), weights
+    return np.abs(least / 2 + greatest / 2), weights
 
 
 _ABSOLUTE_ERROR = Loss(

@@ -75,12 +75,10 @@ class Tree:
                 self._prune(child)
             sizes = np.array([child.counts.sum() for child in node.children])
             largest = node.children[np.flatnonzero(sizes >= sizes.max() - EPSILON)[-1]]
+            as_leaf = _estimated_errors(node.counts)
             as_branch = self._estimated_errors_on(largest, node.subset)
             as_subtree = sum(_estimated_errors(leaf.counts) for leaf in node.leaves())
-            if (
-                _estimated_errors(node.counts)
-                < min(as_subtree, as_branch) + _PRUNING_MARGIN + EPSILON
-            ):
+            if as_leaf < min(as_subtree, as_branch) + _PRUNING_MARGIN + EPSILON:
                 node.test, node.children = None, []
             elif as_branch < as_subtree + _PRUNING_MARGIN + EPSILON:
                 node.test, node.children = largest.test, largest.children

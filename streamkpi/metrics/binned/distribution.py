@@ -38,7 +38,9 @@ class Distribution:
         low, high = self.quantile_bounds(share)
         if low == high:
             return Estimate.exact(low)
-        return Estimate.within(self._interpolated(share), low, high)
+        first, second, mix = self._ranks(share)
+        interpolated = self._value_at(first) * (1 - mix) + self._value_at(second) * mix
+        return Estimate.within(interpolated, low, high)
 
     def mad(self) -> Estimate:
         """The median distance from the median."""
@@ -99,10 +101,6 @@ class Distribution:
         # NumPy's "averaged_inverted_cdf", which does not depend on the weights' scale.
         middle, slack = self._total * share, self._total * _EVEN_SPLIT
         return (middle - slack, middle + slack, 0.5) if 0 < share < 1 else (middle, middle, 0)
-
-    def _interpolated(self, share: float) -> float:
-        first, second, mix = self._ranks(share)
-        return self._value_at(first) * (1 - mix) + self._value_at(second) * mix
 
     def _value_at(self, rank: float) -> float:
         """The least value that has `rank` of the weight at or below it."""

@@ -9,15 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.errors import InvalidEvent, shown
+from streamkpi.metrics.inputs import columns
 from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, Matrix
-from streamkpi.metrics.inputs.columns import (
-    Column,
-    Floats,
-    RowErrors,
-    encode,
-    read_distinct,
-    read_numbers,
-)
+from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors
 from streamkpi.metrics.inputs.compounds import read_collection, read_mapping, read_probability
 from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
 
@@ -139,8 +133,8 @@ class ClassReader:
                 return -1
             return codes.setdefault(self.name(field, value), len(codes))
 
-        coded = encode(column)
-        values = np.array(read_distinct(coded, read, row_errors, -1), np.int64)
+        coded = columns.encode(column)
+        values = np.array(columns.read_distinct(coded, read, row_errors, -1), np.int64)
         return list(codes), values.take(coded.codes)
 
     def _entries(
@@ -172,8 +166,8 @@ class ClassReader:
 
 def _number_reader(field: str) -> Callable[..., Floats]:
     """A prior must be a probability, while a score may be any number."""
-    read_priors = partial(read_numbers, read=read_probability, least=0, most=1)
-    return read_priors if field == "prior" else read_numbers
+    read_priors = partial(columns.read_numbers, read=read_probability, least=0, most=1)
+    return read_priors if field == "prior" else columns.read_numbers
 
 
 def _as_numbers(column: Any) -> NDArray[Any]:

@@ -8,8 +8,7 @@ from streamkpi.state.checkpoint import Checkpointed
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.progress import HEALTH, OUTCOMES, Health, Lag
-from streamkpi.state.slices import OVERALL
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, SECOND, Times, are_credible, now
 

@@ -27,7 +27,7 @@ from streamkpi.state.clock import CLOCKS, PartitionClock, StreamClock
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import RECORD_OUTCOME, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import SAMPLE_IDS
-from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import OVERALL
 from streamkpi.store.store import Store
 from streamkpi.times import EARLIEST, NO_TIME, Times, are_credible, now
 
@@ -161,10 +161,8 @@ class Ingestor:
 
         A record without a time has the window that its partition had reached, or else NO_TIME.
         """
-        reached, is_untimed = (
-            clock.before_each(times, self._windows.length, now()),
-            times == NO_TIME,
-        )
+        reached = clock.before_each(times, self._windows.length, now())
+        is_untimed = times == NO_TIME
         is_unknown = is_untimed & (reached == NO_TIME)
         reached = np.maximum(reached, EARLIEST)
         floors = EARLIEST if self._is_replay else reached - self._config.grace_length
@@ -180,9 +178,8 @@ class Ingestor:
         for outcome, rows in outcomes.items():
             counts = np.unique(starts[rows & has_window], return_counts=True)
             for start, count in zip(*(each.tolist() for each in counts), strict=True):
-                pane = self._schema.pane_in(
-                    delta.panes, PaneKey(PaneKind.FOR_RULES, start, OVERALL)
-                )
+                key = PaneKey(PaneKind.FOR_RULES, start, OVERALL)
+                pane = self._schema.pane_in(delta.panes, key)
                 pane.distribution(RECORD_OUTCOME).add_counts([(outcome, count)])
 
     def _keep_sample(self, side: Side, ids: Iterable[str], delta: Delta) -> None:

@@ -90,22 +90,17 @@ class MatchLog:
         after: Sequence[Label],
     ) -> None:
         """A prediction's labels have changed. If it came late, `evaluated_in` is past `start`."""
-        old, new = (
-            _by_window(each, max(evaluated_in, self._labels.closed_before))
-            for each in (before, after)
-        )
-        was_read = (
-            min(_by_window(before, evaluated_in), default=END_OF_TIME) < self._labels.closed_before
-        )
+        closed = self._labels.closed_before
+        old, new = (_by_window(each, max(evaluated_in, closed)) for each in (before, after))
+        was_read = min(_by_window(before, evaluated_in), default=END_OF_TIME) < closed
         firsts = min(old, default=None), min(new, default=None)
         for window in old.keys() | new.keys():
             label, is_first = new.get(window), window == firsts[1] and evaluated_in == start
             if is_first and not old:
                 self._new[window].append((row, label))
             elif label != old.get(window) or (window in firsts and firsts[0] != firsts[1]):
-                self._amendments[window].append(
-                    LoggedMatch(row, label, None if was_read else is_first)
-                )
+                amendment = LoggedMatch(row, label, None if was_read else is_first)
+                self._amendments[window].append(amendment)
             else:
                 continue
             self._note(window, start)

@@ -12,8 +12,7 @@ from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
 from streamkpi.join.rows import RowCodec, RowLayout
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
@@ -30,11 +29,8 @@ class Match(NamedTuple):
 
 class MatchAggregator:
     def __init__(self, config: Config, layout: RowLayout) -> None:
-        self._config, self._schema, self.codec = (
-            config,
-            PaneSchema(config),
-            RowCodec(config, layout),
-        )
+        self._config, self._schema = config, PaneSchema(config)
+        self.codec = RowCodec(config, layout)
 
     def add_next(
         self, pending: PendingWindows, chosen: Sequence[PendingWindow], panes: dict[PaneKey, Pane]

@@ -10,7 +10,7 @@ from streamkpi.outputs.text.alerts import STATES
 from streamkpi.query.notes import rough_metrics
 from streamkpi.query.overview import MonitorStatus
 from streamkpi.state.progress import OUTCOMES
-from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Slice
 from streamkpi.times import SECOND, now
 
 Labels = Mapping[str, str]

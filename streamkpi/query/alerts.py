@@ -5,8 +5,7 @@ from collections import Counter
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.state.alerts import FIRING_ALERTS, OUTBOX, PAST_ALERTS, RULE_STATUSES
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}

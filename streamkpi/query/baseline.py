@@ -19,8 +19,7 @@ from streamkpi.query.ranges import counted_before
 from streamkpi.query.totals import RangeTotals
 from streamkpi.state.baselines import PINS, Pin, rule_owner
 from streamkpi.state.checkpoint import ValueState
-from streamkpi.state.slices import Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import Slice, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME

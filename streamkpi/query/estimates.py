@@ -79,10 +79,8 @@ class _CalibrationSample:
         (since, ends, events, effective), span = astuple(self.progress), self.baseline.span
         # A stray record from long before the stream does not start the baseline.
         ends = window.start + length if window.end - span.end > length else ends
-        scores, scored = (
-            pane.get(ScoreDistribution),
-            pane.labelled - pane.metrics.totals()["unscored"],
-        )
+        scores = pane.get(ScoreDistribution)
+        scored = pane.labelled - pane.metrics.totals()["unscored"]
         effective += scored * (scores.weights.effective_share if scores else 1)
         self.progress = _Progress(since, ends, events + pane.labelled, effective)
         self.baseline.span = Window(min(span.start, window.start), max(span.end, window.end))

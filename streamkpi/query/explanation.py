@@ -37,9 +37,8 @@ def explain_range(store: Store, since: object, until: object, against: object) -
         earlier = Period.read(store, Window(start, span.start), selection)
         if after and (before := earlier.losses(loss)):
             return _of_losses(loss, before, after, _span_of(earlier), _span_of(recent))
-        return _of_traffic(
-            earlier, recent if counted == span else Period.read(store, span, selection)
-        )
+        whole = recent if counted == span else Period.read(store, span, selection)
+        return _of_traffic(earlier, whole)
 
 
 def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
@@ -48,17 +47,15 @@ def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures)
         span | {"count": each.count, "mean": each.rate}
         for span, each in zip(spans, (before, after), strict=True)
     )
-    change = (
-        f"The {subject.name} went from {subject.write(before.rate)} to {subject.write(after.rate)}."
-    )
-    has_fields = bool(after.segments or after.features)
+    change = f"went from {subject.write(before.rate)} to {subject.write(after.rate)}"
+    conclusion = _conclusion(finding, subject, has_fields=bool(after.segments or after.features))
     return {
         "loss": loss.name,
         "baseline": baseline,
         "recent": recent,
         "verdict": finding.verdict,
         "at_baseline_rates": finding.at_old_rates,
-        "summary": f"{change} {_conclusion(finding, subject, has_fields=has_fields)}",
+        "summary": f"The {subject.name} {change}. {conclusion}",
         "causes": [each.to_json() for each in with_summaries(finding.causes, subject)],
         "shifts": [each.to_json() for each in with_summaries(shifts(before, after), subject)],
         "notes": [
@@ -75,9 +72,8 @@ def _conclusion(finding: Finding, subject: Subject, *, has_fields: bool) -> str:
     if finding.verdict == "unchanged":
         return "That is no worse than chance allows."
     if finding.verdict == "improved":
-        return "That is better" + (
-            ", though some slices have got worse." if finding.causes else "."
-        )
+        exception = ", though some slices have got worse" if finding.causes else ""
+        return f"That is better{exception}."
     if finding.verdict == "unclear":
         return (
             "The traffic has shifted in several fields. If those shifts are separate, they can "

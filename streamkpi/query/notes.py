@@ -9,7 +9,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.state.panes import Pane, Panes
-from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Slice
 from streamkpi.times import format_time, now
 
 _MOST_GAPS = 3

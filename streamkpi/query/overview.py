@@ -8,8 +8,7 @@ from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
 from streamkpi.query.totals import RangeTotals
 from streamkpi.state.progress import HEALTH, Health
-from streamkpi.state.slices import Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, parse_duration
 
@@ -29,9 +28,8 @@ def overview_figures(
     with store.transaction():
         first, end = range_of(store, since, until)
         span = Window(first, min(end, counted_before(store)))
-        figures = totals.of_slice(store, span, which) | baseline_metrics(
-            store, totals, first, which
-        )
+        figures = totals.of_slice(store, span, which)
+        figures |= baseline_metrics(store, totals, first, which)
         if (start := store.panes.first_start(span)) is not None:
             (last,) = store.panes.latest_starts(1, span.end)
             figures["span"] = store.windows.span(start, last).to_json()

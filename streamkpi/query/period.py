@@ -14,8 +14,7 @@ from streamkpi.metrics.task import Loss
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.components import EventWeights, FeatureLosses, FieldDistribution
 from streamkpi.state.panes import COUNTED, METRICS, Pane, PaneKind, Panes
-from streamkpi.state.slices import OVERALL, Slice, segments_of
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 

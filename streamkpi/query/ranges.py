@@ -7,8 +7,7 @@ from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
 from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import (
     END_OF_TIME,

@@ -20,9 +20,8 @@ from streamkpi.query.totals import RangeTotals
 from streamkpi.state.clock import EVENT_TIME
 from streamkpi.state.panes import METRICS, Pane, Panes
 from streamkpi.state.progress import GAPS, SAMPLE_IDS
-from streamkpi.state.slices import OVERALL, Slice, segments_of
 from streamkpi.state.watermark import due_before
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.store.store import Store
@@ -105,10 +104,8 @@ def latest_windows(store: Store, count: int) -> list[Figures]:
     with store.transaction():
         starts = store.panes.latest_starts(count, latest_credible(now()))
         starts = starts or store.panes.latest_starts(count, END_OF_TIME)
-        span, matured = (
-            Window(min(starts, default=0), max(starts, default=-1) + 1),
-            mature_before(store),
-        )
+        span = Window(min(starts, default=0), max(starts, default=-1) + 1)
+        matured = mature_before(store)
         return [
             _window_figures(store, start, panes[OVERALL], is_mature=start < matured)
             for start, panes in PaneReader(store, Selection()).scan(span)
@@ -152,9 +149,8 @@ class _Scan:
             self.outcomes[_outcome_without_label(config, is_mature=is_mature)] += unlabelled
             self.outcomes["overdue window"] += matured <= start < due
             if config.window:
-                self.windows.append(
-                    _window_figures(store, start, pane, is_mature=is_mature) | figures
-                )
+                own = _window_figures(store, start, pane, is_mature=is_mature)
+                self.windows.append(own | figures)
 
 
 def _outcome_without_label(config: Config, *, is_mature: bool) -> str:

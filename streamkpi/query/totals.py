@@ -6,8 +6,7 @@ from collections.abc import Hashable
 from streamkpi.metrics.base import Figures
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.panes import Panes
-from streamkpi.state.slices import OVERALL, Slice, segments_of
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.store.store import Store

@@ -13,8 +13,7 @@ from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period, for_breakdowns
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.panes import PaneKind
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 
@@ -58,9 +57,8 @@ class CauseFinder:
             return []
         by = self._rule.by
         if self._rule.metric == "count":
-            return (
-                [] if by else with_summaries(shifts(before, after, of_falls=is_fall), Subject(""))
-            )
+            found = [] if by else shifts(before, after, of_falls=is_fall)
+            return with_summaries(found, Subject(""))
         if by:
             return with_summaries([own_cause(by, which.key, before, after)], Subject.of_loss(loss))
         return _of_loss(before, after, loss)
@@ -90,11 +88,8 @@ class CauseFinder:
 
 
 def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Loss) -> list[Cause]:
-    return (
-        with_summaries(explain(before, after).causes, Subject.of_loss(loss))
-        if before and after
-        else []
-    )
+    found = explain(before, after).causes if before and after else []
+    return with_summaries(found, Subject.of_loss(loss))
 
 
 def _complement(cause: Cause) -> Cause:

@@ -25,7 +25,6 @@ from streamkpi.rules.causes import CauseFinder
 from streamkpi.rules.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.alerts import RuleStatus
-from streamkpi.state.baselines import rule_owner
 from streamkpi.state.clock import EXPIRED_BEFORE
 from streamkpi.state.windows import Window
 from streamkpi.times import format_duration, format_time, parse_duration
@@ -76,14 +75,8 @@ class DriftRule(LearningRule[_DriftRuleState]):
         self._detectors = {}
 
     def _settings(self) -> list[Any]:
-        config = self.config
-        tuning = [
-            self._loss and self._loss.name,
-            config.min_count,
-            config.detector,
-            config.options,
-            self._tolerance,
-        ]
+        config, loss = self.config, self._loss and self._loss.name
+        tuning = [loss, config.min_count, config.detector, config.options, self._tolerance]
         return [*super()._settings(), *tuning]
 
     def _adapt(self, stored: RuleRecord, fingerprint: list[Any]) -> bool:
@@ -142,11 +135,8 @@ class DriftRule(LearningRule[_DriftRuleState]):
             span = self._windows.span(starts[0], starts[-1])
             state.slices[key] = _DriftSlice(drift, span, len(starts), end, starts[0])
             if not self.config.by:
-                owner, incidents = (
-                    rule_owner(self.config.name),
-                    drift.incidents if self._loss else (),
-                )
-                self._baselines.pin(owner, span, self._causes.selection, incidents)
+                incidents = drift.incidents if self._loss else ()
+                self._baselines.pin(self._owner, span, self._causes.selection, incidents)
 
     def _samples(self, span: Window, keys: list[str]) -> dict[str, dict[int, Sample]]:
         """By the slice's key, and then by the window's start."""
@@ -174,7 +164,7 @@ class DriftRule(LearningRule[_DriftRuleState]):
         if self.config.by:
             events = each.drift.median_count * each.windows
             return self._causes.of_slice(self._slice(key), each.drift, events)
-        owner, causes = rule_owner(self.config.name), self._causes
+        owner, causes = self._owner, self._causes
         if not (causes.has_fields and (baseline := self._baselines.get(owner, causes.selection))):
             return []
         windows = each.drift.cusums[each.drift.strongest()].recent.windows
@@ -189,9 +179,8 @@ class DriftRule(LearningRule[_DriftRuleState]):
             self._detectors.pop(key, None)
         if key not in self._detectors:
             detector = RiverDetector(self.config.detector or "", self.config.options or {})
-            for earlier, seen in self._samples(Window(each.detector_since, start), [key])[
-                key
-            ].items():
+            samples = self._samples(Window(each.detector_since, start), [key])[key]
+            for earlier, seen in samples.items():
                 detector.detects(seen, earlier)
             self._detectors[key] = detector
         if detected := self._detectors[key].detects(sample, start):
@@ -210,10 +199,8 @@ class DriftRule(LearningRule[_DriftRuleState]):
             now, before = (1 - now, 1 - before) if is_fall else (now, before)
             field = "the predictions" if self.config.drift == PREDICTION else self.config.drift
             subject, write = f"In {field}, the share of {watched}", percent
-        return (
-            f"{subject} is {write(now)} over {span}, against {write(before)} in the baseline.",
-            now,
-        )
+        comparison = f"{write(now)} over {span}, against {write(before)} in the baseline"
+        return f"{subject} is {comparison}.", now
 
     def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
         for key, learning in self._state.learning.items():

@@ -168,9 +168,8 @@ class RuleEvaluator(Checkpointed):
         """The rule may read the windows that start before this."""
         limit = self._watermark.closed_before(rule.timeline)
         if self._is_replay and rule.config.metric == "count":  # the last window may be cut short
-            limit = min(
-                limit, max(self._store.windows.shifted(self._end_of(*COUNTED), -1), NO_TIME)
-            )
+            last = self._store.windows.shifted(self._end_of(*COUNTED), -1)
+            limit = min(limit, max(last, NO_TIME))
         return min(limit, self._join.label_panes_before) if rule.timeline == "labels" else limit
 
     def _answer_requests(self, delta: Delta) -> bool:

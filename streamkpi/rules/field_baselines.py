@@ -11,8 +11,7 @@ from streamkpi.state.checkpoint import MapState
 from streamkpi.state.components import FieldDistribution
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKind
-from streamkpi.state.slices import OVERALL
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME
@@ -28,9 +27,8 @@ def field_configs(store: Store, default: str | None) -> list[RuleConfig]:
     configs = []
     for name in compared_fields(store):
         own = [rule for rule in rules if rule.drift == name] or rules
-        configs.append(
-            RuleConfig(name=name, drift=name, baseline=own[0].baseline if own else default)
-        )
+        baseline = own[0].baseline if own else default
+        configs.append(RuleConfig(name=name, drift=name, baseline=baseline))
     return configs
 
 
@@ -63,8 +61,7 @@ class FieldBaseline(LearningRule[_FieldState]):
         if self._sample(self._reader.at(start)[OVERALL]) and self._has_learnt(learning, start):
             # With every field's distribution, so that fields with the same span share the panes.
             components = list(map(FieldDistribution.named, compared_fields(self._store)))
+            selection = Selection(components=components, kinds=self._kinds)
             span = self._windows.span(learning.windows[0], learning.last)
-            self._baselines.pin(
-                self._owner, span, Selection(components=components, kinds=self._kinds)
-            )
+            self._baselines.pin(self._owner, span, selection)
         return self._windows.end_of(start)

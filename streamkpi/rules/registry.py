@@ -7,15 +7,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from streamkpi.analysis.causes import Cause
 from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import shown
 from streamkpi.rules.outbox import Outbox
 from streamkpi.state.alerts import FIRING_ALERTS, PAST_ALERTS, Alert, Message
 from streamkpi.state.checkpoint import Checkpointed, MapState
 from streamkpi.state.delta import Delta
-from streamkpi.state.slices import Slice
 from streamkpi.state.watermark import RECENT
+from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store
 from streamkpi.times import format_time, now
 
@@ -26,33 +25,34 @@ class AlertRegistry(Checkpointed):
     def __init__(self, store: Store, outbox: Outbox) -> None:
         self._config, self._outbox = store.config, outbox
         stored = store.state.read(FIRING_ALERTS).values()
-        self._firing = {(alert.name, Slice.of(alert.segment).key): alert for alert in stored}
+        self._firing = {_firing_key(alert): alert for alert in stored}
         self._unsaved: dict[tuple[MapState[Alert], str], Alert | None] = {}
         outbox.firing = self._firing_messages()
 
-    def open(
-        self,
-        rule: RuleConfig,
-        which: Slice,
-        time: int,
-        summary: str,
-        value: float | None,
-        run: int,
-        causes: list[Cause],
-    ) -> None:
+    def new(self, rule: RuleConfig, which: Slice, time: int, summary: str, run: int = 0) -> Alert:
         """`run` counts the rule's fresh starts, so that an alert at the same time gets a new id."""
-        alert = self._new(rule, which.to_json(), time, summary, value, run)
-        alert.causes = causes
-        self._firing[rule.name, which.key] = self._unsaved[FIRING_ALERTS, alert.id] = alert
+        identity = json.dumps([self._config.name, rule.name, which.to_json(), time, run]).encode()
+        key = hashlib.sha256(identity).hexdigest()[:20]
+        return Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity)
+
+    def open(self, alert: Alert) -> None:
+        self._firing[_firing_key(alert)] = self._unsaved[FIRING_ALERTS, alert.id] = alert
 
     def resolve(self, name: str, key: str, time: int, closed_by: str | None = None) -> None:
         alert = self._firing.pop((name, key))
         self._unsaved[FIRING_ALERTS, alert.id] = None
-        self._end(alert, time, closed_by)
+        self.end(alert, time, closed_by)
 
-    def record(self, rule: RuleConfig, opened: int, resolved: int, summary: str) -> None:
-        """Adds an episode that was found only after it had ended."""
-        self._end(self._new(rule, {}, opened, summary, None, 0), resolved, None)
+    def end(self, alert: Alert, time: int, closed_by: str | None = None) -> None:
+        """Also for an episode that was found only after it had ended, and so was never open."""
+        alert.resolved, alert.closed_by = max(time, alert.opened), closed_by
+        self._unsaved[_past_key(alert)] = alert
+        # An episode that ended before it was announced pages only if it is fresh.
+        is_fresh = not closed_by and time >= now() - self._config.grace_length - RECENT
+        if not alert.is_announced and is_fresh:
+            self._post(msgspec.structs.replace(alert, resolved=None))
+        if alert.is_announced or is_fresh:
+            self._post(alert)
 
     def withdraw(self, name: str, key: str, time: int) -> None:
         """As `resolve`, for an episode that is in the record already, from an earlier run."""
@@ -67,11 +67,7 @@ class AlertRegistry(Checkpointed):
 
     def announce(self, is_current: Callable[[str], bool]) -> bool:
         """Announces the alerts whose rules have reached the present. False if there are none."""
-        due = [
-            each
-            for each in self._firing.values()
-            if not each.is_announced and is_current(each.name)
-        ]
+        due = [x for x in self._firing.values() if not x.is_announced and is_current(x.name)]
         for alert in due:
             alert.is_announced = True
             self._unsaved[FIRING_ALERTS, alert.id] = alert
@@ -84,29 +80,6 @@ class AlertRegistry(Checkpointed):
                 delta.put(state, key, alert)
             self._unsaved = {}
             self._outbox.set_firing(self._firing_messages())
-
-    def _new(
-        self,
-        rule: RuleConfig,
-        segment: dict[str, str],
-        time: int,
-        summary: str,
-        value: float | None,
-        run: int,
-    ) -> Alert:
-        identity = json.dumps([self._config.name, rule.name, segment, time, run]).encode()
-        key = hashlib.sha256(identity).hexdigest()[:20]
-        return Alert(key, rule.name, segment, time, summary, value, rule.severity)
-
-    def _end(self, alert: Alert, time: int, closed_by: str | None) -> None:
-        alert.resolved, alert.closed_by = max(time, alert.opened), closed_by
-        self._unsaved[_past_key(alert)] = alert
-        # An episode that ended before it was announced pages only if it is fresh.
-        is_fresh = not closed_by and time >= now() - self._config.grace_length - RECENT
-        if not alert.is_announced and is_fresh:
-            self._post(msgspec.structs.replace(alert, resolved=None))
-        if alert.is_announced or is_fresh:
-            self._post(alert)
 
     def _firing_messages(self) -> list[Message]:
         return [self._message(alert) for alert in self._firing.values() if alert.is_announced]
@@ -126,6 +99,10 @@ class AlertRegistry(Checkpointed):
             log.warning("The alert %s is firing%s. %s", shown(alert.name), where, told)
         else:
             log.info("The alert %s is resolved%s.", shown(alert.name), where)
+
+
+def _firing_key(alert: Alert) -> tuple[str, str]:
+    return alert.name, Slice.of(alert.segment).key
 
 
 def _past_key(alert: Alert) -> tuple[MapState[Alert], str]:

@@ -15,7 +15,7 @@ from streamkpi.state.baselines import rule_owner
 from streamkpi.state.checkpoint import Checkpointed, MapState
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKind
-from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
@@ -50,7 +50,7 @@ class Rule(Checkpointed, ABC, Generic[S]):
         self._store, self._registry, self._baselines = context
         self._monitor, self._windows = self._store.config, self._store.windows
         self.config, self.timeline = config, config.timeline(self._monitor)
-        self._segment = (config.by,) if config.by else ()
+        self._segment, self._owner = (config.by,) if config.by else (), rule_owner(config.name)
         self._kinds = {
             "predictions": [PaneKind.FINAL],
             "labels": [PaneKind.FOR_RULES],
@@ -105,7 +105,7 @@ class Rule(Checkpointed, ABC, Generic[S]):
     def _clear(self, time: int, closed_by: str) -> None:
         """Lets go of all that it has outside its own state."""
         self._registry.close_all(self.config.name, time, closed_by)
-        self._baselines.release(rule_owner(self.config.name))
+        self._baselines.release(self._owner)
 
     def _stage_statuses(self, delta: Delta) -> None:
         statuses = sorted(self._statuses(), key=lambda item: item[0])
@@ -123,8 +123,8 @@ class Rule(Checkpointed, ABC, Generic[S]):
     def _open(
         self, key: str, time: int, summary: str, value: float | None, causes: list[Cause]
     ) -> None:
-        which, run = self._slice(key), self._record.run
-        self._registry.open(self.config, which, time, summary, value, run, causes)
+        alert = self._registry.new(self.config, self._slice(key), time, summary, self._record.run)
+        self._registry.open(msgspec.structs.replace(alert, value=value, causes=causes))
 
     def _resolve(self, key: str, time: int) -> None:
         is_recorded = time < self._time_of(self._record.recorded_before)

@@ -8,7 +8,7 @@ import msgspec
 from streamkpi.alerts.sessions import Session, with_times
 from streamkpi.rules.rule import Rule
 from streamkpi.state.alerts import RuleStatus
-from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import OVERALL
 from streamkpi.times import (
     END_OF_TIME,
     NO_TIME,
@@ -64,7 +64,8 @@ class SilenceRule(Rule[_SilenceRuleState]):
         while len(state.sessions) > 1 and state.sessions[1][0] < until:
             last, first = state.sessions.pop(0)[1], state.sessions[0][0]
             if last >= state.known_before and first - last > self._pause:
-                self._registry.record(self.config, last + self._pause, first, self._summary(last))
+                opened, summary = last + self._pause, self._summary(last)
+                self._registry.end(self._registry.new(self.config, OVERALL, opened, summary), first)
         return until
 
     def _summary(self, last: int) -> str:
@@ -73,10 +74,8 @@ class SilenceRule(Rule[_SilenceRuleState]):
     def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
         state = self._state
         if state.opened is not None:
-            yield (
-                OVERALL.key,
-                {"state": "firing", "detail": self._summary(state.opened - self._pause)},
-            )
+            detail = self._summary(state.opened - self._pause)
+            yield OVERALL.key, {"state": "firing", "detail": detail}
         elif state.sessions:
             last = format_time(state.sessions[-1][1])
             yield OVERALL.key, {"state": "ok", "detail": f"The latest prediction is from {last}."}

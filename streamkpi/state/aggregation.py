@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamkpi.ingest.events import Events
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import Pane, PaneKey, PaneKind, PaneSchema
-from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import OVERALL, Slice
 
 
 def aggregate_new(delta: Delta, schema: PaneSchema, events: Events) -> None:

@@ -19,8 +19,7 @@ from streamkpi.state.components import (
     ScoreDistribution,
     TaskMetrics,
 )
-from streamkpi.state.slices import OVERALL, Segment, Slice
-from streamkpi.state.windows import Windowing
+from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing
 
 SEGMENT_BINS = 4096
 METRICS = TaskMetrics.TYPE

@@ -81,10 +81,9 @@ class Watermark(Checkpointed):
             self.clock.partitions[batch.side].pop(forgotten, None)
             delta.put(CLOCKS[batch.side], forgotten, None)
         if batch.side == "predictions":
-            before, feeds = self.clock.event_time, self.feeds.open
-            self.clock.advance(
-                {x for each in feeds if each.side == batch.side for x in each.behind}
-            )
+            before = self.clock.event_time
+            feeds = (each for each in self.feeds.open if each.side == batch.side)
+            self.clock.advance({name for each in feeds for name in each.behind})
             if self.clock.event_time != before:
                 delta.set(EVENT_TIME, self.clock.event_time)
 

@@ -1,10 +1,14 @@
-"""Tumbling windows of event time."""
+"""Where an event belongs: in a window of event time, and in one slice of each segment."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from streamkpi.config.schema import Config
 from streamkpi.times import END_OF_TIME, NO_TIME, format_time, parse_duration
+
+Segment: TypeAlias = tuple[str, ...]  # the fields that events are grouped by
 
 
 class Window(NamedTuple):
@@ -22,9 +26,9 @@ ALL_TIME = Window(NO_TIME, END_OF_TIME)
 
 @dataclass(frozen=True)
 class Windowing:
-    """Assigns times to windows, which are aligned to the epoch. A window is known by its start.
+    """Assigns times to tumbling windows, which are aligned to the epoch.
 
-    The methods take one time, or an array of times.
+    A window is known by its start. The methods take one time, or an array of times.
     """
 
     length: int = 1
@@ -58,3 +62,34 @@ class Windowing:
     def count_in(self, duration: int) -> int:
         """How many windows it takes to cover the duration."""
         return -(-duration // self.length)
+
+
+class Slice(NamedTuple):
+    """The events in which these fields have these values. With no fields, it is all of them."""
+
+    fields: Segment = ()
+    values: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, values: Mapping[str, str]) -> "Slice":
+        return cls(tuple(values), tuple(values.values()))
+
+    @classmethod
+    def from_key(cls, fields: Segment, key: str) -> "Slice":
+        return cls(fields, tuple(json.loads(key)) if len(fields) > 1 else (key,) * len(fields))
+
+    @property
+    def key(self) -> str:
+        """Tells it from the other slices of its segment, in stored state."""
+        return json.dumps(self.values) if len(self.values) > 1 else "".join(self.values)
+
+    def to_json(self) -> dict[str, str]:
+        return dict(zip(self.fields, self.values, strict=True))
+
+
+OVERALL = Slice()
+
+
+def segments_of(config: Config) -> list[Segment]:
+    """The whole stream, and then each configured segment."""
+    return [OVERALL.fields, *((field,) for field in config.segments)]

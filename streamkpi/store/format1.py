@@ -14,8 +14,7 @@ from streamkpi.analysis.sketch import SketchDump
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
 from streamkpi.state.components import TaskMetrics, encode
 from streamkpi.state.panes import PREDICTION_WINDOW, RECORD_OUTCOME, PaneKind, PaneSchema
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store import schema
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.pane_table import PaneTable, Selection, of_kinds
@@ -69,9 +68,8 @@ class Format1State(StateTable):
         if kind == "spark":
             return {"driver": _spark(self.stored(kind)["standing"])} if self.stored(kind) else {}
         convert = _STATE_CHANGES.get(kind, lambda value: value)
-        return {
-            name: convert(x) for name, x in self.stored(_OLD_KINDS.get(kind, kind), key).items()
-        }
+        stored = self.stored(_OLD_KINDS.get(kind, kind), key)
+        return {name: convert(value) for name, value in stored.items()}
 
     def stored(self, kind: str, key: str | None = None) -> Json:
         return super().read_json(kind, key)
@@ -79,10 +77,8 @@ class Format1State(StateTable):
     def _pins(self) -> Iterator[tuple[str, Json]]:
         for rule, old in self.stored("reference").items():
             summary = {"overall": old["whole"], "bins": old["cells"], "figures": old["figures"]}
-            yield (
-                rule_owner(rule),
-                {"id": "", "span": [old["start"], old["end"]], "summary": summary},
-            )
+            span = [old["start"], old["end"]]
+            yield rule_owner(rule), {"id": "", "span": span, "summary": summary}
         for field, old in self.stored("baseline").items():
             if pinned := old["state"]["pinned"]:
                 owner = field_owner(field)

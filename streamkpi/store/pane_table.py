@@ -8,8 +8,7 @@ from itertools import starmap
 from streamkpi.errors import StoreError
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import COUNTED, METRICS, PaneKind, Panes, PaneSchema
-from streamkpi.state.slices import OVERALL, Segment, Slice
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamkpi.state.components import COMPONENTS
 from streamkpi.state.panes import Pane
-from streamkpi.state.slices import Segment, Slice
+from streamkpi.state.windows import Segment, Slice
 
 _ROW_SIZE = 50  # about what a part takes besides its data
 
@@ -42,10 +42,8 @@ class Part(NamedTuple):
 
     def add_to(self, pane: Pane) -> None:
         """Raises ValueError if the part cannot be read."""
-        start, segment, value, name, version, crc, data = self
-        if not isinstance(data, bytes) or crc != _checksum(
-            start, segment, value, name, version, data
-        ):
+        name, version, crc, data = self[3:]
+        if not isinstance(data, bytes) or crc != _checksum(*self[:5], data):
             raise ValueError("a pane's checksum does not match")
         kind = COMPONENTS.get(name.partition(" ")[0])
         if not kind or version > kind.VERSION:

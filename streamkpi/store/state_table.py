@@ -20,9 +20,8 @@ class StateTable:
         self._database = database
 
     def read(self, state: MapState[V]) -> dict[str, V]:
-        return {
-            key: msgspec.convert(x, state.type) for key, x in self.read_json(state.name).items()
-        }
+        stored = self.read_json(state.name)
+        return {key: msgspec.convert(value, state.type) for key, value in stored.items()}
 
     def get(self, state: ValueState[V]) -> V:
         found = self.read_json(state.map.name, state.key)

@@ -15,7 +15,7 @@ from streamkpi.ingest.source import ReadRequest
 from streamkpi.query.overview import overview_figures, trailing_figures
 from streamkpi.query.totals import RangeTotals
 from streamkpi.state import progress
-from streamkpi.state.slices import OVERALL, Slice
+from streamkpi.state.windows import OVERALL, Slice
 from streamkpi.store.store import Store
 from support.alerts import QUALITY, hour_of, stream
 from support.commands import streamkpi, wait_until

@@ -9,8 +9,7 @@ from streamkpi import Monitor, report
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.components import FieldDistribution
 from streamkpi.state.panes import METRICS, PREDICTION_WINDOW, PaneKind
-from streamkpi.state.slices import OVERALL
-from streamkpi.state.windows import ALL_TIME
+from streamkpi.state.windows import ALL_TIME, OVERALL
 from streamkpi.store.pane_table import Selection
 from support.alerts import FLOOR, QUALITY, spans, states, stream
 from support.records import START, label, predicted

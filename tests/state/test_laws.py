@@ -17,7 +17,7 @@ from streamkpi.ingest.validation.predictions import PredictionValidator
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.components import COMPONENTS
 from streamkpi.state.panes import PaneKind, PaneSchema
-from streamkpi.state.slices import OVERALL
+from streamkpi.state.windows import OVERALL
 from support.compare import assert_close
 
 CONFIG = make_config(

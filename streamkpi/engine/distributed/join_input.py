@@ -70,9 +70,7 @@ class JoinInput:
         """One row with all else that the records so far have come to."""
         ((_, data),), context = self._task.flush(), self._context
         key = _NO_RECORDS + os.urandom(KEY.itemsize)
-        expiry = on_scale(
-            max(context.evicted_before, context.due_before)
-        )  # so that it is not dropped
+        expiry = on_scale(max(context.evicted_before, context.due_before))  # or it is dropped
         row = {"key": key, "id": key, "role": EntryKind.RESULT, "expiry": expiry, "value": data}
         return pa.RecordBatch.from_pylist([row], ENTRY)
 
@@ -89,10 +87,8 @@ class JoinInput:
         return [_table(columns | {"id": ids}), _table(columns | markers).take(firsts)]
 
     def _of_labels(self, batch: Batch) -> list[Any]:
-        task = self._task
-        labels, windows = task.ingestor.labels(
-            batch, self._context.closed_before, task.result.delta
-        )
+        task, closed = self._task, self._context.closed_before
+        labels, windows = task.ingestor.labels(batch, closed, task.result.delta)
         times, dated = labels.times[labels.usable], labels.dated[labels.usable]
         windows = None if windows is None else np.where(dated, windows, NO_TIME)
         columns = self._columns(batch, keys_of(labels.ids).tolist(), times, windows, labels.values)

@@ -84,14 +84,9 @@ class JoinOutput:
         rows = self._aggregate(prediction, which, labels)
         if not (rows and needs_match_log(self._config)):
             return
-        result, starts, own_windows = (
-            self._task.result,
-            prediction.start[which],
-            prediction.slot[which],
-        )
-        windows = np.maximum(
-            np.maximum(own_windows, label.slot[which]), self._context.closed_before
-        )
+        result, closed = self._task.result, self._context.closed_before
+        starts, own_windows = prediction.start[which], prediction.slot[which]
+        windows = np.maximum(np.maximum(own_windows, label.slot[which]), closed)
         covered = np.where(own_windows == starts, starts.astype(object), np.array(None))
         matches = list(map(Match, rows, labels, windows.tolist(), covered.tolist()))
         self._aggregator.add_by_label_time(matches, result.delta.panes)

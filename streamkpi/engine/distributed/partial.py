@@ -20,7 +20,7 @@ from streamkpi.state.clock import CLOCKS
 from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import POSITIONS, SAMPLE_IDS
-from streamkpi.state.slices import Slice
+from streamkpi.state.windows import Slice
 from streamkpi.store.parts import Part, parts_of
 from streamkpi.times import DAY, NO_TIME, Times, parse_duration
 
@@ -108,9 +108,8 @@ class PartialResult:
             for which in sorted(sizes, key=lambda which: (-sizes[which], which))
         }
         for key in [key for key in panes if admitted[key.slice] != key.slice]:
-            self.schema.pane_in(panes, key._replace(slice=admitted[key.slice])).merge(
-                panes.pop(key)
-            )
+            pooled = key._replace(slice=admitted[key.slice])
+            self.schema.pane_in(panes, pooled).merge(panes.pop(key))
 
     def pack(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:
         """Each pane is always in the same shard, and all else is in the first."""

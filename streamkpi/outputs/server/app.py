@@ -25,8 +25,7 @@ from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
 from streamkpi.query.totals import RangeTotals
 from streamkpi.state.progress import HEALTH
-from streamkpi.state.slices import OVERALL
-from streamkpi.state.windows import Windowing
+from streamkpi.state.windows import OVERALL, Windowing
 from streamkpi.store.store import Store
 
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full

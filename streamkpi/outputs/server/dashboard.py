@@ -13,8 +13,7 @@ from streamkpi.outputs.html.status import live_figures
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.summary import summarise
 from streamkpi.query.totals import RangeTotals
-from streamkpi.state.slices import OVERALL, Slice
-from streamkpi.state.windows import Windowing
+from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import LONGEST_DURATION, format_duration, parse_duration
 

@@ -14,7 +14,7 @@ from streamkpi.join.label_join import LabelJoin
 from streamkpi.query.estimates import pin_expiring
 from streamkpi.rules.evaluator import RuleEvaluator
 from streamkpi.state.aggregation import aggregate_new
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import GAPS, POSITIONS, Gap
 from streamkpi.state.watermark import Watermark

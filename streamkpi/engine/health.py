@@ -4,8 +4,7 @@ from collections import Counter
 
 from streamkpi.ingest.source import Batch
 from streamkpi.join.interface import Join
-from streamkpi.state.checkpoint import Checkpointed
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.progress import HEALTH, OUTCOMES, Health, Lag
 from streamkpi.state.windows import OVERALL, Window

@@ -22,9 +22,8 @@ from streamkpi.ingest.validation.predictions import (
 from streamkpi.ingest.validation.rejects import rejects_of
 from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.join.match_log import needs_match_log
-from streamkpi.state.checkpoint import MapState
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.clock import CLOCKS, PartitionClock, StreamClock
-from streamkpi.state.delta import Delta
 from streamkpi.state.panes import RECORD_OUTCOME, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import SAMPLE_IDS
 from streamkpi.state.windows import OVERALL

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from streamkpi.join.matches import MOST_AT_ONCE, MatchAggregator
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindow, PendingWindows
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.clock import DUE_BEFORE, MATURE_BEFORE
-from streamkpi.state.delta import Delta
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, now

@@ -14,7 +14,7 @@ import numpy as np
 from streamkpi.ingest.parsing.ids import KEY, Keys
 from streamkpi.join.entries import Entry
 from streamkpi.join.runs import Run, add_run
-from streamkpi.state.delta import BlobChanges
+from streamkpi.state.checkpoint import BlobChanges
 from streamkpi.store.blobs import Blobs
 
 JOURNAL_SIZE = 32 * 2**20

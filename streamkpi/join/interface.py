@@ -1,7 +1,6 @@
 """All that the engine and the rules know of the label join, wherever it runs."""
 
-from streamkpi.state.checkpoint import Checkpointed
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.times import END_OF_TIME
 
 

@@ -10,7 +10,7 @@ from streamkpi.join.matches import Match, MatchAggregator
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindows
 from streamkpi.join.rows import RowLayout
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
 from streamkpi.times import Times

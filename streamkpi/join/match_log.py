@@ -14,8 +14,7 @@ import msgspec
 from streamkpi.config.rules import REJECTED
 from streamkpi.config.schema import Config
 from streamkpi.join.entries import Label
-from streamkpi.state.checkpoint import MapState
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME

@@ -15,7 +15,7 @@ from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
 from streamkpi.join.rows import RowCodec
 from streamkpi.metrics.inputs.columns import Mask
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.windows import Windowing
 from streamkpi.times import SECOND, Times
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from streamkpi.state.delta import BlobChanges
+from streamkpi.state.checkpoint import BlobChanges
 from streamkpi.store.blobs import Blobs
 
 # A row's key, like a match's, is its window's number and then its place in the window.

@@ -15,8 +15,7 @@ from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import encode
 from streamkpi.metrics.inputs.plain import as_plain, from_plain
 from streamkpi.metrics.task import Columns
-from streamkpi.state.checkpoint import MapState, StateReader
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta, MapState, StateReader
 from streamkpi.times import Times
 
 _LAYOUT: MapState[list[str]] = MapState("segments", list[str])

@@ -18,9 +18,8 @@ from streamkpi.query.baseline import Baseline
 from streamkpi.query.ranges import counted_before
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, pin
-from streamkpi.state.checkpoint import MapState, ValueState
+from streamkpi.state.checkpoint import Delta, MapState, ValueState
 from streamkpi.state.components import ScoreDistribution
-from streamkpi.state.delta import Delta
 from streamkpi.state.panes import METRICS, Pane
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection

@@ -6,8 +6,7 @@ from streamkpi.alerts.incidents import Span
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.period import Period
 from streamkpi.state.baselines import PINS, Pin, pin
-from streamkpi.state.checkpoint import Checkpointed
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store

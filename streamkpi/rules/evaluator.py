@@ -19,8 +19,7 @@ from streamkpi.rules.silence import SilenceRule
 from streamkpi.rules.threshold import ThresholdRule
 from streamkpi.state.alerts import RULE_STATUSES
 from streamkpi.state.baselines import field_owner, rule_owner
-from streamkpi.state.checkpoint import Checkpointed
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.state.panes import COUNTED, PaneKind
 from streamkpi.state.watermark import Watermark
 from streamkpi.state.windows import Window

@@ -7,9 +7,8 @@ from streamkpi.query.sections import compared_fields
 from streamkpi.rules.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.baselines import field_owner
-from streamkpi.state.checkpoint import MapState
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.components import FieldDistribution
-from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection

@@ -7,8 +7,7 @@ from collections import Counter
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted
 from streamkpi.state.alerts import OUTBOX, Message
-from streamkpi.state.checkpoint import Checkpointed
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.store.store import Store
 
 log = logging.getLogger("streamkpi")

@@ -11,8 +11,7 @@ from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import shown
 from streamkpi.rules.outbox import Outbox
 from streamkpi.state.alerts import FIRING_ALERTS, PAST_ALERTS, Alert, Message
-from streamkpi.state.checkpoint import Checkpointed, MapState
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.watermark import RECENT
 from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store

@@ -12,8 +12,7 @@ from streamkpi.rules.baselines import Baselines
 from streamkpi.rules.registry import AlertRegistry
 from streamkpi.state.alerts import RULE_STATUSES, RuleStatus
 from streamkpi.state.baselines import rule_owner
-from streamkpi.state.checkpoint import Checkpointed, MapState
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.ingest.events import Events
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import Pane, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.windows import OVERALL, Slice
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamkpi.state.checkpoint import MapState
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.panes import Panes
 from streamkpi.state.windows import Window
 

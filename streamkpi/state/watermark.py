@@ -12,9 +12,8 @@ from typing import get_args
 from streamkpi.config.rules import Timeline
 from streamkpi.config.schema import Config, Side
 from streamkpi.ingest.source import Batch
-from streamkpi.state.checkpoint import Checkpointed, MapState, StateReader
+from streamkpi.state.checkpoint import Checkpointed, Delta, MapState, StateReader
 from streamkpi.state.clock import CLOCKS, EVENT_TIME, LABEL_LAG, StreamClock
-from streamkpi.state.delta import Delta
 from streamkpi.state.feeds import Feed, Feeds
 from streamkpi.state.windows import Windowing
 from streamkpi.times import NO_TIME, SECOND, now

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
-from streamkpi.state.delta import BlobChanges
+from streamkpi.state.checkpoint import BlobChanges
 from streamkpi.store.database import Database, placeholders
 
 _MOST_ROWS = 1024

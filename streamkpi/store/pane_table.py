@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import starmap
 
 from streamkpi.errors import StoreError
-from streamkpi.state.delta import Delta
+from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import COUNTED, METRICS, PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders

@@ -11,9 +11,8 @@ from streamkpi.errors import StoreError
 from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.state.alerts import PAST_ALERTS
 from streamkpi.state.baselines import PINS
-from streamkpi.state.checkpoint import MapState
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.clock import EXPIRED_BEFORE
-from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKind, PaneSchema
 from streamkpi.state.windows import Window
 from streamkpi.store import database, format1, schema

@@ -16,9 +16,8 @@ from streamkpi.ingest.source import Batch
 from streamkpi.join.interface import Join
 from streamkpi.join.rows import RowLayout
 from streamkpi.metrics.inputs import class_reader
-from streamkpi.state.checkpoint import MapState, StateReader
+from streamkpi.state.checkpoint import Delta, MapState, StateReader
 from streamkpi.state.clock import CLOCKS, MATURE_BEFORE
-from streamkpi.state.delta import Delta
 from streamkpi.state.feeds import Feed
 from streamkpi.state.watermark import due_before
 from streamkpi.store.store import Store

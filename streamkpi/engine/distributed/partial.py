@@ -15,9 +15,8 @@ from streamkpi.engine.ingestor import CLASSES, TIMED
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
 from streamkpi.ingest.validation.segments import SegmentLimit
-from streamkpi.state.checkpoint import MapState
+from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.clock import CLOCKS
-from streamkpi.state.delta import Delta
 from streamkpi.state.panes import PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import POSITIONS, SAMPLE_IDS
 from streamkpi.state.windows import Slice

@@ -47,10 +47,8 @@ def render(figures: Figures) -> RenderableType:
     if figures["causes"]:
         sections.append(_causes(figures["causes"], Subject.of_loss(loss_named(figures["loss"]))))
     if figures["shifts"]:
-        table = new_table("traffic", ["share before", "after", "gain"])
-        for each in figures["shifts"]:
-            table.add_row(_name(each), *_shares_and_gain(each))
-        sections.append(table)
+        rows = ([_name(each), *_shares_and_gain(each)] for each in figures["shifts"])
+        sections.append(new_table(["traffic", "share before", "after", "gain"], rows))
     return spaced([*sections, *notes_text(figures["notes"])])
 
 
@@ -64,17 +62,17 @@ def _periods(figures: Figures) -> Table:
 
 
 def _causes(causes: list[Figures], subject: Subject) -> Table:
-    headers = ["", f"{subject.name} before", "after", "share before", "after", "gain"]
-    table = new_table("cause", headers)
+    headers = ["cause", "", f"{subject.name} before", "after", "share before", "after", "gain"]
+    rows = []
     for each in causes:
         rates = each["before"], each["after"]
         cells = [UNDEFINED if rate is None else subject.write(rate) for rate in rates]
-        table.add_row(_name(each), _KINDS[each["kind"]], *cells, *_shares_and_gain(each))
-    return table
+        rows.append([_name(each), _KINDS[each["kind"]], *cells, *_shares_and_gain(each)])
+    return new_table(headers, rows)
 
 
-def _name(cause: Figures) -> Text:
-    return Text(slice_name(cause["field"], cause["value"], cause["range"]))
+def _name(cause: Figures) -> str:
+    return slice_name(cause["field"], cause["value"], cause["range"])
 
 
 def _shares_and_gain(cause: Figures) -> list[str]:

@@ -52,8 +52,8 @@ class Scrape:
 
     def _records(self) -> Iterator[Metric]:
         health = self._status.health
-        fates = (({"fate": fate}, health.outcomes.get(fate, 0)) for fate in OUTCOMES)
-        yield self._family("records_total", "Records, by what became of them.", fates)
+        counts = (({"fate": outcome}, health.outcomes.get(outcome, 0)) for outcome in OUTCOMES)
+        yield self._family("records_total", "Records, by what became of them.", counts)
         yield self._single("predictions_total", "Predictions taken.", health.predictions)
         yield self._single("pending_labels", "Predictions that wait for a label.", health.pending)
         yield self._single(

@@ -23,10 +23,8 @@ class Report(LoadsFormat1):
         for_frames: bool = True,
     ) -> None:
         self._panes = SegmentPanes(store.config)
-        which, keep = (
-            slice_of(store.config, where),
-            self._panes.keep if for_frames else lambda parts: None,
-        )
+        which = slice_of(store.config, where)
+        keep = self._panes.keep if for_frames else lambda parts: None
         self.summary, self._metrics = summarise(store, since, until, which, keep)
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,9 +50,9 @@ class Report(LoadsFormat1):
         return notebook_cell(self._panes.config, self.summary, self._metrics)
 
     def __str__(self) -> str:
-        from streamkpi.outputs.text.summary import as_text  # rich is slow to import
+        from streamkpi.outputs.text import formatting, summary  # rich is slow to import
 
-        return as_text(self.summary)
+        return formatting.as_plain_text(summary.render(self.summary))
 
     __repr__ = __str__
 

@@ -14,11 +14,8 @@ _MOST_NAMED = 3
 
 
 def render(figures: Figures) -> RenderableType:
-    headers, rows = _table(figures)
-    table = new_table(headers[0], headers[1:])
+    table = new_table(*_table(figures))
     table.columns[4].justify, table.columns[4].no_wrap = "left", False
-    for row in rows:
-        table.add_row(*map(Text, row))
     return spaced([Text(_heading(figures), "bold"), table, *notes_text(figures["notes"])])
 
 

@@ -22,10 +22,7 @@ def render(figures: Figures) -> RenderableType:
     size = f"Number of leaves: {figures['leaves']:,}\nSize of the tree: {figures['size']:,}"
     sections: list[RenderableType] = [Text(_heading(figures), "bold"), Text(lines), Text(size)]
     if figures.get("hotspots"):
-        table = new_table(_SPOT_HEADERS[0], _SPOT_HEADERS[1:])
-        for row in _spots(figures):
-            table.add_row(*map(Text, row))
-        sections.append(table)
+        sections.append(new_table(_SPOT_HEADERS, _spots(figures)))
     elif "hotspots" in figures:
         sections.append(Text(_NO_SPOT))
     if validation := figures.get("validation"):

@@ -7,12 +7,7 @@ from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
-from streamkpi.outputs.text.comparison import (
-    compared_metrics,
-    error_definition,
-    own_notes,
-    verdict_sentences,
-)
+from streamkpi.outputs.text import comparison
 from streamkpi.outputs.text.formatting import metric_text, number
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
@@ -54,12 +49,13 @@ def comparison_figures(
         for at, (side, name) in enumerate(zip(SIDES, names, strict=True))
         if cdf
     ]
-    size = error_definition(figures) or "size"
+    has_events = figures["baseline"]["metrics"]["count"]
+    size = comparison.error_definition(figures) or "size"
     x, y = axis(f"error: {size}"), axis("share at or below", range=UNIT)
     return {
         "names": names,
-        "sentences": verdict_sentences(figures, *(SIDES if is_alone else names)),
-        "rows": compared_metrics(figures) if figures["baseline"]["metrics"]["count"] else [],
+        "sentences": comparison.verdict_sentences(figures, *(SIDES if is_alone else names)),
+        "rows": comparison.compared_metrics(figures) if has_events else [],
         "chart": chart(x, y, *lines) if lines else None,
-        "notes": figures["notes"] if is_alone else own_notes(figures),
+        "notes": figures["notes"] if is_alone else comparison.own_notes(figures),
     }

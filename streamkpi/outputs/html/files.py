@@ -44,5 +44,4 @@ def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "where": next(iter(summary.get("where", {}).items()), None),
         "live": None,
         "link": None,
-        "notes": [],
     }

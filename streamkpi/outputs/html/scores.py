@@ -102,9 +102,8 @@ def _as_predicted(cells: list[float], ranking: ScoreRanking, threshold: float) -
     """The slider's initial stop. A given y_pred need not follow from the scores."""
     *scored, negatives, positives = ranking.confusions_at(np.array([threshold]))[0]
     follows = np.allclose(cells, scored, 1e-9, negatives + positives)
-    return _slider_stop(threshold, cells, [0, 0]) | (
-        {} if follows else {"label": "none: as y_pred says"}
-    )
+    stop = _slider_stop(threshold, cells, [0, 0])
+    return stop if follows else stop | {"label": "none: as y_pred says"}
 
 
 def _slider_stops(ranking: ScoreRanking, own: float) -> list[dict[str, Any]]:

@@ -3,8 +3,8 @@
 import gzip
 import json
 import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,9 @@ _SMALLEST_COMPRESSED = 1400
 
 
 class App:
-    def __init__(self, config: Config, keys: ServeConfig) -> None:
-        self._config, self._keys = config, keys
-        self._span = keys.span(Windowing.of(config).length)
+    def __init__(self, config: Config, serve: ServeConfig) -> None:
+        self._config, self._serve = config, serve
+        self._span = serve.span(Windowing.of(config).length)
         self._dashboard = Dashboard(config, self._span)
         # What is quick never waits for what is slow, and a scrape waits for nothing else.
         self._scrapes, self._overviews, self._queries = Lane(), Lane(), Lane()
@@ -67,7 +67,7 @@ class App:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
-        response = refusal(self._keys, request, is_probe=request.path in _PROBES)
+        response = refusal(self._serve, request, is_probe=request.path in _PROBES)
         response = self._answer(request) if response is None else response
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "private, no-cache")
@@ -85,10 +85,9 @@ class App:
         try:
             return route(request)
         except (ConfigError, StoreError, Busy) as error:
-            message, status = _explained(error)
             if request.path == "/api/query":
-                return _json({"error": message}, status)
-            return Response(f"{message}\n", status)
+                return _json({"error": str(error)}, _status_of(error))
+            return Response(f"{error}\n", _status_of(error))
 
     def _page(self, request: Request) -> Response:
         view, overview, status = self._overview(request)
@@ -103,8 +102,7 @@ class App:
                 view = self._view(request, store)
                 return view, self._dashboard.overview(view, store, self._overview_totals), 200
         except (ConfigError, StoreError, Busy) as error:
-            message, status = _explained(error)
-            return view, fill("trouble.html", message=message), status
+            return view, fill("trouble.html", message=str(error)), _status_of(error)
 
     def _details(self, request: Request) -> Response:
         try:
@@ -118,7 +116,7 @@ class App:
             return _html("")
         except StoreError as error:
             is_there = Path(self._config.state or "").exists()
-            return _html(fill("trouble.html", message=_explained(error)[0]) if is_there else "")
+            return _html(fill("trouble.html", message=str(error)) if is_there else "")
         response.set_etag(version, weak=True)
         return response
 
@@ -135,9 +133,8 @@ class App:
 
     def _metrics(self, request: Request) -> Response:
         with self._scrapes.turn(), self._store() as store:
-            scrape = Scrape(
-                self._config, self._span, *trailing_figures(store, self._scrape_totals, self._span)
-            )
+            slices, status = trailing_figures(store, self._scrape_totals, self._span)
+            scrape = Scrape(self._config, self._span, slices, status)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(scrape), content_type=content_type)
 
@@ -153,21 +150,16 @@ class App:
         since = since or (self._dashboard.opening_range(store) if store else self._span)
         return View(since, until, slice_of(self._config, where))
 
-    @contextmanager
-    def _store(self) -> Iterator[Store]:
+    def _store(self) -> closing[Store]:
         """Opened anew each time, since it may not exist yet, or be replaced by a backup."""
         try:
-            store = Store(self._config, writing=False)
+            return closing(Store(self._config, writing=False))
         except ConfigError as error:  # it is not the request's fault
             raise StoreError(error) from None
-        with closing(store):
-            yield store
 
 
-def _explained(error: Exception) -> tuple[str, int]:
-    if isinstance(error, Busy):
-        return "Too many requests are waiting. Try again shortly", 503
-    return str(error), 400 if isinstance(error, ConfigError) else 503
+def _status_of(error: Exception) -> int:
+    return 400 if isinstance(error, ConfigError) else 503
 
 
 def _html(text: str, status: int = 200) -> Response:

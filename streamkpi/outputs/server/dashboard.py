@@ -6,10 +6,9 @@ from urllib.parse import urlencode
 from streamkpi.config.schema import Config
 from streamkpi.config.serve import SPANS
 from streamkpi.outputs.html.details import details
-from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.html.headline import headline, live_figures
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, prepare, script
 from streamkpi.outputs.html.segments import segment_tables
-from streamkpi.outputs.html.status import live_figures
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.summary import summarise
 from streamkpi.query.totals import RangeTotals
@@ -63,12 +62,11 @@ class Dashboard:
         ]
         self._span = self._with_wait = span
         if config.wait_length:
-            self._with_wait = format_duration(
-                min(parse_duration(span) + config.wait_length, LONGEST_DURATION)
-            )
+            length = min(parse_duration(span) + config.wait_length, LONGEST_DURATION)
+            self._with_wait = format_duration(length)
         shortest = _FEWEST_WINDOWS * Windowing.of(config).length
-        usual = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
-        by_length = {parse_duration(each): each for each in (*usual, self._with_wait, span)}
+        standard = [each for each in SPANS if parse_duration(each) >= shortest][:_MOST_RANGES]
+        by_length = {parse_duration(each): each for each in (*standard, self._with_wait, span)}
         self._ranges = [*(by_length[length] for length in sorted(by_length)), ALL]
 
     def opening_range(self, store: Store) -> str:
@@ -102,6 +100,5 @@ class Dashboard:
             until=view.until,
             where=view.where,
             link=view.link,
-            notes=[],
             **values,
         )

@@ -27,7 +27,7 @@ class Lane:
     @contextmanager
     def turn(self) -> Iterator[None]:
         if not self._slots.acquire(blocking=False):
-            raise Busy
+            raise Busy("Too many requests are waiting. Try again shortly")
         try:
             with self._lock:
                 self._pause_if_due()

@@ -17,7 +17,7 @@ class Listener:
     """Accepts connections once it is made, and answers them once it runs."""
 
     def __init__(self, config: Config, serve: ServeConfig) -> None:
-        """`serve` comes from `access.settled`."""
+        """`serve` comes from `access.validated`."""
         family = socket.AF_INET6 if ":" in serve.host else socket.AF_INET
         try:
             bound = socket.create_server((serve.host, serve.port), family=family)

@@ -20,7 +20,7 @@ log = logging.getLogger("streamkpi")
 
 class ServerProcess:
     def __init__(self, config: Config, serve: ServeConfig) -> None:
-        """`serve` comes from `access.settled`. Returns once the server listens."""
+        """`serve` comes from `access.validated`. Returns once the server listens."""
         self._config, self._serve = config.without_secrets(), serve
         self._stopped, self._lock = threading.Event(), threading.Lock()
         self._process = self._start()

@@ -61,7 +61,7 @@ def _rules_table(rules: list[Figures]) -> Table:
 
 
 def _drift_table(rows: list[Figures]) -> Table:
-    table = new_table("drift", ["count", "psi", "ks", "js", "against the baseline (UTC)"])
+    table = new_table(["drift", "count", "psi", "ks", "js", "against the baseline (UTC)"])
     for row in rows:
         distances = (number(row[name]) for name in ("psi", "ks", "js"))
         baseline = " to ".join(map(minute, row["baseline"].values()))

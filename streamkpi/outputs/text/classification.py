@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from streamkpi.metrics.averages import mean
@@ -73,10 +73,8 @@ def _cells(confusion: Figures) -> list[Any]:
 def _overall_table(summary: Figures, cells: list[Any]) -> RenderableType:
     correct = sum(weight for truth, predicted, weight in cells if truth == predicted)
     wrong = sum(weight for truth, predicted, weight in cells if truth != predicted)
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="cyan")
-    grid.add_column(justify="right")
-    grid.add_column(justify="right")
+    columns = Column(style="cyan"), Column(justify="right"), Column(justify="right")
+    grid = Table.grid(*columns, padding=(0, 2))
     for title, weight in (("Correctly classified", correct), ("Incorrectly classified", wrong)):
         grid.add_row(title, amount(weight), _percent(weight / (correct + wrong) if cells else None))
     grid.add_row("Kappa", number(summary["metrics"]["kappa"]))
@@ -95,9 +93,8 @@ def _by_class(classes: Figures) -> RenderableType:
     undefined = [area for area in ("roc_auc", "average_precision") if not is_defined(classes, area)]
     columns = {title: key for title, key in _COLUMNS.items() if key not in undefined}
     names = worst_classes(classes, _SHORT_LIST) if len(classes) > _MOST_CLASSES else list(classes)
-    table = new_table(
-        "class", ["support", *(title.replace(" ", "\n").replace("-", "-\n") for title in columns)]
-    )
+    titles = (title.replace(" ", "\n").replace("-", "-\n") for title in columns)
+    table = new_table(["class", "support", *titles])
     for name in names:
         rates = (_rate(classes[name][key]) for key in columns.values())
         table.add_row(Text(short_name(name)), amount(classes[name]["support"]), *rates)
@@ -118,21 +115,19 @@ def _averaged(classes: Figures, metric: str, supports: list[float]) -> float | N
 def _matrix(confusion: Figures) -> Table:
     labels = [short_name(label) for label in confusion["labels"]]
     if sum(map(len, labels)) <= 40:
-        rows = headers = labels
+        names = headers = labels
     else:
         headers = list("abcdefghijkl"[: len(labels)])
-        rows = [f"{letter} = {label}" for letter, label in zip(headers, labels, strict=True)]
-    table = new_table("true \\ predicted", headers)
-    for title, counts in zip(rows, confusion["counts"], strict=True):
-        table.add_row(Text(title), *map(amount, counts))
-    return table
+        names = [f"{letter} = {label}" for letter, label in zip(headers, labels, strict=True)]
+    rows = ([name, *map(amount, row)] for name, row in zip(names, confusion["counts"], strict=True))
+    return new_table(["true \\ predicted", *headers], rows)
 
 
 def _mistakes_table(confusion: Figures, cells: list[Any]) -> RenderableType:
     mistakes = sum(truth != predicted for truth, predicted, _ in cells)
     if not mistakes:
         return Text("No class was confused with another.")
-    table = new_table("true", ["predicted", "count"])
+    table = new_table(["true", "predicted", "count"])
     for truth, predicted, weight in commonest_mistakes(confusion, _SHORT_LIST):
         table.add_row(Text(short_name(truth)), Text(short_name(predicted)), amount(weight))
     caption = f"The commonest {table.row_count} of {mistakes:,} confusions. JSON has them all."

@@ -24,7 +24,7 @@ def comparison_sections(figures: Figures) -> Iterator[RenderableType]:
     sentences = verdict_sentences(figures, *SIDES)
     yield Text("\n").join(map(Text, sentences, ("bold", "", "dim")))
     if figures["baseline"]["metrics"]["count"]:
-        table = new_table("", [*SIDES, "difference"])
+        table = new_table(["", *SIDES, "difference"])
         for name, *cells in compared_metrics(figures):
             table.add_row(Text(name, "cyan"), *cells)
         yield table
@@ -82,7 +82,7 @@ def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
 
 def _errors(cdf: Figures, definition: str | None) -> RenderableType:
     places = np.searchsorted(np.add(cdf["baseline"][:-1], 1e-12), _LEVELS)
-    table = new_table("errors up to", list(SIDES))
+    table = new_table(["errors up to", *SIDES])
     for at in dict.fromkeys(places.tolist()):
         table.add_row(f"{cdf['error'][at]:.4g}", *(f"{cdf[side][at]:.1%}" for side in SIDES))
     at = int(places[_LEVELS.index(0.95)])

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -39,12 +39,15 @@ def counted_windows(summary: Figures) -> list[Figures]:
     return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
 
 
-def new_table(corner: str, headers: list[str]) -> Table:
+def new_table(headers: Sequence[str], rows: Iterable[Iterable[str]] = ()) -> Table:
+    """A column of names, and then columns of figures. No cell of `rows` is read as markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(Text(corner), overflow="fold")
-    for header in headers:
+    table.add_column(Text(headers[0]), overflow="fold")
+    for header in headers[1:]:
         # On a narrow terminal the names wrap first, and a number is never cut without a mark.
         table.add_column(Text(header), justify="right", no_wrap=True, overflow="ellipsis")
+    for row in rows:
+        table.add_row(*map(Text, row))
     return table
 
 

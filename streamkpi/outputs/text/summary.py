@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
 
 from rich.columns import Columns
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
+from streamkpi.analysis.estimates import ESTIMATED
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.text.alerts import alert_sections
 from streamkpi.outputs.text.classification import classification_report
 from streamkpi.outputs.text.comparison import comparison_sections, own_notes
-from streamkpi.outputs.text.estimates import estimate_sections
 from streamkpi.outputs.text.formatting import (
     UNDEFINED,
-    as_plain_text,
     counted_windows,
     metric_text,
+    minute,
     new_table,
     notes_text,
     number,
@@ -30,12 +29,10 @@ from streamkpi.outputs.text.formatting import (
 )
 
 _MOST_ROWS = 24
+_MOST_ESTIMATES = 12
+_FEW_LABELS = 0.9
 _TREND_WIDTH = 48
 _BARS = "▁▂▃▄▅▆▇█"
-
-
-def as_text(summary: Figures) -> str:
-    return as_plain_text(render(summary))
 
 
 def render(summary: Figures) -> RenderableType:
@@ -69,7 +66,7 @@ def _sections(summary: Figures) -> Iterator[RenderableType]:
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
         table = _slices_table(summary["task"], field, named)
         yield _with_caption(table, "largest", len(rows), "values")
-    yield from estimate_sections(summary)
+    yield from _estimates(summary)
     if comparison := summary.get("comparison"):
         yield from comparison_sections(comparison)
     yield from alert_sections(summary)
@@ -98,9 +95,7 @@ def _heading(summary: Figures) -> Text:
 def _metrics(summary: Figures) -> Columns:
     columns = []
     for names in TASKS[summary["task"]].groups.values():
-        column = Table.grid(padding=(0, 2))
-        column.add_column(style="cyan")
-        column.add_column(justify="right")
+        column = Table.grid(Column(style="cyan"), Column(justify="right"), padding=(0, 2))
         for name in names:
             column.add_row(name, number(summary["metrics"][name]))
         columns.append(column)
@@ -120,7 +115,7 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Tab
     partial = any(row["coverage"] != 1 for _, row in rows)
     waiting = not all(row.get("mature", True) for _, row in rows)
     headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task].headlines]
-    table = new_table(short_name(title), headers)
+    table = new_table([short_name(title), *headers])
     for name, row in rows:
         coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
@@ -149,10 +144,32 @@ def _trends(task: str, windows: list[Figures]) -> Table:
     return grid
 
 
-def _mean(windows: list[Any], metric: str) -> float | None:
+def _mean(windows: list[Figures], metric: str) -> float | None:
     known = [window["metrics"] for window in windows if window["metrics"][metric] is not None]
     count = sum(metrics["count"] for metrics in known)
     return sum(each[metric] * (each["count"] / count) for each in known) if count else None
+
+
+def _estimates(summary: Figures) -> Iterator[RenderableType]:
+    windows = [x for x in summary["windows"] if "estimates" in x and (x["coverage"] < _FEW_LABELS)]
+    if not (windows and (basis := summary.get("estimate_baseline"))):
+        return
+    table = new_table(["estimated (UTC)", *ESTIMATED])
+    for window in windows[-_MOST_ESTIMATES:]:
+        table.add_row(minute(window["start"]), *(_estimate(window, name) for name in ESTIMATED))
+    caption = (
+        "These are estimates from the scores alone, with 95% intervals, for the latest windows "
+        f"that lack labels. Their baseline is {basis['count']:,} events from "
+        f"{minute(basis['start'])} to {minute(basis['end'])}. {basis['caveat']}"
+    )
+    yield Group(table, Text(caption, "dim"))
+
+
+def _estimate(window: Figures, name: str) -> str:
+    if (value := window["estimates"][name]) is None:
+        return UNDEFINED
+    low, high = window["estimate_intervals"][name]
+    return f"≈{value:.3f} ±{max(high - value, value - low):.3f}"
 
 
 def _notes(summary: Figures) -> list[str]:

@@ -1,4 +1,4 @@
-"""One-off results: `report` on a source, and a query on a store."""
+"""One-off results: `report` and `compare` on a source, and a query on a store."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from streamkpi.config.class_columns import is_spread
 from streamkpi.config.schema import Config
 from streamkpi.config.validation import with_window
 from streamkpi.connectors.memory import RecordSource
@@ -13,10 +14,12 @@ from streamkpi.connectors.sources import as_source
 from streamkpi.engine.engine import Engine
 from streamkpi.engine.runner import Runner
 from streamkpi.engine.worker import Worker
-from streamkpi.errors import ConfigError
-from streamkpi.ingest.inference.schema import inferred_config, provisional_config
+from streamkpi.errors import ConfigError, check_choice
+from streamkpi.ingest.inference.schema import SchemaInference, inferred_config, provisional_config
+from streamkpi.ingest.inference.value_types import value_kind
 from streamkpi.ingest.source import OnBatch, ReadRequest, Side, Source
 from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
+from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.outputs.report import Report
 from streamkpi.query.explanation import explain_range
 from streamkpi.state.windows import ALL_TIME
@@ -108,6 +111,28 @@ def for_report(config: Config) -> Config:
     if config.window and not config.time_field():
         raise ConfigError("window: a report by window needs the field timestamp")
     return replace(config, state=None, retention=None, notify=[])
+
+
+def comparison_config(
+    keys: Mapping[str, Any], sources: Mapping[Side, Source], baseline: str, candidate: str
+) -> Config:
+    """Makes the baseline y_score or y_pred, by its values, and the candidate the challenger."""
+    check_choice("task", keys["task"], list(TASKS))
+    task = TASKS[keys["task"]]
+    if not (baseline and candidate) or baseline == candidate:
+        raise ConfigError("--baseline and --candidate must name two different fields")
+
+    def as_role(role: str) -> dict[str, Any]:
+        outputs = dict.fromkeys(task.outputs, "") | {role: baseline}
+        return {**keys, "fields": keys["fields"] | outputs | {"challenger": candidate}}
+
+    has_class_scores = task.roles.get("y_score") is ValueType.CLASS_SCORES
+    is_score = "y_pred" not in task.outputs or (has_class_scores and is_spread(baseline))
+    if "y_score" in task.outputs and not is_score:
+        kind = value_kind(SchemaInference(as_role("y_pred"), sources).sample().values(baseline))
+        numbers = ["fractions", *([] if keys.get("positive") else ["whole numbers"])]
+        is_score = kind in (["mappings"] if has_class_scores else numbers)
+    return inferred_config(as_role("y_score" if is_score else "y_pred"), sources)
 
 
 def _source_of(records: object, config: Config) -> Source:

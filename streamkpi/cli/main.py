@@ -18,6 +18,8 @@ from streamkpi.cli.serve import serve
 from streamkpi.cli.trees import splits, tree
 from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
+_COMMANDS = (report, init, run, query, serve, rejects, rebaseline, explain, compare, splits, tree)
+
 app = typer.Typer(
     help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",
     no_args_is_help=True,
@@ -59,19 +61,7 @@ def demo(
     run_demo(({} if port is None else {"port": port}) if serve else None, output)
 
 
-for command in (
-    report,
-    init,
-    run,
-    query,
-    serve,
-    rejects,
-    rebaseline,
-    explain,
-    compare,
-    splits,
-    tree,
-):
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -90,8 +90,7 @@ def compare(
     output: flags.Output = None,
 ) -> None:
     """Say which of two models is better, on the same events."""
-    from streamkpi.api.comparison import comparison_config
-    from streamkpi.api.reports import make_report, sources_of
+    from streamkpi.api.reports import comparison_config, make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
     from streamkpi.ingest.inference.schema import provisional_config
     from streamkpi.outputs.html.files import comparison_page

@@ -110,7 +110,7 @@ class TreeDataset:
         return TrainingChunk(classes[rows], weights[rows], fields)
 
     def _values(self, batch: Batch, name: str) -> Values:
-        column = batch.columns.get(name, [None] * batch.size)
+        column = batch.column(name)
         if name not in self.attributes.numeric:
             return Values.read(name, as_labels(column), {}, is_categorical=True).without(UNKNOWN)
         observed = read_feature(column, batch.format_options.decimal)

@@ -50,15 +50,15 @@ class FieldTarget:
         self.projection = Projection(fields=fields, needed=needed, numbers=weights, where=where)
 
     def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
-        row_errors, nothing = dict(batch.decode_errors), [None] * batch.size
+        row_errors = dict(batch.decode_errors)
         wanted = rows_matching(batch, self.projection.where)
-        labels = as_labels(batch.columns.get(self.name, nothing))
+        labels = as_labels(batch.column(self.name))
         distinct = [None if isinstance(x, str) and x == UNKNOWN else x for x in labels.distinct]
         reader = ClassReader((), np.inf)
         classes = reader.labels(self.name, Coded(distinct, labels.codes), row_errors, optional=True)
         weights = None
         if name := self.config.fields.weight:
-            column = as_numbers(batch.columns.get(name, nothing), batch.format_options.decimal)
+            column = as_numbers(batch.column(name), batch.format_options.decimal)
             weights = read_weights(column, row_errors)
         result = ValidationResult.of(batch, wanted, np.zeros(batch.size, np.int64), row_errors)
         codes = np.where(classes.is_filled, classes.starts, NO_CATEGORY)

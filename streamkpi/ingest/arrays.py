@@ -1,6 +1,8 @@
 """Converts whatever a source gives for a field into the array that a `Batch` holds."""
 
+import sys
 from contextlib import suppress
+from functools import cached_property
 from types import NoneType
 from typing import Any
 
@@ -10,8 +12,7 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import storable
 
-# Shorter lists stay as objects: each call to Arrow has a fixed cost, and the first imports pandas.
-FEWEST_CONVERTED = 512
+FEWEST_CONVERTED = 512  # shorter lists stay as objects, since each call to Arrow has a fixed cost
 
 # Arrow gives these back unchanged. It would turn 1 beside 0.5 into 1.0, so types are never mixed.
 _ARROW_TYPES = {str: pa.large_string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
@@ -30,7 +31,10 @@ class ObjectArray:
 
     def __init__(self, values: list[Any]) -> None:
         self._values = values
-        self.value_types = set(map(type, values)) - {NoneType}
+
+    @cached_property
+    def value_types(self) -> set[Any]:
+        return set(map(type, self._values)) - {NoneType}
 
     def __len__(self) -> int:
         return len(self._values)
@@ -73,7 +77,8 @@ def to_array(column: Any) -> Any:
 
 def _from_list(values: list[Any]) -> Any:
     objects = ObjectArray(values)
-    if len(values) < FEWEST_CONVERTED:
+    # Arrow imports pandas to convert a list, and only about a million records would repay that.
+    if len(values) < FEWEST_CONVERTED or "pandas" not in sys.modules:
         return objects
     if not objects.value_types:
         return pa.nulls(len(values))

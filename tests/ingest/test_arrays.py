@@ -1,5 +1,7 @@
 """A batch holds Arrow arrays wherever they are exact, and never changes a value."""
 
+import subprocess
+import sys
 from datetime import date
 from decimal import Decimal
 
@@ -60,6 +62,16 @@ def test_a_column_gives_back_each_value_with_its_type(values, repeats):
 def test_a_column_of_one_plain_type_is_a_plain_arrow_array(values, arrow_type):
     values = values * FEWEST_CONVERTED if isinstance(values, list) else values
     assert column_of(values).type == arrow_type
+
+
+def test_a_large_batch_of_records_does_not_import_pandas():
+    script = f"""
+import sys, streamkpi
+records = [dict(y_true=1, y_score=0.9, country="DE")] * {2 * FEWEST_CONVERTED}
+assert streamkpi.report(records, segments=["country"]).to_dict()["metrics"]["count"] == len(records)
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(("as_source", "other"), [(list, "b"), (pa.Table.from_pylist, "(missing)")])

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from streamkpi.connectors.formats.json_columns import plain_columns
+from streamkpi.connectors.formats.json_scanner import Kind, gather, scan
 from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
 from streamkpi.ingest.paths import Several
@@ -18,6 +19,15 @@ from streamkpi.metrics.inputs.columns import RowErrors
 
 _FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
+_TYPES: dict[int, Any] = {
+    Kind.STRING: pa.large_string(),
+    Kind.BOOLEAN: pa.bool_(),
+    Kind.WHOLE: pa.int64(),
+    Kind.LONG_WHOLE: pa.int64(),
+    Kind.WHOLE | Kind.LONG_WHOLE: pa.int64(),
+    Kind.FRACTION: pa.float64(),
+    Kind.WHOLE | Kind.FRACTION: pa.float64(),
+}
 
 
 class JsonDecoder:
@@ -52,7 +62,7 @@ class JsonDecoder:
             return None
         if len(text) > LARGEST_RECORD and np.diff(ends, prepend=0).max() > LARGEST_RECORD:
             return None
-        if not (found := plain_columns(text, ends, self._keys)):
+        if not (found := _plain_columns(text, ends, self._keys)):
             return None
         columns, skipped = found
         errors: RowErrors = {}
@@ -108,6 +118,31 @@ def is_whole_record(text: bytes) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _plain_columns(
+    text: bytes, ends: NDArray[np.int64], keys: Sequence[str]
+) -> tuple[dict[str, Any], list[int]] | None:
+    """The columns, and the rows that need a full parser. None if a column is mixed or nested."""
+    skipped, kinds, spans = scan(text, ends, [key.encode(errors="surrogatepass") for key in keys])
+    columns: dict[str, Any] = {}
+    for key, key_kinds, key_spans in zip(keys, kinds, spans, strict=True):
+        if not (found := int(np.bitwise_or.reduce(key_kinds))):
+            columns[key] = pa.nulls(len(ends))
+            continue
+        if found not in _TYPES:
+            return None
+        validity = None if key_kinds.all() else np.packbits(key_kinds, bitorder="little")
+        buffers = (validity, *gather(text, key_kinds, key_spans))
+        written = pa.Array.from_buffers(
+            pa.large_string(), len(ends), [x if x is None else pa.py_buffer(x) for x in buffers]
+        )
+        try:
+            written.validate(full=found == Kind.STRING)  # as UTF-8
+            columns[key] = written.cast(_TYPES[found])
+        except pa.ArrowInvalid:
+            return None
+    return columns, np.flatnonzero(skipped).tolist()
 
 
 def _is_within_limits(messages: Sequence[Any]) -> bool:

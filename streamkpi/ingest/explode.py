@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.ingest.arrays import ObjectArray
-from streamkpi.ingest.columns import as_values, take_rows
+from streamkpi.ingest.columns import ObjectArray, as_values, take_rows
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import RowErrors

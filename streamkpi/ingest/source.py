@@ -13,7 +13,7 @@ from streamkpi.config.schema import Config
 from streamkpi.config.schema import Side as Side
 from streamkpi.errors import SourceError
 from streamkpi.format1_pickles import LoadsFormat1
-from streamkpi.ingest.arrays import to_array
+from streamkpi.ingest.columns import to_array
 from streamkpi.ingest.projection import Projection
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.times import Times

@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import report
-from streamkpi.ingest.arrays import FEWEST_CONVERTED
-from streamkpi.ingest.columns import as_values, take_rows, value_at
+from streamkpi.ingest.columns import FEWEST_CONVERTED, as_values, take_rows, value_at
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 

@@ -18,8 +18,7 @@ from streamkpi.config.format_options import FormatOptions, zone_named
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.formats.json_documents import as_lines
 from streamkpi.connectors.formats.json_records import JsonDecoder
-from streamkpi.ingest.arrays import to_array
-from streamkpi.ingest.columns import as_values
+from streamkpi.ingest.columns import as_values, to_array
 from streamkpi.ingest.json_text import JsonTokenizer
 from streamkpi.ingest.parsing.numbers import read_numerals
 from streamkpi.ingest.parsing.timestamps import read_times

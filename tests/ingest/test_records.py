@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import Monitor, report
-from streamkpi.ingest.arrays import FEWEST_CONVERTED
+from streamkpi.ingest.columns import FEWEST_CONVERTED
 from support import reference
 from support.compare import assert_close
 from support.records import at, predictions

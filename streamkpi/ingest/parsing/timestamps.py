@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.ingest.arrays import ObjectArray
-from streamkpi.ingest.columns import as_coded, as_text, is_number, take_rows, value_at
+from streamkpi.ingest.columns import ObjectArray, as_coded, as_text, is_number, take_rows, value_at
 from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
 from streamkpi.ingest.parsing.evidence import matching
 from streamkpi.metrics.inputs.columns import RowErrors, read_distinct

@@ -5,7 +5,6 @@ import select
 import tempfile
 import time
 import weakref
-from typing import BinaryIO
 
 from streamkpi.config.schema import STANDARD_INPUT
 from streamkpi.connectors.files.streams import ByteStream
@@ -15,8 +14,9 @@ class Pipe:
     def __init__(self, name: str) -> None:
         is_input = name == STANDARD_INPUT
         self._file = io.FileIO(0 if is_input else name, closefd=not is_input)
-        self._kept: BinaryIO = tempfile.SpooledTemporaryFile(2**24)  # type: ignore[assignment] # noqa: SIM115
-        self.close = weakref.finalize(self, _close, self._file, self._kept)
+        self._kept = tempfile.SpooledTemporaryFile(2**24)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._kept.close)
 
     def stream(self, *, keep: bool) -> ByteStream:
         """Reads from the start. With `keep`, the next stream gives the same bytes again."""
@@ -31,11 +31,6 @@ class Pipe:
 
         self._kept.seek(0)
         return ByteStream(read)
-
-
-def _close(*files: BinaryIO) -> None:
-    for file in files:
-        file.close()
 
 
 def _read_available(pipe: io.FileIO, size: int) -> bytes:

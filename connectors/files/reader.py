@@ -85,7 +85,8 @@ class FileReader:
         pipe = self._pipes.pop(name, None) or Pipe(name)
         if keep := bool(self._request.sample_projection):
             self._pipes[name] = pipe
-        yield from self._read(pipe.stream(keep=keep), None, None)
+        for batch in self._read(pipe.stream(keep=keep), None, None):
+            yield replace(batch, positions={})  # a pipe cannot be resumed
 
     def _from_file(self, position: Any) -> Iterator[Batch]:
         with io.FileIO(self._listed.name) as file:
@@ -100,19 +101,19 @@ class FileReader:
             yield from FileReader(self._listed, self._key, self._request, {}).batches(None)
 
     def _read(self, stream: ByteStream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
-        name, key, request, resumable = self._name, self._key, self._request, file is not None
+        name, key, request = self._name, self._key, self._request
         stream = decompressed(stream, name)
         if not is_parquet(stream):
             growing = request.may_grow and stream.is_file
             text = TextFile(as_utf8_lines(stream), name, key, request, growing=growing)
-            for batch in text.batches(position, resumable=resumable):
+            for batch in text.batches(position):
                 # It may grow as fast as it is read.
                 done, size = (file.tell(), os.fstat(file.fileno()).st_size) if file else (0, None)
                 yield replace(batch, done=done, total=size)
             self.held_back = text.held_back
         elif file and stream.is_file:
-            yield from parquet_batches(file, name, key, request, position, resumable=True)
+            yield from parquet_batches(file, name, key, request, position)
         else:  # Parquet is read from its end, which a pipe or a compressed stream forbids
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
-                yield from parquet_batches(copy, name, key, request, position, resumable=resumable)
+                yield from parquet_batches(copy, name, key, request, position)

@@ -36,11 +36,8 @@ class ByteStream:
         self.unit = unit  # what messages call a line: "record" in a JSON array
         self._read = read
         self._file = file  # set if the stream's offsets are the file's
+        self.is_file = file is not None
         self._ahead = b""
-
-    @property
-    def is_file(self) -> bool:
-        return self._file is not None
 
     def peek(self, size: int, *, enough: Callable[[bytes], bool] | None = None) -> bytes:
         while len(self._ahead) < size and not (enough and enough(self._ahead)):

@@ -63,7 +63,7 @@ class TextFile:
         self._head = self._tail = b""
         self.held_back = 0
 
-    def batches(self, position: Any, *, resumable: bool) -> Iterator[Batch]:
+    def batches(self, position: Any) -> Iterator[Batch]:
         if not (line_format := self._read_format(position)):
             return
         self._head_size = self._offset + _HEAD
@@ -83,7 +83,7 @@ class TextFile:
                 *(self._name, self._line + 1),
             )
         for chunk, first_line in self._chunks(line_format):
-            positions = {self._key: self._position() | line_format.position} if resumable else {}
+            positions = {self._key: self._position() | line_format.position}
             yield self._batch(chunk, first_line, positions)
 
     def _read_format(self, position: Any) -> LineFormat | None:
@@ -93,12 +93,10 @@ class TextFile:
         )
         text = _without_leading_blanks(ahead)
         first, ended, rest = text.partition(b"\n")
-        may_go_on = self._growing and not ended and len(ahead) < LARGEST_RECORD
         self.held_back = len(text)
         # What follows a lone bracket tells how the file is laid out.
-        if not text or (self._growing and not is_decided(text) and not is_whole_record(first)):
-            return None
-        if may_go_on and not is_whole_record(first):
+        needs_more = not is_decided(text) or (not ended and len(ahead) < LARGEST_RECORD)
+        if not text or (self._growing and needs_more and not is_whole_record(first)):
             return None
         self._offset = len(ahead) - len(text)
         name, request = self._name, self._request
@@ -125,10 +123,9 @@ class TextFile:
     def _chunks(self, line_format: LineFormat) -> Iterator[tuple[Chunk, int]]:
         """Each chunk of records, with the number of its first line."""
         pending = b""
+        block_size = SAMPLE_BYTES if self._request.sample_projection else BLOCK_BYTES
         while True:
-            block = self._stream.read(
-                SAMPLE_BYTES if self._request.sample_projection else BLOCK_BYTES
-            )
+            block = self._stream.read(block_size)
             pending += block
             ended = not block and (not self._growing or line_format.is_whole(pending))
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]

@@ -15,6 +15,11 @@ _MOST_SAMPLED = 500
 
 def choose_columns(projection: Projection, source: str, header: Sequence[str]) -> dict[str, int]:
     """The index of each column to read, by field name. Raises if a required one is missing."""
+
+    def no_column(name: str, role: str) -> ConfigError:
+        advice = projection.advice(name, role, header, "It has")
+        return ConfigError(f"{source} has no column {advice}")
+
     names = _match_names(projection, header)
     listed = set(names)
     wanted = listed.intersection(projection.fields)
@@ -27,18 +32,16 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
         if field not in found and (spread := spread_over(field, names, projection.fields)):
             for name in [] if "*" in field else listed_in(field):
                 if name not in spread:
-                    raise _no_column(projection, source, name, "a class", header)
+                    raise no_column(name, "a class")
             wanted |= spread.keys()
             found.add(field)
     for name, role in projection.lacking(found):
-        raise _no_column(projection, source, name, role, header)
+        raise no_column(name, role)
     if projection.sample_filter:
-        wanted |= set(islice(filter(projection.sample_filter, names), _MOST_SAMPLED)) or set(
-            names[:1]
-        )
-        return {name: at for at, name in enumerate(names) if name in wanted}
+        sampled = list(islice(filter(projection.sample_filter, names), _MOST_SAMPLED))
+        wanted.update(sampled or names[:1])
     for name, count in Counter(name for name in names if name in wanted).items():
-        if count > 1:
+        if count > 1 and not projection.sample_filter:
             raise SourceError(f"{source} has more than one column named {shown(name)}")
     return {name: at for at, name in enumerate(names) if name in wanted}
 
@@ -78,9 +81,3 @@ def _may_exist(route: Route, names: Collection[str]) -> bool:
         if (path := f"{path}.{step.key}") not in names:
             return False
     return True
-
-
-def _no_column(
-    projection: Projection, source: str, name: str, role: str, header: Sequence[str]
-) -> ConfigError:
-    return ConfigError(f"{source} has no column {projection.advice(name, role, header, 'It has')}")

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,12 @@ import pyarrow.csv
 from streamkpi.connectors.formats.csv_header import Header, header_of, repeated_header
 from streamkpi.connectors.formats.csv_repair import CsvRepairer, RowSpans
 from streamkpi.connectors.formats.lines import Chunk, count_lines
-from streamkpi.errors import shown
+from streamkpi.errors import InvalidEvent, shown
+from streamkpi.ingest.columns import as_coded
 from streamkpi.ingest.parsing.evidence import matching, start_with_digits
 from streamkpi.ingest.projection import folded
 from streamkpi.ingest.source import LARGEST_RECORD, Batch, ReadRequest
-from streamkpi.metrics.inputs.columns import RowErrors
+from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
 
 _TOTALS = {"total", "totals", "grand_total", "subtotal", "sum", "average", "mean", "all"}
 _FALLBACK_ENCODING = "cp1252"
@@ -137,25 +140,15 @@ class CsvFormat:
         try:
             return cells.cast(pa.string())
         except pa.ArrowInvalid:
-            coded = cells.dictionary_encode(null_encoding="encode")
-        encoding, codes = self._request.encoding, coded.indices.to_numpy()
-        texts: list[str | None] = []
-        errors: dict[int, str] = {}
-        for code, cell in enumerate(coded.dictionary.to_pylist()):
-            try:
-                texts.append(cell and _decoded(cell, encoding or _FALLBACK_ENCODING))
-            except UnicodeDecodeError:
-                texts.append(None)
-                others = f" or {encoding}" if encoding not in (None, "utf-8") else ""
-                errors[code] = f"{shown(cell)} is not UTF-8{others}: see the option encoding"
-        for row in np.flatnonzero(np.isin(codes, list(errors))).tolist():
-            row_errors.setdefault(row, errors[codes[row]])
+            coded = as_coded(cells)
+        encoding = self._request.encoding
+        texts = read_distinct(coded, partial(_decoded, encoding), row_errors, None)
         if not encoding:
             self._request.warn(
                 f"{self._name} has text that is not UTF-8, which is read as Windows-1252. "
                 "The option encoding (--encoding) names another."
             )
-        return pa.array(texts, pa.string()).take(codes)
+        return pa.array(texts, pa.string()).take(coded.codes)
 
     def _warn(self, lines: RowSpans, is_record: Any, first_line: int) -> None:
         def warn(row: int, about: str) -> None:
@@ -176,8 +169,9 @@ def _name_pattern(name: str) -> str:
     return "" if "".join(words).isdigit() else _GAP.join(words)
 
 
-def _decoded(cell: bytes, other_encoding: str) -> str:
-    try:
-        return cell.decode()
-    except UnicodeDecodeError:
-        return cell.decode(other_encoding)
+def _decoded(encoding: str | None, cell: Any) -> str | None:
+    for each in ("utf-8", encoding or _FALLBACK_ENCODING):
+        with suppress(UnicodeDecodeError):
+            return cell.decode(each) if cell else None
+    others = f" or {encoding}" if encoding not in (None, "utf-8") else ""
+    raise InvalidEvent(f"{shown(cell)} is not UTF-8{others}: see the option encoding")

@@ -30,7 +30,7 @@ def footer_of(file: BinaryIO) -> str:
 
 
 def parquet_batches(
-    file: BinaryIO, name: str, key: str, request: ReadRequest, position: Any, *, resumable: bool
+    file: BinaryIO, name: str, key: str, request: ReadRequest, position: Any
 ) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
 
@@ -47,7 +47,7 @@ def parquet_batches(
         done += table.num_rows
         if done > counted:
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
-            positions = {key: {"row": done, "footer": footer}} if resumable else {}
+            positions = {key: {"row": done, "footer": footer}}
             rows = range(done - fresh.num_rows, done)
             yield batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
 

@@ -63,10 +63,8 @@ class Decoder:
 
     def _check_fields(self, batch: Batch) -> None:
         """Warns of absent fields. That is no error, since later messages may have them."""
-        projection, rows = (
-            self._projection,
-            np.flatnonzero(rows_matching(batch, self._projection.where)),
-        )
+        projection = self._projection
+        rows = np.flatnonzero(rows_matching(batch, projection.where))
         self._checked |= {batch.partition} if len(rows) else set()
         if not (batch.raw and len(rows)):
             return

@@ -31,11 +31,7 @@ class FieldValues:
         return cls(numbers, ClassRows.single(list(names), np.array(codes)))
 
     def __getitem__(self, rows: Any) -> "FieldValues":
-        numbers, categories = self.numbers, self.categories
-        return FieldValues(
-            None if numbers is None else numbers[rows],
-            None if categories is None else categories[rows],
-        )
+        return FieldValues(_taken(self.numbers, rows), _taken(self.categories, rows))
 
 
 @dataclass(slots=True)

@@ -11,15 +11,9 @@ from streamkpi.config.class_columns import is_spread
 from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config
 from streamkpi.errors import shown
+from streamkpi.ingest.inference import value_types
 from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
 from streamkpi.ingest.inference.sample import Sample, take_sample
-from streamkpi.ingest.inference.value_types import (
-    ValueKind,
-    binary_labels_in,
-    has_amounts,
-    numbers_in,
-    value_kind,
-)
 from streamkpi.ingest.source import Side, Source
 from streamkpi.metrics.task import TASKS, Task, ValueType
 
@@ -144,7 +138,7 @@ class SchemaInference:
             return "binary" if self._is_probability(label) else self._ask("binary", "regression")
         if truths == "nothing" and labels == "fractions" and self._is_probability(label):
             self._ask("binary", "regression")
-        if "text" in kinds and has_amounts(self.sample().values(label)):
+        if "text" in kinds and value_types.has_amounts(self.sample().values(label)):
             self._ask("multiclass", "regression")
         if "text" in kinds:
             return "multiclass" if "fractions" not in kinds else "binary"
@@ -206,19 +200,21 @@ class SchemaInference:
         self._record("y_score", "fields", score)
 
     def _is_probability(self, name: str | None) -> bool:
-        numbers = numbers_in(self.sample().values(name))
+        numbers = value_types.numbers_in(self.sample().values(name))
         return bool(np.mean((numbers >= 0) & (numbers <= 1)) > 0.9)
 
     def _is_never_low(self, score: str) -> bool:
-        numbers = numbers_in(self.sample().values(score))
+        numbers = value_types.numbers_in(self.sample().values(score))
         return len(numbers) >= _MIN_VALUES and bool(((numbers >= 0.5) & (numbers <= 1)).all())
 
     def _is_confidence(self, label: str, score: str) -> bool:
         """Whether `score` is the confidence in the predicted class, and so high for both."""
         labels, scores = self.sample().cells[label], self.sample().cells[score]
         rows = [row for row in labels if row in scores]
-        predicted = binary_labels_in([labels[row] for row in rows], self.config.positive)
-        numbers = numbers_in([scores[row] for row in rows])
+        predicted = value_types.binary_labels_in(
+            [labels[row] for row in rows], self.config.positive
+        )
+        numbers = value_types.numbers_in([scores[row] for row in rows])
         negatives = numbers[(predicted == 0) & np.isfinite(numbers)]
         positives = numbers[(predicted == 1) & np.isfinite(numbers)]
         if not len(negatives) or negatives.min() < 0.5:
@@ -227,8 +223,8 @@ class SchemaInference:
             return len(negatives) >= _MIN_VALUES and bool(negatives.max() <= 1)
         return bool(negatives.max() > positives.min())
 
-    def _kind(self, name: str | None, side: Side = "predictions") -> ValueKind:
-        return value_kind(self.sample(side).values(name)) if name else "nothing"
+    def _kind(self, name: str | None, side: Side = "predictions") -> value_types.ValueKind:
+        return value_types.value_kind(self.sample(side).values(name)) if name else "nothing"
 
     def _unassigned(self, sample: Sample) -> list[str]:
         """The sampled fields that the configuration gives no other role."""
@@ -241,11 +237,9 @@ class SchemaInference:
         if given is not None:
             return given
         sample = self.sample(side)
-        name = (
-            role
-            if role in sample.cells
-            else field_for(role, self._unassigned(sample), sample.source)
-        )
+        if role in sample.cells:
+            return role
+        name = field_for(role, self._unassigned(sample), sample.source)
         self._record(role, table, name)
         return name
 

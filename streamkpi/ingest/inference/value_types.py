@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import InvalidEvent
 from streamkpi.ingest.columns import as_labels, as_numbers
+from streamkpi.metrics.inputs.columns import read_distinct
 from streamkpi.metrics.inputs.compounds import read_collection, read_mapping
 from streamkpi.metrics.values import BinaryLabels
 
@@ -41,9 +42,8 @@ def value_kind(values: list[Any]) -> ValueKind:
 
 def has_amounts(values: list[Any]) -> bool:
     """Whether text such as "EUR 12.50" is common."""
-    return sum(bool(_AMOUNT.search(str(value))) for value in values) > (1 - _MIN_SHARE) * len(
-        values
-    )
+    amounts = sum(bool(_AMOUNT.search(str(value))) for value in values)
+    return amounts > (1 - _MIN_SHARE) * len(values)
 
 
 def numbers_in(values: list[Any]) -> NDArray[np.float64]:
@@ -58,11 +58,8 @@ def numbers_in(values: list[Any]) -> NDArray[np.float64]:
 def binary_labels_in(values: list[Any], positive: object = None) -> NDArray[np.float64]:
     """The values as 1 and 0, with NaN for each that is not a binary label."""
     coded, labels = as_labels(values), BinaryLabels(positive)
-    parsed = np.full(len(coded.distinct), np.nan)
-    for code, value in enumerate(coded.distinct):
-        with suppress(InvalidEvent):
-            parsed[code] = labels.read("y_true", value)
-    return parsed.take(coded.codes)
+    parsed = read_distinct(coded, lambda value: labels.read("y_true", value), {}, None)
+    return np.array(parsed, np.float64).take(coded.codes)
 
 
 def _compound_kind(value: Any) -> str | None:

@@ -13,16 +13,9 @@ from streamkpi.config.class_columns import spread_over
 from streamkpi.config.rules import PREDICTION
 from streamkpi.config.schema import Config
 from streamkpi.errors import shown
+from streamkpi.ingest import fields
 from streamkpi.ingest.columns import as_coded, as_numbers
 from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.ingest.fields import (
-    absent,
-    arrival_times,
-    column_for,
-    column_of,
-    event_times,
-    rows_matching,
-)
 from streamkpi.ingest.parsing.ids import read_ids
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch
@@ -101,7 +94,7 @@ class PredictionValidator:
         """The challenger has its own limit on classes, so that it cannot crowd the model out."""
         self._config = config
         self._fields = config.metric_fields()
-        self._layout = Projection.of_predictions(config)
+        self._projection = Projection.of_predictions(config)
         self._template = config.new_metrics(bins=2)
         self._class_limit = class_limit or ClassLimit(())
         self._challenger_limit = challenger_limit or ClassLimit(())
@@ -117,13 +110,13 @@ class PredictionValidator:
 
     def validate(self, batch: Batch) -> ValidatedPredictions:
         row_errors, config = dict(batch.decode_errors), self._config
-        wanted = rows_matching(batch, config.predictions.where)
+        wanted = fields.rows_matching(batch, config.predictions.where)
         times = self._times(batch, wanted, row_errors)
         id_columns = self._ids(batch, wanted, row_errors)
         raw = self._columns(batch)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
         segments = {
-            field: read_segment(field, column_of(batch, field, as_coded), row_errors)
+            field: read_segment(field, fields.column_of(batch, field, as_coded), row_errors)
             for field in config.segments
         }
         # A prediction that waits for its label will need its classes later.
@@ -153,14 +146,11 @@ class PredictionValidator:
     ) -> Validated | None:
         if not (field := self._config.fields.challenger):
             return None
-        outputs = batch.columns[field] if field in batch.columns else self._matrix(batch, field)
+        outputs = self._matrix(batch, field) or batch.column(field)
         row_errors: RowErrors = {}
-        outputs = batch.column(field) if outputs is None else outputs
         events = read_challenger(self._template, columns, champion, outputs, batch, row_errors)
         assert events.labelled is not None
-        row_errors |= self._challenger_limit.refusals(
-            Validated(events.columns), usable & events.labelled
-        )
+        row_errors |= self._challenger_limit.refusals(events, usable)
         events.labelled[list(row_errors)] = False
         wrong = (
             row for row, why in row_errors.items() if usable[row] and not why.endswith("missing")
@@ -180,30 +170,30 @@ class PredictionValidator:
     ) -> tuple[list[str], list[str]]:
         if not (labels := self._config.labels):
             return [], []
-        fields = self._config.id_fields()
-        join_ids = read_ids(batch, labels.on or fields, row_errors)
-        if not (labels.on and fields):
+        id_fields = self._config.id_fields()
+        join_ids = read_ids(batch, labels.on or id_fields, row_errors)
+        if not (labels.on and id_fields):
             return join_ids, []
         lacking = row_errors if self._config.fields.id else {}
-        ids = read_ids(batch, fields, lacking)
+        ids = read_ids(batch, id_fields, lacking)
         if lacking is not row_errors and wanted[list(lacking)].any():
             self._warn_once(_NO_ID)
         return join_ids, ids
 
     def _columns(self, batch: Batch) -> dict[str, Any]:
-        kind = self._template.task
+        task = self._template.task
         columns: dict[str, Any] = {}
         for role, field in self._fields.items():
-            if field not in batch.columns and (matrix := self._matrix(batch, field)):
+            if matrix := self._matrix(batch, field):
                 columns[role] = matrix
-            elif field in batch.columns or role not in kind.outputs or len(kind.outputs) == 1:
-                columns[role] = column_for(kind.roles[role], batch, field)
+            elif field in batch.columns or role not in task.outputs or len(task.outputs) == 1:
+                columns[role] = fields.column_for(task.roles[role], batch, field)
         if self._may_overrule and _has_values(columns.get("y_pred")):
             self._warn_once(_OVERRULED)
         if self._config.labels:
-            if _has_values(column_of(batch, self._fields["y_true"], as_coded)):
+            if _has_values(fields.column_of(batch, self._fields["y_true"], as_coded)):
                 self._warn_once(_OWN_LABELS)
-            columns["y_true"] = absent(batch)
+            columns["y_true"] = fields.absent(batch)
         return columns
 
     def _warn_once(self, message: str) -> None:
@@ -212,9 +202,9 @@ class PredictionValidator:
             log.warning(message)
 
     def _matrix(self, batch: Batch, field: str) -> Matrix | None:
-        if field not in self._layout.spread:
+        if field in batch.columns or field not in self._projection.spread:
             return None
-        spread = spread_over(field, batch.columns, self._layout.fields)
+        spread = spread_over(field, batch.columns, self._projection.fields)
         columns = [as_numbers(batch.columns[name], batch.format_options.decimal) for name in spread]
         return Matrix(list(spread.values()), columns) if spread else None
 
@@ -222,11 +212,11 @@ class PredictionValidator:
         if not self._config.window:
             return np.zeros(batch.size, np.int64)
         refused: RowErrors = {}
-        times = event_times(batch, self._config.time_field(), refused)
+        times = fields.event_times(batch, self._config.time_field(), refused)
         lacking = times == NO_TIME
         lacking[list(refused)] = False
         if not self._has_times(batch, lacking[wanted]):
-            times = np.where(lacking, arrival_times(batch), times)
+            times = np.where(lacking, fields.arrival_times(batch), times)
         elif lacking.any():
             reason = str(missing("timestamp", None))
             refused |= dict.fromkeys(np.flatnonzero(lacking).tolist(), reason)

@@ -15,9 +15,8 @@ log = logging.getLogger("streamkpi")
 
 
 def read_segment(field: str, column: Coded, row_errors: RowErrors) -> Coded:
-    return Coded(
-        read_distinct(column, partial(segment_name, field), row_errors, MISSING), column.codes
-    )
+    names = read_distinct(column, partial(segment_name, field), row_errors, MISSING)
+    return Coded(names, column.codes)
 
 
 def segment_name(field: str, value: object) -> str:

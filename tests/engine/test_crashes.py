@@ -1,14 +1,13 @@
-"""A joining monitor under kills, a broker that goes away, a full disk and a damaged store."""
+"""A joining monitor under kills, a full disk and a damaged store."""
 
 import json
 import resource
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from chaos import made_up_log, run_chaos
+from chaos import made_up_log
 from streamkpi import Monitor, StoreError
 from streamkpi.join import index
 from support.commands import running, streamkpi, streamkpi_json, wait_until
@@ -17,7 +16,6 @@ from support.data import ROOT
 from support.joins import assert_equals_join, joined, split
 from support.records import label, predicted
 from support.stores import sql, stored, stored_count
-from support.topics import PATIENCE, produce
 
 
 def write_logs(folder, events):
@@ -30,11 +28,6 @@ def write_logs(folder, events):
         labels = { source = "labels.csv", wait = "2d" }
     """)
     return folder / "m.toml", joined(parts, "2D", "2D")
-
-
-def test_kills_and_a_restart_of_the_broker_change_nothing(broker, tmp_path, client):
-    result = run_chaos(broker, tmp_path, events=20_000, kills=10, restarts=1, client=client)
-    assert all(result["events"][fate] for fate in ("expired", "duplicate", "corrected"))
 
 
 @pytest.mark.slow
@@ -60,58 +53,6 @@ def test_a_kill_before_any_statement_changes_nothing(tmp_path):
     assert all(outcome["killed"] for step, outcome in outcomes if step != "COMMIT")
     assert any(outcome["killed"] for step, outcome in outcomes if step == "COMMIT")
     assert any("in compaction" in step for step, _ in outcomes)
-
-
-def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
-    broker, label_topic, tmp_path, client
-):
-    def maturity():
-        return [window["mature"] for window in stored(toml)["windows"]]
-
-    def append(hours):
-        with (tmp_path / "p.jsonl").open("a") as file:
-            for hour in hours:
-                print(json.dumps(predicted(hour, hour), default=str), file=file)
-
-    toml, log = tmp_path / "m.toml", tmp_path / "m.log"
-    toml.write_text(f"""
-        predictions.source = "p.jsonl"
-        kafka.client = "{client}"
-        labels = {{ source = "{broker.url(label_topic)}", wait = "1h" }}
-    """)
-    append(range(3))
-    with running(toml):
-        wait_until(lambda: stored_count(toml) == 3 and maturity() == [True, False, False])
-        assert "another monitor" in streamkpi("run", toml, status=1).stderr
-        produce(broker, label_topic, [{"id": 1, "y_true": 1}], partition=0)
-        wait_until(lambda: stored_count(toml) == 4)
-        broker.stop()
-        try:
-            wait_until(lambda: "Kafka does not answer" in log.read_text())
-            append(range(3, 6))
-            wait_until(lambda: stored_count(toml) == 7)
-            said = len(log.read_text())
-            wait_until(lambda: "labels: no answer from the source" in log.read_text()[said:])
-            assert sum(maturity()) == 1
-        finally:
-            broker.start()
-        wait_until(lambda: sum(maturity()) == 4)
-    assert "Kafka answers again" in log.read_text()
-
-
-@pytest.mark.parametrize("fault", ["cannot connect to Kafka", "does not exist"])
-def test_a_source_of_labels_that_fails_at_the_start_stops_the_run(
-    broker, topic, tmp_path, fault, client
-):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*closed.getsockname()) if "connect" in fault else broker.address
-        (toml := tmp_path / "m.toml").write_text(f"""
-            predictions.source = "{broker.url(topic)}"
-            labels.source = "kafka://{address}/no-such-topic"
-            kafka = {{ client = "{client}", options.{PATIENCE[client]} = 3000 }}
-        """)
-        assert fault in streamkpi("run", toml, status=1).stderr
 
 
 @pytest.mark.slow

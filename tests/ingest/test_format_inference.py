@@ -13,16 +13,13 @@ import pytest
 from streamkpi import ConfigError, Monitor, report
 from streamkpi.connectors.files import text as text_files
 from streamkpi.connectors.formats import tables
-from streamkpi.connectors.kafka import KafkaSource
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.files import written
-from support.records import as_csv, as_jsonl, predictions
-from support.topics import produce
+from support.records import as_csv, as_jsonl
+from support.timestamps import EARLY, RECORDS, reformatted
 
-RECORDS = predictions(400, seconds_apart=3 * 3600 + 7 * 60)  # from 1 March into April
 CLEAN = report(RECORDS, window="1h").to_dict()
-EARLY = RECORDS[:80]  # before the 13th
 BERLIN, INDIA = ZoneInfo("Europe/Berlin"), timezone(timedelta(hours=5, minutes=30))
 
 
@@ -30,11 +27,6 @@ BERLIN, INDIA = ZoneInfo("Europe/Berlin"), timezone(timedelta(hours=5, minutes=3
 def small_batches(monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 1500)
     monkeypatch.setattr(tables, "BATCH_ROWS", 32)
-
-
-def reformatted(pattern, records=RECORDS):
-    write = pattern if callable(pattern) else lambda time: time.strftime(pattern)
-    return [r | {"timestamp": write(datetime.fromisoformat(r["timestamp"]))} for r in records]
 
 
 def as_file(folder, records, **options):
@@ -215,19 +207,6 @@ def test_a_stray_or_filtered_date_costs_only_itself(tmp_path, caplog):
     result = report(path, window="1h", predictions={"where": {"model": "a"}}).to_dict()
     assert result["events"] == CLEAN["events"] | {"read": 801, "filtered": 400, "rejected": 1}
     assert "line 802: timestamp is '03/01/24', and nothing tells" in caplog.text
-
-
-def test_an_ambiguous_topic_stops_and_loses_nothing(broker, topic, tmp_path):
-    produce(broker, topic, reformatted("%d/%m/%Y %R", EARLY), partition=0)
-    source = KafkaSource(broker.url(topic), until_end=True)
-    with (
-        Monitor(state=tmp_path / "s.db") as monitor,
-        pytest.raises(ConfigError, match="date_order"),
-    ):
-        monitor.consume(source)
-    with Monitor(state=tmp_path / "s.db", date_order="DMY") as monitor:
-        monitor.consume(source)
-    assert_close(monitor.query().to_dict(), report(EARLY, window="1h").to_dict())
 
 
 def test_ambiguous_records_from_python_are_rejected():

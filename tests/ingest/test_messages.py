@@ -1,26 +1,19 @@
-"""Paths, batches of rows, keys and headers."""
+"""Paths into a message, and batches of rows in one."""
 
 import base64
 import json
-import shutil
 
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
-from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
-from support.data import ROOT
 from support.files import written
-from support.records import as_jsonl, predictions
+from support.messages import CLEAN, KEYS, LOTS, RECORDS, run_example
+from support.records import as_jsonl
 from support.stores import rejects
-from support.topics import produce, produce_whole
 
-RECORDS = predictions(120)
-KEYS = {"window": "1h", "segments": ["country"]}
-CLEAN = report(RECORDS, **KEYS).to_dict()
-LOTS = [RECORDS[at : at + 6] for at in range(0, 120, 6)]
 FORMS = ["records", "monitor", "jsonl", "parquet", "pandas"]
 
 
@@ -130,51 +123,6 @@ def test_one_cell_is_never_taken_from_several_lines():
     assert result["events"]["rejected"] == 1
 
 
-def test_fields_from_keys_and_headers_on_a_shared_topic(broker, topic):
-    def message(record):
-        headers = [("model", b"fraud"), ("x.time", record["timestamp"].encode())]
-        return (
-            record | {"timestamp": 0, "unused": float("nan")},
-            record["country"].encode(),
-            headers,
-        )
-
-    others = [(b"\0\0\0\0\1avro", None, [("model", b"churn")])] * 30
-    produce_whole(broker, topic, [*others, *map(message, RECORDS), (b"?", b"\xff", [])])
-    result = report(
-        broker.url(topic),
-        window="1h",
-        segments=["@key"],
-        fields={"timestamp": "@headers.x.time"},
-        predictions={"where": {"@headers.model": "fraud"}},
-    ).to_dict()
-    assert result["events"] == CLEAN["events"] | {"read": 151, "filtered": 31}
-    assert_close(result["windows"], CLEAN["windows"])
-    assert [s["segment"]["@key"] for s in result["segments"]] == [
-        s["segment"]["country"] for s in CLEAN["segments"]
-    ]
-
-
-def test_binary_keys_stay_apart_as_ids(broker, topic, label_topic):
-    for name, field in ((topic, "y_score"), (label_topic, "y_true")):
-        messages = (({field: r[field]}, at.to_bytes(8), []) for at, r in enumerate(RECORDS))
-        produce_whole(broker, name, messages)
-    result = report(broker.url(topic), labels=broker.url(label_topic), fields={"id": "@key"})
-    assert_close(result.to_dict()["metrics"], CLEAN["metrics"])
-
-
-def run_example(name, folder, **addresses):
-    toml = folder / f"{name}.toml"
-    shutil.copy(ROOT / "examples" / toml.name, toml)
-    for topic, url in addresses.items():
-        toml.write_text(toml.read_text().replace(f"kafka://127.0.0.1:9092/{topic}", url))
-    assert "WARNING" not in streamkpi("run", toml, "--until-end").stderr
-    result = streamkpi_json("query", toml)
-    assert_close(result["metrics"], CLEAN["metrics"])
-    assert_close(*([w["metrics"] for w in each["windows"]] for each in (result, CLEAN)))
-    return result
-
-
 def test_the_sagemaker_example(tmp_path):
     captures, truths = [], []
     for at, record in enumerate(RECORDS):
@@ -201,30 +149,3 @@ def test_the_sagemaker_example(tmp_path):
             (folder := tmp_path / kind / f"2024/03/01/0{hour}").mkdir(parents=True)
             written(folder, as_jsonl(records[60 * hour :][:60]), f"{hour}.jsonl")
     run_example("sagemaker", tmp_path)
-
-
-def test_the_kserve_example(broker, topic, label_topic, tmp_path):
-    def event(kind, service, at, body):
-        attributes = {
-            "ce_id": f"r{at}",
-            "ce_type": f"org.kubeflow.serving.inference.{kind}",
-            "ce_time": LOTS[at][0]["timestamp"],
-            "ce_inferenceservicename": service,
-        }
-        return body, None, [(name, text.encode()) for name, text in attributes.items()]
-
-    events, labels = [], []
-    for at, rows in enumerate(LOTS):
-        events += [
-            event("request", "fraud", at, {"instances": [[1, 2]] * 6}),
-            event("response", "fraud", at, {"predictions": [row["y_score"] for row in rows]}),
-            event("response", "churn", at, {"predictions": [0.5]}),
-        ]
-        labels += (
-            {"request_id": f"r{at}", "row": n, "y_true": row["y_true"]}
-            for n, row in enumerate(rows)
-        )
-    produce_whole(broker, topic, events)
-    produce(broker, label_topic, labels)
-    addresses = {"inference-log": broker.url(topic), "labels": broker.url(label_topic)}
-    assert run_example("kserve", tmp_path, **addresses)["events"]["filtered"] == 40

@@ -1,4 +1,4 @@
-"""What reaches a webhook, Slack and a real Alertmanager."""
+"""What reaches a webhook and Slack."""
 
 import pickle
 import threading
@@ -6,24 +6,17 @@ import time
 
 import pytest
 
-from broker import free_ports
-from streamkpi import ConfigError, Monitor
-from streamkpi.connectors.notify import dispatcher, targets
-from support.alerts import FLOOR, alertmanager, spans, stream
+from streamkpi import ConfigError
+from streamkpi.connectors.notify import dispatcher
+from support.alerts import FLOOR, spans, stream
 from support.commands import running, streamkpi, wait_until
+from support.notifiers import NASTY, by_nasty_segment, monitor_for
 from support.records import as_csv
-
-NASTY = '<!channel> & "x"\n\x1b[31m{{ . }}'
 
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
     monkeypatch.setattr(dispatcher, "FIRST_BACKOFF", 0.02)
-
-
-def monitor_for(url, kind="webhook", target=None, **keys):
-    notify = [{"kind": kind, "url": url} | (target or {})]
-    return Monitor(**{"name": "fraud", "alerts": [FLOOR], "notify": notify} | keys)
 
 
 def test_an_alert_is_sent_once_when_it_fires_and_once_when_it_resolves(receiver, tmp_path):
@@ -118,11 +111,6 @@ def test_a_kill_during_a_delivery_loses_nothing(receiver, tmp_path, monkeypatch)
     assert len(receiver.tries) == 2
 
 
-def by_nasty_segment(url, kind, **keys):
-    rule = FLOOR | {"by": "country", "severity": "page"}
-    return monitor_for(url, kind, segments=["country"], alerts=[rule], **keys)
-
-
 def test_slack_and_the_terminal_get_text(receiver):
     with by_nasty_segment(receiver.url, "slack") as monitor:
         monitor.consume(stream(6, [(2, 6)]).assign(country=NASTY))
@@ -130,29 +118,6 @@ def test_slack_and_the_terminal_get_text(receiver):
     assert body["text"].startswith('FIRING: floor (fraud, country = &lt;!channel&gt; &amp; "x"\\n')
     assert body["mrkdwn"] is False
     assert "\x1b" not in body["text"] + str(monitor.query())
-
-
-@pytest.mark.usefixtures("needs_alertmanager")
-def test_alertmanager_gets_an_alert_again_after_a_restart_and_then_its_resolution(
-    receiver, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(targets.Alertmanager, "SECONDS_BETWEEN_REMINDERS", 0.2)
-    (port,) = free_ports(1)
-    with by_nasty_segment(f"http://127.0.0.1:{port}/", "alertmanager") as monitor:
-        with alertmanager(tmp_path, port, receiver) as active:
-            monitor.consume(stream(6, [(2, 6)]).assign(country=NASTY))
-            (alert,) = wait_until(active)
-        assert alert["labels"] == {"alertname": "floor", "model": "fraud", "severity": "page"} | {
-            "segment": "country",
-            "segment_value": NASTY,
-        }
-        assert alert["annotations"]["opened"] == "2024-03-01T03:00:00Z"
-        receiver.taken.clear()
-        with alertmanager(tmp_path, port, receiver) as active:
-            wait_until(lambda: active() and receiver.taken)
-            monitor.consume(stream(6, first=6).assign(country=NASTY))
-            wait_until(lambda: receiver.taken[-1]["status"] == "resolved")
-            assert active() == []
 
 
 @pytest.mark.parametrize(

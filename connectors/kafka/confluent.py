@@ -8,30 +8,14 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any, ClassVar
 
-from confluent_kafka import (
-    Consumer,
-    IsolationLevel,
-    KafkaError,
-    KafkaException,
-    TopicCollection,
-    TopicPartition,
-)
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streamkpi.config.loading import SECRET_OPTION
-from streamkpi.connectors.kafka.client import (
-    MAX_POLL_RECORDS,
-    POLL_SECONDS,
-    PROBE_SECONDS,
-    REQUEST_SECONDS,
-    BrokerUnavailable,
-    Client,
-    ClientError,
-    OffsetOutOfRange,
-    Offsets,
-    unreachable,
-)
-from streamkpi.connectors.kafka.messages import Message, PlainMessage
+from streamkpi.connectors.kafka import client
+from streamkpi.connectors.kafka.client import Client, Offsets
+from streamkpi.connectors.kafka.messages import Message
 from streamkpi.errors import ConfigError
 
 _DEFAULTS = {
@@ -60,11 +44,11 @@ _RETRIABLE = {
 }
 
 
-def _client_error(error: KafkaError) -> ClientError:
+def _client_error(error: KafkaError) -> client.ClientError:
     if error.name() in _OUT_OF_RANGE:
-        return OffsetOutOfRange(error.str())
+        return client.OffsetOutOfRange(error.str())
     is_retriable = error.retriable() or error.name() in _RETRIABLE
-    return (BrokerUnavailable if is_retriable else ClientError)(error.str())
+    return (client.BrokerUnavailable if is_retriable else client.ClientError)(error.str())
 
 
 @contextmanager
@@ -96,18 +80,18 @@ class Confluent(Client):
         timeout_ms = float(settings.get("socket.connection.setup.timeout.ms", 10_000))
         try:
             self._refresh_metadata(timeout_ms / 1000)
-        except ClientError as failure:
+        except client.ClientError as failure:
             self._admin.poll(0)
             causes = [each.str() for each in errors if each.name() != "_ALL_BROKERS_DOWN"]
             cause = _masked(causes[0] if causes else failure, options)
-            raise unreachable(servers, cause) from None
-        self._consumer = Consumer(settings)
+            raise client.unreachable(servers, cause) from None
+        self._consumer = confluent_kafka.Consumer(settings)
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super().checked(options)
         try:
-            Consumer(cls._settings(options)).close()
+            confluent_kafka.Consumer(cls._settings(options)).close()
         except (KafkaException, TypeError, ValueError) as error:
             cause = error.args[0].str() if type(error) is KafkaException else error
             text = _masked(cause, options)
@@ -116,19 +100,19 @@ class Confluent(Client):
 
     @_client_errors()
     def topics(self) -> Collection[str]:
-        return set(self._admin.list_topics(timeout=REQUEST_SECONDS).topics)
+        return set(self._admin.list_topics(timeout=client.REQUEST_SECONDS).topics)
 
     def partitions(self) -> Collection[int]:
         return self._partitions
 
     def topic_id(self) -> str | None:
         if time.monotonic() - self._refreshed_at > _METADATA_MAX_AGE_SECONDS:
-            with suppress(BrokerUnavailable):
-                self._refresh_metadata(PROBE_SECONDS)
+            with suppress(client.BrokerUnavailable):
+                self._refresh_metadata(client.PROBE_SECONDS)
         return self._topic_id
 
     def start_offsets(self, partitions: Collection[int]) -> Offsets:
-        return self._offsets(partitions, OffsetSpec.earliest(), REQUEST_SECONDS)
+        return self._offsets(partitions, OffsetSpec.earliest(), client.REQUEST_SECONDS)
 
     def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
         return self._offsets(partitions, OffsetSpec.latest(), seconds)
@@ -143,15 +127,15 @@ class Confluent(Client):
         polled: defaultdict[int, list[Message]] = defaultdict(list)
         for each in chain.from_iterable(self._chunks()):
             if (error := each.error()) is None:
-                polled[each.partition()].append(self._plain_message(each))
+                polled[each.partition()].append(self._message(each))
             elif error.name() == "_PARTITION_EOF":
                 self._positions[each.partition()] = each.offset()
-            elif not isinstance(failure := _client_error(error), BrokerUnavailable):
+            elif not isinstance(failure := _client_error(error), client.BrokerUnavailable):
                 raise failure
         if polled:
             # The consumer would read a recreated topic at the old offsets, so check the id.
-            with suppress(BrokerUnavailable):
-                self._refresh_metadata(PROBE_SECONDS)
+            with suppress(client.BrokerUnavailable):
+                self._refresh_metadata(client.PROBE_SECONDS)
         return polled
 
     @_client_errors()
@@ -177,17 +161,17 @@ class Confluent(Client):
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
-    def _plain_message(self, message: Any) -> Message:
+    def _message(self, message: Any) -> Message:
         try:
             sent, headers = message.timestamp()[1], message.headers() or ()
-            return PlainMessage(message.offset(), message.key(), message.value(), sent, headers)
+            return Message(message.offset(), message.key(), message.value(), sent, headers)
         except (SystemError, UnicodeDecodeError):
             place = f"{self._topic}[{message.partition()}] offset {message.offset()}"
-            raise ClientError(f"{place} has a header whose name is not UTF-8") from None
+            raise client.ClientError(f"{place} has a header whose name is not UTF-8") from None
 
     def _chunks(self) -> Iterator[list[Any]]:
-        for number in range(MAX_POLL_RECORDS // _CHUNK):
-            yield (chunk := self._consumer.consume(_CHUNK, 0 if number else POLL_SECONDS))
+        for number in range(client.MAX_POLL_RECORDS // _CHUNK):
+            yield (chunk := self._consumer.consume(_CHUNK, 0 if number else client.POLL_SECONDS))
             if len(chunk) < _CHUNK:
                 return
 
@@ -197,7 +181,7 @@ class Confluent(Client):
     @_client_errors()
     def _refresh_metadata(self, seconds: float) -> None:
         """Fetches the topic's partitions and id."""
-        topics = TopicCollection([self._topic])
+        topics = confluent_kafka.TopicCollection([self._topic])
         futures = self._admin.describe_topics(topics, request_timeout=seconds)
         try:
             found = futures[self._topic].result()
@@ -214,7 +198,8 @@ class Confluent(Client):
 
     @_client_errors()
     def _offsets(self, partitions: Collection[int], which: Any, seconds: float) -> Offsets:
-        level = IsolationLevel["READ_UNCOMMITTED" if self._is_uncommitted else "READ_COMMITTED"]
+        levels = confluent_kafka.IsolationLevel
+        level = levels.READ_UNCOMMITTED if self._is_uncommitted else levels.READ_COMMITTED
         wanted = {TopicPartition(self._topic, each): which for each in partitions}
         futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
         return {each.partition: future.result().offset for each, future in futures.items()}

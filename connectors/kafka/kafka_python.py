@@ -5,35 +5,20 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import msgspec
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
-from kafka.errors import (
-    KafkaConfigurationError,
-    KafkaError,
-    KafkaTimeoutError,
-    OffsetOutOfRangeError,
-)
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
-from streamkpi.connectors.kafka.client import (
-    MAX_POLL_RECORDS,
-    POLL_SECONDS,
-    REQUEST_SECONDS,
-    BrokerUnavailable,
-    Client,
-    ClientError,
-    OffsetOutOfRange,
-    Offsets,
-    unreachable,
-)
+from streamkpi.connectors.kafka import client
+from streamkpi.connectors.kafka.client import Client, Offsets
 from streamkpi.connectors.kafka.messages import Message
 from streamkpi.errors import ConfigError, shown, suggestion
 
 _DEFAULTS = {
     "client_id": "streamkpi",
     "isolation_level": "read_committed",
-    "bootstrap_timeout_ms": REQUEST_SECONDS * 1000,
+    "bootstrap_timeout_ms": client.REQUEST_SECONDS * 1000,
     "metadata_max_age_ms": 3000,  # how soon a new partition is found
     "fetch_max_wait_ms": 250,
-    "max_poll_records": MAX_POLL_RECORDS,
+    "max_poll_records": client.MAX_POLL_RECORDS,
     "max_partition_fetch_bytes": 4 * 2**20,  # with less, a backlog waits for its fetches
     "fetch_max_bytes": 16 * 2**20,
     "metrics_enabled": False,
@@ -44,11 +29,11 @@ _DEFAULTS = {
 def _client_errors() -> Iterator[None]:
     try:
         yield
-    except OffsetOutOfRangeError as error:
-        raise OffsetOutOfRange(error) from error
-    except KafkaError as error:
-        is_retriable = error.retriable or isinstance(error, KafkaTimeoutError)
-        raise (BrokerUnavailable if is_retriable else ClientError)(error) from error
+    except errors.OffsetOutOfRangeError as error:
+        raise client.OffsetOutOfRange(error) from error
+    except errors.KafkaError as error:
+        is_retriable = error.retriable or isinstance(error, errors.KafkaTimeoutError)
+        raise (client.BrokerUnavailable if is_retriable else client.ClientError)(error) from error
 
 
 class KafkaPython(Client):
@@ -65,10 +50,10 @@ class KafkaPython(Client):
         self._topic, options = topic, {**_DEFAULTS, **options, **self.FIXED}
         try:
             self._consumer = KafkaConsumer(bootstrap_servers=servers, **options)
-        except (KafkaConfigurationError, ValueError, TypeError, AssertionError) as error:
+        except (errors.KafkaConfigurationError, ValueError, TypeError, AssertionError) as error:
             raise ConfigError(f"kafka.options: {error}") from None
-        except (KafkaError, OSError) as error:
-            raise unreachable(servers, error) from None
+        except (errors.KafkaError, OSError) as error:
+            raise client.unreachable(servers, error) from None
         self._cluster = self._consumer._cluster  # noqa: SLF001 (no public way to the metadata)
         # kafka-python does not pass this option on, and would recreate a deleted topic.
         self._cluster.config["allow_auto_create_topics"] = False
@@ -92,7 +77,7 @@ class KafkaPython(Client):
     @_client_errors()
     def start_offsets(self, partitions: Collection[int]) -> Offsets:
         named = list(map(self._topic_partition, partitions))
-        return _by_partition(self._consumer.beginning_offsets(named, REQUEST_SECONDS * 1000))
+        return _by_partition(self._consumer.beginning_offsets(named, client.REQUEST_SECONDS * 1000))
 
     @_client_errors()
     def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
@@ -107,7 +92,7 @@ class KafkaPython(Client):
 
     @_client_errors()
     def poll(self) -> Mapping[int, Sequence[Message]]:
-        return _by_partition(self._consumer.poll(timeout_ms=POLL_SECONDS * 1000))
+        return _by_partition(self._consumer.poll(timeout_ms=client.POLL_SECONDS * 1000))
 
     def highwater(self, partition: int) -> int:
         return int(self._consumer.highwater(self._topic_partition(partition)) or 0)
@@ -122,7 +107,7 @@ class KafkaPython(Client):
             self._topic_partition(each): OffsetAndMetadata(at, "", -1)
             for each, at in offsets.items()
         }
-        self._consumer.commit(marks, timeout_ms=REQUEST_SECONDS * 1000)
+        self._consumer.commit(marks, timeout_ms=client.REQUEST_SECONDS * 1000)
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)

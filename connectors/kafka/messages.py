@@ -1,16 +1,20 @@
 """Decodes Kafka's messages: their values, keys and headers."""
 
 import json
-from collections.abc import Callable, Sequence
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from dataclasses import replace
+from itertools import compress, count
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamkpi.connectors.formats.json_records import JsonDecoder
 from streamkpi.connectors.kafka.framing import Headers, Schemas, Unsupported, frame_of
-from streamkpi.connectors.kafka.registry import Registry
+from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
 from streamkpi.errors import SourceError
 from streamkpi.ingest.decoding import column_at
 from streamkpi.ingest.fields import rows_matching
@@ -20,22 +24,19 @@ from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
 from streamkpi.times import LATEST, NO_TIME
 
 _LONGEST_RUN = 10  # this many unsupported messages in a row stop the run
+_MAX_BACKOFF = 5
+
+log = logging.getLogger("streamkpi")
 
 
-class Message(Protocol):
+class Message(msgspec.Struct, gc=False):
+    """kafka-python's records have the same attributes, so they are used without conversion."""
+
     offset: int
     key: bytes | None
     value: bytes
+    timestamp: int
     headers: Headers
-    timestamp: int
-
-
-class PlainMessage(msgspec.Struct, gc=False):
-    offset: Any
-    key: Any
-    value: Any
-    timestamp: int
-    headers: Any
 
 
 class MessageDecoder:
@@ -52,8 +53,34 @@ class MessageDecoder:
         self._unsupported_run = 0
         self._has_read_any = has_read_any
 
-    def decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> dict[str, Any]:
-        """The keyword arguments of a `Batch`. Safe to retry if the registry is unavailable."""
+    def decode_with_retries(
+        self, messages: Sequence[Message], partition: str
+    ) -> Iterator[Batch | RegistryUnavailable | None]:
+        """Retries while the registry is unavailable, and yields the batch last.
+
+        Before that, it yields the error of each failed attempt, and None during each backoff.
+        """
+        # A tombstone deletes a key. It is not a record.
+        messages = [message for message in messages if message.value is not None]
+
+        def place(row: int) -> str:
+            return f"{partition} offset {messages[row].offset}"
+
+        for attempt in count():
+            try:
+                batch = self._decode(messages, place)
+                break
+            except RegistryUnavailable as error:
+                if not attempt:
+                    log.warning("Pausing, since %s. Nothing is rejected.", error)
+                yield error
+                yield from _pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
+        if attempt:
+            log.warning("The schema registry answers again.")
+        yield batch
+
+    def _decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> Batch:
+        """Safe to retry if the registry is unavailable."""
         self._schemas.forget_unknown()
         envelopes = self._envelopes(messages)
         values: list[Any] = [message.value for message in messages]
@@ -66,22 +93,18 @@ class MessageDecoder:
             for row, message in enumerate(messages):
                 if wanted[row]:
                     values[row] = self._unframed(message)
-            self._check_unsupported(
-                [(row, x) for row, x in enumerate(values) if wanted[row]], place
-            )
+            self._check_unsupported(values, wanted, place)
         elif any(wanted):
             self._unsupported_run, self._has_read_any = 0, True
         batch = self._json.decode(values)
         millis = np.array([message.timestamp for message in messages], np.int64)
-        return {
-            "size": len(values),
-            "columns": {**batch.columns, **envelopes},
-            "decode_errors": batch.decode_errors,
-            "has_arrays": batch.has_arrays,
-            "place": place,
-            "raw": lambda row: _as_shown(values[row], messages[row].value),
-            "arrival": np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
-        }
+        return replace(
+            batch,
+            columns={**batch.columns, **envelopes},
+            place=place,
+            raw=lambda row: _as_shown(values[row], messages[row].value),
+            arrival=np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
+        )
 
     def _envelopes(self, messages: Sequence[Message]) -> dict[str, list[Any]]:
         projection, columns = self._request.projection, dict[str, list[Any]]()
@@ -119,11 +142,11 @@ class MessageDecoder:
             return error
 
     def _check_unsupported(
-        self, values: list[tuple[int, Any]], place: Callable[[int], str]
+        self, values: list[Any], wanted: list[bool], place: Callable[[int], str]
     ) -> None:
         """Stops the run if the topic's format is unsupported. A stray message is only rejected."""
         first: tuple[int, Unsupported] | None = None
-        for row, value in values:
+        for row, value in compress(enumerate(values), wanted):
             if not isinstance(value, Unsupported):
                 first, self._unsupported_run, self._has_read_any = None, 0, True
                 continue
@@ -140,6 +163,13 @@ class MessageDecoder:
             if not self._request.config.state or self._request.sample_projection:
                 raise SourceError(cause)
             self._request.gap(cause, "reject such messages and carry on")
+
+
+def _pause(seconds: float) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+        yield None
 
 
 def _is_on_envelope(field: str) -> bool:

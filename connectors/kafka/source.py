@@ -6,30 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from itertools import count
 from typing import Any, get_args
 
 from streamkpi.config.loading import expand, flattened
 from streamkpi.config.schema import KafkaClient, KafkaStart
-from streamkpi.connectors.kafka.client import (
-    PROBE_SECONDS,
-    REQUEST_SECONDS,
-    BrokerUnavailable,
-    Client,
-    ClientError,
-    OffsetOutOfRange,
-    Offsets,
-    parse_url,
-)
+from streamkpi.connectors.kafka import client
+from streamkpi.connectors.kafka.client import Client, ClientError, Offsets, parse_url
 from streamkpi.connectors.kafka.messages import Message, MessageDecoder
 from streamkpi.connectors.kafka.offsets import OffsetReporter
-from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
+from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
 from streamkpi.times import now
 
 _SECONDS_BETWEEN_PROBES = 2
-_MAX_BACKOFF = 5
 
 log = logging.getLogger("streamkpi")
 
@@ -48,6 +38,7 @@ class KafkaSource(Source):
     """
 
     is_topic = True
+    _is_unavailable = False
 
     def __init__(
         self,
@@ -73,7 +64,6 @@ class KafkaSource(Source):
         # A time, and the end offsets then. Reaching them drains the topic up to that time.
         self._target: tuple[int, Offsets] | None = None
         self._probed_at = 0.0
-        self._is_away = False
         self._identity_key = f"kafka:{self.topic}"
         self.name = f"the topic {self.topic}"
 
@@ -90,7 +80,7 @@ class KafkaSource(Source):
                     positions |= batch.positions if batch else {}
                     yield batch
                 return
-            except (OffsetOutOfRange, _TopicChanged):
+            except (client.OffsetOutOfRange, _TopicChanged):
                 self._disconnect()  # reconnecting finds the gap
             except ClientError as error:
                 raise self._unreadable(error) from error
@@ -134,9 +124,7 @@ class KafkaSource(Source):
     def acknowledge(self, positions: Positions) -> None:
         if self._reporter:
             saved = (each for each in self.offsets if self._key(each) in positions)
-            self._reporter.report(
-                {partition: positions[self._key(partition)] for partition in saved}
-            )
+            self._reporter.report({each: positions[self._key(each)] for each in saved})
 
     def close(self) -> None:
         if self._reporter:
@@ -158,10 +146,7 @@ class KafkaSource(Source):
             polled = self._client.poll()
             if self._client.topic_id() != self.identity:
                 raise _TopicChanged
-            for partition in self._ends:
-                self._ends[partition] = max(
-                    self._ends[partition], self._client.highwater(partition)
-                )
+            self._ends = self._with_highwater(self._ends)
             for partition, messages in polled.items():
                 self._mark_available()
                 yield from self._decode(partition, messages, decoder)
@@ -194,7 +179,7 @@ class KafkaSource(Source):
     def _assign(self, partitions: list[int], request: ReadRequest, from_end: bool) -> Batch:
         """Adds partitions. The batch holds their first offsets, so that a restart skips nothing."""
         seen_at = now()
-        ends = self._client.end_offsets(partitions, REQUEST_SECONDS)
+        ends = self._client.end_offsets(partitions, client.REQUEST_SECONDS)
         starts = ends if from_end else self._client.start_offsets(partitions)
         offsets, missed = {}, []
         for partition in partitions:
@@ -210,16 +195,16 @@ class KafkaSource(Source):
         self._client.assign(self.offsets)
         self._probed_at = time.monotonic()
         log.info("Reading %d partitions of %s", len(self.offsets), self.name)
-        return self._batch(partitions, gaps=gaps)
+        return self._batch(partitions, Batch(gaps=gaps))
 
     def _decode(
         self, partition: int, messages: Sequence[Message], decoder: MessageDecoder
     ) -> Iterator[Batch | None]:
         """The offset advances only after decoding, however long the registry is unavailable."""
-        for step in decode_with_retries(decoder, messages, f"{self.topic}[{partition}]"):
-            if isinstance(step, dict):
+        for step in decoder.decode_with_retries(messages, f"{self.topic}[{partition}]"):
+            if isinstance(step, Batch):
                 self.offsets[partition] = messages[-1].offset + 1
-                yield self._batch([partition], partition=self._key(partition), **step)
+                yield self._batch([partition], replace(step, partition=self._key(partition)))
             else:
                 yield replace(self._batch([]), is_unavailable=True) if step else None
 
@@ -235,28 +220,31 @@ class KafkaSource(Source):
     def _probe(self, request: ReadRequest) -> Batch | None:
         """Finds new partitions and end offsets, and tells an idle topic from a broker outage."""
         try:
-            if not self._is_away and (partitions := self._new_partitions()):
+            if not self._is_unavailable and (partitions := self._new_partitions()):
                 return self._assign(partitions, request, from_end=False)
             if time.monotonic() - self._probed_at < _SECONDS_BETWEEN_PROBES:
                 return None
             seen_at = now()
-            ends = self._client.end_offsets(self.offsets, PROBE_SECONDS)
-        except BrokerUnavailable:
-            if not self._is_away:
+            ends = self._client.end_offsets(self.offsets, client.PROBE_SECONDS)
+        except client.BrokerUnavailable:
+            if not self._is_unavailable:
                 log.warning("Kafka does not answer for %s. Retrying.", self.name)
-            self._is_away = True
+            self._is_unavailable = True
         else:
             self._mark_available()
-            self._ends = {each: max(ends[each], self._client.highwater(each)) for each in ends}
+            self._ends = self._with_highwater(ends)
             # An open transaction hides what follows it, so this goes up to the high watermark.
             self._target = self._target or (seen_at, dict(self._ends))
         self._probed_at = time.monotonic()
         return self._batch([])
 
+    def _with_highwater(self, ends: Offsets) -> Offsets:
+        return {each: max(end, self._client.highwater(each)) for each, end in ends.items()}
+
     def _mark_available(self) -> None:
-        if self._is_away:
+        if self._is_unavailable:
             log.warning("Kafka answers again for %s.", self.name)
-        self._is_away = False
+        self._is_unavailable = False
 
     def _has_reached(self, ends: Offsets) -> bool:
         return all(self.offsets[partition] >= end for partition, end in ends.items())
@@ -270,58 +258,25 @@ class KafkaSource(Source):
     def _key(self, partition: int) -> str:
         return key_of(self.topic, partition)
 
-    def _batch(self, moved: list[int], **records: Any) -> Batch:
+    def _batch(self, moved: list[int], content: Batch | None = None) -> Batch:
+        """Adds the topic's status, and the positions of the `moved` partitions, to a batch."""
         offsets, ends = self.offsets, self._ends
         identity: dict[str, Any] = {self._identity_key: self.identity} if moved else {}
-        return Batch(
+        return replace(
+            content or Batch(),
             source=self.name,
             positions={self._key(each): offsets[each] for each in moved} | identity,
             behind=frozenset(self._key(each) for each in offsets if offsets[each] < ends[each]),
             done=sum(offsets.values()),
             total=sum(max(ends[each], offsets[each]) for each in offsets),
             unit="offsets",
-            is_unavailable=self._is_away,
+            is_unavailable=self._is_unavailable,
             drained_at=self._drained_at(),
-            **records,
         )
-
-
-def decode_with_retries(
-    decoder: MessageDecoder, messages: Sequence[Message], partition: str
-) -> Iterator[dict[str, Any] | RegistryUnavailable | None]:
-    """Retries while the registry is unavailable, and yields a batch's records last.
-
-    Before that, it yields the error of each failed attempt, and None during each backoff.
-    """
-    # A tombstone deletes a key. It is not a record.
-    messages = [message for message in messages if message.value is not None]
-
-    def place(row: int) -> str:
-        return f"{partition} offset {messages[row].offset}"
-
-    for attempt in count():
-        try:
-            records = decoder.decode(messages, place)
-            break
-        except RegistryUnavailable as error:
-            if not attempt:
-                log.warning("Pausing, since %s. Nothing is rejected.", error)
-            yield error
-            yield from _pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
-    if attempt:
-        log.warning("The schema registry answers again.")
-    yield records
 
 
 def key_of(topic: str, partition: int) -> str:
     return f"kafka:{topic}:{partition}"
-
-
-def _pause(seconds: float) -> Iterator[None]:
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        time.sleep(0.05)
-        yield None
 
 
 def _gap_text(place: str, offset: int, first: int, end: int) -> str:

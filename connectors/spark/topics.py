@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.config.loading import expand
 from streamkpi.connectors.kafka import KafkaSource
-from streamkpi.connectors.kafka.messages import MessageDecoder, PlainMessage
+from streamkpi.connectors.kafka.messages import Message, MessageDecoder
 from streamkpi.connectors.kafka.registry import Registry
-from streamkpi.connectors.kafka.source import decode_with_retries, key_of
+from streamkpi.connectors.kafka.source import key_of
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables
 from streamkpi.engine.distributed.executor import ExecutorTask
@@ -137,20 +137,19 @@ class _TopicReader:
         for table in tables:
             for number, messages in _by_partition(table):
                 key = key_of(self.topic, number)
-                *_, records = decode_with_retries(opener, messages, f"{self.topic}[{number}]")
-                assert isinstance(records, dict)
-                positions = {key: messages[-1].offset + 1}
-                where: dict[str, Any] = {"source": self.name, "side": self.side, "partition": key}
-                yield decoder.decode(Batch(**where, positions=positions, **records))
+                *_, batch = opener.decode_with_retries(messages, f"{self.topic}[{number}]")
+                assert isinstance(batch, Batch)
+                batch = replace(batch, source=self.name, side=self.side, partition=key)
+                yield decoder.decode(replace(batch, positions={key: messages[-1].offset + 1}))
 
 
-def _by_partition(table: Any) -> Iterator[tuple[int, list[PlainMessage]]]:
+def _by_partition(table: Any) -> Iterator[tuple[int, list[Message]]]:
     columns = [table[name].to_pylist() for name in ("offset", "key", "value")]
     millis = (table["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy() // 1000).tolist()
     headers: list[Any] = [()] * table.num_rows
     if len(table["headers"].values):
         listed = table["headers"].to_pylist()
         headers = [[(each["key"], each["value"]) for each in row or ()] for row in listed]
-    messages, start = list(map(PlainMessage, *columns, millis, headers)), 0
+    messages, start = list(map(Message, *columns, millis, headers)), 0
     for number, run in groupby(table["partition"].to_pylist()):
         yield number, messages[start : (start := start + len(list(run)))]

@@ -21,7 +21,7 @@ from sklearn.metrics import roc_auc_score
 
 from broker import Broker
 from streamkpi import Monitor
-from streamkpi.connectors.spark import evaluate, gathering
+from streamkpi.connectors.spark import evaluate, tasks
 from streamkpi.connectors.spark.monitor import SparkMonitor
 from streamkpi.connectors.spark.session import started
 from support.spark import spark_options
@@ -65,7 +65,7 @@ def _driver_bytes(spark: SparkSession) -> bool:
 
 
 def _bytes_for(spark: SparkSession, count: int, panes: int) -> int:
-    score, sizes, merged = functions.rand(0), [], gathering.merged
+    score, sizes, merged = functions.rand(0), [], tasks.merged
     frame = spark.range(count, numPartitions=8).select(
         (functions.col("id") % panes * 3600 + 1_700_000_000).alias("timestamp"),
         (functions.rand(1) < score).alias("y_true"),
@@ -76,7 +76,7 @@ def _bytes_for(spark: SparkSession, count: int, panes: int) -> int:
         sizes.extend(map(len, deltas := merged(*arguments)))
         return deltas
 
-    with patch.object(gathering, "merged", measured):
+    with patch.object(tasks, "merged", measured):
         result = evaluate(frame, task="binary", window="1h").to_dict()
     if (result["metrics"]["count"], len(result["windows"])) != (count, panes):
         raise SystemExit(f"evaluate gives {result['events']}")

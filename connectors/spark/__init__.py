@@ -1,4 +1,4 @@
-"""Apache Spark: `evaluate` for a DataFrame at rest, and all behind `streamkpi run --spark`."""
+"""Apache Spark: `evaluate` for a static DataFrame, and streaming for `streamkpi run --spark`."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""Keeps a store and a Spark checkpoint together. Apart, they would miss records or repeat them."""
+"""Pairs a store with its Spark checkpoint. A mismatched pair would miss records or repeat them."""
 
 import secrets
 from contextlib import closing
@@ -12,7 +12,7 @@ from streamkpi.engine.distributed.driver_state import DriverState
 from streamkpi.errors import ConfigError, counted
 from streamkpi.ingest.source import Positions, Side
 
-_MARK = "streamkpi-"  # an empty file, whose name ends in the store's token
+_MARKER = "streamkpi-"  # an empty file, whose name ends in the store's token
 
 
 class Checkpoint:
@@ -31,8 +31,8 @@ class Checkpoint:
     def reconcile(
         self, driver: DriverState, sources: dict[Side, str], positions: Positions
     ) -> dict[str, Any]:
-        """Returns what must change in the store, before the checkpoint is marked."""
-        if not (names := self._names()):
+        """Checks that the store matches. For a new checkpoint, returns the state to save."""
+        if not (names := self._list()):
             if driver.is_bound:
                 raise ConfigError(
                     f"{self._state} needs its Spark checkpoint, and there is none at {self._name}: "
@@ -40,37 +40,37 @@ class Checkpoint:
                 )
             token = secrets.token_hex(16)
             return {"token": token, "batch": -1, "sources": sources, "positions": positions}
-        if not any(name.startswith(_MARK) for name in names):
+        if not any(name.startswith(_MARKER) for name in names):
             raise ConfigError(
                 f"spark.checkpoint: {self._name} holds other files: name a new folder"
             )
-        if not driver.token or _MARK + driver.token not in names:
-            raise self._refusal(driver, f"does not belong to {self._state}")
-        committed = max(map(int, filter(str.isdecimal, self._names("commits"))), default=-1)
+        if not driver.token or _MARKER + driver.token not in names:
+            raise self._mismatch(driver, f"does not belong to {self._state}")
+        committed = max(map(int, filter(str.isdecimal, self._list("commits"))), default=-1)
         if driver.batch not in (committed, committed + 1):
             ours, theirs = counted(driver.batch + 1, "commit"), committed + 1
-            raise self._refusal(driver, f"has {theirs:,} where {self._state} has {ours}")
-        # An older copy would give the number of a batch that is counted to other records.
-        if driver.batch >= 0 and self.plan_of(driver.batch) != driver.plan:
-            raise self._refusal(driver, f"lacks the last batch that {self._state} has counted")
+            raise self._mismatch(driver, f"has {theirs:,} where {self._state} has {ours}")
+        # An older copy of the checkpoint would reuse a counted batch's number for other records.
+        if driver.batch >= 0 and self.offsets_digest(driver.batch) != driver.plan:
+            raise self._mismatch(driver, f"lacks the last batch that {self._state} has counted")
         if driver.positions != positions:
-            raise self._refusal(driver, f"is behind {self._state}, which has run without Spark")
+            raise self._mismatch(driver, f"is behind {self._state}, which has run without Spark")
         for side, source in sources.items():
             if (before := driver.sources.get(side)) != source:
-                raise self._refusal(driver, f"has its {side} from {before}, not from {source}")
+                raise self._mismatch(driver, f"has its {side} from {before}, not from {source}")
         return {}
 
-    def plan_of(self, batch: int) -> str | None:
+    def offsets_digest(self, batch: int) -> str | None:
         if not self._files.exists(path := self._path(self.location, f"offsets/{batch}")):
             return None
         with closing(self._files.open(path)) as stream:
             return digest(bytes(self._bytes_of(stream)))
 
-    def mark(self, token: str) -> None:
-        if not self._names():
-            self._files.create(self._path(self.location, _MARK + token)).close()
+    def write_marker(self, token: str) -> None:
+        if not self._list():
+            self._files.create(self._path(self.location, _MARKER + token)).close()
 
-    def _refusal(self, driver: DriverState, cause: str) -> ConfigError:
+    def _mismatch(self, driver: DriverState, cause: str) -> ConfigError:
         advice = (
             "name the right one in spark.checkpoint, or start a new state and a new checkpoint"
             if driver.is_bound
@@ -78,7 +78,7 @@ class Checkpoint:
         )
         return ConfigError(f"the Spark checkpoint {self._name} {cause}: {advice}")
 
-    def _names(self, folder: str = ".") -> list[str]:
+    def _list(self, folder: str = ".") -> list[str]:
         path = self._path(self.location, folder)
         listed = self._files.listStatus(path) if self._files.exists(path) else []
         return [status.getPath().getName() for status in listed]

@@ -2,12 +2,13 @@
 
 import glob
 import logging
+import math
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from streamkpi.connectors.files.reader import FileReader, name_of, stat_file
 from streamkpi.connectors.spark.inputs import Input
-from streamkpi.connectors.spark.known_files import is_hidden, mark_of, matching
+from streamkpi.connectors.spark.known_files import fingerprint, is_hidden, matching_files
 from streamkpi.connectors.spark.tasks import Tables
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.errors import ConfigError, SourceError, storable
@@ -26,21 +27,25 @@ from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
 _SCHEMA = "path string, modificationTime timestamp, length long, content binary"
 _LOCAL = "file:"
-_MAGIC = re.compile(r"(\[[\[*?]\])|\[!|[\\{}]")
+_GLOB_SYNTAX = re.compile(r"(\[[\[*?]\])|\[!|[\\{}]")
 
 log = logging.getLogger("streamkpi")
 
 
 class Folder(Input):
+    """It is pickled and sent to the executors, which call `read`."""
+
     def __init__(self, address: str, side: Side) -> None:
+        self._side = side
         self.name, self._is_local = name_of(address), "://" not in address
         self._pattern = address
         if self._is_local and Path(address).exists():
             self._pattern = glob.escape(address) + "/**/*" * Path(address).is_dir()
-        folder, _, self._names = self._pattern.partition("/**/")
-        if "**" in folder or "/" in self._names:
+        folder, _, self._file_glob = self._pattern.partition("/**/")
+        if "**" in folder or "/" in self._file_glob:
             raise ConfigError(f"{self.name}: on Spark, ** may only stand before the files' names")
-        self.read = _FolderReader(self.name, side, None if self._names else _depth(self._pattern))
+        # Spark also lists what is inside a folder that matches, so deeper files are skipped.
+        self._max_depth = math.inf if self._file_glob else _depth(self._pattern)
         self._path = _as_hadoop_glob(folder)
         if self._is_local:
             self.local_pattern = self._pattern
@@ -54,26 +59,53 @@ class Folder(Input):
             if must_exist:
                 raise SourceError(f"{self.name}: no such file")
             log.warning("No file matches %s yet. Waiting for one.", self.name)
-        files = matching(self._pattern) if self._is_local else []
+        files = matching_files(self._pattern) if self._is_local else []
         if hidden := [file.name for file in files if file.size and is_hidden(file)]:
             log.warning("Spark passes over names that start with _, as %s", storable(min(hidden)))
         log.info("Spark reads each file of %s once, so move it there when it is whole", self.name)
         return Batch(source=self.name)
 
-    def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
+    def frame(self, spark: SparkSession, *, ignore_data_loss: bool) -> DataFrame:
         options: dict[str, Any] = {
             "recursiveFileLookup": True,
-            "pathGlobFilter": _as_hadoop_glob(self._names or "*"),
-            "maxFileAge": "36500d",  # or a file from last week would be passed over in silence
-            "ignoreMissingFiles": skips_losses,
+            "pathGlobFilter": _as_hadoop_glob(self._file_glob or "*"),
+            "maxFileAge": "36500d",  # or a file from last week would be skipped silently
+            "ignoreMissingFiles": ignore_data_loss,
         }
         files = spark.readStream.format("binaryFile").schema(_SCHEMA).options(**options)
-        # A local file is opened where it lies, so its size has no limit.
+        # Executors open a local file directly, so its size has no limit.
         return files.load(self._path).drop(*["content"] * self._is_local)
+
+    def read(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
+        request = ReadRequest(task.config, {}, self._side)
+        skipped = set(task.context.skipped_files)
+        for table in tables:
+            mtimes = table["modificationTime"].cast(pa.int64()).to_pylist()
+            for row, address in enumerate(table["path"].to_pylist()):
+                if _depth(address) > self._max_depth or address.removeprefix(_LOCAL) in skipped:
+                    continue
+                content = table["content"][row] if "content" in table.schema.names else None
+                with _on_disk(address, content) as path:
+                    name = path if content is None else address
+                    if not (file := stat_file(path, path)):
+                        raise SourceError(f"{name_of(name)}: no such file on an executor")
+                    if content is None:
+                        task.result.report.files[path] = fingerprint(file)
+                    reader = FileReader(file, name, request, {}, name=name)
+                    yield from self._decoded(reader, request, mtimes[row])
+
+    def _decoded(self, reader: FileReader, request: ReadRequest, mtime: int) -> Iterator[Batch]:
+        decoder = Decoder(request, "files")
+        for batch in reader.batches(None):
+            # Unlike the time of reading, the modification time is the same on a retry.
+            arrival = np.full(batch.size, mtime)
+            yield decoder.decode(
+                replace(batch, source=self.name, side=self._side, positions={}, arrival=arrival)
+            )
 
 
 def _depth(address: str) -> int:
-    """Spark may add a host to an address, or leave one out."""
+    """Counts the slashes in the path alone, since Spark may add a host or leave one out."""
     path = re.sub(r"^\w+:(//[^/]*)?", "", address)
     return os.path.normpath(path).count("/")
 
@@ -82,42 +114,7 @@ def _as_hadoop_glob(pattern: str) -> str:
     def translated(match: re.Match[str]) -> str:
         return "[^" if match[0] == "[!" else "\\" + (match[1][1] if match[1] else match[0])
 
-    return _MAGIC.sub(translated, pattern)
-
-
-@dataclass(frozen=True)
-class _FolderReader:
-    name: str
-    side: Side
-    depth: int | None  # of a file. Spark also gives what is inside a folder that a pattern matches
-
-    def __call__(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
-        request = ReadRequest(task.config, {}, self.side)
-        skipped = set(task.context.skipped_files)
-        for table in tables:
-            written = table["modificationTime"].cast(pa.int64()).to_pylist()
-            for row, address in enumerate(table["path"].to_pylist()):
-                is_inside = self.depth is not None and _depth(address) > self.depth
-                if is_inside or address.removeprefix(_LOCAL) in skipped:
-                    continue
-                content = table["content"][row] if "content" in table.schema.names else None
-                with _on_disk(address, content) as path:
-                    name = path if content is None else address
-                    if not (file := stat_file(path, path)):
-                        raise SourceError(f"{name_of(name)}: no such file on an executor")
-                    if content is None:
-                        task.result.report.files[path] = mark_of(file)
-                    reader = FileReader(file, name, request, {}, name=name)
-                    yield from self._decoded(reader, request, written[row])
-
-    def _decoded(self, reader: FileReader, request: ReadRequest, written: int) -> Iterator[Batch]:
-        decoder = Decoder(request, "files")
-        for batch in reader.batches(None):
-            # Unlike the time of reading, this is the same on every attempt.
-            arrival = np.full(batch.size, written)
-            yield decoder.decode(
-                replace(batch, source=self.name, side=self.side, positions={}, arrival=arrival)
-            )
+    return _GLOB_SYNTAX.sub(translated, pattern)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A DataFrame at rest."""
+"""Evaluates a static DataFrame."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -15,8 +15,7 @@ from streamkpi.analysis.fields import OTHER
 from streamkpi.api.reports import for_report
 from streamkpi.config.schema import Config
 from streamkpi.connectors.formats.tables import FrameSource, batch_of, columns_at, wanted_paths
-from streamkpi.connectors.spark.gathering import gather
-from streamkpi.connectors.spark.tasks import RESULTS, Tables, Tasks
+from streamkpi.connectors.spark.tasks import RESULTS, Tables, Tasks, gather
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
@@ -29,7 +28,7 @@ from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.outputs.report import Report
 from streamkpi.store.store import Store
 
-_SAMPLED = 4096
+_SAMPLE_ROWS = 4096
 
 
 def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
@@ -45,27 +44,29 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
     if configuration.get("labels") is not None:
         raise ConfigError("labels: evaluate takes one DataFrame, so join the labels to it first")
     for_report(provisional_config(configuration))  # a wrong key is refused before anything is read
-    frame, names = _readable(frame)
-    sample = frame.limit(_SAMPLED).toArrow().rename_columns(names)
+    frame, names = _arrow_columns(frame)
+    sample = frame.limit(_SAMPLE_ROWS).toArrow().rename_columns(names)
     config = for_report(inferred_config(configuration, {"predictions": FrameSource(sample)}))
     paths = wanted_paths(sample.schema, FrameSource.name, _request(config))
     columns = list(dict.fromkeys(path[0] for path in paths.values()))
     frame = frame.select([frame.columns[names.index(name)] for name in columns])
+    read = partial(_read, columns, paths)
 
-    def counted(context: BatchContext) -> PartialResult:
+    def aggregate(context: BatchContext) -> PartialResult:
         tasks = Tasks(config.without_secrets(), context)
-        count = partial(tasks.count, partial(_read, columns, paths))
-        engine.check(result := gather(frame.mapInArrow(count, RESULTS), tasks, context))
+        results = frame.mapInArrow(partial(tasks.aggregate, read), RESULTS)
+        result = gather(results, tasks, context)
+        engine.check(result)
         return result
 
     with closing(Store(config, writing=True)) as store:
         engine = DriverEngine(store, needs_times=True)
-        result = counted(context := engine.begin(0))
+        result = aggregate(context := engine.begin(0))
         result.pool(limit := SegmentLimit(config.max_segment_values))
         if any(OTHER in key.slice.values for key in result.delta.panes):
-            # Each task has admitted its own values, so those that are kept may lack rows.
+            # Each task admitted its own values, so the kept ones may lack rows. Rerun with one set.
             context.ingest.segment_values = limit.admitted()
-            result = counted(context)
+            result = aggregate(context)
         engine.end(context, result, is_drained=True)
         engine.finish_replay()
         return Report(store)
@@ -89,9 +90,9 @@ def _request(config: Config) -> ReadRequest:
     return ReadRequest(config, {}, needs_times=True)
 
 
-def _readable(frame: DataFrame) -> tuple[DataFrame, list[str]]:
-    """The columns that Arrow can hold, and their names. Spark gets numbers in place of those,
-    which may repeat or hold a dot.
+def _arrow_columns(frame: DataFrame) -> tuple[DataFrame, list[str]]:
+    """The columns that Arrow can hold, and their original names. The columns are renamed to
+    c0, c1 and so on, since a name may repeat or contain a dot.
     """
     numbered = frame.toDF(*(f"c{at}" for at in range(len(frame.columns))))
     columns, names = [], []

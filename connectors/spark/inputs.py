@@ -1,6 +1,7 @@
-"""What a stream needs of each kind of source."""
+"""The interface of a source that Spark streams: a folder or a topic."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -10,20 +11,20 @@ from streamkpi.ingest.source import Batch, Positions
 
 class Input(ABC):
     name: str
-    identity: str  # once it is open. A checkpoint is of no use for another
+    identity: str  # set by `open` at the latest. A checkpoint belongs to one identity
     read: Read
-    local_pattern: str | None = None  # of files that the driver can look at
+    local_pattern: str | None = None  # a glob, for files that the driver can list
 
     @abstractmethod
     def open(self, positions: Positions, *, must_exist: bool) -> Batch:
-        """Fails if it cannot be read from there on. The batch has no records."""
+        """Checks that the source can be read from `positions`, and returns its status."""
 
     @abstractmethod
-    def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
-        """With no limit on a batch: a wait may only end once the sources are read to their ends."""
+    def frame(self, spark: SparkSession, *, ignore_data_loss: bool) -> DataFrame:
+        """No limit on a batch's size: predictions may expire only once the sources are drained."""
 
-    def poll(self, positions: Positions, end_offsets: object) -> Batch | None:
-        """How far it has got, if that is news. `end_offsets` are those of Spark's last batch."""
+    def poll(self, positions: Positions, end_offsets: dict[str, Any]) -> Batch | None:
+        """The source's status, if it has changed. `end_offsets` are from Spark's last batch."""
         return None
 
     def close(self) -> None:  # noqa: B027

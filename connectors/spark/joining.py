@@ -1,7 +1,7 @@
 """The label join, as a plan of Spark's own operators: deduplication, and a stream-stream join.
 
-Left to the records, the watermark would follow one that is dated far ahead, and stand still while
-no labels come. So the driver sets it, by the same event time as one process keeps.
+A watermark derived from the records would jump to one that is dated far ahead, and would stall
+while no labels arrive. So the driver sets it, from the same event time as a single process uses.
 """
 
 from collections.abc import Mapping
@@ -32,26 +32,22 @@ def joined_results(
         spark.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1).load()
     )
     entries = {
-        side: frame.mapInArrow(partial(tasks.enter, read), from_arrow_schema(ENTRY))
+        side: frame.mapInArrow(partial(tasks.to_join_entries, read), from_arrow_schema(ENTRY))
         for side, (frame, read) in sides.items()
     }
-    # An id outlasts the row that it met, which must not meet a late repeat too.
-    outlasts = span if config.wait_length else 0
+    # An id is remembered for longer than its match waits, or a late duplicate would match too.
+    delay = span if config.wait_length else 0
     identity = "id" if config.labels.on else "key"
-    predictions = _firsts(entries["predictions"], heartbeats, identity, outlasts).alias(
-        "prediction"
-    )
-    labels = _firsts(entries["labels"], heartbeats, "key", outlasts).alias("label")
-    outcomes = (
-        predictions.join(labels, _match(span), "full_outer")
+    predictions = _deduplicated(entries["predictions"], heartbeats, identity, delay)
+    labels = _deduplicated(entries["labels"], heartbeats, "key", delay)
+    kept = [
+        col(f"{side}.{x}").alias(f"{side}_{x}") for side in ("prediction", "label") for x in KEPT
+    ]
+    joined = (
+        predictions.alias("prediction")
+        .join(labels.alias("label"), _join_condition(span), "full_outer")
         .where(col("prediction.role").isNotNull() | ~col("label.waits"))
-        .select(
-            *(
-                col(f"{side}.{x}").alias(f"{side}_{x}")
-                for side in ("prediction", "label")
-                for x in KEPT
-            )
-        )
+        .select(*kept)
     )
     watermarks = (
         heartbeats.mapInArrow(tasks.emit_watermark, f"watermark long, {RESULTS}")
@@ -59,22 +55,23 @@ def joined_results(
         .withWatermark("watermark", "0 seconds")
         .drop("watermark")
     )
-    return outcomes.mapInArrow(tasks.aggregate_joined, RESULTS).union(watermarks)
+    return joined.mapInArrow(tasks.aggregate_joined, RESULTS).union(watermarks)
 
 
-def _firsts(entries: DataFrame, heartbeats: DataFrame, identity: str, outlasts: int) -> DataFrame:
-    """Each that is no repeat, once to pass through the join and once to wait in it."""
+def _deduplicated(
+    entries: DataFrame, heartbeats: DataFrame, identity: str, delay: int
+) -> DataFrame:
+    """Drops duplicates. Each record then appears twice: to pass through the join, and to wait."""
     role = col("role")
     waits = functions.when(
         role == int(EntryKind.RECORD), functions.array(lit(False), lit(True))
     ).otherwise(functions.array(role == int(EntryKind.MARKER)))
+    # Spark uses the minimum watermark. With this row, that is the driver's and not this side's.
+    far_future = heartbeats.select(lit(_NEVER).alias("expiry"))
     return (
-        # The least of the watermarks counts, so this row keeps this side's out of the way.
-        entries.unionByName(
-            heartbeats.select(lit(_NEVER).alias("expiry")), allowMissingColumns=True
-        )
+        entries.unionByName(far_future, allowMissingColumns=True)
         .withColumns({"expiry": timestamp_micros("expiry"), "never": col("expiry") + _NEVER})
-        .withWatermark("expiry", f"{outlasts // SECOND} seconds")
+        .withWatermark("expiry", f"{delay // SECOND} seconds")
         .where(col("expiry") < timestamp_micros(lit(_NEVER)))
         .repartition(identity)
         .sortWithinPartitions("reached", "partition", "place")
@@ -84,14 +81,14 @@ def _firsts(entries: DataFrame, heartbeats: DataFrame, identity: str, outlasts: 
     )
 
 
-def _match(span: int) -> Column:
+def _join_condition(span: int) -> Column:
     return (
         (col("prediction.key") == col("label.key"))
         & col("prediction.waits")
         & col("label.waits")
         & (col("label.dated") < col("prediction.start") + span)
-        & (col("prediction.start") <= col("label.start") + span)  # or it would outlast the id
-        # Always true. From them Spark works out that a row goes when the watermark passes it.
+        & (col("prediction.start") <= col("label.start") + span)  # or it would outlive the id
+        # Always true. Spark infers from them that it may evict a row once its expiry has passed.
         & (col("prediction.never") >= col("label.expiry"))
         & (col("label.never") >= col("prediction.expiry"))
     )

@@ -1,5 +1,5 @@
-"""Spark knows a file by its name alone. This knows what it held, so that none counts twice or is
-lost in silence.
+"""Spark tracks files by name alone. Fingerprints of their content reveal renamed and changed
+files, so that no record is counted twice or lost silently.
 """
 
 import glob
@@ -12,50 +12,52 @@ from streamkpi.connectors.files.reader import ListedFile, stat_file
 from streamkpi.connectors.files.text import digest
 from streamkpi.engine.distributed.partial import FileMark
 
-Marks = Mapping[str, FileMark]
+Fingerprints = Mapping[str, FileMark]
 
-_EDGE = 4096
+_EDGE_BYTES = 4096
 
 
-def mark_of(file: ListedFile, *, is_skipped: bool = False) -> FileMark:
-    return FileMark(file.inode, file.changed_at, file.size, _edges(file, file.size), is_skipped)
+def fingerprint(file: ListedFile, *, is_skipped: bool = False) -> FileMark:
+    edges = _edge_digest(file, file.size)
+    return FileMark(file.inode, file.changed_at, file.size, edges, is_skipped)
 
 
 class Listing:
-    """The local files that some patterns match now, beside those that are `known`."""
+    """The local files that some patterns match now, compared with the `known` files."""
 
-    def __init__(self, patterns: Iterable[str], known: Marks) -> None:
-        files = (file for pattern in patterns for file in matching(pattern))
+    def __init__(self, patterns: Iterable[str], known: Fingerprints) -> None:
+        files = (file for pattern in patterns for file in matching_files(pattern))
         self._files = {file.name: file for file in files if not is_hidden(file)}
-        self._links = {name for name in self._files if self._is_second_name(name)}
+        self._links = {name for name in self._files if self._is_link_to_listed(name)}
         self.renamed = dict(self._renamed(known))
-        self._marks = {**known, **self.renamed}
+        self._known = {**known, **self.renamed}
 
     def skipped(self) -> list[str]:
-        """Other names for what is read under its first."""
-        marks = self._marks
-        return [x for x in self._files if x in self._links or (x in marks and marks[x].is_skipped)]
+        """Links and renamed files, whose content is read under another name."""
+        renamed = {name for name, mark in self._known.items() if mark.is_skipped}
+        return [name for name in self._files if name in self._links or name in renamed]
 
     def unread(self) -> list[ListedFile]:
-        settled = self._marks.keys() | self._links
-        return [file for name, file in self._files.items() if file.size and name not in settled]
+        seen = self._known.keys() | self._links
+        return [file for name, file in self._files.items() if file.size and name not in seen]
 
     def changed(self) -> dict[str, FileMark]:
         changed = {}
         for name, file in self._files.items():
-            if name in self._links or not (mark := self._marks.get(name)):
+            if name in self._links or not (mark := self._known.get(name)):
                 continue
             is_touched = file.changed_at != mark.changed_at
-            if file.size != mark.size or (is_touched and _edges(file, mark.size) != mark.edges):
-                changed[name] = mark_of(file, is_skipped=mark.is_skipped)
+            is_resized = file.size != mark.size
+            if is_resized or (is_touched and _edge_digest(file, mark.size) != mark.edges):
+                changed[name] = fingerprint(file, is_skipped=mark.is_skipped)
         return changed
 
-    def _is_second_name(self, name: str) -> bool:
+    def _is_link_to_listed(self, name: str) -> bool:
         if not (path := Path(name)).is_symlink():
             return False
         return os.path.normpath(path.parent / path.readlink()) in self._files
 
-    def _renamed(self, known: Marks) -> Iterator[tuple[str, FileMark]]:
+    def _renamed(self, known: Fingerprints) -> Iterator[tuple[str, FileMark]]:
         if not (new := self._files.keys() - known.keys() - self._links):
             return
         by_inode = defaultdict(list)
@@ -63,27 +65,27 @@ class Listing:
             by_inode[mark.inode].append(mark)
         for file in map(self._files.__getitem__, new):
             for mark in by_inode.get(file.inode, ()):  # a deleted file's inode is soon used again
-                if file.size >= mark.size and _edges(file, mark.size) == mark.edges:
+                if file.size >= mark.size and _edge_digest(file, mark.size) == mark.edges:
                     yield file.name, mark._replace(is_skipped=True)
 
 
-def matching(pattern: str) -> Iterator[ListedFile]:
+def matching_files(pattern: str) -> Iterator[ListedFile]:
     names = map(os.path.normpath, glob.iglob(pattern, recursive=True))  # noqa: PTH207
     return filter(None, (stat_file(name, pattern) for name in names))
 
 
 def is_hidden(file: ListedFile) -> bool:
-    """Spark passes over what starts with _, below the folders that the pattern names."""
+    """Spark ignores names that start with _, below the folders that the pattern names."""
     found = set(Path(file.name).parts) - set(Path(file.pattern).parts)
     return any(part.startswith("_") and "=" not in part for part in found)
 
 
-def _edges(file: ListedFile, size: int) -> str:
-    """A digest of the start and the end of its first `size` bytes."""
+def _edge_digest(file: ListedFile, size: int) -> str:
+    """A digest of the start and the end of the file's first `size` bytes."""
     try:
         with Path(file.name).open("rb") as opened:
-            start = opened.read(min(size, _EDGE))
-            opened.seek(max(size - _EDGE, 0))
-            return digest(start + opened.read(min(size, _EDGE)))
+            start = opened.read(min(size, _EDGE_BYTES))
+            opened.seek(max(size - _EDGE_BYTES, 0))
+            return digest(start + opened.read(min(size, _EDGE_BYTES)))
     except OSError:
         return ""

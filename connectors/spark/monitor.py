@@ -2,12 +2,13 @@
 
 import logging
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamkpi.api.monitor import Monitor
-from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT, Config
+from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.sources import source_at
@@ -21,7 +22,7 @@ from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped
 from streamkpi.errors import ConfigError, SourceError
-from streamkpi.ingest.source import ReadRequest, Side
+from streamkpi.ingest.source import ReadRequest
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import HEALTH
 
@@ -51,15 +52,15 @@ class SparkMonitor(Monitor):
         super().__init__(**configuration)
 
     def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:
+        request = ReadRequest(self.config, {}, accept_gap=accept_gap)
         inputs = {
-            Feed(side): _input_at(address, self.config, side, accept_gap=accept_gap)
+            Feed(side): _input_at(address, replace(request, side=side))
             for side, address in self.config.addresses().items()
         }
         if self.config.labels:
             log.warning(
                 "On Spark the first label of an id stands, and a correction is a duplicate."
             )
-        request = ReadRequest(self.config, {}, accept_gap=accept_gap)
         with ExitStack() as stack, suppress(Stopped):
             is_stopped = stack.enter_context(self._runner.running(inputs.keys()))
             for source in inputs.values():
@@ -89,7 +90,7 @@ class SparkMonitor(Monitor):
         until_end: bool,
     ) -> None:
         engine, worker = self._engine, self._worker
-        states = {
+        statuses = {
             feed: source.open(engine.saved_positions[feed.side], must_exist=until_end)
             for feed, source in inputs.items()
         }
@@ -98,12 +99,10 @@ class SparkMonitor(Monitor):
         with started(self._master, self.config.name, self._options, kafka=kafka) as spark:
             checkpoint, latest = Checkpoint(spark, self.config), self._runner.latest
             self._bind_to(checkpoint, inputs)
-            stream = SparkQuery(
+            query = SparkQuery(
                 spark, checkpoint, inputs, request, engine, worker, latest, is_stopped
             )
-            for feed, state in states.items():
-                stream.on_source_status(state, feed)
-            stream.run(until_end=until_end, has_gap=any(state.gaps for state in states.values()))
+            query.run(statuses, until_end=until_end)
         for feed in inputs:
             worker.submit(feed.end)
 
@@ -112,16 +111,15 @@ class SparkMonitor(Monitor):
         sources = {feed.side: source.identity for feed, source in inputs.items()}
         positions = dict(engine.saved_positions["predictions"])
         changed = checkpoint.reconcile(engine.state, sources, positions)
-        # The store is first, so that a crash between the two leaves the folder empty.
+        # The store is written first, so that a crash between the two leaves the folder empty.
         bind = partial(engine.update_state, needs_checkpoint=self._needs_checkpoint, **changed)
         self._worker.call(bind, checkpoint=True)
-        checkpoint.mark(engine.state.token)
+        checkpoint.write_marker(engine.state.token)
 
 
-def _input_at(address: str, config: Config, side: Side, *, accept_gap: bool) -> Input:
-    request = ReadRequest(config, {}, side, accept_gap=accept_gap)
+def _input_at(address: str, request: ReadRequest) -> Input:
     if not address.startswith(KAFKA_SCHEME):
-        return Folder(address, side)
-    source = source_at(address, config, until_end=False)
+        return Folder(address, request.side)
+    source = source_at(address, request.config, until_end=False)
     assert isinstance(source, KafkaSource)
     return Topic(source, request)

@@ -1,4 +1,4 @@
-"""Starts Spark, and words its failures."""
+"""Starts Spark, and turns its errors into short messages."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ _FIXED = {
     "spark.sql.streaming.statefulOperator.allowMultiple": "true",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
-    # It would refuse to sort within a batch, which is how the first of some repeats is found.
+    # The check forbids sorting within a batch, which deduplication needs to keep the first record.
     "spark.sql.streaming.unsupportedOperationCheck": "false",
 }
 _ADVICE = {
@@ -77,12 +77,12 @@ def options_of(config: Config) -> dict[str, str]:
 def started(
     master: str, name: str, options: dict[str, str], *, kafka: bool
 ) -> Iterator[SparkSession]:
-    """Under spark-submit, what that was given comes before our defaults."""
+    """A Spark session. Options given to spark-submit take precedence over our defaults."""
     warnings.filterwarnings("ignore", _PANDAS_WARNING)
-    logging.getLogger("py4j.clientserver").setLevel(logging.CRITICAL)  # we word a batch's failure
+    logging.getLogger("py4j.clientserver").setLevel(logging.CRITICAL)  # we report a failed batch
     launch, is_ours = {}, pyspark.SparkContext._active_spark_context is None  # noqa: SLF001
     if is_ours and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        launch = _to_launch(master, needs_connector=kafka and "spark.jars" not in options)
+        launch = _launch_options(master, needs_connector=kafka and "spark.jars" not in options)
     builder = SparkSession.builder.master(master).appName(f"streamkpi {name}")
     try:
         spark = builder.config(map={**launch, **options}).getOrCreate()
@@ -93,7 +93,7 @@ def started(
             cause = "see its message above" if has_java else "it needs Java 17 or later"
         raise SourceError(f"Spark did not start: {cause}") from None
     try:
-        configure(spark)
+        _configure(spark)
         yield spark
     finally:
         with suppress(*SPARK_ERRORS, OSError):  # a signal may have ended it already
@@ -101,7 +101,7 @@ def started(
                 spark.stop()
 
 
-def configure(spark: SparkSession) -> None:
+def _configure(spark: SparkSession) -> None:
     context, defaults = spark.sparkContext, dict(_DEFAULTS)
     if str(context.master).startswith("local"):
         defaults["spark.sql.shuffle.partitions"] = str(context.defaultParallelism)
@@ -117,11 +117,11 @@ def cause_of(error: BaseException) -> str:
     text = str(error)
     lines = re.findall(r"^(?:Caused by: |: )?[\w.$]*(?:Error|Exception): .*", text, re.M)
     cause = (lines[-1] if lines else text.partition("\n")[0]).removeprefix("Caused by")
-    advice = [advice for sign, advice in _ADVICE.items() if sign in text]
+    advice = [advice for symptom, advice in _ADVICE.items() if symptom in text]
     return ". ".join([cause.strip(": .")[:500], *advice])
 
 
-def _to_launch(master: str, *, needs_connector: bool) -> dict[str, str]:
+def _launch_options(master: str, *, needs_connector: bool) -> dict[str, str]:
     options = {
         "spark.log.level": "ERROR",
         "spark.ui.showConsoleProgress": "false",

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -15,12 +15,11 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from streamkpi.connectors.files.reader import ListedFile
 from streamkpi.connectors.spark.checkpoints import Checkpoint
-from streamkpi.connectors.spark.gathering import gather
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.joining import joined_results
-from streamkpi.connectors.spark.known_files import Listing, Marks, mark_of
+from streamkpi.connectors.spark.known_files import Fingerprints, Listing, fingerprint
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
-from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks
+from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks, gather
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped, Worker
@@ -31,11 +30,11 @@ from streamkpi.times import SECOND, parse_duration
 
 _SECONDS_BETWEEN_POLLS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
-_ROUNDS_TO_FIND = 3  # the first two may have listed the folder before we did
-_SIGNS_OF_LOSS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
+_TRIGGERS_TO_FIND_A_FILE = 3  # the first two may have listed the folder before we did
+_DATA_LOSS_ERRORS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
 
 
-class _Loss(Exception):
+class _DataLoss(Exception):
     pass
 
 
@@ -51,7 +50,7 @@ class SparkQuery:
         latest: dict[Side, Batch],
         is_stopped: IsStopped,
     ) -> None:
-        """It keeps `latest` up to date, for a display."""
+        """`latest` receives each source's status, for the progress display."""
         self._spark, self._inputs, self._request = spark, inputs, request
         self._checkpoint, self._engine, self._worker = checkpoint, engine, worker
         self._latest, self._is_stopped = latest, is_stopped
@@ -61,22 +60,26 @@ class SparkQuery:
         self._failure: BaseException | None = None
         self._has_run_a_batch = False
         self._active_at = self._checked_at = 0.0
-        self._reported = engine.state.batch
+        self._reported_batch = engine.state.batch
         self._end_offsets: dict[str, Any] = {}
-        self._unread: list[ListedFile] = []  # when we last looked
-        self._rounds: set[str] = set()  # Spark's since then, by their timestamps
+        self._unread: list[ListedFile] = []  # as of the last listing
+        self._triggers: set[str] = set()  # the timestamps of Spark's triggers since then
         java: Any = spark._jvm  # noqa: SLF001
         self._log_level = java.org.apache.spark.util.Utils.getLogLevel()
 
-    def run(self, *, until_end: bool, has_gap: bool) -> None:
+    def run(self, statuses: Mapping[Feed, Batch], *, until_end: bool) -> None:
+        """`statuses` has what each input's `open` returned."""
+        for feed, status in statuses.items():
+            self._on_source_status(status, feed)
+        has_gap = any(status.gaps for status in statuses.values())
         self._check_files()
         while True:
             try:
-                if has_gap:  # only for what is there now, so that a later loss is noticed too
-                    self._query(until_end=True, skips_losses=True)
+                if has_gap:  # accept it for the current data only, so that a later loss is noticed
+                    self._query(until_end=True, ignore_data_loss=True)
                 self._query(until_end=until_end)
                 break
-            except _Loss as loss:
+            except _DataLoss as loss:
                 self._record_gap(str(loss), "carry on without it")
                 self._spark.sparkContext.setLogLevel(self._log_level)
                 has_gap = True
@@ -84,17 +87,17 @@ class SparkQuery:
             self._query(until_end=True)
         self._check_files()
 
-    def on_source_status(self, state: Batch, feed: Feed) -> None:
-        self._latest[feed.side] = state = replace(state, side=feed.side)
-        self._worker.call(partial(self._engine.on_source_status, state, feed))
+    def _on_source_status(self, status: Batch, feed: Feed) -> None:
+        self._latest[feed.side] = status = replace(status, side=feed.side)
+        self._worker.call(partial(self._engine.on_source_status, status, feed))
 
-    def _query(self, *, until_end: bool, skips_losses: bool = False) -> None:
+    def _query(self, *, until_end: bool, ignore_data_loss: bool = False) -> None:
         trigger: dict[str, Any] = {"availableNow": True}
         if not until_end:
             trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
         self._has_run_a_batch, self._active_at = False, time.monotonic()
-        self._unread, self._rounds = self._listing().unread(), set()
-        writer = self._results(skips_losses).writeStream.trigger(**trigger)
+        self._unread, self._triggers = self._listing().unread(), set()
+        writer = self._results(ignore_data_loss).writeStream.trigger(**trigger)
         writer = writer.option("checkpointLocation", self._checkpoint.location)
         query = writer.foreachBatch(self._commit_or_fail).start()
         try:
@@ -103,36 +106,39 @@ class SparkQuery:
             self._poll(query, may_idle=False)
         except SPARK_ERRORS as error:
             failure, self._failure = self._failure or error, None
-            is_loss = isinstance(failure, SPARK_ERRORS) and _SIGNS_OF_LOSS.search(str(failure))
-            if is_loss and not skips_losses:
-                raise _Loss(f"Spark cannot read all that it should: {cause_of(failure)}") from None
+            is_loss = isinstance(failure, SPARK_ERRORS) and _DATA_LOSS_ERRORS.search(str(failure))
+            if is_loss and not ignore_data_loss:
+                cause = cause_of(failure)
+                raise _DataLoss(f"Spark cannot read all that it should: {cause}") from None
             raise failure from None
         finally:
             with suppress(*SPARK_ERRORS, OSError):
-                self._quietly(query.stop)
+                if self._is_stopped():  # or Spark logs a stack trace for each interrupted task
+                    self._spark.sparkContext.setLogLevel("OFF")
+                query.stop()
         self._check_unread()
         self._worker.call(self._engine.on_idle)
 
-    def _plan(self, skips_losses: bool) -> DataFrame:
+    def _plan(self, ignore_data_loss: bool) -> DataFrame:
         sides = {
-            feed.side: (source.frame(self._spark, skips_losses=skips_losses), source.read)
+            feed.side: (source.frame(self._spark, ignore_data_loss=ignore_data_loss), source.read)
             for feed, source in self._inputs.items()
         }
         if "labels" in sides:
             return joined_results(self._spark, sides, self._tasks)
         frame, read = sides["predictions"]
-        return frame.mapInArrow(partial(self._tasks.count, read), RESULTS)
+        return frame.mapInArrow(partial(self._tasks.aggregate, read), RESULTS)
 
     def _commit_or_fail(self, results: DataFrame, batch: int) -> None:
         try:
             self.commit(results, batch)
         except BaseException as error:
             self._failure = error
-            self._spark.sparkContext.setLogLevel("OFF")  # the error says all, and Spark a page more
-            raise Stopped from None  # a long message overflows the stack of a pattern in Spark
+            self._spark.sparkContext.setLogLevel("OFF")  # or Spark logs a long stack trace too
+            raise Stopped from None  # a long message overflows the stack in a regex of Spark's
 
     def commit(self, results: DataFrame, batch: int) -> None:
-        """A batch that is counted already is run all the same, or the join would lack its rows."""
+        """A replayed batch is not counted again, but it must run to restore the join's state."""
         engine, worker = self._engine, self._worker
         if batch - engine.state.batch not in (0, 1):
             raise SourceError(f"Spark is at batch {batch}, and the store at {engine.state.batch}")
@@ -141,8 +147,8 @@ class SparkQuery:
         context = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
         self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
         engine.check(result := gather(results, self._tasks, context))
-        plan = self._checkpoint.plan_of(batch)
-        # The first may be one that an earlier run planned, when the sources ended sooner.
+        plan = self._checkpoint.offsets_digest(batch)
+        # An earlier run may have planned the first batch, so that one may not drain the sources.
         end = partial(engine.end, context, result, is_drained=self._has_run_a_batch, plan=plan)
         worker.call(end, checkpoint=True)
         self._has_run_a_batch = True
@@ -154,27 +160,28 @@ class SparkQuery:
             raise Stopped
         self._read_progress(query)
         for feed, source in self._inputs.items():
-            if state := source.poll(self._engine.saved_positions[feed.side], self._end_offsets):
-                self.on_source_status(state, feed)
-        time_now, status = time.monotonic(), query.status
-        is_idle = status["message"].startswith("Waiting") and not status["isDataAvailable"]
+            if status := source.poll(self._engine.saved_positions[feed.side], self._end_offsets):
+                self._on_source_status(status, feed)
+        time_now, activity = time.monotonic(), query.status
+        is_idle = activity["message"].startswith("Waiting") and not activity["isDataAvailable"]
         if may_idle and is_idle and time_now - self._active_at > self._interval:
             self._active_at = time_now
             self._worker.call(self._engine.on_idle)
         if may_idle and (last := query.lastProgress):
-            self._rounds.add(last.timestamp)
-            if len(self._rounds) >= _ROUNDS_TO_FIND:
+            self._triggers.add(last.timestamp)
+            if len(self._triggers) >= _TRIGGERS_TO_FIND_A_FILE:
                 self._check_unread()
         if time_now - self._checked_at > _SECONDS_BETWEEN_CHECKS:
             self._check_files()
 
     def _read_progress(self, query: StreamingQuery) -> None:
-        if not (last := query.lastProgress) or last.batchId <= self._reported:
+        if not (last := query.lastProgress) or last.batchId <= self._reported_batch:
             return
         for progress in [json.loads(each.json) for each in query.recentProgress]:
-            if progress["batchId"] <= self._reported or "addBatch" not in progress["durationMs"]:
+            has_run = "addBatch" in progress["durationMs"]
+            if not has_run or progress["batchId"] <= self._reported_batch:
                 continue
-            self._reported = progress["batchId"]
+            self._reported_batch = progress["batchId"]
             for source in progress["sources"]:
                 if source["description"].startswith("Kafka"):
                     self._end_offsets |= source["endOffset"] or {}
@@ -191,13 +198,13 @@ class SparkQuery:
         self._checked_at = time.monotonic()
 
     def _check_unread(self) -> None:
-        """Spark has had its chance to read them."""
+        """Reports the files that Spark has had time to read, and has not."""
         earlier = {file.name for file in self._unread}
-        self._unread, self._rounds = self._listing().unread(), set()
-        missed = {file.name: mark_of(file) for file in self._unread if file.name in earlier}
+        self._unread, self._triggers = self._listing().unread(), set()
+        missed = {file.name: fingerprint(file) for file in self._unread if file.name in earlier}
         self._record_files(missed, "was empty when Spark read it")
 
-    def _record_files(self, files: Marks, what: str) -> None:
+    def _record_files(self, files: Fingerprints, what: str) -> None:
         if files:
             more = f", and {len(files) - 1:,} more," * (len(files) > 1)
             missed = f"{storable(min(files))}{more} {what}, and Spark reads a file once"
@@ -207,9 +214,3 @@ class SparkQuery:
     def _record_gap(self, missed: str, remedy: str) -> None:
         gap = Batch(source="", gaps=(self._request.gap(missed, remedy),))
         self._worker.call(partial(self._engine.add, gap), checkpoint=True)
-
-    def _quietly(self, stop: Callable[[], None]) -> None:
-        """Spark logs a stack for each task that it interrupts."""
-        if self._is_stopped():
-            self._spark.sparkContext.setLogLevel("OFF")
-        stop()

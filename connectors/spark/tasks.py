@@ -1,22 +1,24 @@
-"""What runs on the executors. Each function takes Arrow batches, and gives others."""
+"""The functions that `mapInArrow` runs on the executors, and how their results are collected."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from pyspark import TaskContext
+from pyspark.sql import DataFrame
 
 from streamkpi.config.schema import Config
 from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.engine.distributed.join_input import TICK, JoinInput, on_scale
 from streamkpi.engine.distributed.join_output import JoinOutput
+from streamkpi.engine.distributed.partial import PartialResult
 from streamkpi.ingest.source import Batch
 
 Tables = Iterable[Any]
-Read = Callable[[Tables, ExecutorTask], Iterator[Batch]]  # gives a source's rows as decoded records
+Read = Callable[[Tables, ExecutorTask], Iterator[Batch]]  # decodes a source's rows
 
 # A stream's plan is made once, so each batch's context travels as a property of its jobs.
 CONTEXT = "streamkpi.context"
@@ -30,7 +32,7 @@ class Tasks:
     config: Config
     context: BatchContext | None = None  # None in a stream
 
-    def count(self, read: Read, tables: Tables) -> Iterator[Any]:
+    def aggregate(self, read: Read, tables: Tables) -> Iterator[Any]:
         task = self._task()
         with task.reporting():
             for batch in read(tables, task):
@@ -38,7 +40,7 @@ class Tasks:
                 yield from _results(task, only_if_large=True)
         yield from _results(task)
 
-    def enter(self, read: Read, tables: Tables) -> Iterator[Any]:
+    def to_join_entries(self, read: Read, tables: Tables) -> Iterator[Any]:
         task = self._task()
         entries = JoinInput(task)
         with task.reporting():
@@ -47,19 +49,19 @@ class Tasks:
         yield entries.of_result()
 
     def emit_watermark(self, tables: Tables) -> Iterator[Any]:
-        """To Spark in a column, and to the driver in a result."""
+        """Sends the watermark to Spark in a column, and to the driver in a result."""
         for _ in tables:
             task = self._task()
             task.result.report.watermark = due_before = task.context.due_before
-            watermark = pa.array([on_scale(due_before) - TICK])  # it ends what is not later
+            watermark = pa.array([on_scale(due_before) - TICK])  # Spark's bound is inclusive
             yield from (each.add_column(0, "watermark", watermark) for each in _results(task))
 
     def aggregate_joined(self, tables: Tables) -> Iterator[Any]:
         task = self._task()
-        outcomes = JoinOutput(task)
+        output = JoinOutput(task)
         with task.reporting():
             for table in tables:
-                outcomes.add(table)
+                output.add(table)
                 yield from _results(task, only_if_large=True)
         yield from _results(task)
 
@@ -79,6 +81,20 @@ class Tasks:
         assert spark_task
         context = msgspec.json.decode(spark_task.getLocalProperty(CONTEXT) or "", type=BatchContext)
         return ExecutorTask(self.config, context)
+
+
+def gather(results: DataFrame, tasks: Tasks, context: BatchContext) -> PartialResult:
+    """Runs the plan, and merges the executors' partial results on the driver."""
+    total = PartialResult(tasks.config)
+    for data in merged(results, tasks, context):
+        total.merge(data)
+    return total
+
+
+def merged(results: DataFrame, tasks: Tasks, context: BatchContext) -> list[bytes]:
+    """Merges each shard on one executor first, so that the driver receives each pane once."""
+    shards = results.repartition("shard").mapInArrow(replace(tasks, context=context).merge, RESULTS)
+    return [bytes(row.data) for row in shards.collect()]
 
 
 def _results(task: ExecutorTask, *, only_if_large: bool = False) -> Iterator[Any]:

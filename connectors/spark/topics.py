@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,9 @@ from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
-_FOR_EVER = str(2**31 - 1)
-_SAME = ("security_protocol", "sasl_mechanism", "isolation_level")
-_LOGINS = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
+_UNLIMITED = str(2**31 - 1)
+_SAME_IN_JAVA = ("security_protocol", "sasl_mechanism", "isolation_level")
+_LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
 _FROM_CONFLUENT = {
     "sasl.mechanisms": "sasl_mechanism",
     "sasl.username": "sasl_plain_username",
@@ -59,27 +59,27 @@ class Topic(Input):
         self.identity = source.name + (f" with the id {source.identity}" if source.identity else "")
         return batch
 
-    def frame(self, spark: SparkSession, *, skips_losses: bool) -> DataFrame:
+    def frame(self, spark: SparkSession, *, ignore_data_loss: bool) -> DataFrame:
         source = self._source
-        client = {"bootstrap.servers": ",".join(source.servers)} | java_options(source.options)
+        client = {"bootstrap.servers": ",".join(source.servers)} | _java_options(source.options)
         options: dict[str, Any] = {
             "subscribe": source.topic,
             "startingOffsets": json.dumps({source.topic: self._starts}),  # for a new checkpoint
-            "failOnDataLoss": not skips_losses,
+            "failOnDataLoss": not ignore_data_loss,
             "includeHeaders": True,
             "kafka.max.poll.records": 10_000,
-            "fetchOffset.numRetries": _FOR_EVER,
+            "fetchOffset.numRetries": _UNLIMITED,
             "fetchOffset.retryIntervalMs": 1000,
             "groupIdPrefix": f"streamkpi-{self._request.config.name}",
         } | {f"kafka.{key}": value for key, value in client.items()}
         frame = spark.readStream.format("kafka").options(**options).load().drop("topic")
-        # Spark sizes an Arrow batch after each row, and goes over a run of null lists each time.
+        # Null lists are slow: Spark rescans a run of them after each row, to size the Arrow batch.
         return frame.withColumn("headers", functions.coalesce("headers", functions.array()))
 
-    def poll(self, positions: Positions, end_offsets: object) -> Batch | None:
+    def poll(self, positions: Positions, end_offsets: dict[str, Any]) -> Batch | None:
         topic = self._source.topic
-        # Spark's are past any transaction markers, which its executors never see.
-        ends = end_offsets.get(topic, {}) if isinstance(end_offsets, dict) else {}
+        # Spark's offsets are past any transaction markers, which its executors never see.
+        ends = end_offsets.get(topic, {})
         read = {key_of(topic, int(partition)): at for partition, at in ends.items()}
         reached = {**positions, **{key: max(at, positions.get(key, 0)) for key, at in read.items()}}
         return self._source.follow(replace(self._request, positions=reached))
@@ -88,12 +88,12 @@ class Topic(Input):
         self._source.close()
 
 
-def java_options(options: Mapping[str, Any]) -> dict[str, str]:
-    """Either client's options for a login and TLS, as the Java client takes them."""
+def _java_options(options: Mapping[str, Any]) -> dict[str, str]:
+    """Translates either Python client's login and TLS options for the Java client."""
     options = {_FROM_CONFLUENT.get(key, key.replace(".", "_")): x for key, x in options.items()}
     java = {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
-    java |= {key.replace("_", "."): options[key] for key in _SAME if options.get(key)}
-    if module := _LOGINS.get(str(options.get("sasl_mechanism")).partition("-")[0]):
+    java |= {key.replace("_", "."): options[key] for key in _SAME_IN_JAVA if options.get(key)}
+    if module := _LOGIN_MODULES.get(str(options.get("sasl_mechanism")).partition("-")[0]):
         user, password = (
             _quoted(options.get(f"sasl_plain_{x}", "")) for x in ("username", "password")
         )
@@ -104,7 +104,7 @@ def java_options(options: Mapping[str, Any]) -> dict[str, str]:
     files = dict(options)
     files.setdefault("ssl_keyfile", options.get("ssl_certfile"))
     for option, (store, part) in _PEM_FILES.items():
-        if files.get(option):  # their text travels, so the executors need no files
+        if files.get(option):  # their content is sent, so the executors need no files
             java[f"ssl.{store}.type"] = "PEM"
             java[f"ssl.{store}.{part}"] = Path(files[option]).read_text(errors="replace")
     if options.get("ssl_password"):
@@ -122,22 +122,24 @@ def _quoted(text: object) -> str:
 
 @dataclass(frozen=True)
 class _TopicReader:
+    """Sent to the executors in place of the `Topic`, whose connection cannot be pickled."""
+
     name: str
     topic: str
     side: Side
     accept_gap: bool
-    registry: Any  # its keys, with the variables filled in
+    registry: Any  # its settings, with environment variables expanded
 
     def __call__(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
         request = ReadRequest(task.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True)
         registry = Registry(self.registry, is_expanded=True) if self.registry else None
         has_read_any = bool(task.context.ingest.clock.partitions["predictions"])
-        opener = MessageDecoder(request, registry, has_read_any=has_read_any)
+        message_decoder = MessageDecoder(request, registry, has_read_any=has_read_any)
         decoder = Decoder(request, "topic")
         for table in tables:
             for number, messages in _by_partition(table):
                 key = key_of(self.topic, number)
-                *_, batch = opener.decode_with_retries(messages, f"{self.topic}[{number}]")
+                *_, batch = message_decoder.decode_with_retries(messages, f"{self.topic}[{number}]")
                 assert isinstance(batch, Batch)
                 batch = replace(batch, source=self.name, side=self.side, partition=key)
                 yield decoder.decode(replace(batch, positions={key: messages[-1].offset + 1}))
@@ -150,6 +152,6 @@ def _by_partition(table: Any) -> Iterator[tuple[int, list[Message]]]:
     if len(table["headers"].values):
         listed = table["headers"].to_pylist()
         headers = [[(each["key"], each["value"]) for each in row or ()] for row in listed]
-    messages, start = list(map(Message, *columns, millis, headers)), 0
+    messages = map(Message, *columns, millis, headers)
     for number, run in groupby(table["partition"].to_pylist()):
-        yield number, messages[start : (start := start + len(list(run)))]
+        yield number, list(islice(messages, len(list(run))))

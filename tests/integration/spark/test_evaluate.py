@@ -7,7 +7,7 @@ from pyspark.sql import functions
 
 from streamkpi import ConfigError, report
 from streamkpi.connectors.spark import evaluate, frames
-from streamkpi.connectors.spark.gathering import gather, merged
+from streamkpi.connectors.spark.tasks import gather, merged
 from support.alerts import FLOOR, QUALITY, stream
 from support.compare import assert_close
 from support.manual import blocks

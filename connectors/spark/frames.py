@@ -68,7 +68,7 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
             context.ingest.segment_values = limit.admitted()
             result = aggregate(context)
         engine.end(context, result, is_drained=True)
-        engine.finish_replay()
+        engine.finish_report()
         return Report(store)
 
 

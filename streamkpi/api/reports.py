@@ -63,19 +63,18 @@ def make_report(
 ) -> Report:
     config = for_report(config)
     store = Store(config, writing=True)
-    engine = Engine(store, needs_times=True)
-    worker = Worker(engine)
+    worker = None
     try:
+        engine = Engine(store, needs_times=True)
+        worker, request = Worker(engine), ReadRequest(config, {}, needs_times=True)
         try:
-            Runner(engine, worker).replay(
-                sources, ReadRequest(config, {}, needs_times=True), on_batch
-            )
+            Runner(engine, worker).read_in_turn(sources, request, on_batch)
         finally:
             worker.stop()
-        engine.finish_replay()
+        engine.finish_report()
         return Report(store, for_frames=for_frames)
     finally:
-        if not worker.is_running:  # after a second Ctrl-C, its thread may still use the store
+        if not (worker and worker.is_running):  # after a second Ctrl-C, it may still use the store
             store.close()
 
 

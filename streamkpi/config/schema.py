@@ -145,6 +145,11 @@ class Config(FormatKeys, frozen=True):
         return parse_duration(grace) if (grace := self.grace or self.window) else 0
 
     @property
+    def is_report(self) -> bool:
+        """A report keeps no store, and evaluates its rules once it has read everything."""
+        return not self.state
+
+    @property
     def has_default(self) -> bool:
         return self.labels is not None and self.labels.default is not None
 

@@ -35,7 +35,7 @@ class Engine:
 
     def __init__(self, store: Store, *, needs_times: bool = False) -> None:
         self._store, self._config, self._delta = store, store.config, Delta()
-        self.is_replay = not store.config.state  # a report, which reads all and then evaluates
+        self.is_report = store.config.is_report
         with store.transaction():
             self._watermark = Watermark(store.config, store.state)
             state = IngestState.restore(store, self._watermark.clock)
@@ -142,7 +142,7 @@ class Engine:
         with self._store.transaction():
             return self._join.aggregate(self._delta)
 
-    def finish_replay(self) -> None:
+    def finish_report(self) -> None:
         """Does all that is left, once a report has taken every record."""
         config = self._config
         if isinstance(self._join, LabelJoin) and config.has_default and config.wait_length is None:

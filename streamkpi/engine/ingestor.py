@@ -76,7 +76,6 @@ class Ingestor:
             config, self._timed, limit, challenger_limit, needs_times=needs_times
         )
         self._labels = LabelValidator(config, limit) if config.labels else None
-        self._is_replay = not config.state
         self._has_reject_rule = any(rule.metric == REJECTED for rule in config.alerts)
 
     def snapshot(self) -> IngestState:
@@ -140,7 +139,7 @@ class Ingestor:
         config, clocks = self._config, self._clock.partitions[batch.side]
         clock, windows = clocks.get(batch.partition, PartitionClock()), None
         is_prediction = batch.side == "predictions"
-        if config.alerts and (self._has_reject_rule or not (self._is_replay and is_prediction)):
+        if config.alerts and (self._has_reject_rule or not (config.is_report and is_prediction)):
             windows = self._evaluation_windows(clock, times)
             if self._has_reject_rule:
                 self._count_for_reject_rules(result, np.maximum(windows, closed_before), delta)
@@ -164,7 +163,7 @@ class Ingestor:
         is_untimed = times == NO_TIME
         is_unknown = is_untimed & (reached == NO_TIME)
         reached = np.maximum(reached, EARLIEST)
-        floors = EARLIEST if self._is_replay else reached - self._config.grace_length
+        floors = EARLIEST if self._config.is_report else reached - self._config.grace_length
         starts = self._windows.start_of(np.where(is_untimed, reached, np.maximum(times, floors)))
         return np.where(is_unknown, NO_TIME, starts)
 

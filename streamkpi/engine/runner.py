@@ -38,21 +38,22 @@ class Runner:
         `pushers` hand records over one at a time, since they may wait long for the next.
         """
         feeds = {side: Feed(side, source.is_endless) for side, source in sources.items()}
-        here: dict[Side, ReadLoop] = dict(pushers)
-        aside: list[ReadLoop] = []
+        inline: dict[Side, ReadLoop] = dict(pushers)
+        threaded: list[ReadLoop] = []
         for side, source in sources.items():
             read = partial(self._read_all, source, feeds[side], request)
             if len(sources) + len(pushers) == 1 or source.needs_callers_thread:
-                here[side] = read
+                inline[side] = read
             else:
-                aside.append(read)
+                threaded.append(read)
         if "labels" in pushers:
             feeds["labels"] = Feed("labels", is_pushed=True)
-            here["labels"] = partial(self._push_labels, pushers["labels"], feeds["labels"])
+            inline["labels"] = partial(self._push_labels, pushers["labels"], feeds["labels"])
         with self.running(feeds.values()) as is_closed:
-            _run_all([here[side] for side in sorted(here)], aside, is_closed)  # labels first
+            labels_first = [inline[side] for side in sorted(inline)]
+            _run_all(labels_first, threaded, is_closed)
 
-    def replay(
+    def read_in_turn(
         self, sources: Mapping[Side, Source], request: ReadRequest, on_batch: OnBatch
     ) -> None:
         """Reads one source after the other, as a report does."""
@@ -139,11 +140,11 @@ class Runner:
 
     def _acknowledge(self, source: Source, side: Side) -> None:
         """For lag monitors only: a restart seeks from the store."""
-        if not self._engine.is_replay:
+        if not self._engine.is_report:
             source.acknowledge(self._engine.saved_positions[side])
 
 
-def _run_all(here: list[ReadLoop], aside: list[ReadLoop], is_closed: IsStopped) -> None:
+def _run_all(inline: list[ReadLoop], threaded: list[ReadLoop], is_closed: IsStopped) -> None:
     """Runs some loops in turn on this thread, and each of the others on one of its own."""
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     stop = threading.Event()
@@ -151,7 +152,7 @@ def _run_all(here: list[ReadLoop], aside: list[ReadLoop], is_closed: IsStopped) 
     def is_stopped() -> bool:
         return stop.is_set() or is_closed()
 
-    def run_aside(read: ReadLoop) -> None:
+    def run_on_thread(read: ReadLoop) -> None:
         try:
             read(is_stopped)
         except BaseException as error:
@@ -160,11 +161,13 @@ def _run_all(here: list[ReadLoop], aside: list[ReadLoop], is_closed: IsStopped) 
         else:
             outcomes.put(None)
 
-    threads = [threading.Thread(target=run_aside, args=[read], daemon=True) for read in aside]
+    threads = [
+        threading.Thread(target=run_on_thread, args=[read], daemon=True) for read in threaded
+    ]
     try:
         for thread in threads:
             thread.start()
-        for read in here:
+        for read in inline:
             read(is_stopped)
         for _ in threads:
             if error := outcomes.get():

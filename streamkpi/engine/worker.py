@@ -63,9 +63,14 @@ class Worker:
         self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         self._finished = threading.Event()  # after a Ctrl-C, a thread's `join` can return early
         self._has_thread = False
-        with suppress(RuntimeError):  # Python is shutting down, so callers do the work themselves
+        try:
             threading.Thread(target=self._run, name="streamkpi", daemon=True).start()
             self._has_thread = True
+        except RuntimeError:
+            pass  # Python is shutting down, so callers do the work themselves
+        except BaseException:
+            self._finished.set()  # after a Ctrl-C, the thread may have started all the same
+            raise
 
     @property
     def is_running(self) -> bool:
@@ -118,7 +123,7 @@ class Worker:
         if job and job.work:
             self._do(job.work)
         if (is_full := self._engine.is_full) or time.monotonic() >= self._due:
-            if not self._engine.is_replay:
+            if not self._engine.is_report:
                 self._maintain()
             elif is_full:
                 self._checkpoint()
@@ -168,7 +173,7 @@ class Worker:
         try:
             self._engine.checkpoint()
         except StoreError as error:
-            if self._engine.is_replay:
+            if self._engine.is_report:
                 self._break(error)
             elif not self._unsaved:
                 log.error("Cannot write a checkpoint, so counts wait in memory: %s", error)
@@ -181,7 +186,7 @@ class Worker:
     def _break(self, error: BaseException) -> None:
         # A batch may be half counted, so nothing more may be saved.
         self.broken = error
-        if self._engine.is_replay:  # its caller is told at once
+        if self._engine.is_report:  # its caller is told at once
             return
         if isinstance(error, StoreError):
             log.error("The monitor has stopped counting: %s", error)

@@ -5,7 +5,7 @@ from streamkpi.times import END_OF_TIME
 
 
 class Join(Checkpointed):
-    """As it is, it stands for a monitor whose records carry their labels, so that nothing waits.
+    """The base class does nothing, and serves a monitor whose records carry their own labels.
 
     Each method that returns a flag does a short step of work between two checkpoints, and returns
     False if there was none to do. All else must have been saved before.

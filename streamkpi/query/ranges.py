@@ -77,7 +77,7 @@ def slice_of(config: Config, where: object) -> Slice:
 def mature_before(store: Store) -> int:
     config = store.config
     # A report without a wait has all the labels that it will get.
-    if not config.labels or (config.wait_length is None and not config.state):
+    if not config.labels or (config.wait_length is None and config.is_report):
         return END_OF_TIME
     return store.state.get(MATURE_BEFORE)
 

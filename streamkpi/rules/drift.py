@@ -56,7 +56,7 @@ class DriftRule(LearningRule[_DriftRuleState]):
     def needs_from(self) -> int:
         starts = [each.windows[0] for each in self._state.learning.values()]
         if self.config.detector:
-            oldest = self.cursor - 2 * self._baseline
+            oldest = self.cursor - 2 * self._baseline_length
             starts += [max(each.detector_since, oldest) for each in self._state.slices.values()]
         return min([self.cursor, *starts])
 
@@ -66,7 +66,7 @@ class DriftRule(LearningRule[_DriftRuleState]):
         self._tolerance = TOLERANCE if config.tolerance is None else config.tolerance
         every = config.false_alarm_every
         self._budget = (parse_duration(every) if every else default_budget(window)) / window
-        self._recovery = recovery_time(window, self._baseline)
+        self._recovery = recovery_time(window, self._baseline_length)
         self._detectors: dict[str, RiverDetector] = {}
         self._causes = CauseFinder(self._store, config, self._kinds)
 
@@ -174,8 +174,10 @@ class DriftRule(LearningRule[_DriftRuleState]):
     def _detects(self, key: str, sample: Sample, start: int) -> bool:
         """River's states cannot be stored, so one is rebuilt from the windows that it has seen."""
         each = self._state.slices[key]
-        if start - each.detector_since >= 2 * self._baseline:  # so that a restart stays quick
-            each.detector_since = start - self._baseline
+        if (
+            start - each.detector_since >= 2 * self._baseline_length
+        ):  # so that a restart stays quick
+            each.detector_since = start - self._baseline_length
             self._detectors.pop(key, None)
         if key not in self._detectors:
             detector = RiverDetector(self.config.detector or "", self.config.options or {})
@@ -248,7 +250,7 @@ class DriftRule(LearningRule[_DriftRuleState]):
         }
 
     def _caveats(self, each: _DriftSlice, limit: float) -> Iterator[str]:
-        if self._baseline < ADVISED_WINDOWS * self._windows.length:
+        if self._baseline_length < ADVISED_WINDOWS * self._windows.length:
             yield (
                 f"has a baseline of fewer than {ADVISED_WINDOWS} windows, "
                 "so it may alert falsely more often than its budget"

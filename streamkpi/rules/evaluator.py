@@ -32,7 +32,7 @@ _SECONDS_A_STEP = 0.25
 class RuleEvaluator(Checkpointed):
     def __init__(self, store: Store, watermark: Watermark, join: Join, delta: Delta) -> None:
         self._store, self._watermark, self._join = store, watermark, join
-        self._is_replay = not store.config.state  # a report evaluates once it has read everything
+        self._is_report = store.config.is_report
         self.outbox = Outbox(store)
         self._registry, self._baselines = AlertRegistry(store, self.outbox), Baselines(store)
         self._context = RuleContext(store, self._registry, self._baselines)
@@ -47,7 +47,7 @@ class RuleEvaluator(Checkpointed):
 
     def close_windows(self, *, settle: bool = False) -> None:
         """Moves the rules' timelines on to the watermark."""
-        if self._is_replay or not self._timelines:
+        if self._is_report or not self._timelines:
             return
         self._watermark.advance("predictions", None, settle=settle)
         if "labels" in self._timelines and self._has_label_time:
@@ -56,7 +56,7 @@ class RuleEvaluator(Checkpointed):
     def evaluate(self, delta: Delta, *, settle: bool) -> bool:
         """Takes the rules a short step on. False if none has work. All else must be saved."""
         self.close_windows(settle=settle)
-        if self._is_replay:
+        if self._is_report:
             self._close_every_window(delta)
         if "mature" in self._timelines:
             mature, final = self._watermark.timelines["mature"], self._join.final_before
@@ -84,7 +84,7 @@ class RuleEvaluator(Checkpointed):
                 and watermark.is_current(rule.timeline, is_busy=is_busy, is_ending=is_ending)
             )
 
-        if self._is_replay:
+        if self._is_report:
             return False
         rules = {rule.config.name: rule for rule in self._rules}
         for silence in self._silences:
@@ -166,7 +166,7 @@ class RuleEvaluator(Checkpointed):
     def _limit(self, rule: Rule[Any]) -> int:
         """The rule may read the windows that start before this."""
         limit = self._watermark.closed_before(rule.timeline)
-        if self._is_replay and rule.config.metric == "count":  # the last window may be cut short
+        if self._is_report and rule.config.metric == "count":  # the last window may be cut short
             last = self._store.windows.shifted(self._end_of(*COUNTED), -1)
             limit = min(limit, max(last, NO_TIME))
         return min(limit, self._join.label_panes_before) if rule.timeline == "labels" else limit

@@ -30,15 +30,17 @@ class LearningRule(Rule[S]):
         loss, retention = self.config.explained_loss(self._monitor.task), self._monitor.retention
         self._loss = self._store.schema.task.loss(loss) if loss else None
         self._field = self.config.drift or ""
-        self._baseline = baseline_length(self.config.baseline, self._windows.length)
-        self._fewest = min(FEWEST_WINDOWS, self._windows.count_in(self._baseline))
+        self._baseline_length = baseline_length(self.config.baseline, self._windows.length)
+        self._fewest = min(FEWEST_WINDOWS, self._windows.count_in(self._baseline_length))
         # A rare slice must not keep old windows from expiring.
-        self._longest = max(parse_duration(retention), 2 * self._baseline) if retention else 2**62
+        self._longest = (
+            max(parse_duration(retention), 2 * self._baseline_length) if retention else 2**62
+        )
         components = [METRICS] if loss else [METRICS, FieldDistribution.named(self._field)]
         self._reader = PaneReader(self._store, Selection([self._segment], components, self._kinds))
 
     def _settings(self) -> list[Any]:
-        return [self.config.drift, self.config.by, self._baseline]
+        return [self.config.drift, self.config.by, self._baseline_length]
 
     def _sample(self, pane: Pane) -> Sample | None:
         """What the rule watches in a pane, if that has events enough."""
@@ -55,8 +57,8 @@ class LearningRule(Rule[S]):
         if start >= learning.ends and len(learning.windows) >= self._fewest:
             return True
         # A stray record from long before the stream does not start the baseline.
-        if not learning.windows or start - learning.last > self._baseline:
-            learning.ends = start + self._baseline
+        if not learning.windows or start - learning.last > self._baseline_length:
+            learning.ends = start + self._baseline_length
         learning.last = start
         learning.windows += [start] * (len(learning.windows) < self._fewest)
         return False

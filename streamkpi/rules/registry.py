@@ -89,7 +89,7 @@ class AlertRegistry(Checkpointed):
         return heading | alert.to_json()
 
     def _post(self, alert: Alert) -> None:
-        if not self._config.state:  # a report only lists them
+        if self._config.is_report:  # it only lists them
             return
         self._outbox.post(self._message(alert))
         where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())

@@ -17,7 +17,7 @@ class Pin(msgspec.Struct, omit_defaults=True):
 
     id: str
     span: Window
-    summary: dict[str, Any] | None = None  # format 1 kept this for a rule, in place of panes
+    summary: dict[str, Any] | None = None  # in place of an id and panes, for a rule of format 1
 
 
 PINS: MapState[Pin] = MapState("pin", Pin)  # by owner

@@ -123,12 +123,12 @@ class Watermark(Checkpointed):
     # For the rules.
 
     def closed_before(self, timeline: Timeline | None = None) -> int:
-        """By default on the timeline of labels and rejects."""
+        """The first window that the rules still hold open. By default in label time, if any."""
         timeline = timeline or ("labels" if self._config.labels else "predictions")
         return self.timelines[timeline].closed_before
 
     def advance(self, timeline: Timeline, latest_label: int | None, *, settle: bool) -> None:
-        """Closes windows. With `settle`, as for a query, pushed records are not waited for."""
+        """Closes windows. A query sets `settle`, so as not to wait for more pushed records."""
         progress, sides = self.timelines[timeline], _sides_of(timeline)
         feeds = self.feeds.polled("predictions", "labels")
         is_new = now() - self._opened_at < IDLE_AFTER  # not every partition has shown itself

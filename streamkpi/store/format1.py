@@ -4,8 +4,10 @@ Queries and the migration share these readers, so both see the same figures.
 """
 
 import base64
+import logging
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -33,6 +35,8 @@ _RULES_FIELDS = {"fates": RECORD_OUTCOME, "predicted in": PREDICTION_WINDOW}
 
 Json = dict[str, Any]
 
+log = logging.getLogger("streamkpi")
+
 
 def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, PaneTable]:
     for name, query in (_COPIED_TABLES | {"components": "SELECT kind, start FROM panes"}).items():
@@ -42,17 +46,19 @@ def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, P
 
 def migrate(database: Database, panes: PaneSchema) -> None:
     """Call it inside a transaction."""
+    log.warning("Migrating %s to format 2, which earlier releases cannot open.", database.name)
     old_state, old_panes = Format1State(database), Format1Panes(database, panes)
     state, table = StateTable(database), PaneTable(database, panes)
     schema.create(database)
     kinds = {kind for (kind,) in database.execute("SELECT DISTINCT kind FROM progress")}
     for kind in (kinds - {"reference", *_OLD_KINDS.values()}) | {PINS.name, *_OLD_KINDS}:
         state.write_json(kind, old_state.read_json(kind))
-    baselines = old_panes.baselines()
-    table.save_baselines(baselines, used=baselines)
+    table.save_baselines(old_panes.baselines, used=old_panes.baselines)
     for (start,) in database.execute("SELECT DISTINCT start FROM panes").fetchall():
         table.append(old_panes.converted("start = ?", [start], with_extras=True))
         database.execute("DELETE FROM parts WHERE start = ?", [start])  # its pages are used again
+    # Format 1 compacted its panes too, so none is due.
+    database.execute("UPDATE components SET base_size = base_size + delta_size, delta_size = 0")
     for name, query in _COPIED_TABLES.items():
         database.execute(f"INSERT INTO {name} {query}")
     for name in _OLD_TABLES:
@@ -159,14 +165,15 @@ class Format1Part(NamedTuple):
     extras: bytes
 
     def converted(self, kind: int) -> Iterator[Part]:
+        """A damaged part stays damaged, so that only those who read its window are refused."""
         start, field, value, predictions, sums_crc, sums, *_ = self
         address = f"{start}\0{field}\0{value}\0{predictions}".encode()
         found = tuple(map(zlib.crc32, (address + sums, self.histogram, self.extras)))
-        if found != (sums_crc, self.histogram_crc, self.extras_crc):
-            raise ValueError("a pane's checksum does not match")
         which = Slice((field,), (value,)) if field else OVERALL
-        yield Part.of(start, which, "metrics", 1, _metrics(predictions, sums, self.histogram))
-        if self.extras:
+        part = Part.of(start, which, "metrics", 1, _metrics(predictions, sums, self.histogram))
+        is_whole = found == (sums_crc, self.histogram_crc, self.extras_crc)
+        yield part if is_whole else part._replace(crc=part.crc ^ 1)
+        if is_whole and self.extras:
             for name, data in msgspec.msgpack.decode(self.extras, type=_Extras).components(kind):
                 yield Part.of(start, which, name, 1, encode(data))
 
@@ -181,13 +188,14 @@ class Format1Panes(PaneTable):
         return filter(selection.has, (part for _, part in found))
 
     def baseline_parts(self, baseline: str, selection: Selection) -> Iterator[Part]:
-        return iter(self.baselines().get(baseline, ()))
+        return iter(self.baselines.get(baseline, ()))
 
     def checksums(self, span: Window) -> object:
         query = "SELECT sums_crc, histogram_crc FROM parts WHERE start >= ? AND start < ?"
         query += " AND field = ''"
         return self._database.execute(query, span).fetchall()
 
+    @cached_property
     def baselines(self) -> dict[str, list[Part]]:
         state, found = Format1State(self._database), {}
         for field, old in state.stored("baseline").items():

@@ -104,12 +104,15 @@ def test_a_configuration_that_does_not_fit_leaves_format_1(keys):
 
 
 @pytest.mark.parametrize("column", ["sums", "histogram", "extras"])
-def test_damage_is_not_given_a_new_checksum(keys, column):
-    sql(keys["state"], f"UPDATE parts SET {column} = zeroblob(length({column}))")
-    for read in (stored, Monitor):
-        with pytest.raises(StoreError, match="is damaged"):
-            read(**keys)
-    assert format_of(keys) == 1
+def test_a_damaged_window_stays_damaged_and_does_not_stop_the_monitor(keys, column):
+    first = "kind = 0 AND start = (SELECT min(start) FROM parts WHERE kind = 0)"
+    sql(keys["state"], f"UPDATE parts SET {column} = zeroblob(length({column})) WHERE {first}")
+    with pytest.raises(StoreError, match="is damaged"):
+        stored(**keys)
+    Monitor(**keys).close()
+    assert format_of(keys) == 2
+    with pytest.raises(StoreError, match="is damaged"):
+        stored(**keys)
 
 
 def test_a_query_that_has_begun_outlasts_the_migration(keys):

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 
 from streamkpi.config.schema import Config
 from streamkpi.engine.distributed.driver_state import BatchContext
@@ -24,7 +25,8 @@ log = logging.getLogger("streamkpi")
 class ExecutorTask:
     def __init__(self, config: Config, context: BatchContext) -> None:
         self.config, self.context, self.result = config, context, PartialResult(config)
-        self.ingestor = Ingestor(config, context.ingest, needs_times=context.needs_times)
+        state = deepcopy(context.ingest)  # each task moves its own clocks
+        self.ingestor = Ingestor(config, state, needs_times=context.needs_times)
 
     def aggregate(self, batch: Batch) -> None:
         """For records that carry their own labels."""

@@ -51,7 +51,7 @@ class Checkpoint:
             ours, theirs = counted(driver.batch + 1, "commit"), committed + 1
             raise self._mismatch(driver, f"has {theirs:,} where {self._state} has {ours}")
         # An older copy of the checkpoint would reuse a counted batch's number for other records.
-        if driver.batch >= 0 and self.offsets_digest(driver.batch) != driver.plan:
+        if driver.batch >= 0 and self.offsets_digest(driver.batch) != driver.offsets_digest:
             raise self._mismatch(driver, f"lacks the last batch that {self._state} has counted")
         if driver.positions != positions:
             raise self._mismatch(driver, f"is behind {self._state}, which has run without Spark")

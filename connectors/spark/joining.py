@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from streamkpi.connectors.spark.tasks import RESULTS, Read, Tasks
 from streamkpi.engine.distributed.join_input import ENTRY, EntryKind
-from streamkpi.engine.distributed.join_output import KEPT
+from streamkpi.engine.distributed.join_output import OUTPUT_COLUMNS
 from streamkpi.ingest.source import Side
 from streamkpi.join.entries import label_span
 from streamkpi.times import SECOND
@@ -41,7 +41,9 @@ def joined_results(
     predictions = _deduplicated(entries["predictions"], heartbeats, identity, delay)
     labels = _deduplicated(entries["labels"], heartbeats, "key", delay)
     kept = [
-        col(f"{side}.{x}").alias(f"{side}_{x}") for side in ("prediction", "label") for x in KEPT
+        col(f"{side}.{x}").alias(f"{side}_{x}")
+        for side in ("prediction", "label")
+        for x in OUTPUT_COLUMNS
     ]
     joined = (
         predictions.alias("prediction")
@@ -77,7 +79,7 @@ def _deduplicated(
         .sortWithinPartitions("reached", "partition", "place")
         .dropDuplicatesWithinWatermark([identity])
         .withColumns({"waits": functions.explode(waits), "never": timestamp_micros("never")})
-        .select(*KEPT, "dated", "expiry", "never")
+        .select(*OUTPUT_COLUMNS, "dated", "expiry", "never")
     )
 
 

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from streamkpi.connectors.files.reader import ListedFile, stat_file
 from streamkpi.connectors.files.text import digest
-from streamkpi.engine.distributed.partial import FileMark
+from streamkpi.engine.distributed.partial import FileFingerprint
 
-Fingerprints = Mapping[str, FileMark]
+Fingerprints = Mapping[str, FileFingerprint]
 
 _EDGE_BYTES = 4096
 
 
-def fingerprint(file: ListedFile, *, is_skipped: bool = False) -> FileMark:
+def fingerprint(file: ListedFile, *, is_skipped: bool = False) -> FileFingerprint:
     edges = _edge_digest(file, file.size)
-    return FileMark(file.inode, file.changed_at, file.size, edges, is_skipped)
+    return FileFingerprint(file.inode, file.changed_at, file.size, edges, is_skipped)
 
 
 class Listing:
@@ -41,7 +41,7 @@ class Listing:
         seen = self._known.keys() | self._links
         return [file for name, file in self._files.items() if file.size and name not in seen]
 
-    def changed(self) -> dict[str, FileMark]:
+    def changed(self) -> dict[str, FileFingerprint]:
         changed = {}
         for name, file in self._files.items():
             if name in self._links or not (mark := self._known.get(name)):
@@ -57,7 +57,7 @@ class Listing:
             return False
         return os.path.normpath(path.parent / path.readlink()) in self._files
 
-    def _renamed(self, known: Fingerprints) -> Iterator[tuple[str, FileMark]]:
+    def _renamed(self, known: Fingerprints) -> Iterator[tuple[str, FileFingerprint]]:
         if not (new := self._files.keys() - known.keys() - self._links):
             return
         by_inode = defaultdict(list)

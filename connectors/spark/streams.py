@@ -83,7 +83,7 @@ class SparkQuery:
                 self._record_gap(str(loss), "carry on without it")
                 self._spark.sparkContext.setLogLevel(self._log_level)
                 has_gap = True
-        if self._worker.call(lambda: self._engine.has_waits_to_end):
+        if self._worker.call(lambda: self._engine.has_windows_to_expire):
             self._query(until_end=True)
         self._check_files()
 
@@ -147,9 +147,9 @@ class SparkQuery:
         context = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
         self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
         engine.check(result := gather(results, self._tasks, context))
-        plan = self._checkpoint.offsets_digest(batch)
+        digest = self._checkpoint.offsets_digest(batch)
         # An earlier run may have planned the first batch, so that one may not drain the sources.
-        end = partial(engine.end, context, result, is_drained=self._has_run_a_batch, plan=plan)
+        end = partial(engine.end, context, result, is_drained=self._has_run_a_batch, digest=digest)
         worker.call(end, checkpoint=True)
         self._has_run_a_batch = True
         worker.finish(engine.evaluate)

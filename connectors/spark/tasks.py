@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from streamkpi.config.schema import Config
 from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
-from streamkpi.engine.distributed.join_input import TICK, JoinInput, on_scale
+from streamkpi.engine.distributed.join_input import TICK, JoinInput, as_watermark
 from streamkpi.engine.distributed.join_output import JoinOutput
 from streamkpi.engine.distributed.partial import PartialResult
 from streamkpi.ingest.source import Batch
@@ -53,7 +53,7 @@ class Tasks:
         for _ in tables:
             task = self._task()
             task.result.report.watermark = due_before = task.context.due_before
-            watermark = pa.array([on_scale(due_before) - TICK])  # Spark's bound is inclusive
+            watermark = pa.array([as_watermark(due_before) - TICK])  # Spark's bound is inclusive
             yield from (each.add_column(0, "watermark", watermark) for each in _results(task))
 
     def aggregate_joined(self, tables: Tables) -> Iterator[Any]:

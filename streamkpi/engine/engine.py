@@ -144,8 +144,7 @@ class Engine:
 
     def finish_report(self) -> None:
         """Does all that is left, once a report has taken every record."""
-        config = self._config
-        if isinstance(self._join, LabelJoin) and config.has_default and config.wait_length is None:
+        if self._config.has_default and self._config.wait_length is None:
             self._join.end_every_wait(self._delta)
         self.checkpoint()
         while self.catch_up():
@@ -161,10 +160,8 @@ class Engine:
 
     def _add_predictions(self, batch: Batch) -> ValidationResult:
         result = self._ingestor.predictions(batch, self._watermark.closed_before(), self._delta)
-        events = result.events
-        self.rules.on_predictions(events.times)
-        if isinstance(self._join, LabelJoin):
-            events = self._join.add_predictions(events, result.join_ids, result.ids, self._delta)
+        self.rules.on_predictions(result.events.times)
+        events = self._join.add_predictions(result.events, result.join_ids, result.ids, self._delta)
         aggregate_new(self._delta, self._store.schema, events)
         self.health.on_predictions(events.times)
         if len(events):
@@ -172,7 +169,6 @@ class Engine:
         return result
 
     def _add_labels(self, batch: Batch) -> ValidationResult:
-        assert isinstance(self._join, LabelJoin)
         labels, windows = self._ingestor.labels(batch, self._watermark.closed_before(), self._delta)
         self._join.add_labels(labels, windows, self._delta)
         return labels

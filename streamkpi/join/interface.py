@@ -1,7 +1,9 @@
 """All that the engine and the rules know of the label join, wherever it runs."""
 
+from streamkpi.ingest.events import Events
+from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.state.checkpoint import Checkpointed, Delta
-from streamkpi.times import END_OF_TIME
+from streamkpi.times import END_OF_TIME, Times
 
 
 class Join(Checkpointed):
@@ -30,6 +32,18 @@ class Join(Checkpointed):
     def label_panes_before(self) -> int:
         """The windows of label time that start before this have all their matches in panes."""
         return END_OF_TIME
+
+    def add_predictions(
+        self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
+    ) -> Events:
+        """Keeps them until their labels come, and returns those that are not repeats."""
+        return events
+
+    def add_labels(self, labels: ValidatedLabels, windows: Times | None, delta: Delta) -> None:
+        """`windows` has each label's evaluation window, if there are rules."""
+
+    def end_every_wait(self, delta: Delta) -> None:
+        """For a report whose labels are all there will be."""
 
     def advance(self, delta: Delta) -> None:
         """Finds the predictions whose wait is over, by the watermark."""

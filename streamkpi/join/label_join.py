@@ -33,7 +33,6 @@ class LabelJoin(Join):
     def add_predictions(
         self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
     ) -> Events:
-        """Returns the events that are not repeats."""
         events = events.where(self._matcher.add_predictions(events, join_ids, ids, delta))
         starts = self._windows.start_of(events.times)
         delta.count("late", starts[starts < self._expiry.due_before])
@@ -42,15 +41,12 @@ class LabelJoin(Join):
             self._watermark.on_label_time(int(events.times.min()), delta)
         return events
 
-    def add_labels(
-        self, labels: ValidatedLabels, evaluation_windows: Times | None, delta: Delta
-    ) -> None:
-        self._matcher.add_labels(labels, evaluation_windows, delta)
+    def add_labels(self, labels: ValidatedLabels, windows: Times | None, delta: Delta) -> None:
+        self._matcher.add_labels(labels, windows, delta)
         if labels.ids:
             self._watermark.on_label_time(int(labels.times[labels.usable].max()), delta)
 
     def end_every_wait(self, delta: Delta) -> None:
-        """For a report whose labels are all there will be."""
         self._expiry.end_every_wait(delta)
 
     @property

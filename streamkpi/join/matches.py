@@ -24,7 +24,7 @@ class Match(NamedTuple):
     row: PendingRow
     label: Any  # None takes back an earlier one
     window: int  # of label time
-    covers: int | None  # the window of the prediction, if this is its first label
+    prediction_window: int | None  # None unless this is the prediction's first label
 
 
 class MatchAggregator:
@@ -67,8 +67,8 @@ class MatchAggregator:
         covered: dict[PaneKey, list[int]] = defaultdict(list)
         for field in {rule.by for rule in rules}:
             for match, which in zip(matches, self._slices(field, matches), strict=True):
-                if which and match.covers is not None:
-                    covered[PaneKey(PaneKind.FOR_RULES, match.window, which)].append(match.covers)
+                if which and (start := match.prediction_window) is not None:
+                    covered[PaneKey(PaneKind.FOR_RULES, match.window, which)].append(start)
         for key, starts in covered.items():
             numbers = schema.windows.number_of(np.array(starts)).astype(np.float64)
             schema.pane_in(panes, key).distribution(PREDICTION_WINDOW).numbers.add(numbers)

@@ -94,8 +94,8 @@ class AlertRegistry(Checkpointed):
         self._outbox.post(self._message(alert))
         where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())
         if alert.resolved is None:
-            told = " ".join([alert.summary, *(cause.summary for cause in alert.causes[:1])])
-            log.warning("The alert %s is firing%s. %s", shown(alert.name), where, told)
+            text = " ".join([alert.summary, *(cause.summary for cause in alert.causes[:1])])
+            log.warning("The alert %s is firing%s. %s", shown(alert.name), where, text)
         else:
             log.info("The alert %s is resolved%s.", shown(alert.name), where)
 

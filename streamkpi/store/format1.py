@@ -113,6 +113,7 @@ def _health(old: Json) -> Json:
 
 
 def _spark(old: Json) -> Json:
+    old = old | {"offsets_digest": old["plan"]}
     if not (brief := old["brief"]):
         return old
     known = brief["known"]

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +14,11 @@ from frozen import HOME, expired
 from streamkpi import ConfigError, Monitor, StoreError
 from streamkpi.api.rebaseline import rebaseline
 from streamkpi.api.reports import explain_store
+from streamkpi.engine.distributed.driver_state import DRIVER
 from streamkpi.outputs.report import Report
+from streamkpi.store import database
+from streamkpi.store.format1 import Format1State
+from streamkpi.store.store import Store
 from support.compare import assert_close, shaped_like
 from support.stores import config_of, opened, sql, stored
 
@@ -127,3 +132,19 @@ def test_a_request_for_a_new_baseline_reaches_the_monitor_that_migrates_it(keys)
     assert rebaseline(config_of(**keys), ["quality"], None)
     assert FIGURES["stored"]["query"]["baseline"]["rule"] == "quality"
     assert "baseline" not in stored(**keys)
+
+
+def test_the_state_of_a_spark_driver_is_migrated(keys):
+    old = json.loads((HOME / "spark_driver_1.json").read_text())
+    with closing(database.connect(keys["state"], writing=True)) as connection:
+        Format1State(connection).write_json("spark", {"standing": old})
+    with closing(Store(config_of(**keys), writing=True)) as store:
+        driver = store.state.get(DRIVER)
+    assert (driver.token, driver.batch, driver.offsets_digest) == ("t", 2, "pl")
+    assert (driver.watermark, driver.evicted_before, driver.positions) == (9, 8, {"0": 7})
+    assert driver.is_bound
+    context, time = driver.context, old["brief"]["known"]["event_time"]
+    assert (context.row_layout.segments, context.row_layout.extras) == (["c"], ["feature f0"])
+    assert (context.evicted_before, context.skipped_files) == (7, ["skip"])
+    assert context.ingest.clock.event_time == time
+    assert context.ingest.clock.partitions["predictions"] == {"0": (time, 5)}

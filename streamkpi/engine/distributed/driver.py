@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.engine.distributed.driver_state import DRIVER, BatchContext, DriverState
-from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileMark, PartialResult
+from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileFingerprint, PartialResult
 from streamkpi.engine.engine import Engine
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch
@@ -24,7 +24,7 @@ from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, now
 
 _WAITING: MapState[int] = MapState("spark waiting", int)  # predictions in the join, by window
-_FILES: MapState[FileMark] = MapState("spark file", FileMark)
+_FILES: MapState[FileFingerprint] = MapState("spark file", FileFingerprint)
 _UNREAD = frozenset(["a batch"])  # as a partition that is behind, it holds the rules back
 
 log = logging.getLogger("streamkpi")
@@ -75,7 +75,7 @@ class DriverEngine(Engine):
         self._warned: set[str] = set()
 
     @property
-    def has_waits_to_end(self) -> bool:
+    def has_windows_to_expire(self) -> bool:
         return self._due_before() > self.state.evicted_before
 
     def update_state(self, **changed: Any) -> None:
@@ -120,7 +120,7 @@ class DriverEngine(Engine):
         result: PartialResult,
         *,
         is_drained: bool,
-        plan: str | None = None,
+        digest: str | None = None,
     ) -> None:
         """With `is_drained`, the batch went to the ends of the sources. All else must be saved."""
         self._is_counting = False
@@ -129,7 +129,7 @@ class DriverEngine(Engine):
             before, report = self.state, result.report
             self.update_state(
                 batch=context.batch,
-                plan=plan,
+                offsets_digest=digest,
                 context=context if self._config.labels else None,
                 positions=self._positions("predictions"),
                 # A watermark takes effect in the batch after the one that sets it.
@@ -146,7 +146,7 @@ class DriverEngine(Engine):
         if not self._is_counting:
             self._end_round(Delta(), is_drained=True)
 
-    def note_files(self, files: Mapping[str, FileMark]) -> None:
+    def note_files(self, files: Mapping[str, FileFingerprint]) -> None:
         if files:
             self.files = {**self.files, **files}  # anew, since other threads read it
         for path, mark in files.items():

@@ -31,7 +31,7 @@ class DriverState(msgspec.Struct, frozen=True):
     # The checkpoint alone has the waiting rows, or the names of the files that were read.
     needs_checkpoint: bool = False
     batch: int = -1  # the last that is counted
-    plan: str | None = None  # a digest of Spark's record of what that batch holds
+    offsets_digest: str | None = None  # of Spark's record of what that batch holds
     context: BatchContext | None = None  # of that batch
     positions: dict[str, Any] = {}  # if the store's differ, one process has read on since
     watermark: int = NO_TIME

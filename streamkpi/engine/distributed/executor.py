@@ -17,7 +17,7 @@ from streamkpi.state.aggregation import aggregate_new
 from streamkpi.state.clock import CLOCKS
 from streamkpi.state.progress import POSITIONS
 
-_UNNUMBERED = "files"  # files and a table's partitions come and go, so they share one clock
+_SHARED_CLOCK = "files"  # files and a table's partitions come and go, so they share one clock
 
 log = logging.getLogger("streamkpi")
 
@@ -45,7 +45,7 @@ class ExecutorTask:
         for name, position in batch.positions.items():
             result.add_state(POSITIONS[batch.side], name, position)
         if not batch.positions and (at := result.delta.unsaved(clocks).pop(batch.partition, None)):
-            result.add_state(clocks, _UNNUMBERED, at)
+            result.add_state(clocks, _SHARED_CLOCK, at)
         self.ingestor.stage_timed(batch, result.delta)
 
     def flush(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:

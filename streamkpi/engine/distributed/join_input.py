@@ -48,7 +48,7 @@ _NO_RECORDS = b"\0" * KEY.itemsize  # what starts with this is longer than any r
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def on_scale(starts: Any) -> Any:
+def as_watermark(starts: Any) -> Any:
     """A watermark cannot be negative, so its scale starts before the earliest time."""
     return np.maximum(starts, EARLIEST) - EARLIEST + TICK
 
@@ -70,7 +70,7 @@ class JoinInput:
         """One row with all else that the records so far have come to."""
         ((_, data),), context = self._task.flush(), self._context
         key = _NO_RECORDS + os.urandom(KEY.itemsize)
-        expiry = on_scale(max(context.evicted_before, context.due_before))  # or it is dropped
+        expiry = as_watermark(max(context.evicted_before, context.due_before))  # or it is dropped
         row = {"key": key, "id": key, "role": EntryKind.RESULT, "expiry": expiry, "value": data}
         return pa.RecordBatch.from_pylist([row], ENTRY)
 
@@ -113,7 +113,7 @@ class JoinInput:
             "key": keys,
             "role": EntryKind.RECORD,
             # The watermark would drop a row of a window that is over, so it waits with the next.
-            "expiry": on_scale(np.maximum(starts, context.evicted_before)),
+            "expiry": as_watermark(np.maximum(starts, context.evicted_before)),
             "start": starts,
             "slot": starts if windows is None else windows,
             "batch": context.batch,

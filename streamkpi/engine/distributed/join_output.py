@@ -22,7 +22,7 @@ from streamkpi.state.aggregation import aggregate_new
 from streamkpi.times import Times
 
 # An output row has these of each side's entry, under the side's name, or null if it lacks one.
-KEPT = ("key", "role", "waits", "start", "slot", "batch", "value")
+OUTPUT_COLUMNS = ("key", "role", "waits", "start", "slot", "batch", "value")
 
 _NULL = -1
 _decode_row = msgspec.msgpack.Decoder(PendingRow).decode

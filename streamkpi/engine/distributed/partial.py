@@ -34,7 +34,7 @@ _EXECUTORS_STATE: dict[str, MapState[Any]] = {
 _FAILURES = {error.__name__: error for error in (ConfigError, SourceError)}
 
 
-class FileMark(NamedTuple):
+class FileFingerprint(NamedTuple):
     """A file as it was when it was read."""
 
     inode: int
@@ -51,7 +51,7 @@ class ExecutorReport(msgspec.Struct, omit_defaults=True):
     waiting: dict[int, int] = {}  # how many more of each window's predictions are in the join
     latest_label: int = NO_TIME  # the last window of label time that has a match
     watermark: int = NO_TIME  # from the next batch on, the join ends the waits before this
-    files: dict[str, FileMark] = {}
+    files: dict[str, FileFingerprint] = {}
     warnings: dict[str, str] = {}  # by what they are about
     failure: tuple[str, str] | None = None  # the kind of error, and its message
 

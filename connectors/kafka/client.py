@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from streamkpi.config.schema import KAFKA_FILE_OPTIONS
 from streamkpi.connectors.kafka.messages import Message
@@ -16,8 +16,16 @@ POLL_SECONDS = 0.2
 REQUEST_SECONDS = 10
 PROBE_SECONDS = 2
 MAX_POLL_RECORDS = 20_000
+NO_VALIDATION = "its leaders do not say whether it was truncated"
 
 _URL = re.compile(r"kafka://(?P<servers>[^/@\s]+)/(?P<topic>[A-Za-z0-9._-]{1,249})")
+
+
+class Mark(NamedTuple):
+    """All before this offset was written by the leader of this epoch, or by earlier ones."""
+
+    offset: int
+    epoch: int = -1  # unknown
 
 
 class ClientError(Exception):
@@ -29,7 +37,7 @@ class BrokerUnavailable(ClientError):
 
 
 class OffsetOutOfRange(ClientError):
-    """The next offset to read is no longer there."""
+    """The next offset to read is no longer there, or the log before it has changed."""
 
 
 class Client(ABC):
@@ -77,8 +85,16 @@ class Client(ABC):
         """The last stable offsets, which stop before any open transaction."""
 
     @abstractmethod
-    def assign(self, offsets: Offsets) -> None:
-        """Assigns the partitions, and seeks to these offsets."""
+    def leader_epochs(self, partitions: Collection[int]) -> dict[int, int]:
+        """The current ones, from the leaders themselves. -1 where a broker gives none."""
+
+    @abstractmethod
+    def divergent_offsets(self, marks: Mapping[int, Mark]) -> Offsets:
+        """Where each mark's epoch ends, if that is before the mark (KIP-320). It reassigns."""
+
+    @abstractmethod
+    def assign(self, marks: Mapping[int, Mark]) -> None:
+        """Seeks to the marks. The client then checks for truncation whenever a leader changes."""
 
     @abstractmethod
     def poll(self) -> Mapping[int, Sequence[Message]]: ...

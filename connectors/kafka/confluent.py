@@ -1,11 +1,14 @@
 """confluent-kafka, with safe defaults. It reads in C, on threads of its own."""
 
+import gc
+import re
 import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import confluent_kafka
@@ -14,7 +17,8 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streamkpi.config.loading import SECRET_OPTION
 from streamkpi.connectors.kafka import client
-from streamkpi.connectors.kafka.client import Client, Offsets
+from streamkpi.connectors.kafka.client import Client, Mark, Offsets
+from streamkpi.connectors.kafka.framing import Headers
 from streamkpi.connectors.kafka.messages import Message
 from streamkpi.errors import ConfigError
 
@@ -32,8 +36,13 @@ _DEFAULTS = {
 _NO_GROUP = "streamkpi"  # the library requires a name, though the reader joins no group
 _METADATA_MAX_AGE_SECONDS = 3
 _CHUNK = 250  # with so few messages alive at once, they never trigger the garbage collector
+# For a name that is not UTF-8, the library sets an error but returns a broken list. The
+# interpreter's optimised method call would miss that error, and this one raises it.
+_headers_of = methodcaller("headers")
 
 _OUT_OF_RANGE = {"_AUTO_OFFSET_RESET", "OFFSET_OUT_OF_RANGE", "_LOG_TRUNCATION"}
+# The library gives the point of divergence only in its message.
+_TRUNCATED = re.compile(r"(?:truncation detected|No epoch found).*broker end offset is (-?\d+)")
 _RETRIABLE = {
     *("_TRANSPORT", "_RESOLVE", "_ALL_BROKERS_DOWN", "_TIMED_OUT", "_TIMED_OUT_QUEUE"),
     *("REQUEST_TIMED_OUT", "LEADER_NOT_AVAILABLE", "NOT_LEADER_FOR_PARTITION", "_NOENT"),
@@ -112,14 +121,48 @@ class Confluent(Client):
         return self._topic_id
 
     def start_offsets(self, partitions: Collection[int]) -> Offsets:
-        return self._offsets(partitions, OffsetSpec.earliest(), client.REQUEST_SECONDS)
+        found = self._list_offsets(partitions, OffsetSpec.earliest(), client.REQUEST_SECONDS)
+        return {each: at.offset for each, at in found.items()}
 
     def end_offsets(self, partitions: Collection[int], seconds: float) -> Offsets:
-        return self._offsets(partitions, OffsetSpec.latest(), seconds)
+        found = self._list_offsets(partitions, OffsetSpec.latest(), seconds)
+        return {each: at.offset for each, at in found.items()}
+
+    def leader_epochs(self, partitions: Collection[int]) -> dict[int, int]:
+        found = self._list_offsets(partitions, OffsetSpec.latest(), client.REQUEST_SECONDS)
+        return {each: _epoch(at.leader_epoch) for each, at in found.items()}
 
     @_client_errors()
-    def assign(self, offsets: Offsets) -> None:
-        self._consumer.assign(self._topic_partitions(offsets))
+    def divergent_offsets(self, marks: Mapping[int, Mark]) -> Offsets:
+        """The library validates a position before it fetches, so a first event settles each."""
+        deadline, found = time.monotonic() + client.REQUEST_SECONDS, dict[int, int]()
+        self.assign(marks)
+        waiting = set(marks)
+        while waiting:
+            if time.monotonic() > deadline:
+                raise client.BrokerUnavailable(client.NO_VALIDATION)
+            event = self._consumer.poll(client.POLL_SECONDS)
+            if event is None or (partition := event.partition()) not in waiting:
+                continue
+            if error := event.error():
+                if error.name() in _RETRIABLE:
+                    continue
+                if match := _TRUNCATED.search(error.str()):
+                    end = int(match[1])
+                    found[partition] = end if end >= 0 else marks[partition].offset
+            waiting.remove(partition)
+            self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
+            deadline = time.monotonic() + client.REQUEST_SECONDS
+        return found
+
+    @_client_errors()
+    def assign(self, marks: Mapping[int, Mark]) -> None:
+        self._consumer.assign(
+            [
+                TopicPartition(self._topic, partition, offset, leader_epoch=epoch)
+                for partition, (offset, epoch) in marks.items()
+            ]
+        )
         self._positions = {}
 
     @_client_errors()
@@ -127,7 +170,7 @@ class Confluent(Client):
         polled: defaultdict[int, list[Message]] = defaultdict(list)
         for each in chain.from_iterable(self._chunks()):
             if (error := each.error()) is None:
-                polled[each.partition()].append(self._message(each))
+                polled[each.partition()].append(_message(each))
             elif error.name() == "_PARTITION_EOF":
                 self._positions[each.partition()] = each.offset()
             elif not isinstance(failure := _client_error(error), client.BrokerUnavailable):
@@ -148,7 +191,7 @@ class Confluent(Client):
 
     @_client_errors()
     def commit(self, offsets: Offsets) -> None:
-        partitions = self._topic_partitions(offsets)
+        partitions = [TopicPartition(self._topic, *each) for each in offsets.items()]
         for each in self._consumer.commit(offsets=partitions, asynchronous=False):
             if each.error:
                 raise _client_error(each.error)
@@ -161,22 +204,11 @@ class Confluent(Client):
     def _settings(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
-    def _message(self, message: Any) -> Message:
-        try:
-            sent, headers = message.timestamp()[1], message.headers() or ()
-            return Message(message.offset(), message.key(), message.value(), sent, headers)
-        except (SystemError, UnicodeDecodeError):
-            place = f"{self._topic}[{message.partition()}] offset {message.offset()}"
-            raise client.ClientError(f"{place} has a header whose name is not UTF-8") from None
-
     def _chunks(self) -> Iterator[list[Any]]:
         for number in range(client.MAX_POLL_RECORDS // _CHUNK):
             yield (chunk := self._consumer.consume(_CHUNK, 0 if number else client.POLL_SECONDS))
             if len(chunk) < _CHUNK:
                 return
-
-    def _topic_partitions(self, offsets: Offsets) -> list[TopicPartition]:
-        return [TopicPartition(self._topic, *each) for each in offsets.items()]
 
     @_client_errors()
     def _refresh_metadata(self, seconds: float) -> None:
@@ -197,12 +229,36 @@ class Confluent(Client):
             self._admin.poll(0)  # or its errors would pile up
 
     @_client_errors()
-    def _offsets(self, partitions: Collection[int], which: Any, seconds: float) -> Offsets:
+    def _list_offsets(self, partitions: Collection[int], which: Any, seconds: float) -> Any:
         levels = confluent_kafka.IsolationLevel
         level = levels.READ_UNCOMMITTED if self._is_uncommitted else levels.READ_COMMITTED
         wanted = {TopicPartition(self._topic, each): which for each in partitions}
         futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=seconds)
-        return {each.partition: future.result().offset for each, future in futures.items()}
+        return {each.partition: future.result() for each, future in futures.items()}
+
+
+def _message(message: Any) -> Message:
+    try:
+        headers = _headers_of(message) or ()
+    except (SystemError, UnicodeDecodeError):
+        headers = _readable_headers(message)
+    sent, epoch = message.timestamp()[1], _epoch(message.leader_epoch())
+    return Message(message.offset(), message.key(), message.value(), sent, headers, epoch)
+
+
+def _readable_headers(message: Any) -> Headers:
+    """Those whose names are UTF-8.
+
+    The failed call has cached the list, with a null pointer for each other name. Touching one
+    would crash the interpreter, but the garbage collector's view of a tuple leaves it out.
+    """
+    with suppress(SystemError, UnicodeDecodeError):
+        return [pair for pair in _headers_of(message) if len(gc.get_referents(pair)) == 2]
+    return ()
+
+
+def _epoch(epoch: int | None) -> int:
+    return -1 if epoch is None else epoch
 
 
 def _masked(cause: object, options: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """kafka-python, with safe defaults."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -8,7 +9,8 @@ import msgspec
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
 from streamkpi.connectors.kafka import client
-from streamkpi.connectors.kafka.client import Client, Offsets
+from streamkpi.connectors.kafka.client import Client, Mark, Offsets
+from streamkpi.connectors.kafka.header_names import lenient_records
 from streamkpi.connectors.kafka.messages import Message
 from streamkpi.errors import ConfigError, shown, suggestion
 
@@ -29,7 +31,7 @@ _DEFAULTS = {
 def _client_errors() -> Iterator[None]:
     try:
         yield
-    except errors.OffsetOutOfRangeError as error:
+    except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
         raise client.OffsetOutOfRange(error) from error
     except errors.KafkaError as error:
         is_retriable = error.retriable or isinstance(error, errors.KafkaTimeoutError)
@@ -54,7 +56,11 @@ class KafkaPython(Client):
             raise ConfigError(f"kafka.options: {error}") from None
         except (errors.KafkaError, OSError) as error:
             raise client.unreachable(servers, error) from None
-        self._cluster = self._consumer._cluster  # noqa: SLF001 (no public way to the metadata)
+        # There is no public way to the metadata, nor to a position's epoch.
+        self._cluster = self._consumer._cluster  # noqa: SLF001
+        self._fetcher = self._consumer._fetcher  # noqa: SLF001
+        self._subscription = self._consumer._subscription  # noqa: SLF001
+        self._fetcher.PartitionRecords = lenient_records
         # kafka-python does not pass this option on, and would recreate a deleted topic.
         self._cluster.config["allow_auto_create_topics"] = False
 
@@ -85,10 +91,37 @@ class KafkaPython(Client):
         return _by_partition(self._consumer.end_offsets(named, timeout_ms=seconds * 1000))
 
     @_client_errors()
-    def assign(self, offsets: Offsets) -> None:
-        self._consumer.assign(list(map(self._topic_partition, offsets)))
-        for partition, offset in offsets.items():
-            self._consumer.seek(self._topic_partition(partition), offset)
+    def leader_epochs(self, partitions: Collection[int]) -> dict[int, int]:
+        latest = dict.fromkeys(map(self._topic_partition, partitions), -1)
+        found = self._fetcher.offsets_by_times(latest, client.REQUEST_SECONDS * 1000)
+        return {each.partition: at.leader_epoch if at else -1 for each, at in found.items()}
+
+    @_client_errors()
+    def divergent_offsets(self, marks: Mapping[int, Mark]) -> Offsets:
+        deadline, found = time.monotonic() + client.REQUEST_SECONDS, dict[int, int]()
+        self.assign(marks)
+        named = list(map(self._topic_partition, marks))
+        for each in named:
+            self._subscription.request_position_validation(each)
+        while time.monotonic() < deadline:
+            try:
+                # Each call raises what the client's own thread has found since the last.
+                task = self._fetcher.validate_offsets_if_needed()
+                if task is None and all(map(self._subscription.is_fetchable, named)):
+                    self._fetcher.validate_offsets_if_needed()
+                    return found
+                time.sleep(0.01)
+            except errors.LogTruncationError as error:
+                for each, at in _by_partition(error.divergent_offsets).items():
+                    found[each] = (at or marks[each]).offset
+        raise client.BrokerUnavailable(client.NO_VALIDATION)
+
+    @_client_errors()
+    def assign(self, marks: Mapping[int, Mark]) -> None:
+        self._consumer.assign(list(map(self._topic_partition, marks)))
+        for partition, (offset, epoch) in marks.items():
+            position = OffsetAndMetadata(offset, "", epoch)
+            self._subscription.seek(self._topic_partition(partition), position)
 
     @_client_errors()
     def poll(self) -> Mapping[int, Sequence[Message]]:

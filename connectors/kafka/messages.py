@@ -37,6 +37,7 @@ class Message(msgspec.Struct, gc=False):
     value: bytes
     timestamp: int
     headers: Headers
+    leader_epoch: int = -1
 
 
 class MessageDecoder:

@@ -11,9 +11,10 @@ from typing import Any, get_args
 from streamkpi.config.loading import expand, flattened
 from streamkpi.config.schema import KafkaClient, KafkaStart
 from streamkpi.connectors.kafka import client
-from streamkpi.connectors.kafka.client import Client, ClientError, Offsets, parse_url
+from streamkpi.connectors.kafka.client import Client, ClientError, Mark, Offsets, parse_url
 from streamkpi.connectors.kafka.messages import Message, MessageDecoder
 from streamkpi.connectors.kafka.offsets import OffsetReporter
+from streamkpi.connectors.kafka.positions import find_starts, key_of, position_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
@@ -59,6 +60,7 @@ class KafkaSource(Source):
         self._connected: Client | None = None
         self._reporter: OffsetReporter | None = None
         self.offsets: Offsets = {}  # the next to read in each partition
+        self._marks: dict[int, Mark] = {}  # the same, before any transaction markers
         self._ends: Offsets = {}
         self.identity: str | None = None
         # A time, and the end offsets then. Reaching them drains the topic up to that time.
@@ -136,7 +138,7 @@ class KafkaSource(Source):
         if self._connected:
             self._connected.close()
         self._connected = self._target = None
-        self.offsets, self._ends = {}, {}
+        self.offsets, self._marks, self._ends = {}, {}, {}
 
     def _read(self, request: ReadRequest) -> Iterator[Batch | None]:
         yield self.open(request)
@@ -164,7 +166,9 @@ class KafkaSource(Source):
         self.identity = self._client.topic_id()
         if not (known and self.identity and known != self.identity):
             return self._assign(partitions, request, not saved and self._start == "latest")
-        last_offsets = ", ".join(f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items())
+        last_offsets = ", ".join(
+            f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items() if type(at) is int
+        )
         gap = request.gap(
             f"{self.name} was deleted and made again, or is on another cluster. Whatever the "
             f"old one held from these offsets on was not read: {last_offsets}",
@@ -179,20 +183,16 @@ class KafkaSource(Source):
     def _assign(self, partitions: list[int], request: ReadRequest, from_end: bool) -> Batch:
         """Adds partitions. The batch holds their first offsets, so that a restart skips nothing."""
         seen_at = now()
-        ends = self._client.end_offsets(partitions, client.REQUEST_SECONDS)
-        starts = ends if from_end else self._client.start_offsets(partitions)
-        offsets, missed = {}, []
-        for partition in partitions:
-            first, end = starts[partition], ends[partition]
-            offset = request.positions.get(self._key(partition))
-            offsets[partition] = first if offset is None else min(max(offset, first), end)
-            if offset is not None and offset != offsets[partition]:
-                missed.append(_gap_text(f"{self.topic}[{partition}]", offset, first, end))
+        saved = {key: at for key, at in request.positions.items() if at is not None}
+        offsets, marks, ends, missed = find_starts(
+            self._client, self.topic, partitions, saved, from_end=from_end
+        )
         gaps = (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
         self._target = None if self.offsets else (seen_at, ends)
         self._ends |= ends
         self.offsets |= offsets
-        self._client.assign(self.offsets)
+        self._marks |= marks
+        self._client.assign(self._marks)
         self._probed_at = time.monotonic()
         log.info("Reading %d partitions of %s", len(self.offsets), self.name)
         return self._batch(partitions, Batch(gaps=gaps))
@@ -203,6 +203,7 @@ class KafkaSource(Source):
         """The offset advances only after decoding, however long the registry is unavailable."""
         for step in decoder.decode_with_retries(messages, f"{self.topic}[{partition}]"):
             if isinstance(step, Batch):
+                self._marks[partition] = Mark(messages[-1].offset + 1, messages[-1].leader_epoch)
                 self.offsets[partition] = messages[-1].offset + 1
                 yield self._batch([partition], replace(step, partition=self._key(partition)))
             else:
@@ -261,11 +262,13 @@ class KafkaSource(Source):
     def _batch(self, moved: list[int], content: Batch | None = None) -> Batch:
         """Adds the topic's status, and the positions of the `moved` partitions, to a batch."""
         offsets, ends = self.offsets, self._ends
-        identity: dict[str, Any] = {self._identity_key: self.identity} if moved else {}
+        positions: dict[str, Any] = {self._identity_key: self.identity} if moved else {}
+        for each in moved:
+            positions |= position_of(self.topic, each, offsets[each], self._marks[each])
         return replace(
             content or Batch(),
             source=self.name,
-            positions={self._key(each): offsets[each] for each in moved} | identity,
+            positions=positions,
             behind=frozenset(self._key(each) for each in offsets if offsets[each] < ends[each]),
             done=sum(offsets.values()),
             total=sum(max(ends[each], offsets[each]) for each in offsets),
@@ -273,16 +276,6 @@ class KafkaSource(Source):
             is_unavailable=self._is_unavailable,
             drained_at=self._drained_at(),
         )
-
-
-def key_of(topic: str, partition: int) -> str:
-    return f"kafka:{topic}:{partition}"
-
-
-def _gap_text(place: str, offset: int, first: int, end: int) -> str:
-    if offset < first:
-        return f"{place}: Kafka deleted offsets {offset} to {first - 1} before they were read"
-    return f"{place}: Kafka has lost offsets {end} to {offset - 1}, which were read"
 
 
 def _client_named(name: str) -> type[Client]:

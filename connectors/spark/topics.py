@@ -14,8 +14,8 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from streamkpi.config.loading import expand
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.kafka.messages import Message, MessageDecoder
+from streamkpi.connectors.kafka.positions import key_of
 from streamkpi.connectors.kafka.registry import Registry
-from streamkpi.connectors.kafka.source import key_of
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables
 from streamkpi.engine.distributed.executor import ExecutorTask

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
@@ -100,6 +100,18 @@ class Broker:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    @contextmanager
+    def stopped(self):
+        """Each restart elects every partition's leader anew, in a later epoch."""
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def folder(self, topic, partition):
+        return self.home / "data" / f"{topic}-{partition}"
 
     def url(self, topic):
         return f"kafka://{self.address}/{topic}"

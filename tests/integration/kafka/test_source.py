@@ -10,7 +10,7 @@ from kafka import KafkaConsumer, TopicPartition
 from broker import PASSWORD, USER
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.kafka import KafkaSource
-from streamkpi.connectors.kafka.client import ClientError
+from streamkpi.connectors.kafka.client import ClientError, Mark
 from streamkpi.connectors.kafka.confluent import Confluent
 from streamkpi.connectors.kafka.kafka_python import KafkaPython
 from support.commands import streamkpi, streamkpi_json, wait_until
@@ -100,15 +100,21 @@ def test_confluent_does_not_quote_a_secret(broker, topic):
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_header_whose_name_is_not_utf8_stops_with_an_error(broker, topic, reader):
-    class Name(str):
+@pytest.mark.parametrize("codec", [None, "gzip"])
+def test_a_header_whose_name_is_not_utf8_costs_nothing(broker, topic, client, codec):
+    class Latin1(str):
         def encode(self, *_):
-            return b"\xff"
+            return str.encode(self, "latin-1")
 
-    with broker.producer() as producer:
-        producer.send(topic, b"{}", headers=[(Name("a"), b"x")])
-    with pytest.raises(SourceError, match=f"cannot read the topic {topic}"):
-        reader.drain(topic)
+    with broker.producer(compression_type=codec) as producer:
+        for at, record in enumerate(RECORDS):
+            odd = [(Latin1("größe"), b"\xf6")] * (at % 100 == 7)
+            headers = [("before", b"a"), *odd, ("après", b"b")]
+            producer.send(topic, encoded(record), headers=headers, partition=0)
+    where = {"@headers.before": "a", "@headers.après": "b"}
+    with Monitor(predictions={"where": where}) as monitor:
+        monitor.consume(KafkaSource(broker.url(topic), client=client, until_end=True))
+    assert_close(monitor.query().to_dict(), report(RECORDS, window="1h").to_dict())
 
 
 def test_a_restart_reads_only_what_is_new_in_every_codec(broker, topic, reader):
@@ -337,7 +343,7 @@ def test_requesting_a_deleted_topics_offsets_does_not_create_it(broker, topic, c
         closing(CLIENTS[client]([broker.address], gone := topic + "-gone", {})) as connection,
         suppress(ClientError),
     ):
-        connection.assign({0: 0})
+        connection.assign({0: Mark(0)})
         connection.end_offsets([0], 1.5)
     with broker.admin() as admin:
         assert gone not in admin.list_topics()

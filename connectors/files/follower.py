@@ -2,21 +2,26 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
+from streamkpi.connectors.files import content
+from streamkpi.connectors.files.copies import CopyIndex, alike_groups, opening_of
+from streamkpi.connectors.files.fingerprint import TAIL_BYTES, Position
 from streamkpi.connectors.files.reader import (
     FileReader,
     ListedFile,
     Pipes,
     UnreadableFile,
     name_of,
+    read_errors,
     stat_file,
 )
-from streamkpi.connectors.files.rotation import RotationSearch, has_content, placeholder
+from streamkpi.connectors.files.rotation import RotationSearch, has_content, placeholder, retired
 from streamkpi.connectors.files.text import FileChanged
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.times import now
@@ -41,7 +46,12 @@ class Follower:
             for key, position in request.positions.items()
             if key.startswith(_KEY)
         }
+        config = request.config
+        has_ids = config.fields.id or (config.labels and not config.labels.on)
+        self._drops_repeats = bool(has_ids) or request.side == "labels"
+        self._copies = CopyIndex(self._positions, may_guess=not self._drops_repeats)
         self._is_first_poll = True
+        self._watched: set[Path] = set()  # the files that this read has had open
         self._seen: dict[Path, ListedFile | None] = {}  # None forces a new read
         self._held_back: dict[Path, int] = {}  # the bytes of each file's unfinished last record
         self._unreadable: set[Path] = set()
@@ -49,6 +59,8 @@ class Follower:
 
     def poll(self, listed: dict[Path, ListedFile]) -> Iterator[Batch]:
         polled_at, files = now(), self._with_rotated(listed)
+        if self._is_first_poll:
+            yield self._complete_fingerprints()
         if self._seen != files or self._is_first_poll:
             yield self._follow_moves(listed, files)
             files = self._with_rotated(listed)
@@ -59,9 +71,10 @@ class Follower:
         total = sum(file.size for file in files.values())
         before = sum(files[path].size for path in files.keys() - due.keys() - self._unreadable)
         behind = frozenset(map(self._key_of, due))
-        for path, file in due.items():
-            size = file.size
-            for batch in self._read_or_wait(path, file):
+        openings = {path: "" if file.is_pipe else opening_of(path) for path, file in due.items()}
+        for path in chain.from_iterable(alike_groups(openings)):
+            size = due[path].size
+            for batch in self._read_or_wait(path, due[path], openings[path]):
                 if batch.total and batch.unit == "bytes":
                     total, size = total + batch.total - size, batch.total
                 share = batch.done / batch.total if batch.total else 0
@@ -91,6 +104,30 @@ class Follower:
         oldest_first = dict(sorted(rotated.items(), key=lambda item: item[1].changed_at))
         return oldest_first | {path: file for path, file in listed.items() if path not in rotated}
 
+    def _complete_fingerprints(self) -> Batch:
+        """A store of format 1 has too few digests to know a copy by."""
+        found = {
+            path: (position, content.fingerprint_of(path, position.get("offset", 0)))
+            for path, position in self._positions.items()
+            if position.keys() & {"tail", "footer"} and not position.keys() & {"marks", "sample"}
+        }
+        return self._save(
+            {
+                path: new | old
+                for path, (old, new) in found.items()
+                if all(new.get(key) == old.get(key) for key in ("tail", "footer"))
+            }
+        )
+
+    def _save(self, positions: Mapping[Path, Position | None]) -> Batch:
+        for path, position in positions.items():
+            self._positions.pop(path, None)
+            if position:
+                self._positions[path] = position
+                self._copies.add(path)
+        by_key = {self._key_of(path): position for path, position in positions.items()}
+        return Batch(source=self._name, positions=by_key)
+
     def _follow_moves(self, listed: dict[Path, ListedFile], files: dict[Path, ListedFile]) -> Batch:
         seen = self._seen
         is_rearranged = self._is_first_poll or seen.keys() != files.keys()
@@ -101,50 +138,47 @@ class Follower:
         ]
         regular = dict.fromkeys(path for path in listed if path.is_absolute())
         moves = RotationSearch(self._positions, regular, self._patterns.values()).moves(changed)
-        gaps = tuple(self._gap(path, listed[path], was_watched=path in seen) for path in moves.lost)
-        moved = moves.positions | dict.fromkeys(moves.lost)
-        for path, position in moved.items():
-            self._positions.pop(path, None)
-            self._positions |= {path: position} if position else {}
-            self._seen[path] = None
-        positions = {self._key_of(path): position for path, position in moved.items()}
+        gaps = tuple(filter(None, (self._gap(path, listed[path]) for path in moves.lost)))
+        moved = moves.positions
+        for path in moves.lost:
+            moved |= retired(path, self._positions[path])
+        self._seen |= dict.fromkeys(moved)
         behind = frozenset(self._key_of(path) for path in files if seen.get(path) != files[path])
-        return Batch(source=self._name, positions=positions, gaps=gaps, behind=behind)
+        return replace(self._save(moved), gaps=gaps, behind=behind)
 
-    def _gap(self, path: Path, file: ListedFile, *, was_watched: bool) -> str:
+    def _gap(self, path: Path, file: ListedFile) -> str | None:
+        """What may have been missed of a file that was replaced. Raises if that must stop it."""
         line = self._positions[path].get("line")
         missed = (
             f"{name_of(file.name)} is not the file that was read under this name before, and no "
             "file beside it is. Whatever that one gained "
-            f"{'since' if line is None else f'after line {line:,}'} was not read, and any record "
-            "that the new one repeats counts again"
+            f"{'since' if line is None else f'after line {line:,}'} was not read"
         )
+        if self._drops_repeats:
+            return None if content.has_last_line(path, self._positions[path]) else missed
+        missed += ", and any record that the new one repeats counts again"
         # A log that was read a moment ago can have lost little, and stopping would lose more.
-        if was_watched and line is not None:
+        if path in self._watched and line is not None:
             return missed
         return self._request.gap(missed, "count the new file from its start")
 
-    def _read_or_wait(self, path: Path, file: ListedFile) -> Iterator[Batch]:
-        position = self._positions.get(path)
-        if not has_content(position) and (
-            original := RotationSearch(self._positions).original_of(path)
-        ):
-            name = name_of(file.name)
-            self._request.warn(f"{name} is a copy of {original.name}, so it is passed over.")
-            return
-        if position and position.get("spent"):
+    def _read_or_wait(self, path: Path, file: ListedFile, opening: str) -> Iterator[Batch]:
+        if self._positions.get(path, {}).get("spent"):
             return
         try:
             try:
-                yield from self._read(path, file, position)
+                yield from self._read_unless_copy(path, file, opening)
             except FileChanged as change:
-                if stat_file(file.name, file.pattern, is_rotated=file.is_finished) != file:
-                    raise FileNotFoundError from None
-                if change.is_shorter and self._follow:
+                _check_unchanged(file)
+                if self._drops_repeats:
+                    gap = self._gap(path, file)
+                elif change.is_shorter and self._follow:
                     raise UnreadableFile(f"{name_of(file.name)} has shrunk") from None
-                gap = self._request.gap(str(change), "count all of it again")
-                yield Batch(source=self._name, positions={self._key_of(path): None}, gaps=(gap,))
-                yield from self._read(path, file, None)
+                else:
+                    gap = self._request.gap(str(change), "count all of it again")
+                freed = self._save(retired(path, self._positions[path]))
+                yield replace(freed, gaps=(gap,) if gap else ())
+                yield from self._read_unless_copy(path, file, opening)
         except FileNotFoundError:
             self._seen[path] = None
             self.needs_retry = True
@@ -154,21 +188,52 @@ class Follower:
             self._unreadable.add(path)
             log.warning("%s. Waiting for it to change.", error)
 
-    def _read(self, path: Path, file: ListedFile, position: Any) -> Iterator[Batch]:
+    def _read_unless_copy(self, path: Path, file: ListedFile, opening: str) -> Iterator[Batch]:
+        own, name = self._positions.get(path, {}), name_of(file.name)
+        tracking: dict[str, Any] = {"pattern": self._patterns[file.pattern], "inode": file.inode}
+        tracking |= {"rotated": True} if own.get("rotated") else {}
+        self._watched.add(path)
+        if "copy" in own and not content.tail_of(path, own):
+            _check_unchanged(file)
+            yield self._save({path: None})
+            own = {}
+        if "copy" in own and not content.has_more(path, own):
+            return
+        with read_errors(name):
+            match = self._copies.match(path, opening)
+        if match:
+            other, position = match
+            if not has_content(own):
+                self._request.warn(f"{name} repeats {name_of(other.name)}: its records count once.")
+            found = {key: x for key, x in position.items() if key not in ("rotated", "gone_at")}
+            is_longer = "marks" in position and "copy" not in position
+            overtaken = {other: {**position, "copy": True}} if is_longer else {}
+            yield self._save({path: found | tracking, **overtaken})
+            if "copy" in position:
+                return
+        elif "copy" in own:
+            yield self._save({path: placeholder(tracking["pattern"], file.changed_at)})
+        # So little was there to compare that it may be a copy which has only just been begun.
+        is_unsure = not (match or file.is_pipe) and (not opening or file.size < TAIL_BYTES)
+        yield from self._read(path, file, tracking, is_unsure=is_unsure)
+
+    def _read(
+        self, path: Path, file: ListedFile, tracking: dict[str, Any], *, is_unsure: bool
+    ) -> Iterator[Batch]:
         key = self._key_of(path)
-        marks: dict[str, Any] = {"pattern": self._patterns[file.pattern]}
-        marks |= {"rotated": True} if position and position.get("rotated") else {}
         may_grow = (self._follow or self._request.may_grow) and not file.is_finished
         reader = FileReader(file, key, replace(self._request, may_grow=may_grow), self._pipes)
-        for batch in reader.batches(position):
+        for batch in reader.batches(self._positions.get(path)):
+            if is_unsure and not has_content(self._positions.get(path)):
+                _check_unchanged(file)
             if batch.positions:
-                self._positions[path] = batch.positions[key] | marks
-                yield replace(batch, positions={key: self._positions[path]})
+                saved = self._save({path: batch.positions[key] | tracking})
+                yield replace(batch, positions=saved.positions)
             else:
                 yield batch
-        if path.is_absolute() and path.is_file() and path not in self._positions:
-            self._positions[path] = placeholder(marks["pattern"], file.changed_at)
-            yield Batch(source=self._name, positions={key: self._positions[path]})
+        if path.is_absolute() and path.is_file() and not has_content(self._positions.get(path)):
+            waiting = self._positions.get(path) or placeholder(tracking["pattern"], file.changed_at)
+            yield self._save({path: {**waiting, "inode": file.inode}})
         self._held_back[path] = reader.held_back
         if reader.held_back and not self._follow:
             name = name_of(file.name)
@@ -180,6 +245,12 @@ class Follower:
     def _from_home(self, path: Path) -> str:
         path = path.relative_to(self._home) if path.is_relative_to(self._home) else path
         return quote(os.fsencode(path), safe="/ *")
+
+
+def _check_unchanged(file: ListedFile) -> None:
+    """Leaves a file that has changed since it was listed for the next poll."""
+    if stat_file(file.name, file.pattern, is_rotated=file.is_finished) != file:
+        raise FileNotFoundError from None
 
 
 def _anchored(pattern: str) -> Path:

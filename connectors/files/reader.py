@@ -8,7 +8,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,6 +59,19 @@ def name_of(path: str) -> str:
     return "standard input" if path == STANDARD_INPUT else storable(path)
 
 
+@contextmanager
+def read_errors(name: str) -> Iterator[None]:
+    """Names the file in any error but FileNotFoundError."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise
+    except (EOFError, zlib.error, pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise SourceError(f"cannot read {name}: {error.strerror}") from None
+        raise UnreadableFile(f"{name} is cut short or damaged: {error}") from None
+
+
 class FileReader:
     """Raises FileNotFoundError if the file that was listed no longer has that name."""
 
@@ -71,14 +84,8 @@ class FileReader:
         self.held_back = 0  # the bytes of an unfinished last record
 
     def batches(self, position: Any) -> Generator[Batch, None, None]:
-        try:
+        with read_errors(self._name):
             yield from self._from_pipe() if self._listed.is_pipe else self._from_file(position)
-        except FileNotFoundError:
-            raise
-        except (EOFError, zlib.error, pa.ArrowException, OSError) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise SourceError(f"cannot read {self._name}: {error.strerror}") from None
-            raise UnreadableFile(f"{self._name} is cut short or damaged: {error}") from None
 
     def _from_pipe(self) -> Iterator[Batch]:
         name = self._listed.name

@@ -1,42 +1,29 @@
 """Finds the files that were read before, once they are renamed, copied aside or compressed.
 
-A file is identified by its content, through these keys of its position:
-
-- `head` and `tail`: digests of a text's first bytes, and of those before its `offset`;
-- `footer`: the digest of a Parquet file's footer.
-
-The other keys say how it is followed:
+A file is identified by the fingerprint in its position. These keys say how it is followed:
 
 - `pattern`: what first matched it. A source with that pattern reads it under any later name;
+- `inode`: tells the file that was renamed from its copies;
 - `rotated`: it has had another name, and `spent`: it holds nothing unread;
 - `after`: nothing is read under this name yet, so any rotation newer than this is unread too;
 - `gone_at`: when the search for it ended.
 """
 
-import io
 import logging
 import os
 import re
-import zlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePath
-from typing import Any
 from urllib.parse import quote
 
-from pyarrow import ArrowException
-
-from streamkpi.connectors.files.streams import ByteStream, as_utf8_lines, decompressed
-from streamkpi.connectors.files.text import digest, tail_before
-from streamkpi.connectors.formats.tables import footer_of, is_parquet
-from streamkpi.errors import SourceError
+from streamkpi.connectors.files import content
+from streamkpi.connectors.files.copies import CopyIndex, is_distinctive, opening_of
+from streamkpi.connectors.files.fingerprint import Position, is_same_parquet
 from streamkpi.times import DAY, now
 
-Position = Mapping[str, Any]
-
-_UNREADABLE = (OSError, EOFError, ValueError, zlib.error, ArrowException, SourceError)
 _SEPARATOR = re.compile(r"(?<=[^.])[._-]")
 _COMPRESSED = r"(\.gz|\.zst)"
 DELETED_FILE_RETENTION = 30 * DAY
@@ -60,18 +47,23 @@ class RotationSearch:
         patterns: Collection[str] = (),
     ) -> None:
         self._positions, self._listed, self._patterns = positions, listed, patterns
-        self._heads, self._folders = cache(_head_of), cache(_files_in)
+        self._heads, self._folders = cache(content.head_of), cache(_files_in)
+        self._parquets = cache(partial(content.fingerprint_of, size=0))
 
     def moves(self, changed: Collection[Path]) -> Moves:
         """Where the content of each of the `changed` paths has moved, if it has."""
         positions, moves = self._positions, Moves()
         known = {path for path in positions if has_content(positions[path])}
         displaced = [p for p in changed if p in known and not self._begins_as(p, positions[p])]
-        taken, found = known.difference(displaced), {}
-        for path in displaced:
-            if new := self._find(path, taken):
-                place, found[place] = new
+        copies = {path for path in known if "copy" in positions[path]}
+        taken, found = known.difference(displaced, copies), {}
+        for path in sorted(displaced, key=copies.__contains__):
+            if place := self._find(path, taken):
+                found[place] = {**positions[path], "rotated": True}
                 taken.add(place)
+                moves.positions[path] = self._vacated(path, place)
+            elif path.exists() and (place := self._find_start(path)):
+                moves.positions |= retired(path, positions[path])
                 moves.positions[path] = self._vacated(path, place)
             else:
                 self._mark_not_found(path, moves)
@@ -80,47 +72,54 @@ class RotationSearch:
         for path in changed:
             position = moves.positions.get(path, positions[path])
             if position and not has_content(position):
-                self._find_missed_rotations(path, position, taken, moves)
+                self._find_missed_rotations(path, position, taken | copies, moves)
         return moves
 
-    def original_of(self, path: Path) -> Path | None:
-        """The file that this one is a copy of, as between logrotate's copying and truncating."""
-        for original in _originals(path):
-            position = self._positions.get(original)
-            if position and has_content(position) and self._position_in(path, original):
-                return original
-        return None
-
     def _begins_as(self, path: Path, position: Position) -> bool:
-        size, known = position.get("head") or (None, position["footer"])
-        return bool(self._heads(path, size) == known)
-
-    def _position_in(self, place: Path, path: Path) -> Position | None:
-        """The position for `place`, if that file holds what was read at `path`."""
-        position = self._positions[path]
-        if not self._begins_as(place, position):
-            return None
-        tail = _tail_of(place, position) if "tail" in position else None
-        if tail == position.get("tail"):
-            return {**position, "rotated": True}
-        if tail is None and path in _originals(place):
-            # Lines came between the copy and the truncation, and have been read.
-            return {"head": position["head"], "rotated": True, "spent": True}
-        return None
+        if "head" in position:
+            size, known = position["head"]
+            return bool(self._heads(path, size) == known)
+        return bool(found := self._parquets(path)) and is_same_parquet(found, position)
 
     def _is_followed(self, path: Path) -> bool:
         return path in self._listed or self._positions[path].get("pattern") in self._patterns
 
-    def _find(self, path: Path, taken: Collection[Path]) -> tuple[Path, Position] | None:
-        stem = _SEPARATOR.split(path.name)[0]
+    def _find(self, path: Path, taken: Collection[Path]) -> Path | None:
+        """The file that holds what was read at `path`. Of several, the one that may hold most."""
+        position = self._positions[path]
         beside = self._folders(path.parent) if self._is_followed(path) else []
-        for place in [*self._listed, *(each for each in beside if stem in each.name)]:
-            if place not in taken and (position := self._position_in(place, path)):
-                if stem not in place.name:
-                    log.warning(
-                        "%s holds what %s did, so that is not read again.", place, path.name
-                    )
-                return place, position
+        places = (x for x in dict.fromkeys([*self._listed, *beside]) if x not in taken)
+        found = max(
+            (place for place in places if self._holds(place, path)),
+            key=lambda place: (_inode(place) == position.get("inode"), _changed_at(place)),
+            default=None,
+        )
+        if found and _stem(path) not in found.name:
+            log.warning("%s holds what %s did, so that is not read again.", found, path.name)
+        return found
+
+    def _holds(self, place: Path, path: Path) -> bool:
+        position = self._positions[path]
+        if not self._begins_as(place, position):
+            return False
+        if "tail" not in position:
+            return True
+        tail = content.tail_of(place, position)
+        is_likely = place in self._listed or _stem(path) in place.name
+        is_likely |= _inode(place) == position.get("inode")
+        return bool(tail and (is_likely or is_distinctive(tail)))
+
+    def _find_start(self, path: Path) -> Path | None:
+        """A copy that lacks the last lines, which came between logrotate's copy and truncation."""
+        position = self._positions[path]
+        if "marks" not in position or position.get("rotated") or not self._is_followed(path):
+            return None
+        index, rotation = CopyIndex({path: position}), _rotations_of(path)
+        for place in self._folders(path.parent):
+            with suppress(*content.UNREADABLE):
+                is_alike = rotation.fullmatch(place.name) and self._begins_as(place, position)
+                if is_alike and index.match(place, opening_of(place)):
+                    return place
         return None
 
     def _vacated(self, path: Path, place: Path) -> Position | None:
@@ -131,15 +130,14 @@ class RotationSearch:
 
     def _mark_not_found(self, path: Path, moves: Moves) -> None:
         position = self._positions[path]
-        if position.get("rotated") and path.exists():
-            moves.positions[path] = None  # a later rotation has taken its name
+        if position.keys() & {"rotated", "copy"} and path.exists():
+            moves.positions |= retired(path, position)  # a later rotation or copy has its name
         elif path in self._listed:
             if _size(path):  # an empty file may be about to be written again as it was
                 moves.lost.append(path)
         elif self._is_followed(path):
             # The search ends, but for a while the file is recognised if it comes back.
-            known = {key: value for key, value in position.items() if key != "pattern"}
-            moves.positions[path] = known | {"gone_at": now()}
+            moves.positions[path] = _gone(position)
         elif now() - position.get("gone_at", now()) > DELETED_FILE_RETENTION:
             moves.positions[path] = None
 
@@ -153,8 +151,10 @@ class RotationSearch:
         rotation = _rotations_of(path)
         for other in self._folders(path.parent) if "after" in position else []:
             is_known = other in taken or other in self._listed or other in moves.lost
-            is_rotation = not is_known and rotation.fullmatch(other.name)
-            if is_rotation and _changed_at(other) > position["after"]:
+            # A deleted file's inode is soon used again, so the name must end alike too.
+            is_renamed = other.suffix == path.suffix and _inode(other) == position.get("inode")
+            is_rotation = other != path and (is_renamed or rotation.fullmatch(other.name))
+            if is_rotation and not is_known and _changed_at(other) > position["after"]:
                 moves.positions[other] = {"pattern": pattern, "rotated": True}
         # A name that is given in full is sure to be used again.
         if not path.exists() and PurePath(pattern).name != quote(os.fsencode(path.name), " "):
@@ -169,12 +169,22 @@ def placeholder(pattern: str, changed_at: int) -> Position:
     return {"pattern": pattern, "after": changed_at}
 
 
-def _originals(path: Path) -> list[Path]:
-    """The names that this one may be a copy of: app.log, for app.log.1.gz or app-old.log."""
-    starts = [path.name[: match.start()] for match in _SEPARATOR.finditer(path.name)]
-    suffix = PurePath(re.sub(f"{_COMPRESSED}$", "", path.name)).suffix
-    names = (start + end for start in starts for end in ("", suffix))
-    return [path.with_name(name) for name in names if name != path.name]
+def retired(path: Path, position: Position) -> dict[Path, Position | None]:
+    """Frees the path. The position moves to one that no file can have, to know its copies by."""
+    if "copy" in position or "spent" in position:
+        return {path: None}
+    return {
+        path: None,
+        path / (position.get("tail") or position["footer"]) / path.name: _gone(position),
+    }
+
+
+def _gone(position: Position) -> Position:
+    return {key: value for key, value in position.items() if key != "pattern"} | {"gone_at": now()}
+
+
+def _stem(path: Path) -> str:
+    return _SEPARATOR.split(path.name)[0]
 
 
 def _rotations_of(path: Path) -> re.Pattern[str]:
@@ -186,38 +196,19 @@ def _rotations_of(path: Path) -> re.Pattern[str]:
     )
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[io.FileIO, ByteStream]]:
-    if not path.is_file():  # opening a named pipe would wait for its writer
-        raise FileNotFoundError
-    with io.FileIO(path) as file:
-        yield file, decompressed(ByteStream(file.read, file), str(path))
-
-
-def _head_of(path: Path, size: int | None) -> str | None:
-    """The digest of a text's first bytes, or with no size, of a Parquet file's footer."""
-    with suppress(*_UNREADABLE), _opened(path) as (file, stream):
-        if size is not None:
-            return digest(as_utf8_lines(stream).peek(size))
-        if is_parquet(stream):
-            return footer_of(file if stream.is_file else io.BytesIO(stream.peek(2**62)))
-    return None
-
-
-def _tail_of(path: Path, position: Position) -> str | None:
-    """The digest of the bytes before the position. None if the file is shorter than that."""
-    try:
-        with _opened(path) as (_, stream):
-            tail = tail_before(as_utf8_lines(stream), position["offset"])
-    except _UNREADABLE:
-        return ""
-    return None if tail is None else digest(tail)
-
-
 def _files_in(folder: Path) -> list[Path]:
+    """Without SQLite's files, since closing one would drop this process's locks on it."""
     with suppress(OSError):
-        return sorted(folder.iterdir())
+        paths = sorted(folder.iterdir())
+        databases = {path.name[:-4] for path in paths if path.name.endswith(("-wal", "-shm"))}
+        return [x for x in paths if databases.isdisjoint((x.name, x.name.rpartition("-")[0]))]
     return []
+
+
+def _inode(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_ino
+    return 0
 
 
 def _changed_at(path: Path) -> int:

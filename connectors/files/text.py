@@ -1,7 +1,6 @@
 """Reads a text file in batches, from a saved position on."""
 
 import codecs
-import hashlib
 import logging
 import re
 from collections.abc import Iterator
@@ -9,19 +8,18 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from streamkpi.connectors.files.fingerprint import HEAD_BYTES, TAIL_BYTES, TextFingerprint
 from streamkpi.connectors.files.streams import ByteStream
 from streamkpi.connectors.formats.csv import CsvFormat
 from streamkpi.connectors.formats.csv_header import find_header
 from streamkpi.connectors.formats.json_documents import is_decided
 from streamkpi.connectors.formats.json_records import is_whole_record
-from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat, count_lines
+from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, ReadRequest
 
 BLOCK_BYTES, SAMPLE_BYTES = 2**21, 2**18
 _LONGEST_SKIPPED = 256 * 2**20
-# A file is identified by this many bytes after its header, and before the saved offset.
-_HEAD, _TAIL = 1024, 4096
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _JSON_START = re.compile(rb"\{|\[\s*[{\]]")
 
@@ -39,18 +37,6 @@ class FileChanged(SourceError):
         self.is_shorter = is_shorter
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-def tail_before(stream: ByteStream, offset: int) -> bytes | None:
-    """Moves an unread stream to the offset, and gives the bytes before. None if it ends sooner."""
-    size = min(offset, _TAIL)
-    stream.skip_to(offset - size)
-    tail = stream.read(len(stream.peek(size)))
-    return tail if len(tail) == size else None
-
-
 class TextFile:
     """With `growing`, a last line that has not ended is left for the next read."""
 
@@ -59,35 +45,30 @@ class TextFile:
     ) -> None:
         self._stream, self._name, self._key = stream, name, key
         self._request, self._growing = request, growing
-        self._offset = self._line = self._head_size = 0
-        self._head = self._tail = b""
+        self._start = 0  # of the first record
+        self._seen = TextFingerprint()
         self.held_back = 0
 
     def batches(self, position: Any) -> Iterator[Batch]:
         if not (line_format := self._read_format(position)):
             return
-        self._head_size = self._offset + _HEAD
-        self._head = self._stream.peek(self._offset)
-        position = position if position and position.keys() & {"offset", "footer"} else None
-        if position:
-            self._offset, self._line = position.get("offset", 0), position.get("line", 0)
-            self._head = self._stream.peek(min(self._offset, self._head_size))
-        tail = tail_before(self._stream, self._offset)
-        self._tail = tail or b""
-        if position and digest(self._tail) != position.get("tail"):
-            raise FileChanged(self._name, is_shorter=tail is None)
-        if position and not self._tail.endswith(b"\n") and self._stream.peek(1).strip():
+        self._seen = seen = TextFingerprint(self._start + HEAD_BYTES)
+        if not (position and position.keys() & {"offset", "footer"}):
+            seen.advance(self._stream.read(len(self._stream.peek(self._start))))
+        elif not seen.resume(self._stream, position):
+            raise FileChanged(self._name, is_shorter=bool(seen.offset and not seen.tail))
+        elif not seen.tail.endswith(b"\n") and self._stream.peek(1).strip():
             log.warning(
                 "%s, line %d was read while half written, and may have been counted wrongly. "
                 "Only `run`, or a source that follows the file, waits for a line to end.",
-                *(self._name, self._line + 1),
+                *(self._name, self._seen.line + 1),
             )
         for chunk, first_line in self._chunks(line_format):
-            positions = {self._key: self._position() | line_format.position}
+            positions = {self._key: seen.position() | line_format.position}
             yield self._batch(chunk, first_line, positions)
 
     def _read_format(self, position: Any) -> LineFormat | None:
-        """Detects the format from the first lines, and sets the offset to the first record."""
+        """Detects the format from the first lines, and finds the first record."""
         ahead = self._stream.peek(
             LARGEST_RECORD, enough=lambda ahead: b"\n" in _without_leading_blanks(ahead)
         )
@@ -98,19 +79,18 @@ class TextFile:
         needs_more = not is_decided(text) or (not ended and len(ahead) < LARGEST_RECORD)
         if not text or (self._growing and needs_more and not is_whole_record(first)):
             return None
-        self._offset = len(ahead) - len(text)
+        self._start = len(ahead) - len(text)
         name, request = self._name, self._request
         line_format: LineFormat
         if self._is_json(first.strip(), rest.partition(b"\n")[0].strip()):
             line_format = JsonLines(request)
         elif b"\0" in first:
             raise SourceError(f"{name} is not UTF-8 text, nor any other format that is known")
-        elif found := find_header(self._stream, self._offset, name, request, growing=self._growing):
+        elif found := find_header(self._stream, self._start, name, request, growing=self._growing):
             line_format = CsvFormat(name, found[0], request, position)
-            self._offset = found[1]
+            self._start = found[1]
         else:
             return None
-        self._line = self._stream.peek(self._offset).count(b"\n")
         return line_format
 
     def _is_json(self, first: bytes, second: bytes) -> bool:
@@ -130,18 +110,18 @@ class TextFile:
             ended = not block and (not self._growing or line_format.is_whole(pending))
             text = pending if ended else pending[: pending.rfind(b"\n") + 1]
             if not text and len(pending) > LARGEST_RECORD:
-                start, first_line = [pending[:_TAIL]], self._line + 1
+                start, first_line = [pending[:TAIL_BYTES]], self._seen.line + 1
                 if (rest := self._skip_line(pending)) is None:
                     return
                 pending = rest
                 batch = Batch(size=1, decode_errors={0: TOO_LARGE}, raw=start.__getitem__)
                 yield Chunk(batch, [0], 0), first_line
             while text:
-                first_line, final = self._line + 1, ended or len(text) > LARGEST_RECORD
+                first_line, final = self._seen.line + 1, ended or len(text) > LARGEST_RECORD
                 chunk = line_format.decode(text, first_line, final=final)
                 if not (used := chunk.used):
                     break
-                self._advance(text[:used])
+                self._seen.advance(text[:used])
                 text, pending = text[used:], pending[used:]
                 yield chunk, first_line
             if not block:
@@ -150,41 +130,26 @@ class TextFile:
 
     def _skip_line(self, block: bytes) -> bytes | None:
         """Skips a line too long to hold. Returns what follows, or None if the line may grow."""
-        start = self._offset
+        start = self._seen.offset
         while block:
             end = block.find(b"\n") + 1
-            self._advance(block[: end or None])
+            self._seen.advance(block[: end or None])
             if end:
                 return block[end:]
             # A plain file has a known size, but a few compressed bytes can expand for hours.
-            if self._offset - start > _LONGEST_SKIPPED and not self._stream.is_file:
+            if self._seen.offset - start > _LONGEST_SKIPPED and not self._stream.is_file:
                 self._report_endless_line()
             block = self._stream.read(BLOCK_BYTES)
         return None if self._growing else b""
 
     def _report_endless_line(self) -> None:
-        cause = f"{self._place(self._line + 1)}: {TOO_LARGE}, and has no end within 256 MiB"
+        cause = f"{self._place(self._seen.line + 1)}: {TOO_LARGE}, and has no end within 256 MiB"
         if not self._request.config.state:
             raise SourceError(cause)
         self._request.gap(cause, "look further")
 
     def _place(self, line: int) -> str:
         return f"{self._name}, {self._stream.unit} {line}"
-
-    def _advance(self, text: bytes) -> None:
-        self._offset += len(text)
-        self._line += count_lines(text)
-        self._head += text[: max(self._head_size - len(self._head), 0)]
-        self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
-
-    def _position(self) -> dict[str, Any]:
-        head = [len(self._head), digest(self._head)]
-        return {
-            "offset": self._offset,
-            "line": self._line,
-            "head": head,
-            "tail": digest(self._tail),
-        }
 
     def _batch(self, chunk: Chunk, first_line: int, positions: dict[str, Any]) -> Batch:
         return replace(

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamkpi.connectors.files.fingerprint import is_same_parquet, parquet_fingerprint
 from streamkpi.connectors.files.streams import ByteStream
-from streamkpi.connectors.files.text import FileChanged, digest
+from streamkpi.connectors.files.text import FileChanged
 from streamkpi.connectors.formats.column_names import choose_columns
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 
@@ -22,13 +23,6 @@ def is_parquet(stream: ByteStream) -> bool:
     return stream.peek_line(4) == b"PAR1"
 
 
-def footer_of(file: BinaryIO) -> str:
-    """The digest of the footer, which identifies a file by its chunks' sizes and statistics."""
-    file.seek(-8, 2)
-    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
-    return digest(file.read())
-
-
 def parquet_batches(
     file: BinaryIO, name: str, key: str, request: ReadRequest, position: Any
 ) -> Iterator[Batch]:
@@ -36,8 +30,8 @@ def parquet_batches(
 
     parquet = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
     paths = wanted_paths(parquet.schema_arrow, name, request)
-    footer, position = footer_of(file), position or {}
-    if "offset" in position or position.get("footer", footer) != footer:
+    fingerprint, position = parquet_fingerprint(file), position or {}
+    if "offset" in position or not is_same_parquet(fingerprint, position):
         raise FileChanged(name)
     total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
     if counted == total:
@@ -47,7 +41,7 @@ def parquet_batches(
         done += table.num_rows
         if done > counted:
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
-            positions = {key: {"row": done, "footer": footer}}
+            positions = {key: {"row": done, **fingerprint}}
             rows = range(done - fresh.num_rows, done)
             yield batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
 

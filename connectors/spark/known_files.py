@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from streamkpi.connectors.files.fingerprint import digest
 from streamkpi.connectors.files.reader import ListedFile, stat_file
-from streamkpi.connectors.files.text import digest
 from streamkpi.engine.distributed.partial import FileFingerprint
 
 Fingerprints = Mapping[str, FileFingerprint]

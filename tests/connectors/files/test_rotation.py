@@ -3,6 +3,8 @@
 import gzip
 import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -56,6 +58,20 @@ def by_date(log):
     log.touch()
 
 
+def another_name(log):
+    return log.with_name(f"old{len(list(log.parent.iterdir()))}.log")
+
+
+def rename_freely(log):
+    log.rename(another_name(log))
+    log.touch()
+
+
+def compress_freely(log):
+    another_name(log).with_suffix(".gz").write_bytes(gzip.compress(log.read_bytes()))
+    log.write_text("")
+
+
 ROTATIONS = [rename, copy_and_truncate, compress, by_date]
 
 
@@ -100,8 +116,8 @@ def test_rotations_between_runs(log, rotate, pattern):
     assert_counted(run(log, pattern), 400)
 
 
-@pytest.mark.parametrize("pattern", ["app.log", "app*"])
-@pytest.mark.parametrize("rotate", ROTATIONS)
+@pytest.mark.parametrize("pattern", ["app.log", "*"])
+@pytest.mark.parametrize("rotate", [*ROTATIONS, rename_freely, compress_freely])
 def test_rotations_under_a_running_monitor(log, rotate, pattern):
     def read():
         assert not running.done(), running.exception()
@@ -116,6 +132,45 @@ def test_rotations_under_a_running_monitor(log, rotate, pattern):
             rotate(log)
         wait_until(lambda: read() >= 300)
     assert_counted(run(log, pattern), 300)
+
+
+@pytest.mark.parametrize("pattern", ["app.log", "*.log"])
+@pytest.mark.parametrize("rotate", [rename_freely, compress_freely])
+def test_a_log_is_found_under_an_unrelated_name(log, rotate, pattern):
+    write(log, 0, 50)
+    run(log, pattern)
+    write(log, 50, 70)
+    shutil.copy2(log, log.with_name("app.log.bak"))  # it too holds all that was read
+    write(log, 70, 100)
+    rotate(log)
+    write(log, 100, 150)
+    assert_counted(run(log, pattern), 150)
+    assert_counted(run(log, pattern), 150)
+
+
+def test_each_rotation_may_overwrite_the_last(log):
+    write(log, 0, 0)
+    for start in range(0, 300, 100):
+        run(log)
+        write(log, start, start + 50)
+        if start:  # the first was only ever seen empty
+            run(log)
+        write(log, start + 50, start + 100)
+        log.rename(log.with_name("old.log"))
+        log.touch()
+    assert_counted(run(log), 300)
+
+
+def test_the_search_leaves_the_locks_of_a_store_beside_the_log(log):
+    state = log.with_name("app.db")
+    write(log, 0, 50)
+    with Monitor(state=state, predictions={"source": log}) as monitor:
+        monitor.run(until_end=True)
+        rename_freely(log)
+        monitor.run(until_end=True)
+        lock = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), 6)"  # exclusive, at once
+        other = subprocess.run([sys.executable, "-c", lock, state], capture_output=True)
+    assert b"BlockingIOError" in other.stderr
 
 
 def test_a_writer_may_go_on_with_the_renamed_file(log):
@@ -228,6 +283,51 @@ def test_a_log_truncated_under_a_running_monitor_is_followed_and_recorded(log):
         write(log, 50, 100)
         wait_until(lambda: monitor.query().to_dict()["events"]["read"] == 100)
     assert "after line 50" in monitor.query().to_dict()["gaps"][0]["missed"]
+
+
+def test_a_log_may_be_away_for_a_while_under_a_running_monitor(log):
+    write(log, 0, 50)
+    with ThreadPoolExecutor(1) as pool, monitor_of(log) as monitor:
+        pool.submit(monitor.run)
+        wait_until(lambda: monitor.query().to_dict()["events"]["read"] == 50)
+        log.unlink()
+        wait_until(lambda: monitor.progress().latest["predictions"].is_unavailable)
+        write(log, 50, 100)
+        wait_until(lambda: monitor.query().to_dict()["events"]["read"] == 100)
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "gaps"),
+    [
+        (range(100, 300), 0),
+        (range(299, -1, -1), 0),
+        ([*range(100), *range(150, 300)], 0),
+        ([*range(190), 250], 1),
+        (range(250, 300), 1),
+    ],
+    ids=["later", "reversed", "the same start", "shorter", "no overlap"],
+)
+def test_with_ids_an_export_that_replaces_the_last_is_read_on(log, rows, gaps, is_running):
+    def export(rows):
+        new = log.parent.with_name("new")
+        new.write_text(as_csv([RECORDS[row] | {"id": row} for row in rows]))
+        new.replace(log)
+
+    def events():
+        return monitor.query().to_dict()["events"]
+
+    keys = {"predictions": {"source": log}, "labels": {}, "fields": {"id": "id"}}
+    with ThreadPoolExecutor(1) as pool, Monitor(**keys) as monitor:
+        if is_running:
+            pool.submit(monitor.run)
+        for each, read in ((range(200), 200), (rows, 200 + len(rows))):
+            export(each)
+            if not is_running:
+                monitor.run(until_end=True)
+            wait_until(lambda read=read: events()["read"] == read)
+    assert events()["pending"] == len({*range(200), *rows})
+    assert len(monitor.query().to_dict().get("gaps", [])) == gaps
 
 
 @pytest.mark.parametrize("as_text", [as_csv, as_jsonl])

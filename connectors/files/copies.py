@@ -37,33 +37,37 @@ class CopyIndex:
     def __init__(self, positions: Mapping[Path, Position], *, may_guess: bool = True) -> None:
         """`may_guess` lets the marks alone show that a file is the start of one that is gone."""
         self._positions, self._may_guess = positions, may_guess
-        self._by_opening: dict[str, set[Path]] = defaultdict(set)
-        self._by_start: dict[str, set[Path]] = defaultdict(set)  # by each start of the opening
+        self._by_opening: dict[str, dict[Path, Position]] = defaultdict(dict)
+        self._by_start: dict[str, dict[Path, Position]] = defaultdict(dict)  # of the opening
         for path in positions:
             self.add(path)
 
     def add(self, path: Path) -> None:
         """Call it whenever a path's position has changed."""
-        opening = _opening_in(self._positions[path])
-        self._by_opening[opening].add(path)
+        opening = _opening_in(position := self._positions[path])
+        self._by_opening[opening][path] = position
         for start in _starts(opening):
-            self._by_start[start].add(path)
+            self._by_start[start][path] = position
 
     def match(self, path: Path, opening: str) -> CopyMatch | None:
         """The known file that holds this one's unread records, or the first of them."""
-        alike = set(self._by_start.get(opening, ()))
-        alike.update(*(self._by_opening.get(start, ()) for start in _starts(opening)))
-        others = {x: self._positions[x] for x in sorted(alike - {path}) if x in self._positions}
-        if texts := {other: at for other, at in others.items() if "marks" in at}:
+        alike = dict(self._by_start.get(opening, {}))
+        for start in _starts(opening):
+            alike |= self._by_opening.get(start, {})
+        alike.pop(path, None)
+        others = [(other, at) for other, at in alike.items() if self._positions.get(other) is at]
+        if texts := [(other, at) for other, at in others if "marks" in at]:
             return self._match_text(path, texts)
-        tables = [other for other, at in others.items() if _opening_in(at) == opening]
+        tables = [other for other, at in others if _opening_in(at) == opening]
         return self._match_parquet(path, tables) if tables else None
 
     def _match_parquet(self, path: Path, tables: list[Path]) -> CopyMatch | None:
         from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
 
-        other = max(tables, key=lambda each: self._positions[each]["row"])
-        if self._positions[other]["row"] <= self._positions.get(path, {}).get("row", 0):
+        other = max(tables, key=self._rows_read)
+        if "row" in self._positions.get(path, {}) and self._rows_read(other) <= self._rows_read(
+            path
+        ):
             return None
         with content.opened_parquet(path) as file:
             rows = next(ParquetFile(file).iter_batches(TAIL_BYTES // 8))
@@ -71,15 +75,18 @@ class CopyIndex:
         is_copy = is_distinctive("\n".join(map(str, cells)).encode()) or _are_namesakes(path, other)
         return CopyMatch(other, self._positions[other]) if is_copy else None
 
-    def _match_text(self, path: Path, others: Mapping[Path, Position]) -> CopyMatch | None:
+    def _rows_read(self, path: Path) -> int:
+        return int(self._positions[path].get("row", 0))
+
+    def _match_text(self, path: Path, others: list[tuple[Path, Position]]) -> CopyMatch | None:
         own, seen, found = self._positions.get(path, {}), TextFingerprint(), None
         own = own if "offset" in own else {}
         with content.opened_text(path) as stream:
             if own and not (seen.resume(stream, own) and stream.peek(1)):
                 return None
             least = seen.offset + ("copy" not in own)
-            for other, at in sorted(others.items(), key=lambda item: item[1]["offset"]):
-                if at["offset"] < least:
+            for other, at in sorted(others, key=lambda item: item[1]["offset"]):
+                if at["offset"] < least or not seen.agrees_with(at):
                     continue
                 content.read_up_to(stream, seen, at)
                 is_reached, has_ended = seen.offset == at["offset"], not stream.peek(1)

@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from streamkpi.config.schema import Config
-from streamkpi.connectors.files.text import digest
+from streamkpi.connectors.files.fingerprint import digest
 from streamkpi.engine.distributed.driver_state import DriverState
 from streamkpi.errors import ConfigError, counted
 from streamkpi.ingest.source import Positions, Side

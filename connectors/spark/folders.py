@@ -89,19 +89,20 @@ class Folder(Input):
                     name = path if content is None else address
                     if not (file := stat_file(path, path)):
                         raise SourceError(f"{name_of(name)}: no such file on an executor")
-                    if content is None:
-                        task.result.report.files[path] = fingerprint(file)
+                    mark, position = fingerprint(file), task.context.resumed_files.get(path)
                     reader = FileReader(file, name, request, {}, name=name)
-                    yield from self._decoded(reader, request, mtimes[row])
+                    decoder = Decoder(request, "files")
+                    for batch in reader.batches(position):
+                        position = batch.positions.get(name, position)
+                        yield decoder.decode(self._for_engine(batch, mtimes[row]))
+                    if content is None:
+                        position = {**(position or {}), "side": self._side}
+                        task.result.report.files[path] = mark._replace(position=position)
 
-    def _decoded(self, reader: FileReader, request: ReadRequest, mtime: int) -> Iterator[Batch]:
-        decoder = Decoder(request, "files")
-        for batch in reader.batches(None):
-            # Unlike the time of reading, the modification time is the same on a retry.
-            arrival = np.full(batch.size, mtime)
-            yield decoder.decode(
-                replace(batch, source=self.name, side=self._side, positions={}, arrival=arrival)
-            )
+    def _for_engine(self, batch: Batch, mtime: int) -> Batch:
+        # Unlike the time of reading, the modification time is the same on a retry.
+        arrival = np.full(batch.size, mtime)
+        return replace(batch, source=self.name, side=self._side, positions={}, arrival=arrival)
 
 
 def _depth(address: str) -> int:

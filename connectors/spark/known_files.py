@@ -1,20 +1,27 @@
-"""Spark tracks files by name alone. Fingerprints of their content reveal renamed and changed
-files, so that no record is counted twice or lost silently.
+"""Spark tracks files by name alone. Fingerprints of their content reveal renamed, copied and
+changed files, so that no record is counted twice or lost silently.
 """
 
 import glob
+import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from streamkpi.connectors.files.fingerprint import digest
+from streamkpi.connectors.files import content
+from streamkpi.connectors.files.copies import CopyIndex, alike_groups, opening_of
+from streamkpi.connectors.files.fingerprint import Position, digest
 from streamkpi.connectors.files.reader import ListedFile, stat_file
 from streamkpi.engine.distributed.partial import FileFingerprint
+from streamkpi.errors import storable
 
 Fingerprints = Mapping[str, FileFingerprint]
 
 _EDGE_BYTES = 4096
+
+log = logging.getLogger("streamkpi")
 
 
 def fingerprint(file: ListedFile, *, is_skipped: bool = False) -> FileFingerprint:
@@ -25,15 +32,61 @@ def fingerprint(file: ListedFile, *, is_skipped: bool = False) -> FileFingerprin
 class Listing:
     """The local files that some patterns match now, compared with the `known` files."""
 
-    def __init__(self, patterns: Iterable[str], known: Fingerprints) -> None:
-        files = (file for pattern in patterns for file in matching_files(pattern))
+    def __init__(self, patterns: Mapping[str, str], known: Fingerprints) -> None:
+        """`patterns` are by side."""
+        self._patterns = patterns
+        files = (file for pattern in patterns.values() for file in matching_files(pattern))
         self._files = {file.name: file for file in files if not is_hidden(file)}
         self._links = {name for name in self._files if self._is_link_to_listed(name)}
         self.renamed = dict(self._renamed(known))
         self._known = {**known, **self.renamed}
+        self.resumed: dict[str, Position] = {}  # new files that start with all of another
+
+    def find_copies(self) -> Fingerprints:
+        """Marks the new files that are copies, and fills `resumed`. Returns the changed marks."""
+        before = dict(self._known)
+        for side, pattern in self._patterns.items():
+            if new := {Path(x.name): x for x in self.unread() if x.pattern == pattern}:
+                self._find_copies(new, self._positions(side, pattern))
+        return {name: mark for name, mark in self._known.items() if mark is not before.get(name)}
+
+    def _find_copies(self, new: Mapping[Path, ListedFile], positions: dict[Path, Position]) -> None:
+        index, openings = CopyIndex(positions), {path: opening_of(path) for path in new}
+        for group in alike_groups(openings):
+            for path in group:
+                file, match = new[path], None
+                with suppress(*content.UNREADABLE):  # the executor says what is wrong with it
+                    match = index.match(path, openings[path])
+                if match and ("copy" in match.position or "footer" in match.position):
+                    self._skip(file, match.original)
+                    continue
+                if match:
+                    other, start = match.original, dict(match.position)
+                    if other in new:  # Spark may take the two in either order, so one is read
+                        self._skip(new[other], path)
+                        start = dict(self.resumed.pop(new[other].name, {}))
+                    self.resumed[file.name] = start
+                    positions[other] = {**match.position, "copy": True}
+                    index.add(other)
+                if path != group[-1]:
+                    positions[path] = content.fingerprint_of(path)
+                    index.add(path)
+
+    def _skip(self, file: ListedFile, original: Path) -> None:
+        self._known[file.name] = fingerprint(file, is_skipped=True)
+        log.warning("%s repeats %s: its records count once.", storable(file.name), original.name)
+
+    def _positions(self, side: str, pattern: str) -> dict[Path, Position]:
+        for name, mark in self._known.items():
+            is_listed = name in self._files and self._files[name].pattern == pattern
+            if is_listed and mark.position is None and not mark.is_skipped:  # as in format 1
+                position = {"side": side} | content.fingerprint_of(Path(name))
+                self._known[name] = mark._replace(position=position)
+        marks = ((Path(name), mark.position or {}) for name, mark in self._known.items())
+        return {path: position for path, position in marks if position.get("side") == side}
 
     def skipped(self) -> list[str]:
-        """Links and renamed files, whose content is read under another name."""
+        """Links, copies and renamed files, whose content is read under another name."""
         renamed = {name for name, mark in self._known.items() if mark.is_skipped}
         return [name for name in self._files if name in self._links or name in renamed]
 
@@ -49,7 +102,8 @@ class Listing:
             is_touched = file.changed_at != mark.changed_at
             is_resized = file.size != mark.size
             if is_resized or (is_touched and _edge_digest(file, mark.size) != mark.edges):
-                changed[name] = fingerprint(file, is_skipped=mark.is_skipped)
+                found = fingerprint(file, is_skipped=mark.is_skipped)
+                changed[name] = found._replace(position=mark.position)
         return changed
 
     def _is_link_to_listed(self, name: str) -> bool:

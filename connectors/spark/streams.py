@@ -143,8 +143,9 @@ class SparkQuery:
         if batch - engine.state.batch not in (0, 1):
             raise SourceError(f"Spark is at batch {batch}, and the store at {engine.state.batch}")
         listing = self._listing()
-        worker.call(partial(engine.note_files, listing.renamed))
-        context = worker.call(partial(engine.begin, batch, listing.skipped()), checkpoint=True)
+        worker.call(partial(engine.note_files, listing.renamed | listing.find_copies()))
+        begin = partial(engine.begin, batch, listing.skipped(), listing.resumed)
+        context = worker.call(begin, checkpoint=True)
         self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
         engine.check(result := gather(results, self._tasks, context))
         digest = self._checkpoint.offsets_digest(batch)
@@ -190,8 +191,8 @@ class SparkQuery:
                 self._worker.call(partial(self._engine.note_dropped, dropped), checkpoint=True)
 
     def _listing(self) -> Listing:
-        patterns = (source.local_pattern for source in self._inputs.values())
-        return Listing(filter(None, patterns), self._engine.files)
+        patterns = {feed.side: source.local_pattern for feed, source in self._inputs.items()}
+        return Listing({side: x for side, x in patterns.items() if x}, self._engine.files)
 
     def _check_files(self) -> None:
         self._record_files(self._listing().changed(), "changed after Spark had read it")

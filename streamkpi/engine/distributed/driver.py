@@ -89,7 +89,12 @@ class DriverEngine(Engine):
         if status.positions:
             self.update_state(positions=self._positions("predictions"))
 
-    def begin(self, batch: int, skipped_files: Sequence[str] = ()) -> BatchContext:
+    def begin(
+        self,
+        batch: int,
+        skipped_files: Sequence[str] = (),
+        resumed_files: Mapping[str, Any] | None = None,
+    ) -> BatchContext:
         self._is_counting = True
         self._set_drained(is_drained=False)
         # A replay must leave the join as the first attempt did, whose outcomes are in the store.
@@ -101,6 +106,7 @@ class DriverEngine(Engine):
             needs_times=self._needs_times,
             closed_before=self._watermark.closed_before(),
             skipped_files=list(skipped_files),
+            resumed_files=dict(resumed_files or {}),
             row_layout=self._row_layout,
             evicted_before=self.state.evicted_before,
             due_before=self._due_before(),

@@ -19,6 +19,7 @@ class BatchContext(msgspec.Struct, kw_only=True):
     needs_times: bool
     closed_before: int
     skipped_files: list[str] = []
+    resumed_files: dict[str, Any] = {}  # the position up to which each repeats another file
     # For the join:
     row_layout: RowLayout
     evicted_before: int = NO_TIME  # the rows of earlier windows have left it

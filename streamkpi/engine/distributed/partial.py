@@ -42,6 +42,7 @@ class FileFingerprint(NamedTuple):
     size: int
     edges: str
     is_skipped: bool  # it was read under another name
+    position: Any = None  # the side and the end of its content, by which its copies are known
 
 
 class ExecutorReport(msgspec.Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ import glob
 import json
 import shutil
 
+import pandas as pd
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
@@ -122,6 +123,22 @@ def test_a_file_counts_once_under_any_name_and_none_is_lost_in_silence(spark, tm
     result = twins.run_on_spark(accept_gap=True)
     assert result["metrics"]["count"] == 101
     assert [gap["missed"].split()[0] for gap in result["gaps"]] == [str(replaced), str(empty)]
+
+
+def test_a_copy_counts_once_and_a_file_that_begins_alike_counts_too(spark, tmp_path):
+    logs = tmp_path / "logs"
+    for name, stop in {"a.jsonl": 40, "b.jsonl": 100, "b (1).jsonl": 100}.items():
+        drop_in(logs / name, RECORDS[:stop])
+    for name in ("c.parquet", "d.parquet"):
+        pd.DataFrame(RECORDS[200:250]).to_parquet(logs / name)
+    twins = Twins(tmp_path, predictions={"source": f"{logs}/*"})
+    assert twins.run()["metrics"]["count"] == 150
+
+    drop_in(logs / "shorter.jsonl", RECORDS[:70])
+    drop_in(logs / "longer.jsonl", RECORDS[:120])
+    drop_in(logs / "alike.jsonl", RECORDS[:30] + RECORDS[150:160])
+    (logs / "e.parquet").write_bytes((logs / "c.parquet").read_bytes())
+    assert twins.run()["metrics"]["count"] == 150 + 20 + 40
 
 
 def test_a_folder_that_gets_no_more_files_is_a_silence(spark, tmp_path):

@@ -58,6 +58,8 @@ class CsvFormat:
         columns = {name: self._as_text(each, row_errors) for name, each in cells.items()}
         self._warn(lines, is_record, first_line)
         numbers, rows = lines.numbers, np.flatnonzero(is_record)
+        if len(rows) > 1 and self._is_totals(text, lines.raw(int(rows[-1]))):
+            row_errors.setdefault(int(rows[-1]), "the row holds the totals of the rows above it")
         if not is_record.all():
             numbers = np.asarray(numbers)[rows].tolist()
             columns = {name: column.take(rows) for name, column in columns.items()}
@@ -151,16 +153,21 @@ class CsvFormat:
         return pa.array(texts, pa.string()).take(coded.codes)
 
     def _warn(self, lines: RowSpans, is_record: Any, first_line: int) -> None:
-        def warn(row: int, about: str) -> None:
+        about = "has fewer cells than the header. Such rows lack their last values."
+        for row in [row for row in lines.padded if is_record[row]][:1]:
             place = f"{self._name}, line {first_line + lines.numbers[row]}"
             self._request.warn(f"{place} {about}", about=f"{self._name} {about}")
 
-        for row in [row for row in lines.padded if is_record[row]][:1]:
-            warn(row, "has fewer cells than the header. Such rows lack their last values.")
-        if len(is_record) and is_record[-1]:
-            first = b"".join(self._header.dialect.split(lines.last())[:1])
-            if folded(first.decode(errors="replace").strip(": ")) in _TOTALS:
-                warn(len(is_record) - 1, "looks like a row of totals, and is read as any other.")
+    def _is_totals(self, text: bytes, last: bytes) -> bool:
+        """A class, or a series with a time of its own, may have such a name too."""
+        first = b"".join(self._header.dialect.split(last)[:1])
+        if folded(first.decode(errors="replace").strip(": ")) not in _TOTALS:
+            return False
+        wanted, request = self._header.wanted, self._request
+        roles = request.config.metric_fields().values()
+        is_role = any(wanted.get(field) == 0 for field in roles)
+        starts = re.findall(rb'(?m)^[ "]*' + re.escape(first), text)
+        return len(starts) == 1 and not is_role and request.projection.time not in wanted
 
 
 def _name_pattern(name: str) -> str:

@@ -37,10 +37,6 @@ class RowSpans:
     def raw(self, row: int) -> bytes:
         return self.text[slice(*self.span(row))].rstrip(b"\r\n")
 
-    def last(self) -> bytes:
-        end = max(self.used - 1, 0)
-        return self.text[self.text.rfind(b"\n", 0, end) + 1 : self.used]
-
     @cached_property
     def _starts(self) -> NDArray[np.intp]:
         return np.concatenate([[0], line_ends(self.text) + 1, [len(self.text)]])

@@ -332,7 +332,7 @@ def test_text_that_is_not_utf8(tmp_path, town, encoding, flags):
     [
         ("March\ny_true,y_pred\n1.5,2\n", "above its header is passed over, from 'March' on"),
         ("y_true,y_pred,note\n1.5,2,a\n1.5,2\n", "line 3 has fewer cells than the header"),
-        ("shop,y_true,y_pred\na,1.5,2\nTotal:,1.5,2\n", "line 3 looks like a row of totals"),
+        ("shop,y_true,y_pred\na,1.5,2\nTotal:,1.5,2\n", "line 3: the row holds the totals"),
         ("y_true,y_pred,note\n1.5,2,a\n1.5,2", "the header has 3 columns, and this row 2"),
     ],
 )

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from streamkpi.config.loading import SECRET_OPTION
 from streamkpi.errors import shown, storable
 from streamkpi.ingest.columns import as_text
-from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for
+from streamkpi.ingest.inference.field_names import AmbiguousSchema
+from streamkpi.ingest.inference.ids import unique_id
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import value_kind
 from streamkpi.ingest.parsing.dates import order_evidence
@@ -28,7 +29,7 @@ _ROLES = {
     "y_score": "the positive class's score, or each class's probability",
     "y_pred": "the predicted label or value",
     "timestamp": "without one, records are timed by Kafka or by their arrival",
-    "id": "joins labels that come apart",
+    "id": "a record that is sent again counts once, and labels that come apart join on it",
 }
 _RULES = (
     "# [[alerts]]  # try it on old data first: streamkpi report FILE --config THIS",
@@ -57,7 +58,7 @@ class StarterConfig:
             for role in _ROLES
         }
         self._fields["timestamp"] = self._try(inference.choose_time)
-        self._fields["id"] = self._try(lambda: field_for("id", sample.cells, address))
+        self._fields["id"] = unique_id(sample, has_times=bool(self._fields["timestamp"]))
         if not self._task:
             self._fields["y_pred"] = label
         if not (label or score):

@@ -42,7 +42,7 @@ class Listing:
         self._known = {**known, **self.renamed}
         self.resumed: dict[str, Position] = {}  # new files that start with all of another
 
-    def find_copies(self) -> Fingerprints:
+    def find_copies(self) -> dict[str, FileFingerprint]:
         """Marks the new files that are copies, and fills `resumed`. Returns the changed marks."""
         before = dict(self._known)
         for side, pattern in self._patterns.items():

@@ -7,8 +7,9 @@ import re
 import sys
 from contextlib import suppress
 from functools import cached_property
+from math import isnan
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from streamkpi.errors import storable
 from streamkpi.ingest.parsing.numbers import read_numerals
 from streamkpi.metrics.inputs.columns import Coded, Column, encode
+from streamkpi.metrics.values import is_nan
 
 FEWEST_CONVERTED = 512  # shorter lists stay as objects, since each call to Arrow has a fixed cost
 
@@ -132,17 +134,19 @@ def as_text(column: Any) -> Any:
 
 
 def as_numbers(column: Any, decimal: str | None = None) -> Column:
-    """Parses the strings that are numbers. Other values are left for validation to judge."""
+    """Parses the strings that are numbers. NaN is None, and the rest is left to validation."""
     if (text := as_text(column := as_array(column))) is None:
         is_dense = is_number(column) and not column.null_count
-        return column.to_numpy() if is_dense else as_values(column)
+        if is_dense and not np.isnan(dense := column.to_numpy()).any():
+            return cast("Column", dense)
+        return [None if isinstance(x, float) and isnan(x) else x for x in as_values(column)]
     numbers = _cast_to_floats(text) if decimal != "," else None
     numbers = read_numerals(text, decimal) if numbers is None else numbers
     if not len(others := np.flatnonzero(np.isnan(numbers))):
         return numbers
     values: list[Any] = numbers.tolist()
     for row, value in zip(others.tolist(), as_values(take_rows(column, others)), strict=True):
-        values[row] = None if isinstance(value, str) and value.strip().lower() == "nan" else value
+        values[row] = None if is_nan(value) else value
     return values
 
 

@@ -9,7 +9,9 @@ import numpy as np
 from streamkpi.ingest.columns import as_coded, as_compound, as_labels, as_numbers
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
+from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
+from streamkpi.metrics.inputs.compounds import has_scores
 from streamkpi.metrics.task import ValueType
 from streamkpi.metrics.values import class_name
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, now
@@ -31,6 +33,15 @@ def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
     if kind is ValueType.NUMBER:
         return column_of(batch, field, partial(as_numbers, decimal=batch.format_options.decimal))
     return column_of(batch, field, as_compound if kind.is_compound else as_labels)
+
+
+def unless_scored(labels: Coded, scores: Matrix | list[Any]) -> Coded:
+    """The predicted classes of only those rows that have no probabilities."""
+    first = scores.columns[0] if isinstance(scores, Matrix) else scores
+    is_scored = np.ones(len(labels), np.bool_)
+    if not isinstance(first, np.ndarray) or np.isnan(first).any():
+        is_scored[:] = [has_scores(first[row]) for row in range(len(labels))]
+    return Coded([*labels.distinct, None], np.where(is_scored, len(labels.distinct), labels.codes))
 
 
 def event_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:

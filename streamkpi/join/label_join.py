@@ -1,8 +1,11 @@
 """The label join of one process, whose state is in the store."""
 
+from dataclasses import replace
+
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.join.expiry import Expiry
+from streamkpi.join.format1_ids import Format1Ids
 from streamkpi.join.index import Index
 from streamkpi.join.interface import Join
 from streamkpi.join.match_log import MatchLog, needs_match_log
@@ -22,6 +25,7 @@ class LabelJoin(Join):
     def __init__(self, store: Store, watermark: Watermark, delta: Delta) -> None:
         config, self._windows, self._watermark = store.config, store.windows, watermark
         self._index, self._pending = Index(store.blobs), PendingWindows(store.blobs)
+        self._ids = Format1Ids(self._index, self._pending, store.state, delta)
         self._log = MatchLog(store, watermark)
         if not needs_match_log(config):
             self._log.drop_all(delta)
@@ -33,6 +37,7 @@ class LabelJoin(Join):
     def add_predictions(
         self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
     ) -> Events:
+        join_ids = self._ids.as_stored(join_ids)
         events = events.where(self._matcher.add_predictions(events, join_ids, ids, delta))
         starts = self._windows.start_of(events.times)
         delta.count("late", starts[starts < self._expiry.due_before])
@@ -42,6 +47,7 @@ class LabelJoin(Join):
         return events
 
     def add_labels(self, labels: ValidatedLabels, windows: Times | None, delta: Delta) -> None:
+        labels = replace(labels, ids=self._ids.as_stored(labels.ids))
         self._matcher.add_labels(labels, windows, delta)
         if labels.ids:
             self._watermark.on_label_time(int(labels.times[labels.usable].max()), delta)

@@ -27,18 +27,22 @@ _DEFAULT_LABELS = {"1": True, "yes": True, "0": False, "-1": False, "no": False}
 
 
 def is_missing(value: object) -> bool:
-    """Whether nothing was given. NaN is not included: as a score, it is a model's error."""
+    """Whether nothing was given. NaN is not included: an accumulator refuses it as a score."""
     if isinstance(value, str):
         return value.strip().lower() in _MISSING_TEXT
     return type(value).__name__ in _MISSING_TYPES
 
 
-def is_missing_or_nan(value: object) -> bool:
+def is_nan(value: object) -> bool:
     if isinstance(value, str):
-        return is_missing(value) or value.strip().lower() == "nan"
+        return value.strip().lower() in ("nan", "-nan")  # C prints both
     if isinstance(value, float | np.floating):
         return math.isnan(value)
-    return is_missing(value)
+    return isinstance(value, Decimal) and value.is_nan()
+
+
+def is_missing_or_nan(value: object) -> bool:
+    return is_nan(value) or is_missing(value)
 
 
 def missing(field: str, value: object) -> InvalidEvent:
@@ -78,11 +82,6 @@ def read_number(field: str, value: object) -> float | None:
     if abs(number) > LARGEST_NUMBER:
         raise InvalidEvent(f"{field} must be within ±{LARGEST_NUMBER:g}, got {shown(value)}")
     return number
-
-
-def read_target(field: str, value: object) -> float | None:
-    """As `read_number`, but NaN is missing too: that is how tables say "no label yet"."""
-    return None if is_missing_or_nan(value) else read_number(field, value)
 
 
 def read_weight(field: str, value: object) -> float | None:

@@ -65,7 +65,7 @@ def test_every_record_is_accounted_for_and_rejects_keep_their_reason(tmp_path):
     assert result["metrics"]["count"] == 1
     assert result["windows"][0]["coverage"] == 1 / 3
     assert [(place, reason[:24]) for place, reason, _ in rejects(monitor.config)] == [
-        ("record 4", "y_score must be a finite"),
+        ("record 4", "y_score and y_pred are b"),
         ("record 5", "y_score and y_pred are b"),
         ("record 6", "y_true must be 1, true o"),
         ("record 7", "timestamp must be a time"),

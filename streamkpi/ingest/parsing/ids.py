@@ -14,7 +14,7 @@ from streamkpi.errors import InvalidEvent, shown
 from streamkpi.ingest.columns import as_values
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import RowErrors
-from streamkpi.metrics.values import class_name, is_missing_or_nan, missing
+from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, text_of
 
 Keys = NDArray[np.bytes_]
 
@@ -75,4 +75,5 @@ def _text(field: str, value: Any) -> str:
             value = value.astimezone(UTC) if value.utcoffset() else value
         # A table's dates are midnights.
         return str(value.date() if value.time() == time.min else value.replace(tzinfo=None))
-    return class_name(field, value)
+    word = text_of(field, value).strip().lower()  # as classes, but not as ids, true and 1 are one
+    return word if word in ("true", "false") else class_name(field, value)

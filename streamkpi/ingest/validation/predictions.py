@@ -104,8 +104,8 @@ class PredictionValidator:
         self._timed = {} if timed is None else timed  # by source
         # A y_pred that nobody named can quietly overrule what the user did name.
         overruled = config.threshold is not None or config.fields.y_score not in (None, "y_score")
-        self._may_overrule = (
-            self._template.task.has_positive_class and overruled and config.fields.y_pred is None
+        self._may_overrule = config.fields.y_pred is None and (
+            overruled if self._template.task.has_positive_class else bool(config.fields.y_score)
         )
 
     def validate(self, batch: Batch) -> ValidatedPredictions:
@@ -189,7 +189,10 @@ class PredictionValidator:
             elif field in batch.columns or role not in task.outputs or len(task.outputs) == 1:
                 columns[role] = fields.column_for(task.roles[role], batch, field)
         if self._may_overrule and _has_values(columns.get("y_pred")):
-            self._warn_once(_OVERRULED)
+            if task.has_positive_class:
+                self._warn_once(_OVERRULED)
+            elif "y_score" in columns:
+                columns["y_pred"] = fields.unless_scored(columns["y_pred"], columns["y_score"])
         if self._config.labels:
             if _has_values(fields.column_of(batch, self._fields["y_true"], as_coded)):
                 self._warn_once(_OWN_LABELS)

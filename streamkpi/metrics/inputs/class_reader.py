@@ -12,7 +12,12 @@ from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.inputs import columns
 from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, Matrix
 from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors
-from streamkpi.metrics.inputs.compounds import read_collection, read_mapping, read_probability
+from streamkpi.metrics.inputs.compounds import (
+    has_scores,
+    read_collection,
+    read_mapping,
+    read_probability,
+)
 from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
 
 MOST_CLASSES = 100_000
@@ -97,6 +102,11 @@ class ClassReader:
         entry_errors: RowErrors = {}
         listed = [value for each in given if each for value in each.values()]
         values = _number_reader(field)(field, listed, entry_errors, optional=False)
+        if optional and (gaps := [at for at in entry_errors if is_missing_or_nan(listed[at])]):
+            if blank := {row for row in rows[gaps].tolist() if not has_scores(given[row])}:
+                given = [None if row in blank else each for row, each in enumerate(given)]
+                return self.mappings(field, given, row_errors, optional=True)  # as empty cells are
+            entry_errors |= dict.fromkeys(gaps, str(missing(field, None)))
         _assign_to_rows(rows, entry_errors, row_errors)
         for row in _without_repeats(rows, codes)[2]:
             row_errors.setdefault(row, _named_twice(field))

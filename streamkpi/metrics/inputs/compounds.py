@@ -11,7 +11,7 @@ from streamkpi.metrics.values import is_missing_or_nan, read_number
 _LONGEST_LITERAL = 100_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # NumPy prints np.str_('a') for a value, and ['a' 'b'] for an array, which Python reads as ['ab'].
-_NUMPY = re.compile(rf"({_QUOTED})(\s+(?=['\"]))?|\bnp\.(?:str_|u?int\d+|float\d+)(?=\()")
+_NUMPY = re.compile(rf"({_QUOTED})(\s+(?=['\"]))?|\bnp\.(?:str_|u?int\d+|float\d+)(?=\()|\b(nan)\b")
 
 
 def read_probability(field: str, value: object) -> float | None:
@@ -46,6 +46,14 @@ def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
     return value
 
 
+def has_scores(value: object) -> bool:
+    """Whether a score, or any class's in a mapping, is given. NaN is none."""
+    value = _parse_literal(value)
+    return not all(
+        map(is_missing_or_nan, value.values() if isinstance(value, Mapping) else [value])
+    )
+
+
 def _parse_literal(value: object) -> object:
     """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", "set()"))):
@@ -56,8 +64,12 @@ def _parse_literal(value: object) -> object:
         pass
     if len(value) > _LONGEST_LITERAL:
         return value
-    plain = _NUMPY.sub(lambda match: (match[1] or "") + "," * bool(match[2]), value.strip())
+    plain = _NUMPY.sub(_as_python, value.strip())
     try:
         return ast.literal_eval(plain)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value
+
+
+def _as_python(match: re.Match[str]) -> str:
+    return "None" if match[3] else (match[1] or "") + "," * bool(match[2])

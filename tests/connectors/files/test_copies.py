@@ -4,6 +4,7 @@ import gzip
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -110,6 +111,24 @@ def test_a_copy_of_a_log_that_has_been_replaced_is_still_known(tmp_path):
         monitor.consume(written(tmp_path, as_jsonl(RECORDS[100:150]), "live"), accept_gap=True)
         monitor.consume(written(tmp_path, as_jsonl(RECORDS[:70]), "restored"))
     assert read(monitor.query()) == 150
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_a_position_of_format_1_is_enough_to_know_a_copy(tmp_path, write):
+    class Format1Source(FileSource):
+        def batches(self, request):
+            kept = {"offset", "line", "head", "tail", "row", "footer", "pattern"}
+            for batch in super().batches(request):
+                old = {
+                    key: {x: at[x] for x in kept & set(at)} for key, at in batch.positions.items()
+                }
+                yield replace(batch, positions=old)
+
+    getattr(pd.DataFrame(RECORDS), write)(log := tmp_path / "z.log")
+    with Monitor(state=tmp_path / "s.db") as monitor:
+        monitor.consume(Format1Source(log))
+    shutil.copy(log, tmp_path / "a.log")
+    assert run(tmp_path) == run(tmp_path) == 1000
 
 
 def test_a_copy_that_is_written_beside_a_followed_log(tmp_path):

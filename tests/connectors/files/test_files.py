@@ -177,7 +177,8 @@ def test_a_restart_carries_on_after_any_batch(tmp_path, kind, clean):
         (JSONL, b"[1, 2]", "expected a JSON object, got an array"),
         (JSONL, b'{"a":' * 100_000, "nested too deeply"),
         (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": true}', "goes in y_pred"),
-        (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": NaN}', "finite"),
+        (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": NaN}', "both missing"),
+        (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": Infinity}', "finite"),
     ],
     ids=lambda value: repr(value[:25]),
 )

@@ -207,8 +207,9 @@ class Follower:
                 self._request.warn(f"{name} repeats {name_of(other.name)}: its records count once.")
             found = {key: x for key, x in position.items() if key not in ("rotated", "gone_at")}
             is_longer = "marks" in position and "copy" not in position
-            overtaken = {other: {**position, "copy": True}} if is_longer else {}
-            yield self._save({path: found | tracking, **overtaken})
+            # The original's is saved either way, so that no copy is ahead of it in the store.
+            theirs = {**position, "copy": True} if is_longer else self._positions[other]
+            yield self._save({path: found | tracking, other: theirs})
             if "copy" in position:
                 return
         elif "copy" in own:

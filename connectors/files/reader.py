@@ -93,7 +93,7 @@ class FileReader:
         if keep := bool(self._request.sample_projection):
             self._pipes[name] = pipe
         for batch in self._read(pipe.stream(keep=keep), None, None):
-            yield replace(batch, positions={})  # a pipe cannot be resumed
+            yield replace(batch, positions={}, rewind=None)  # a pipe cannot be resumed
 
     def _from_file(self, position: Any) -> Iterator[Batch]:
         with io.FileIO(self._listed.name) as file:

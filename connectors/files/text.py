@@ -3,8 +3,10 @@
 import codecs
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -14,9 +16,9 @@ from streamkpi.connectors.formats.csv import CsvFormat
 from streamkpi.connectors.formats.csv_header import find_header
 from streamkpi.connectors.formats.json_documents import is_decided
 from streamkpi.connectors.formats.json_records import is_whole_record
-from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat
+from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat, line_ends
 from streamkpi.errors import SourceError
-from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, ReadRequest
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, Positions, ReadRequest
 
 BLOCK_BYTES, SAMPLE_BYTES = 2**21, 2**18
 _LONGEST_SKIPPED = 256 * 2**20
@@ -63,9 +65,9 @@ class TextFile:
                 "Only `run`, or a source that follows the file, waits for a line to end.",
                 *(self._name, self._seen.line + 1),
             )
-        for chunk, first_line in self._chunks(line_format):
+        for chunk, first_line, rewind in self._chunks(line_format):
             positions = {self._key: seen.position() | line_format.position}
-            yield self._batch(chunk, first_line, positions)
+            yield replace(self._batch(chunk, first_line, positions), rewind=rewind)
 
     def _read_format(self, position: Any) -> LineFormat | None:
         """Detects the format from the first lines, and finds the first record."""
@@ -100,8 +102,8 @@ class TextFile:
         is_named = not _JSON_SUFFIXES.isdisjoint(suffixes)
         return is_named or self._stream.unit != "line" or bool(_JSON_START.match(first))
 
-    def _chunks(self, line_format: LineFormat) -> Iterator[tuple[Chunk, int]]:
-        """Each chunk of records, with the number of its first line."""
+    def _chunks(self, line_format: LineFormat) -> Iterator[tuple[Chunk, int, Any]]:
+        """Each chunk of records, with the number of its first line and its `Batch.rewind`."""
         pending = b""
         block_size = SAMPLE_BYTES if self._request.sample_projection else BLOCK_BYTES
         while True:
@@ -115,18 +117,27 @@ class TextFile:
                     return
                 pending = rest
                 batch = Batch(size=1, decode_errors={0: TOO_LARGE}, raw=start.__getitem__)
-                yield Chunk(batch, [0], 0), first_line
+                yield Chunk(batch, [0], 0), first_line, lambda positions, _: positions
             while text:
                 first_line, final = self._seen.line + 1, ended or len(text) > LARGEST_RECORD
                 chunk = line_format.decode(text, first_line, final=final)
                 if not (used := chunk.used):
                     break
+                rewind = partial(self._rewound, copy(self._seen), text, chunk.lines)
                 self._seen.advance(text[:used])
                 text, pending = text[used:], pending[used:]
-                yield chunk, first_line
+                yield chunk, first_line, rewind
             if not block:
                 self.held_back = len(pending)
                 return
+
+    def _rewound(
+        self, seen: TextFingerprint, text: bytes, lines: Sequence[int], after: Positions, row: int
+    ) -> Positions:
+        """`seen` is the fingerprint from before the text."""
+        if line := lines[row]:
+            seen.advance(text[: line_ends(text)[line - 1] + 1])
+        return {self._key: after[self._key] | seen.position()}
 
     def _skip_line(self, block: bytes) -> bytes | None:
         """Skips a line too long to hold. Returns what follows, or None if the line may grow."""

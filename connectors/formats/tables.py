@@ -14,7 +14,7 @@ from streamkpi.connectors.files.fingerprint import is_same_parquet, parquet_fing
 from streamkpi.connectors.files.streams import ByteStream
 from streamkpi.connectors.files.text import FileChanged
 from streamkpi.connectors.formats.column_names import choose_columns
-from streamkpi.ingest.source import Batch, ReadRequest, Source
+from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
 
 BATCH_ROWS, SAMPLE_ROWS = 2**15, 2**12
 
@@ -43,7 +43,12 @@ def parquet_batches(
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
             positions = {key: {"row": done, **fingerprint}}
             rows = range(done - fresh.num_rows, done)
-            yield batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
+            batch = batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
+            yield replace(batch, rewind=partial(_rewound, key, rows))
+
+
+def _rewound(key: str, rows: range, positions: Positions, row: int) -> Positions:
+    return {key: positions[key] | {"row": rows[row]}}
 
 
 class FrameSource(Source):

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from streamkpi.connectors.formats.json_records import is_whole_record
 from streamkpi.connectors.kafka.registry import Registry, UnknownSchema
+from streamkpi.errors import MissingExtra, SourceError
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -21,9 +22,9 @@ class Frame(NamedTuple):
 class Unsupported(ValueError):
     """The message may be valid, but this configuration cannot decode it."""
 
-    def __init__(self, cause: str, *, is_certain: bool = False) -> None:
-        super().__init__(cause)
-        self.is_certain = is_certain
+
+class Refused(Unsupported):
+    """The registry does not give out the schema, or the extra that reads it is missing."""
 
 
 def frame_of(data: bytes, headers: Headers, header: str) -> Frame | None:
@@ -44,10 +45,12 @@ class Schemas:
         self._registry = registry
         self._readers: dict[int | str, Callable[[bytes], Any] | str] = {}
         self._unknown: set[int | str] = set()
+        self._refused: dict[int | str, str] = {}
 
     def forget_unknown(self) -> None:
         """A registry's replica may receive a schema only after its first messages arrive."""
         self._unknown.clear()
+        self._refused.clear()
 
     def open(self, frame: Frame) -> Any:
         """A record, or the bytes of its JSON. Raises ValueError if there is neither."""
@@ -57,9 +60,15 @@ class Schemas:
         if identity not in self._readers:
             if not self._registry and is_whole_record(payload):
                 return payload
-            self._readers[identity] = self._reader_for(identity)
+            if identity in self._refused:
+                raise Refused(self._refused[identity])
+            try:
+                self._readers[identity] = self._reader_for(identity)
+            except (SourceError, MissingExtra) as error:
+                self._refused[identity] = str(error)
+                raise Refused(error) from None
         if isinstance(reader := self._readers[identity], str):
-            raise Unsupported(reader, is_certain=True)
+            raise Unsupported(reader)
         return reader(payload)
 
     def _reader_for(self, identity: int | str) -> Callable[[bytes], Any] | str:

@@ -19,13 +19,13 @@ class _LenientBytes(bytes):
 
 class _LenientBatch(DefaultRecordBatch):  # type: ignore[misc]
     __slots__ = ()
-    _buffer: bytes
 
     def __iter__(self) -> Iterator[Any]:
         try:
             yield from iter(super().__iter__().__next__, None)
         except CorruptRecordError:  # the record is read again, and real damage raises again
-            self._buffer = _LenientBytes(self._buffer)
+            batch: Any = self
+            batch._buffer = _LenientBytes(batch._buffer)  # noqa: SLF001
             yield from iter(self.__next__, None)
 
 

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress, count
+from itertools import count
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamkpi.connectors.formats.json_records import JsonDecoder
-from streamkpi.connectors.kafka.framing import Headers, Schemas, Unsupported, frame_of
+from streamkpi.connectors.kafka.framing import Headers, Refused, Schemas, Unsupported, frame_of
 from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
 from streamkpi.errors import SourceError
 from streamkpi.ingest.decoding import column_at
@@ -23,7 +23,6 @@ from streamkpi.ingest.paths import routes_of
 from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
 from streamkpi.times import LATEST, NO_TIME
 
-_LONGEST_RUN = 10  # this many unsupported messages in a row stop the run
 _MAX_BACKOFF = 5
 
 log = logging.getLogger("streamkpi")
@@ -41,9 +40,7 @@ class Message(msgspec.Struct, gc=False):
 
 
 class MessageDecoder:
-    def __init__(
-        self, request: ReadRequest, registry: Registry | None, *, has_read_any: bool = False
-    ) -> None:
+    def __init__(self, request: ReadRequest, registry: Registry | None) -> None:
         self._request, self._json = request, JsonDecoder(request)
         self._schemas = Schemas(registry)
         self._envelope_where = {
@@ -51,8 +48,6 @@ class MessageDecoder:
             for field, value in request.projection.where.items()
             if _is_on_envelope(field)
         }
-        self._unsupported_run = 0
-        self._has_read_any = has_read_any
 
     def decode_with_retries(
         self, messages: Sequence[Message], partition: str
@@ -61,8 +56,7 @@ class MessageDecoder:
 
         Before that, it yields the error of each failed attempt, and None during each backoff.
         """
-        # A tombstone deletes a key. It is not a record.
-        messages = [message for message in messages if message.value is not None]
+        messages = without_tombstones(messages)
 
         def place(row: int) -> str:
             return f"{partition} offset {messages[row].offset}"
@@ -83,7 +77,8 @@ class MessageDecoder:
     def _decode(self, messages: Sequence[Message], place: Callable[[int], str]) -> Batch:
         """Safe to retry if the registry is unavailable."""
         self._schemas.forget_unknown()
-        envelopes = self._envelopes(messages)
+        unsupported: dict[int, Unsupported] = {}
+        envelopes = self._envelopes(messages, unsupported)
         values: list[Any] = [message.value for message in messages]
         wanted = [True] * len(values)
         if self._envelope_where:
@@ -94,23 +89,29 @@ class MessageDecoder:
             for row, message in enumerate(messages):
                 if wanted[row]:
                     values[row] = self._unframed(message)
-            self._check_unsupported(values, wanted, place)
-        elif any(wanted):
-            self._unsupported_run, self._has_read_any = 0, True
+                    if isinstance(values[row], Unsupported):
+                        unsupported[row] = values[row]
+        for row, error in unsupported.items():
+            values[row] = error
         batch = self._json.decode(values)
         millis = np.array([message.timestamp for message in messages], np.int64)
         return replace(
             batch,
             columns={**batch.columns, **envelopes},
+            fixable=dict.fromkeys(unsupported, SourceError),
             place=place,
             raw=lambda row: _as_shown(values[row], messages[row].value),
             arrival=np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
         )
 
-    def _envelopes(self, messages: Sequence[Message]) -> dict[str, list[Any]]:
+    def _envelopes(
+        self, messages: Sequence[Message], unsupported: dict[int, Unsupported]
+    ) -> dict[str, list[Any]]:
         projection, columns = self._request.projection, dict[str, list[Any]]()
         if KEY in projection.keys or projection.sample_filter:
-            columns[KEY] = [self._key(message) for message in messages]
+            columns[KEY] = keys = [self._key(message) for message in messages]
+            for row in [row for row, key in enumerate(keys) if type(key) is Refused]:
+                unsupported[row], keys[row] = keys[row], None
         if HEADERS in projection.keys or projection.sample_filter:
             columns[HEADERS] = [
                 {name: _as_text(value) for name, value in message.headers} for message in messages
@@ -120,9 +121,12 @@ class MessageDecoder:
     def _key(self, message: Message) -> Any:
         key = message.key
         if key and (frame := frame_of(key, message.headers, "__key_schema_id")):
-            with suppress(ValueError):  # a number's bytes start with zeros too
+            try:
                 unframed = self._schemas.open(frame)
                 return parse_json(unframed) if isinstance(unframed, bytes) else unframed
+            except ValueError as error:  # a number's bytes start with zeros too
+                if isinstance(error, Refused):
+                    return error
         text = _as_text(key)
         if text and text.startswith('"'):
             with suppress(ValueError):
@@ -142,28 +146,10 @@ class MessageDecoder:
         except ValueError as error:
             return error
 
-    def _check_unsupported(
-        self, values: list[Any], wanted: list[bool], place: Callable[[int], str]
-    ) -> None:
-        """Stops the run if the topic's format is unsupported. A stray message is only rejected."""
-        first: tuple[int, Unsupported] | None = None
-        for row, value in compress(enumerate(values), wanted):
-            if not isinstance(value, Unsupported):
-                first, self._unsupported_run, self._has_read_any = None, 0, True
-                continue
-            first = first or (row, value)
-            self._unsupported_run += 1
-            if self._unsupported_run >= _LONGEST_RUN:
-                break
-        if not first or self._request.accept_gap:
-            return
-        if self._unsupported_run >= _LONGEST_RUN or (
-            first[1].is_certain and not self._has_read_any
-        ):
-            cause = f"{place(first[0])}: {first[1]}"
-            if not self._request.config.state or self._request.sample_projection:
-                raise SourceError(cause)
-            self._request.gap(cause, "reject such messages and carry on")
+
+def without_tombstones(messages: Sequence[Message]) -> list[Message]:
+    """A tombstone deletes a key. It is not a record."""
+    return [message for message in messages if message.value is not None]
 
 
 def _pause(seconds: float) -> Iterator[None]:

@@ -49,10 +49,8 @@ def find_starts(
     for each, offset in offsets.items():
         first, kept = firsts[each], min(offset, ends[each], truncated.get(each, offset))
         start = starts.offsets[each] = max(first, kept)
-        if kept < offset:
+        if kept < offset or each in truncated:
             starts.missed.append(lost_text(topic, each, kept, offset))
-        elif each in truncated:
-            starts.missed.append(f"{topic}[{each}]: Kafka has gone back to an older copy of it")
         if offset < first:
             deleted = f"Kafka deleted offsets {offset} to {first - 1} before they were read"
             starts.missed.append(f"{topic}[{each}]: {deleted}")
@@ -69,8 +67,15 @@ def find_truncations(
     newer = {each: mark for each, mark in marks.items() if 0 <= mark.epoch < leaders[each]}
     # An epoch falls only if the cluster's metadata was restored too, and then no broker knows more.
     older = {each: mark.offset for each, mark in marks.items() if 0 <= leaders[each] < mark.epoch}
-    return older | (client.divergent_offsets(newer) if newer else {})
+    if not newer:
+        return older
+    try:
+        return older | client.divergent_offsets(newer)
+    finally:
+        client.assign(marks)
 
 
 def lost_text(topic: str, partition: int, start: int, end: int) -> str:
+    if start == end:
+        return f"{topic}[{partition}]: Kafka has gone back to an older copy, and may have lost some"
     return f"{topic}[{partition}]: Kafka has lost offsets {start} to {end - 1}, which were read"

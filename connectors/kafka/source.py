@@ -12,9 +12,16 @@ from streamkpi.config.loading import expand, flattened
 from streamkpi.config.schema import KafkaClient, KafkaStart
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, ClientError, Mark, Offsets, parse_url
-from streamkpi.connectors.kafka.messages import Message, MessageDecoder
+from streamkpi.connectors.kafka.messages import Message, MessageDecoder, without_tombstones
 from streamkpi.connectors.kafka.offsets import OffsetReporter
-from streamkpi.connectors.kafka.positions import find_starts, key_of, position_of
+from streamkpi.connectors.kafka.positions import (
+    find_starts,
+    find_truncations,
+    key_of,
+    lost_text,
+    mark_key_of,
+    position_of,
+)
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
@@ -116,9 +123,26 @@ class KafkaSource(Source):
         self.acknowledge(request.positions)
         try:
             batch = self._probe(replace(request, positions={}))
+            if not (batch or has_moved):
+                return None
+            checked = Batch() if self._is_unavailable else self._move_marks(request)
         except ClientError as error:
             raise self._unreadable(error) from error
-        return replace(batch, positions={}) if batch else self._batch([]) if has_moved else None
+        return replace(batch or self._batch([]), positions=checked.positions, gaps=checked.gaps)
+
+    def _move_marks(self, request: ReadRequest) -> Batch:
+        """Spark gives no epochs, so each offset that it reaches is marked with its leader's."""
+        before = self._marks
+        try:
+            leaders = self._client.leader_epochs(self.offsets)
+            truncated = find_truncations(self._client, before, leaders)
+        except client.BrokerUnavailable:
+            return Batch()
+        self._marks = {each: Mark(at, leaders[each]) for each, at in self.offsets.items()}
+        missed = [lost_text(self.topic, x, at, before[x].offset) for x, at in truncated.items()]
+        marks = {mark_key_of(self.topic, x): [at.offset, *at] for x, at in self._marks.items()}
+        changed = {key: mark for key, mark in marks.items() if request.positions.get(key) != mark}
+        return Batch(positions=changed, gaps=_gaps(missed, request))
 
     def _unreadable(self, error: ClientError) -> SourceError:
         return SourceError(f"cannot read {self.name}: {error}")
@@ -187,7 +211,7 @@ class KafkaSource(Source):
         offsets, marks, ends, missed = find_starts(
             self._client, self.topic, partitions, saved, from_end=from_end
         )
-        gaps = (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
+        gaps = _gaps(missed, request)
         self._target = None if self.offsets else (seen_at, ends)
         self._ends |= ends
         self.offsets |= offsets
@@ -205,9 +229,18 @@ class KafkaSource(Source):
             if isinstance(step, Batch):
                 self._marks[partition] = Mark(messages[-1].offset + 1, messages[-1].leader_epoch)
                 self.offsets[partition] = messages[-1].offset + 1
-                yield self._batch([partition], replace(step, partition=self._key(partition)))
+                rewind = partial(self._rewound, partition, messages)
+                step = replace(step, partition=self._key(partition), rewind=rewind)
+                yield self._batch([partition], step)
             else:
                 yield replace(self._batch([]), is_unavailable=True) if step else None
+
+    def _rewound(
+        self, partition: int, messages: Sequence[Message], positions: Positions, record: int
+    ) -> Positions:
+        message = without_tombstones(messages)[record]
+        mark = Mark(message.offset, message.leader_epoch)
+        return {**positions, **position_of(self.topic, partition, mark.offset, mark)}
 
     def _skip_markers(self) -> Batch | None:
         """Transaction markers and aborted records take offsets, but are never delivered."""
@@ -276,6 +309,10 @@ class KafkaSource(Source):
             is_unavailable=self._is_unavailable,
             drained_at=self._drained_at(),
         )
+
+
+def _gaps(missed: list[str], request: ReadRequest) -> tuple[str, ...]:
+    return (request.gap("; ".join(missed), "carry on without them"),) if missed else ()
 
 
 def _client_named(name: str) -> type[Client]:

@@ -19,7 +19,7 @@ from pyspark.sql import DataFrame, SparkSession
 from streamkpi.connectors.files.reader import FileReader, name_of, stat_file
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.known_files import fingerprint, is_hidden, matching_files
-from streamkpi.connectors.spark.tasks import Tables
+from streamkpi.connectors.spark.tasks import Tables, screened
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.decoding import Decoder
@@ -35,8 +35,8 @@ log = logging.getLogger("streamkpi")
 class Folder(Input):
     """It is pickled and sent to the executors, which call `read`."""
 
-    def __init__(self, address: str, side: Side) -> None:
-        self._side = side
+    def __init__(self, address: str, side: Side, *, accept_gap: bool) -> None:
+        self._side, self._accept_gap = side, accept_gap
         self.name, self._is_local = name_of(address), "://" not in address
         self._pattern = address
         if self._is_local and Path(address).exists():
@@ -77,7 +77,10 @@ class Folder(Input):
         return files.load(self._path).drop(*["content"] * self._is_local)
 
     def read(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
-        request = ReadRequest(task.config, {}, self._side)
+        request = ReadRequest(task.config, {}, self._side, accept_gap=self._accept_gap)
+        return screened(self._batches(tables, request, task), request, task)
+
+    def _batches(self, tables: Tables, request: ReadRequest, task: ExecutorTask) -> Iterator[Batch]:
         skipped = set(task.context.skipped_files)
         for table in tables:
             mtimes = table["modificationTime"].cast(pa.int64()).to_pylist()

@@ -119,7 +119,7 @@ class SparkMonitor(Monitor):
 
 def _input_at(address: str, request: ReadRequest) -> Input:
     if not address.startswith(KAFKA_SCHEME):
-        return Folder(address, request.side)
+        return Folder(address, request.side, accept_gap=request.accept_gap)
     source = source_at(address, request.config, until_end=False)
     assert isinstance(source, KafkaSource)
     return Topic(source, request)

@@ -19,8 +19,9 @@ from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.joining import joined_results
 from streamkpi.connectors.spark.known_files import Fingerprints, Listing, fingerprint
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
-from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks, gather
+from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks, check_runs, gather
 from streamkpi.engine.distributed.driver import DriverEngine
+from streamkpi.engine.distributed.partial import UnreadableRun
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped, Worker
 from streamkpi.errors import SourceError, storable
@@ -62,6 +63,7 @@ class SparkQuery:
         self._active_at = self._checked_at = 0.0
         self._reported_batch = engine.state.batch
         self._end_offsets: dict[str, Any] = {}
+        self._unreadable: dict[Side, UnreadableRun] = {}
         self._unread: list[ListedFile] = []  # as of the last listing
         self._triggers: set[str] = set()  # the timestamps of Spark's triggers since then
         java: Any = spark._jvm  # noqa: SLF001
@@ -148,6 +150,7 @@ class SparkQuery:
         context = worker.call(begin, checkpoint=True)
         self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
         engine.check(result := gather(results, self._tasks, context))
+        check_runs(self._unreadable, result)
         digest = self._checkpoint.offsets_digest(batch)
         # An earlier run may have planned the first batch, so that one may not drain the sources.
         end = partial(engine.end, context, result, is_drained=self._has_run_a_batch, digest=digest)

@@ -14,8 +14,10 @@ from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.engine.distributed.join_input import TICK, JoinInput, as_watermark
 from streamkpi.engine.distributed.join_output import JoinOutput
-from streamkpi.engine.distributed.partial import PartialResult
-from streamkpi.ingest.source import Batch
+from streamkpi.engine.distributed.partial import PartialResult, UnreadableRun
+from streamkpi.errors import SourceError, storable
+from streamkpi.ingest.source import Batch, ReadRequest, Side
+from streamkpi.ingest.unreadable_runs import LONGEST_RUN, UnreadableRuns, stop_for
 
 Tables = Iterable[Any]
 Read = Callable[[Tables, ExecutorTask], Iterator[Batch]]  # decodes a source's rows
@@ -81,6 +83,24 @@ class Tasks:
         assert spark_task
         context = msgspec.json.decode(spark_task.getLocalProperty(CONTEXT) or "", type=BatchContext)
         return ExecutorTask(self.config, context)
+
+
+def screened(batches: Iterable[Batch], request: ReadRequest, task: ExecutorTask) -> Iterator[Batch]:
+    """Stops at a long run of unreadable records. The driver adds up the runs that end a task."""
+    runs = UnreadableRuns(request)
+    for batch in batches:
+        yield from runs.screen(batch)
+    cause = storable(str(runs.cause or ""))
+    run = UnreadableRun(runs.rejected, runs.has_usable, cause)
+    task.result.report.unreadable[request.side] = run
+
+
+def check_runs(runs: dict[Side, UnreadableRun], result: PartialResult) -> None:
+    """Extends each source's run by one of Spark's batches, and refuses it if that is too long."""
+    for side, new in result.report.unreadable.items():
+        runs[side] = new if new.follows_usable else runs.get(side, UnreadableRun()).beside(new)
+        if runs[side].length >= LONGEST_RUN:
+            raise stop_for(SourceError(runs[side].cause))
 
 
 def gather(results: DataFrame, tasks: Tasks, context: BatchContext) -> PartialResult:

@@ -17,7 +17,7 @@ from streamkpi.connectors.kafka.messages import Message, MessageDecoder
 from streamkpi.connectors.kafka.positions import key_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
-from streamkpi.connectors.spark.tasks import Tables
+from streamkpi.connectors.spark.tasks import Tables, screened
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
@@ -132,9 +132,11 @@ class _TopicReader:
 
     def __call__(self, tables: Tables, task: ExecutorTask) -> Iterator[Batch]:
         request = ReadRequest(task.config, {}, self.side, accept_gap=self.accept_gap, may_grow=True)
+        return screened(self._batches(tables, request), request, task)
+
+    def _batches(self, tables: Tables, request: ReadRequest) -> Iterator[Batch]:
         registry = Registry(self.registry, is_expanded=True) if self.registry else None
-        has_read_any = bool(task.context.ingest.clock.partitions["predictions"])
-        message_decoder = MessageDecoder(request, registry, has_read_any=has_read_any)
+        message_decoder = MessageDecoder(request, registry)
         decoder = Decoder(request, "topic")
         for table in tables:
             for number, messages in _by_partition(table):

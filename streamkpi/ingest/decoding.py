@@ -14,13 +14,21 @@ from streamkpi.ingest.json_text import parse_json
 from streamkpi.ingest.parsing.format_inference import FormatInference, Origin
 from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
 from streamkpi.ingest.source import Batch, ReadRequest, Source
+from streamkpi.ingest.unreadable_runs import UnreadableRuns
 
 
 def decoded(source: Source, request: ReadRequest) -> Generator[Batch | None, None, None]:
     """The source's batches, ready for the engine."""
     decoder = Decoder(request, "topic" if source.is_topic else "files")
+    runs = UnreadableRuns(
+        request, source.name, decoder.formats.apply_again, is_topic=source.is_topic
+    )
     for batch in source.batches(request):
-        yield batch and decoder.decode(replace(batch, source=source.name, side=request.side))
+        if batch:
+            batch = decoder.decode(replace(batch, source=source.name, side=request.side))
+        yield from runs.screen(batch) if batch else [None]
+        yield from runs.settle()
+    yield from runs.settle(has_ended=True)
 
 
 class Decoder:
@@ -28,7 +36,7 @@ class Decoder:
 
     def __init__(self, request: ReadRequest, origin: Origin) -> None:
         self._request, self._projection = request, request.projection
-        self._formats = FormatInference(request, origin, self._flatten)
+        self.formats = FormatInference(request, origin, self._flatten)
         self._checked: set[str] = set()
 
     def decode(self, batch: Batch) -> Batch:
@@ -37,7 +45,7 @@ class Decoder:
             return batch
         if batch.partition not in self._checked:
             self._check_fields(batch)
-        return self._formats.apply(batch)
+        return self.formats.apply(batch)
 
     def _flatten(self, batch: Batch) -> Batch:
         origins = np.arange(batch.size)
@@ -51,7 +59,11 @@ class Decoder:
             origins = origins[parents]
         if ROW in self._projection.fields:
             batch = replace(batch, columns={**batch.columns, ROW: numbered(origins).tolist()})
-        return batch
+        if not (batch.has_arrays or self._projection.has_batches):
+            return batch
+        firsts = origins.searchsorted(list(batch.fixable)).tolist()
+        fixable = dict(zip(firsts, batch.fixable.values(), strict=True))
+        return replace(batch, records=origins, fixable=fixable)
 
     def _column_at(self, field: str, batch: Batch) -> Any:
         if field not in self._projection.spread:

@@ -41,10 +41,16 @@ class Batch:
     # By field: a source gives lists or Arrow arrays, and the batch holds `to_array` of each.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     decode_errors: RowErrors = dataclasses.field(default_factory=dict)
+    # The rows among those that a setting would make readable, with the error that asks for it.
+    fixable: Mapping[int, type[Exception]] = dataclasses.field(default_factory=dict)
+    inconclusive: Any = None  # a mask of rows like those, but readable by luck, as 03/03/2024 is
+    records: Any = None  # each row's record, if some records were split into rows
     place: Callable[[int], str] = str  # a row's location for messages, such as "a.csv, line 3"
     raw: Callable[[int], bytes] | None = None  # a row's original bytes
     arrival: Times | None = None  # for records without a timestamp; None means now
     positions: Positions = dataclasses.field(default_factory=dict)  # after these records
+    # From those positions and a record's number, the positions just before that record.
+    rewind: Callable[[Positions, int], Positions] | None = None
     behind: frozenset[str] = frozenset()  # the partitions that have more to read
     done: int = 0
     total: int | None = None

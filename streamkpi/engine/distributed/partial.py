@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from streamkpi.config.schema import Config
+from streamkpi.config.schema import Config, Side
 from streamkpi.engine.ingestor import CLASSES, TIMED
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
@@ -45,6 +45,18 @@ class FileFingerprint(NamedTuple):
     position: Any = None  # the side and the end of its content, by which its copies are known
 
 
+class UnreadableRun(NamedTuple):
+    """The last records of a source, if a setting would make them readable."""
+
+    length: int = 0
+    follows_usable: bool = False
+    cause: str = ""
+
+    def beside(self, other: "UnreadableRun") -> "UnreadableRun":
+        follows_usable = self.follows_usable or other.follows_usable
+        return UnreadableRun(self.length + other.length, follows_usable, self.cause or other.cause)
+
+
 class ExecutorReport(msgspec.Struct, omit_defaults=True):
     """What the driver needs to know, besides the delta."""
 
@@ -53,6 +65,7 @@ class ExecutorReport(msgspec.Struct, omit_defaults=True):
     latest_label: int = NO_TIME  # the last window of label time that has a match
     watermark: int = NO_TIME  # from the next batch on, the join ends the waits before this
     files: dict[str, FileFingerprint] = {}
+    unreadable: dict[Side, UnreadableRun] = {}
     warnings: dict[str, str] = {}  # by what they are about
     failure: tuple[str, str] | None = None  # the kind of error, and its message
 
@@ -150,5 +163,7 @@ class PartialResult:
         own.latest_label = max(own.latest_label, other.latest_label)
         own.watermark = max(own.watermark, other.watermark)
         own.files |= other.files
+        for side, run in other.unreadable.items():
+            own.unreadable[side] = own.unreadable.get(side, UnreadableRun()).beside(run)
         own.warnings = dict(list((own.warnings | other.warnings).items())[:MOST_WARNINGS])
         own.failure = own.failure or other.failure

@@ -88,9 +88,9 @@ def read_compact(numbers: NDArray[Any]) -> Times | None:
     return None
 
 
-def may_need_order(text: Any) -> bool:
+def may_need_order(text: Any) -> Mask:
     pattern = _START + r"\d\d?[./-] ?\d\d?[./-]"
-    return bool(matching(text, pattern, among=~start_with_digits(text, 3)).any())
+    return matching(text, pattern, among=~start_with_digits(text, 3))
 
 
 def order_evidence(text: Any) -> FormatEvidence:

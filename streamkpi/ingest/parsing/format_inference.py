@@ -26,7 +26,6 @@ from streamkpi.ingest.parsing.numbers import decimal_evidence
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask, RowErrors
 
-# Records that Python code hands over cannot be read again, so stopping would save none of them.
 Origin = Literal["files", "topic", "memory"]
 
 _DECISIVE_RATIO = 10  # of the votes for a format to those against
@@ -43,7 +42,7 @@ class FormatInference:
     ) -> None:
         """`flatten` resolves the field paths of batches that are read ahead."""
         self._given = replace(request.config.format_options(request.side), warn=request.warn)
-        self._is_per_file = origin == "files"
+        self._is_per_file, self._is_report = origin == "files", request.config.is_report
         new = partial(_OptionInference, request, origin, flatten)
         self._inferences = cache(lambda file: [new(option) for option in _ADVICE])
 
@@ -53,7 +52,18 @@ class FormatInference:
         inferences = self._inferences(batch.partition if self._is_per_file else "")
         decimal, order = (each.infer(batch, errors) for each in inferences)
         options = replace(self._given, decimal=decimal, date_order=order)
-        return replace(batch, format_options=options, decode_errors=errors | batch.decode_errors)
+        # A report has its own limit, on the share of such rows.
+        fixable = dict(batch.fixable)
+        fixable |= dict.fromkeys(() if self._is_report else errors, ConfigError)
+        errors |= batch.decode_errors
+        batch = replace(batch, inconclusive=None if order else inferences[1].inconclusive)
+        return replace(batch, format_options=options, decode_errors=errors, fixable=fixable)
+
+    def apply_again(self, batch: Batch) -> Batch:
+        """For rows that were held back: later values may have settled what they mean."""
+        doubtful = {row for row, error in batch.fixable.items() if error is ConfigError}
+        errors = {row: error for row, error in batch.decode_errors.items() if row not in doubtful}
+        return self.apply(replace(batch, decode_errors=errors, fixable={})) if doubtful else batch
 
 
 class _Inspection(NamedTuple):
@@ -76,10 +86,13 @@ class _OptionInference:
         self._votes: Counter[str] = Counter()
         self._rows = self._rejected = 0
         self._has_read_ahead = False
+        self.inconclusive: Mask | None = None  # in the latest batch
         self._applied: str | None = None  # the last format that decided an ambiguous value
 
     def infer(self, batch: Batch, row_errors: RowErrors) -> str | None:
         found = self._inspect(batch)
+        is_date = found.evidence and self._option == "date_order"
+        self.inconclusive = may_need_order(found.text) if is_date else None
         self._votes += found.votes
         self._rows += batch.size
         if not self._given and self._ambiguous(found, batch).any():
@@ -102,7 +115,7 @@ class _OptionInference:
         if not texts:
             return _Inspection(Counter())
         text = pa.concat_arrays([each.cast(pa.large_string()) for each in texts.values()])
-        if not is_decimal and not may_need_order(text):
+        if not is_decimal and not may_need_order(text).any():
             return _Inspection(Counter())
         wanted = np.tile(rows_matching(batch, self._request.projection.where), len(texts))
         text = text if wanted.all() else pc.if_else(wanted, text, None)
@@ -154,15 +167,15 @@ class _OptionInference:
                 subject = f"{found.fields[column]} is {shown(value)}"
                 errors[row] = f"{subject}, and {cause} tells {_ADVICE[self._option]}"
         self._rejected += len(errors)
-        if self._has_rejected_too_many():
+        if self._request.config.is_report and self._has_rejected_too_many():
             raise ConfigError(f"{batch.place(min(errors))}: {errors[min(errors)]}")
         return errors
 
     def _has_rejected_too_many(self) -> bool:
-        """A stray value costs only its row. Rejecting more would bias the metrics."""
+        """A stray value costs only its row. Rejecting more would bias a report."""
         if self._origin == "files":
             return self._rejected == self._rows or self._rejected > max(self._rows / 100, 1)
-        return self._origin == "topic" and self._rejected >= max(self._rows / 2, _FEW)
+        return self._rejected >= max(self._rows / 2, _FEW)
 
     def _warn(self, source: str) -> None:
         if not self._given and min(self._votes["."], self._votes[","]) >= _FEW:

@@ -24,8 +24,8 @@ from support.commands import streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.records import predictions
 from support.registry import Registry
-from support.stores import stored
-from support.topics import produce_whole
+from support.stores import fates, stored
+from support.topics import produce, produce_whole
 
 RECORDS = predictions(120)
 KEYS = {"window": "1h", "segments": ["country"]}
@@ -188,6 +188,32 @@ def test_a_topic_that_cannot_be_read_stops_the_run_and_loses_nothing(
     drain({"url": registry.url, "username": "ann", "password": "p@ss"})
     events = stored(state=tmp_path / "s.db")["events"]
     assert (events["read"], events["rejected"]) == (120, 0)
+
+
+@pytest.mark.parametrize("fault", ["no registry", "another registry", "no login"])
+def test_only_a_long_run_stops_and_all_of_it_is_read_again(
+    broker, topic, registry, client, tmp_path, fault
+):
+    def drain(address):
+        with Monitor(state=tmp_path / "s.db") as monitor:
+            monitor.consume(KafkaSource(broker.url(topic), until_end=True, schema_registry=address))
+        return fates(stored(state=tmp_path / "s.db"))
+
+    framed = [value for value, _, _ in as_avro(client, avro(TYPES), RECORDS[:50])]
+    registry.login = "ann:secret"
+    with Registry() as another:
+        wrong = {"another registry": another.url, "no login": registry.url}.get(fault)
+        produce(broker, topic, [*framed, *RECORDS[:10], *framed[:3]], partition=0)
+        before = {"count": 10, "read": 63, "rejected": 53}
+        assert drain(wrong) == before
+        for partition in range(3):  # the run builds up over partitions and restarts
+            produce(broker, topic, framed * 5, partition=partition)
+            assert drain(wrong) == before
+        produce(broker, topic, framed * 5, partition=3)
+        with pytest.raises(SourceError, match="1,000 records in a row cannot be read"):
+            drain(wrong)
+    right = {"url": registry.url, "username": "ann", "password": "secret"}
+    assert drain(right) == {"count": 1010, "read": 1063, "rejected": 53}
 
 
 def test_protobuf_is_refused_by_name_and_no_secret_shows(broker, topic, registry, client, tmp_path):

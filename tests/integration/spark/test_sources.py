@@ -56,6 +56,38 @@ def test_offsets_that_are_lost_stop_it_until_the_gap_is_accepted(spark, broker, 
     assert (result["metrics"]["count"], len(result["gaps"])) == (15, 1)
 
 
+def test_a_truncation_is_a_gap(spark, broker, topic, tmp_path):
+    twins = Twins(tmp_path, predictions={"source": broker.url(topic)})
+    produce(broker, topic, RECORDS[:20], partition=0)
+    shutil.copytree(folder := broker.folder(topic, 0), tmp_path / "copy")
+    produce(broker, topic, RECORDS[20:50], partition=0)
+    produce(broker, topic, RECORDS[50:60], partition=1)
+    twins.run_on_spark()
+    with broker.stopped():
+        shutil.rmtree(folder)
+        shutil.copytree(tmp_path / "copy", folder)
+    produce(broker, topic, RECORDS[60:100], partition=0)
+    with pytest.raises(SourceError, match=r"^\S+\[0\]: Kafka has lost offsets 20 to 49, [^;]+$"):
+        twins.run_on_spark()
+    shutil.rmtree(tmp_path / "spark.db.spark")  # its offsets cannot go back
+    result = twins.run_on_spark(accept_gap=True)
+    assert (result["metrics"]["count"], len(result["gaps"])) == (100, 1)
+
+
+def test_only_a_long_run_of_unreadable_records_stops_it(spark, broker, topic, tmp_path):
+    twins = Twins(tmp_path, predictions={"source": broker.url(topic)})
+    odd = [RECORDS[0] | {"timestamp": "01/03/2024 10:00"}]
+    produce(broker, topic, odd * 50 + RECORDS[:10], partition=0)
+    produce(broker, topic, odd * 10, partition=1)
+    assert fates(twins.run_on_spark()) == {"count": 10, "read": 70, "rejected": 60}
+    for partition in range(4):
+        produce(broker, topic, odd * 250, partition=partition)
+    with pytest.raises(SourceError, match=r"1,000 records in a row.*Set date_order"):
+        twins.run_on_spark()
+    twins.keys["date_order"] = "DMY"
+    assert fates(twins.run_on_spark()) == {"count": 1010, "read": 1070, "rejected": 60}
+
+
 def test_a_login_tls_and_a_registry_reach_the_executors(
     spark, broker, topic, tmp_path, monkeypatch
 ):

@@ -33,7 +33,7 @@ cdef class Accumulator:
         self.histogram = Histogram(2, False)
 
     def __init__(self, Py_ssize_t bins, bint of_scores):
-        cdef Histogram fresh = Histogram(bins, of_scores)
+        cdef Histogram fresh = Histogram(bins, of_scores, True)
         self.histogram.refuse_if_busy()
         self.histogram = fresh
 

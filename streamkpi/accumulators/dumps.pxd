@@ -1,9 +1,10 @@
-# A run of bins as stored bytes: every bin's keys, and then every bin's weights.
+# A run of bins as stored bytes: every bin's keys, and then every bin's weights. Likewise a sample.
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from streamkpi.accumulators.runs cimport Bin, Run
+from streamkpi.accumulators.sorting cimport Sampled
 
 
 cdef inline Py_ssize_t keys_size(Run run) noexcept:
@@ -11,18 +12,24 @@ cdef inline Py_ssize_t keys_size(Run run) noexcept:
     return run.count * (16 if run.shift else 8)
 
 
-cdef inline int narrowest_width(Run run) noexcept:
-    """The bytes of the first of u8, u32 and float64 that holds every weight."""
-    cdef Py_ssize_t at, column
+cdef inline int narrowest_width(const double* weights, Py_ssize_t count, int stride) noexcept:
+    """The bytes of the first of u8, u32 and float64 that holds weights `stride` bytes apart."""
+    cdef Py_ssize_t at
     cdef double weight
     cdef int64_t bits = 0
-    for at in range(run.count):
-        for column in range(2):
-            weight = run.bins[at].weights[column]
-            if not weight < 2.0 ** 32 or weight != <int64_t>weight:
-                return 8
-            bits |= <int64_t>weight
+    for at in range(count):
+        weight = (<const double*>(<const char*>weights + at * stride))[0]
+        if not weight < 2.0 ** 32 or weight != <int64_t>weight:
+            return 8
+        bits |= <int64_t>weight
     return 1 if bits < 256 else 4
+
+
+cdef inline int width_of_run(Run run) noexcept:
+    if not run.count:
+        return 1
+    cdef int first = narrowest_width(&run.bins.weights[0], run.count, sizeof(Bin))
+    return max(first, narrowest_width(&run.bins.weights[1], run.count, sizeof(Bin)))
 
 
 cdef inline void write_run(Run run, int width, unsigned char* keys) noexcept:
@@ -60,6 +67,28 @@ cdef inline bint read_run(Run run, int width, const unsigned char* keys) noexcep
         ):
             return False
         previous = entry.highest
+    return True
+
+
+cdef inline void write_sample(
+    const Sampled* entries, Py_ssize_t count, int width, unsigned char* hashes
+) noexcept:
+    cdef Py_ssize_t at
+    for at in range(count):
+        write_word(hashes + 8 * at, entries[at].key)
+        write_weight(hashes + 8 * count + at * width, entries[at].weight, width)
+
+
+cdef inline bint read_sample(
+    Sampled* entries, Py_ssize_t count, int width, const unsigned char* hashes
+) noexcept:
+    """Fills in the entries, and says whether they are sound."""
+    cdef Py_ssize_t at
+    for at in range(count):
+        entries[at].key = read_word(hashes + 8 * at)
+        entries[at].weight = read_weight(hashes + 8 * count + at * width, width)
+        if not (entries[at].key > (entries[at - 1].key if at else 0) and entries[at].weight > 0):
+            return False
     return True
 
 

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int8_t, uint64_t
 
 from streamkpi.accumulators.runs cimport Bin, Run
+from streamkpi.accumulators.samples cimport MULTIPLIER, Sample, offer
 
 
 cdef struct Table:
@@ -24,6 +25,7 @@ cdef struct Rows:
 cdef class Histogram:
     cdef Run run  # the bins are either here,
     cdef Table table  # or here
+    cdef Sample[2] samples  # of each column
     cdef Py_ssize_t limit
     cdef bint of_scores
     cdef bint busy
@@ -72,6 +74,7 @@ cdef inline bint add_to_bin(
 
 cdef inline int record(Histogram histogram, uint64_t key, bint column, double weight) noexcept nogil:
     """Adds a positive weight. Returns -1 when memory runs out."""
-    if add_to_bin(&histogram.table, key, column, weight):
-        return 0
-    return histogram.insert(bin_of(key, column, weight))
+    if not add_to_bin(&histogram.table, key, column, weight):
+        if histogram.insert(bin_of(key, column, weight)) < 0:
+            return -1
+    return offer(&histogram.samples[column], key * MULTIPLIER, weight)

@@ -6,6 +6,9 @@ order. Each bin keeps its least and greatest value, which is what bounds are mad
 
 Bins that come in bulk, and are mostly new, stay in a sorted run: that is how they are read and
 stored. Any others move them all to a hash table, where each costs the same however many there are.
+
+A histogram may also keep a sample of each column's distinct values, which shows how they lie inside
+a bin. It starts when values first share a bin: until then, the bins hold all that it would.
 """
 
 import struct
@@ -16,14 +19,17 @@ cimport cython
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.math cimport isnan
-from libc.stdint cimport uint64_t
+from libc.stdint cimport UINT64_MAX, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
 
-from streamkpi.accumulators.dumps cimport keys_size, narrowest_width, read_run, write_run
+from streamkpi.accumulators.dumps cimport (
+    keys_size, narrowest_width, read_run, read_sample, width_of_run, write_run, write_sample,
+)
 from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
-from streamkpi.accumulators.runs cimport add_bin, interleaved, new_run, settled
-from streamkpi.accumulators.sorting cimport Keyed, sort_keys
+from streamkpi.accumulators.runs cimport add_bin, interleaved, joined, least_shift, new_run
+from streamkpi.accumulators.samples cimport INVERSE, bytes_held, offer_all, settle, shrink
+from streamkpi.accumulators.sorting cimport Keyed, Sampled, sort_keys
 
 cdef extern from *:
     """
@@ -39,9 +45,12 @@ cdef enum:
     FEWEST_BITS = 3
     CHUNK = 512
     LOOK_AHEAD = 12
+    MOST_SAMPLED = 8192  # of a class's scores
 
 _HEADER = struct.Struct("<BBI")  # shift, index into _WIDTHS, number of bins
+_SAMPLE_HEADER = struct.Struct("<BI")  # index into _WIDTHS, number of values
 _WIDTHS = (1, 4, 8)
+_SAMPLED = np.dtype([("key", np.uint64), ("weight", np.float64)])
 
 # While the bins are in a run, every look at the table misses, so `record` needs no other test.
 cdef Bin[2] NO_SLOTS
@@ -53,21 +62,33 @@ cdef Run NO_RUN = Run(NULL, 0, 0)
 cdef class Histogram:
     """Two columns of weights over at most `limit` bins."""
 
-    def __cinit__(self, Py_ssize_t limit, bint of_scores):
+    def __cinit__(self, Py_ssize_t limit, bint of_scores, bint is_sampled=False):
         self.table = NO_TABLE
         if limit < 2:
             raise ValueError("a histogram needs at least two bins")
         self.limit = limit
         self.of_scores = of_scores
+        if is_sampled:
+            self.samples[0].size = self.samples[1].size = sample_size(self)
 
     def __dealloc__(self):
         hold(self, NO_RUN, NO_TABLE)
+        cdef int column
+        for column in range(2):
+            free(self.samples[column].entries)
+            free(self.samples[column].places)
 
     def __bool__(self):
         return self.table.size + self.run.count > 0
 
     def __sizeof__(self):
-        return sizeof(Table) + sizeof(Run) + sizeof(Bin) * entries_of(self).count
+        cdef Py_ssize_t sampled = bytes_held(&self.samples[0]) + bytes_held(&self.samples[1])
+        return sizeof(Table) + sizeof(Run) + sizeof(Bin) * entries_of(self).count + sampled
+
+    @property
+    def sample_size(self):
+        """The most values that a column's sample holds. 0 until the samples have started."""
+        return self.samples[0].size if self.samples[0].ceiling else 0
 
     cdef int refuse_if_busy(self) except -1:
         # `busy` changes only under the GIL, and is set while the bins are used without it.
@@ -104,7 +125,10 @@ cdef class Histogram:
 
     cdef int tighten(self, Py_ssize_t limit) except -1:
         """Lowers the limit, and gives back the room."""
+        cdef int column
         self.limit = limit
+        for column in range(2):
+            checked(shrink(&self.samples[column], sample_size(self)))
         return checked(keep_run(self, sorted_copy(self)))
 
     def add(
@@ -136,12 +160,16 @@ cdef class Histogram:
         other.refuse_if_busy()
         cdef Run entries = entries_of(other)
         cdef Table copy = other.table
-        cdef Py_ssize_t at
+        cdef Sample* theirs
+        cdef int column
         if other is self:
-            for at in range(entries.count):
-                entries.bins[at].weights[0] *= 2
-                entries.bins[at].weights[1] *= 2
-        elif not is_hashed(other):
+            return self.merge_dump(self.dump())
+        if entries.shift:
+            checked(start_samples(self, entries_of(self)))
+            for column in range(2):
+                theirs = &other.samples[column]
+                checked(offer_all(&self.samples[column], theirs.entries, theirs.count))
+        if not is_hashed(other):
             checked(add_run(self, entries))
         elif is_hashed(self) or self.run.count or self.limit != other.limit:
             checked(absorb(self, entries))
@@ -163,30 +191,43 @@ cdef class Histogram:
     def bins(self):
         """A row for each bin, by rising value: least value, greatest value, the two weights."""
         rows = self._sorted()
-        floats = rows.view(np.float64)
-        cdef const uint64_t[:, ::1] keys = rows
-        cdef double[:, ::1] values = floats
-        cdef Py_ssize_t row, edge
-        cdef uint64_t key
-        for row in range(keys.shape[0]):
-            for edge in range(2):
-                key = keys[row, edge]
-                values[row, edge] = key_score(key) if self.of_scores else key_value(key)
-        return floats
+        decoded(self, rows[:, :2])
+        return rows.view(np.float64)
+
+    def sample(self, bint column):
+        """The sampled values in rising order, their weights, and a value's chance to be sampled.
+
+        It is empty while no values share a bin.
+        """
+        done_reading(self, to_read(self))
+        cdef Sample* sample = &self.samples[column]
+        checked(settle(sample))
+        cdef double rate = sample.ceiling / 2.0 ** 64 if 0 < sample.count == sample.size else 1
+        packed = PyByteArray_FromStringAndSize(<char*>sample.entries, sample.count * sizeof(Sampled))
+        entries = np.frombuffer(packed, _SAMPLED)
+        keys = entries["key"] * np.uint64(INVERSE)
+        order = np.argsort(keys)
+        return decoded(self, keys[order, None])[:, 0], entries["weight"][order], rate
 
     def dump(self):
-        """The bins as bytes. Equal histograms give equal bytes."""
+        """The bins as bytes, and any samples. Equal histograms give equal bytes."""
         cdef Run run = to_read(self)
-        cdef int width = narrowest_width(run)
+        cdef int width = width_of_run(run)
         try:
             packed = PyBytes_FromStringAndSize(NULL, keys_size(run) + 2 * width * run.count)
             write_run(run, width, <unsigned char*>PyBytes_AS_STRING(packed))
         finally:
             done_reading(self, run)
-        return _HEADER.pack(run.shift, _WIDTHS.index(width), run.count) + packed
+        parts = [_HEADER.pack(run.shift, _WIDTHS.index(width), run.count), packed]
+        if run.shift and self.samples[0].size:
+            parts += [dump_sample(&self.samples[0]), dump_sample(&self.samples[1])]
+        return b"".join(parts)
 
     def merge_dump(self, const unsigned char[::1] data not None):
-        """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound."""
+        """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound.
+
+        Shared bins that come without samples leave these samples short of their events.
+        """
         cdef Py_ssize_t start = _HEADER.size
         if data.shape[0] < start:
             raise ValueError("the histogram is cut short")
@@ -195,7 +236,12 @@ cdef class Histogram:
             raise ValueError("the histogram's header is unsound")
         cdef int width = _WIDTHS[weight_type]
         cdef Run run = Run(NULL, count, shift)
-        if data.shape[0] != start + keys_size(run) + 2 * width * run.count:
+        cdef Py_ssize_t end = start + keys_size(run) + 2 * width * run.count
+        cdef Sampled[::1] entries
+        samples = []
+        while run.shift and end < data.shape[0] and len(samples) < 2:
+            samples.append(load_sample(data, &end))
+        if data.shape[0] != end or len(samples) == 1:
             raise ValueError("the histogram has the wrong length")
         self.refuse_if_busy()
         run = new_run(run.count, run.shift)
@@ -203,9 +249,54 @@ cdef class Histogram:
             checked(-(run.bins == NULL))
             if not read_run(run, width, &data[start]):
                 raise ValueError("the histogram's bins are unsound")
+            if run.shift and run.count:
+                checked(start_samples(self, entries_of(self)))
             checked(add_run(self, run))
         finally:
             free(run.bins)
+        for column, entries in enumerate(samples):
+            checked(offer_all(&self.samples[column], &entries[0], entries.shape[0]))
+
+
+cdef object decoded(Histogram self, keys):
+    """Turns a table of keys into their values, in place."""
+    floats = keys.view(np.float64)
+    cdef const uint64_t[:, :] words = keys
+    cdef double[:, :] values = floats
+    cdef Py_ssize_t row, at
+    for row in range(words.shape[0]):
+        for at in range(words.shape[1]):
+            values[row, at] = key_score(words[row, at]) if self.of_scores else key_value(words[row, at])
+    return floats
+
+
+cdef inline Py_ssize_t sample_size(Histogram self) noexcept:
+    """Errors fill only one column, which takes the room of both."""
+    return min(self.limit, MOST_SAMPLED) * (1 if self.of_scores else 2)
+
+
+cdef bytes dump_sample(Sample* sample):
+    checked(settle(sample))
+    cdef Py_ssize_t count = sample.count
+    cdef int width = narrowest_width(&sample.entries.weight, count, sizeof(Sampled)) if count else 1
+    packed = PyBytes_FromStringAndSize(NULL, count * (8 + width))
+    write_sample(sample.entries, count, width, <unsigned char*>PyBytes_AS_STRING(packed))
+    return _SAMPLE_HEADER.pack(_WIDTHS.index(width), count) + packed
+
+
+cdef object load_sample(const unsigned char[::1] data, Py_ssize_t* at):
+    """The sample's entries. Moves `at` past them."""
+    cdef Py_ssize_t start = at[0] + _SAMPLE_HEADER.size
+    if data.shape[0] < start:
+        raise ValueError("the histogram's sample is cut short")
+    weight_type, count = _SAMPLE_HEADER.unpack_from(data, at[0])
+    if weight_type >= len(_WIDTHS) or data.shape[0] < start + count * (8 + _WIDTHS[weight_type]):
+        raise ValueError("the histogram's sample has the wrong length")
+    at[0] = start + count * (8 + _WIDTHS[weight_type])
+    cdef Sampled[::1] entries = np.empty(count, _SAMPLED)
+    if not read_sample(&entries[0], count, _WIDTHS[weight_type], &data[start]):
+        raise ValueError("the histogram's sample is unsound")
+    return entries
 
 
 # Each of these that returns an int returns -1 when memory runs out.
@@ -260,7 +351,40 @@ cdef Run sorted_copy(Histogram self) noexcept nogil:
     for at in range(run.count if run.bins else 0):
         run.bins[at] = entries.bins[order[at].row]
     free(order)
-    return settled(run, self.limit) if count > self.limit else run
+    return settled(self, run) if count > self.limit else run
+
+
+cdef Run settled(Histogram self, Run run) noexcept nogil:
+    """Joins a run of all the histogram's entries, at the least shift that leaves `limit` bins."""
+    if run.bins and run.count > self.limit:
+        run.shift = least_shift(run, self.limit)
+        if run.shift and start_samples(self, run) < 0:
+            free(run.bins)
+            return NO_RUN
+    return joined(run)
+
+
+cdef int start_samples(Histogram self, Run entries) noexcept nogil:
+    """From all the histogram's entries, unless they have started. Each entry then has one value."""
+    if self.samples[0].ceiling or not self.samples[0].size:
+        return 0
+    self.samples[0].ceiling = self.samples[1].ceiling = UINT64_MAX
+    return offer_entries(self, entries.bins, entries.count)
+
+
+cdef inline int offer_entries(Histogram self, const Bin* entries, Py_ssize_t count) noexcept nogil:
+    """Of one value each, or empty."""
+    cdef Py_ssize_t at
+    cdef int column
+    cdef double weight
+    for at in range(count if self.samples[0].ceiling else 0):
+        for column in range(2):
+            weight = entries[at].weights[column]
+            # One branch and not two, as the column that has the weight cannot be predicted.
+            if (entries[at].highest * MULTIPLIER <= self.samples[column].ceiling) & (weight > 0):
+                if offer(&self.samples[column], entries[at].highest * MULTIPLIER, weight) < 0:
+                    return -1
+    return 0
 
 
 cdef int keep_run(Histogram self, Run run) noexcept nogil:
@@ -279,9 +403,11 @@ cdef inline bint stays_sorted(Histogram self, Py_ssize_t more) noexcept nogil:
 cdef int add_run(Histogram self, Run run) noexcept nogil:
     if not run.count:
         return 0
-    if stays_sorted(self, run.count):
-        return keep_run(self, settled(interleaved(self.run, run), self.limit))
-    return absorb(self, run)
+    if not stays_sorted(self, run.count):
+        return absorb(self, run)
+    if not run.shift and offer_entries(self, run.bins, run.count) < 0:
+        return -1
+    return keep_run(self, settled(self, interleaved(self.run, run)))
 
 
 cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
@@ -293,7 +419,7 @@ cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
         return -1
     count = keys_of(self, rows, 0, count, order)
     if sort_keys(order, count) == 0:
-        run = new_run(count, self.run.shift)
+        run = new_run(count, 0)
     if run.bins:
         for at in range(count):
             row = order[at].row
@@ -302,7 +428,7 @@ cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
             status = add_run(self, run)
             free(run.bins)
         else:
-            status = keep_run(self, settled(run, self.limit))
+            status = keep_run(self, settled(self, run))
     free(order)
     return status
 
@@ -311,15 +437,21 @@ cdef int hash_in(Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count) 
     cdef Keyed[CHUNK] keys
     cdef Py_ssize_t at, row
     cdef Table table = self.table  # a copy stays in registers
+    cdef uint64_t key
+    cdef bint column
+    cdef double weight
     count = keys_of(self, rows, first, count, keys)
     for at in range(count):
         if at + LOOK_AHEAD < count:
             prefetch(&table.slots[home_of(&table, keys[at + LOOK_AHEAD].key)])
-        row = keys[at].row
-        if not add_to_bin(&table, keys[at].key, column_at(rows, row), weight_at(rows, row)):
-            if self.insert(bin_of(keys[at].key, column_at(rows, row), weight_at(rows, row))) < 0:
+        key, row = keys[at].key, keys[at].row
+        column, weight = column_at(rows, row), weight_at(rows, row)
+        if not add_to_bin(&table, key, column, weight):
+            if self.insert(bin_of(key, column, weight)) < 0:
                 return -1
             table = self.table
+        if offer(&self.samples[column], key * MULTIPLIER, weight) < 0:
+            return -1
     return 0
 
 
@@ -327,14 +459,14 @@ cdef inline Py_ssize_t keys_of(
     Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count, Keyed* keys
 ) noexcept nogil:
     """Of those rows that take a bin. Returns how many do."""
-    cdef Py_ssize_t row, kept = 0
+    cdef Py_ssize_t row, taken = 0
     cdef bint of_scores = self.of_scores
     cdef double value
     for row in range(first, first + count):
         value = rows.values[row] - rows.less[row] if rows.less else rows.values[row]
-        keys[kept] = Keyed(score_key(value) if of_scores else value_key(value), row)
-        kept += <int>(weight_at(rows, row) > 0) & <int>(not isnan(value))
-    return kept
+        keys[taken] = Keyed(score_key(value) if of_scores else value_key(value), row)
+        taken += <int>(weight_at(rows, row) > 0) & <int>(not isnan(value))
+    return taken
 
 
 cdef inline double weight_at(Rows rows, Py_ssize_t row) noexcept nogil:
@@ -362,6 +494,9 @@ cdef int absorb(Histogram self, Run entries) noexcept nogil:
         if slot.highest:
             add_bin(slot, &entries.bins[at])
         elif self.insert(entries.bins[at]) < 0:
+            return -1
+        # One by one, since an insertion may be what starts the samples.
+        if not entries.shift and offer_entries(self, &entries.bins[at], 1) < 0:
             return -1
     return 0
 

@@ -154,7 +154,7 @@ cdef class MulticlassAccumulator(ClassAccumulator):
         """Makes it if need be. Each doubling of the classes past 16 halves their bins."""
         if class_id < len(self.histograms) and self.histograms[class_id] is not None:
             return self.histograms[class_id]
-        cdef Histogram made = Histogram(self.limit, True)
+        cdef Histogram made = Histogram(self.limit, True, True)
         made.guard = self.histogram
         self.histogram.refuse_if_busy()
         while len(self.histograms) <= class_id:

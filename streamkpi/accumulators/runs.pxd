@@ -49,13 +49,11 @@ cdef inline Run interleaved(Run first, Run second) noexcept nogil:
     return both
 
 
-cdef inline Run settled(Run run, Py_ssize_t limit) noexcept nogil:
-    """Joins, in place, the entries that share a bin at the least shift that leaves `limit`."""
+cdef inline Run joined(Run run) noexcept nogil:
+    """Joins, in place, the entries that share a bin."""
     cdef Py_ssize_t at, last = 0
     if run.bins == NULL or not run.count:
         return run
-    if run.count > limit:
-        run.shift = least_shift(run, limit)
     for at in range(1, run.count):
         if (run.bins[at].lowest ^ run.bins[last].lowest) >> run.shift:
             last += 1
@@ -70,14 +68,14 @@ cdef inline Run settled(Run run, Py_ssize_t limit) noexcept nogil:
 
 
 cdef inline int least_shift(Run run, Py_ssize_t limit) noexcept nogil:
-    cdef Py_ssize_t[65] joined  # the neighbours that each shift is the first to put in one bin
+    cdef Py_ssize_t[65] paired  # the neighbours that each shift is the first to put in one bin
     cdef Py_ssize_t at, bins = run.count
     cdef int shift
-    memset(joined, 0, sizeof(joined))
+    memset(paired, 0, sizeof(paired))
     for at in range(1, run.count):
-        joined[bit_length(run.bins[at].lowest ^ run.bins[at - 1].lowest)] += 1
+        paired[bit_length(run.bins[at].lowest ^ run.bins[at - 1].lowest)] += 1
     for shift in range(63):
-        bins -= joined[shift]
+        bins -= paired[shift]
         if shift >= run.shift and bins <= limit:
             return shift
     return 63

@@ -28,13 +28,23 @@ cdef struct Keyed:
     Py_ssize_t row
 
 
-cdef inline int sort_keys(Keyed* items, Py_ssize_t count) noexcept nogil:
+cdef struct Sampled:
+    uint64_t key  # the hash of a value's key
+    double weight
+
+
+ctypedef fused Item:
+    Keyed
+    Sampled
+
+
+cdef inline int sort_keys(Item* items, Py_ssize_t count) noexcept nogil:
     """Stable. Returns -1 when memory runs out."""
-    cdef Keyed item
-    cdef Keyed* spare
+    cdef Item item
+    cdef Item* spare
     cdef Py_ssize_t at, to
     if count > FEW:
-        spare = <Keyed*>malloc(count * sizeof(Keyed) + (sizeof(uint32_t) << bucket_bits(count)))
+        spare = <Item*>malloc(count * sizeof(Item) + (sizeof(uint32_t) << bucket_bits(count)))
         if spare == NULL:
             return -1
         distribute(items, count, spare, <uint32_t*>(spare + count))
@@ -54,7 +64,7 @@ cdef inline int bucket_bits(Py_ssize_t count) noexcept nogil:
 
 
 cdef inline void distribute(
-    Keyed* items, Py_ssize_t count, Keyed* spare, uint32_t* starts
+    Item* items, Py_ssize_t count, Item* spare, uint32_t* starts
 ) noexcept nogil:
     """Into even buckets, and likewise each crowded one, until every key is near its place."""
     cdef uint64_t least = items[0].key, most = least, bucket
@@ -77,7 +87,7 @@ cdef inline void distribute(
         bucket = (items[at].key - least) >> drop
         spare[starts[bucket]] = items[at]
         starts[bucket] += 1
-    memcpy(items, spare, count * sizeof(Keyed))
+    memcpy(items, spare, count * sizeof(Item))
     at = 0
     while at + FEW < count:
         bucket, stop = (items[at].key - least) >> drop, at + 1

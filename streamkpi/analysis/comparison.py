@@ -239,8 +239,7 @@ class Comparison(BufferedAccumulator):
         """The share of each model's errors that are at most each size."""
         if self._loss.is_zero_one or not all(self._errors):
             return {}
-        tables = (np.ascontiguousarray(each.bins().T) for each in self._errors)
-        distributions = [Distribution(least, most, mass, False) for least, most, mass, _ in tables]
+        distributions = [Distribution.of(each, whole_weights=False) for each in self._errors]
         quantiles = np.concatenate([each.quantiles(_CDF_SHARES) for each in distributions])
         sizes = sorted({float(f"{size:.2g}") for size in quantiles} | {float(quantiles.max())})
         shares = {

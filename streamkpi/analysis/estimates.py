@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamkpi.accumulators.histogram import Histogram
+from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs.columns import Floats
 
@@ -24,8 +26,10 @@ class Calibration:
     No shape is assumed, so the estimates are linear in these shares and not biased by a fit.
     """
 
-    def __init__(self, bins: Floats, events: float, threshold: float) -> None:
-        """Each bin has its least and greatest score, its negatives and its positives."""
+    def __init__(self, scores: Histogram, events: float, threshold: float) -> None:
+        """The histogram's columns are the negatives and the positives."""
+        bins = refined(scores, coarse := scores.bins())
+        self._rank_variance = _rank_variance(scores, coarse)
         least, greatest = bins[:, 0], bins[:, 1]
         counts = _counts(bins, events)
         sizes = counts.sum(axis=1)
@@ -45,23 +49,26 @@ class Calibration:
             self._cuts = np.maximum.accumulate(self._cuts)
         self._range = least[0], greatest[-1]
 
-    def estimate(self, bins: Floats, events: float) -> dict[str, Estimate]:
-        """With 95% intervals. Each bin has the weights predicted negative and positive."""
+    def estimate(self, scores: Histogram, events: float) -> dict[str, Estimate]:
+        """With 95% intervals. The columns are the weights predicted negative and positive."""
+        bins = refined(scores, coarse := scores.bins())
         counts = _counts(bins, events)
         groups = np.searchsorted(self._cuts, bins[:, 0] / 2 + bins[:, 1] / 2)
         positives = counts * self._rates[groups, None]
         figures = list(_ranking(counts.sum(axis=1), positives.sum(axis=1)))
         # Predicted labels that do not follow from the scores carry information that these lack.
-        mixed = counts.min(axis=1)
+        mixed = _counts(coarse, events).min(axis=1)
         if mixed.sum() <= _MOST_OFF_ORDER * events or np.count_nonzero(mixed) == 1:
             figures = [*_confusion(counts.sum(axis=0), positives.sum(axis=0)), *figures]
         if counts[:, 1].any() and not self._has_flagged:
             figures = [each for each in figures if each[0] in ("accuracy", "roc_auc")]
         estimates = {}
         for name, value, gradient in figures:
-            label_variance = (counts * gradient**2).sum(axis=1) @ self._variances[groups]
+            variance = (counts * gradient**2).sum(axis=1) @ self._variances[groups]
+            if name == "roc_auc":
+                variance += self._rank_variance + _rank_variance(scores, coarse)
             leverage = np.bincount(groups, (counts * gradient).sum(axis=1), len(self._sizes))
-            margin = _Z * math.sqrt(label_variance + leverage**2 @ (self._variances / self._sizes))
+            margin = _Z * math.sqrt(variance + leverage**2 @ (self._variances / self._sizes))
             value = min(max(value, 0), 1)
             estimates[name] = Estimate(value, max(value - margin, 0), min(value + margin, 1))
         return estimates
@@ -76,6 +83,15 @@ def _counts(bins: Floats, events: float) -> Floats:
     weights = np.asfortranarray(bins[:, 2:])  # NumPy sums rows of two far faster in this order
     counts: Floats = weights * (events / weights.sum())
     return counts
+
+
+def _rank_variance(scores: Histogram, bins: Floats) -> float:
+    """About what a ROC AUC varies by, when the order inside each bin is read from a sample."""
+    if not scores.sample_size:
+        return 0
+    weights = bins[:, 2] + bins[:, 3]
+    shares = weights[bins[:, 0] < bins[:, 1]] / weights.sum()
+    return float(shares @ shares**2) / (12 * scores.sample_size)
 
 
 def _group_starts(sizes: Floats) -> list[int]:

@@ -13,6 +13,7 @@ from streamkpi.errors import InvalidEvent
 from streamkpi.metrics import base, classifier, task, values
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
+from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
@@ -200,8 +201,9 @@ class BinaryMetrics(BinaryAccumulator, base.Metrics):
         }
 
     def score_ranking(self) -> ScoreRanking:
-        totals = self.totals()
-        return ScoreRanking(self.histogram.bins(), totals["events"] - totals["unscored"])
+        totals, bins = self.totals(), self.histogram.bins()
+        events = totals["events"] - totals["unscored"]
+        return ScoreRanking(bins, refined(self.histogram, bins), events)
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
         ranking = self.score_ranking()

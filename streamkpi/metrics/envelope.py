@@ -5,7 +5,7 @@ import struct
 import zlib
 from typing import Any, NamedTuple
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"SKPI"
 _HEADER = struct.Struct("<4sHII")  # magic, format, length of the settings, length of the sums
 _CHECKSUM = _LENGTH = struct.Struct("<I")
@@ -30,9 +30,9 @@ def unseal(data: bytes | bytearray | memoryview) -> Contents:
     if len(data) < _HEADER.size + _CHECKSUM.size or not data.startswith(_MAGIC):
         raise ValueError("these bytes are not a streamkpi accumulator")
     _, version, settings_size, sums_size = _HEADER.unpack_from(data)
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise ValueError(
-            f"these bytes are in format {version}, and this streamkpi reads format {FORMAT}: "
+            f"these bytes are in format {version}, and this streamkpi reads up to format {FORMAT}: "
             "they are damaged, or from a newer release"
         )
     body, checksum = data[: -_CHECKSUM.size], data[-_CHECKSUM.size :]

@@ -11,6 +11,7 @@ from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
 from streamkpi.errors import InvalidEvent, counted, shown
 from streamkpi.metrics import averages, classifier, many_classes, task
 from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, checked_bins
+from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
@@ -169,8 +170,13 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         rankings = {}
         for each in self._classes():
             if each.support:
-                bins = histograms[each.name].bins() if each.is_listed else np.empty((0, 4))
-                rankings[each.name] = ScoreRanking(_with_zeros(bins, each), events)
+                bins = finer = np.empty((0, 4))
+                if each.is_listed:
+                    bins = histograms[each.name].bins()
+                    finer = refined(histograms[each.name], bins)
+                coarse = _with_zeros(bins, each)
+                finer = coarse if finer is bins else _with_zeros(finer, each)
+                rankings[each.name] = ScoreRanking(coarse, finer, events)
         return rankings
 
     def _areas(self) -> Mapping[str, Mapping[str, Estimate]]:

@@ -96,10 +96,9 @@ class RegressionMetrics(RegressionAccumulator, base.Metrics):
         return {"curves": {"error_pdf": self.error_pdf(), "error_cdf": cdf}}
 
     def error_distribution(self, *, absolute: bool) -> Distribution:
-        least, greatest, weights, _ = np.ascontiguousarray(self.histogram.bins().T)
         totals = self.totals()
         whole = not totals["fractional_weights"] and totals["weight"] < 2**52
-        errors = Distribution(least, greatest, weights, whole)
+        errors = Distribution.of(self.histogram, whole_weights=whole)
         return errors.absolute() if absolute else errors
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:

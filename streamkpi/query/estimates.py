@@ -116,7 +116,7 @@ class EstimateSection:
         self._baseline, self._labelled = sample.baseline, sample.progress.events
         metrics, events = sample.baseline.overall.metrics, sample.progress.effective_events
         threshold = metrics.settings["threshold"]
-        self._calibration = Calibration(metrics.histogram.bins(), events, threshold)
+        self._calibration = Calibration(metrics.histogram, events, threshold)
         self._total = ScoreDistribution(metrics, "")
         self._predictions = self._unlabelled = 0
 
@@ -154,7 +154,7 @@ class EstimateSection:
 
     def _estimate(self, scores: ScoreDistribution) -> Figures:
         events = scores.weights.events * scores.weights.effective_share
-        found = self._calibration.estimate(scores.histogram.bins(), events)
+        found = self._calibration.estimate(scores.histogram, events)
         return {
             "estimates": {x: found[x].value if x in found else None for x in ESTIMATED},
             "estimate_intervals": {name: [each.low, each.high] for name, each in found.items()},

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 import numpy as np
 
+from streamkpi.accumulators.histogram import Histogram
 from streamkpi.analysis.comparison import Comparison
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, FieldSketch, SketchDump
 from streamkpi.ingest.events import Events
@@ -188,7 +189,7 @@ class ScoreDistribution(Component):
 
     def __init__(self, template: Metrics, subject: str) -> None:
         assert isinstance(template, BinaryMetrics)
-        self.histogram, self.weights = FieldSketch(LOSS_BINS).numbers, WeightSums()
+        self.histogram, self.weights = Histogram(LOSS_BINS, True, True), WeightSums()
         self._template = template
 
     def update(self, events: Events) -> None:

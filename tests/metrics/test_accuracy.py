@@ -22,6 +22,7 @@ def test_ranking_on_a_million_events(shape):
     exact = reference.ranking(y, score)
     for name, value in exact.items():
         assert_within(metrics.bounds(name), value)
+        assert metrics.get(name) == pytest.approx(value, abs=0.01)
     if shape in SCORES:
         low, high = metrics.bounds("roc_auc")
         assert high - low < 5e-4
@@ -42,8 +43,7 @@ def test_medians_on_a_million_events(shape):
     }
     for name, value in exact.items():
         assert_within(metrics.bounds(name), value)
-        if shape in ERRORS:
-            assert metrics.get(name) == pytest.approx(value, rel=5e-4)
+        assert metrics.get(name) == pytest.approx(value, rel=5e-4 if shape in ERRORS else 0.05)
 
 
 def test_scores_keep_their_order_and_value_over_all_floats():

@@ -163,8 +163,8 @@ def test_printing(kind):
 @every_kind
 def test_a_newer_format_is_refused_by_name(kind):
     data = kind.make().to_bytes()
-    with pytest.raises(ValueError, match="format 2"):
-        from_bytes(data[:4] + b"\2" + data[5:])
+    with pytest.raises(ValueError, match="format 3"):
+        from_bytes(data[:4] + b"\3" + data[5:])
 
 
 @every_kind
@@ -183,7 +183,7 @@ def test_memory_stops_growing_at_bins(kind):
         metrics.update_many(generator.integers(0, 2, 20_000), generator.normal(size=20_000))
         sizes.add(sys.getsizeof(metrics))
     assert len(sizes) == 1
-    assert sizes.pop() < 1024 * 70
+    assert sizes.pop() < 1024 * (70 + 64)  # the bins, and the samples
     assert 512 <= len(metrics.histogram.bins()) <= 1024
 
 

@@ -23,6 +23,25 @@ def _scores(of_logit, mean=0.0, spread=2.0):
     return draw
 
 
+def _collapse(width=1e-4, logged=lambda scores: scores):
+    """A confident model for a fifth of the events, and then one whose scores barely differ."""
+
+    def of_logit(logit):
+        is_early = np.arange(SIZE) < SIZE / 5
+        return logged(np.where(is_early, _sigmoid(logit * 8), 0.45 + width * logit)).astype(float)
+
+    return _scores(of_logit, mean=-3)
+
+
+def _unit_error(kind):
+    """Errors of seconds, most of which are off by a day."""
+    return lambda generator: (
+        (generator.normal(0, 5, SIZE) + 86_400 * (generator.random(SIZE) < 0.7))
+        .astype(kind)
+        .astype(float)
+    )
+
+
 def _level_shift(deviations):
     return lambda generator: (
         generator.normal(size=SIZE) + deviations * (np.arange(SIZE) > 0.4 * SIZE)
@@ -43,6 +62,9 @@ HARD_SCORES = {
     "peak beside a spread": _scores(
         lambda logit: np.where(logit > -2, 0.7 + logit * 1e-9, 10 ** (logit * 20))
     ),
+    "collapsed": _collapse(),
+    "collapsed, float32": _collapse(1e-5, lambda scores: scores.astype(np.float32)),
+    "collapsed, six decimals": _collapse(logged=lambda scores: scores.round(6)),
 }
 ERRORS = {
     "normal": lambda generator: generator.normal(size=SIZE),
@@ -56,4 +78,6 @@ HARD_ERRORS = {
     "mostly zero": lambda generator: generator.normal(size=SIZE) * (generator.random(SIZE) < 0.4),
     "200 powers of ten": lambda generator: 10 ** generator.uniform(-100, 100, SIZE),
     "two far peaks": lambda generator: generator.normal(size=SIZE) + 1e9 * (np.arange(SIZE) % 2),
+    "unit error": _unit_error(float),
+    "unit error, float32": _unit_error(np.float32),
 }

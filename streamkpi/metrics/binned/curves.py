@@ -61,8 +61,8 @@ def density(errors: Distribution, bins: int) -> Curve:
 
 def cumulative(errors: Distribution) -> Curve:
     """The CDF of signed errors, whose bins are sorted and do not overlap."""
-    sums = np.cumsum(errors.weights)
-    return {"error": errors.greatest, "share": _shares(sums, sums.max(initial=0))}
+    sums = np.cumsum(errors.likely.weights)
+    return {"error": errors.likely.greatest, "share": _shares(sums, sums.max(initial=0))}
 
 
 def thinned(curve: Curve, *along: str) -> Curve:

@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from streamkpi.accumulators.histogram import Histogram
+from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
 from streamkpi.metrics.inputs.columns import Floats
 
@@ -22,12 +24,28 @@ class Distribution:
     greatest: Floats
     weights: Floats
     whole_weights: bool
+    finer: Self | None = None  # with the heavy bins split, for estimates but not for bounds
+
+    @classmethod
+    def of(cls, histogram: Histogram, *, whole_weights: bool) -> Self:
+        def read(bins: Floats, finer: Self | None = None) -> Self:
+            least, greatest, weights, _ = np.ascontiguousarray(bins.T)
+            return cls(least, greatest, weights, whole_weights, finer)
+
+        split = refined(histogram, bins := histogram.bins())
+        return read(bins, None if split is bins else read(split))
+
+    @property
+    def likely(self) -> Self:
+        """The bins that estimates are read from."""
+        return self.finer or self
 
     def distances(self, low: float, high: float) -> Self:
         """Bins that hold each value's distance from a point somewhere in [low, high]."""
         nearest = np.maximum(np.maximum(self.least - high, low - self.greatest), 0)
         farthest = np.maximum(self.greatest - low, high - self.least)
-        return type(self)(nearest, farthest, self.weights, self.whole_weights)
+        finer = self.finer and self.finer.distances(low, high)
+        return type(self)(nearest, farthest, self.weights, self.whole_weights, finer)
 
     def absolute(self) -> Self:
         return self.distances(0, 0)
@@ -39,8 +57,8 @@ class Distribution:
         if low == high:
             return Estimate.exact(low)
         first, second, mix = self._ranks(share)
-        interpolated = self._value_at(first) * (1 - mix) + self._value_at(second) * mix
-        return Estimate.within(interpolated, low, high)
+        below, above = self.likely.value_at(first), self.likely.value_at(second)
+        return Estimate.within(below * (1 - mix) + above * mix, low, high)
 
     def mad(self) -> Estimate:
         """The median distance from the median."""
@@ -54,11 +72,11 @@ class Distribution:
         return Estimate.within(likely.value, low, high)
 
     def quantiles(self, shares: Floats) -> Floats:
-        """Values that occurred, each within a bin of its quantile."""
+        """Edges of bins, each within a bin of its quantile."""
         ends = []
-        for edges in (self.least, self.greatest):
+        for edges in (self.likely.least, self.likely.greatest):
             order = np.argsort(edges, kind="stable")
-            cumulative = np.cumsum(self.weights[order])
+            cumulative = np.cumsum(self.likely.weights[order])
             ends.append(edges[order[np.searchsorted(cumulative[:-1], shares * cumulative[-1])]])
         values: Floats = np.where(shares < 0.5, ends[0], ends[1])
         return values
@@ -66,13 +84,13 @@ class Distribution:
     def shares_below(self, values: Floats) -> Floats:
         """As in a histogram, a value on an edge counts above it, but for the last edge."""
         inside = [*np.nextafter(values[:-1], -np.inf), *values[-1:]]
-        return np.array([self._weight_up_to(value) / self._total for value in inside])
+        return np.array([self.likely.weight_up_to(value) / self._total for value in inside])
 
     def share_up_to(self, value: float) -> Estimate:
         if not len(self.weights):
             return UNDEFINED
         low, high = (self.weights[edge <= value].sum() for edge in (self.greatest, self.least))
-        shares = (weight / self._total for weight in (self._weight_up_to(value), low, high))
+        shares = (weight / self._total for weight in (self.likely.weight_up_to(value), low, high))
         return Estimate.within(*shares)
 
     @cached_property
@@ -102,16 +120,16 @@ class Distribution:
         middle, slack = self._total * share, self._total * _EVEN_SPLIT
         return (middle - slack, middle + slack, 0.5) if 0 < share < 1 else (middle, middle, 0)
 
-    def _value_at(self, rank: float) -> float:
+    def value_at(self, rank: float) -> float:
         """The least value that has `rank` of the weight at or below it."""
         edges = self._edges
-        at = bisect.bisect_left(edges, rank, hi=len(edges) - 1, key=self._weight_up_to)
+        at = bisect.bisect_left(edges, rank, hi=len(edges) - 1, key=self.weight_up_to)
         end = float(edges[at])
         if at == 0:
             return end
         start = float(edges[at - 1])
         on_end = self.weights[(self.least == end) & (self.greatest == end)].sum()
-        at_start, before_end = self._weight_up_to(start), self._weight_up_to(end) - float(on_end)
+        at_start, before_end = self.weight_up_to(start), self.weight_up_to(end) - float(on_end)
         if rank >= before_end:
             return end
         return start + (end - start) * (rank - at_start) / (before_end - at_start)
@@ -120,7 +138,7 @@ class Distribution:
     def _edges(self) -> Floats:
         return np.union1d(self.least, self.greatest)
 
-    def _weight_up_to(self, value: float) -> float:
+    def weight_up_to(self, value: float) -> float:
         cut = np.flatnonzero((self.least <= value) & (value < self.greatest))
         inside = (value - self.least[cut]) / (self.greatest[cut] - self.least[cut])
         below = self.weights[self.greatest <= value].sum()

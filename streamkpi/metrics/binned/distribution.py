@@ -18,7 +18,7 @@ _EVEN_SPLIT = 1e-13
 
 @dataclass(frozen=True)
 class Distribution:
-    """Bins in any order, which may overlap. Estimates spread a bin's weight evenly over it."""
+    """Bins in any order, which may overlap. A bin's weight is taken to be evenly spread."""
 
     least: Floats
     greatest: Floats

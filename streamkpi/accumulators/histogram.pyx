@@ -220,7 +220,7 @@ cdef class Histogram:
             done_reading(self, run)
         parts = [_HEADER.pack(run.shift, _WIDTHS.index(width), run.count), packed]
         if run.shift and self.samples[0].size:
-            parts += [dump_sample(&self.samples[0]), dump_sample(&self.samples[1])]
+            parts += [dump_sample(self, 0), dump_sample(self, 1)]
         return b"".join(parts)
 
     def merge_dump(self, const unsigned char[::1] data not None):
@@ -264,9 +264,11 @@ cdef object decoded(Histogram self, keys):
     cdef const uint64_t[:, :] words = keys
     cdef double[:, :] values = floats
     cdef Py_ssize_t row, at
+    cdef uint64_t key
     for row in range(words.shape[0]):
         for at in range(words.shape[1]):
-            values[row, at] = key_score(words[row, at]) if self.of_scores else key_value(words[row, at])
+            key = words[row, at]
+            values[row, at] = key_score(key) if self.of_scores else key_value(key)
     return floats
 
 
@@ -275,7 +277,9 @@ cdef inline Py_ssize_t sample_size(Histogram self) noexcept:
     return min(self.limit, MOST_SAMPLED) * (1 if self.of_scores else 2)
 
 
-cdef bytes dump_sample(Sample* sample):
+cdef bytes dump_sample(Histogram self, int column):
+    cdef Sample* sample = &self.samples[column]
+    self.refuse_if_busy()
     checked(settle(sample))
     cdef Py_ssize_t count = sample.count
     cdef int width = narrowest_width(&sample.entries.weight, count, sizeof(Sampled)) if count else 1

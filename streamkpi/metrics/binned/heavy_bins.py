@@ -64,7 +64,7 @@ def _shares(sample: _Sample, total: float, starts: Floats) -> Floats:
     places, count = np.searchsorted(starts, sample.values), len(starts)
     own = sample.weights / max(total, sample.weights.sum())
     shares: Floats = np.bincount(places, own, count).astype(float)
-    if (unsampled := 1 - own.sum()) < 1e-12:
+    if (unsampled := 1 - float(own.sum())) < 1e-12:
         return shares
     # A much repeated value stands for itself, and says nothing of those that were not sampled.
     padded = np.pad(own, 1)
@@ -73,9 +73,9 @@ def _shares(sample: _Sample, total: float, starts: Floats) -> Floats:
     # a sample. That weight is spread alike in both columns, and so ranks as a tie.
     expected = own * (1 / sample.rate - 1)
     margin = _STANDARD_ERRORS * np.linalg.norm(expected)
-    explained = unsampled if expected.sum() + margin > unsampled else expected.sum()
+    explained = unsampled if expected.sum() + margin > unsampled else float(expected.sum())
     if not typical.any():
         return shares + unsampled / count
     middles = (np.cumsum(typical) - typical / 2) / typical.sum()
-    below = np.interp(np.arange(count + 1), [0, *(places + 0.5), count], [0, *middles, 1])
+    below: Floats = np.interp(np.arange(count + 1), [0, *(places + 0.5), count], [0, *middles, 1])
     return shares + explained * np.diff(below) + (unsampled - explained) / count

@@ -12,7 +12,7 @@ from streamkpi.errors import ConfigError, InvalidEvent, check_choice
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.task import TASKS, Task, ValueType
-from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_number
+from streamkpi.metrics.values import BinaryLabels, is_missing_or_nan, read_target
 
 __all__ = ["RiverSource", "as_river_metric"]
 
@@ -199,7 +199,7 @@ def _is_valid(task: Task, labels: BinaryLabels, label: object) -> bool:
         if task.has_positive_class:
             return labels.read("y_true", label) is not None
         if task.roles["y_true"] is ValueType.NUMBER:
-            return read_number("y_true", label) is not None
+            return read_target("y_true", label) is not None
     except InvalidEvent:
         return False
     return not is_missing_or_nan(label)

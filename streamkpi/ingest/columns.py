@@ -139,7 +139,9 @@ def as_numbers(column: Any, decimal: str | None = None) -> Column:
         is_dense = is_number(column) and not column.null_count
         if is_dense and not np.isnan(dense := column.to_numpy()).any():
             return cast("Column", dense)
-        return [None if isinstance(x, float) and isnan(x) else x for x in as_values(column)]
+        return [
+            None if (isnan(x) if type(x) is float else is_nan(x)) else x for x in as_values(column)
+        ]
     numbers = _cast_to_floats(text) if decimal != "," else None
     numbers = read_numerals(text, decimal) if numbers is None else numbers
     if not len(others := np.flatnonzero(np.isnan(numbers))):

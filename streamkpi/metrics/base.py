@@ -16,6 +16,7 @@ from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
 from streamkpi.metrics.task import Columns, Task, ValueType
+from streamkpi.metrics.values import read_number, read_target
 
 Figures: TypeAlias = dict[str, Any]  # fit for JSON
 
@@ -160,7 +161,8 @@ class Metrics(Accumulator):
         """The validated column, and the rows that have a value (None if they all must)."""
         value_type = self.task.roles[role]
         if value_type is ValueType.NUMBER:
-            values = read_numbers(role, column, errors, optional=optional)
+            read = read_target if optional and role == "y_true" else read_number
+            values = read_numbers(role, column, errors, optional=optional, read=read)
             return values, ~np.isnan(values) if optional else None
         if value_type is ValueType.CLASS_SET:
             return reader.label_sets(role, column, errors, optional=optional)

@@ -84,6 +84,11 @@ def read_number(field: str, value: object) -> float | None:
     return number
 
 
+def read_target(field: str, value: object) -> float | None:
+    """As `read_number`, but NaN is missing too: that is how tables say "no label yet"."""
+    return None if is_missing_or_nan(value) else read_number(field, value)
+
+
 def read_weight(field: str, value: object) -> float | None:
     weight = read_number(field, value)
     if weight is not None and weight < 0:

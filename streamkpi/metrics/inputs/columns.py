@@ -9,13 +9,7 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.metrics.values import (
-    BinaryLabels,
-    is_missing_or_nan,
-    read_number,
-    read_weight,
-    required,
-)
+from streamkpi.metrics.values import BinaryLabels, read_number, read_weight, required
 
 T = TypeVar("T")
 Floats: TypeAlias = NDArray[np.float64]
@@ -125,12 +119,11 @@ def read_numbers(
     least: float = -LARGEST_NUMBER,
     most: float = LARGEST_NUMBER,
 ) -> Floats:
-    """The numbers, with NaN where one is missing or refused. An optional NaN is missing."""
+    """The numbers, with NaN where one is missing or refused."""
 
     def read_one(value: object) -> float:
-        if optional and is_missing_or_nan(value):
-            return np.nan
-        return required(field, value, read)
+        number = read(field, value) if optional else required(field, value, read)
+        return np.nan if number is None else number
 
     if isinstance(column, Coded):
         return np.array(read_distinct(column, read_one, row_errors, np.nan)).take(column.codes)

@@ -136,7 +136,7 @@ class Follower:
             for path in self._positions
             if seen.get(path) != files.get(path) or (is_rearranged and path not in files)
         ]
-        regular = dict.fromkeys(path for path in listed if path.is_absolute())
+        regular = {x: self._patterns[file.pattern] for x, file in listed.items() if x.is_absolute()}
         moves = RotationSearch(self._positions, regular, self._patterns.values()).moves(changed)
         gaps = tuple(filter(None, (self._gap(path, listed[path]) for path in moves.lost)))
         moved = moves.positions

@@ -43,9 +43,10 @@ class RotationSearch:
     def __init__(
         self,
         positions: Mapping[Path, Position],
-        listed: Collection[Path] = (),
-        patterns: Collection[str] = (),
+        listed: Mapping[Path, str],
+        patterns: Collection[str],
     ) -> None:
+        """`listed` has the pattern that matches each file now."""
         self._positions, self._listed, self._patterns = positions, listed, patterns
         self._heads, self._folders = cache(content.head_of), cache(_files_in)
         self._parquets = cache(partial(content.fingerprint_of, size=0))
@@ -59,7 +60,9 @@ class RotationSearch:
         taken, found = known.difference(displaced, copies), {}
         for path in sorted(displaced, key=copies.__contains__):
             if place := self._find(path, taken):
-                found[place] = {**positions[path], "rotated": True}
+                # One that was given up for gone has lost its pattern.
+                followed = {"pattern": self._listed[path]} if path in self._listed else {}
+                found[place] = {**followed, **positions[path], "rotated": True}
                 taken.add(place)
                 moves.positions[path] = self._vacated(path, place)
             elif path.exists() and (place := self._find_start(path)):

@@ -148,6 +148,18 @@ def test_a_log_is_found_under_an_unrelated_name(log, rotate, pattern):
     assert_counted(run(log, pattern), 150)
 
 
+def test_a_log_that_was_given_up_is_read_on_once_it_is_put_back(log):
+    write(log, 0, 50)
+    run(log, "app*")
+    write(log, 50, 100)
+    away = log.rename(log.parent.with_name("away"))
+    write(log.with_name("app2"), 150, 200)
+    run(log, "app*")
+    away.rename(log.with_name("old.log"))
+    write(log, 100, 150)
+    assert_counted(run(log, "app*"), 200)
+
+
 def test_each_rotation_may_overwrite_the_last(log):
     write(log, 0, 0)
     for start in range(0, 300, 100):

@@ -1,7 +1,7 @@
 """Records that Python code hands over one at a time, from any number of threads."""
 
 import threading
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -84,6 +84,7 @@ class RecordSource(Source):
 
     def __init__(self, records: Iterable[object]) -> None:
         self._records = records
+        self.is_empty = isinstance(records, Sized) and not len(records)
 
     def batches(self, request: ReadRequest) -> Generator[Batch | None, None, None]:
         if request.sample_projection:

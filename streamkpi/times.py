@@ -15,7 +15,8 @@ from streamkpi.metrics.values import is_missing_or_nan, read_number
 Times = NDArray[np.int64]
 
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 NO_TIME = -(2**63)
 END_OF_TIME = 2**63 - 1
 
@@ -36,7 +37,7 @@ _UNCLEAR = {
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND}
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND}
 _DURATION_PART = re.compile(r"([0-9]{1,12})([wdhms])")
 LONGEST_DURATION = 36_500 * DAY
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]+)?")

@@ -24,7 +24,7 @@ from streamkpi.connectors.kafka.positions import (
 )
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.errors import MissingExtra, SourceError, check_choice, near_miss
-from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
+from streamkpi.ingest.source import FROM_THE_START, Batch, Positions, ReadRequest, Source
 from streamkpi.times import now
 
 _SECONDS_BETWEEN_PROBES = 2
@@ -189,7 +189,8 @@ class KafkaSource(Source):
         known = request.positions.get(self._identity_key)
         self.identity = self._client.topic_id()
         if not (known and self.identity and known != self.identity):
-            return self._assign(partitions, request, not saved and self._start == "latest")
+            is_new = not saved and FROM_THE_START not in request.positions
+            return self._assign(partitions, request, is_new and self._start == "latest")
         last_offsets = ", ".join(
             f"[{key.removeprefix(prefix)}] {at}" for key, at in saved.items() if type(at) is int
         )

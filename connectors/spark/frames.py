@@ -62,10 +62,10 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
     with closing(Store(config, writing=True)) as store:
         engine = DriverEngine(store, needs_times=True)
         result = aggregate(context := engine.begin(0))
-        result.pool(limit := SegmentLimit(config.max_segment_values))
+        result.pool(limit := SegmentLimit(config, {}))
         if any(OTHER in key.slice.values for key in result.delta.panes):
             # Each task admitted its own values, so the kept ones may lack rows. Rerun with one set.
-            context.ingest.segment_values = limit.admitted()
+            context.ingest.segment_uses = limit.uses()
             result = aggregate(context)
         engine.end(context, result, is_drained=True)
         engine.finish_report()

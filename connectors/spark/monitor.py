@@ -61,6 +61,8 @@ class SparkMonitor(Monitor):
             log.warning(
                 "On Spark the first label of an id stands, and a correction is a duplicate."
             )
+        if self.config.drops_repeats:
+            log.warning("On Spark a repeat counts twice, unless its labels come apart.")
         with ExitStack() as stack, suppress(Stopped):
             is_stopped = stack.enter_context(self._runner.running(inputs.keys()))
             for source in inputs.values():

@@ -73,6 +73,11 @@ class DriftState(msgspec.Struct, array_like=True):
             limits, shift = cusum.limits, more * cusum.limits.scale
             cusum.limits = limits._replace(clear=limits.clear + shift, alert=limits.alert + shift)
 
+    def reset(self) -> None:
+        """Forgets the evidence, and keeps the baseline."""
+        self.cusums = [Cusum(cusum.limits, recent=cusum.recent) for cusum in self.cusums]
+        self.alert = AlertState()
+
     def update(self, sample: Sample, limit: float, detected: bool | None = None) -> None:
         """With a River detector, `detected` opens the CUSUMs, and evidence only closes them."""
         count, means = self.read(sample)

@@ -16,7 +16,7 @@ from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.metrics.task import TASKS, ValueType
-from streamkpi.times import parse_duration
+from streamkpi.times import DAY, parse_duration
 
 Scalar = str | int | float | bool
 Side: TypeAlias = Literal["predictions", "labels"]
@@ -77,6 +77,7 @@ class FormatKeys(Table, frozen=True):
 class Labels(FormatKeys, frozen=True):
     source: str | None = None
     wait: Duration | None = None
+    idle: Duration | None = None
     fields: LabelFields = LabelFields()
     where: dict[str, Scalar] = {}
     on: list[str] = []
@@ -145,9 +146,19 @@ class Config(FormatKeys, frozen=True):
         return parse_duration(grace) if (grace := self.grace or self.window) else 0
 
     @property
+    def absence_length(self) -> int:
+        """A segment's value that has had no events for this long is out of use."""
+        return min(14 * DAY, 60 * parse_duration(self.window or DEFAULT_WINDOW))
+
+    @property
     def is_report(self) -> bool:
         """A report keeps no store, and evaluates its rules once it has read everything."""
         return not self.state
+
+    @property
+    def drops_repeats(self) -> bool:
+        """Whether repeats are told by their content. With [labels], the join tells them by id."""
+        return bool(self.fields.id) and not self.labels
 
     @property
     def has_default(self) -> bool:
@@ -224,8 +235,9 @@ class Config(FormatKeys, frozen=True):
         )
 
     def time_field(self) -> str | None:
-        if not self.window:
-            return None
+        return self.timestamp_field() if self.window else None
+
+    def timestamp_field(self) -> str | None:
         return "timestamp" if self.fields.timestamp is None else self.fields.timestamp or None
 
 

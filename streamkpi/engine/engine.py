@@ -5,21 +5,22 @@ from collections.abc import Collection
 
 from streamkpi.config.schema import Side
 from streamkpi.engine.health import HealthTracker
-from streamkpi.engine.ingestor import Ingestor, IngestState, segment_values
+from streamkpi.engine.ingestor import Cutoffs, Ingestor, IngestState, segment_uses
 from streamkpi.ingest.source import Batch, Positions
 from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.join.interface import Join
 from streamkpi.join.label_join import LabelJoin
+from streamkpi.join.seen import SeenDigests
 from streamkpi.query.estimates import pin_expiring
 from streamkpi.rules.evaluator import RuleEvaluator
-from streamkpi.state.aggregation import aggregate_new
+from streamkpi.state.aggregation import aggregate
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import GAPS, POSITIONS, Gap
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
-from streamkpi.times import NO_TIME, now, parse_duration
+from streamkpi.times import HOUR, NO_TIME, now, parse_duration
 
 # Past either, what is unsaved would take more than about 100 MB.
 MOST_UNSAVED_RECORDS = 500_000
@@ -40,17 +41,18 @@ class Engine:
             self._watermark = Watermark(store.config, store.state)
             state = IngestState.restore(store, self._watermark.clock)
             self._ingestor = Ingestor(store.config, state, needs_times=needs_times)
+            self._seen = SeenDigests(store)
             self._join = self._restore_join() if store.config.labels else Join()
             self.rules = RuleEvaluator(store, self._watermark, self._join, self._delta)
-            self.health = HealthTracker(store, self._join)
+            self.health = HealthTracker(store, self._join, self._watermark.clock)
+            self._expired_before = self._retention_cutoff()
             self._gaps = sorted(store.state.read(GAPS))
             self.saved_positions: dict[Side, Positions] = {
                 side: store.state.read(positions) for side, positions in POSITIONS.items()
             }
-        self._checkpointed = self._join, self._watermark, self.rules, self.health
+        self._checkpointed = self._join, self._seen, self._watermark, self.rules, self.health
         self._reject_log = RejectLog()
         self._is_expiring = False
-        self._expired_before = NO_TIME
         self._latest_window = NO_TIME  # the first that the latest batch added to
         self.records = 0
 
@@ -107,17 +109,19 @@ class Engine:
         if not self._delta:
             return
         cutoff = self._retention_cutoff()
+        if has_moved := cutoff != self._expired_before:
+            self._seen.expire(cutoff, self._delta)
         # One transaction, so that counts, positions and alerts cannot disagree.
         self._store.save(self._delta, cutoff, pin_expiring)
         self.saved_positions |= {side: self._positions(side) for side in POSITIONS}
         self._delta = Delta()
         for part in self._checkpointed:
             part.committed()
-        if cutoff is not None and cutoff > self._expired_before:
+        if has_moved:
             self._expired_before = cutoff
             # Values whose panes have all expired make room for new ones.
             with self._store.transaction():
-                self._ingestor.segment_limit.reset(segment_values(self._store))
+                self._ingestor.segment_limit.reset(segment_uses(self._store))
 
     # Each of these does a short step between two checkpoints, and returns False if none was due.
 
@@ -151,7 +155,7 @@ class Engine:
             self.checkpoint()
 
     def _restore_join(self) -> Join:
-        return LabelJoin(self._store, self._watermark, self._delta)
+        return LabelJoin(self._store, self._watermark, self._seen, self._delta)
 
     def _positions(self, side: Side) -> Positions:
         """As they will be after the next checkpoint."""
@@ -159,19 +163,27 @@ class Engine:
         return {name: at for name, at in positions.items() if at is not None}
 
     def _add_predictions(self, batch: Batch) -> ValidationResult:
-        result = self._ingestor.predictions(batch, self._watermark.closed_before(), self._delta)
+        result = self._ingestor.predictions(batch, self._cutoffs(), self._delta)
         self.rules.on_predictions(result.events.times)
         events = self._join.add_predictions(result.events, result.join_ids, result.ids, self._delta)
-        aggregate_new(self._delta, self._store.schema, events)
+        if result.digests is not None:
+            starts = self._store.windows.start_of(events.times)
+            is_new = self._seen.take_new(result.digests, starts, is_by_window=result.is_timed)
+            self._delta.count("duplicate", starts[~is_new])
+            events = events.where(is_new)
+        aggregate(self._delta.panes, self._store.schema, events)
         self.health.on_predictions(events.times)
         if len(events):
             self._latest_window = self._store.windows.start_of(int(events.times.min()))
         return result
 
     def _add_labels(self, batch: Batch) -> ValidationResult:
-        labels, windows = self._ingestor.labels(batch, self._watermark.closed_before(), self._delta)
-        self._join.add_labels(labels, windows, self._delta)
+        labels = self._ingestor.labels(batch, self._cutoffs(), self._delta)
+        self._join.add_labels(labels, self._delta)
         return labels
+
+    def _cutoffs(self) -> Cutoffs:
+        return Cutoffs(self._watermark.closed_before(), self._expired_before)
 
     def _record_gap(self, missed: str) -> None:
         log.warning("Carrying on past a gap. %s.", missed)
@@ -180,12 +192,19 @@ class Engine:
         if len(self._gaps) > _KEPT_GAPS:
             self._delta.put(GAPS, self._gaps.pop(0), None)
 
-    def _retention_cutoff(self) -> int | None:
+    def _retention_cutoff(self) -> int:
         """Windows that start before this have ended more than `retention` ago, and are mature."""
         retention, event_time = self._config.retention, self._watermark.clock.event_time
         if not retention or event_time == NO_TIME:
-            return None
-        oldest: int = self._store.windows.start_of(
-            min(event_time, now()) - parse_duration(retention)
-        )
+            return NO_TIME
+        length, windows = parse_duration(retention), self._store.windows
+        present = min(event_time, self._watermark.wall_clock.now())
+        # After a gap, the stream must go on for a while, in case a clock has only jumped.
+        stay = windows.length + min(length, HOUR)
+        with self._store.transaction():
+            starts = self._store.panes.latest_starts(1, present - stay + 1)
+        starts += (key.start for key in self._delta.panes if key.start <= present - stay)
+        if starts:
+            present = min(present, windows.end_of(max(starts)) + stay)
+        oldest: int = windows.start_of(present - length)
         return min(oldest, self.rules.needs_from(), self._join.mature_before)

@@ -5,17 +5,19 @@ from collections import Counter
 from streamkpi.ingest.source import Batch
 from streamkpi.join.interface import Join
 from streamkpi.state.checkpoint import Checkpointed, Delta
+from streamkpi.state.clock import StreamClock
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.progress import HEALTH, OUTCOMES, Health, Lag
 from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.store import Store
-from streamkpi.times import NO_TIME, SECOND, Times, are_credible, now
+from streamkpi.times import NO_TIME, SECOND, Times, now
 
 HEARTBEAT = 5 * SECOND
 
 
 class HealthTracker(Checkpointed):
-    def __init__(self, store: Store, join: Join) -> None:
+    def __init__(self, store: Store, join: Join, clock: StreamClock) -> None:
+        self._clock = clock
         self._store, self._join, self._mature_before = store, join, join.mature_before
         self._saved = self._staged = saved = store.state.get(HEALTH)
         self._last_prediction_at, self._last_event = saved.last_prediction_at, saved.last_event
@@ -37,8 +39,9 @@ class HealthTracker(Checkpointed):
         """Only those that count: another model's, like rejected ones, are no sign of life."""
         if len(times):
             self._last_prediction_at = now()
-        if len(times := times[are_credible(times, now())]):
-            self._last_event = max(int(times.max()), self._last_event or NO_TIME)
+        horizon = self._clock.horizon() if len(times) else NO_TIME  # later ones are strays
+        if len(times := times[times <= horizon]):
+            self._last_event = min(max(int(times.max()), self._last_event or NO_TIME), horizon)
 
     def stage(self, delta: Delta) -> None:
         """It comes last. An idle monitor still writes now and then, to show that it is alive."""
@@ -66,7 +69,7 @@ class HealthTracker(Checkpointed):
     def _increments(self, delta: Delta) -> Counter[str]:
         added = Counter(delta.settled)
         for (kind, _, which), pane in delta.panes.items():
-            if which == OVERALL and kind in (PaneKind.FINAL, PaneKind.LATE):
+            if which == OVERALL and kind == PaneKind.FINAL:
                 added.update(predictions=pane.predictions, labelled=pane.labelled)
                 if not self._store.config.labels:
                     added["unlabelled"] += pane.predictions - pane.labelled

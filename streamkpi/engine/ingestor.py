@@ -1,12 +1,15 @@
 """All that is done to a batch without the store, and so can be done on another machine too."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
-from typing import Self
+from itertools import compress
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 import numpy as np
 
+from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.config.rules import REJECTED
 from streamkpi.config.schema import Config, Side
 from streamkpi.errors import shown
@@ -20,15 +23,20 @@ from streamkpi.ingest.validation.predictions import (
     ValidationResult,
 )
 from streamkpi.ingest.validation.rejects import rejects_of
-from streamkpi.ingest.validation.segments import SegmentLimit
+from streamkpi.ingest.validation.segments import SegmentLimit, SegmentUses
+from streamkpi.join.digests import digests_of_records
 from streamkpi.join.match_log import needs_match_log
 from streamkpi.state.checkpoint import Delta, MapState
-from streamkpi.state.clock import CLOCKS, PartitionClock, StreamClock
+from streamkpi.state.clock import ARRIVALS, CLOCKS, Followed, Readings, StreamClock
 from streamkpi.state.panes import RECORD_OUTCOME, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import SAMPLE_IDS
 from streamkpi.state.windows import OVERALL
 from streamkpi.store.store import Store
-from streamkpi.times import EARLIEST, NO_TIME, Times, are_credible, now
+from streamkpi.times import EARLIEST, NO_TIME, Times, are_credible, now, parse_duration
+
+R = TypeVar("R", bound=ValidationResult)
+
+_OUT_OF_ORDER = {"predictions": "too late for rules", "labels": "label out of order"}
 
 
 def _further(first: Timed, second: Timed) -> Timed:
@@ -42,12 +50,17 @@ TIMED: MapState[Timed] = MapState("timed", Timed, _further)  # by source
 CLASSES = MapState[int]("class", int), MapState[int]("challenger class", int)
 
 
+class Cutoffs(NamedTuple):
+    closed_before: int  # the first window that the rules have not closed
+    expired_before: int  # the first that retention keeps
+
+
 class IngestState(msgspec.Struct):
     """What the records so far have settled for those to come."""
 
     clock: StreamClock
     classes: dict[str, list[str]]  # by the name of their state
-    segment_values: list[tuple[str, str]]
+    segment_uses: SegmentUses
     timed: dict[str, Timed]
     sampled: list[str]  # the sides that have a sample id
 
@@ -55,11 +68,15 @@ class IngestState(msgspec.Struct):
     def restore(cls, store: Store, clock: StreamClock) -> Self:
         read = store.state.read
         classes = {state.name: list(read(state)) for state in CLASSES}
-        return cls(clock, classes, segment_values(store), read(TIMED), list(read(SAMPLE_IDS)))
+        return cls(clock, classes, segment_uses(store), read(TIMED), list(read(SAMPLE_IDS)))
 
 
-def segment_values(store: Store) -> list[tuple[str, str]]:
-    return [pair for which in store.panes.slices() for pair in which.to_json().items()]
+def segment_uses(store: Store) -> SegmentUses:
+    uses: SegmentUses = {}
+    for which, starts in store.panes.slices().items():
+        for field, value in which.to_json().items():
+            uses.setdefault(field, {})[value] = starts
+    return uses
 
 
 class Ingestor:
@@ -69,7 +86,7 @@ class Ingestor:
         self._config, self._schema = config, PaneSchema(config)
         self._windows, self._clock = self._schema.windows, state.clock
         self._timed, self._sampled = dict(state.timed), set(state.sampled)
-        self.segment_limit = SegmentLimit(config.max_segment_values, state.segment_values)
+        self.segment_limit = SegmentLimit(config, state.segment_uses)
         self.class_limits = {each: ClassLimit(state.classes[each.name]) for each in CLASSES}
         limit, challenger_limit = self.class_limits.values()
         self._predictions = PredictionValidator(
@@ -77,41 +94,45 @@ class Ingestor:
         )
         self._labels = LabelValidator(config, limit) if config.labels else None
         self._has_reject_rule = any(rule.metric == REJECTED for rule in config.alerts)
+        self._has_label_rule = needs_match_log(config)
 
     def snapshot(self) -> IngestState:
-        partitions = {side: dict(clocks) for side, clocks in self._clock.partitions.items()}
         return IngestState(
-            StreamClock(partitions, self._clock.event_time),
+            deepcopy(self._clock),
             {state.name: list(limit.known) for state, limit in self.class_limits.items()},
-            self.segment_limit.admitted(),
+            self.segment_limit.uses(),
             dict(self._timed),
             list(self._sampled),
         )
 
-    def predictions(self, batch: Batch, closed_before: int, delta: Delta) -> ValidatedPredictions:
-        """`closed_before` is the first window that the rules have not closed."""
+    def predictions(self, batch: Batch, cutoffs: Cutoffs, delta: Delta) -> ValidatedPredictions:
         result = self._predictions.validate(batch)
         # Other models' records and rejected ones move the clock too: they show that time passes.
         times = np.where(result.usable | result.filtered | result.is_timed, result.times, NO_TIME)
-        windows = self._account(batch, result, times, closed_before, delta)
+        readings = self._move_clock("predictions", batch, times, delta)
+        self._clock.note_arrival("prediction", delta)
+        if len(rows := np.flatnonzero(readings.strays)) and self._config.window:
+            at = np.where(readings.reached[rows] == NO_TIME, times[rows], readings.reached[rows])
+            at = np.where(readings.settled[rows] == NO_TIME, np.minimum(at, times[rows]), at)
+            delta.count("stray", np.repeat(self._windows.start_of(at), readings.strays[rows]))
+        result = self._account(batch, result, times, readings, cutoffs, delta)
         self._keep_sample(batch.side, result.join_ids, delta)
-        events = self.segment_limit.apply(result.events)
-        events.evaluation_windows = None if windows is None else windows[result.usable]
-        return replace(result, events=events)
+        digests = (
+            digests_of_records(batch, result, self._config) if self._config.drops_repeats else None
+        )
+        starts = self._windows.start_of(result.events.times)
+        events = self.segment_limit.apply(result.events, starts)
+        return replace(result, events=events, digests=digests)
 
-    def labels(
-        self, batch: Batch, closed_before: int, delta: Delta
-    ) -> tuple[ValidatedLabels, Times | None]:
-        """Also returns the evaluation window of each usable label, if there are rules."""
+    def labels(self, batch: Batch, cutoffs: Cutoffs, delta: Delta) -> ValidatedLabels:
         assert self._labels
         result = self._labels.validate(batch)
         times = np.where(result.dated, result.times, NO_TIME)
-        windows = self._account(batch, result, times, closed_before, delta)
-        if windows is not None and needs_match_log(self._config):
-            is_late = result.usable & result.dated & (windows > times)
-            delta.count("label out of order", self._windows.start_of(times[is_late]))
+        readings = self._move_clock("labels", batch, times, delta)
+        result = self._account(batch, result, times, readings, cutoffs, delta)
+        self._move_label_time(batch, result, delta)
         self._keep_sample(batch.side, result.ids, delta)
-        return result, None if windows is None else windows[result.usable]
+        return result
 
     def stage_timed(self, batch: Batch, delta: Delta) -> None:
         """Saves whether the batch's source has timestamps."""
@@ -120,46 +141,79 @@ class Ingestor:
 
     def adopt(self, others: Delta) -> None:
         """Carries on from where other ingestors have come, whose clocks it may move further."""
-        for side, state in CLOCKS.items():
-            clocks, theirs = self._clock.partitions[side], others.unsaved(state)
-            for name, clock in theirs.items():
-                theirs[name] = clocks[name] = clocks.get(name, PartitionClock()).furthest(clock)
+        for followed, state in CLOCKS.items():
+            for name, clock in others.unsaved(state).items():
+                furthest = self._clock.of(followed, name).furthest(clock)
+                self._clock.put(followed, name, furthest, others)
+        self._clock.arrivals.update(others.unsaved(ARRIVALS))
         for classes, limit in self.class_limits.items():
             limit.known.update(others.unsaved(classes))
         self._timed.update(others.unsaved(TIMED))
         self._sampled.update(others.unsaved(SAMPLE_IDS))
 
-    def _account(
-        self, batch: Batch, result: ValidationResult, times: Times, closed_before: int, delta: Delta
-    ) -> Times | None:
-        """Returns each row's evaluation window, or None if that is always the row's own.
+    def _move_clock(self, followed: Followed, batch: Batch, times: Times, delta: Delta) -> Readings:
+        before = self._clock.of(followed, batch.partition)
+        clock, readings = before.after(times, self._windows.length, now())
+        self._clock.put(followed, batch.partition, clock, delta)
+        return readings
 
-        `times` are those that move the partition's clock, and NO_TIME for the other rows.
+    def _move_label_time(self, batch: Batch, result: ValidatedLabels, delta: Delta) -> None:
+        # In a backlog, Kafka's time is as good as the label's own.
+        is_undated = ~result.dated & (result.times >= now() - CLOCK_SKEW)
+        is_accepted = result.usable | result.filtered
+        times = np.where(is_accepted & ~is_undated, np.minimum(result.times, now()), NO_TIME)
+        self._move_clock("accepted labels", batch, times, delta)
+        self._clock.note_arrival("label", delta)
+        if not result.dated.all():
+            self._clock.note_arrival("undated label", delta)
+        if (is_accepted & is_undated).any():
+            self._clock.note_arrival("accepted undated label", delta)
+
+    def _account(
+        self,
+        batch: Batch,
+        result: R,
+        times: Times,
+        readings: Readings,
+        cutoffs: Cutoffs,
+        delta: Delta,
+    ) -> R:
+        """Rejects the rows that are too old, and counts all that is not plain.
+
+        `times` are those that moved the partition's clock, and NO_TIME for the other rows.
         """
-        config, clocks = self._config, self._clock.partitions[batch.side]
-        clock, windows = clocks.get(batch.partition, PartitionClock()), None
-        is_prediction = batch.side == "predictions"
-        if config.alerts and (self._has_reject_rule or not (config.is_report and is_prediction)):
-            windows = self._evaluation_windows(clock, times)
+        config, oldest = self._config, self._oldest_kept(readings, cutoffs)
+        if config.retention and (is_old := result.usable & (result.times < oldest)).any():
+            result = result.rejecting(is_old, f"it is older than retention, {config.retention}")
+        if config.alerts:
+            starts = self._arrival_windows(readings.reached, times)
             if self._has_reject_rule:
-                self._count_for_reject_rules(result, np.maximum(windows, closed_before), delta)
-        if is_prediction or config.alerts:
-            clocks[batch.partition] = clock.after(times, self._windows.length, now())
-            delta.put(CLOCKS[batch.side], batch.partition, clocks[batch.partition])
+                self._count_for_reject_rules(result, starts.clip(cutoffs.closed_before), delta)
+            if batch.side == "predictions" or self._has_label_rule:
+                is_late = result.usable & (times != NO_TIME) & (starts > times)
+                delta.count(_OUT_OF_ORDER[batch.side], self._windows.start_of(times[is_late]))
         if not result.usable.all():
-            self._count_skipped(batch, result, delta)
+            self._count_skipped(batch, result, oldest, delta)
         for state, limit in self.class_limits.items():
             for name in limit.take_unsaved():
                 delta.put(state, name, 1)
         delta.records += batch.size
-        return windows
+        return result
 
-    def _evaluation_windows(self, clock: PartitionClock, times: Times) -> Times:
+    def _oldest_kept(self, readings: Readings, cutoffs: Cutoffs) -> Times | int:
+        """The start of the first window that retention keeps, as each record comes."""
+        if not self._config.retention:
+            return NO_TIME
+        length = parse_duration(self._config.retention)
+        own = self._windows.start_of(readings.settled.clip(EARLIEST, now()) - length)
+        oldest: Times = np.maximum(own, cutoffs.expired_before)
+        return oldest
+
+    def _arrival_windows(self, reached: Times, times: Times) -> Times:
         """Each record's own window, or else the first that its partition had not passed by `grace`.
 
         A record without a time has the window that its partition had reached, or else NO_TIME.
         """
-        reached = clock.before_each(times, self._windows.length, now())
         is_untimed = times == NO_TIME
         is_unknown = is_untimed & (reached == NO_TIME)
         reached = np.maximum(reached, EARLIEST)
@@ -185,15 +239,18 @@ class Ingestor:
             self._sampled.add(side)
             delta.put(SAMPLE_IDS, side, shown(first))
 
-    def _count_skipped(self, batch: Batch, result: ValidationResult, delta: Delta) -> None:
-        # A record without a readable time is counted with the nearest earlier one that has one.
-        if len(timed := np.flatnonzero(result.times != NO_TIME)):
+    def _count_skipped(
+        self, batch: Batch, result: ValidationResult, oldest: Times | int, delta: Delta
+    ) -> None:
+        # A record whose time is unreadable or too old is counted with the nearest earlier one.
+        if len(timed := np.flatnonzero((result.times != NO_TIME) & (result.times >= oldest))):
             nearest = np.searchsorted(timed, np.arange(batch.size), side="right") - 1
             times = result.times[timed[nearest.clip(min=0)]]
         else:
-            clock = self._clock.partitions["predictions"].get(batch.partition, PartitionClock())
-            known = (clock.previous, self._clock.event_time, now())
-            times = np.full(batch.size, next(x for x in known if x not in (None, NO_TIME)))
+            clock = self._clock.of("predictions", batch.partition)
+            known = (clock.previous, clock.reached, self._clock.event_time, now())
+            is_kept = (time > NO_TIME and time >= np.max(oldest) for time in known)
+            times = np.full(batch.size, next(compress(known, is_kept), now()))
         starts = self._windows.start_of(times)
         delta.count("rejected", starts[list(result.row_errors)])
         if batch.side == "labels":

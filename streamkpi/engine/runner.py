@@ -37,7 +37,7 @@ class Runner:
 
         `pushers` hand records over one at a time, since they may wait long for the next.
         """
-        feeds = {side: Feed(side, source.is_endless) for side, source in sources.items()}
+        feeds = {side: Feed(side, x.is_endless, is_empty=x.is_empty) for side, x in sources.items()}
         inline: dict[Side, ReadLoop] = dict(pushers)
         threaded: list[ReadLoop] = []
         for side, source in sources.items():

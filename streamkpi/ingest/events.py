@@ -44,8 +44,6 @@ class Events:
     segments: Mapping[str, Coded] = field(default_factory=dict)  # a value of None is in no slice
     features: Mapping[str, FieldValues] = field(default_factory=dict)
     challenger: Validated | None = None  # its `labelled` marks the events that it has output for
-    # The window in which the rules count each event. None if that is always the event's own.
-    evaluation_windows: Times | None = None
     # False for events that were counted as predictions before, and now come with their labels.
     are_new: bool = True
 
@@ -62,7 +60,6 @@ class Events:
             {name: values[rows] for name, values in self.features.items()},
             challenger
             and Validated(select_rows(challenger.columns, rows), _taken(challenger.labelled, rows)),
-            _taken(self.evaluation_windows, rows),
             self.are_new,
         )
 

@@ -42,7 +42,9 @@ class Projection:
         needed |= dict.fromkeys(config.predictions.where, "where")
         challengers = [config.fields.challenger] if config.fields.challenger else []
         needed |= dict.fromkeys(challengers, "the challenger")
-        ids = config.id_fields() if config.labels else []
+        ids = config.id_fields() if config.labels or config.drops_repeats else []
+        # Even where no window needs it, the time tells a repeat from another record of one id.
+        stamps = [config.timestamp_field()] if config.drops_repeats else []
         if config.labels:
             needed |= dict.fromkeys(config.labels.on, "labels.on")
             needed |= dict.fromkeys(ids if config.fields.id or not config.labels.on else [], "id")
@@ -51,7 +53,7 @@ class Projection:
         has_compounds = any(kind.is_compound for kind in task.roles.values())
         numbers = [name for role, name in fields.items() if role not in others]
         return cls(
-            fields=_distinct([*fields.values(), time, *needed, *ids]),
+            fields=_distinct([*fields.values(), time, *needed, *ids, *stamps]),
             needed=needed,
             one_of={fields[role]: role for role in task.outputs if role in fields},
             spread=config.spread_fields(),

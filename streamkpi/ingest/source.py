@@ -20,6 +20,8 @@ from streamkpi.times import Times
 
 # Where to resume each partition, as JSON values. None deletes a partition's position.
 Positions: TypeAlias = Mapping[str, Any]
+# With this among them, a partition without a position is read whole, whatever `start` says.
+FROM_THE_START = "from the start"
 
 KEY, HEADERS = "@key", "@headers"  # the fields for a Kafka message's key and headers
 WHOLE = "@record"  # in a sample, the column that holds each whole record
@@ -129,6 +131,7 @@ class Source(LoadsFormat1, ABC):
 
     name: str
     is_endless = False  # such as a followed pipe
+    is_empty = False  # such as an empty list, which can never have more
     waits_for_more = False
     is_topic = False
     needs_callers_thread = False  # as the caller's own iterator may

@@ -219,5 +219,5 @@ def _rows_of(batch: Batch, start: int, end: int) -> Batch:
         arrival=None if batch.arrival is None else batch.arrival[start:end],
         fixable={row - start: error for row, error in batch.fixable.items() if start <= row < end},
         inconclusive=None,
-        records=None,
+        records=None if batch.records is None else batch.records[start:end],
     )

@@ -15,7 +15,7 @@ from streamkpi.config.schema import Config
 from streamkpi.state.windows import Windowing
 from streamkpi.times import EARLIEST, LATEST, SECOND
 
-# Its time, whether that is the record's own, its value, and its evaluation window if it has one.
+# Its time, whether that is the record's own, and its value. Format 1 had a use for the fourth item.
 Label = tuple[int, bool, Any, int | None]
 Counters = Counter[tuple[int, str]]  # by window and outcome
 
@@ -35,7 +35,6 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     labels: tuple[Label, ...] = ()  # by time, and then as they came
     span: int = 0  # seconds from a window's start to its deadline, when the labels were counted
     marker: int | None = None  # the row that keeps the labels for predictions yet to come
-    evaluation_windows: dict[int, int] | None = None  # of each prediction that came late
 
     def add_label(self, label: Label) -> None:
         self.labels += (label,)

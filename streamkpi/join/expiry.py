@@ -27,7 +27,7 @@ class _Snapshot(NamedTuple):
     """How things stood at an instant. It applies once the sources are read up to that instant."""
 
     taken_at: int
-    event_time: int
+    due_before: int
     rows: dict[int, int]  # the number in each window whose wait was over, by start
 
 
@@ -40,7 +40,6 @@ class Expiry:
         pending: PendingWindows,
         aggregator: MatchAggregator,
     ) -> None:
-        self._windows, self._wait = store.windows, store.config.wait_length
         self._watermark, self._matcher = watermark, matcher
         self._pending, self._aggregator = pending, aggregator
         self._default = store.config.label_of("default")
@@ -49,15 +48,14 @@ class Expiry:
 
     def advance(self, delta: Delta) -> None:
         """Finds the rows whose wait is over."""
-        if (time := self._watermark.clock.event_time) == NO_TIME or self._wait is None:
-            return
         self._apply_snapshot(delta)
-        if not self._snapshot:
-            self._snapshot = _Snapshot(now(), time, self._rows_before(self._first_open(time)))
+        if not self._snapshot and (end := self._watermark.due_before()) != NO_TIME:
+            rows = self._rows_before(end, self._watermark.labels_due_before())
+            self._snapshot = _Snapshot(now(), end, rows)
             self._apply_snapshot(delta)
 
     def end_every_wait(self, delta: Delta) -> None:
-        self._make_due(END_OF_TIME, self._rows_before(END_OF_TIME), delta)
+        self._make_due(END_OF_TIME, self._rows_before(END_OF_TIME, END_OF_TIME), delta)
 
     def step(self, keep_from: int, delta: Delta) -> bool:
         """Takes some windows one step further. Those from `keep_from` on keep their rows."""
@@ -81,22 +79,18 @@ class Expiry:
         self._aggregator.add_next(self._pending, chosen, delta.panes)
         return bool(chosen)
 
-    def _first_open(self, time: int) -> int:
-        """The start of the first window whose wait is not over at this time."""
-        return int(self._windows.start_of(time - (self._wait or 0)))
-
-    def _rows_before(self, end: int) -> dict[int, int]:
-        return {start: each.end for start, each in self._pending.by_start.items() if start < end}
+    def _rows_before(self, end: int, labels_end: int) -> dict[int, int]:
+        windows = self._pending.by_start.items()
+        return {at: x.end for at, x in windows if at < (labels_end if x.holds_labels else end)}
 
     def _apply_snapshot(self, delta: Delta) -> None:
         if (snapshot := self._snapshot) and self._watermark.feeds.are_read_up_to(snapshot.taken_at):
-            reached = min(snapshot.event_time, self._watermark.label_time())
-            self._make_due(self._first_open(reached), snapshot.rows, delta)
+            self._make_due(snapshot.due_before, snapshot.rows, delta)
             self._snapshot = None
 
     def _make_due(self, end: int, rows: dict[int, int], delta: Delta) -> None:
         for start, count in rows.items():
-            if start < end and (window := self._pending.by_start.get(start)):
+            if window := self._pending.by_start.get(start):
                 window.due = count
                 self._pending.changed(window)
         if end > self.due_before:
@@ -105,7 +99,7 @@ class Expiry:
         self._update_maturity(delta)
 
     def _update_maturity(self, delta: Delta) -> None:
-        unswept = (each.start for each in self._pending.by_start.values() if each.swept < each.due)
+        unswept = (each.start for each in self._pending.of_predictions() if each.swept < each.due)
         if (end := min([self.due_before, *unswept])) > self.mature_before:
             self.mature_before = end
             delta.set(MATURE_BEFORE, end)
@@ -123,7 +117,7 @@ class Expiry:
         self._aggregator.add_next(self._pending, windows, delta.panes)
         for window in windows:
             if not window.unaggregated:
-                delta.finalised.add(window.start)
+                delta.finalised |= set() if window.holds_labels else {window.start}
                 self._pending.remove(window)
                 if self._snapshot:  # a late prediction may open that window again
                     self._snapshot.rows.pop(window.start, None)

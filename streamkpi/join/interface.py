@@ -3,7 +3,7 @@
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.state.checkpoint import Checkpointed, Delta
-from streamkpi.times import END_OF_TIME, Times
+from streamkpi.times import END_OF_TIME
 
 
 class Join(Checkpointed):
@@ -39,8 +39,8 @@ class Join(Checkpointed):
         """Keeps them until their labels come, and returns those that are not repeats."""
         return events
 
-    def add_labels(self, labels: ValidatedLabels, windows: Times | None, delta: Delta) -> None:
-        """`windows` has each label's evaluation window, if there are rules."""
+    def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
+        """Matches them, or keeps them until their predictions come."""
 
     def end_every_wait(self, delta: Delta) -> None:
         """For a report whose labels are all there will be."""

@@ -13,16 +13,16 @@ from streamkpi.join.matches import Match, MatchAggregator
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindows
 from streamkpi.join.rows import RowLayout
+from streamkpi.join.seen import SeenDigests
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
-from streamkpi.times import Times
 
 
 class LabelJoin(Join):
     """It reads the store, but only a checkpoint writes it. Until then, changes wait in memory."""
 
-    def __init__(self, store: Store, watermark: Watermark, delta: Delta) -> None:
+    def __init__(self, store: Store, watermark: Watermark, seen: SeenDigests, delta: Delta) -> None:
         config, self._windows, self._watermark = store.config, store.windows, watermark
         self._index, self._pending = Index(store.blobs), PendingWindows(store.blobs)
         self._ids = Format1Ids(self._index, self._pending, store.state, delta)
@@ -31,7 +31,9 @@ class LabelJoin(Join):
             self._log.drop_all(delta)
         layout = RowLayout.restore(store.state).extend(config, delta)
         self._aggregator = aggregator = MatchAggregator(config, layout)
-        self._matcher = Matcher(config, self._index, self._pending, self._log, aggregator.codec)
+        self._matcher = Matcher(
+            config, self._index, self._pending, self._log, aggregator.codec, seen
+        )
         self._expiry = Expiry(store, watermark, self._matcher, self._pending, aggregator)
 
     def add_predictions(
@@ -41,16 +43,10 @@ class LabelJoin(Join):
         events = events.where(self._matcher.add_predictions(events, join_ids, ids, delta))
         starts = self._windows.start_of(events.times)
         delta.count("late", starts[starts < self._expiry.due_before])
-        # Until there is a label, label time stands at the first prediction's.
-        if len(events) and not self._watermark.has_label_time:
-            self._watermark.on_label_time(int(events.times.min()), delta)
         return events
 
-    def add_labels(self, labels: ValidatedLabels, windows: Times | None, delta: Delta) -> None:
-        labels = replace(labels, ids=self._ids.as_stored(labels.ids))
-        self._matcher.add_labels(labels, windows, delta)
-        if labels.ids:
-            self._watermark.on_label_time(int(labels.times[labels.usable].max()), delta)
+    def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
+        self._matcher.add_labels(replace(labels, ids=self._ids.as_stored(labels.ids)), delta)
 
     def end_every_wait(self, delta: Delta) -> None:
         self._expiry.end_every_wait(delta)
@@ -61,7 +57,7 @@ class LabelJoin(Join):
 
     @property
     def final_before(self) -> int:
-        return min([self.mature_before, *self._pending.by_start])
+        return min([self.mature_before, *(x.start for x in self._pending.of_predictions())])
 
     @property
     def latest_label_window(self) -> int | None:

@@ -55,7 +55,7 @@ def needs_match_log(config: Config) -> bool:
 class MatchLog:
     def __init__(self, store: Store, watermark: Watermark) -> None:
         self._blobs, self._number_of = store.blobs, store.windows.number_of
-        # A label for a window that the rules have closed goes to the first open one.
+        self._start_of, self._watermark = store.windows.start_of, watermark
         self._labels = watermark.timelines["labels"]
         self._windows = {int(start): each for start, each in store.state.read(_WINDOWS).items()}
         self._new: dict[int, list[tuple[int, Any]]] = defaultdict(list)
@@ -75,26 +75,19 @@ class MatchLog:
         return min((each.first_needed for each in self._windows.values()), default=END_OF_TIME)
 
     def add(self, row: int, start: int, label: Label) -> None:
-        """The first label of a prediction that came in time."""
-        window = max(start, self._labels.closed_before, start if label[3] is None else label[3])
+        """A prediction's first label."""
+        window = self._window_of(label, start)
         self._new[window].append((row, label[2]))
         self._note(window, start)
 
-    def change(
-        self,
-        row: int,
-        start: int,
-        evaluated_in: int,
-        before: Sequence[Label],
-        after: Sequence[Label],
-    ) -> None:
-        """A prediction's labels have changed. If it came late, `evaluated_in` is past `start`."""
-        closed = self._labels.closed_before
-        old, new = (_by_window(each, max(evaluated_in, closed)) for each in (before, after))
-        was_read = min(_by_window(before, evaluated_in), default=END_OF_TIME) < closed
+    def change(self, row: int, start: int, before: Sequence[Label], after: Sequence[Label]) -> None:
+        """A prediction's labels have changed."""
+        old, new = self._by_window(before, start), self._by_window(after, start)
+        own = (max(start, self._start_of(time)) if dated else start for time, dated, *_ in before)
+        was_read = min(own, default=END_OF_TIME) < self._labels.closed_before
         firsts = min(old, default=None), min(new, default=None)
         for window in old.keys() | new.keys():
-            label, is_first = new.get(window), window == firsts[1] and evaluated_in == start
+            label, is_first = new.get(window), window == firsts[1]
             if is_first and not old:
                 self._new[window].append((row, label))
             elif label != old.get(window) or (window in firsts and firsts[0] != firsts[1]):
@@ -143,6 +136,22 @@ class MatchLog:
         for start in list(self._windows):
             self._drop(start, delta)
 
+    def _window_of(self, label: Label, start: int) -> int:
+        """A label counts when it came, if its own time does not say when it was given."""
+        window: int = max(start, self._start_of(label[0])) if label[1] else start
+        is_own = label[1] and self._watermark.labels_keep_up
+        return window if is_own else max(window, self._labels.closed_before)
+
+    def _by_window(self, labels: Sequence[Label], start: int) -> dict[int, Any]:
+        """The label that stands at the end of each window, where it has changed."""
+        latest: list[tuple[int, Any]] = []
+        for label in reversed(labels):
+            window = self._window_of(label, start)
+            if not latest or window < latest[-1][0]:
+                latest.append((window, label[2]))
+        pairs = pairwise([*latest, (NO_TIME, None)])
+        return {window: label for (window, label), (_, earlier) in pairs if label != earlier}
+
     def _drop(self, start: int, delta: Delta) -> None:
         del self._windows[start]
         delta.put(_WINDOWS, str(start), None)
@@ -163,14 +172,3 @@ class MatchLog:
 
     def _key(self, start: int, kind: int, place: int) -> int:
         return ((int(self._number_of(start)) - _FIRST_WINDOW) * 2 + kind << _PLACE_BITS) + place
-
-
-def _by_window(labels: Sequence[Label], first: int) -> dict[int, Any]:
-    """The label that stands at the end of each window, where it has changed."""
-    latest: list[tuple[int, Any]] = []
-    for _, _, label, evaluated_in in reversed(labels):
-        window = first if evaluated_in is None else max(evaluated_in, first)
-        if not latest or window < latest[-1][0]:
-            latest.append((window, label))
-    pairs = pairwise([*latest, (NO_TIME, None)])
-    return {window: label for (window, label), (_, earlier) in pairs if label != earlier}

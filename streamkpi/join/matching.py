@@ -9,23 +9,33 @@ from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, keys_of
 from streamkpi.ingest.validation.labels import ValidatedLabels
+from streamkpi.join.digests import digests_of_keys
 from streamkpi.join.entries import Entry, Label, LabelCounter, is_late
 from streamkpi.join.index import Index
 from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
 from streamkpi.join.rows import RowCodec
+from streamkpi.join.seen import SeenDigests
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.windows import Windowing
-from streamkpi.times import SECOND, Times
+from streamkpi.times import SECOND
 
 _KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
 
 
 class Matcher:
     def __init__(
-        self, config: Config, index: Index, pending: PendingWindows, log: MatchLog, codec: RowCodec
+        self,
+        config: Config,
+        index: Index,
+        pending: PendingWindows,
+        log: MatchLog,
+        codec: RowCodec,
+        matured: SeenDigests,
     ) -> None:
+        """`matured` has the ids of the predictions that have left the index."""
+        self._matured = matured
         self._index, self._pending, self._log, self._codec = index, pending, log, codec
         self._windows, self._counter = Windowing.of(config), LabelCounter(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
@@ -36,9 +46,9 @@ class Matcher:
     ) -> Mask:
         """Returns which of the events are not repeats."""
         keys, (id_keys, is_new) = keys_of(join_ids), self._take_ids(ids, len(events))
-        evaluated_in = starts = self._windows.start_of(events.times).tolist()
-        if self._is_logged and events.evaluation_windows is not None:
-            evaluated_in = events.evaluation_windows.tolist()
+        if not self._serves_many:
+            is_new = (~self._matured.contain(digests_of_keys(keys))).tolist()
+        starts = self._windows.start_of(events.times).tolist()
         rows = self._codec.pack(events, keys.tolist(), id_keys)
         add_row, serves_many = self._pending.add_row, self._serves_many
         for at, entry in enumerate(self._index.edit(keys)):
@@ -46,23 +56,20 @@ class Matcher:
             if not is_new[at] or (entry.rows and not serves_many):
                 is_new[at] = False
                 delta.counters[start, "duplicate"] += 1
-            elif entry.labels or entry.rows or evaluated_in[at] != start:
-                self._add_to_known(entry, add_row(start, rows[at]), start, evaluated_in[at], delta)
+            elif entry.labels or entry.rows:
+                self._add_to_known(entry, add_row(start, rows[at]), start, delta)
             else:
                 entry.rows[add_row(start, rows[at])], entry.window = None, start
         return np.array(is_new, np.bool_)
 
-    def add_labels(
-        self, labels: ValidatedLabels, evaluation_windows: Times | None, delta: Delta
-    ) -> None:
+    def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
         keys, span = keys_of(labels.ids), self._counter.span
         of_row, add_match = self._pending.of_row, self._pending.add_match
         entries, matched = self._index.edit(keys), []
-        each_label, is_logged = _each_label(labels, evaluation_windows), self._is_logged
+        each_label, is_logged = _each_label(labels), self._is_logged
         for entry, key, label in zip(entries, keys.tolist(), each_label, strict=True):
             start = entry.window
-            is_unusual = self._serves_many or entry.labels or entry.evaluation_windows
-            if is_unusual or start is None or is_late(label, start + span):
+            if self._serves_many or entry.labels or start is None or is_late(label, start + span):
                 self._add_label(entry, key, label, delta)
                 continue
             # The fast path, for nearly every label: the first, in time, of one prediction.
@@ -84,8 +91,6 @@ class Matcher:
                 entry.marker = None
             if not row.values:
                 continue
-            if entry.evaluation_windows:
-                entry.evaluation_windows.pop(number, None)
             if not entry.rows.pop(number):
                 unlabelled.append(number)
             if entry.marker is not None and not self._serves_many:
@@ -93,7 +98,14 @@ class Matcher:
                 entry.labels, entry.window = entry.unmatched(), None
         for entry in self._index.edit(np.array([row.id_key for _, row in rows if row.id_key], KEY)):
             entry.marker = None
+        self._remember_ids(rows)
         return unlabelled
+
+    def _remember_ids(self, rows: list[tuple[int, PendingRow]]) -> None:
+        ids = {at: row.id_key if self._serves_many else row.key for at, row in rows if row.values}
+        known = {at: key for at, key in ids.items() if key}
+        starts = np.array([self._pending.of_row(at).start for at in known], np.int64)
+        self._matured.add(digests_of_keys(np.array(list(known.values()), KEY)), starts)
 
     def _take_ids(self, ids: list[str], size: int) -> tuple[list[bytes | None], list[bool]]:
         """Where the join is on other fields: the key of each id, and which ids are new."""
@@ -101,9 +113,12 @@ class Matcher:
         is_new = [True] * size
         known = [at for at, text in enumerate(ids) if text]
         keys = keys_of([ids[at] for at in known], prefix=OF_AN_ID)
-        for entry, key, at in zip(self._index.edit(keys), keys.tolist(), known, strict=True):
-            id_keys[at], is_new[at] = key, entry.marker is None
-            entry.marker = _KEPT
+        have_matured = self._matured.contain(digests_of_keys(keys)).tolist()
+        found = zip(self._index.edit(keys), keys.tolist(), known, have_matured, strict=True)
+        for entry, key, at, has_matured in found:
+            id_keys[at], is_new[at] = key, entry.marker is None and not has_matured
+            if is_new[at]:
+                entry.marker = _KEPT
         return id_keys, is_new
 
     def _add_label(self, entry: Entry, key: bytes, label: Label, delta: Delta) -> None:
@@ -114,18 +129,14 @@ class Matcher:
         entry.trim()
         may_serve = self._serves_many or entry.window is None or is_late(label, entry.window + span)
         if may_serve and (entry.marker is None or entry.labels[-1] is label):
-            entry.marker = self._pending.add_row(self._windows.start_of(label[0]), PendingRow(key))
+            entry.marker = self._pending.add_marker(self._windows.start_of(label[0]), key)
         for row in entry.rows:
             window = self._pending.of_row(row)
             if not is_late(label, window.start + span):
                 self._match(entry, window, row, delta)
                 self._log_change(before, entry, row, window.start)
 
-    def _add_to_known(
-        self, entry: Entry, row: int, start: int, evaluated_in: int, delta: Delta
-    ) -> None:
-        if evaluated_in != start:
-            entry.evaluation_windows = (entry.evaluation_windows or {}) | {row: evaluated_in}
+    def _add_to_known(self, entry: Entry, row: int, start: int, delta: Delta) -> None:
         self._counter.subtract(entry, delta.counters)
         entry.rows[row] = None
         entry.window = start if entry.window is None else max(start, entry.window)
@@ -135,9 +146,8 @@ class Matcher:
 
     def _log_change(self, before: Entry, entry: Entry, row: int, start: int) -> None:
         if self._is_logged:
-            evaluated_in = (entry.evaluation_windows or {}).get(row, start)
             labels = (each.in_time(start + self._counter.span) for each in (before, entry))
-            self._log.change(row, start, evaluated_in, *labels)
+            self._log.change(row, start, *labels)
 
     def _match(self, entry: Entry, window: PendingWindow, row: int, delta: Delta) -> None:
         label, earlier = entry.label_by(window.start + self._counter.span), entry.rows[row]
@@ -154,9 +164,6 @@ class Matcher:
         entry.rows[row] = self._pending.add_match(window, row, label), label
 
 
-def _each_label(labels: ValidatedLabels, evaluation_windows: Times | None) -> Iterator[Label]:
+def _each_label(labels: ValidatedLabels) -> Iterator[Label]:
     dated, times = labels.dated[labels.usable], labels.times[labels.usable]
-    windows = np.full(len(dated), None)
-    if evaluation_windows is not None:
-        windows[dated] = evaluation_windows[dated].tolist()
-    return zip(times.tolist(), dated.tolist(), labels.values, windows.tolist(), strict=True)
+    return zip(times.tolist(), dated.tolist(), labels.values, repeat(None), strict=False)

@@ -11,11 +11,15 @@ import msgspec
 
 from streamkpi.state.checkpoint import BlobChanges
 from streamkpi.store.blobs import Blobs
+from streamkpi.times import SECOND
 
 # A row's key, like a match's, is its window's number and then its place in the window.
 _PLACE_BITS = 32
 # Rows are stored in blocks, under the first one's key. Each checkpoint starts a new block.
 _BLOCK = 16
+# Labels that wait for a prediction expire by another clock, so each window has a second pending
+# window for them. It starts this many microseconds later.
+_OF_LABELS = 1
 
 Matches = tuple[list[int], list[Any]]  # rows, and their labels
 
@@ -51,6 +55,10 @@ class PendingWindow(msgspec.Struct, array_like=True):
         return (self.number << _PLACE_BITS) + place
 
     @property
+    def holds_labels(self) -> bool:
+        return self.start % SECOND == _OF_LABELS
+
+    @property
     def end(self) -> int:
         """Where the last block ends, full or not."""
         return -(-self.rows // _BLOCK) * _BLOCK
@@ -77,6 +85,12 @@ class PendingWindows:
 
     def of_row(self, row: int) -> PendingWindow:
         return self._by_number[row >> _PLACE_BITS]
+
+    def of_predictions(self) -> Iterator[PendingWindow]:
+        return (window for window in self.by_start.values() if not window.holds_labels)
+
+    def add_marker(self, start: int, key: bytes) -> int:
+        return self.add_row(start + _OF_LABELS, PendingRow(key))
 
     def add_row(self, start: int, row: PendingRow) -> int:
         """Returns the row's key."""

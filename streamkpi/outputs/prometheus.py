@@ -68,6 +68,10 @@ class Scrape:
         yield self._single(
             "last_event_timestamp_seconds", "The latest prediction's time.", last and last / SECOND
         )
+        label = self._status.last_label
+        yield self._single(
+            "last_label_timestamp_seconds", "The latest label's time.", label and label / SECOND
+        )
         lags = health.lags.items() if health.is_running else ()
         answers = (({"source": side}, not lag.is_unavailable) for side, lag in lags)
         yield self._family("source_up", "Whether the source answers.", answers)

@@ -4,9 +4,10 @@ from collections import Counter
 
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.state.alerts import FIRING_ALERTS, OUTBOX, PAST_ALERTS, RULE_STATUSES
+from streamkpi.state.alerts import FIRING_ALERTS, LATE_RECORDS, OUTBOX, PAST_ALERTS, RULE_STATUSES
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
+from streamkpi.times import format_time
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 
@@ -27,6 +28,8 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
         if alert.opened <= span.end and (alert.resolved is None or alert.resolved > span.start)
         if is_wanted(alert.segment)
     ]
+    disproved = [alert for alert in alerts if alert.closed_by == LATE_RECORDS]
+    alerts = [alert for alert in alerts if alert.closed_by != LATE_RECORDS]
     alerts.sort(key=lambda alert: (alert.opened, alert.name, *alert.segment.values()))
     statuses = state.read(RULE_STATUSES)
     rules = [
@@ -37,6 +40,12 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
     ]
     caveats = dict.fromkeys((x["name"], note) for x in rules for note in x.pop("notes", []))
     notes = [f"The rule {shown(name)} {note}." for name, note in caveats]
+    if disproved:
+        last = max(disproved, key=lambda alert: alert.opened)
+        notes.append(
+            f"Late records disproved {counted(len(disproved), 'alert')} that had been announced. "
+            f"The last was {shown(last.name)}, at {format_time(last.opened)}."
+        )
     for target, count in Counter(target for target, _ in state.read(OUTBOX).values()).items():
         notes.append(f"The target {shown(target)} has yet to take {counted(count, 'message')}.")
     figures = {"alerts": [alert.to_json() for alert in alerts]}

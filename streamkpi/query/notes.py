@@ -2,17 +2,20 @@
 
 from collections import Counter
 
+from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
+from streamkpi.state.clock import StreamClock
 from streamkpi.state.panes import Pane, Panes
-from streamkpi.state.windows import Slice
-from streamkpi.times import format_time, now
+from streamkpi.state.windows import Slice, Window
+from streamkpi.times import DAY, HOUR, NO_TIME, format_time, now
 
 _MOST_GAPS = 3
+_WIDEST_ZONES = 26 * HOUR
 _AREAS = ("roc_auc", "average_precision", "ks")
 
 
@@ -86,20 +89,58 @@ def of_gaps(gaps: list[dict[str, str]]) -> list[str]:
 
 def of_rules(config: Config, outcomes: Counter[str]) -> list[str]:
     notes = []
-    if late := outcomes["too late for rules"]:
-        notes.append(
-            f"The rules leave out {counted(late, 'prediction')} that came out of order by more "
-            "than `grace`. A longer one takes them in."
-        )
-    if late := outcomes["label out of order"]:
-        notes.append(
-            f"The rules count {counted(late, 'label')} in a later window than their own, since "
-            "they came out of order by more than `grace`. That can hold an alert back, or raise a "
-            "false one: set a longer `grace`."
-        )
+    for outcome, noun in (("too late for rules", "prediction"), ("label out of order", "label")):
+        if late := outcomes[outcome]:
+            notes.append(
+                f"{counted(late, noun)} came out of order by more than `grace`. An alert on such "
+                "records comes late, and one that was sent before them may be revised."
+            )
     if config.features and not config.window:
         notes.append("Features are compared with a baseline over time, so give a window too.")
     return notes
+
+
+def of_strays(outcomes: Counter[str], clock: StreamClock, span: Window) -> list[str]:
+    """Also counts the strays at the end of a partition, which nothing has followed yet."""
+    clocks, horizon = clock.partitions["predictions"].values(), clock.horizon()
+    leads = [(x.read_at, x.lead) for x in clocks if x.lead]
+    strays = outcomes["stray"]
+    for each in clocks if span.end > horizon else ():
+        if each.votes and each.candidate > horizon:
+            strays += each.run_size
+            leads.append((each.read_at, each.candidate - each.reached))
+        elif each.reached > horizon:
+            strays += each.seen
+            leads.append((each.read_at, each.reached - horizon))
+    # Less than that is ordinary disorder.
+    if not (strays and leads) or (lead := max(leads)[1]) < HOUR // 2:
+        return []
+    is_a_zone = lead <= _WIDEST_ZONES
+    ahead = counted(round(lead / (HOUR if is_a_zone else DAY)), "hour" if is_a_zone else "day")
+    cause = "logs local time without its time zone" if is_a_zone else "has a wrong clock"
+    return [
+        f"The times of {counted(strays, 'record')} are far ahead of those around them, the last by "
+        f"about {ahead}. Probably a host {cause}. They count in their own windows, and do not "
+        "move event time."
+    ]
+
+
+def of_last_label(config: Config, outcomes: Counter[str], clock: StreamClock) -> list[str]:
+    time = clock.last_label()
+    last = (
+        "No label has come yet"
+        if time == NO_TIME
+        else f"The last label came at {format_time(time)}"
+    )
+    if (overdue := outcomes["overdue window"]) > 1:
+        return [
+            f"{overdue:,} windows are past their wait but not mature, because the labels or the "
+            f"predictions have not been read that far. {last}. If a silence means that there are "
+            "no labels, set labels.idle."
+        ]
+    # A summary's `last_label` covers only the labels that have timestamps.
+    is_quiet = clock.label_time() < time < now() - CLOCK_SKEW
+    return [f"{last}."] if is_quiet and not config.is_report else []
 
 
 def of_join(
@@ -123,11 +164,6 @@ def of_join(
     if rejected := outcomes["rejected label"]:
         as_default = ", and their predictions may take the default" if config.has_default else ""
         notes.append(f"{counted(rejected, 'label')} had to be rejected{as_default}.")
-    if outcomes["overdue window"] > 1:
-        notes.append(
-            f"{outcomes['overdue window']:,} windows are past their wait but not mature, because "
-            "the sources have not been read that far."
-        )
     if config.labels and config.labels.wait and not config.window:
         notes.append("Without a window, labels.wait does not apply, and every label counts.")
     if config.has_default:
@@ -149,10 +185,7 @@ def of_join(
             "A longer labels.wait takes such labels in."
         )
     if late := outcomes["late"]:
-        notes.append(
-            f"{counted(late, 'prediction')} came after their window's wait was over. Its ids were "
-            "gone by then, so any repeat among them counts again."
-        )
+        notes.append(f"{counted(late, 'prediction')} came after their window's wait was over.")
     if dropped := outcomes["dropped"]:
         notes.append(
             f"Spark's watermark dropped {counted(dropped, 'record')}, counted as duplicate."

@@ -7,6 +7,7 @@ from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
 from streamkpi.query.totals import RangeTotals
+from streamkpi.state.clock import StreamClock
 from streamkpi.state.progress import HEALTH, Health
 from streamkpi.state.windows import Slice, Window
 from streamkpi.store.store import Store
@@ -19,6 +20,7 @@ class MonitorStatus(NamedTuple):
     health: Health
     firing: list[Figures]
     rules: list[Figures]
+    last_label: int | None
 
 
 def overview_figures(
@@ -42,14 +44,11 @@ def trailing_figures(
     """Every slice's figures over the last span that counts, which ends with the event time."""
     windows = store.windows
     with store.transaction():
-        first, status = range_of(store, over, None).start, _status(store)
-        # A record dated far ahead must not sit in the gauges until its day comes.
-        end = windows.shifted(first, windows.count_in(parse_duration(over)))
-        if (counted := counted_before(store)) < end:
-            first, end = max(first - (end - counted), NO_TIME), counted
-        elif (latest := status.health.last_event) is not None:
-            end = max(end, latest + 1)  # a partition may be ahead of the slowest
-        return totals.of_every_slice(store, Window(first, end)), status
+        first, end = range_of(store, over, None)
+        present = windows.shifted(first, windows.count_in(parse_duration(over)))
+        if (counted := counted_before(store)) < present:
+            first, end = max(first - (present - counted), NO_TIME), counted
+        return totals.of_every_slice(store, Window(first, min(end, counted))), _status(store)
 
 
 def has_labels(store: Store, since: str) -> bool:
@@ -60,4 +59,6 @@ def has_labels(store: Store, since: str) -> bool:
 
 def _status(store: Store) -> MonitorStatus:
     figures, _ = alert_figures(store, Window(END_OF_TIME, END_OF_TIME))
-    return MonitorStatus(store.state.get(HEALTH), figures["alerts"], figures.get("rules", []))
+    health, label = store.state.get(HEALTH), StreamClock.restore(store.state).last_label()
+    rules = figures.get("rules", [])
+    return MonitorStatus(health, figures["alerts"], rules, None if label == NO_TIME else label)

@@ -6,7 +6,7 @@ from datetime import timedelta
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
-from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE
+from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE, StreamClock
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import (
@@ -29,16 +29,24 @@ def range_of(store: Store, since: object, until: object, name: str = "since") ->
     last = END_OF_TIME if until is None else _instant("until", until, present)
     if first >= last:
         raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
+    if until is None and _is_duration(since):  # it leaves out what is dated far ahead
+        horizon = StreamClock.restore(store.state).horizon()
+        last = max(present, store.windows.end_of(horizon))
     start = first if first == NO_TIME else store.windows.start_of(first)
     return Window(max(start, NO_TIME), last)
+
+
+def _is_duration(value: object) -> bool:
+    is_text = isinstance(value, str) and value.endswith(tuple("wdhms"))
+    return is_text or isinstance(value, timedelta)
 
 
 def _instant(name: str, value: object, present: int) -> int:
     if isinstance(value, timedelta):
         value = duration_text(value)
     try:
-        if isinstance(value, str) and value.endswith(tuple("wdhms")):
-            return present - parse_duration(value)
+        if _is_duration(value):
+            return present - parse_duration(str(value))
         # "24" is far more likely to have lost its unit than to mean a moment in 1970.
         too_short = isinstance(value, str) and value.isdecimal() and len(value) < 9
         if not too_short and (instant := read_time(name, value)) is not None:

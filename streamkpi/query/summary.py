@@ -17,15 +17,15 @@ from streamkpi.query.ranges import counted_before, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import ComparisonSection, DriftSection, Section
 from streamkpi.query.totals import RangeTotals
-from streamkpi.state.clock import EVENT_TIME
+from streamkpi.state.clock import StreamClock
+from streamkpi.state.maturity import due_before
 from streamkpi.state.panes import METRICS, Pane, Panes
 from streamkpi.state.progress import GAPS, SAMPLE_IDS
-from streamkpi.state.watermark import due_before
 from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, format_time, latest_credible, now
+from streamkpi.times import END_OF_TIME, NO_TIME, format_time, now
 
 _WITHOUT_LABEL = ("unlabelled", "pending", "expired")
 _OUTCOMES = ("rejected", "filtered", *_WITHOUT_LABEL, "duplicate", "corrected", "unmatched")
@@ -47,8 +47,8 @@ def summarise(
     config, is_whole = store.config, which == OVERALL
     with store.transaction():
         span = range_of(store, since, until)
-        scan = _Scan(store, which, keep)
-        scan.read(span)
+        clock, scan = StreamClock.restore(store.state), _Scan(store, which, keep)
+        scan.read(span, due_before(config, min(clock.present(), now())))
         outcomes = scan.outcomes
         outcomes.update(store.counters(span) if is_whole else {})
         baseline = baseline_metrics(store, RangeTotals(), span.start, which)
@@ -68,10 +68,12 @@ def summarise(
         {"segment": each.to_json()} | slices[each].figures()
         for each in sorted(slices, key=lambda x: (order(x.fields), x.key in (OTHER, MISSING), x))
     ]
+    label = clock.label_time()
     summary = {
         "task": config.task,
         **({} if is_whole else {"where": which.to_json()}),
         "events": _events(config, count, outcomes, is_whole=is_whole),
+        **({} if label == NO_TIME else {"last_label": format_time(label)}),
         **figures,
         **({"mature_only": True} if config.has_default else {}),
         **_for_json(total.metrics.details()),
@@ -86,6 +88,8 @@ def summarise(
             *alert_notes,
             *(note for section in sections for note in section.notes()),
             *notes.of_rules(config, outcomes),
+            *notes.of_strays(outcomes, clock, span),
+            *notes.of_last_label(config, outcomes, clock),
             *(notes.of_join(config, count, outcomes, sample_ids) if config.labels else []),
             *notes.of_metrics(config, total),
             *(
@@ -100,9 +104,9 @@ def summarise(
 
 
 def latest_windows(store: Store, count: int) -> list[Figures]:
-    """The last few windows, but for any that a record dated in the future has opened."""
+    """The last few windows, but for any that a record dated far ahead has opened."""
     with store.transaction():
-        starts = store.panes.latest_starts(count, latest_credible(now()))
+        starts = store.panes.latest_starts(count, StreamClock.restore(store.state).horizon() + 1)
         starts = starts or store.panes.latest_starts(count, END_OF_TIME)
         span = Window(min(starts, default=0), max(starts, default=-1) + 1)
         matured = mature_before(store)
@@ -129,10 +133,10 @@ class _Scan:
             needed = [name for section in self.sections for name in section.components]
             self._selection = Selection(segments_of(store.config), [METRICS, *needed])
 
-    def read(self, span: Window) -> None:
+    def read(self, span: Window, due: int) -> None:
+        """The windows before `due` would be mature, if their labels had come."""
         store, which, config = self._store, self._which, self._store.config
         matured, counted = mature_before(store), counted_before(store)
-        due = due_before(config, store.state.get(EVENT_TIME))
         reader = PaneReader(store, self._selection)
         for start, parts in reader.parts(span):
             is_mature, is_counted = start < matured, start < counted

@@ -24,6 +24,7 @@ from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
 from streamkpi.rules.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
+from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.clock import EXPIRED_BEFORE
 from streamkpi.state.windows import Window
@@ -50,7 +51,7 @@ class _DriftRuleState(msgspec.Struct):
     slices: dict[str, _DriftSlice] = {}
 
 
-class DriftRule(LearningRule[_DriftRuleState]):
+class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
     STATE = _DriftRuleState
 
     def needs_from(self) -> int:
@@ -59,6 +60,15 @@ class DriftRule(LearningRule[_DriftRuleState]):
             oldest = self.cursor - 2 * self._baseline_length
             starts += [max(each.detector_since, oldest) for each in self._state.slices.values()]
         return min([self.cursor, *starts])
+
+    def reads_from(self) -> int:
+        return self.needs_from()
+
+    def _unsettled(self) -> list[str]:
+        return [key for key, each in self._state.slices.items() if each.drift.alert.state != "ok"]
+
+    def _retire(self, key: str) -> None:
+        self._state.slices[key].drift.reset()
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -114,10 +124,23 @@ class DriftRule(LearningRule[_DriftRuleState]):
             self._forget_stale(learning, start)
             if not learning.windows:
                 del state.learning[key]
+        self._forget_absent(start)
         limit = self._limit()
         for key in sorted(samples.keys() & state.slices.keys()):
             self._evaluate(key, samples[key], start, limit)
         return self._windows.end_of(start)
+
+    def _forget_absent(self, start: int) -> None:
+        """Values come and go, so past the limit, those that have been absent longest make room."""
+        state, monitor = self._state, self._monitor
+        if (excess := len(state.learning) + len(state.slices) - monitor.max_segment_values) > 0:
+            lasts = {key: x.last for key, x in state.learning.items()}
+            lasts |= {key: x.last for key, x in state.slices.items() if not x.drift.alert.opened}
+            for key in sorted(lasts, key=lambda key: (lasts[key], key))[:excess]:
+                if start - lasts[key] > monitor.absence_length:
+                    state.learning.pop(key, None)
+                    state.slices.pop(key, None)
+                    self._detectors.pop(key, None)
 
     def _limit(self) -> float:
         """The evidence that opens an alert. Every CUSUM of the rule shares one budget."""

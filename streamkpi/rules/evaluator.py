@@ -1,11 +1,12 @@
 """Runs every rule over the windows that have closed. For the engine's thread."""
 
 import time
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from streamkpi.config.rules import LOSS, baseline_length
+from streamkpi.config.schema import Side
 from streamkpi.join.interface import Join
 from streamkpi.query.estimates import restart_calibration
 from streamkpi.rules.baselines import Baselines
@@ -16,7 +17,9 @@ from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
 from streamkpi.rules.rule import RULES, Rule, RuleContext
 from streamkpi.rules.silence import SilenceRule
+from streamkpi.rules.snapshots import Snapshots
 from streamkpi.rules.threshold import ThresholdRule
+from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RULE_STATUSES
 from streamkpi.state.baselines import field_owner, rule_owner
 from streamkpi.state.checkpoint import Checkpointed, Delta
@@ -27,6 +30,8 @@ from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, Times, format_duration, latest_credible, now
 
 _SECONDS_A_STEP = 0.25
+_SECONDS_FOR_A_BACKLOG = 10
+_REST_AFTER_REREADING = 3  # times as long as it took
 
 
 class RuleEvaluator(Checkpointed):
@@ -39,6 +44,8 @@ class RuleEvaluator(Checkpointed):
         self._rules = self._restore_rules(delta)
         self._field_baselines = self._restore_field_baselines(delta)
         self._silences = [rule for rule in self._rules if isinstance(rule, SilenceRule)]
+        self._window_rules = [rule for rule in self._rules if isinstance(rule, WindowRule)]
+        self._rested_at = 0.0
         self._timelines = {rule.timeline for rule in self._all_rules}
 
     def on_predictions(self, times: Times) -> None:
@@ -63,6 +70,9 @@ class RuleEvaluator(Checkpointed):
             mature.reach(final)
             mature.close(min(final, self._end_of(*COUNTED)))
         has_worked = self._answer_requests(delta)
+        for rule in self._all_rules:
+            if rule.cursor > (closed := self._watermark.closed_before(rule.timeline)):
+                rule.rewind(closed)
         # Labels that are aggregated now reach the rules only after the next checkpoint.
         limits = [(rule, self._limit(rule)) for rule in self._all_rules]
         end = time.monotonic() + _SECONDS_A_STEP
@@ -71,7 +81,7 @@ class RuleEvaluator(Checkpointed):
             if not any([has_aggregated, *(rule.step(limit) for rule, limit in limits)]):
                 break
             has_worked = True
-        return has_worked
+        return self._reread(dict(limits), settle=settle) or has_worked
 
     def announce(self, *, is_expiring: bool, is_ending: bool = False) -> bool:
         """Opens the alerts of silence, and announces what is firing. False if there is no news."""
@@ -95,7 +105,8 @@ class RuleEvaluator(Checkpointed):
         """The start of the first window that must not expire yet."""
         # Until label time begins, nothing is stored by it.
         begun = (x for x in self._all_rules if x.timeline != "labels" or self._has_label_time)
-        return min((rule.needs_from() for rule in begun), default=END_OF_TIME)
+        rereading = (rule.rereads_from for rule in self._window_rules)
+        return min([END_OF_TIME, *(rule.needs_from() for rule in begun), *rereading])
 
     def stage(self, delta: Delta) -> None:
         for part in (*self._all_rules, self._baselines, self._registry, self.outbox):
@@ -117,6 +128,23 @@ class RuleEvaluator(Checkpointed):
             or any(rule.needs_no_labels for rule in self._rules if rule.timeline == "labels")
         )
 
+    def _reread(self, limits: dict[Rule[Any], int], *, settle: bool) -> bool:
+        """Reads again the windows that late records have changed, in a share of the time."""
+        watermark, start, has_worked = self._watermark, time.monotonic(), False
+        # A backlog would only change them again.
+        patience = _SECONDS_FOR_A_BACKLOG if watermark.feeds.has_backlog(*get_args(Side)) else 0
+        if not settle and start < self._rested_at + patience:
+            return False
+        for rule in self._window_rules:
+            closed = watermark.closed_before(rule.timeline)
+            while time.monotonic() < start + _SECONDS_A_STEP and rule.reread(limits[rule], closed):
+                has_worked = True
+            is_current = watermark.is_current(rule.timeline, is_busy=False, is_ending=settle)
+            if is_current and rule.cursor >= closed > NO_TIME:
+                rule.note_caught_up()
+        self._rested_at = start + (1 + _REST_AFTER_REREADING) * (time.monotonic() - start)
+        return has_worked
+
     def _restore_rules(self, delta: Delta) -> list[Rule[Any]]:
         stored = self._store.state.read(RULES)
         rules: list[Rule[Any]] = []
@@ -129,7 +157,10 @@ class RuleEvaluator(Checkpointed):
                 self._baselines.release(rule_owner(name))
                 delta.put(RULE_STATUSES, name, None)
                 # Its record stays, so that if the rule comes back its alerts have new ids.
-                delta.put(RULES, name, replace(removed, fingerprint=[], state={}))
+                delta.put(RULES, name, replace(removed, fingerprint=[], state={}, snapshots=[]))
+                snapshots = Snapshots(self._store, name, removed.snapshots)
+                snapshots.marks = []
+                snapshots.stage(delta)
         return rules
 
     def _restore_field_baselines(
@@ -167,7 +198,7 @@ class RuleEvaluator(Checkpointed):
         """The rule may read the windows that start before this."""
         limit = self._watermark.closed_before(rule.timeline)
         if self._is_report and rule.config.metric == "count":  # the last window may be cut short
-            last = self._store.windows.shifted(self._end_of(*COUNTED), -1)
+            last = self._store.windows.start_of(self._watermark.clock.horizon())
             limit = min(limit, max(last, NO_TIME))
         return min(limit, self._join.label_panes_before) if rule.timeline == "labels" else limit
 

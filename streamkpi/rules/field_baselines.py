@@ -9,7 +9,6 @@ from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.baselines import field_owner
 from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.components import FieldDistribution
-from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -44,7 +43,7 @@ class FieldBaseline(LearningRule[_FieldState]):
         return END_OF_TIME if is_pinned else min([self.cursor, *self._state.learning.windows])
 
     def _prepare(self) -> None:
-        self._owner, self._kinds = field_owner(self.config.name), [PaneKind.FINAL, PaneKind.LATE]
+        self._owner = field_owner(self.config.name)
         super()._prepare()
 
     def _clear(self, time: int, closed_by: str) -> None:

@@ -5,34 +5,41 @@ import json
 import logging
 from collections.abc import Callable
 
-import msgspec
+from msgspec.structs import replace
 
 from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import shown
 from streamkpi.rules.outbox import Outbox
-from streamkpi.state.alerts import FIRING_ALERTS, PAST_ALERTS, Alert, Message
+from streamkpi.rules.revision import paired
+from streamkpi.state.alerts import FIRING_ALERTS, LATE_RECORDS, PAST_ALERTS, Alert, Message
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.watermark import RECENT
 from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store
-from streamkpi.times import format_time, now
+from streamkpi.times import END_OF_TIME, format_time, now
 
 log = logging.getLogger("streamkpi")
 
 
+def new_alert(
+    monitor: str, rule: RuleConfig, which: Slice, time: int, summary: str, run: int = 0
+) -> Alert:
+    """`run` counts the rule's fresh starts, so that an alert at the same time gets a new id."""
+    identity = json.dumps([monitor, rule.name, which.to_json(), time, run]).encode()
+    key = hashlib.sha256(identity).hexdigest()[:20]
+    return Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity, run=run)
+
+
 class AlertRegistry(Checkpointed):
     def __init__(self, store: Store, outbox: Outbox) -> None:
-        self._config, self._outbox = store.config, outbox
+        self._config, self._state, self._outbox = store.config, store.state, outbox
         stored = store.state.read(FIRING_ALERTS).values()
         self._firing = {_firing_key(alert): alert for alert in stored}
         self._unsaved: dict[tuple[MapState[Alert], str], Alert | None] = {}
         outbox.firing = self._firing_messages()
 
-    def new(self, rule: RuleConfig, which: Slice, time: int, summary: str, run: int = 0) -> Alert:
-        """`run` counts the rule's fresh starts, so that an alert at the same time gets a new id."""
-        identity = json.dumps([self._config.name, rule.name, which.to_json(), time, run]).encode()
-        key = hashlib.sha256(identity).hexdigest()[:20]
-        return Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity)
+    def firing(self, name: str) -> list[Alert]:
+        return [alert for alert in self._firing.values() if alert.name == name]
 
     def open(self, alert: Alert) -> None:
         self._firing[_firing_key(alert)] = self._unsaved[FIRING_ALERTS, alert.id] = alert
@@ -47,11 +54,46 @@ class AlertRegistry(Checkpointed):
         alert.resolved, alert.closed_by = max(time, alert.opened), closed_by
         self._unsaved[_past_key(alert)] = alert
         # An episode that ended before it was announced pages only if it is fresh.
-        is_fresh = not closed_by and time >= now() - self._config.grace_length - RECENT
-        if not alert.is_announced and is_fresh:
-            self._post(msgspec.structs.replace(alert, resolved=None))
-        if alert.is_announced or is_fresh:
+        if not (alert.is_announced or closed_by) and time >= self._fresh_since():
+            self._post(replace(alert, resolved=None))
+            alert.is_announced = True
+        if alert.is_announced:
             self._post(alert)
+
+    def revise(self, is_old: Callable[[Alert], bool], new: list[Alert], news_since: int) -> None:
+        """Puts these alerts in place of the old ones, and announces only what has changed.
+
+        An episode that was not known pages at once, unless it ended before `news_since`.
+        """
+        unsaved = {key: x for (state, key), x in self._unsaved.items() if state is PAST_ALERTS}
+        past = self._state.read(PAST_ALERTS) | unsaved
+        old = [x for x in (*past.values(), *self._firing.values()) if x and is_old(x)]
+        pairings = paired(old, new)
+        replaced = {alert.id for pairing in pairings for alert in pairing.overlapped}
+        carried_on = {pairing.announced.id for pairing in pairings if pairing.announced}
+        for alert in old:
+            self._remove(alert)
+            if alert.is_announced and alert.id not in carried_on:
+                self._disprove(alert, is_kept=alert.id not in replaced)
+        known_ids = {alert.announced_as or alert.id for alert in old if alert.is_announced}
+        for alert, overlapped, announced in pairings:
+            alert.is_announced, alert.announced_as = bool(announced), None
+            if announced:
+                alert.announced_as = announced.announced_as or announced.id
+            elif alert.id in known_ids:  # a target would take its messages for repeats
+                alert.announced_as = f"{alert.id[:10]}{now() % 16**10:010x}"
+            if alert.resolved is None:
+                self.open(alert)
+                if not overlapped and news_since != END_OF_TIME:
+                    alert.is_announced = True
+                    self._post(alert)
+                continue
+            self._unsaved[_past_key(alert)] = alert
+            if not overlapped and alert.resolved >= min(news_since, self._fresh_since()):
+                self._post(replace(alert, resolved=None))
+                alert.is_announced = True
+            if alert.is_announced and not (announced and announced.resolved is not None):
+                self._post(alert)
 
     def withdraw(self, name: str, key: str, time: int) -> None:
         """As `resolve`, for an episode that is in the record already, from an earlier run."""
@@ -80,13 +122,31 @@ class AlertRegistry(Checkpointed):
             self._unsaved = {}
             self._outbox.set_firing(self._firing_messages())
 
+    def _fresh_since(self) -> int:
+        return now() - self._config.grace_length - RECENT
+
+    def _remove(self, alert: Alert) -> None:
+        if alert.resolved is None:
+            del self._firing[_firing_key(alert)]
+        key = (FIRING_ALERTS, alert.id) if alert.resolved is None else _past_key(alert)
+        self._unsaved[key] = None
+
+    def _disprove(self, alert: Alert, *, is_kept: bool) -> None:
+        was_firing, alert.closed_by = alert.resolved is None, LATE_RECORDS
+        if was_firing:
+            alert.resolved = alert.opened
+            self._post(alert)
+        if is_kept:
+            self._unsaved[_past_key(alert)] = alert
+
     def _firing_messages(self) -> list[Message]:
         return [self._message(alert) for alert in self._firing.values() if alert.is_announced]
 
     def _message(self, alert: Alert) -> Message:
         status = "firing" if alert.resolved is None else "resolved"
-        heading = {"key": f"{alert.id}-{status}", "status": status, "monitor": self._config.name}
-        return heading | alert.to_json()
+        known_as = alert.announced_as or alert.id
+        heading = {"key": f"{known_as}-{status}", "status": status, "monitor": self._config.name}
+        return heading | alert.to_json() | {"id": known_as}
 
     def _post(self, alert: Alert) -> None:
         if self._config.is_report:  # it only lists them

@@ -9,14 +9,16 @@ import msgspec
 from streamkpi.analysis.causes import Cause
 from streamkpi.config.rules import RuleConfig
 from streamkpi.rules.baselines import Baselines
-from streamkpi.rules.registry import AlertRegistry
+from streamkpi.rules.registry import AlertRegistry, new_alert
+from streamkpi.rules.revision import AlertDraft
+from streamkpi.rules.snapshots import SnapshotMark
 from streamkpi.state.alerts import RULE_STATUSES, RuleStatus
 from streamkpi.state.baselines import rule_owner
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store
-from streamkpi.times import NO_TIME
+from streamkpi.times import END_OF_TIME, NO_TIME
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -30,6 +32,13 @@ class RuleRecord(msgspec.Struct):
     run: int = 0  # counts its fresh starts
     recorded_before: int = NO_TIME  # an earlier run has recorded the alerts up to here
     state: Any = {}
+    # For the rules that evaluate windows:
+    late_from: int = END_OF_TIME  # the first window that has changed since the rule read it
+    snapshots: list[SnapshotMark] = []
+    snapshots_of: str = ""  # the settings under which they were taken
+    has_caught_up: bool = False  # so that what late records show from now on is news
+    absent_since: dict[str, int] = {}  # of each slice that is pending or firing, by its key
+    last_flow: int = NO_TIME  # the end of the last window in which any slice had events
 
 
 RULES: MapState[RuleRecord] = MapState("rule", RuleRecord)  # by name
@@ -39,6 +48,7 @@ class RuleContext(NamedTuple):
     store: Store
     registry: AlertRegistry
     baselines: Baselines
+    draft: AlertDraft | None = None  # takes the alerts while windows are read again
 
 
 class Rule(Checkpointed, ABC, Generic[S]):
@@ -46,15 +56,12 @@ class Rule(Checkpointed, ABC, Generic[S]):
     STATE: type[S]
 
     def __init__(self, config: RuleConfig, context: RuleContext, stored: RuleRecord | None) -> None:
-        self._store, self._registry, self._baselines = context
+        self._store, self._registry, self._baselines, draft = self._context = context
+        self._alerts = draft or self._registry
         self._monitor, self._windows = self._store.config, self._store.windows
         self.config, self.timeline = config, config.timeline(self._monitor)
         self._segment, self._owner = (config.by,) if config.by else (), rule_owner(config.name)
-        self._kinds = {
-            "predictions": [PaneKind.FINAL],
-            "labels": [PaneKind.FOR_RULES],
-            "mature": [PaneKind.FINAL, PaneKind.LATE],
-        }[self.timeline]
+        self._kinds = [PaneKind.FOR_RULES if self.timeline == "labels" else PaneKind.FINAL]
         self._prepare()
         fingerprint = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._settings()]))
         self._record, self._is_unsaved = stored or RuleRecord(fingerprint), True
@@ -79,6 +86,11 @@ class Rule(Checkpointed, ABC, Generic[S]):
             return False
         self._record.cursor, self._is_unsaved = self._evaluate_next(until), True
         return True
+
+    def rewind(self, start: int) -> None:
+        """Event time has stepped back, and the windows from here on are open again."""
+        if start >= self._record.origin:
+            self._record.cursor, self._is_unsaved = start, True
 
     def restart(self, since: int, time: int, closed_by: str) -> None:
         """Closes its alerts at `time`, and begins afresh with the windows from `since` on."""
@@ -122,12 +134,13 @@ class Rule(Checkpointed, ABC, Generic[S]):
     def _open(
         self, key: str, time: int, summary: str, value: float | None, causes: list[Cause]
     ) -> None:
-        alert = self._registry.new(self.config, self._slice(key), time, summary, self._record.run)
-        self._registry.open(msgspec.structs.replace(alert, value=value, causes=causes))
+        about = self._monitor.name, self.config, self._slice(key)
+        alert = new_alert(*about, time, summary, self._record.run)
+        self._alerts.open(msgspec.structs.replace(alert, value=value, causes=causes))
 
     def _resolve(self, key: str, time: int) -> None:
         is_recorded = time < self._time_of(self._record.recorded_before)
-        end = self._registry.withdraw if is_recorded else self._registry.resolve
+        end = self._alerts.withdraw if is_recorded else self._alerts.resolve
         end(self.config.name, key, time)
 
     @abstractmethod

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.sessions import Session, with_times
+from streamkpi.rules.registry import new_alert
 from streamkpi.rules.rule import Rule
 from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.windows import OVERALL
@@ -64,8 +65,10 @@ class SilenceRule(Rule[_SilenceRuleState]):
         while len(state.sessions) > 1 and state.sessions[1][0] < until:
             last, first = state.sessions.pop(0)[1], state.sessions[0][0]
             if last >= state.known_before and first - last > self._pause:
-                opened, summary = last + self._pause, self._summary(last)
-                self._registry.end(self._registry.new(self.config, OVERALL, opened, summary), first)
+                about = self._monitor.name, self.config, OVERALL
+                self._registry.end(
+                    new_alert(*about, last + self._pause, self._summary(last)), first
+                )
         return until
 
     def _summary(self, last: int) -> str:

@@ -13,8 +13,8 @@ from streamkpi.config.rules import ADVISED_WINDOWS, COVERAGE, REJECTED
 from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
-from streamkpi.rules.rule import Rule
 from streamkpi.rules.trailing import TrailingSpan
+from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.clock import EXPIRED_BEFORE
 from streamkpi.state.components import FieldDistribution
@@ -32,6 +32,7 @@ class _ThresholdSlice(msgspec.Struct, array_like=True):
     value: float | None = None
     count: int = 0
     is_cut_short: bool = False
+    is_retired: bool = False  # it has had no events for long, though the span still holds some
 
 
 class _ThresholdRuleState(msgspec.Struct):
@@ -39,7 +40,7 @@ class _ThresholdRuleState(msgspec.Struct):
     busy_before: int = NO_TIME  # from here on, a window without records changes nothing
 
 
-class ThresholdRule(Rule[_ThresholdRuleState]):
+class ThresholdRule(WindowRule[_ThresholdRuleState]):
     STATE = _ThresholdRuleState
 
     @property
@@ -48,6 +49,19 @@ class ThresholdRule(Rule[_ThresholdRuleState]):
 
     def needs_from(self) -> int:
         return max(self.cursor - self._span - self._looks_back, NO_TIME)
+
+    def reads_from(self) -> int:
+        return max(self.cursor - self._span, NO_TIME)
+
+    def _unsettled(self) -> list[str]:
+        if self._metric == "count":  # its alerts are about that very absence
+            return []
+        return [key for key, each in self._state.slices.items() if each.alert.state != "ok"]
+
+    def _retire(self, key: str) -> None:
+        each = self._state.slices[key]
+        each.alert, each.value, each.is_retired = AlertState(), None, True
+        self._state.busy_before = max(self._state.busy_before, self.cursor + 1)
 
     def _prepare(self) -> None:
         config, window = self.config, self._windows.length
@@ -95,13 +109,16 @@ class ThresholdRule(Rule[_ThresholdRuleState]):
         panes = {which.key: pane for which, pane in self._trailing.ending_at(end).items()}
         state.slices |= {key: _ThresholdSlice(start) for key in panes if key not in state.slices}
         has_expired = end - self._span < self._store.state.get(EXPIRED_BEFORE)
+        if any(each.is_retired for each in state.slices.values()):
+            for which in self._reader.at(start):
+                state.slices[which.key].is_retired = False
         for key, each in list(state.slices.items()):
             each.value, each.count = self._measure(panes.get(key), each, end)
             # Coverage starts at 0 and climbs, for as long as labels take to come.
             each.is_cut_short = has_expired or (
                 self._counts_labels and end - self._span < each.first
             )
-            each.value = None if each.is_cut_short else each.value
+            each.value = None if each.is_cut_short or each.is_retired else each.value
             if each.value is not None:
                 self._evaluate(key, each, each.value, start)
             elif key not in panes and self._segment and each.alert.state == "ok":
@@ -168,6 +185,8 @@ class ThresholdRule(Rule[_ThresholdRuleState]):
             passed = self._limit_passed(each.value)
             sentence = f"{subject} is {figure(each.value)} over {span}{behind}"
             return f"{sentence}, {passed}." if passed else f"{sentence}."
+        if each.is_retired:
+            return f"It has had no events for {format_duration(self._monitor.absence_length)}."
         if self._metric == "count" or each.is_cut_short:
             return f"Its first whole span of {span} is not over."
         if each.count < (least := max(self.config.min_count or 0, 1)):

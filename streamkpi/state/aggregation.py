@@ -8,23 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.ingest.events import Events
-from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import Pane, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.windows import OVERALL, Slice
 
 
-def aggregate_new(delta: Delta, schema: PaneSchema, events: Events) -> None:
-    """Adds predictions that were just read. Those that came too late for the rules stay apart."""
-    windows = events.evaluation_windows
-    if windows is not None and (is_late := windows > events.times).any():
-        delta.count("too late for rules", schema.windows.start_of(events.times[is_late]))
-        aggregate(delta.panes, schema, events.where(is_late), PaneKind.LATE)
-        events = events.where(~is_late)
-    aggregate(delta.panes, schema, events, PaneKind.FINAL)
-
-
 def aggregate(
-    panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, kind: PaneKind
+    panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, kind: PaneKind = PaneKind.FINAL
 ) -> None:
     parts = [events]
     if (labelled := events.labelled) is not None:
@@ -53,7 +42,7 @@ def _add_to_slices(
     segment = next(filter(None, slices), OVERALL).fields
     names = schema.components(segment, events)
     # Only the columns that some component reads are sorted.
-    needed = replace(events, segments={}, evaluation_windows=None)
+    needed = replace(events, segments={})
     if segment:
         sketched = schema.config.sketched_fields(segment) if events.are_new else []
         features = {name: events.features[name] for name in sketched}

@@ -11,6 +11,8 @@ from streamkpi.times import format_time
 Message: TypeAlias = dict[str, Any]  # an alert as its targets are told of it
 RuleStatus: TypeAlias = dict[str, Any]  # one slice of a rule, as queries give it in JSON
 
+LATE_RECORDS = "late records"  # what closes an alert that was announced, and that they disprove
+
 
 class Alert(msgspec.Struct):
     id: str
@@ -24,10 +26,12 @@ class Alert(msgspec.Struct):
     closed_by: str | None = None  # set if it was not the data that resolved it
     is_announced: bool = False
     causes: list[Cause] = []
+    run: int = 0  # of its rule
+    announced_as: str | None = None  # the id that the targets know, if late records changed it
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
-        del fields["is_announced"]
+        del fields["is_announced"], fields["run"], fields["announced_as"]
         resolved = None if self.resolved is None else format_time(self.resolved)
         causes = [cause.to_json() for cause in self.causes]
         return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": causes}

@@ -18,6 +18,7 @@ class Feed:
     side: Side
     is_endless: bool = False  # it can never say that it is drained
     is_pushed: bool = False  # its records are handed over one at a time, and not in its batches
+    is_empty: bool = False  # for labels, that is the caller's word that none are on their way
     behind: frozenset[str] = frozenset()  # the partitions that it says have more
     unread: Collection[str | None] = (None,)  # those that may have more, and None for unknown ones
     drained_at: int | None = None

@@ -31,15 +31,14 @@ C = TypeVar("C", bound=Component)
 
 
 class PaneKind(IntEnum):
-    """A window's panes of each kind are kept apart. Its figures merge the first three."""
+    """A window's panes of each kind are kept apart. Its figures merge the first two."""
 
     FINAL = 0
     PROVISIONAL = 1  # the metrics of a window that still takes labels. A correction discards them
-    LATE = 2  # the events that came too late for the rules
     FOR_RULES = 3  # what only the rules read: labels by their own time, and the share of rejects
 
 
-COUNTED = (PaneKind.FINAL, PaneKind.PROVISIONAL, PaneKind.LATE)
+COUNTED = (PaneKind.FINAL, PaneKind.PROVISIONAL)
 
 
 class PaneKey(NamedTuple):

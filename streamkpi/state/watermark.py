@@ -12,9 +12,10 @@ from typing import get_args
 from streamkpi.config.rules import Timeline
 from streamkpi.config.schema import Config, Side
 from streamkpi.ingest.source import Batch
-from streamkpi.state.checkpoint import Checkpointed, Delta, MapState, StateReader
-from streamkpi.state.clock import CLOCKS, EVENT_TIME, LABEL_LAG, StreamClock
+from streamkpi.state.checkpoint import Checkpointed, Delta, MapState, StateReader, ValueState
+from streamkpi.state.clock import CLOCKS, EVENT_TIME, StreamClock
 from streamkpi.state.feeds import Feed, Feeds
+from streamkpi.state.maturity import WallClock, due_before, labels_complete_until
 from streamkpi.state.windows import Windowing
 from streamkpi.times import NO_TIME, SECOND, now
 
@@ -24,6 +25,7 @@ IDLE_AFTER = 2 * SECOND
 _LEAST_GAIN = 60 * SECOND
 _LONGEST_LAG = 5 * 60 * SECOND  # a backlog that has not shrunk for this long is the normal state
 _TIMELINES: MapState[tuple[int, int, int]] = MapState("closed", tuple[int, int, int])
+_LABELS_KEEP_UP = ValueState(MapState[bool]("labels", bool), "keep up", False)
 
 
 @dataclass
@@ -46,6 +48,10 @@ class TimelineProgress:
         if before > self.closed_before:
             self.closed_before, self.moved_at = before, now()
 
+    def retreat(self, time: int, before: int) -> None:
+        self.reached, self.moved_at = time, now()
+        self.closed_before = min(self.closed_before, before)
+
 
 class Watermark(Checkpointed):
     def __init__(self, config: Config, state: StateReader) -> None:
@@ -55,7 +61,9 @@ class Watermark(Checkpointed):
         stored = state.read(_TIMELINES)
         self.timelines = {x: TimelineProgress(*stored.get(x, ())) for x in get_args(Timeline)}
         self._staged = {name: (x.closed_before, x.reached) for name, x in self.timelines.items()}
-        self._label_lag = state.get(LABEL_LAG)  # of the latest label, behind the wall clock
+        # Some feeds are always days behind their own timestamps, and so never reach an open window.
+        self.labels_keep_up = self._staged_keep_up = state.get(_LABELS_KEEP_UP)
+        self.wall_clock = WallClock()
         # By the wall clock: when each partition, and each side, last gave a record.
         self._active_at: dict[tuple[Side, str], int] = {}
         self._side_active_at: dict[Side, int] = {"predictions": 0, "labels": 0}
@@ -77,8 +85,8 @@ class Watermark(Checkpointed):
         if batch.size:
             self._active_at[batch.side, batch.partition] = self._side_active_at[batch.side] = now()
         for forgotten in (name for name, at in batch.positions.items() if at is None):
-            self.clock.partitions[batch.side].pop(forgotten, None)
-            delta.put(CLOCKS[batch.side], forgotten, None)
+            for followed in (each for each in CLOCKS if each.endswith(batch.side)):
+                self.clock.retire(followed, forgotten, delta)
         if batch.side == "predictions":
             before = self.clock.event_time
             feeds = (each for each in self.feeds.open if each.side == batch.side)
@@ -97,28 +105,22 @@ class Watermark(Checkpointed):
             if (progress := (each.closed_before, each.reached)) != self._staged[name]:
                 self._staged[name] = progress
                 delta.put(_TIMELINES, name, (*progress, each.moved_at))
+        if self.labels_keep_up and not self._staged_keep_up:
+            self._staged_keep_up = True
+            delta.set(_LABELS_KEEP_UP, True)
 
-    # For the label join.
+    # For the label join. Both hold only once the feeds have been read.
 
-    @property
-    def has_label_time(self) -> bool:
-        return self._label_lag != LABEL_LAG.default
+    def due_before(self) -> int:
+        """The start of the first window whose predictions still wait for labels."""
+        if self.clock.event_time == NO_TIME:
+            return NO_TIME
+        until = labels_complete_until(self._config, self.clock, self.feeds)
+        return due_before(self._config, min(until, self.wall_clock.now()))
 
-    def on_label_time(self, time: int, delta: Delta) -> None:
-        lag = max(now() - time, 0)
-        self._label_lag = min(lag, self._label_lag) if self.has_label_time else lag
-        delta.set(LABEL_LAG, self._label_lag)
-
-    def label_time(self) -> int:
-        """How far the labels have come, once the feeds are read. It is never in the future."""
-        drained = [
-            feed.drained_at or now()
-            for feed in self.feeds.open
-            if feed.side == "labels" and not feed.is_endless
-        ]
-        # Pushed labels have only their timestamps to go by. While none come, their time goes on
-        # with the wall clock, so that silence ends a wait too.
-        return min(drained, default=now() - max(self._label_lag, 0))
+    def labels_due_before(self) -> int:
+        """The start of the first window whose labels still wait for predictions."""
+        return min(self.due_before(), due_before(self._config, self.clock.event_time))
 
     # For the rules.
 
@@ -130,18 +132,23 @@ class Watermark(Checkpointed):
     def advance(self, timeline: Timeline, latest_label: int | None, *, settle: bool) -> None:
         """Closes windows. A query sets `settle`, so as not to wait for more pushed records."""
         progress, sides = self.timelines[timeline], _sides_of(timeline)
+        grace = self._config.grace_length
+        if NO_TIME < (latest := max(map(self.clock.furthest, sides))) < progress.reached:
+            progress.retreat(latest, self._windows.start_of(latest - grace))
         feeds = self.feeds.polled("predictions", "labels")
         is_new = now() - self._opened_at < IDLE_AFTER  # not every partition has shown itself
         if not self._has_had_batch or (is_new and (feeds or not settle)):
             return
         awaited = [time for side in sides for time in self._awaited(side, progress, settle=settle)]
         furthest = self.clock.furthest("predictions")
-        if furthest == NO_TIME or None in awaited:
+        if furthest == NO_TIME or NO_TIME in awaited:
             return
         if latest_label is not None:  # labels that have found no prediction prove nothing
             furthest = max(furthest, min(latest_label, self.clock.furthest("labels")))
-        progress.reach(min([furthest, *(time for time in awaited if time is not None)]))
-        progress.close(self._windows.start_of(progress.reached - self._config.grace_length))
+        progress.reach(min([furthest, *awaited]))
+        progress.close(self._windows.start_of(progress.reached - grace))
+        if timeline == "labels" and self.clock.furthest("labels") >= progress.closed_before:
+            self.labels_keep_up = True
         may_have_more = awaited or any(feed.is_unavailable for feed in feeds)
         if not may_have_more and now() - progress.moved_at >= self._delay:
             # The stream stands still, and its last windows have had their grace by the wall clock.
@@ -160,34 +167,24 @@ class Watermark(Checkpointed):
             return now() - progress.gained_at >= _LONGEST_LAG
         return is_ending or now() - progress.gained_at >= IDLE_AFTER
 
-    def _awaited(
-        self, side: Side, progress: TimelineProgress, *, settle: bool
-    ) -> Iterator[int | None]:
-        """How far each partition that is waited for has come, or None if that is unknown."""
+    def _awaited(self, side: Side, progress: TimelineProgress, *, settle: bool) -> Iterator[int]:
+        """How far each partition that is waited for has come, or NO_TIME if that is unknown."""
         clocks = self.clock.partitions[side]
         for name in self.feeds.unread(side):
-            yield clocks[name].reached if name is not None and name in clocks else None
+            yield NO_TIME if name is None else self.clock.of(side, name).reached
         if settle and not self.feeds.polled(side):
             return
         self._forget_idle()
         active = [name for its_side, name in self._active_at if its_side == side]
         for name in filter(clocks.__contains__, (*active, *self._in_last_round.get(side, ()))):
-            reached, previous = clocks[name]
             # One that is behind the closed windows is late, and waiting would not help it.
-            if previous is not None and (reached is None or reached >= progress.closed_before):
-                yield reached
+            if clocks[name].seen and clocks[name].reached >= progress.closed_before:
+                yield clocks[name].reached
 
     def _forget_idle(self) -> None:
         self._active_at = {
             key: at for key, at in self._active_at.items() if now() - at < IDLE_AFTER
         }
-
-
-def due_before(config: Config, event_time: int) -> int:
-    """The windows that start before this would be mature, if nothing were unread."""
-    if event_time == NO_TIME or config.wait_length is None:
-        return NO_TIME
-    return int(Windowing.of(config).start_of(min(event_time, now()) - config.wait_length))
 
 
 def _sides_of(timeline: Timeline) -> tuple[Side, ...]:

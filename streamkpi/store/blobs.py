@@ -30,12 +30,19 @@ class Blobs:
 
     def scan(self, table: str, start: int = 0, stop: int = 2**63 - 1) -> dict[int, bytes]:
         """The values of the whole-number keys in [start, stop), in order."""
-        found: dict[int, bytes] = {}
+        return dict(sorted(x for piece in self.pieces(table, start, stop) for x in piece.items()))
+
+    def last(self, table: str, start: int, stop: int) -> dict[int, bytes]:
+        """The item with the greatest key in [start, stop), if there is one."""
+        rows = f"(SELECT * FROM {table} WHERE key >= ? AND key < ? ORDER BY key DESC LIMIT 1)"
+        return self._select(rows, [start, stop], of_bytes=False)
+
+    def pieces(self, table: str, start: int, stop: int) -> Iterator[dict[int, bytes]]:
+        """What `scan` gives, a thousand items at a time."""
         rows = f"(SELECT * FROM {table} WHERE key >= ? AND key < ? ORDER BY key LIMIT {_MOST_ROWS})"
         while piece := self._select(rows, [start, stop], of_bytes=False):
-            found |= sorted(piece.items())
+            yield piece
             start = max(piece) + 1 if len(piece) == _MOST_ROWS else stop
-        return found
 
     def save(self, changes: BlobChanges) -> None:
         for table, values in changes.values.items():
@@ -81,7 +88,7 @@ class Blobs:
                 return found
         except (ValueError, TypeError, AttributeError):
             pass
-        raise self.damaged("a checksum in the label join does not match")
+        raise self.damaged("a checksum of the stored ids or labels does not match")
 
 
 def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:

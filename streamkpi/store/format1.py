@@ -14,6 +14,7 @@ import msgspec
 
 from streamkpi.analysis.sketch import SketchDump
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
+from streamkpi.state.clock import CLOCKS, PartitionClock
 from streamkpi.state.components import TaskMetrics, encode
 from streamkpi.state.panes import PREDICTION_WINDOW, RECORD_OUTCOME, PaneKind, PaneSchema
 from streamkpi.state.windows import OVERALL, Slice, Window
@@ -22,7 +23,7 @@ from streamkpi.store.database import Database, placeholders
 from streamkpi.store.pane_table import PaneTable, Selection, of_kinds
 from streamkpi.store.parts import Part
 from streamkpi.store.state_table import StateTable
-from streamkpi.times import parse_duration
+from streamkpi.times import EARLIEST, LATEST, NO_TIME, parse_duration
 
 _COPIED_TABLES = {
     "counters": "SELECT start, fate AS outcome, count FROM tallies",
@@ -31,6 +32,7 @@ _COPIED_TABLES = {
 }
 _OLD_TABLES = ("progress", "panes", "parts", "tallies", "cohorts", "verdicts")
 _OLD_KINDS = {"health": "vitals", "match log": "verdicts"}  # by their new names
+_KIND = "CASE kind WHEN 2 THEN 0 ELSE kind END AS kind"  # late events had panes of their own
 _RULES_FIELDS = {"fates": RECORD_OUTCOME, "predicted in": PREDICTION_WINDOW}
 
 Json = dict[str, Any]
@@ -39,7 +41,9 @@ log = logging.getLogger("streamkpi")
 
 
 def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, PaneTable]:
-    for name, query in (_COPIED_TABLES | {"components": "SELECT kind, start FROM panes"}).items():
+    for name, query in (
+        _COPIED_TABLES | {"components": f"SELECT {_KIND}, start FROM panes"}
+    ).items():
         database.execute(f"CREATE TEMP VIEW {name} AS {query}")
     return Format1State(database), Format1Panes(database, panes)
 
@@ -112,15 +116,31 @@ def _health(old: Json) -> Json:
     return old | {"last_prediction_at": old["heard_at"], "outcomes": old["fates"], "lags": lags}
 
 
+def _clock(old: list[int | None]) -> PartitionClock:
+    """As if it had followed its partition for long."""
+    reached, previous = (NO_TIME if time is None else time for time in old)
+    if reached == NO_TIME:
+        return PartitionClock()
+    return PartitionClock(reached, previous, first=EARLIEST, seen=1000, landed=EARLIEST)
+
+
 def _spark(old: Json) -> Json:
     old = old | {"offsets_digest": old["plan"]}
     if not (brief := old["brief"]):
         return old
     known = brief["known"]
-    clock = {"partitions": known["clocks"]}
+    partitions = {
+        followed: {name: _clock(each) for name, each in known["clocks"].get(followed, {}).items()}
+        for followed in CLOCKS
+    }
+    clock: Json = {"partitions": partitions}
     clock |= {} if known["event_time"] is None else {"event_time": known["event_time"]}
     layout = {"segments": brief["segment_fields"], "extras": brief["kept_by_rows"]}
-    return old | {"context": brief | {"ingest": known | {"clock": clock}, "row_layout": layout}}
+    uses: Json = {}
+    for field, value in known["segment_values"]:
+        uses.setdefault(field, {})[value] = EARLIEST, LATEST
+    ingest = known | {"clock": clock, "segment_uses": uses}
+    return old | {"context": brief | {"ingest": ingest, "row_layout": layout}}
 
 
 _STATE_CHANGES: dict[str, Callable[[Any], Any]] = {
@@ -130,6 +150,8 @@ _STATE_CHANGES: dict[str, Callable[[Any], Any]] = {
     "rule": _rule,
     "baseline": _rule,
     "health": _health,
+    "clock": _clock,
+    "label clock": _clock,
 }
 
 
@@ -179,6 +201,9 @@ class Format1Part(NamedTuple):
                 yield Part.of(start, which, name, 1, encode(data))
 
 
+_PART_COLUMNS = ", ".join(Format1Part._fields)
+
+
 class Format1Panes(PaneTable):
     def parts(self, span: Window, selection: Selection) -> Iterator[Part]:
         fields = ["".join(segment) for segment in selection.segments]
@@ -217,7 +242,8 @@ class Format1Panes(PaneTable):
         rows = self._database.execute(
             "SELECT kind, start, field, value, predictions, sums_crc, sums, histogram_crc,"
             f" histogram, {'extras_crc, extras' if with_extras else '0, zeroblob(0)'}"
-            f" FROM parts WHERE {condition} ORDER BY start, field, value, rowid",
+            f" FROM (SELECT {_KIND}, {_PART_COLUMNS}, rowid AS place FROM parts)"
+            f" WHERE {condition} ORDER BY start, field, value, place",
             arguments,
         )
         try:

@@ -81,10 +81,24 @@ class PaneTable:
         )
         return [start for (start,) in self._database.execute(query, [until, count])]
 
-    def slices(self) -> list[Slice]:
-        """Every slice that has a pane."""
-        found = self._database.execute("SELECT DISTINCT segment, value FROM components")
-        return [Slice.from_key(tuple(json.loads(segment)), key) for segment, key in found]
+    def slices(self) -> dict[Slice, tuple[int, int]]:
+        """Every slice that has a pane, with the starts of its first and last windows."""
+        query = "SELECT segment, value, min(start), max(start) FROM components GROUP BY 1, 2"
+        return {
+            Slice.from_key(tuple(json.loads(segment)), key): (first, last)
+            for segment, key, first, last in self._database.execute(query)
+        }
+
+    def keys_by_window(self, span: Window, segment: Segment) -> dict[int, set[str]]:
+        """The keys of the segment's slices that have a pane of any kind, by window in order."""
+        query = (
+            "SELECT start, value FROM components WHERE start >= ? AND start < ? AND segment = ?"
+            " AND component = ? ORDER BY start"
+        )
+        found: dict[int, set[str]] = {}
+        for start, key in self._database.execute(query, [*span, segment_key(segment), METRICS]):
+            found.setdefault(start, set()).add(key)
+        return found
 
     def checksums(self, span: Window) -> object:
         """Changes whenever an event is added in the span, since each is in an overall pane."""

@@ -23,6 +23,7 @@ _TABLES = (
     "TABLE counters (start INTEGER, outcome TEXT, count INTEGER, PRIMARY KEY (start, outcome))"
     " WITHOUT ROWID",
     "TABLE rejects (id INTEGER PRIMARY KEY, place TEXT, reason TEXT, text TEXT)",
+    "TABLE digests (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)",  # to tell repeats by
     # The label join's, whose values are MessagePack.
     "TABLE entries (key BLOB PRIMARY KEY, crc INTEGER, value BLOB) WITHOUT ROWID",
     *(

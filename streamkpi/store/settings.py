@@ -7,6 +7,7 @@ from typing import Any
 from streamkpi.config.schema import Config, FormatKeys
 from streamkpi.errors import ConfigError, counted
 from streamkpi.state.checkpoint import MapState
+from streamkpi.state.progress import POSITIONS
 from streamkpi.store.state_table import StateTable
 from streamkpi.times import format_duration, parse_duration
 
@@ -44,9 +45,15 @@ def check_settings(config: Config, state: StateTable, store: object) -> None:
             )
 
 
-def save_read_settings(config: Config, state: StateTable, store: object) -> None:
-    """Saves how records are read. That may change, but the windows then mix both ways."""
+def save_read_settings(config: Config, state: StateTable, store: object) -> bool:
+    """Saves how records are read. Returns whether the labels' source must be read again.
+
+    Predictions cannot be, so after a change their windows mix both ways.
+    """
     stored, reading = state.read(_READ_SETTINGS), _read_settings_of(config)
+    # Spark keeps its own positions.
+    may_reread = bool(state.read(POSITIONS["labels"])) and not state.read_json("spark")
+    must_reread = False
     for key, now in reading.items():
         if (before := stored.get(key, now)) == now:
             continue
@@ -54,12 +61,14 @@ def save_read_settings(config: Config, state: StateTable, store: object) -> None
             raise ConfigError(
                 f"{key} is {now}, but the keys in {store} have the order {before}: {_ADVICE}"
             )
-        log.warning(
-            "%s has changed from %s to %s. What %s holds already stays as it was read: "
-            "only a new state reads it again.",
-            *(key, before, now, store),
+        outcome = (
+            f"What {store} holds already stays as it was read: only a new state reads it again"
         )
+        if may_reread and _is_about_labels(key, config):
+            outcome, must_reread = "The labels are read again from the start of their source", True
+        log.warning("%s has changed from %s to %s. %s.", key, before, now, outcome)
     state.write(_READ_SETTINGS, reading)
+    return must_reread
 
 
 def _read_settings_of(config: Config) -> dict[str, Any]:
@@ -70,10 +79,17 @@ def _read_settings_of(config: Config) -> dict[str, Any]:
         reading |= {f"labels.{key}": getattr(labels, key) for key in FormatKeys.__struct_fields__}
         theirs = config.label_fields()
         reading |= dict(zip(_KEY_FIELDS, (config.id_fields(), labels.on, theirs.keys), strict=True))
-        reading["labels.fields.y_true"] = theirs.truth
+        reading |= {"labels.fields.y_true": theirs.truth, "labels.fields.timestamp": theirs.time}
         for key in ("where", "wait", "value", "default"):
             reading[f"labels.{key}"] = json.dumps(getattr(labels, key), sort_keys=True)
     return reading
+
+
+def _is_about_labels(key: str, config: Config) -> bool:
+    """Whether the key has a part in how a label's record is read."""
+    if key in FormatKeys.__struct_fields__:
+        return bool(config.labels) and not getattr(config.labels, key)
+    return key.startswith("labels.") and key not in ("labels.on", "labels.wait", "labels.default")
 
 
 def _has_moved(fields: list[str], before: list[str]) -> bool:

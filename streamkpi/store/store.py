@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from streamkpi.config.schema import Config
 from streamkpi.errors import StoreError
+from streamkpi.ingest.source import FROM_THE_START
 from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.state.alerts import PAST_ALERTS
 from streamkpi.state.baselines import PINS
 from streamkpi.state.checkpoint import Delta, MapState
-from streamkpi.state.clock import EXPIRED_BEFORE
+from streamkpi.state.clock import CLOCKS, EXPIRED_BEFORE
 from streamkpi.state.panes import PaneKind, PaneSchema
+from streamkpi.state.progress import POSITIONS
 from streamkpi.state.windows import Window
 from streamkpi.store import database, format1, schema
 from streamkpi.store.blobs import Blobs
@@ -55,13 +57,13 @@ class Store:
         with database.store_errors(self._database.name):
             self._opened.close()
 
-    def save(self, delta: Delta, expire_before: int | None, before_expiry: BeforeExpiry) -> None:
+    def save(self, delta: Delta, expire_before: int, before_expiry: BeforeExpiry) -> None:
         with self.transaction():
             self.panes.save(delta)
             self.blobs.save(delta.blobs)
             self._save_counters(delta)
             self._save_state(delta)
-            if expire_before is not None:
+            if expire_before != NO_TIME:
                 self._expire(expire_before, before_expiry)
             self.panes.compact()
 
@@ -118,7 +120,19 @@ class Store:
             check_settings(config, state, self._database.name)
             if version == 1:
                 format1.migrate(self._database, self.schema)
-            save_read_settings(config, self.state, self._database.name)
+            if save_read_settings(config, self.state, self._database.name):
+                self._rewind_labels()
+
+    def _rewind_labels(self) -> None:
+        states: list[MapState[Any]] = [
+            POSITIONS["labels"],
+            CLOCKS["labels"],
+            CLOCKS["accepted labels"],
+        ]
+        for state in states:
+            self.state.write(state, dict.fromkeys(self.state.read(state)))
+        self.state.write(POSITIONS["labels"], {FROM_THE_START: True})
+        self._database.execute("DELETE FROM counters WHERE outcome = 'rejected label'")
 
     def _save_state(self, delta: Delta) -> None:
         for state, values in delta.state.items():

@@ -1,4 +1,4 @@
-"""Kills a monitor over and over, and its broker too, while predictions and labels flow."""
+"""Kills a monitor over and over, and its broker too, while its rules watch the records flow."""
 
 import random
 import signal
@@ -15,54 +15,88 @@ from support.stores import config_of, positions
 from support.topics import produce
 
 CONFIGURATION = """
+name = "chaos"
 window = "6h"
 segments = ["country"]
 predictions.source = "{}"
-labels = {{ source = "{}", wait = "2d" }}
 kafka.client = "{}"
+fields.id = "id"
+alerts = [
+    {{ name = "floor", metric = "accuracy", below = 0.7, by = "country", min_count = 20 }},
+    {{ name = "auc", metric = "roc_auc", below = 0.8, over = "1d" }},
+    {{ name = "quality", drift = "loss", baseline = "4d" }},
+    {{ name = "scores", drift = "prediction", baseline = "4d" }},
+]
 """
+LABELS = 'labels = {{ source = "{}", wait = "2d" }}\n'
 
 
 def made_up_log(events, seed):
     chance = np.random.default_rng(seed)
     scores = chance.random(events)
+    # From the tenth day to the twelfth, the scores are lower, and say nothing.
+    is_broken = np.isin(np.arange(events) * 14 // events, [9, 10, 11])
     return pd.DataFrame(
         {
             "id": [chance.bytes(16).hex() for _ in range(events)],
             "timestamp": pd.date_range("2024-03-01", "2024-03-15", events).floor("ms"),
-            "y_true": (chance.random(events) < scores).astype(int),
-            "y_score": scores,
+            "y_true": (chance.random(events) < np.where(is_broken, 0.5, scores)).astype(int),
+            "y_score": np.where(is_broken, scores**2, scores),
             "country": chance.choice(list("ABCDEFGH"), events),
         }
     )
 
 
-def in_slices(parts, count):
-    """Both sides' messages, cut at the same instants."""
-    times = parts.predictions.timestamp
+def in_slices(sides, count):
+    """Each side's messages, cut at the same instants."""
+    times = sides[0].timestamp
     cuts = pd.date_range(times.min(), times.max(), count + 1).floor("ms")[1:-1]
     for at in range(count):
-        sides = (frame[cuts.searchsorted(frame.timestamp) == at] for frame in parts)
-        yield [
-            side.assign(timestamp=side.timestamp.astype("int64")).to_dict("records")
-            for side in sides
-        ]
+        frames = (x[cuts.searchsorted(x.sent) == at].drop(columns="sent") for x in sides)
+        yield [x.assign(timestamp=x.timestamp.astype("int64")).to_dict("records") for x in frames]
 
 
-def run_chaos(broker, folder, *, events, kills, restarts, client, seed=0, say=lambda line: None):
+def with_repeats(log, seed):
+    """Records that carry their labels. One in fifty is sent again, up to a day later."""
+    log = log.assign(timestamp=pd.to_datetime(log.timestamp, utc=True).dt.as_unit("us"))
+    repeats = log.sample(frac=0.02, random_state=seed)
+    delays = pd.to_timedelta(np.random.default_rng(seed).integers(0, 86_400, len(repeats)), "s")
+    sent = pd.concat(
+        [log.assign(sent=log.timestamp), repeats.assign(sent=repeats.timestamp + delays)]
+    )
+    table = log.assign(start=log.timestamp.dt.floor("6h"), mature=True)
+    fates = dict.fromkeys(("rejected", "filtered", "unlabelled", "pending", "expired"), 0)
+    fates |= {"read": len(sent), "duplicate": len(repeats), "corrected": 0, "unmatched": 0}
+    return [sent.sort_values("sent", kind="stable")], (table, fates)
+
+
+def with_late_labels(log, seed):
+    parts = split(log, "2D", seed=seed)
+    return [side.assign(sent=side.timestamp) for side in parts], joined(parts, "6h", "2D")
+
+
+def run_chaos(
+    broker, folder, *, events, kills, restarts, client, has_labels, seed=0, say=lambda line: None
+):
     chance = random.Random(seed)
-    parts = split(made_up_log(events, seed), "2D", seed=seed)
-    topics = broker.new_topic("predictions", 4), broker.new_topic("labels", 3)
+    sides, expected = (with_late_labels if has_labels else with_repeats)(
+        made_up_log(events, seed), seed
+    )
+    topics = [broker.new_topic("predictions", 4)]
+    text = CONFIGURATION.format(broker.url(topics[0]), client)
+    if has_labels:
+        topics.append(broker.new_topic("labels", 3))
+        text += LABELS.format(broker.url(topics[1]))
     disturbed, undisturbed = folder / "disturbed.toml", folder / "undisturbed.toml"
     for toml in (disturbed, undisturbed):
-        toml.write_text(CONFIGURATION.format(*map(broker.url, topics), client))
+        toml.write_text(text)
     log = disturbed.with_suffix(".log")
     log.touch()
 
-    def send(predictions, labels):
+    def send(*messages):
         # Labels first, so that none is written later than its timestamp says.
-        produce(broker, topics[1], labels)
-        produce(broker, topics[0], predictions)
+        for topic, records in reversed(list(zip(topics, messages, strict=True))):
+            produce(broker, topic, records)
 
     def has_said(phrase, since):
         assert process.poll() is None, log.read_text()[since:]
@@ -71,11 +105,11 @@ def run_chaos(broker, folder, *, events, kills, restarts, client, seed=0, say=la
     def has_read(count):
         assert process.poll() is None, log.read_text()
         saved = positions(config_of(disturbed)).items()
-        return sum(at for name, at in saved if name.count(":") == 2) >= count
+        return sum(at for name, at in saved if name.count(":") == 2 and type(at) is int) >= count
 
     restart_at, sent = chance.sample(range(kills), restarts), 0
     with ThreadPoolExecutor(1) as producer:
-        for kill, messages in enumerate(in_slices(parts, kills)):
+        for kill, messages in enumerate(in_slices(sides, kills)):
             since = len(log.read_text())
             with running(disturbed) as process:
                 # One kill in eight may come while the monitor starts and recovers.
@@ -106,6 +140,12 @@ def run_chaos(broker, folder, *, events, kills, restarts, client, seed=0, say=la
         # Only a run that still has a prediction can note that its label was too late.
         results.append(streamkpi_json("query", toml) | {"notes": []})
     assert_close(*results)
-    assert_equals_join(results[0], "binary", *joined(parts, "6h", "2D"), ["country"])
+    assert_equals_join(results[0], "binary", *expected, ["country"])
+    assert {alert["name"] for alert in results[0]["alerts"]} == {
+        "floor",
+        "auc",
+        "quality",
+        "scores",
+    }
     assert "Traceback" not in log.read_text()
     return results[0]

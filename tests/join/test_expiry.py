@@ -89,13 +89,13 @@ def test_labels_that_are_handed_over_hold_a_replay_back_to_their_own_time():
         assert maturity(monitor.query().to_dict()) == "MMMMMMM---"
 
 
-def test_silence_ends_a_live_wait():
+def test_with_idle_silence_ends_a_live_wait():
     def has_matured():
         monitor.update({"id": next(ids), "y_score": 0.9})
         return monitor.query().to_dict()["metrics"]["precision"] == 0
 
     ids = itertools.count()
-    with Monitor(window="1s", labels={"wait": "1s", "default": 0}) as monitor:
+    with Monitor(window="1s", labels={"wait": "1s", "default": 0, "idle": "1s"}) as monitor:
         wait_until(has_matured)
 
 
@@ -216,7 +216,7 @@ def test_a_late_prediction_joins_its_mature_window_and_a_correction_spares_the_r
         return [label(each["id"], 0) for each in predictions]
 
     with Monitor(labels=WAIT) as monitor:
-        monitor.consume(late("first") + HOURS, labels=labels_of(late("first")))
+        monitor.consume(late("first") + HOURS, labels=[*labels_of(late("first")), label(9, 9)])
         labels = [*labels_of(late("second")), label("second 0", 1, y_true=0)]
         monitor.consume(late("second"), labels=labels)
         result = monitor.query(until="2024-03-01T01:00Z").to_dict()
@@ -242,7 +242,7 @@ def test_the_books_balance_when_a_longer_wait_takes_a_label_in(tmp_path):
         monitor.consume([predicted("a", 0)], labels=[label("a", 3)])
     with Monitor(labels={"wait": "9h", "on": ["id"]}, **keys) as monitor:
         monitor.update(predicted("a", 1))
-    assert fates(monitor.query().to_dict()) == {"read": 3, "count": 1, "pending": 1, "matched": 1}
+    assert fates(monitor.query().to_dict()) == {"read": 3, "count": 1, "expired": 1, "matched": 1}
 
 
 @pytest.mark.parametrize(
@@ -282,5 +282,5 @@ def test_expired_rows_and_old_panes_give_their_space_back(tmp_path, monkeypatch)
             pages += sql(state, "PRAGMA page_count")[0]
     assert pages[-1] < 1.2 * pages[12]
     with opened(monitor.config) as store:
-        assert len(PendingWindows(store.blobs).by_start) == 3
+        assert len(PendingWindows(store.blobs).by_start) == 2 * 3  # of predictions, and of labels
     assert len(monitor.query().to_dict()["windows"]) == 5

@@ -13,7 +13,7 @@ from streamkpi import ConfigError, Monitor, report
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import ALL_TIME
 from support.compare import assert_close
-from support.records import START, label, predicted
+from support.records import EVENTS, START, label, predicted
 from support.stores import fates, opened, rejects
 
 WAIT = {"wait": "2h"}
@@ -152,17 +152,6 @@ def test_a_report_says_what_it_could_not_use():
         "1 label had to be rejected.",
         "Without a window, labels.wait does not apply, and every label counts.",
     ]
-
-
-EVENTS = {
-    "binary": [{"y_true": 1, "y_score": 0.2, "y_pred": 1}, {"y_true": 0, "y_score": 0.7},
-               {"y_true": 0, "y_pred": 0}],
-    "regression": [{"y_true": 1.5, "y_pred": -2}, {"y_true": 0, "y_pred": 1e-300}],
-    "multiclass": [{"y_true": "b", "y_score": {"b": 0.5, "a": 0.5}, "q": {"a": 0.2, "b": 0.8}},
-                   {"y_true": 1, "y_pred": "a"}, {"y_true": "a", "y_score": {"1": 1.0}}],
-    "multilabel": [{"y_true": [], "y_pred": ["a"]}, {"y_true": ["b", "a"], "y_pred": []},
-                   {"y_true": [1], "y_pred": [1, "b"]}],
-}  # fmt: skip
 
 
 @pytest.mark.parametrize("task", EVENTS)

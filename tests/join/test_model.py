@@ -66,7 +66,7 @@ class Driver:
     def open(self):
         self.store = Store(self.config, writing=True)
         self.engine = Engine(self.store)
-        self.labels = Feed("labels")
+        self.labels = Feed("labels", is_empty=True)
         self.engine.open([self.labels])
 
     def add(self, records):
@@ -105,7 +105,7 @@ def test_the_join_equals_a_plain_one(steps, many, default):
         for step in steps:
             driver.take(step)
         with closing(driver.store):
-            driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in "yz"])
+            driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in range(-20, 0)])
             driver.labels.end()
             driver.engine.checkpoint()
             while driver.engine.expire():

@@ -153,6 +153,7 @@ def test_counters_never_fall_and_end_as_the_fates_of_a_query(tmp_path, default):
     labels = parts.labels.assign(
         id=parts.labels.id.mask(parts.labels.id % 97 == 0, -parts.labels.id - 1)
     )
+    labels = labels[labels.timestamp <= parts.predictions.timestamp.max()]
     keys = {"labels": {"wait": "10h", "default": default}}
     whole, before = Monitor(**keys), progress.Health()
     for day in pd.date_range(START - pd.Timedelta("12h"), periods=14, freq="12h"):

@@ -130,7 +130,7 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
             for record in some:
                 (monitor.add_label if "y_true" in record else monitor.update)(record)
     with Monitor(**keys) as monitor:
-        monitor.consume([predicted(name, 100) for name in "ab"])
+        monitor.consume([predicted(f"next {hour}", hour) for hour in range(100, 110)])
     with opened(**keys) as store:
         components = [METRICS, FieldDistribution.named(PREDICTION_WINDOW)]
         reader = PaneReader(store, Selection(components=components, kinds=[PaneKind.FOR_RULES]))
@@ -157,4 +157,4 @@ def test_labels_out_of_order_are_noted():
     for order, is_noted in ((labels, False), (labels.iloc[np.r_[100:1000, :100]], True)):
         with Monitor(labels={"wait": "1d"}, alerts=[FLOOR]) as monitor:
             monitor.consume(predictions, labels=order)
-        assert ("count 100 labels in a later window" in str(monitor.query())) == is_noted
+        assert ("100 labels came out of order" in str(monitor.query())) == is_noted

@@ -108,15 +108,15 @@ def test_a_stream_that_stands_still_has_its_last_window_read():
         assert wait_until(lambda: spans(monitor.query())) == [("floor", 1 / 3600, None)]
 
 
-def test_records_out_of_order_count_within_grace_and_the_rest_are_noted():
+def test_records_out_of_order_count_and_those_past_grace_are_noted():
     records = [*hours("gggg"), *hours("b") * 3, *hours("    gggggg")]
-    for grace, expected in (("1h", []), ("4h", [("floor", 1, 2)])):
+    for grace, is_noted in (("1h", True), ("4h", False)):
         with Monitor(grace=grace, alerts=[FLOOR]) as monitor:
             monitor.consume(records)
         result = monitor.query()
-        assert spans(result) == expected
+        assert spans(result) == [("floor", 1, 2)]
         assert result.to_dict()["windows"][0]["metrics"]["count"] == 40
-        assert ("leave out 30 predictions" in str(result)) == (not expected)
+        assert ("30 predictions came out of order" in str(result)) == is_noted
 
 
 def test_silence_in_a_file_is_found_by_its_timestamps():

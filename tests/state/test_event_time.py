@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from streamkpi import ConfigError, Monitor
 from streamkpi.state.clock import PartitionClock, StreamClock
-from streamkpi.times import NO_TIME
+from streamkpi.times import HOUR, NO_TIME
 from support.records import START, as_csv, at
 
 NOW = 10**15
@@ -77,20 +77,23 @@ def test_expired_segment_values_make_room():
         ]
 
 
-@given(times=st.lists(st.integers(0, 100), max_size=20), cut=st.integers(0, 20))
+@given(times=st.lists(st.integers(0, 100), max_size=40), cut=st.integers(0, 40))
 def test_batch_sizes_do_not_change_the_clock(times, cut):
-    times = np.array(times, np.int64)
-    in_two = PartitionClock().after(times[:cut], 10, NOW).after(times[cut:], 10, NOW)
-    assert in_two == PartitionClock().after(times, 10, NOW)
+    times = np.array(times, np.int64) ** 2 * HOUR // 60
+    first, before = PartitionClock().after(times[:cut], HOUR, NOW)
+    in_two, after = first.after(times[cut:], HOUR, NOW)
+    whole, readings = PartitionClock().after(times, HOUR, NOW)
+    assert in_two == whole
+    assert np.array_equal(np.hstack([before, after]), readings)
 
 
 @pytest.mark.parametrize(
     ("before", "behind", "expected"),
     [(NO_TIME, ["slow", "fast"], 10), (NO_TIME, ["fast"], 50), (NO_TIME, [], 50),
-     (20, ["slow"], 20), (5, ["fast", "unread"], 5)],
+     (20, ["slow"], 20), (5, ["fast", "unread"], 5), (70, [], 50)],
 )  # fmt: skip
 def test_event_time_is_the_slowest_unfinished_partitions(before, behind, expected):
-    clocks = {"slow": PartitionClock(10, 10), "fast": PartitionClock(50, 50)}
+    clocks = {"slow": PartitionClock(10, seen=9), "fast": PartitionClock(50, seen=9)}
     clock = StreamClock({"predictions": clocks}, before)
     clock.advance(behind)
     assert clock.event_time == expected

@@ -147,4 +147,4 @@ def test_the_state_of_a_spark_driver_is_migrated(keys):
     assert (context.row_layout.segments, context.row_layout.extras) == (["c"], ["feature f0"])
     assert (context.evicted_before, context.skipped_files) == (7, ["skip"])
     assert context.ingest.clock.event_time == time
-    assert context.ingest.clock.partitions["predictions"] == {"0": (time, 5)}
+    assert context.ingest.clock.of("predictions", "0")[:2] == (time, 5)

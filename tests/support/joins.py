@@ -55,7 +55,7 @@ def joined(parts, window, wait):
     first = before.isna()
     last = labels[labels.in_time].drop_duplicates("id", keep="last")
     table = predictions.merge(last[["id", "y_true"]], on="id", how="left")
-    table["mature"] = table.start + span <= predictions.timestamp.max()
+    table["mature"] = table.start + span <= parts.labels.timestamp.max()
     repeats = int((labels.y_true == before).sum())
     return table, {
         "read": len(parts.predictions) + len(parts.labels),

@@ -6,6 +6,15 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
+EVENTS = {
+    "binary": [{"y_true": 1, "y_score": 0.2, "y_pred": 1}, {"y_true": 0, "y_score": 0.7},
+               {"y_true": 0, "y_pred": 0}],
+    "regression": [{"y_true": 1.5, "y_pred": -2}, {"y_true": 0, "y_pred": 1e-300}],
+    "multiclass": [{"y_true": "b", "y_score": {"b": 0.5, "a": 0.5}, "q": {"a": 0.2, "b": 0.8}},
+                   {"y_true": 1, "y_pred": "a"}, {"y_true": "a", "y_score": {"1": 1.0}}],
+    "multilabel": [{"y_true": [], "y_pred": ["a"]}, {"y_true": ["b", "a"], "y_pred": []},
+                   {"y_true": [1], "y_pred": [1, "b"]}],
+}  # fmt: skip
 
 
 def predictions(count, *, seed=0, seconds_apart=60):

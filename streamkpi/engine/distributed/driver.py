@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -12,14 +12,13 @@ from streamkpi.engine.distributed.driver_state import DRIVER, BatchContext, Driv
 from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileFingerprint, PartialResult
 from streamkpi.engine.engine import Engine
 from streamkpi.errors import SourceError
-from streamkpi.ingest.source import Batch
+from streamkpi.ingest.source import Batch, Side
 from streamkpi.join.interface import Join
 from streamkpi.join.rows import RowLayout
 from streamkpi.metrics.inputs import class_reader
 from streamkpi.state.checkpoint import Delta, MapState, StateReader
 from streamkpi.state.clock import CLOCKS, MATURE_BEFORE
 from streamkpi.state.feeds import Feed
-from streamkpi.state.watermark import due_before
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, now
 
@@ -76,7 +75,7 @@ class DriverEngine(Engine):
 
     @property
     def has_windows_to_expire(self) -> bool:
-        return self._due_before() > self.state.evicted_before
+        return self._watermark.due_before() > self.state.evicted_before
 
     def update_state(self, **changed: Any) -> None:
         self.state = msgspec.structs.replace(self.state, **changed)
@@ -104,12 +103,13 @@ class DriverEngine(Engine):
             batch=batch,
             ingest=self._ingestor.snapshot(),
             needs_times=self._needs_times,
-            closed_before=self._watermark.closed_before(),
+            **self._cutoffs()._asdict(),
             skipped_files=list(skipped_files),
             resumed_files=dict(resumed_files or {}),
             row_layout=self._row_layout,
             evicted_before=self.state.evicted_before,
-            due_before=self._due_before(),
+            due_before=self._watermark.due_before(),
+            labels_keep_up=self._watermark.labels_keep_up,
         )
 
     def check(self, result: PartialResult) -> None:
@@ -168,9 +168,6 @@ class DriverEngine(Engine):
     def _restore_join(self) -> Join:
         return ExecutorsJoin(self._store.state)
 
-    def _due_before(self) -> int:
-        return due_before(self._config, self._watermark.clock.event_time)
-
     def _add_result(self, result: PartialResult) -> None:
         delta, new, report = self._delta, result.delta, result.report
         result.pool(self._ingestor.segment_limit)
@@ -192,8 +189,8 @@ class DriverEngine(Engine):
                 log.warning("%s", warning)
 
     def _end_round(self, delta: Delta, *, is_drained: bool) -> None:
-        for side, clocks in CLOCKS.items():
-            self._watermark.on_round(side, delta.unsaved(clocks))
+        for side in get_args(Side):
+            self._watermark.on_round(side, delta.unsaved(CLOCKS[side]))
         self._set_drained(is_drained=is_drained)
 
     def _set_drained(self, *, is_drained: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.config.schema import Side
-from streamkpi.engine.ingestor import IngestState
+from streamkpi.engine.ingestor import Cutoffs, IngestState
 from streamkpi.join.rows import RowLayout
 from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.times import NO_TIME
@@ -18,12 +18,18 @@ class BatchContext(msgspec.Struct, kw_only=True):
     ingest: IngestState
     needs_times: bool
     closed_before: int
+    expired_before: int = NO_TIME
     skipped_files: list[str] = []
     resumed_files: dict[str, Any] = {}  # the position up to which each repeats another file
     # For the join:
     row_layout: RowLayout
+    labels_keep_up: bool = False
     evicted_before: int = NO_TIME  # the rows of earlier windows have left it
     due_before: int = NO_TIME  # and these may, once the sources have been read to their ends
+
+    @property
+    def cutoffs(self) -> Cutoffs:
+        return Cutoffs(self.closed_before, self.expired_before)
 
 
 class DriverState(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ from streamkpi.engine.ingestor import Ingestor
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.predictions import ValidatedPredictions
-from streamkpi.state.aggregation import aggregate_new
+from streamkpi.state.aggregation import aggregate
 from streamkpi.state.clock import CLOCKS
 from streamkpi.state.progress import POSITIONS
 
@@ -31,21 +31,22 @@ class ExecutorTask:
     def aggregate(self, batch: Batch) -> None:
         """For records that carry their own labels."""
         if batch.size:
-            aggregate_new(self.result.delta, self.result.schema, self.predictions(batch).events)
+            aggregate(self.result.delta.panes, self.result.schema, self.predictions(batch).events)
         self.note_progress(batch)
 
     def predictions(self, batch: Batch) -> ValidatedPredictions:
-        found = self.ingestor.predictions(batch, self.context.closed_before, self.result.delta)
+        found = self.ingestor.predictions(batch, self.context.cutoffs, self.result.delta)
         self.result.add_times(found.events.times)
         return found
 
     def note_progress(self, batch: Batch) -> None:
         """Notes how far the source has been read."""
-        result, clocks = self.result, CLOCKS[batch.side]
+        result = self.result
         for name, position in batch.positions.items():
             result.add_state(POSITIONS[batch.side], name, position)
-        if not batch.positions and (at := result.delta.unsaved(clocks).pop(batch.partition, None)):
-            result.add_state(clocks, _SHARED_CLOCK, at)
+        for clocks in () if batch.positions else CLOCKS.values():
+            if at := result.delta.unsaved(clocks).pop(batch.partition, None):
+                result.add_state(clocks, _SHARED_CLOCK, at._replace(retreats=0))
         self.ingestor.stage_timed(batch, result.delta)
 
     def flush(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:

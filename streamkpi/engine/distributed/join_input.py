@@ -30,7 +30,7 @@ ENTRY = pa.schema(
         ("role", pa.int8()),
         ("expiry", pa.int64()),  # on the watermark's scale
         ("start", pa.int64()),
-        ("slot", pa.int64()),  # its evaluation window
+        ("slot", pa.int64()),  # the window of a label's own time, or NO_TIME
         ("dated", pa.int64()),  # a label's own time, or NO_TIME
         ("batch", pa.int64()),
         ("value", pa.binary()),
@@ -78,7 +78,7 @@ class JoinInput:
         found = self._task.predictions(batch)
         events, keys = found.events, keys_of(found.join_ids).tolist()
         rows = self._codec.pack(events, [b""] * len(events), [None] * len(events))
-        columns = self._columns(batch, keys, events.times, events.evaluation_windows, rows)
+        columns = self._columns(batch, keys, events.times, rows)
         if not (self._config.labels and self._config.labels.on):
             return [_table(columns)]
         ids = self._ids(batch, found.ids, columns["place"].tolist())
@@ -87,20 +87,15 @@ class JoinInput:
         return [_table(columns | {"id": ids}), _table(columns | markers).take(firsts)]
 
     def _of_labels(self, batch: Batch) -> list[Any]:
-        task, closed = self._task, self._context.closed_before
-        labels, windows = task.ingestor.labels(batch, closed, task.result.delta)
+        task = self._task
+        labels = task.ingestor.labels(batch, self._context.cutoffs, task.result.delta)
         times, dated = labels.times[labels.usable], labels.dated[labels.usable]
-        windows = None if windows is None else np.where(dated, windows, NO_TIME)
-        columns = self._columns(batch, keys_of(labels.ids).tolist(), times, windows, labels.values)
-        return [_table(columns | {"dated": np.where(dated, times, NO_TIME)})]
+        columns = self._columns(batch, keys_of(labels.ids).tolist(), times, labels.values)
+        own = {"slot": columns["start"], "dated": times}
+        return [_table(columns | {name: np.where(dated, x, NO_TIME) for name, x in own.items()})]
 
     def _columns(
-        self,
-        batch: Batch,
-        keys: list[bytes],
-        times: Times,
-        windows: Times | None,
-        values: list[Any],
+        self, batch: Batch, keys: list[bytes], times: Times, values: list[Any]
     ) -> dict[str, Any]:
         context, name, result = self._context, batch.partition, self._task.result
         starts = result.schema.windows.start_of(times)
@@ -115,7 +110,6 @@ class JoinInput:
             # The watermark would drop a row of a window that is over, so it waits with the next.
             "expiry": as_watermark(np.maximum(starts, context.evicted_before)),
             "start": starts,
-            "slot": starts if windows is None else windows,
             "batch": context.batch,
             "value": list(map(_encode, values)),
             "id": keys,

@@ -18,8 +18,8 @@ from streamkpi.join.match_log import needs_match_log
 from streamkpi.join.matches import Match, MatchAggregator
 from streamkpi.join.pending import PendingRow
 from streamkpi.metrics.inputs.columns import Mask
-from streamkpi.state.aggregation import aggregate_new
-from streamkpi.times import Times
+from streamkpi.state.aggregation import aggregate
+from streamkpi.times import NO_TIME, Times
 
 # An output row has these of each side's entry, under the side's name, or null if it lacks one.
 OUTPUT_COLUMNS = ("key", "role", "waits", "start", "slot", "batch", "value")
@@ -76,19 +76,18 @@ class JoinOutput:
         events = self._aggregator.codec.unpack(rows, None, starts, self._config.segments)
         outputs = FieldValues(*result.schema.task.prediction(events.columns))
         events.features = {PREDICTION: outputs, **events.features}
-        events.evaluation_windows = prediction.slot[which]
-        aggregate_new(result.delta, result.schema, events)
+        aggregate(result.delta.panes, result.schema, events)
 
     def _add_matches(self, prediction: _JoinSide, label: _JoinSide, which: Mask) -> None:
         labels = list(map(_decode_label, label.values(which)))
         rows = self._aggregate(prediction, which, labels)
         if not (rows and needs_match_log(self._config)):
             return
-        result, closed = self._task.result, self._context.closed_before
-        starts, own_windows = prediction.start[which], prediction.slot[which]
-        windows = np.maximum(np.maximum(own_windows, label.slot[which]), closed)
-        covered = np.where(own_windows == starts, starts.astype(object), np.array(None))
-        matches = list(map(Match, rows, labels, windows.tolist(), covered.tolist()))
+        result, context = self._task.result, self._context
+        starts, own = prediction.start[which], label.slot[which]
+        floors = np.where((own != NO_TIME) & context.labels_keep_up, own, context.closed_before)
+        windows = np.maximum(np.maximum(starts, own), floors)
+        matches = list(map(Match, rows, labels, windows.tolist(), starts.tolist()))
         self._aggregator.add_by_label_time(matches, result.delta.panes)
         result.report.latest_label = max(result.report.latest_label, int(windows.max()))
 

@@ -16,7 +16,7 @@ from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
 from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.state.checkpoint import Delta, MapState
-from streamkpi.state.clock import CLOCKS
+from streamkpi.state.clock import ARRIVALS, CLOCKS
 from streamkpi.state.panes import PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import POSITIONS, SAMPLE_IDS
 from streamkpi.state.windows import Slice
@@ -29,7 +29,7 @@ V = TypeVar("V")
 
 _EXECUTORS_STATE: dict[str, MapState[Any]] = {
     state.name: state
-    for state in (*CLOCKS.values(), *POSITIONS.values(), *CLASSES, TIMED, SAMPLE_IDS)
+    for state in (*CLOCKS.values(), *POSITIONS.values(), *CLASSES, ARRIVALS, TIMED, SAMPLE_IDS)
 }
 _FAILURES = {error.__name__: error for error in (ConfigError, SourceError)}
 
@@ -116,13 +116,11 @@ class PartialResult:
         panes, sizes = self.delta.panes, Counter[Slice]()
         for key, pane in panes.items():
             sizes[key.slice] += pane.predictions
-        admitted = {
-            which: which._replace(values=tuple(map(limit.admit, *which)))
-            for which in sorted(sizes, key=lambda which: (-sizes[which], which))
-        }
-        for key in [key for key in panes if admitted[key.slice] != key.slice]:
-            pooled = key._replace(slice=admitted[key.slice])
-            self.schema.pane_in(panes, pooled).merge(panes.pop(key))
+        for key in sorted(panes, key=lambda key: (key.start, -sizes[key.slice], key.slice)):
+            values = tuple(limit.admit(*pair, key.start) for pair in key.slice.to_json().items())
+            if values != key.slice.values:
+                pooled = key._replace(slice=key.slice._replace(values=values))
+                self.schema.pane_in(panes, pooled).merge(panes.pop(key))
 
     def pack(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:
         """Each pane is always in the same shard, and all else is in the first."""

@@ -28,6 +28,9 @@ class ValidatedLabels(ValidationResult):
     ids: list[str]
     values: list[Any]
 
+    def _only(self, kept: Mask) -> dict[str, Any]:
+        return {name: list(compress(getattr(self, name), kept)) for name in ("ids", "values")}
+
 
 class LabelValidator:
     def __init__(self, config: Config, class_limit: ClassLimit) -> None:

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -41,7 +41,7 @@ _OVERRULED = (
 )
 _OWN_LABELS = "The predictions have a y_true. It is ignored, since their labels come apart."
 _NO_ID = (
-    "A prediction has no field 'id', so a repeat of it would count twice. Name the fields that "
+    "A prediction has no usable {}, so a repeat of it would count twice. Name the fields that "
     "identify one in fields.id."
 )
 
@@ -71,6 +71,16 @@ class ValidationResult:
         usable[list(row_errors)] = False
         return ValidationResult(times, usable, filtered, row_errors)
 
+    def rejecting(self, rows: Mask, reason: str) -> Self:
+        """Rejects some of the usable rows."""
+        errors = self.row_errors | dict.fromkeys(np.flatnonzero(rows).tolist(), reason)
+        errors, kept = dict(sorted(errors.items())), self._only(~rows[self.usable])
+        return replace(self, usable=self.usable & ~rows, row_errors=errors, **kept)
+
+    def _only(self, kept: Mask) -> dict[str, Any]:
+        """The attributes that have an item for each usable row, with only some of those."""
+        return {}
+
 
 @dataclass(frozen=True)
 class ValidatedPredictions(ValidationResult):
@@ -78,7 +88,12 @@ class ValidatedPredictions(ValidationResult):
     # These have an item for each usable row.
     events: Events
     join_ids: list[str]  # empty if each record carries its own label
-    ids: list[str]  # empty unless the join is on other fields. "" for a record without an id
+    ids: list[str]  # empty unless repeats are told apart from the join. "" where there is none
+    digests: Any = None  # of each record's content, where that tells repeats
+
+    def _only(self, kept: Mask) -> dict[str, Any]:
+        ids = {name: list(compress(getattr(self, name), kept)) for name in ("join_ids", "ids")}
+        return {"events": self.events.where(kept), **ids}
 
 
 class PredictionValidator:
@@ -126,7 +141,7 @@ class PredictionValidator:
         features = {name: self._feature(name, batch, checked) for name in config.sketched_fields()}
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
-        usable = result.usable.tolist() if config.labels else []
+        usable = result.usable.tolist() if any(id_columns) else []
         join_ids, ids = (list(compress(column, usable)) for column in id_columns)
         return ValidatedPredictions(
             **vars(result),
@@ -168,16 +183,19 @@ class PredictionValidator:
     def _ids(
         self, batch: Batch, wanted: Mask, row_errors: RowErrors
     ) -> tuple[list[str], list[str]]:
-        if not (labels := self._config.labels):
-            return [], []
-        id_fields = self._config.id_fields()
-        join_ids = read_ids(batch, labels.on or id_fields, row_errors)
-        if not (labels.on and id_fields):
+        config, id_fields = self._config, self._config.id_fields()
+        on = config.labels.on if config.labels else []
+        join_ids = read_ids(batch, on or id_fields, row_errors) if config.labels else []
+        if not (config.drops_repeats or (on and id_fields)):
             return join_ids, []
-        lacking = row_errors if self._config.fields.id else {}
+        if config.labels and config.fields.id:
+            return join_ids, read_ids(batch, id_fields, row_errors)
+        lacking: RowErrors = {}
         ids = read_ids(batch, id_fields, lacking)
-        if lacking is not row_errors and wanted[list(lacking)].any():
-            self._warn_once(_NO_ID)
+        for row in lacking:
+            ids[row] = ""
+        if wanted[list(lacking)].any():
+            self._warn_once(_NO_ID.format(" or ".join(map(shown, id_fields))))
         return join_ids, ids
 
     def _columns(self, batch: Batch) -> dict[str, Any]:

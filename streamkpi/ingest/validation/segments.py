@@ -1,15 +1,20 @@
 """Names each record's segment, and keeps a column with too many values from taking over."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from streamkpi.analysis.fields import MISSING, OTHER, read_value
+from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
-from streamkpi.metrics.inputs.columns import Coded, RowErrors, read_distinct
+from streamkpi.metrics.inputs.columns import Coded, RowErrors, encode, read_distinct
+from streamkpi.times import DAY, END_OF_TIME, NO_TIME, Times, parse_duration
+
+# By field and value: the starts of the first and the last window in which it had events.
+SegmentUses: TypeAlias = dict[str, dict[str, tuple[int, int]]]
 
 log = logging.getLogger("streamkpi")
 
@@ -24,52 +29,90 @@ def segment_name(field: str, value: object) -> str:
 
 
 class SegmentLimit:
-    """Admits each segment field's values as they come, up to a limit. The rest are pooled."""
+    """Gives each value of a segment its own slice, as long as few enough are in use at the time.
 
-    def __init__(self, limit: int, admitted: Iterable[tuple[str, str]] = ()) -> None:
-        self._limit = limit
+    The rest are pooled. A value that has a slice keeps it.
+    """
+
+    def __init__(self, config: Config, uses: SegmentUses) -> None:
+        self._limit = config.max_segment_values
+        # A value is in use for a while around its events. Where some were pooled, as a user's id
+        # would be, that is longer, or the store would fill up with them.
+        self._short = 2 * parse_duration(config.window) if config.window else 0
+        self._long = max(config.absence_length, self._short, DAY)
         self._warned: set[str] = set()
-        self.reset(admitted)
+        self.reset(uses)
 
-    def reset(self, admitted: Iterable[tuple[str, str]]) -> None:
-        self._admitted: dict[str, set[str]] = {}
-        for field, value in admitted:
-            if value not in (OTHER, MISSING):
-                self._admitted.setdefault(field, set()).add(value)
+    def reset(self, uses: SegmentUses) -> None:
+        self._uses = {field: dict(values) for field, values in uses.items()}
+        self._rooms: dict[tuple[str, int], int] = {}  # for new values, by field and window
 
-    def admitted(self) -> list[tuple[str, str]]:
-        return [(field, value) for field, values in self._admitted.items() for value in values]
+    def uses(self) -> SegmentUses:
+        return {field: dict(values) for field, values in self._uses.items()}
 
-    def apply(self, events: Events) -> Events:
+    def apply(self, events: Events, starts: Times) -> Events:
         """The events, with the pool's name in place of each value that is past the limit."""
-        segments = {field: self._admit_column(field, x) for field, x in events.segments.items()}
+        segments = {
+            name: self._admit_column(name, x, starts) for name, x in events.segments.items()
+        }
         return replace(events, segments=segments)
 
-    def _admit_column(self, field: str, column: Coded) -> Coded:
-        codes = column.codes
-        first_row = np.full(len(column.distinct), len(codes))
-        first_row[codes[::-1]] = np.arange(len(codes))[::-1]
-        present = np.argsort(first_row)[: np.count_nonzero(first_row < len(codes))]
-        slices: dict[str, int] = {}
-        slice_of = np.zeros(len(column.distinct), np.intp)
-        for code in present.tolist():
-            name = self.admit(field, column.distinct[code])
-            slice_of[code] = slices.setdefault(name, len(slices))
-        return Coded(list(slices), slice_of[codes])
+    def admit(self, field: str, value: str, start: int) -> str:
+        """The value, or the pool's name, for an event in the window that starts then."""
+        uses = self._uses.setdefault(field, {})
+        is_limited = value not in uses and value not in (OTHER, MISSING)
+        if is_limited and len(uses) >= self._limit and not self._take_room(field, start):
+            self._warn(field)
+            value = OTHER
+        first, last = uses.get(value, (start, start))
+        uses[value] = min(first, start), max(last, start)
+        return value
 
-    def admit(self, field: str, value: str) -> str:
-        """The value, or the pool's name."""
-        admitted = self._admitted.setdefault(field, set())
-        if value in admitted or value in (OTHER, MISSING):
-            return value
-        if len(admitted) < self._limit:
-            admitted.add(value)
-            return value
+    def _admit_column(self, field: str, column: Coded, starts: Times) -> Coded:
+        if not len(starts):
+            return column
+        uses, size = self._uses.get(field, {}), len(column.distinct)
+        if len(uses) + sum(value not in uses for value in column.distinct) <= self._limit:
+            # All have room, so each value's first and last windows are all there is to note.
+            codes, edges = column.codes, [np.full(size, END_OF_TIME), np.full(size, NO_TIME)]
+            np.minimum.at(edges[0], codes, starts)
+            np.maximum.at(edges[1], codes, starts)
+            places = np.flatnonzero(edges[1] != NO_TIME)
+            names = [column.distinct[place] for place in places.tolist()]
+            for edge in edges:
+                for name, start in zip(names, edge[places].tolist(), strict=True):
+                    self.admit(field, name, start)
+        else:
+            pairs = np.unique(starts, return_inverse=True)[1] * size + column.codes
+            _, rows, codes = np.unique(pairs, return_index=True, return_inverse=True)
+            places = np.argsort(rows)  # values are admitted as they come
+            values = map(column.distinct.__getitem__, column.codes[rows[places]].tolist())
+            names = list(map(partial(self.admit, field), values, starts[rows[places]].tolist()))
+        slices, slice_of = encode(names), np.zeros(places.max() + 1, np.intp)
+        slice_of[places] = slices.codes
+        return Coded(slices.distinct, slice_of[codes])
+
+    def _take_room(self, field: str, start: int) -> bool:
+        if (room := self._rooms.get((field, start))) is None:
+            uses = self._uses[field]
+
+            def is_in_use(value: str, within: int) -> bool:
+                return uses[value][0] - within <= start <= uses[value][1] + within
+
+            within = self._long if OTHER in uses and is_in_use(OTHER, self._long) else self._short
+            values = uses.keys() - {OTHER, MISSING}
+            room = self._limit - sum(is_in_use(value, within) for value in values)
+            # A value that is admitted here takes room in other windows too.
+            if room > 0:
+                self._rooms = {key: left for key, left in self._rooms.items() if left <= 0}
+        self._rooms[field, start] = room - 1
+        return room > 0
+
+    def _warn(self, field: str) -> None:
         if field not in self._warned:
             self._warned.add(field)
             log.warning(
-                "The segment %r has more than %d values, so the rest are pooled under %s. "
+                "The segment %r has more than %d values in use, so the rest are pooled under %s. "
                 "The key max_segment_values raises the limit.",
                 *(field, self._limit, OTHER),
             )
-        return OTHER

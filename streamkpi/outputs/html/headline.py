@@ -95,13 +95,14 @@ def _banner(firing: list[Figures], rules: list[Figures]) -> Banner:
 
 def live_figures(config: Config, status: MonitorStatus) -> dict[str, Any]:
     """What only a live page says: whether the monitor runs, and how far behind it is."""
-    health, last = status.health, status.health.last_event
+    health, last, label = status.health, status.health.last_event, status.last_label
     lags = sorted(health.lags.items(), reverse=True) if health.is_running else []
     return {
         "warnings": _warnings(config, health),
         "lags": [(side if config.labels else "", _lag(lag)) for side, lag in lags],
         "is_running": health.is_running,
         "last_event": None if last is None else (format_time(last), _ago(last)),
+        "last_label": None if label is None else (format_time(label), _ago(label)),
     }
 
 

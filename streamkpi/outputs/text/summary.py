@@ -84,6 +84,8 @@ def _heading(summary: Figures) -> Text:
         heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
     if "matched" in events and summary["coverage"] not in (None, 1):
         heading.append(f"\n{percent(summary['coverage'])} of the predictions have a label")
+    if last_label := summary.get("last_label"):
+        heading.append(f"\nThe last label came at {minute(last_label)} UTC")
     if events["read"] != count:
         others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
         heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")

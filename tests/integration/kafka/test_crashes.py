@@ -12,9 +12,12 @@ from support.stores import stored, stored_count
 from support.topics import PATIENCE, produce
 
 
-def test_kills_and_a_restart_of_the_broker_change_nothing(broker, tmp_path, client):
-    result = run_chaos(broker, tmp_path, events=20_000, kills=10, restarts=1, client=client)
-    assert all(result["events"][fate] for fate in ("expired", "duplicate", "corrected"))
+@pytest.mark.parametrize("has_labels", [True, False], ids=["late labels", "repeats"])
+def test_kills_and_a_restart_of_the_broker_change_nothing(broker, tmp_path, client, has_labels):
+    sizes = {"events": 20_000, "kills": 10 if has_labels else 6, "restarts": int(has_labels)}
+    result = run_chaos(broker, tmp_path, **sizes, client=client, has_labels=has_labels)
+    fates = ("expired", "duplicate", "corrected") if has_labels else ["duplicate"]
+    assert all(result["events"][fate] for fate in fates)
 
 
 def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
@@ -32,7 +35,7 @@ def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
     toml.write_text(f"""
         predictions.source = "p.jsonl"
         kafka.client = "{client}"
-        labels = {{ source = "{broker.url(label_topic)}", wait = "1h" }}
+        labels = {{ source = "{broker.url(label_topic)}", wait = "1h", idle = "1s" }}
     """)
     append(range(3))
     with running(toml):

@@ -1,0 +1,55 @@
+"""64-bit digests of texts and numbers. They are stored, so the functions must never change."""
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport uint8_t, uint64_t
+
+import numpy as np
+
+
+cdef inline uint64_t _mixed(uint64_t digest, uint64_t word) noexcept nogil:
+    """SplitMix64's step. For either argument alone, no two values give the same result."""
+    digest = (digest ^ word) + 0x9E3779B97F4A7C15ULL
+    digest = (digest ^ (digest >> 30)) * 0xBF58476D1CE4E5B9ULL
+    digest = (digest ^ (digest >> 27)) * 0x94D049BB133111EBULL
+    return digest ^ (digest >> 31)
+
+
+cdef uint64_t _of_bytes(const uint8_t* data, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t digest = _mixed(0, size), word = 0
+    cdef Py_ssize_t at
+    for at in range(size):
+        word = word << 8 | data[at]
+        if at % 8 == 7:
+            digest, word = _mixed(digest, word), 0
+    return _mixed(digest, word)
+
+
+def of_texts(list texts):
+    digests = np.empty(len(texts), np.uint64)
+    cdef uint64_t[::1] out = digests
+    cdef Py_ssize_t row, size
+    cdef const char* data
+    cdef bytes encoded
+    for row, text in enumerate(texts):
+        try:
+            data = PyUnicode_AsUTF8AndSize(text, &size)
+        except UnicodeEncodeError:
+            encoded = text.encode(errors="surrogatepass")
+            data, size = encoded, len(encoded)
+        out[row] = _of_bytes(<const uint8_t*> data, size)
+    return digests
+
+
+def combined(columns):
+    """One digest for each row of some columns of uint64, which depends on their order."""
+    digests = np.zeros(len(columns[0]), np.uint64)
+    cdef uint64_t[::1] out = digests
+    cdef const uint64_t[:] words
+    cdef Py_ssize_t row
+    for words in columns:
+        if words.shape[0] != out.shape[0]:
+            raise ValueError("the columns must be equally long")
+        with nogil:
+            for row in range(out.shape[0]):
+                out[row] = _mixed(out[row], words[row])
+    return digests

@@ -35,14 +35,15 @@ def test_idle_partitions_let_windows_mature_but_a_dead_broker_does_not(
     toml.write_text(f"""
         predictions.source = "p.jsonl"
         kafka.client = "{client}"
-        labels = {{ source = "{broker.url(label_topic)}", wait = "1h", idle = "1s" }}
+        labels = {{ source = "{broker.url(label_topic)}", wait = "1h" }}
     """)
     append(range(3))
     with running(toml):
-        wait_until(lambda: stored_count(toml) == 3 and maturity() == [True, False, False])
+        wait_until(lambda: stored_count(toml) == 3)
+        assert not any(maturity())
         assert "another monitor" in streamkpi("run", toml, status=1).stderr
         produce(broker, label_topic, [{"id": 1, "y_true": 1}], partition=0)
-        wait_until(lambda: stored_count(toml) == 4)
+        wait_until(lambda: stored_count(toml) == 4 and maturity() == [True, False, False])
         broker.stop()
         try:
             wait_until(lambda: "Kafka does not answer" in log.read_text())

@@ -1,6 +1,7 @@
 from typing import Any
 
 CLOCK_SKEW: int
+STRAY_GAPS: int
 
 def advance(
     clock: dict[str, int], times: Any, window: int, now: int, no_time: int, out: Any

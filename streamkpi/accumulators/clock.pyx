@@ -7,8 +7,9 @@ cdef int64_t HOUR = 60 * MINUTE
 cdef int64_t LEAST_STEP = 15 * MINUTE  # well under the least difference between two time zones
 cdef int64_t LIVE = 5 * MINUTE
 cdef int64_t MOST_VOTES = 1000
+cdef int64_t FAR = 30  # gaps: a record that is less far ahead is only out of order
 
-CLOCK_SKEW = LIVE
+CLOCK_SKEW, STRAY_GAPS = LIVE, FAR
 
 cdef enum Trust:
     BY_RECORDS
@@ -130,7 +131,7 @@ cdef inline int64_t _take_other(Clock* clock, int64_t time, Setting* at) noexcep
     if clock.votes:
         clock.votes -= 1
         if not clock.votes:
-            if not is_behind:
+            if not is_behind and clock.candidate - clock.reached > FAR * clock.pace:
                 strays, clock.lead = clock.run_size, clock.candidate - clock.reached
             clock.run_size = 0
     # A log that is sorted from new to old falls behind too, but without a break.
@@ -144,7 +145,7 @@ cdef inline int64_t _take_other(Clock* clock, int64_t time, Setting* at) noexcep
 
 cdef int64_t _dissent(Clock* clock, int64_t time, Setting* at) noexcept nogil:
     """Takes a jump back, if the stream carries on behind it. Returns the records that made it."""
-    cdef int64_t strays = clock.backing, needed = 10 * clock.backing - 9
+    cdef int64_t strays, needed = 10 * clock.backing - 9
     if clock.reached - at.now > LIVE and time - at.now <= LIVE:
         needed = min(needed, MOST_VOTES)
     elif _is_settled(clock, at):
@@ -156,6 +157,7 @@ cdef int64_t _dissent(Clock* clock, int64_t time, Setting* at) noexcept nogil:
         return 0
     if not 0 <= time - clock.previous <= at.step:
         return 0
+    strays = clock.backing if clock.reached - time > FAR * clock.pace else 0
     clock.lead, clock.peak, clock.first = clock.reached - time, time, min(clock.first, time)
     clock.trust = BY_RECORDS if clock.trust == BY_RECORDS else WARY
     clock.retreats += 1

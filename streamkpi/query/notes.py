@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from streamkpi.accumulators.clock import CLOCK_SKEW
+from streamkpi.accumulators.clock import CLOCK_SKEW, STRAY_GAPS
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted, shown
@@ -106,7 +106,7 @@ def of_strays(outcomes: Counter[str], clock: StreamClock, span: Window) -> list[
     leads = [(x.read_at, x.lead) for x in clocks if x.lead]
     strays = outcomes["stray"]
     for each in clocks if span.end > horizon else ():
-        if each.votes and each.candidate > horizon:
+        if each.votes and each.candidate > horizon + STRAY_GAPS * each.pace:
             strays += each.run_size
             leads.append((each.read_at, each.candidate - each.reached))
         elif each.reached > horizon:
@@ -119,9 +119,8 @@ def of_strays(outcomes: Counter[str], clock: StreamClock, span: Window) -> list[
     ahead = counted(round(lead / (HOUR if is_a_zone else DAY)), "hour" if is_a_zone else "day")
     cause = "logs local time without its time zone" if is_a_zone else "has a wrong clock"
     return [
-        f"The times of {counted(strays, 'record')} are far ahead of those around them, the last by "
-        f"about {ahead}. Probably a host {cause}. They count in their own windows, and do not "
-        "move event time."
+        f"Event time ignores {counted(strays, 'record')} dated far ahead of the rest, the last by "
+        f"about {ahead}. Probably a host {cause}. Such records count in their own windows."
     ]
 
 

@@ -1,7 +1,6 @@
 from typing import Any
 
 CLOCK_SKEW: int
-STRAY_GAPS: int
 
 def advance(
     clock: dict[str, int], times: Any, window: int, now: int, no_time: int, out: Any

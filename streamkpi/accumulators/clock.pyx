@@ -9,7 +9,7 @@ cdef int64_t LIVE = 5 * MINUTE
 cdef int64_t MOST_VOTES = 1000
 cdef int64_t FAR = 30  # gaps: a record that is less far ahead is only out of order
 
-CLOCK_SKEW, STRAY_GAPS = LIVE, FAR
+CLOCK_SKEW = LIVE
 
 cdef enum Trust:
     BY_RECORDS
@@ -107,6 +107,7 @@ cdef void _take_ahead(Clock* clock, int64_t time, Setting* at) noexcept nogil:
 
 cdef inline void _vote(Clock* clock, int64_t time, int64_t step) noexcept nogil:
     """The candidate follows the run from below, so that a stray inside the run does not lift it."""
+    cdef int64_t jump
     if not clock.votes:
         clock.candidate = clock.run_start = time
     elif time - clock.candidate <= step:
@@ -116,13 +117,17 @@ cdef inline void _vote(Clock* clock, int64_t time, int64_t step) noexcept nogil:
         clock.candidate = max(clock.candidate, clock.previous)
     clock.run_start = min(clock.run_start, time)
     clock.votes += 1
-    clock.run_size += 1
+    jump = time - clock.reached
+    clock.run_size += jump > FAR * clock.pace and _records_in(clock, jump) > FAR
+
+
+cdef inline int64_t _records_in(Clock* clock, int64_t span) noexcept nogil:
+    """How many the partition gives in so long a time, but no more than it has given."""
+    return <int64_t> (clock.seen * (<double> span / max(clock.reached - clock.first, span, 1)))
 
 
 cdef inline int64_t _votes_needed(Clock* clock, int64_t jump) noexcept nogil:
-    """Two, and a tenth of the records that the partition gives in as long a time."""
-    cdef double share = <double> jump / max(clock.reached - clock.first, jump, 1)
-    return min(2 + (<int64_t> (clock.seen * share) + 6) // 10, MOST_VOTES)
+    return min(2 + (_records_in(clock, jump) + 6) // 10, MOST_VOTES)
 
 
 cdef inline int64_t _take_other(Clock* clock, int64_t time, Setting* at) noexcept nogil:
@@ -131,7 +136,7 @@ cdef inline int64_t _take_other(Clock* clock, int64_t time, Setting* at) noexcep
     if clock.votes:
         clock.votes -= 1
         if not clock.votes:
-            if not is_behind and clock.candidate - clock.reached > FAR * clock.pace:
+            if not is_behind and clock.run_size:
                 strays, clock.lead = clock.run_size, clock.candidate - clock.reached
             clock.run_size = 0
     # A log that is sorted from new to old falls behind too, but without a break.

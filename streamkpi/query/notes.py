@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from streamkpi.accumulators.clock import CLOCK_SKEW, STRAY_GAPS
+from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted, shown
@@ -106,7 +106,7 @@ def of_strays(outcomes: Counter[str], clock: StreamClock, span: Window) -> list[
     leads = [(x.read_at, x.lead) for x in clocks if x.lead]
     strays = outcomes["stray"]
     for each in clocks if span.end > horizon else ():
-        if each.votes and each.candidate > horizon + STRAY_GAPS * each.pace:
+        if each.run_size and each.candidate > horizon:
             strays += each.run_size
             leads.append((each.read_at, each.candidate - each.reached))
         elif each.reached > horizon:

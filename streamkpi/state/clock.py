@@ -48,7 +48,7 @@ class PartitionClock(NamedTuple):
     trust: int = 0
     # The run of records that are ahead. Each other record takes one of its votes away.
     votes: int = 0
-    run_size: int = 0
+    run_size: int = 0  # its records that are so far ahead as to be worth a note
     run_start: int = NO_TIME
     candidate: int = NO_TIME
     lead: int = 0  # how far ahead the last strays were

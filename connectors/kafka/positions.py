@@ -23,7 +23,7 @@ def key_of(topic: str, partition: int) -> str:
 
 
 def mark_key_of(topic: str, partition: int) -> str:
-    return f"{key_of(topic, partition)} epoch"
+    return f"{key_of(topic, partition)}:epoch"
 
 
 def position_of(topic: str, partition: int, offset: int, mark: Mark) -> dict[str, Any]:

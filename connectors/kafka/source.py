@@ -47,6 +47,7 @@ class KafkaSource(Source):
 
     is_topic = True
     _is_unavailable = False
+    _marks: Mapping[int, Mark] = {}  # as `offsets`, but before any transaction markers
 
     def __init__(
         self,
@@ -67,7 +68,6 @@ class KafkaSource(Source):
         self._connected: Client | None = None
         self._reporter: OffsetReporter | None = None
         self.offsets: Offsets = {}  # the next to read in each partition
-        self._marks: dict[int, Mark] = {}  # the same, before any transaction markers
         self._ends: Offsets = {}
         self.identity: str | None = None
         # A time, and the end offsets then. Reaching them drains the topic up to that time.
@@ -216,7 +216,7 @@ class KafkaSource(Source):
         self._target = None if self.offsets else (seen_at, ends)
         self._ends |= ends
         self.offsets |= offsets
-        self._marks |= marks
+        self._marks = {**self._marks, **marks}
         self._client.assign(self._marks)
         self._probed_at = time.monotonic()
         log.info("Reading %d partitions of %s", len(self.offsets), self.name)
@@ -228,8 +228,8 @@ class KafkaSource(Source):
         """The offset advances only after decoding, however long the registry is unavailable."""
         for step in decoder.decode_with_retries(messages, f"{self.topic}[{partition}]"):
             if isinstance(step, Batch):
-                self._marks[partition] = Mark(messages[-1].offset + 1, messages[-1].leader_epoch)
-                self.offsets[partition] = messages[-1].offset + 1
+                mark = Mark(messages[-1].offset + 1, messages[-1].leader_epoch)
+                self._marks, self.offsets[partition] = {**self._marks, partition: mark}, mark.offset
                 rewind = partial(self._rewound, partition, messages)
                 step = replace(step, partition=self._key(partition), rewind=rewind)
                 yield self._batch([partition], step)

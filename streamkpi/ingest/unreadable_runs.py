@@ -175,7 +175,8 @@ class UnreadableRuns:
         positions = dict(batch.positions)
         for name, held in self._held.items():
             last = held.batches[-1]
-            own = {key: positions.pop(key) for key in batch.positions if key.split()[0] == name}
+            keys = [key for key in positions if f"{key}:".startswith(f"{name}:")]
+            own = {key: positions.pop(key) for key in keys}
             held.batches[-1] = replace(last, positions={**last.positions, **own}) if own else last
         return replace(batch, positions=positions)
 

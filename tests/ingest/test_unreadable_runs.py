@@ -117,6 +117,7 @@ def test_a_record_with_several_rows_is_never_cut(log):
     assert run(log, **keys, date_order="DMY") == {"count": 1203, "read": 1204, "rejected": 1}
 
 
+@pytest.mark.slow
 def test_a_followed_file_gives_up_a_few_and_reads_the_rest_once_it_can(log):
     def wait_for(count):
         wait_until(lambda: stored_count(**keys_for(log)) == count)

@@ -14,7 +14,7 @@ from streamkpi import Monitor, SourceError, report
 from support.commands import wait_until
 from support.compare import assert_close
 from support.records import predictions
-from support.stores import stored, stored_count
+from support.stores import sql, stored, stored_count
 from support.topics import PATIENCE, encoded, produce
 
 RECORDS = predictions(400)
@@ -60,6 +60,16 @@ def go_back(broker, topic, partition, copy):
     shutil.copytree(copy, broker.folder(topic, partition))
 
 
+def test_an_offset_that_was_saved_without_an_epoch_carries_on(broker, topic, tmp_path, client):
+    keys = keys_for(broker, topic, tmp_path / "s.db", client)
+    produce(broker, topic, RECORDS[:100])
+    drain(keys)
+    assert len(sql(keys["state"], "DELETE FROM state WHERE name LIKE '%:epoch' RETURNING 1")) == 4
+    produce(broker, topic, RECORDS[100:])
+    assert_close(drain(keys), report(RECORDS, window="1h").to_dict())
+
+
+@pytest.mark.slow
 def test_a_truncation_is_a_gap_and_the_new_records_then_count(broker, topic, tmp_path):
     # Of 50 records that are read in each partition, 30 are lost. More, as many or fewer follow.
     old = [RECORDS[50 * at : 50 * (at + 1)] for at in range(3)]
@@ -97,6 +107,7 @@ def test_a_truncation_is_a_gap_and_the_new_records_then_count(broker, topic, tmp
         assert sorted(x for gap in result["gaps"] for x in gap["missed"].split("; ")) == lost
 
 
+@pytest.mark.slow
 def test_new_leaders_transactions_and_compaction_are_no_gap(broker, tmp_path):
     policy = {"cleanup_policy": "compact", "segment_ms": "1", "min_cleanable_dirty_ratio": "0"}
     plain, compacted = broker.new_topic("plain", 2), broker.new_topic("compacted", 1, **policy)

@@ -48,30 +48,38 @@ class JsonDecoder:
                 self._decode = msgspec.json.Decoder(record_type).decode
         self._may_scan = not (needs_all_keys or projection.paths or projection.has_compounds)
 
-    def decode(self, messages: Sequence[Any]) -> Batch:
-        """Each message is JSON bytes, a parsed record, or the ValueError that decoding raised."""
-        if self._may_scan and set(map(type, messages)) == {bytes}:
-            sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-            if scanned := self.scan(b"\n".join(messages), np.cumsum(sizes + 1) - 1):
-                return scanned
-        return self.parse(messages)
+    def decode(self, messages: Any) -> Batch:
+        """A row for each message of an Arrow binary array, or of a list that `parse` takes.
 
-    def scan(self, text: bytes, ends: NDArray[np.int64]) -> Batch | None:
-        """The compiled fast path, for records one byte apart. None if they need `parse`."""
-        if not self._may_scan or len(ends) < _FEWEST_SCANNED:
+        A null is not read: its row has no values and no error.
+        """
+        if not isinstance(messages, pa.Array):
+            if set(map(type, messages)) != {bytes}:
+                return self.parse(messages)
+            sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+            messages = binary_array(b"".join(messages), np.cumsum(sizes))
+        messages = messages.cast(pa.large_binary())
+        messages = messages.fill_null(b"{}") if messages.null_count else messages
+        return self._scan(messages) or self.parse(messages.to_pylist())
+
+    def _scan(self, messages: Any) -> Batch | None:
+        """The compiled fast path. None if the records need `parse`."""
+        if not self._may_scan or len(messages) < _FEWEST_SCANNED:
             return None
-        if len(text) > LARGEST_RECORD and np.diff(ends, prepend=0).max() > LARGEST_RECORD:
+        _, starts, data = messages.buffers()
+        offsets = np.frombuffer(starts, np.int64, len(messages) + 1, 8 * messages.offset)
+        if np.diff(offsets).max() > LARGEST_RECORD:
             return None
-        if not (found := _plain_columns(text, ends, self._keys)):
+        if not (found := _plain_columns(np.frombuffer(data, np.uint8), offsets, self._keys)):
             return None
         columns, skipped = found
         errors: RowErrors = {}
         for row in skipped:
-            parsed = self.parse([record_at(text, ends, row)])
+            parsed = self.parse([messages[row].as_py()])
             if not parsed.decode_errors:
                 return None
             errors[row] = parsed.decode_errors[0]
-        return Batch(size=len(ends), columns=columns, decode_errors=errors)
+        return Batch(size=len(messages), columns=columns, decode_errors=errors)
 
     def parse(self, messages: Sequence[Any]) -> Batch:
         values: list[Any] = []  # row after row
@@ -108,8 +116,10 @@ class JsonDecoder:
         return projection.find(record, key) if key in projection.spread else record.get(key)
 
 
-def record_at(text: bytes, ends: NDArray[np.int64], row: int) -> bytes:
-    return text[ends[row - 1] + 1 if row else 0 : ends[row]]
+def binary_array(text: bytes, ends: NDArray[np.int64]) -> Any:
+    """The text cut at each of the `ends`, without a copy."""
+    buffers = [None, pa.py_buffer(np.append(0, ends)), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
 
 
 def is_whole_record(text: bytes) -> bool:
@@ -121,21 +131,21 @@ def is_whole_record(text: bytes) -> bool:
 
 
 def _plain_columns(
-    text: bytes, ends: NDArray[np.int64], keys: Sequence[str]
+    text: NDArray[np.uint8], offsets: NDArray[np.int64], keys: Sequence[str]
 ) -> tuple[dict[str, Any], list[int]] | None:
     """The columns, and the rows that need a full parser. None if a column is mixed or nested."""
-    skipped, kinds, spans = scan(text, ends, [key.encode(errors="surrogatepass") for key in keys])
+    skipped, kinds, spans = scan(text, offsets, [x.encode(errors="surrogatepass") for x in keys])
     columns: dict[str, Any] = {}
     for key, key_kinds, key_spans in zip(keys, kinds, spans, strict=True):
         if not (found := int(np.bitwise_or.reduce(key_kinds))):
-            columns[key] = pa.nulls(len(ends))
+            columns[key] = pa.nulls(len(skipped))
             continue
         if found not in _TYPES:
             return None
         validity = None if key_kinds.all() else np.packbits(key_kinds, bitorder="little")
         buffers = (validity, *gather(text, key_kinds, key_spans))
         written = pa.Array.from_buffers(
-            pa.large_string(), len(ends), [x if x is None else pa.py_buffer(x) for x in buffers]
+            pa.large_string(), len(skipped), [x if x is None else pa.py_buffer(x) for x in buffers]
         )
         try:
             written.validate(full=found == Kind.STRING)  # as UTF-8
@@ -163,7 +173,7 @@ def _record_in(message: Any, encoding: str | None) -> dict[str, Any] | list[Any]
     if isinstance(message, ValueError):
         raise message
     if isinstance(message, bytes):
-        if len(message) > LARGEST_RECORD:
+        if len(message := message.removesuffix(b"\n")) > LARGEST_RECORD:
             raise ValueError(TOO_LARGE)
         message = parse_json(message, encoding)
     if isinstance(message, dict):

@@ -13,8 +13,8 @@ class Kind(IntFlag):
     NESTED = 32
 
 def scan(
-    text: bytes, ends: NDArray[np.int64], keys: list[bytes]
+    text: NDArray[np.uint8], offsets: NDArray[np.int64], keys: list[bytes]
 ) -> tuple[NDArray[np.bool_], NDArray[np.uint8], NDArray[np.int64]]: ...
 def gather(
-    text: bytes, kinds: NDArray[np.uint8], spans: NDArray[np.int64]
+    text: NDArray[np.uint8], kinds: NDArray[np.uint8], spans: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.uint8]]: ...

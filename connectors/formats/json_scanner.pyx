@@ -30,32 +30,32 @@ cdef struct Found:
     Kind kind
 
 
-def scan(bytes text not None, const int64_t[::1] ends not None, list keys not None):
-    """Each record ends at one of the `ends`, and the next starts a byte later. The keys are bytes.
+def scan(const uint8_t[::1] text not None, const int64_t[::1] offsets not None, list keys not None):
+    """Each record lies between two of the `offsets`. The keys are bytes.
 
     Returns which records are odd, and by key and record, each value's kind and its span.
     """
-    cdef Py_ssize_t row, count = ends.shape[0], width = len(keys)
+    cdef Py_ssize_t row, count = offsets.shape[0] - 1, width = len(keys)
     for row in range(count):
-        if not (ends[row - 1] + 1 if row else 0) <= ends[row] <= len(text):
-            raise ValueError("the ends are out of order")
+        if not 0 <= offsets[row] <= offsets[row + 1] <= text.shape[0]:
+            raise ValueError("the offsets are out of order")
     odd, kinds = np.zeros(count, np.uint8), np.zeros((width, count), np.uint8)
     spans = np.empty((width, count, 2), np.int64)
     cdef Scanner scanner = Scanner(text, keys, kinds, spans)
     cdef uint8_t[::1] is_odd = odd
     with nogil:
         for row in range(count):
-            is_odd[row] = not scanner.read(row, ends[row - 1] + 1 if row else 0, ends[row])
+            is_odd[row] = not scanner.read(row, offsets[row], offsets[row + 1])
     kinds[:, odd.view(np.bool_)] = NOTHING
     return odd.view(np.bool_), kinds, spans
 
 
-def gather(bytes text not None, const uint8_t[::1] kinds not None, const int64_t[:, ::1] spans not None):
+def gather(const uint8_t[::1] text not None, const uint8_t[::1] kinds not None, const int64_t[:, ::1] spans not None):
     """One key's values, as `scan` found them in this text: the offsets and the data of an Arrow
     array of text. A string's escapes are undone.
     """
     cdef Py_ssize_t row, size = 0, count = min(kinds.shape[0], spans.shape[0])
-    cdef Text start = text
+    cdef Text start = &text[0]
     for row in range(count):
         size += spans[row, 1] - spans[row, 0] if kinds[row] else 0
     offsets, data = np.zeros(count + 1, np.int64), np.empty(size + 1, np.uint8)
@@ -70,17 +70,18 @@ def gather(bytes text not None, const uint8_t[::1] kinds not None, const int64_t
 
 
 cdef class Scanner:
-    cdef bytes text, names
+    cdef const uint8_t[::1] text
+    cdef bytes names
     cdef int64_t[::1] name_ends
     cdef uint8_t[:, ::1] kinds
     cdef int64_t[:, :, ::1] spans
     cdef Py_ssize_t[MOST_GUESSES] guesses  # the key that each place in a record held last
     cdef Text start, first_name
 
-    def __cinit__(self, bytes text, list keys, kinds, spans):
+    def __cinit__(self, text, list keys, kinds, spans):
         self.text, self.names, self.kinds, self.spans = text, b"".join(keys), kinds, spans
         self.name_ends = np.cumsum([0, *map(len, keys)], dtype=np.int64)
-        self.start, self.first_name = self.text, self.names
+        self.start, self.first_name = &self.text[0], self.names
 
     cdef inline bint read(self, Py_ssize_t row, int64_t first, int64_t last) noexcept nogil:
         cdef Text end = self.start + last, at = after_space(self.start + first, end), name

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.connectors.formats.json_records import JsonDecoder, is_whole_record, record_at
+from streamkpi.connectors.formats.json_records import JsonDecoder, binary_array, is_whole_record
+from streamkpi.ingest.parsing.evidence import matching
 from streamkpi.ingest.source import Batch, ReadRequest
 
 
@@ -47,18 +47,20 @@ class JsonLines:
         self.position: dict[str, Any] = {}
 
     def decode(self, text: bytes, first_line: int, *, final: bool) -> Chunk:
-        ends = line_ends(text)
-        if text.endswith(b"\n") and (scanned := self._decoder.scan(text, ends)):
-            raw = partial(record_at, text, ends)
-            if all(raw(row).strip() for row in scanned.decode_errors):  # a blank line is no record
-                return Chunk(replace(scanned, raw=raw), range(len(ends)), len(text))
-        messages = text.removesuffix(b"\n").split(b"\n")
-        lines: Sequence[int] = range(len(messages))
-        if not all(map(bytes.strip, messages)):
-            lines = [at for at in lines if messages[at].strip()]
-            messages = [messages[at] for at in lines]
-        batch = replace(self._decoder.parse(messages), raw=messages.__getitem__)
-        return Chunk(batch, lines, len(text))
+        ends = line_ends(text) + 1
+        ends = ends if text.endswith(b"\n") else np.append(ends, len(text))
+        messages = binary_array(text, ends)
+        lines: Any = range(len(ends))
+        # A blank line is no record. Most lines show at once that they are not blank.
+        firsts = np.frombuffer(text, np.uint8)[np.append(0, ends[:-1])]
+        if (firsts <= ord(" ")).any():
+            lines = np.flatnonzero(matching(messages, r"[^ \t-\r]")).tolist()
+            messages = messages.take(lines)
+
+        def raw(row: int) -> bytes:
+            return bytes(messages[row].as_py()).removesuffix(b"\n")
+
+        return Chunk(replace(self._decoder.decode(messages), raw=raw), lines, len(text))
 
     def is_whole(self, line: bytes) -> bool:
         return is_whole_record(line)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -250,7 +249,6 @@ def test_the_scanner_reads_what_the_parser_reads_or_falls_back(seed):
             corrupted[at : at + rng.randrange(2)] = rng.choices(noise, k=rng.randrange(2))
         messages = [bytes(corrupted), *[valid] * 31, bytes(corrupted)]
         decoded = decoder.decode(messages)
-        ends = np.cumsum([len(message) + 1 for message in messages]) - 1
-        scanned += decoder.scan(b"\n".join(messages), ends) is not None
+        scanned += isinstance(decoded.columns["y_score"], pa.Array)
         assert as_read(decoded) == as_read(decoder.parse(messages)), corrupted
     assert scanned > 750

@@ -1,7 +1,9 @@
 """64-bit digests of texts and numbers. They are stored, so the functions must never change."""
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from streamkpi.accumulators.texts cimport check_spans
 
 import numpy as np
 
@@ -37,6 +39,18 @@ def of_texts(list texts):
             encoded = text.encode(errors="surrogatepass")
             data, size = encoded, len(encoded)
         out[row] = _of_bytes(<const uint8_t*> data, size)
+    return digests
+
+
+def of_spans(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] stops):
+    """The same for texts in UTF-8: row i is `data` from starts[i] to stops[i]."""
+    check_spans(data, starts, stops)
+    digests = np.empty(starts.shape[0], np.uint64)
+    cdef uint64_t[::1] out = digests
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(out.shape[0]):
+            out[row] = _of_bytes(&data[starts[row]], stops[row] - starts[row])
     return digests
 
 

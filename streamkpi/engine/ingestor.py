@@ -1,6 +1,5 @@
 """All that is done to a batch without the store, and so can be done on another machine too."""
 
-from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from itertools import compress
@@ -13,6 +12,7 @@ from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.config.rules import REJECTED
 from streamkpi.config.schema import Config, Side
 from streamkpi.errors import shown
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.labels import LabelValidator, ValidatedLabels
@@ -234,10 +234,10 @@ class Ingestor:
                 pane = self._schema.pane_in(delta.panes, key)
                 pane.distribution(RECORD_OUTCOME).add_counts([(outcome, count)])
 
-    def _keep_sample(self, side: Side, ids: Iterable[str], delta: Delta) -> None:
-        if side not in self._sampled and (first := next(iter(ids), None)):
+    def _keep_sample(self, side: Side, ids: Ids, delta: Delta) -> None:
+        if side not in self._sampled and len(ids):
             self._sampled.add(side)
-            delta.put(SAMPLE_IDS, side, shown(first))
+            delta.put(SAMPLE_IDS, side, shown(ids[:1].texts()[0]))
 
     def _count_skipped(
         self, batch: Batch, result: ValidationResult, oldest: Times | int, delta: Delta

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.accumulators.digests import combined, of_texts
+from streamkpi.accumulators.digests import combined, of_spans, of_texts
 from streamkpi.config.schema import Config
 from streamkpi.ingest.columns import as_values
 from streamkpi.ingest.explode import numbered
@@ -32,7 +32,7 @@ def digests_of_records(batch: Batch, result: ValidatedPredictions, config: Confi
 
     Validated values are the same whatever the format, and whatever else is in the batch.
     """
-    events, ids = result.events, of_texts(result.ids)
+    events, ids = result.events, of_spans(*result.ids.spans)
     rows = np.zeros(len(ids)) if batch.records is None else numbered(batch.records)[result.usable]
     is_timed = result.is_timed and config.window
     times = events.times if is_timed else _own_times(batch, config)[result.usable]
@@ -49,7 +49,7 @@ def digests_of_records(batch: Batch, result: ValidatedPredictions, config: Confi
         parts.append(
             _of_column(feature.numbers, len(ids)) + _of_column(feature.categories, len(ids))
         )
-    return np.where(ids == of_texts([""])[0], NO_DIGEST, combined(parts))
+    return np.where(result.ids.is_filled, combined(parts), NO_DIGEST)
 
 
 def _own_times(batch: Batch, config: Config) -> Any:

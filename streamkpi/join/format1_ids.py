@@ -1,6 +1,6 @@
 """A store of format 1 keeps the ids true and false as 1 and 0. Those that wait must still match."""
 
-from streamkpi.ingest.parsing.ids import keys_of
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.join.index import Index
 from streamkpi.join.pending import PendingWindows
 from streamkpi.state.checkpoint import Delta, MapState, StateReader, ValueState
@@ -19,17 +19,17 @@ class Format1Ids:
             delta.set(_LAST_WINDOW, last := max(pending.by_start, default=NO_TIME))
         self._last = last
 
-    def as_stored(self, ids: list[str]) -> list[str]:
+    def as_stored(self, ids: Ids) -> Ids:
         """The ids, with the older form of each that has waited since then."""
         if self._last < min(self._pending.by_start, default=self._last + 1):
             return ids
-        older = {text: old for text in ids if (old := _as_digits(text)) != text}
-        entries = self._index.edit(keys_of(list(older.values())))
+        older = {text: old for text in ids.texts() if (old := _as_digits(text)) != text}
+        entries = self._index.edit(Ids.of(list(older.values())).keys())
         for text, entry in zip(list(older), entries, strict=True):
             rows = [*entry.rows, *([] if entry.marker is None else [entry.marker])]
             if all(self._pending.of_row(row).start > self._last for row in rows):
                 del older[text]
-        return [older.get(text, text) for text in ids]
+        return Ids.of([older.get(text, text) for text in ids.texts()])
 
 
 def _as_digits(text: str) -> str:

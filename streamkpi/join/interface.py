@@ -1,6 +1,7 @@
 """All that the engine and the rules know of the label join, wherever it runs."""
 
 from streamkpi.ingest.events import Events
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.times import END_OF_TIME
@@ -33,9 +34,7 @@ class Join(Checkpointed):
         """The windows of label time that start before this have all their matches in panes."""
         return END_OF_TIME
 
-    def add_predictions(
-        self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
-    ) -> Events:
+    def add_predictions(self, events: Events, join_ids: Ids, ids: Ids, delta: Delta) -> Events:
         """Keeps them until their labels come, and returns those that are not repeats."""
         return events
 

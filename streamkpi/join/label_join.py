@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from streamkpi.ingest.events import Events
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.join.expiry import Expiry
 from streamkpi.join.format1_ids import Format1Ids
@@ -36,9 +37,7 @@ class LabelJoin(Join):
         )
         self._expiry = Expiry(store, watermark, self._matcher, self._pending, aggregator)
 
-    def add_predictions(
-        self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
-    ) -> Events:
+    def add_predictions(self, events: Events, join_ids: Ids, ids: Ids, delta: Delta) -> Events:
         join_ids = self._ids.as_stored(join_ids)
         events = events.where(self._matcher.add_predictions(events, join_ids, ids, delta))
         starts = self._windows.start_of(events.times)

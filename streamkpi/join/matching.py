@@ -7,7 +7,7 @@ import numpy as np
 
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
-from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, keys_of
+from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, Ids
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.join.digests import digests_of_keys
 from streamkpi.join.entries import Entry, Label, LabelCounter, is_late
@@ -17,6 +17,7 @@ from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
 from streamkpi.join.rows import RowCodec
 from streamkpi.join.seen import SeenDigests
 from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.windows import Windowing
 from streamkpi.times import SECOND
@@ -41,11 +42,9 @@ class Matcher:
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
         self._is_logged = needs_match_log(config)
 
-    def add_predictions(
-        self, events: Events, join_ids: list[str], ids: list[str], delta: Delta
-    ) -> Mask:
+    def add_predictions(self, events: Events, join_ids: Ids, ids: Ids, delta: Delta) -> Mask:
         """Returns which of the events are not repeats."""
-        keys, (id_keys, is_new) = keys_of(join_ids), self._take_ids(ids, len(events))
+        keys, (id_keys, is_new) = join_ids.keys(), self._take_ids(ids, len(events))
         if not self._serves_many:
             is_new = (~self._matured.contain(digests_of_keys(keys))).tolist()
         starts = self._windows.start_of(events.times).tolist()
@@ -63,7 +62,7 @@ class Matcher:
         return np.array(is_new, np.bool_)
 
     def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
-        keys, span = keys_of(labels.ids), self._counter.span
+        keys, span = labels.ids.keys(), self._counter.span
         of_row, add_match = self._pending.of_row, self._pending.add_match
         entries, matched = self._index.edit(keys), []
         each_label, is_logged = _each_label(labels), self._is_logged
@@ -107,12 +106,12 @@ class Matcher:
         starts = np.array([self._pending.of_row(at).start for at in known], np.int64)
         self._matured.add(digests_of_keys(np.array(list(known.values()), KEY)), starts)
 
-    def _take_ids(self, ids: list[str], size: int) -> tuple[list[bytes | None], list[bool]]:
+    def _take_ids(self, ids: Ids, size: int) -> tuple[list[bytes | None], list[bool]]:
         """Where the join is on other fields: the key of each id, and which ids are new."""
         id_keys: list[bytes | None] = [None] * size
         is_new = [True] * size
-        known = [at for at, text in enumerate(ids) if text]
-        keys = keys_of([ids[at] for at in known], prefix=OF_AN_ID)
+        known = np.flatnonzero(ids.is_filled).tolist()
+        keys = ids.where(ids.is_filled).keys(OF_AN_ID)
         have_matured = self._matured.contain(digests_of_keys(keys)).tolist()
         found = zip(self._index.edit(keys), keys.tolist(), known, have_matured, strict=True)
         for entry, key, at, has_matured in found:
@@ -166,4 +165,4 @@ class Matcher:
 
 def _each_label(labels: ValidatedLabels) -> Iterator[Label]:
     dated, times = labels.dated[labels.usable], labels.times[labels.usable]
-    return zip(times.tolist(), dated.tolist(), labels.values, repeat(None), strict=False)
+    return zip(times.tolist(), dated.tolist(), as_plain(labels.values), repeat(None), strict=False)

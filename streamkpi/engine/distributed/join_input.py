@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamkpi.engine.distributed.executor import ExecutorTask
-from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, keys_of
+from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, Ids
 from streamkpi.ingest.source import Batch
 from streamkpi.join.rows import RowCodec
+from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.times import EARLIEST, NO_TIME, SECOND, Times
 
 
@@ -76,12 +77,12 @@ class JoinInput:
 
     def _of_predictions(self, batch: Batch) -> list[Any]:
         found = self._task.predictions(batch)
-        events, keys = found.events, keys_of(found.join_ids).tolist()
+        events, keys = found.events, found.join_ids.keys().tolist()
         rows = self._codec.pack(events, [b""] * len(events), [None] * len(events))
         columns = self._columns(batch, keys, events.times, rows)
         if not (self._config.labels and self._config.labels.on):
             return [_table(columns)]
-        ids = self._ids(batch, found.ids, columns["place"].tolist())
+        ids = self._ids(batch, found.ids.texts(), columns["place"].tolist())
         markers = {"role": EntryKind.MARKER, "id": [_NO_RECORDS + x for x in keys], "value": None}
         firsts = np.unique(np.array(keys, KEY), return_index=True)[1]
         return [_table(columns | {"id": ids}), _table(columns | markers).take(firsts)]
@@ -90,7 +91,7 @@ class JoinInput:
         task = self._task
         labels = task.ingestor.labels(batch, self._context.cutoffs, task.result.delta)
         times, dated = labels.times[labels.usable], labels.dated[labels.usable]
-        columns = self._columns(batch, keys_of(labels.ids).tolist(), times, labels.values)
+        columns = self._columns(batch, labels.ids.keys().tolist(), times, as_plain(labels.values))
         own = {"slot": columns["start"], "dated": times}
         return [_table(columns | {name: np.where(dated, x, NO_TIME) for name, x in own.items()})]
 
@@ -122,7 +123,7 @@ class JoinInput:
         """A prediction without an id is never a repeat."""
         where = f"\0{self._context.batch} {batch.partition}"
         texts = [own or f"{where} {place}" for own, place in zip_longest(ids, places)]
-        return list(keys_of(texts, prefix=OF_AN_ID).tolist())
+        return list(Ids.of(texts).keys(OF_AN_ID).tolist())
 
 
 def _table(columns: dict[str, Any]) -> Any:

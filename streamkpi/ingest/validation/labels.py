@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from streamkpi.config.schema import Config
 from streamkpi.ingest.fields import arrival_times, column_for, event_times, rows_matching
-from streamkpi.ingest.parsing.ids import read_ids
+from streamkpi.ingest.parsing.ids import Ids, read_ids
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.metrics.inputs.columns import Mask
-from streamkpi.metrics.inputs.plain import as_plain
+from streamkpi.metrics.inputs.plain import filled
 from streamkpi.metrics.values import missing
 from streamkpi.times import NO_TIME, are_credible, now
 
@@ -25,11 +24,11 @@ _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 class ValidatedLabels(ValidationResult):
     dated: Mask  # the rows that have a timestamp of their own
     # These have an item for each usable row.
-    ids: list[str]
-    values: list[Any]
+    ids: Ids
+    values: Any  # the column of y_true
 
     def _only(self, kept: Mask) -> dict[str, Any]:
-        return {name: list(compress(getattr(self, name), kept)) for name in ("ids", "values")}
+        return {"ids": self.ids.where(kept), "values": self.values[kept]}
 
 
 class LabelValidator:
@@ -46,11 +45,12 @@ class LabelValidator:
         ids = read_ids(batch, self._fields.keys, row_errors)
         column = column_for(self._template.task.roles["y_true"], batch, self._fields.truth)
         events = self._template.read_truths(column, row_errors)
-        values = as_plain(events.columns["y_true"])
+        values = events.columns["y_true"]
         assert events.labelled is not None
-        for row in np.flatnonzero(~events.labelled).tolist():
-            values[row] = self._value
-            if self._value is None:
+        if self._value is not None:
+            values = filled(values, ~events.labelled, self._value)
+        else:
+            for row in np.flatnonzero(~events.labelled).tolist():
                 row_errors.setdefault(row, f"{missing(self._fields.truth, None)}: {_ADVICE}")
         times = event_times(batch, self._fields.time, row_errors)
         if self._labels.fields.timestamp:
@@ -62,6 +62,5 @@ class LabelValidator:
         result = ValidationResult.of(
             batch, wanted, times, row_errors, partial(self._class_limit.refusals, events)
         )
-        usable = result.usable.tolist()
-        ids, values = list(compress(ids, usable)), list(compress(values, usable))
+        ids, values = ids.where(result.usable), values[result.usable]
         return ValidatedLabels(**vars(result), ids=ids, values=values, dated=dated)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamkpi.errors import shown
 from streamkpi.ingest import fields
 from streamkpi.ingest.columns import as_coded, as_numbers
 from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.ingest.parsing.ids import read_ids
+from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_ids
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch
 from streamkpi.ingest.validation.challenger import read_challenger
@@ -87,12 +86,12 @@ class ValidatedPredictions(ValidationResult):
     is_timed: bool  # by the records' own timestamps
     # These have an item for each usable row.
     events: Events
-    join_ids: list[str]  # empty if each record carries its own label
-    ids: list[str]  # empty unless repeats are told apart from the join. "" where there is none
+    join_ids: Ids  # empty if each record carries its own label
+    ids: Ids  # empty unless repeats are told apart from the join
     digests: Any = None  # of each record's content, where that tells repeats
 
     def _only(self, kept: Mask) -> dict[str, Any]:
-        ids = {name: list(compress(getattr(self, name), kept)) for name in ("join_ids", "ids")}
+        ids = {name: getattr(self, name).where(kept) for name in ("join_ids", "ids")}
         return {"events": self.events.where(kept), **ids}
 
 
@@ -141,8 +140,7 @@ class PredictionValidator:
         features = {name: self._feature(name, batch, checked) for name in config.sketched_fields()}
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
-        usable = result.usable.tolist() if any(id_columns) else []
-        join_ids, ids = (list(compress(column, usable)) for column in id_columns)
+        join_ids, ids = (column.where(result.usable) for column in id_columns)
         return ValidatedPredictions(
             **vars(result),
             is_timed=self._needs_times or self._timed.get(batch.source) is True,
@@ -180,20 +178,16 @@ class PredictionValidator:
             )
         return events
 
-    def _ids(
-        self, batch: Batch, wanted: Mask, row_errors: RowErrors
-    ) -> tuple[list[str], list[str]]:
+    def _ids(self, batch: Batch, wanted: Mask, row_errors: RowErrors) -> tuple[Ids, Ids]:
         config, id_fields = self._config, self._config.id_fields()
         on = config.labels.on if config.labels else []
-        join_ids = read_ids(batch, on or id_fields, row_errors) if config.labels else []
+        join_ids = read_ids(batch, on or id_fields, row_errors) if config.labels else NO_IDS
         if not (config.drops_repeats or (on and id_fields)):
-            return join_ids, []
+            return join_ids, NO_IDS
         if config.labels and config.fields.id:
             return join_ids, read_ids(batch, id_fields, row_errors)
         lacking: RowErrors = {}
         ids = read_ids(batch, id_fields, lacking)
-        for row in lacking:
-            ids[row] = ""
         if wanted[list(lacking)].any():
             self._warn_once(_NO_ID.format(" or ".join(map(shown, id_fields))))
         return join_ids, ids

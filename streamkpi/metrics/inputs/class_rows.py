@@ -1,5 +1,6 @@
 """Columns that have a set of classes in each row, or a value for each class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -67,6 +68,21 @@ class ClassRows:
         """For each entry of each row, the index of its class in `names`."""
         entries = self.entries()
         return entries % max(len(self.names), 1) if self.codes is None else self.codes[entries]
+
+
+def concatenate(columns: Sequence[ClassRows]) -> ClassRows:
+    """The rows of all the columns, one after another."""
+    names: dict[str, int] = {}
+    lengths, codes, values = [np.zeros(1, np.int64)], [], []
+    for column in columns:
+        places = np.array([names.setdefault(x, len(names)) for x in column.names], np.int32)
+        lengths.append(column.stops - column.starts)
+        codes.append(places[column.entry_codes()])
+        if column.values is not None:
+            values.append(column.values[column.entries()])
+    edges = np.cumsum(np.concatenate(lengths))
+    numbers = np.concatenate(values) if len(values) == len(columns) else None
+    return ClassRows(list(names), edges[:-1], edges[1:], np.concatenate(codes), numbers)
 
 
 def row_sums(rows: ClassRows, by_entry: Any) -> Any:

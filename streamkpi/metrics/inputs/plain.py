@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.metrics.inputs.class_rows import ClassRows
-from streamkpi.metrics.inputs.columns import NO_LABEL, encode
+from streamkpi.metrics.inputs.class_rows import ClassRows, concatenate
+from streamkpi.metrics.inputs.columns import NO_LABEL, Mask, encode
 
 
 def as_plain(column: Any) -> list[Any]:
@@ -38,3 +38,11 @@ def from_plain(values: Sequence[Any], like: Any) -> Any:
     if like.values is not None:
         numbers = np.fromiter(chain.from_iterable(map(dict.values, values)), np.float64)
     return ClassRows(coded.distinct, edges[:-1], edges[1:], coded.codes.astype(np.int32), numbers)
+
+
+def filled(column: Any, rows: Mask, value: Any) -> Any:
+    """The column, with one plain value in these rows."""
+    filler = from_plain([value], column)
+    if not isinstance(column, ClassRows):
+        return np.where(rows, filler, column)
+    return concatenate([filler, column])[np.where(rows, 0, np.arange(1, len(rows) + 1))]

@@ -11,22 +11,18 @@ A histogram may also keep a sample of each column's distinct values, which shows
 a bin. It starts when values first share a bin: until then, the bins hold all that it would.
 """
 
-import struct
-
 import numpy as np
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.math cimport isnan
 from libc.stdint cimport UINT64_MAX, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
 
-from streamkpi.accumulators.dumps cimport (
-    keys_size, narrowest_width, read_run, read_sample, width_of_run, write_run, write_sample,
-)
+from streamkpi.accumulators.dumps cimport Contents, read_contents, release, written
 from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
+from streamkpi.accumulators.packing cimport Unread
 from streamkpi.accumulators.runs cimport add_bin, interleaved, joined, least_shift, new_run
 from streamkpi.accumulators.samples cimport INVERSE, bytes_held, offer_all, settle, shrink
 from streamkpi.accumulators.sorting cimport Keyed, Sampled, sort_keys
@@ -47,9 +43,6 @@ cdef enum:
     LOOK_AHEAD = 12
     MOST_SAMPLED = 8192  # of a class's scores
 
-_HEADER = struct.Struct("<BBI")  # shift, index into _WIDTHS, number of bins
-_SAMPLE_HEADER = struct.Struct("<BI")  # index into _WIDTHS, number of values
-_WIDTHS = (1, 4, 8)
 _SAMPLED = np.dtype([("key", np.uint64), ("weight", np.float64)])
 
 # While the bins are in a run, every look at the table misses, so `record` needs no other test.
@@ -211,51 +204,38 @@ cdef class Histogram:
 
     def dump(self):
         """The bins as bytes, and any samples. Equal histograms give equal bytes."""
-        cdef Run run = to_read(self)
-        cdef int width = width_of_run(run)
+        cdef Contents contents
+        cdef int column
+        contents.run = to_read(self)
         try:
-            packed = PyBytes_FromStringAndSize(NULL, keys_size(run) + 2 * width * run.count)
-            write_run(run, width, <unsigned char*>PyBytes_AS_STRING(packed))
+            for column in range(2):
+                checked(settle(&self.samples[column]))
+                contents.sampled[column] = self.samples[column].entries
+                contents.counts[column] = self.samples[column].count * (contents.run.shift > 0)
+            return written(contents, self.of_scores)
         finally:
-            done_reading(self, run)
-        parts = [_HEADER.pack(run.shift, _WIDTHS.index(width), run.count), packed]
-        if run.shift and self.samples[0].size:
-            parts += [dump_sample(self, 0), dump_sample(self, 1)]
-        return b"".join(parts)
+            done_reading(self, contents.run)
 
-    def merge_dump(self, const unsigned char[::1] data not None):
+    def merge_dump(self, bytes data not None):
         """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound.
 
         Shared bins that come without samples leave these samples short of their events.
         """
-        cdef Py_ssize_t start = _HEADER.size
-        if data.shape[0] < start:
-            raise ValueError("the histogram is cut short")
-        shift, weight_type, count = _HEADER.unpack_from(data)
-        if shift > 63 or weight_type >= len(_WIDTHS):
-            raise ValueError("the histogram's header is unsound")
-        cdef int width = _WIDTHS[weight_type]
-        cdef Run run = Run(NULL, count, shift)
-        cdef Py_ssize_t end = start + keys_size(run) + 2 * width * run.count
-        cdef Sampled[::1] entries
-        samples = []
-        while run.shift and end < data.shape[0] and len(samples) < 2:
-            samples.append(load_sample(data, &end))
-        if data.shape[0] != end or len(samples) == 1:
-            raise ValueError("the histogram has the wrong length")
+        cdef const unsigned char* start = data
+        cdef Contents contents
+        cdef Sample* sample
+        cdef int column
         self.refuse_if_busy()
-        run = new_run(run.count, run.shift)
         try:
-            checked(-(run.bins == NULL))
-            if not read_run(run, width, &data[start]):
-                raise ValueError("the histogram's bins are unsound")
-            if run.shift and run.count:
+            read_contents(Unread(start, start + len(data)), &contents)
+            if contents.run.shift and contents.run.count:
                 checked(start_samples(self, entries_of(self)))
-            checked(add_run(self, run))
+            checked(add_run(self, contents.run))
+            for column in range(2):
+                sample = &self.samples[column]
+                checked(offer_all(sample, contents.sampled[column], contents.counts[column]))
         finally:
-            free(run.bins)
-        for column, entries in enumerate(samples):
-            checked(offer_all(&self.samples[column], &entries[0], entries.shape[0]))
+            release(&contents)
 
 
 cdef object decoded(Histogram self, keys):
@@ -275,32 +255,6 @@ cdef object decoded(Histogram self, keys):
 cdef inline Py_ssize_t sample_size(Histogram self) noexcept:
     """Errors fill only one column, which takes the room of both."""
     return min(self.limit, MOST_SAMPLED) * (1 if self.of_scores else 2)
-
-
-cdef bytes dump_sample(Histogram self, int column):
-    cdef Sample* sample = &self.samples[column]
-    self.refuse_if_busy()
-    checked(settle(sample))
-    cdef Py_ssize_t count = sample.count
-    cdef int width = narrowest_width(&sample.entries.weight, count, sizeof(Sampled)) if count else 1
-    packed = PyBytes_FromStringAndSize(NULL, count * (8 + width))
-    write_sample(sample.entries, count, width, <unsigned char*>PyBytes_AS_STRING(packed))
-    return _SAMPLE_HEADER.pack(_WIDTHS.index(width), count) + packed
-
-
-cdef object load_sample(const unsigned char[::1] data, Py_ssize_t* at):
-    """The sample's entries. Moves `at` past them."""
-    cdef Py_ssize_t start = at[0] + _SAMPLE_HEADER.size
-    if data.shape[0] < start:
-        raise ValueError("the histogram's sample is cut short")
-    weight_type, count = _SAMPLE_HEADER.unpack_from(data, at[0])
-    if weight_type >= len(_WIDTHS) or data.shape[0] < start + count * (8 + _WIDTHS[weight_type]):
-        raise ValueError("the histogram's sample has the wrong length")
-    at[0] = start + count * (8 + _WIDTHS[weight_type])
-    cdef Sampled[::1] entries = np.empty(count, _SAMPLED)
-    if not read_sample(&entries[0], count, _WIDTHS[weight_type], &data[start]):
-        raise ValueError("the histogram's sample is unsound")
-    return entries
 
 
 # Each of these that returns an int returns -1 when memory runs out.

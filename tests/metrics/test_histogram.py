@@ -1,5 +1,8 @@
 """Whichever way its bins come, and in whichever form it holds them, the histogram is the same."""
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -76,18 +79,55 @@ def test_an_exact_histogram_stores_no_sample():
     assert sampled.dump() == plain.dump()
 
 
-def test_an_unsound_sample_is_refused_and_adds_nothing():
-    source, target = Histogram(2, False, True), Histogram(2, False, True)
-    source.add(np.arange(9.0))
-    # The first sample has four hashes and four one-byte weights, and the second only its header.
+STORED = {
+    **SHAPES,
+    "float32": lambda draw, size: draw.random(size).astype(np.float32).astype(float),
+    "four decimals": lambda draw, size: draw.normal(size=size).round(4),
+    "all rounded but one": lambda draw, size: np.append(draw.random(size - 1).round(2), 1 / 3),
+    "large whole numbers": lambda draw, size: draw.integers(-(2**55), 2**55, size).astype(float),
+    "neighbours": lambda draw, size: 0.5 + draw.integers(-size, size, size) * 2.0**-53,
+    "the extremes": lambda draw, size: draw.choice([-1e290, -5e-324, 0, 5e-324, 1, 1e290], size),
+}
+
+
+@pytest.mark.parametrize("shape", STORED)
+@pytest.mark.parametrize("of_scores", [False, True])
+def test_a_dump_loses_nothing(shape, of_scores):
+    draw = np.random.default_rng(0)
+    for size, scale in product([1, 2, 32, 33, 34, 500, 3000], [1, 2.0**52, 0.1, 1e-300]):
+        source, copy = (Histogram(1000, of_scores, True) for _ in range(2))
+        source.add(STORED[shape](draw, size), *draw.integers(0, 4, (2, size)) * float(scale))
+        copy.merge_dump(source.dump())
+        np.testing.assert_array_equal(copy.bins(), source.bins())
+        for column in (0, 1):
+            np.testing.assert_equal(copy.sample(column), source.sample(column))
+
+
+@pytest.mark.parametrize(
+    ("shape", "most_bytes"), [("normal", 6.3), ("float32", 2.4), ("four decimals", 1.4)]
+)
+def test_a_dump_takes_little_more_than_its_values_need(shape, most_bytes):
+    histogram = Histogram(4096, True, True)
+    histogram.add(STORED[shape](np.random.default_rng(0), 2000))
+    assert len(histogram.dump()) < most_bytes * 2000
+
+
+@pytest.mark.parametrize("limit", [8, 100])
+@pytest.mark.parametrize("shape", ["normal", "four decimals"])
+def test_damaged_bytes_are_refused_and_add_nothing_or_else_make_sound_bins(shape, limit):
+    draw, source = np.random.default_rng(0), Histogram(limit, False, True)
+    source.add(STORED[shape](draw, 40), *draw.integers(0, 3, (2, 40)).astype(float))
     data = source.dump()
-    start, hashes, weights, second = data[:-41], data[-41:-9], data[-9:-5], data[-5:]
-    for unsound in (
-        start + hashes[8:] + hashes[:8] + weights + second,
-        start + hashes + bytes(4) + second,
-        *(data[:-cut] for cut in range(1, 46)),
-        data + second,
-    ):
+    for unsound in (*(data[:size] for size in range(len(data))), data + b"\0"):
         with pytest.raises(ValueError, match="the histogram"):
-            target.merge_dump(unsound)
-    assert not target
+            (target := Histogram(limit, False, True)).merge_dump(unsound)
+        assert not target
+    for at, bit in product(range(len(data)), range(8)):
+        flipped, target = bytearray(data), Histogram(limit, False, True)
+        flipped[at] ^= 1 << bit
+        with suppress(ValueError):
+            target.merge_dump(bytes(flipped))
+        bins = target.bins()
+        assert not (bins[1:, 0] <= bins[:-1, 1]).any()
+        assert (bins[:, 2:].min(axis=1, initial=1) >= 0).all()
+        assert (bins[:, 2:].sum(axis=1) > 0).all()

@@ -59,7 +59,7 @@ cdef inline int read_contents(Unread data, Contents* contents) except -1:
     contents.run = new_run(count, shift)
     cdef uint64_t* words = <uint64_t*>malloc(32 * count + 16)
     cdef int column
-    cdef bint is_sound
+    cdef bint is_read
     try:
         if words == NULL or contents.run.bins == NULL:
             raise MemoryError
@@ -68,12 +68,12 @@ cdef inline int read_contents(Unread data, Contents* contents) except -1:
             if contents.sampled[column] == NULL:
                 raise MemoryError
         if layout == PACKED:
-            is_sound = not count or read_packed(&data, contents, words)
+            is_read = not count or read_packed(&data, contents, words)
         else:
-            is_sound = read_format1(&data, contents.run, layout)
+            is_read = read_format1(&data, contents.run, layout)
     finally:
         free(words)
-    if not is_sound or data.at != data.end:
+    if not is_read or data.at != data.end:
         raise ValueError("the histogram's bins are unsound")
     return 0
 
@@ -304,19 +304,19 @@ cdef inline bint read_weights(Unread* data, double* weights, Py_ssize_t count) n
     cdef uint64_t[PACKED_BLOCK] numbers
     cdef Py_ssize_t at, size
     cdef int are_counts
-    cdef bint is_sound = take_byte(data, &are_counts) and are_counts <= 1
+    cdef bint is_read = take_byte(data, &are_counts) and are_counts <= 1
     weights[count] = 0
-    while is_sound and count:
+    while is_read and count:
         size = min(count, PACKED_BLOCK)
         if not unpack(data, numbers, size):
             return False
         memcpy(weights, numbers, 8 * size)
         for at in range(size):
             weights[at] = <int64_t>(numbers[at] + 1) if are_counts else weights[at]
-            is_sound &= weights[at] > 0
+            is_read &= weights[at] > 0
         weights += size
         count -= size
-    return is_sound
+    return is_read
 
 
 cdef inline bint read_format1(Unread* data, Run run, int layout) noexcept nogil:
@@ -328,7 +328,6 @@ cdef inline bint read_format1(Unread* data, Run run, int layout) noexcept nogil:
     cdef const unsigned char* weights = keys + run.count * key_size
     data.at = weights + run.count * 2 * width
     cdef Py_ssize_t at
-    cdef uint64_t previous = 0
     cdef Bin* entry
     for at in range(run.count):
         entry = run.bins + at
@@ -336,16 +335,23 @@ cdef inline bint read_format1(Unread* data, Run run, int layout) noexcept nogil:
         entry.highest = read_word(keys + (at + 1) * key_size - 8)
         entry.weights[0] = read_weight(weights + 2 * at * width, width)
         entry.weights[1] = read_weight(weights + (2 * at + 1) * width, width)
+    return is_sound(run)
+
+
+cdef inline bint is_sound(Run run) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef const Bin* entry
+    for at in range(run.count):
+        entry = run.bins + at
         if not (
             0 < entry.lowest <= entry.highest
             and entry.lowest >> run.shift == entry.highest >> run.shift
-            and (at == 0 or previous >> run.shift < entry.lowest >> run.shift)
+            and (at == 0 or run.bins[at - 1].highest >> run.shift < entry.lowest >> run.shift)
             and entry.weights[0] >= 0
             and entry.weights[1] >= 0
             and entry.weights[0] + entry.weights[1] > 0
         ):
             return False
-        previous = entry.highest
     return True
 
 

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.accumulators.sparse import with_zeros, without_zeros
 from streamkpi.analysis.comparison import Comparison
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, FieldSketch, SketchDump
 from streamkpi.ingest.events import Events
@@ -61,7 +62,7 @@ class Component(ABC):
 class TaskMetrics(Component):
     """The number of predictions, and the task's accumulator for those with a label."""
 
-    TYPE = "metrics"
+    TYPE, VERSION = "metrics", 2
     HEADER = struct.Struct("<QI")  # the predictions, and the length of the accumulator's sums
 
     def __init__(self, template: Metrics, subject: str) -> None:
@@ -79,9 +80,10 @@ class TaskMetrics(Component):
 
     def dump(self) -> bytes:
         sums, histogram = self.metrics.dump() if self.metrics.get("count") else (b"", b"")
-        return b"".join((self.HEADER.pack(self.predictions, len(sums)), sums, histogram))
+        return without_zeros(self.HEADER.pack(self.predictions, len(sums)) + sums) + histogram
 
     def load(self, data: bytes, version: int) -> None:
+        data = b"".join(with_zeros(data)) if version > 1 else data
         (predictions, length), start = self.HEADER.unpack_from(data), self.HEADER.size
         if length:
             self.metrics.merge_dump(data[start : start + length], data[start + length :])

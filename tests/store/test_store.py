@@ -38,7 +38,7 @@ def test_a_checkpoint_appends_and_rewrites_only_once_deltas_outweigh_the_pane(st
             return [part.size for part in store.panes.parts(ALL_TIME, Selection())]
 
     with Monitor(state=state) as monitor:
-        monitor.consume(predictions(2000, seconds_apart=0))
+        monitor.consume([at(0, y_score=n / 2003) for n in range(2000)])
         (base,) = parts()
         history = []
         for _ in range(100):
@@ -174,9 +174,9 @@ def test_an_old_sqlite_is_refused_at_the_start(state, monkeypatch):
 
 def test_a_newer_component_is_refused_by_name(state, monkeypatch):
     with monkeypatch.context() as patched, Monitor(state=state) as monitor:
-        patched.setattr(TaskMetrics, "VERSION", 2)
+        patched.setattr(TaskMetrics, "VERSION", 3)
         monitor.update(at(0))
-    with pytest.raises(StoreError, match="version 2 of the component 'metrics': upgrade"):
+    with pytest.raises(StoreError, match="version 3 of the component 'metrics': upgrade"):
         stored(state=state)
 
 

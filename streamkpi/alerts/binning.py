@@ -7,10 +7,10 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.analysis.fields import OTHER
-from streamkpi.analysis.sketch import FieldSketch, NumberBins
+from streamkpi.analysis.sketch import NumberBins
 from streamkpi.errors import shown
-from streamkpi.metrics.inputs.columns import Floats
 
 _GROUPS = 5
 
@@ -46,14 +46,12 @@ class Binning(msgspec.Struct, array_like=True):
         common = [name for name in self.categories if baseline.weight_of(name) > least]
         return msgspec.structs.replace(self, categories=common, groups=_GROUPS)
 
-    def counts(self, sketch: FieldSketch) -> Floats:
-        numbers = NumberBins(sketch)
-        ranges = np.diff(numbers.up_to(self.cuts), prepend=0, append=numbers.count)
+    def counts(self, sketch: FieldSketch) -> list[float]:
         named = [sketch.weight_of(name) for name in self.categories]
         rest = [sketch.weight_of(OTHER) / self.groups] * self.groups
         for name in sketch.categories.keys() - {OTHER, *self.categories}:
             rest[zlib.crc32(name.encode()) % self.groups] += sketch.weight_of(name)
-        return np.array([*ranges, *named, *rest], np.float64)
+        return [*sketch.weights_between(self.cuts), *named, *rest]
 
     def single_values(self) -> list[int]:
         """The bins whose fall need not show as another's rise, since the rest are many."""

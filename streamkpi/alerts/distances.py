@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.binning import Binning
-from streamkpi.analysis.sketch import FieldSketch, NumberBins
 from streamkpi.metrics.inputs.columns import Floats
 
 _LEAST_SHARE = 1e-4  # for PSI, which an empty bin would make infinite
@@ -16,8 +16,7 @@ class DistanceMeter:
 
     def __init__(self, baseline: FieldSketch) -> None:
         self._binning = Binning.of(baseline, quantiles=10, most_categories=100)
-        self._numbers = NumberBins(baseline)
-        self._shares = self._shares_of(baseline)
+        self._baseline, self._shares = baseline, self._shares_of(baseline)
 
     def distances(self, sketch: FieldSketch) -> dict[str, float | None]:
         before, after = self._shares, self._shares_of(sketch)
@@ -26,24 +25,15 @@ class DistanceMeter:
         divergence = (_relative_entropy(before, middle) + _relative_entropy(after, middle)) / 2
         return {
             "psi": float((new - old) @ np.log(new / old)),
-            "ks": _largest_gap(self._numbers, NumberBins(sketch)),
+            "ks": self._baseline.largest_gap(sketch),
             "js": math.sqrt(max(divergence, 0)),
         }
 
     def _shares_of(self, sketch: FieldSketch) -> Floats:
         counts = self._binning.counts(sketch)
-        return counts / float(counts.sum())
+        return np.array(counts, np.float64) / math.fsum(counts)
 
 
 def _relative_entropy(shares: Floats, of: Floats) -> float:
     held = shares > 0
     return float(shares[held] @ np.log2(shares[held] / of[held]))
-
-
-def _largest_gap(first: NumberBins, second: NumberBins) -> float | None:
-    if not (first.count and second.count):
-        return None
-    edges = np.concatenate((first.greatest, second.greatest))
-    return float(
-        np.abs(first.up_to(edges) / first.count - second.up_to(edges) / second.count).max()
-    )

@@ -1,19 +1,18 @@
 """A drift rule's state for one slice that has a baseline."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
+from array import array
 
 import msgspec
 import numpy as np
 
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.alert_state import AlertState
 from streamkpi.alerts.binning import Binning
 from streamkpi.alerts.control_limits import LARGEST_STEP, Series
 from streamkpi.alerts.cusum import Cusum, Level
 from streamkpi.alerts.incidents import DAY, Span, fit_without_incidents
 from streamkpi.alerts.losses import Losses
-from streamkpi.analysis.sketch import DISTRIBUTION_BINS, FieldSketch
 
 Sample = Losses | FieldSketch
 
@@ -42,26 +41,6 @@ class DriftState(msgspec.Struct, array_like=True):
     median_count: float
     risks: int  # the CUSUMs that chance can open: not those of bins that the baseline left empty
     alert: AlertState = msgspec.field(default_factory=AlertState)
-
-    @classmethod
-    def fit(
-        cls, starts: list[int], samples: Sequence[Sample], tolerance: float, slices: int
-    ) -> Self:
-        binning = _binning_of(samples)
-        readings = [_read(binning, sample) for sample in samples]
-        counts = np.array([count for count, _ in readings])
-        spreads = [each.variance for each in samples if isinstance(each, Losses)]
-        variances = None if binning or None in spreads else np.array(spreads)
-        series = np.array([means for _, means in readings]).T
-        fits = [
-            fit_without_incidents(
-                Series(np.array(starts), counts, means, variances, bool(binning)), tolerance, slices
-            )
-            for means in series
-        ]
-        incidents = _joined([span for _, spans in fits for span in spans])
-        cusums, risks = [Cusum(limits) for limits, _ in fits], max(int(series.any(axis=1).sum()), 1)
-        return cls(cusums, binning, incidents, float(np.median(counts)), risks)
 
     def read(self, sample: Sample) -> tuple[float, list[float]]:
         """The sample's number of events, and the value that each CUSUM watches."""
@@ -122,14 +101,40 @@ class DriftState(msgspec.Struct, array_like=True):
         return math.ceil(limit / min(step, LARGEST_STEP)) if step > 0 else math.inf
 
 
-def _binning_of(samples: Sequence[Sample]) -> Binning | None:
-    if isinstance(samples[0], Losses):
-        return None
-    baseline = FieldSketch(DISTRIBUTION_BINS)
-    for sample in samples:
-        assert isinstance(sample, FieldSketch)
-        baseline.merge(sample)
-    return Binning.of(baseline, _QUANTILES, _MOST_CATEGORIES).without_chance_categories(baseline)
+class BaselineSeries:
+    """What a slice's CUSUMs would have watched in each window of its baseline."""
+
+    def __init__(self, total: FieldSketch | None = None) -> None:
+        """For a distribution, `total` has all those windows merged."""
+        self._binning: Binning | None = None
+        if total:
+            binning = Binning.of(total, _QUANTILES, _MOST_CATEGORIES)
+            self._binning = binning.without_chance_categories(total)
+        self.starts: list[int] = []
+        self._readings = array("d")  # for each window, its events and then its means
+        self._spreads: list[float | None] = []
+
+    def add(self, start: int, sample: Sample) -> None:
+        count, means = _read(self._binning, sample)
+        self.starts.append(start)
+        self._readings.extend([count, *means])
+        if isinstance(sample, Losses):
+            self._spreads.append(sample.variance)
+
+    def fit(self, tolerance: float, slices: int) -> DriftState:
+        binning, starts = self._binning, np.array(self.starts)
+        table = np.array(self._readings).reshape(len(starts), -1).T.copy()
+        counts, series = table[0], table[1:]
+        variances = None if binning or None in self._spreads else np.array(self._spreads)
+        fits = [
+            fit_without_incidents(
+                Series(starts, counts, means, variances, bool(binning)), tolerance, slices
+            )
+            for means in series
+        ]
+        incidents = _joined([span for _, spans in fits for span in spans])
+        cusums, risks = [Cusum(limits) for limits, _ in fits], max(int(series.any(axis=1).sum()), 1)
+        return DriftState(cusums, binning, incidents, float(np.median(counts)), risks)
 
 
 def _read(binning: Binning | None, sample: Sample) -> tuple[float, list[float]]:
@@ -138,8 +143,9 @@ def _read(binning: Binning | None, sample: Sample) -> tuple[float, list[float]]:
         return sample.events, [float(f"{sample.mean:.10g}")]
     assert binning
     counts = binning.counts(sample)
-    shares = counts / (count := float(counts.sum()))
-    return count, [*shares.tolist(), *(1 - shares[binning.single_values()]).tolist()]
+    count = math.fsum(counts)
+    shares = [each / count if count else math.nan for each in counts]
+    return count, shares + [1 - shares[at] for at in binning.single_values()]
 
 
 def _joined(spans: list[Span]) -> list[Span]:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.analysis.fields import RANGE_ENDS
-from streamkpi.analysis.sketch import LOSS_BINS, FieldSketch, Pair, SketchDump
+from streamkpi.analysis.sketch import LOSS_BINS, Pair, SketchDump
 from streamkpi.metrics.inputs.columns import Floats
 
 _RANGES_AS_TESTS = 50  # they overlap, so a feature's 300 ranges are worth about so many tests

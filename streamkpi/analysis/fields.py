@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.accumulators.sketch import MOST_CATEGORIES as MOST_CATEGORIES
+from streamkpi.accumulators.sketch import OTHER as OTHER
 from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors, encode, read_distinct
 from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
 
-MISSING, OTHER = "(missing)", "(other)"
-MOST_CATEGORIES = 1000
+MISSING = "(missing)"
 LONGEST_VALUE = 500
 NO_CATEGORY = -1
 # The quantiles at which a number is cut into ranges, where those are searched for errors.

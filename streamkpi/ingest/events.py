@@ -1,13 +1,14 @@
 """Validated events, as columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from streamkpi.accumulators.sketch import FieldColumn
 from streamkpi.metrics.base import Validated
-from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes
 from streamkpi.metrics.inputs.columns import NO_LABEL, Coded, Floats, Mask
 from streamkpi.metrics.task import Columns, select_rows
 from streamkpi.times import Times
@@ -34,6 +35,48 @@ class FieldValues:
         return FieldValues(_taken(self.numbers, rows), _taken(self.categories, rows))
 
 
+class FieldRows(Mapping[str, FieldValues]):
+    """Some rows of several fields. Choosing rows costs the same however many fields there are."""
+
+    def __init__(self, fields: Mapping[str, FieldValues], rows: Indexes) -> None:
+        self._fields, self.rows = fields, rows
+        self._columns: dict[str | None, list[FieldColumn]] = {}  # shared with those taken from it
+
+    @classmethod
+    def of(cls, fields: Mapping[str, FieldValues], size: int) -> "FieldRows":
+        return fields if type(fields) is cls else cls(fields, np.arange(size, dtype=np.int64))
+
+    def __getitem__(self, name: str) -> FieldValues:
+        return self._fields[name][self.rows]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fields
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def take(self, rows: Any) -> "FieldRows":
+        taken = FieldRows(self._fields, np.ascontiguousarray(self.rows[rows]))
+        taken._columns = self._columns
+        return taken
+
+    def columns(self, without: str | None = None) -> list[FieldColumn]:
+        """The whole fields, of which `rows` are meant, as sketches read them."""
+        if without not in self._columns:
+            self._columns[without] = [
+                FieldColumn(name, values.numbers, values.categories)
+                for name, values in self._fields.items()
+                if name != without
+            ]
+        return self._columns[without]
+
+
 @dataclass(slots=True)
 class Events:
     """Predictions, with a label or without. Every column has an item for each event."""
@@ -57,7 +100,7 @@ class Events:
             select_rows(self.columns, rows),
             _taken(self.labelled, rows),
             {name: Coded(each.distinct, each.codes[rows]) for name, each in self.segments.items()},
-            {name: values[rows] for name, values in self.features.items()},
+            FieldRows.of(self.features, len(self)).take(rows) if self.features else {},
             challenger
             and Validated(select_rows(challenger.columns, rows), _taken(challenger.labelled, rows)),
             self.are_new,

@@ -8,12 +8,12 @@ from streamkpi.alerts.drift_state import DriftState
 from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.sketch import Pair
+from streamkpi.analysis.sketch import Pair, SketchDump
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
 from streamkpi.query.reader import PaneReader
-from streamkpi.state.components import EventWeights, FeatureLosses, FieldDistribution
-from streamkpi.state.panes import COUNTED, METRICS, Pane, PaneKind, Panes
+from streamkpi.state.components import EventWeights, FeatureLosses
+from streamkpi.state.panes import COUNTED, DISTRIBUTIONS, METRICS, Pane, PaneKind, Panes
 from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -21,9 +21,7 @@ from streamkpi.store.store import Store
 
 def for_breakdowns(store: Store, kinds: Collection[PaneKind] = COUNTED) -> Selection:
     """All that a period needs for any of its breakdowns."""
-    distributions = map(FieldDistribution.named, store.config.sketched_fields())
-    losses = store.schema.feature_losses(store.config.features)
-    components = [METRICS, EventWeights.TYPE, *distributions, *losses]
+    components = [METRICS, EventWeights.TYPE, DISTRIBUTIONS, *store.schema.feature_losses()]
     return Selection(segments_of(store.config), components, kinds)
 
 
@@ -67,11 +65,7 @@ class Period:
             size = pane.metrics.total_weight() / weight * events
             return size, size * own.mean
 
-        features = {
-            name: losses.sketch.dump()
-            for name in self.store.config.features
-            if (losses := overall.get(FeatureLosses, f"{loss.name} {name}"))
-        }
+        features = self._features(FeatureLosses.named(loss.name))
         spread = found.variance and found.variance / max(found.mean**2, 1e-300)
         largest = 0 if spread is None else float(found.values[found.weights > 0].max())
         segments, count = self._by_segment(measure), int(found.events)
@@ -81,11 +75,7 @@ class Period:
         """The number of predictions, with a label or without. It has no loss."""
         if not (overall := self.overall).predictions:
             return None
-        features = {
-            name: distribution.sketch.dump()
-            for name in self.store.config.features
-            if (distribution := overall.get(FieldDistribution, name))
-        }
+        features = self._features(DISTRIBUTIONS)
         segments = self._by_segment(lambda x: (x.predictions, 0) if x.predictions else None)
         return Breakdown(overall.predictions, 0, None, segments, features)
 
@@ -93,14 +83,18 @@ class Period:
         """The share that one of the drift state's CUSUMs watches, in place of a loss."""
 
         def measure(pane: Pane) -> Pair | None:
-            if not (distribution := pane.get(FieldDistribution, field)):
+            if not (sketch := pane.sketches().get(field)):
                 return None
-            count, shares = drift.read(distribution.sketch)
+            count, shares = drift.read(sketch)
             return count, count * shares[at]
 
         segments = {name: x for name, x in self._by_segment(measure).items() if name != field}
         count, share = measure(self.overall) or (0, 0)
         return Breakdown(count, share, None, segments)
+
+    def _features(self, component: str) -> dict[str, SketchDump]:
+        found = self.overall.sketches(component)
+        return {name: found[name].dump() for name in self.store.config.features if name in found}
 
     def _by_segment(self, measure: Callable[[Pane], Pair | None]) -> dict[str, dict[str, Pair]]:
         found: dict[str, dict[str, Pair]] = {field: {} for field in self.store.config.segments}

@@ -10,8 +10,8 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.query.baseline import Baseline
 from streamkpi.state.baselines import PINS, field_owner
-from streamkpi.state.components import ChallengerComparison, FieldDistribution
-from streamkpi.state.panes import Pane
+from streamkpi.state.components import ChallengerComparison
+from streamkpi.state.panes import DISTRIBUTIONS, Pane
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 
@@ -40,43 +40,42 @@ class DriftSection:
     """The distances from its baseline of each field, in the windows that follow that baseline."""
 
     def __init__(self, store: Store) -> None:
-        pins = store.state.read(PINS)
-        self._baselines = {
-            field: Baseline.load(store, pin, Selection(components=[FieldDistribution.named(field)]))
-            for field in compared_fields(store)
-            if (pin := pins.get(field_owner(field)))
-        }
+        stored, selection = store.state.read(PINS), Selection(components=[DISTRIBUTIONS])
+        pins = {x: pin for x in compared_fields(store) if (pin := stored.get(field_owner(x)))}
+        shared = {pin.id: pin for pin in pins.values()}
+        loaded = {name: Baseline.load(store, pin, selection) for name, pin in shared.items()}
+        self._baselines = {field: loaded[pin.id] for field, pin in pins.items()}
         self._meters = {
             field: DistanceMeter(baseline.overall.distribution(field))
             for field, baseline in self._baselines.items()
         }
         self._total = store.schema.new_pane()
-        self.components = list(map(FieldDistribution.named, self._baselines))
+        self.components = [DISTRIBUTIONS] if pins else []
 
     def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         figures = {}
         for field, meter in self._meters.items():
-            own = pane.get(FieldDistribution, field)
+            own = pane.sketches().get(field)
             if own and start >= self._baselines[field].span.end:
-                figures[field] = meter.distances(own.sketch)
-                self._total.distribution(field).merge(own.sketch)
+                figures[field] = meter.distances(own)
+                self._total.distribution(field).merge(own)
         return {"drift": figures} if figures else {}
 
     def figures(self, events: int) -> Figures:
         rows = [
-            {"field": field, "count": int(total.sketch.total_weight())}
-            | self._meters[field].distances(total.sketch)
+            {"field": field, "count": int(total.total_weight())}
+            | self._meters[field].distances(total)
             | {"baseline": baseline.span.to_json()}
             for field, baseline in self._baselines.items()
-            if (total := self._total.get(FieldDistribution, field))
+            if (total := self._total.sketches().get(field))
         ]
         return {"drift": rows} if rows else {}
 
     def notes(self) -> Iterable[str]:
         for field, baseline in self._baselines.items():
             # The predicted classes have a warning of their own.
-            if (total := self._total.get(FieldDistribution, field)) and field != PREDICTION:
-                names = {*total.sketch.categories, *baseline.overall.distribution(field).categories}
+            if (total := self._total.sketches().get(field)) and field != PREDICTION:
+                names = {*total.categories, *baseline.overall.distribution(field).categories}
                 yield from lookalike_warning(list(names), f"values of the feature {field!r}")
 
 

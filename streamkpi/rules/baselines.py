@@ -21,9 +21,10 @@ class Baselines(Checkpointed):
     def __contains__(self, owner: str) -> bool:
         return owner in self._pins
 
-    def get(self, owner: str, selection: Selection) -> Baseline | None:
-        if not (found := self._pins.get(owner)):
-            return None
+    def pin_of(self, owner: str) -> Pin | None:
+        return self._pins.get(owner)
+
+    def load(self, found: Pin, selection: Selection) -> Baseline:
         if found.id in self._unsaved.baselines:
             return Baseline(self._store, found.span, self._unsaved.baselines[found.id])
         return Baseline.load(self._store, found, selection)

@@ -1,6 +1,7 @@
 """The causes that an alert carries, from the same panes that its rule has read."""
 
 from collections.abc import Collection
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from streamkpi.config.rules import RuleConfig
 from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period, for_breakdowns
 from streamkpi.query.reader import PaneReader
+from streamkpi.rules.rounds import Round
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.pane_table import Selection
@@ -21,14 +23,17 @@ from streamkpi.store.store import Store
 class CauseFinder:
     """For one rule."""
 
-    def __init__(self, store: Store, rule: RuleConfig, kinds: Collection[PaneKind]) -> None:
+    def __init__(
+        self, store: Store, rule: RuleConfig, kinds: Collection[PaneKind], shared: Round
+    ) -> None:
+        self._once = shared.once
         self._store, self._rule, self.selection = store, rule, for_breakdowns(store, kinds)
         loss = rule.explained_loss(store.config.task)
         self._loss = store.schema.task.loss(loss) if loss else None
         self.has_fields = bool(store.config.segments or store.config.features)
 
     def of_drift(self, baseline: Period, span: Window, drift: DriftState) -> list[Cause]:
-        recent = Period.read(self._store, span, self.selection)
+        recent = self._period(span, OVERALL)
         if self._loss:
             return _of_loss(baseline.losses(self._loss), recent.losses(self._loss), self._loss)
         subject, is_fall = drift.subject(at := drift.strongest())
@@ -36,8 +41,9 @@ class CauseFinder:
         found = explain(*shares).causes
         found = [replace(each, kind="change") if each.kind == "decline" else each for each in found]
         found = list(map(_complement, found)) if is_fall else found
-        before, after = baseline.traffic(), recent.traffic()
-        moved = shifts(before, after) if before and after else []
+        # When many features move at once, so many rules look for the same shifts.
+        # The round keeps both periods, so their ids stay theirs.
+        moved = self._once(("shifts", id(baseline), id(recent)), lambda: _shifts(baseline, recent))
         fields = {each.field for each in found}
         found += [each for each in moved if each.field not in fields]
         return with_summaries(found[:MOST_CAUSES], Subject(f"share of {subject}"))
@@ -81,7 +87,8 @@ class CauseFinder:
     def _period(self, span: Window, which: Slice) -> Period:
         """The slice, as if it were all there is."""
         if which == OVERALL:
-            return Period.read(self._store, span, self.selection)
+            read = partial(Period.read, self._store, span, self.selection)
+            return self._once(("period", span, *self.selection.kinds), read)
         selection = Selection([which.fields], kinds=self.selection.kinds, keys=[which.key])
         panes = PaneReader(self._store, selection).merged(span)
         return Period(self._store, span, {OVERALL: panes[which]} if panes else {})
@@ -90,6 +97,11 @@ class CauseFinder:
 def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Loss) -> list[Cause]:
     found = explain(before, after).causes if before and after else []
     return with_summaries(found, Subject.of_loss(loss))
+
+
+def _shifts(baseline: Period, recent: Period) -> list[Cause]:
+    before, after = baseline.traffic(), recent.traffic()
+    return shifts(before, after) if before and after else []
 
 
 def _complement(cause: Cause) -> Cause:

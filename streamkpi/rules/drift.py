@@ -10,6 +10,7 @@ import msgspec
 
 from streamkpi.alerts.drift_state import (
     TOLERANCE,
+    BaselineSeries,
     DriftState,
     Sample,
     default_budget,
@@ -22,6 +23,7 @@ from streamkpi.config.rules import ADVISED_WINDOWS, PREDICTION
 from streamkpi.errors import counted, shown
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
+from streamkpi.rules.fitting import Watched, read_series
 from streamkpi.rules.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.rules.window_rule import WindowRule
@@ -78,7 +80,7 @@ class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
         self._budget = (parse_duration(every) if every else default_budget(window)) / window
         self._recovery = recovery_time(window, self._baseline_length)
         self._detectors: dict[str, RiverDetector] = {}
-        self._causes = CauseFinder(self._store, config, self._kinds)
+        self._causes = CauseFinder(self._store, config, self._kinds, self._round)
 
     def _clear(self, time: int, closed_by: str) -> None:
         super()._clear(time, closed_by)
@@ -109,10 +111,10 @@ class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
         return True
 
     def _evaluate_next(self, until: int) -> int:
-        if (start := self._reader.first_start(Window(self.cursor, until))) is None:
+        if not (window := self._next_window(until)):
             return until
-        state, panes = self._state, self._reader.at(start)
-        samples = {which.key: each for which, pane in panes.items() if (each := self._sample(pane))}
+        (start, panes), state = window, self._state
+        samples = {which.key: each for which, pane in panes.items() if (each := self.sample(pane))}
         learnt = [
             key
             for key in sorted(samples.keys() - state.slices.keys())
@@ -150,26 +152,29 @@ class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
     def _fit(self, keys: list[str], end: int) -> None:
         state = self._state
         slices = len(state.learning) + len(state.slices)
-        learnt = {key: state.learning.pop(key) for key in keys}
-        first = min(learning.windows[0] for learning in learnt.values())
-        for key, samples in self._samples(Window(first, end), keys).items():
-            starts = [start for start in samples if start >= learnt[key].windows[0]]
-            drift = DriftState.fit(starts, [samples[at] for at in starts], self._tolerance, slices)
+        found = self._series({key: state.learning.pop(key).windows[0] for key in keys}, end)
+        for key in keys:
+            series = found[self.field, key]
+            starts, drift = series.starts, series.fit(self._tolerance, slices)
             span = self._windows.span(starts[0], starts[-1])
             state.slices[key] = _DriftSlice(drift, span, len(starts), end, starts[0])
             if not self.config.by:
                 incidents = drift.incidents if self._loss else ()
                 self._baselines.pin(self._owner, span, self._causes.selection, incidents)
 
-    def _samples(self, span: Window, keys: list[str]) -> dict[str, dict[int, Sample]]:
-        """By the slice's key, and then by the window's start."""
-        found: dict[str, dict[int, Sample]] = {key: {} for key in keys}
-        reader = PaneReader(self._store, replace(self._reader.selection, keys=keys))
-        for start, panes in reader.scan(span):
-            for which, pane in panes.items():
-                if sample := self._sample(pane):
-                    found[which.key][start] = sample
-        return found
+    def _series(self, firsts: dict[str, int], end: int) -> dict[Watched, BaselineSeries]:
+        """A pane holds every field, so it is read once for all the rules that learn alike."""
+        terms = self.learning_terms()
+
+        def read() -> dict[Watched, BaselineSeries]:
+            drifts = (x for x in (self, *self._round.rules) if isinstance(x, DriftRule))
+            samplers = {x.field: x.sample for x in drifts if x.learning_terms() == terms}
+            return read_series(self._store, self._reader.selection, samplers, firsts, end)
+
+        return self._round.once(("series", terms, tuple(firsts.items()), end), read)
+
+    def learning_terms(self) -> tuple[object, ...]:
+        return self._selected, self.cursor, self._loss, self._baseline_length, self.config.min_count
 
     def _evaluate(self, key: str, sample: Sample, start: int, limit: float) -> None:
         each, time = self._state.slices[key], self._time_of(start)
@@ -187,11 +192,14 @@ class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
         if self.config.by:
             events = each.drift.median_count * each.windows
             return self._causes.of_slice(self._slice(key), each.drift, events)
-        owner, causes = self._owner, self._causes
-        if not (causes.has_fields and (baseline := self._baselines.get(owner, causes.selection))):
+        causes, pin = self._causes, self._baselines.pin_of(self._owner)
+        if not (causes.has_fields and pin):
             return []
         windows = each.drift.cusums[each.drift.strongest()].recent.windows
         first = self._store.panes.latest_starts(windows, end, self._kinds)[-1]
+        baseline = self._round.once(
+            ("baseline", pin.id or self._owner), lambda: self._baselines.load(pin, causes.selection)
+        )
         return causes.of_drift(baseline, Window(first, end), each.drift)
 
     def _detects(self, key: str, sample: Sample, start: int) -> bool:
@@ -204,9 +212,10 @@ class DriftRule(LearningRule[_DriftRuleState], WindowRule[_DriftRuleState]):
             self._detectors.pop(key, None)
         if key not in self._detectors:
             detector = RiverDetector(self.config.detector or "", self.config.options or {})
-            samples = self._samples(Window(each.detector_since, start), [key])[key]
-            for earlier, seen in samples.items():
-                detector.detects(seen, earlier)
+            reader = PaneReader(self._store, replace(self._reader.selection, keys=[key]))
+            for earlier, panes in reader.scan(Window(each.detector_since, start)):
+                for seen in filter(None, map(self.sample, panes.values())):
+                    detector.detects(seen, earlier)
             self._detectors[key] = detector
         if detected := self._detectors[key].detects(sample, start):
             each.detector_since = self._windows.end_of(start)

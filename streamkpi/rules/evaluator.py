@@ -15,6 +15,7 @@ from streamkpi.rules.field_baselines import FieldBaseline, field_configs
 from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
+from streamkpi.rules.rounds import Round
 from streamkpi.rules.rule import RULES, Rule, RuleContext
 from streamkpi.rules.silence import SilenceRule
 from streamkpi.rules.snapshots import Snapshots
@@ -40,7 +41,8 @@ class RuleEvaluator(Checkpointed):
         self._is_report = store.config.is_report
         self.outbox = Outbox(store)
         self._registry, self._baselines = AlertRegistry(store, self.outbox), Baselines(store)
-        self._context = RuleContext(store, self._registry, self._baselines)
+        self._round = Round()
+        self._context = RuleContext(store, self._registry, self._baselines, self._round)
         self._rules = self._restore_rules(delta)
         self._field_baselines = self._restore_field_baselines(delta)
         self._silences = [rule for rule in self._rules if isinstance(rule, SilenceRule)]
@@ -78,7 +80,9 @@ class RuleEvaluator(Checkpointed):
         end = time.monotonic() + _SECONDS_A_STEP
         while time.monotonic() < end:
             has_aggregated = self._join.aggregate_label_time(delta)
-            if not any([has_aggregated, *(rule.step(limit) for rule, limit in limits)]):
+            with self._round.of(self._all_rules):
+                steps = [rule.step(limit) for rule, limit in limits]
+            if not (has_aggregated or any(steps)):
                 break
             has_worked = True
         return self._reread(dict(limits), settle=settle) or has_worked
@@ -135,10 +139,13 @@ class RuleEvaluator(Checkpointed):
         patience = _SECONDS_FOR_A_BACKLOG if watermark.feeds.has_backlog(*get_args(Side)) else 0
         if not settle and start < self._rested_at + patience:
             return False
+        busy = self._window_rules
+        while busy and time.monotonic() < start + _SECONDS_A_STEP:
+            with self._round.of([rule.rereader for rule in busy]):
+                busy = [x for x in busy if x.reread(limits[x], watermark.closed_before(x.timeline))]
+            has_worked |= bool(busy)
         for rule in self._window_rules:
             closed = watermark.closed_before(rule.timeline)
-            while time.monotonic() < start + _SECONDS_A_STEP and rule.reread(limits[rule], closed):
-                has_worked = True
             is_current = watermark.is_current(rule.timeline, is_busy=False, is_ending=settle)
             if is_current and rule.cursor >= closed > NO_TIME:
                 rule.note_caught_up()

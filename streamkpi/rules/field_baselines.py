@@ -8,8 +8,8 @@ from streamkpi.rules.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.baselines import field_owner
 from streamkpi.state.checkpoint import Delta, MapState
-from streamkpi.state.components import FieldDistribution
-from streamkpi.state.windows import OVERALL, Window
+from streamkpi.state.panes import DISTRIBUTIONS
+from streamkpi.state.windows import OVERALL
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME
@@ -53,13 +53,12 @@ class FieldBaseline(LearningRule[_FieldState]):
         pass
 
     def _evaluate_next(self, until: int) -> int:
-        if (start := self._reader.first_start(Window(self.cursor, until))) is None:
+        if not (window := self._next_window(until)):
             return until
-        learning = self._state.learning
-        if self._sample(self._reader.at(start)[OVERALL]) and self._has_learnt(learning, start):
-            # With every field's distribution, so that fields with the same span share the panes.
-            components = list(map(FieldDistribution.named, compared_fields(self._store)))
-            selection = Selection(components=components, kinds=self._kinds)
+        (start, panes), learning = window, self._state.learning
+        if self.sample(panes[OVERALL]) and self._has_learnt(learning, start):
+            # These have every field's distribution, so fields with the same span share the panes.
+            selection = Selection(components=[DISTRIBUTIONS], kinds=self._kinds)
             span = self._windows.span(learning.windows[0], learning.last)
             self._baselines.pin(self._owner, span, selection)
         return self._windows.end_of(start)

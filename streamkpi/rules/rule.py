@@ -11,6 +11,7 @@ from streamkpi.config.rules import RuleConfig
 from streamkpi.rules.baselines import Baselines
 from streamkpi.rules.registry import AlertRegistry, new_alert
 from streamkpi.rules.revision import AlertDraft
+from streamkpi.rules.rounds import Round
 from streamkpi.rules.snapshots import SnapshotMark
 from streamkpi.state.alerts import RULE_STATUSES, RuleStatus
 from streamkpi.state.baselines import rule_owner
@@ -48,6 +49,7 @@ class RuleContext(NamedTuple):
     store: Store
     registry: AlertRegistry
     baselines: Baselines
+    round: Round
     draft: AlertDraft | None = None  # takes the alerts while windows are read again
 
 
@@ -56,7 +58,7 @@ class Rule(Checkpointed, ABC, Generic[S]):
     STATE: type[S]
 
     def __init__(self, config: RuleConfig, context: RuleContext, stored: RuleRecord | None) -> None:
-        self._store, self._registry, self._baselines, draft = self._context = context
+        self._store, self._registry, self._baselines, self._round, draft = self._context = context
         self._alerts = draft or self._registry
         self._monitor, self._windows = self._store.config, self._store.windows
         self.config, self.timeline = config, config.timeline(self._monitor)

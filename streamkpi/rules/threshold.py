@@ -8,7 +8,6 @@ import msgspec
 
 from streamkpi.alerts.alert_state import AlertState
 from streamkpi.analysis.sentences import figure
-from streamkpi.analysis.sketch import NumberBins
 from streamkpi.config.rules import ADVISED_WINDOWS, COVERAGE, REJECTED
 from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader
@@ -17,8 +16,14 @@ from streamkpi.rules.trailing import TrailingSpan
 from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.clock import EXPIRED_BEFORE
-from streamkpi.state.components import FieldDistribution
-from streamkpi.state.panes import METRICS, PREDICTION_WINDOW, RECORD_OUTCOME, Pane, PaneKind
+from streamkpi.state.panes import (
+    FOR_RULES_ONLY,
+    METRICS,
+    PREDICTION_WINDOW,
+    RECORD_OUTCOME,
+    Pane,
+    PaneKind,
+)
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.times import NO_TIME, format_duration, parse_duration
@@ -75,13 +80,13 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         kinds, components = self._kinds, [METRICS]
         if self._metric == REJECTED:
             kinds = [PaneKind.FOR_RULES]
-            components.append(FieldDistribution.named(RECORD_OUTCOME))
+            components.append(FOR_RULES_ONLY)
         elif self._counts_labels:
             kinds = [PaneKind.FOR_RULES, PaneKind.FINAL]
-            components.append(FieldDistribution.named(PREDICTION_WINDOW))
+            components.append(FOR_RULES_ONLY)
         self._reader = PaneReader(self._store, Selection([self._segment], components, kinds))
         self._trailing = TrailingSpan(self._reader, self._store.schema, count)
-        self._causes = CauseFinder(self._store, config, self._kinds)
+        self._causes = CauseFinder(self._store, config, self._kinds, self._round)
         self._looks_back = self._how_far_back() if self._causes.has_fields else 0
 
     def _how_far_back(self) -> int:
@@ -152,9 +157,8 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         if self._metric != COVERAGE:
             return int(labelled), pane.metrics.get(self._metric)
         if self._counts_labels:
-            origins = NumberBins(pane.distribution(PREDICTION_WINDOW))
             first = self._windows.number_of(end - self._span)
-            labelled = origins.count - origins.up_to([first - 0.5])[0]
+            labelled = pane.distribution(PREDICTION_WINDOW).weights_between([first - 0.5])[1]
         return pane.predictions, min(labelled / max(pane.predictions, 1), 1)
 
     def _evaluate(self, key: str, each: _ThresholdSlice, value: float, start: int) -> None:

@@ -41,6 +41,11 @@ class WindowRule(Rule[S]):
         """The start of the first window that it is about to read again."""
         return self._copy.reads_from() if self._copy else END_OF_TIME
 
+    @property
+    def rereader(self) -> "WindowRule[S] | None":
+        """The copy of it that is reading windows again."""
+        return self._copy
+
     def step(self, until: int) -> bool:
         if (first := self.cursor) >= until:
             return False

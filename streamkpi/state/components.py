@@ -12,10 +12,13 @@ import msgspec
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.accumulators.sketch import SketchTable
+from streamkpi.accumulators.sketch_codec import dump_table, load_table
 from streamkpi.accumulators.sparse import with_zeros, without_zeros
 from streamkpi.analysis.comparison import Comparison
-from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, FieldSketch, SketchDump
-from streamkpi.ingest.events import Events
+from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS
+from streamkpi.config.rules import PREDICTION
+from streamkpi.ingest.events import Events, FieldRows
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.columns import Floats
@@ -27,7 +30,7 @@ encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
 class Component(ABC):
-    """Its name is its type and then its subject, such as `distribution amount`."""
+    """Its name is its type and then its subject, such as `losses log_loss`."""
 
     TYPE: ClassVar[str]
     VERSION: ClassVar[int] = 1  # of what `dump` gives
@@ -91,56 +94,44 @@ class TaskMetrics(Component):
 
 
 class SketchComponent(Component):
+    """A sketch for each field. They are one component, as each alone would be mostly overhead."""
+
     BINS: ClassVar[int]
-    _decode = msgspec.msgpack.Decoder(SketchDump).decode
 
     def __init__(self, template: Metrics, subject: str) -> None:
-        self.sketch, self._template, self._subject = FieldSketch(self.BINS), template, subject
+        self.table, self._template, self._subject = SketchTable(self.BINS), template, subject
 
     def merge(self, other: Self) -> None:
-        self.sketch.merge(other.sketch)
+        self.table.merge(other.table)
 
     def dump(self) -> bytes:
-        return encode(self.sketch.dump())
+        return dump_table(self.table)
 
     def load(self, data: bytes, version: int) -> None:
-        self.sketch.load(self._decode(data))
+        load_table(self.table, data)
 
 
-class FieldDistribution(SketchComponent):
-    """How often each value of a feature, or of the prediction, came. The subject is its name."""
+class FieldDistributions(SketchComponent):
+    """How often each value of each feature, and of the prediction, came."""
 
-    TYPE, BINS = "distribution", DISTRIBUTION_BINS
+    TYPE, BINS = "distributions", DISTRIBUTION_BINS
 
     def update(self, events: Events) -> None:
-        values = events.features[self._subject]
-        if values.numbers is not None:
-            self.sketch.numbers.add(values.numbers)
-        if values.categories is not None:
-            codes, counts = np.unique(values.categories.entry_codes(), return_counts=True)
-            names = map(values.categories.names.__getitem__, codes.tolist())
-            self.sketch.add_counts(zip(names, counts.tolist(), strict=True))
+        features = FieldRows.of(events.features, len(events))
+        self.table.add(features.columns(), features.rows)
 
 
 class FeatureLosses(SketchComponent):
-    """The weight and the total loss of each value of a feature. The subject is `LOSS FEATURE`."""
+    """The weight and the total loss of each value of each feature. The subject is the loss."""
 
     TYPE, BINS = "losses", LOSS_BINS
 
     def update(self, events: Events) -> None:
-        loss, _, feature = self._subject.partition(" ")
-        values = events.features[feature]
-        losses = self._template.task.loss(loss).of_events(self._template, events.columns)
+        features = FieldRows.of(events.features, len(events))
+        losses = self._template.task.loss(self._subject).of_events(self._template, events.columns)
         weights = np.where(np.isnan(losses), 0.0, _weights(events))
         totals = np.minimum(weights, 1e200) * np.nan_to_num(losses)
-        if values.numbers is not None:
-            self.sketch.numbers.add(values.numbers, weights, totals)
-        if (categories := values.categories) is not None:
-            rows = categories.is_filled & (weights > 0)
-            codes, places = np.unique(categories[rows].entry_codes(), return_inverse=True)
-            sums = (np.bincount(places, each[rows]).tolist() for each in (weights, totals))
-            names = map(categories.names.__getitem__, codes.tolist())
-            self.sketch.add_categories(zip(names, zip(*sums, strict=True), strict=True))
+        self.table.add(features.columns(without=PREDICTION), features.rows, weights, totals)
 
 
 class WeightSums(NamedTuple):

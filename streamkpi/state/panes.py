@@ -1,10 +1,10 @@
 """A pane is the state of one window and one slice."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from streamkpi.analysis.sketch import FieldSketch
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
 from streamkpi.metrics.base import DEFAULT_BINS, Figures, Metrics
@@ -15,17 +15,18 @@ from streamkpi.state.components import (
     Component,
     EventWeights,
     FeatureLosses,
-    FieldDistribution,
+    FieldDistributions,
     ScoreDistribution,
     TaskMetrics,
 )
 from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing
 
 SEGMENT_BINS = 4096
-METRICS = TaskMetrics.TYPE
+METRICS, DISTRIBUTIONS = TaskMetrics.TYPE, FieldDistributions.TYPE
 # Two distributions in the panes that only the rules read.
 RECORD_OUTCOME = "@outcome"  # "usable" or "rejected"
 PREDICTION_WINDOW = "@window"  # for each first label, the number of its prediction's window
+FOR_RULES_ONLY = FieldDistributions.named("for rules")  # the component that has those two
 
 C = TypeVar("C", bound=Component)
 
@@ -81,8 +82,14 @@ class Pane:
 
     def distribution(self, field: str) -> FieldSketch:
         """Added empty if the pane lacks it."""
-        found: FieldDistribution = self.component(FieldDistribution.named(field))
-        return found.sketch
+        name = FOR_RULES_ONLY if field in (RECORD_OUTCOME, PREDICTION_WINDOW) else DISTRIBUTIONS
+        found: FieldDistributions = self.component(name)
+        return found.table.sketch(field)
+
+    def sketches(self, component: str = DISTRIBUTIONS) -> Mapping[str, FieldSketch]:
+        """Those that the component has, by field."""
+        found = self.components.get(component)
+        return found.table.sketches if found else {}
 
     def merge(self, other: "Pane") -> None:
         for name, component in other.components.items():
@@ -116,25 +123,21 @@ class PaneSchema:
             pane = panes[key] = self.new_pane(key if isinstance(key, Slice) else key.slice)
         return pane
 
-    def feature_losses(self, features: Collection[str]) -> list[str]:
+    def feature_losses(self) -> list[str]:
         """The components that keep, for causes, each loss by the values of each feature."""
         config = self.config
         losses = [self.task.loss().name, *(x.explained_loss(config.task) for x in config.alerts)]
-        return [
-            FeatureLosses.named(f"{loss} {feature}")
-            for loss in dict.fromkeys(filter(None, losses))
-            for feature in config.features
-            if feature in features
-        ]
+        names = map(FeatureLosses.named, dict.fromkeys(filter(None, losses)))
+        return list(names) if config.features else []
 
     def components(self, segment: Segment, events: Events) -> list[str]:
         """The components that take these events, of which all have a label or none has."""
         names, fields = [METRICS], self.config.fields
         if events.are_new:
-            names += map(FieldDistribution.named, self.config.sketched_fields(segment))
+            names += [DISTRIBUTIONS] if self.config.sketched_fields(segment) else []
             names += [ScoreDistribution.TYPE] if self.has_estimates and not segment else []
         if events.labelled is None and not segment:
-            names += self.feature_losses(events.features)
+            names += self.feature_losses() if events.features else []
             names += [EventWeights.TYPE] if fields.weight and self.config.window else []
             if fields.challenger and events.challenger:
                 names.append(ChallengerComparison.named(fields.challenger))

@@ -6,17 +6,27 @@ Queries and the migration share these readers, so both see the same figures.
 import base64
 import logging
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
 
-from streamkpi.analysis.sketch import SketchDump
+from streamkpi.accumulators.sketch import SketchTable
+from streamkpi.accumulators.sketch_codec import dump_table
+from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, SketchDump
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
 from streamkpi.state.clock import CLOCKS, PartitionClock
-from streamkpi.state.components import TaskMetrics, encode
-from streamkpi.state.panes import PREDICTION_WINDOW, RECORD_OUTCOME, PaneKind, PaneSchema
+from streamkpi.state.components import FeatureLosses, TaskMetrics, encode
+from streamkpi.state.panes import (
+    DISTRIBUTIONS,
+    FOR_RULES_ONLY,
+    PREDICTION_WINDOW,
+    RECORD_OUTCOME,
+    PaneKind,
+    PaneSchema,
+)
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store import schema
 from streamkpi.store.database import Database, placeholders
@@ -163,16 +173,25 @@ class _Extras(msgspec.Struct):
     scores: SketchDump | None = None
     comparisons: dict[str, tuple[bytes, bytes]] = {}
 
-    def components(self, kind: int) -> Iterator[tuple[str, Any]]:
+    def components(self, kind: int) -> Iterator[tuple[str, bytes]]:
+        tables: dict[str, dict[str, SketchDump]] = defaultdict(dict)
         for field, profile in self.profiles.items():
-            field = _RULES_FIELDS[field] if kind == PaneKind.FOR_RULES else field
-            yield f"distribution {field}", _distribution(*profile)
+            if kind == PaneKind.FOR_RULES:
+                tables[FOR_RULES_ONLY][_RULES_FIELDS[field]] = _distribution(*profile)
+            else:
+                tables[DISTRIBUTIONS][field] = _distribution(*profile)
         for name, ledger in self.ledgers.items():
-            yield ("weights", _weights(ledger)) if name == "weights" else (f"losses {name}", ledger)
+            if name == "weights":
+                yield name, encode(_weights(ledger))
+            else:
+                loss, _, feature = name.partition(" ")
+                tables[FeatureLosses.named(loss)][feature] = ledger
+        for name, sketches in tables.items():
+            yield name, _table(name, sketches)
         if self.scores:
-            yield "scores", (self.scores[0], _weights(self.scores))
+            yield "scores", encode((self.scores[0], _weights(self.scores)))
         for field, comparison in self.comparisons.items():
-            yield f"comparison {field}", comparison
+            yield f"comparison {field}", encode(comparison)
 
 
 class Format1Part(NamedTuple):
@@ -198,7 +217,7 @@ class Format1Part(NamedTuple):
         yield part if is_whole else part._replace(crc=part.crc ^ 1)
         if is_whole and self.extras:
             for name, data in msgspec.msgpack.decode(self.extras, type=_Extras).components(kind):
-                yield Part.of(start, which, name, 1, encode(data))
+                yield Part.of(start, which, name, 1, data)
 
 
 _PART_COLUMNS = ", ".join(Format1Part._fields)
@@ -227,8 +246,9 @@ class Format1Panes(PaneTable):
         for field, old in state.stored("baseline").items():
             if pinned := old["state"]["pinned"]:
                 histogram, counts = pinned["dump"]
-                data = encode(_distribution(base64.b64decode(histogram), counts))
-                found[field_owner(field)] = [Part.of(0, OVERALL, f"distribution {field}", 1, data)]
+                sketch = _distribution(base64.b64decode(histogram), counts)
+                data = _table(DISTRIBUTIONS, {field: sketch})
+                found[field_owner(field)] = [Part.of(0, OVERALL, DISTRIBUTIONS, 1, data)]
         if (old := state.stored("calibration").get("baseline", {})).get("histogram"):
             no_sums, _ = self._schema.new_pane().metrics.dump()  # only the histogram was kept
             data = _metrics(old["predictions"], no_sums, base64.b64decode(old["histogram"]))
@@ -258,6 +278,15 @@ def _metrics(predictions: int, sums: bytes, histogram: bytes) -> bytes:
 
 def _distribution(histogram: bytes, counts: dict[str, int]) -> SketchDump:
     return histogram, {name: (count, 0) for name, count in counts.items()}
+
+
+def _table(component: str, sketches: dict[str, SketchDump]) -> bytes:
+    table = SketchTable(
+        LOSS_BINS if component.startswith(FeatureLosses.TYPE) else DISTRIBUTION_BINS
+    )
+    for field, dump in sketches.items():
+        table.sketch(field).load(dump)
+    return dump_table(table)
 
 
 def _weights(ledger: SketchDump) -> tuple[float, float, float]:

@@ -7,8 +7,7 @@ import pytest
 
 from streamkpi import Monitor, report
 from streamkpi.query.reader import PaneReader
-from streamkpi.state.components import FieldDistribution
-from streamkpi.state.panes import METRICS, PREDICTION_WINDOW, PaneKind
+from streamkpi.state.panes import FOR_RULES_ONLY, METRICS, PREDICTION_WINDOW, PaneKind
 from streamkpi.state.windows import ALL_TIME, OVERALL
 from streamkpi.store.pane_table import Selection
 from support.alerts import FLOOR, QUALITY, spans, states, stream
@@ -132,7 +131,7 @@ def test_each_window_holds_the_first_labels_and_the_changes_in_any_order(seed, t
     with Monitor(**keys) as monitor:
         monitor.consume([predicted(f"next {hour}", hour) for hour in range(100, 110)])
     with opened(**keys) as store:
-        components = [METRICS, FieldDistribution.named(PREDICTION_WINDOW)]
+        components = [METRICS, FOR_RULES_ONLY]
         reader = PaneReader(store, Selection(components=components, kinds=[PaneKind.FOR_RULES]))
         found = {
             (start // 10**6 - START.timestamp()) // HOUR: [

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.accumulators.sketch import FieldSketch, SketchTable
 from streamkpi.analysis.fields import MOST_CATEGORIES, OTHER
-from streamkpi.analysis.sketch import FieldSketch
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.ingest.decoding import decoded
@@ -31,8 +31,7 @@ CONFIG = make_config(
 SCHEMA = PaneSchema(CONFIG)
 NAMES = [
     *("metrics", "weights", "scores", "comparison other"),
-    *("distribution prediction", "distribution amount"),
-    *("losses error amount", "losses log_loss amount"),
+    *("distributions", "losses error", "losses log_loss"),
 ]
 
 scores = st.integers(0, 40).map(lambda n: n / 40)
@@ -72,6 +71,8 @@ def reading(value):
         return value.bins().tolist()
     if isinstance(value, FieldSketch):
         return [reading(value.numbers), value.categories]
+    if isinstance(value, SketchTable):
+        return {field: reading(sketch) for field, sketch in value.sketches.items()}
     if hasattr(value, "result"):
         return value.result()
     if type(value) in COMPONENTS.values():

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.signal import lfilter
 
-from streamkpi.alerts.drift_state import TOLERANCE, DriftState, default_budget, recovery_time
+from streamkpi.alerts.drift_state import TOLERANCE, BaselineSeries, default_budget, recovery_time
 from streamkpi.alerts.losses import Losses
 
 WINDOW = 300 * 10**6
@@ -62,8 +62,10 @@ def episodes(background, change=1, *, events=1000, seed=0, first_only=False):
     draws = events // STREAKS.get(background, 1)
     means = (random.binomial(draws, chances) / draws).tolist()
     samples = (Losses(events, mean, None, None, None) for mean in means)
-    starts = (TIMES[:BASELINE] * WINDOW).tolist()
-    drift = DriftState.fit(starts, [next(samples) for _ in starts], TOLERANCE, 1)
+    series = BaselineSeries()
+    for start in (TIMES[:BASELINE] * WINDOW).tolist():
+        series.add(start, next(samples))
+    drift = series.fit(TOLERANCE, 1)
     limit = math.log(default_budget(WINDOW) / WINDOW)
     recovery, found = recovery_time(WINDOW, BASELINE * WINDOW), []
     for count, sample in enumerate(samples, 1):

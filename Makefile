@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd connectors/formats/*.pyx)
+KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd connectors/formats/*.pyx connectors/formats/*.pxi)
 # As a variable, the constraints reach the isolated build too.
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -28,7 +28,7 @@ class Inbox:
         self._side, projection = request.side, request.projection
         self._fields = projection.fields
         self._find = projection.find if projection.spread else find
-        self._is_flat = not (projection.has_compounds or projection.paths)
+        self._is_flat = not (projection.compounds or projection.paths)
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
         self._unreadable: dict[int, str] = {}

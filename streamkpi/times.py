@@ -88,6 +88,11 @@ def format_time(instant: int) -> str:
 
 def from_epoch(numbers: NDArray[Any]) -> Times:
     """Seconds, milli-, micro- or nanoseconds, told apart by size. NO_TIME where out of range."""
+    if numbers.dtype == np.int64 and len(numbers):
+        least, most = numbers.min(), numbers.max()
+        for start, end, factor in ((0, 1e11, SECOND), (1e11, 1e14, 1000), (1e14, 1e17, 1)):
+            if start <= least and most < end:  # the usual case, of one unit
+                return np.asarray(numbers * factor)
     size = np.abs(numbers.astype(np.float64))
     # Each unit takes over in the year 5138 of the one before, which is its own 1973.
     scale = np.select([size < 1e11, size < 1e14], [SECOND, 1000], 1)

@@ -10,24 +10,17 @@ import pyarrow as pa
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from streamkpi.connectors.formats.json_scanner import Kind, gather, scan
+from streamkpi.connectors.formats.json_fields import FieldScanner, can_scan
+from streamkpi.ingest.arrays import mixed
+from streamkpi.ingest.columns import as_values
 from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
-from streamkpi.ingest.paths import Several
+from streamkpi.ingest.paths import Several, find
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import RowErrors
 
 _FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
-_TYPES: dict[int, Any] = {
-    Kind.STRING: pa.large_string(),
-    Kind.BOOLEAN: pa.bool_(),
-    Kind.WHOLE: pa.int64(),
-    Kind.LONG_WHOLE: pa.int64(),
-    Kind.WHOLE | Kind.LONG_WHOLE: pa.int64(),
-    Kind.FRACTION: pa.float64(),
-    Kind.WHOLE | Kind.FRACTION: pa.float64(),
-}
 
 
 class JsonDecoder:
@@ -46,7 +39,7 @@ class JsonDecoder:
             with suppress(ValueError):  # a key with a quote or a backslash in it
                 record_type = msgspec.defstruct("Record", slots, gc=False)
                 self._decode = msgspec.json.Decoder(record_type).decode
-        self._may_scan = not (needs_all_keys or projection.paths or projection.has_compounds)
+        self._scanner = FieldScanner(projection) if can_scan(projection) else None
 
     def decode(self, messages: Any) -> Batch:
         """A row for each message of an Arrow binary array, or of a list that `parse` takes.
@@ -58,30 +51,34 @@ class JsonDecoder:
                 return self.parse(messages)
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
             messages = binary_array(b"".join(messages), np.cumsum(sizes))
-        messages = messages.cast(pa.large_binary())
-        messages = messages.fill_null(b"{}") if messages.null_count else messages
-        return self._scan(messages) or self.parse(messages.to_pylist())
+        if self._scanner and len(messages) >= _FEWEST_SCANNED:
+            return self._scan(self._scanner, messages.cast(pa.large_binary()))
+        return self.parse([b"{}" if each is None else each for each in messages.to_pylist()])
 
-    def _scan(self, messages: Any) -> Batch | None:
-        """The compiled fast path. None if the records need `parse`."""
-        if not self._may_scan or len(messages) < _FEWEST_SCANNED:
-            return None
-        _, starts, data = messages.buffers()
-        offsets = np.frombuffer(starts, np.int64, len(messages) + 1, 8 * messages.offset)
-        if np.diff(offsets).max() > LARGEST_RECORD:
-            return None
-        if not (found := _plain_columns(np.frombuffer(data, np.uint8), offsets, self._keys)):
-            return None
-        columns, skipped = found
+    def _scan(self, scanner: FieldScanner, messages: Any) -> Batch:
+        """The compiled scanner reads what it can, and `parse` only the other records."""
+        columns, is_odd, has_arrays = scanner.scan(messages)
         errors: RowErrors = {}
-        for row in skipped:
-            parsed = self.parse([messages[row].as_py()])
-            if not parsed.decode_errors:
-                return None
-            errors[row] = parsed.decode_errors[0]
-        return Batch(size=len(messages), columns=columns, decode_errors=errors)
+        if len(rows := np.flatnonzero(is_odd)):
+            odd = self.parse(messages.take(rows).to_pylist())
+            errors = {int(rows[row]): reason for row, reason in odd.decode_errors.items()}
+            has_arrays |= odd.has_arrays
+            found = {key: as_values(column) for key, column in odd.columns.items()}
+            records = [dict(zip(found, x, strict=True)) for x in zip(*found.values(), strict=True)]
+            for name, column in columns.items():
+                is_path = name in scanner.paths and name not in self._projection.spread
+                values = [_follow(record, name) for record in records] if is_path else found[name]
+                columns[name] = mixed(column, rows, values)
+        return Batch(
+            size=len(messages),
+            columns=columns,
+            decode_errors=errors,
+            has_arrays=has_arrays,
+            has_paths=True,
+        )
 
     def parse(self, messages: Sequence[Any]) -> Batch:
+        """Each message is JSON bytes, a parsed record, or the ValueError that decoding raised."""
         values: list[Any] = []  # row after row
         errors: RowErrors = {}
         width, has_arrays = len(self._keys), False
@@ -130,29 +127,12 @@ def is_whole_record(text: bytes) -> bool:
     return True
 
 
-def _plain_columns(
-    text: NDArray[np.uint8], offsets: NDArray[np.int64], keys: Sequence[str]
-) -> tuple[dict[str, Any], list[int]] | None:
-    """The columns, and the rows that need a full parser. None if a column is mixed or nested."""
-    skipped, kinds, spans = scan(text, offsets, [x.encode(errors="surrogatepass") for x in keys])
-    columns: dict[str, Any] = {}
-    for key, key_kinds, key_spans in zip(keys, kinds, spans, strict=True):
-        if not (found := int(np.bitwise_or.reduce(key_kinds))):
-            columns[key] = pa.nulls(len(skipped))
-            continue
-        if found not in _TYPES:
-            return None
-        validity = None if key_kinds.all() else np.packbits(key_kinds, bitorder="little")
-        buffers = (validity, *gather(text, key_kinds, key_spans))
-        written = pa.Array.from_buffers(
-            pa.large_string(), len(skipped), [x if x is None else pa.py_buffer(x) for x in buffers]
-        )
-        try:
-            written.validate(full=found == Kind.STRING)  # as UTF-8
-            columns[key] = written.cast(_TYPES[found])
-        except pa.ArrowInvalid:
-            return None
-    return columns, np.flatnonzero(skipped).tolist()
+def _follow(record: dict[str, Any], path: str) -> Any:
+    """`record` is a row of what `parse` gives."""
+    if type(record[path]) is not Several:
+        return find(record, path)
+    rows = zip(*(each.values for each in record.values()), strict=True)
+    return Several([find(dict(zip(record, row, strict=True)), path) for row in rows])
 
 
 def _is_within_limits(messages: Sequence[Any]) -> bool:

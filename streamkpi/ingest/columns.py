@@ -6,18 +6,17 @@
 import re
 import sys
 from contextlib import suppress
-from functools import cached_property
 from math import isnan
-from types import NoneType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from streamkpi.errors import storable
+from streamkpi.ingest.arrays import MixedArray, NestedArray, ObjectArray
 from streamkpi.ingest.parsing.numbers import read_numerals
-from streamkpi.metrics.inputs.columns import Coded, Column, encode
+from streamkpi.metrics.inputs.class_rows import Entries
+from streamkpi.metrics.inputs.columns import Coded, Column, Numbers, encode
 from streamkpi.metrics.values import is_nan
 
 FEWEST_CONVERTED = 512  # shorter lists stay as objects, since each call to Arrow has a fixed cost
@@ -33,48 +32,6 @@ _WIDENED = {
 # A table with a null in a column of integers writes them all as floats, such as 3,0 or 3.0e+00.
 _WHOLE = re.compile(r"\s*(-?(?:0|[1-9][0-9]{0,14}))(?:,00?|,0{4,})\s*")
 _SCIENTIFIC = re.compile(r"\s*-?[0-9]\.[0-9]+e\+[01][0-9]\s*")
-
-
-class ObjectArray:
-    """Mixed, nested or arbitrary Python values, behind the methods of an Arrow array."""
-
-    type = pa.opaque(pa.null(), "object", "python")
-
-    def __init__(self, values: list[Any]) -> None:
-        self._values = values
-
-    @cached_property
-    def value_types(self) -> set[Any]:
-        return set(map(type, self._values)) - {NoneType}
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def to_pylist(self) -> list[Any]:
-        return self._values
-
-    def slice(self, offset: int, length: int) -> "ObjectArray":
-        return ObjectArray(self._values[offset : offset + length])
-
-    def take(self, rows: NDArray[np.intp]) -> "ObjectArray":
-        return ObjectArray([self._values[row] for row in rows.tolist()])
-
-    def strings(self) -> Any:
-        """An Arrow array of the strings, with nulls for other values. None if there are none."""
-        if not any(issubclass(each, str) for each in self.value_types):
-            return None
-        values = [value if isinstance(value, str) else None for value in self._values]
-        try:
-            return pa.array(values, pa.large_string())
-        except UnicodeError:
-            return pa.array([value and storable(value) for value in values], pa.large_string())
-
-    def numbers(self) -> Any:
-        """The same for ints and floats. Also None if one Arrow type cannot hold them all."""
-        if self.value_types & {int, float}:
-            with suppress(pa.ArrowException, OverflowError):
-                return pa.array([x if type(x) in (int, float) else None for x in self._values])
-        return None
 
 
 def to_array(column: Any) -> Any:
@@ -113,7 +70,14 @@ def as_values(column: Any) -> list[Any]:
 
 def as_coded(column: Any) -> Coded:
     """Dictionary-encoded, so that each distinct value is validated once."""
-    if isinstance(column := as_array(column), pa.Array):
+    if isinstance(column := as_array(column), MixedArray):
+        plain, others = as_coded(column.plain), as_coded(column.others)
+        codes = plain.codes.astype(np.intp)
+        codes[column.rows] = len(plain.distinct) + others.codes
+        return Coded(plain.distinct + others.distinct, codes)
+    if pa.types.is_null(column.type):
+        return Coded([None], np.zeros(len(column), np.intp))
+    if isinstance(column, pa.Array):
         with suppress(pa.ArrowNotImplementedError):
             coded = column.dictionary_encode(null_encoding="encode")
             return Coded(as_values(coded.dictionary), coded.indices.to_numpy())
@@ -135,21 +99,20 @@ def as_text(column: Any) -> Any:
 
 def as_numbers(column: Any, decimal: str | None = None) -> Column:
     """Parses the strings that are numbers. NaN is None, and the rest is left to validation."""
-    if (text := as_text(column := as_array(column))) is None:
-        is_dense = is_number(column) and not column.null_count
-        if is_dense and not np.isnan(dense := column.to_numpy()).any():
-            return cast("Column", dense)
-        return [
-            None if (isnan(x) if type(x) is float else is_nan(x)) else x for x in as_values(column)
-        ]
+    column = as_array(column)
+    if is_number(column.plain if isinstance(column, MixedArray) else column):
+        return _of_numbers(column, decimal)
+    if pa.types.is_null(column.type):
+        return Numbers(np.zeros(len(column)), np.zeros(len(column), np.bool_), {})
+    if (text := as_text(column)) is None:
+        return _without_nan(as_values(column))
     numbers = _cast_to_floats(text) if decimal != "," else None
     numbers = read_numerals(text, decimal) if numbers is None else numbers
-    if not len(others := np.flatnonzero(np.isnan(numbers))):
+    if (is_plain := ~np.isnan(numbers)).all():
         return numbers
-    values: list[Any] = numbers.tolist()
-    for row, value in zip(others.tolist(), as_values(take_rows(column, others)), strict=True):
-        values[row] = None if is_nan(value) else value
-    return values
+    rest = np.flatnonzero(~is_plain & (text is not column or np.asarray(text.is_valid())))
+    values = _without_nan(as_values(take_rows(column, rest)))
+    return Numbers(numbers, is_plain, dict(zip(rest.tolist(), values, strict=True)))
 
 
 def as_compound(column: Any) -> list[Any]:
@@ -161,6 +124,28 @@ def as_compound(column: Any) -> list[Any]:
         # Pairs that name a class twice stay pairs, and are rejected.
         return [dict(x) if x is not None and len(dict(x)) == len(x) else x for x in values]
     return values
+
+
+def as_entries(column: Any, container: type) -> Entries | list[Any]:
+    """Lists or dicts, as columns if they came so, and else as `as_compound` gives them."""
+    nested = column.plain if isinstance(column, MixedArray) else column
+    if not (isinstance(nested, NestedArray) and nested.container is container):
+        return as_compound(column)
+    rows, keys, items = nested.entries()
+    return Entries(
+        rows,
+        as_coded(items if keys is None else keys),
+        None if keys is None else _only_numbers(items),
+        nested.lengths >= 0,
+        rows[:0] if nested is column else column.rows,
+        lambda chosen: as_values(column.take(chosen)),
+    )
+
+
+def _only_numbers(column: Any) -> Column:
+    """The numbers, with a gap for any other value."""
+    plain = column.plain if isinstance(column, MixedArray) else column
+    return as_numbers(plain if is_number(plain) else pa.nulls(len(column)))
 
 
 def as_array(column: Any) -> Any:
@@ -180,6 +165,23 @@ def take_rows(column: Any, rows: NDArray[np.intp]) -> Any:
 
 def is_number(column: Any) -> bool:
     return bool(pa.types.is_integer(column.type) or pa.types.is_floating(column.type))
+
+
+def _of_numbers(column: Any, decimal: str | None) -> Column:
+    """For an Arrow array of numbers, which may be mixed with other values."""
+    plain, others = column, {}
+    if isinstance(column, MixedArray):
+        values: Any = as_numbers(column.others, decimal)
+        plain, others = column.plain, dict(zip(column.rows.tolist(), values, strict=True))
+    numbers = np.asarray(plain.fill_null(0) if plain.null_count else plain)
+    is_plain = ~np.isnan(numbers)
+    if plain.null_count:
+        is_plain &= np.asarray(plain.is_valid())
+    return numbers if is_plain.all() else Numbers(numbers, is_plain, others)
+
+
+def _without_nan(values: list[Any]) -> list[Any]:
+    return [None if (isnan(x) if type(x) is float else is_nan(x)) else x for x in values]
 
 
 def _as_integer(label: str) -> str:

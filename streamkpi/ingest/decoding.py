@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from streamkpi.ingest.arrays import ObjectArray, from_numpy
 from streamkpi.ingest.columns import as_compound, as_values
 from streamkpi.ingest.explode import numbered, split_rows
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.json_text import parse_json
 from streamkpi.ingest.parsing.format_inference import FormatInference, Origin
 from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
-from streamkpi.ingest.source import Batch, ReadRequest, Source
+from streamkpi.ingest.source import Batch, ReadRequest, Source, is_on_envelope
 from streamkpi.ingest.unreadable_runs import UnreadableRuns
 
 
@@ -58,7 +60,8 @@ class Decoder:
             batch, parents = split_rows(batch)
             origins = origins[parents]
         if ROW in self._projection.fields:
-            batch = replace(batch, columns={**batch.columns, ROW: numbered(origins).tolist()})
+            numbers = from_numpy(pa.int64(), np.ones(batch.size, np.bool_), numbered(origins))
+            batch = replace(batch, columns={**batch.columns, ROW: numbers})
         if not (batch.has_arrays or self._projection.has_batches):
             return batch
         firsts = origins.searchsorted(list(batch.fixable)).tolist()
@@ -66,6 +69,8 @@ class Decoder:
         return replace(batch, records=origins, fixable=fixable)
 
     def _column_at(self, field: str, batch: Batch) -> Any:
+        if batch.has_paths and not is_on_envelope(field):
+            return None
         if field not in self._projection.spread:
             return column_at(field, batch)
         root, find = routes_of(field)[0].root, self._projection.find
@@ -94,7 +99,7 @@ def column_at(field: str, batch: Batch) -> list[Any] | None:
 
     A table's column that is named exactly as the path wins. In records, so does such a key.
     """
-    routes = [route for route in routes_of(field) if route.root in batch.columns]
+    routes = [route for route in routes_of(field) if _may_lead_on(batch, route.root)]
     if not routes or (batch.is_table and field in batch.columns):
         return None
     values = as_values(batch.column(field))
@@ -106,5 +111,11 @@ def column_at(field: str, batch: Batch) -> list[Any] | None:
     return values
 
 
+def _may_lead_on(batch: Batch, root: str) -> bool:
+    return root in batch.columns and (not batch.has_paths or _has_values(batch.columns[root]))
+
+
 def _has_values(column: Any) -> bool:
-    return any(value is not None for value in as_values(column))
+    if isinstance(column, ObjectArray):
+        return bool(column.value_types)
+    return bool(column.null_count < len(column))

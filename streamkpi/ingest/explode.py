@@ -1,13 +1,13 @@
 """Explodes a record that holds a batch of predictions into a row for each."""
 
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.ingest.columns import ObjectArray, as_values, take_rows
+from streamkpi.ingest.arrays import MixedArray, NestedArray, holds_batches, mixed, take_or_null
+from streamkpi.ingest.columns import take_rows, to_array
 from streamkpi.ingest.paths import Several
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import RowErrors
@@ -19,7 +19,7 @@ TOO_MANY_ROWS = f"the record has more rows than the limit of {MOST_ROWS:,}"
 def split_rows(batch: Batch) -> tuple[Batch, NDArray[np.intp]]:
     """A row for each item of the batches, with the index of the record that each came from."""
     origins = np.arange(batch.size)
-    while listed := [name for name, column in batch.columns.items() if _has_several(column)]:
+    while listed := [name for name, column in batch.columns.items() if holds_batches(column)]:
         batch, parents = _split_once(batch, listed)
         origins = origins[parents]
     return batch, origins
@@ -27,51 +27,66 @@ def split_rows(batch: Batch) -> tuple[Batch, NDArray[np.intp]]:
 
 def numbered(origins: NDArray[np.intp]) -> NDArray[np.intp]:
     """Each row's number among those of its record, from 0."""
-    return np.arange(len(origins)) - np.searchsorted(origins, origins)
-
-
-def _has_several(column: Any) -> bool:
-    return isinstance(column, ObjectArray) and Several in column.value_types
+    rows = np.arange(len(origins))
+    return rows - np.maximum.accumulate(np.where(np.diff(origins, prepend=-1) != 0, rows, 0))
 
 
 def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp]]:
-    cells = {name: as_values(batch.columns[name]) for name in listed}
-    lengths = np.array(
-        [[len(x.values) if type(x) is Several else -1 for x in each] for each in cells.values()]
-    )
+    lengths = np.array([_lengths(batch.columns[name]) for name in listed])
     longest = lengths.max(axis=0)
     row_errors = _length_errors(listed, lengths, longest) | batch.decode_errors
     is_split = longest >= 0
     is_split[list(row_errors)] = False
     counts = np.where(is_split, longest, 1)
     parents = np.repeat(np.arange(batch.size), counts)
-    numbers, firsts = numbered(parents), np.cumsum(counts) - counts
-
-    def rows_of(column: list[Any]) -> list[Any]:
-        chunks = (
-            ([cell] * count) if type(cell) is not Several else cell.values if split else [None]
-            for cell, count, split in zip(column, counts.tolist(), is_split.tolist(), strict=True)
-        )
-        return list(chain.from_iterable(chunks))
+    firsts = np.cumsum(counts) - counts
+    numbers = np.where(is_split[parents], np.arange(len(parents)) - firsts[parents], -1)
 
     def place(row: int) -> str:
-        item = f", item {numbers[row] + 1}" if is_split[parents[row]] else ""
+        item = f", item {numbers[row] + 1}" if numbers[row] >= 0 else ""
         return batch.place(int(parents[row])) + item
 
     raw = batch.raw
     split = replace(
         batch,
         size=len(parents),
-        columns={
-            name: rows_of(cells[name]) if name in cells else take_rows(column, parents)
-            for name, column in batch.columns.items()
-        },
+        columns={name: _rows_of(each, parents, numbers) for name, each in batch.columns.items()},
         decode_errors={int(firsts[row]): reason for row, reason in row_errors.items()},
         place=place,
         raw=(lambda row: raw(int(parents[row]))) if raw else None,
         arrival=None if batch.arrival is None else batch.arrival[parents],
     )
     return split, parents
+
+
+def _lengths(column: Any) -> NDArray[np.intp]:
+    """The number of rows in each record, and -1 where it has one value for them all."""
+    if not holds_batches(column):
+        return np.full(len(column), -1)
+    if isinstance(column, NestedArray):
+        return column.lengths
+    if isinstance(column, MixedArray):
+        lengths = _lengths(column.plain).copy()
+        lengths[column.rows] = _lengths(column.others)
+        return lengths
+    return np.array([len(x.values) if type(x) is Several else -1 for x in column.to_pylist()])
+
+
+def _rows_of(column: Any, parents: NDArray[np.intp], numbers: NDArray[np.intp]) -> Any:
+    """Each row's value, by its record and its number there. That is -1 for a rejected record."""
+    if not holds_batches(column):
+        return take_rows(column, parents)
+    if isinstance(column, NestedArray):
+        has_item = (column.lengths[parents] >= 0) & (numbers >= 0)
+        return take_or_null(column.items, np.where(has_item, column.starts[parents] + numbers, -1))
+    if isinstance(column, MixedArray):
+        rows = np.flatnonzero(column.places[parents] >= 0)
+        others = _rows_of(column.others, column.places[parents[rows]], numbers[rows])
+        return mixed(_rows_of(column.plain, parents, numbers), rows, others.to_pylist())
+    cells = zip(column.take(parents).to_pylist(), numbers.tolist(), strict=True)
+    return to_array(
+        [x if type(x) is not Several else x.values[at] if at >= 0 else None for x, at in cells]
+    )
 
 
 def _length_errors(listed: list[str], lengths: NDArray[Any], longest: NDArray[Any]) -> RowErrors:

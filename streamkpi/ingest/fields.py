@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.ingest.columns import as_coded, as_compound, as_labels, as_numbers
+from streamkpi.ingest.columns import as_coded, as_entries, as_labels, as_numbers
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
-from streamkpi.metrics.inputs.class_rows import Matrix
+from streamkpi.metrics.inputs.class_rows import Entries, Matrix
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
 from streamkpi.metrics.inputs.compounds import has_scores
 from streamkpi.metrics.task import ValueType
@@ -23,8 +23,8 @@ def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
     matches[list(batch.decode_errors)] = False
     for field, wanted in where.items():
         column = column_of(batch, field, as_coded)
-        names = read_distinct(column, _comparable, {}, None)
-        matches &= np.array([name == _comparable(wanted) for name in names])[column.codes]
+        names = read_distinct(column, comparable, {}, None)
+        matches &= np.array([name == comparable(wanted) for name in names])[column.codes]
     return matches
 
 
@@ -32,14 +32,21 @@ def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
     """The field's column, in the form that a task validates for this type of value."""
     if kind is ValueType.NUMBER:
         return column_of(batch, field, partial(as_numbers, decimal=batch.format_options.decimal))
-    return column_of(batch, field, as_compound if kind.is_compound else as_labels)
+    container = list if kind is ValueType.CLASS_SET else dict
+    convert = partial(as_entries, container=container) if kind.is_compound else as_labels
+    return column_of(batch, field, convert)
 
 
-def unless_scored(labels: Coded, scores: Matrix | list[Any]) -> Coded:
+def unless_scored(labels: Coded, scores: Matrix | Entries | list[Any]) -> Coded:
     """The predicted classes of only those rows that have no probabilities."""
     first = scores.columns[0] if isinstance(scores, Matrix) else scores
     is_scored = np.ones(len(labels), np.bool_)
-    if not isinstance(first, np.ndarray) or np.isnan(first).any():
+    if isinstance(first, Entries):
+        is_scored[:] = False
+        is_scored[first.rows[getattr(first.values, "is_plain", slice(None))]] = True
+        rest = np.append(np.flatnonzero(first.is_given & ~is_scored), first.other_rows)
+        is_scored[rest] = list(map(has_scores, first.values_in(rest)))
+    elif not isinstance(first, np.ndarray) or np.isnan(first).any():
         is_scored[:] = [has_scores(first[row]) for row in range(len(labels))]
     return Coded([*labels.distinct, None], np.where(is_scored, len(labels.distinct), labels.codes))
 
@@ -64,5 +71,6 @@ def absent(batch: Batch) -> Coded:
     return Coded([None], np.zeros(batch.size, np.intp))
 
 
-def _comparable(value: object) -> str | None:
+def comparable(value: object) -> str | None:
+    """What a filter compares, so that 1, 1.0 and "1" are alike."""
     return None if value is None else class_name("where", value)

@@ -25,7 +25,7 @@ class Projection:
     numbers: list[str] = field(default_factory=list)
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
-    has_compounds: bool = False
+    compounds: list[str] = field(default_factory=list)  # fields that hold lists or mappings
     sample_filter: Callable[[str], bool] | None = None  # for a sample: which other fields to read
     known_names: Collection[str] = ()  # for a sample: names that tell a header from a title
 
@@ -50,6 +50,7 @@ class Projection:
             needed |= dict.fromkeys(ids if config.fields.id or not config.labels.on else [], "id")
         others = [role for role, kind in task.roles.items() if kind is not ValueType.NUMBER]
         others += ["y_true"] if config.labels else []
+        compounds = [name for role, name in fields.items() if task.roles[role].is_compound]
         has_compounds = any(kind.is_compound for kind in task.roles.values())
         numbers = [name for role, name in fields.items() if role not in others]
         return cls(
@@ -60,7 +61,7 @@ class Projection:
             numbers=numbers + ([] if has_compounds else challengers),
             time=time,
             where=config.predictions.where,
-            has_compounds=has_compounds,
+            compounds=compounds + (challengers if has_compounds else []),
         )
 
     @classmethod
@@ -79,7 +80,7 @@ class Projection:
             numbers=[truth] if task.roles["y_true"] is ValueType.NUMBER else [],
             time=time,
             where=config.labels.where,
-            has_compounds=task.roles["y_true"].is_compound,
+            compounds=[truth] if task.roles["y_true"].is_compound else [],
         )
 
     @cached_property

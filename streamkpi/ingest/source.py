@@ -6,14 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+
+import pyarrow as pa
 
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.config.schema import Config
 from streamkpi.config.schema import Side as Side
 from streamkpi.errors import SourceError
 from streamkpi.format1_pickles import LoadsFormat1
-from streamkpi.ingest.columns import to_array
+from streamkpi.ingest.arrays import Rows
+from streamkpi.ingest.columns import take_rows, to_array
+from streamkpi.ingest.paths import routes_of
 from streamkpi.ingest.projection import Projection
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.times import Times
@@ -29,7 +33,14 @@ WHOLE = "@record"  # in a sample, the column that holds each whole record
 LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
 
+T = TypeVar("T")
+
 log = logging.getLogger("streamkpi")
+
+
+def is_on_envelope(field: str) -> bool:
+    """Whether the field is in a Kafka message's key or headers, and not in its value."""
+    return {root for root, _ in routes_of(field) or [(field, ())]} <= {KEY, HEADERS}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,6 +73,7 @@ class Batch:
     is_unavailable: bool = False  # the source is unavailable, so its lag is unknown
     is_table: bool = False  # a header or a schema names the columns
     has_arrays: bool = False  # some records are arrays of rows, and their values are `Several`
+    has_paths: bool = False  # each path has its column, unless it is into a key or a header
     favours_commas: bool = False  # decimal commas are likely, as in a CSV file with semicolons
     # Reads the whole file or table again, so that format inference can look ahead.
     reread: "Callable[[], Generator[Batch | None, None, None]] | None" = None
@@ -73,7 +85,29 @@ class Batch:
 
     def column(self, field: str) -> Any:
         """The field's array, which is all null if the source lacks the field."""
-        return self.columns[field] if field in self.columns else to_array([None] * self.size)
+        return self.columns[field] if field in self.columns else pa.nulls(self.size)
+
+    def take(self, rows: Rows) -> "Batch":
+        """Some rows, in rising order. Each keeps its place and its error."""
+        raw = self.raw
+        return dataclasses.replace(
+            self,
+            size=len(rows),
+            columns={name: take_rows(column, rows) for name, column in self.columns.items()},
+            decode_errors=renumbered(self.decode_errors, rows),
+            place=lambda row: self.place(int(rows[row])),
+            raw=(lambda row: raw(int(rows[row]))) if raw else None,
+            arrival=None if self.arrival is None else self.arrival[rows],
+            fixable=renumbered(self.fixable, rows),
+            inconclusive=None,
+            records=None if self.records is None else self.records[rows],
+        )
+
+
+def renumbered(by_row: Mapping[int, T], rows: Rows) -> dict[int, T]:
+    """The entries for these rows, by each one's place among them."""
+    places = zip(by_row.items(), rows.searchsorted(list(by_row)).tolist(), strict=True)
+    return {at: value for (row, value), at in places if at < len(rows) and rows[at] == row}
 
 
 OnBatch: TypeAlias = Callable[[Batch], None]  # called with each batch, to show progress

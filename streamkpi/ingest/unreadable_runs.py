@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.errors import counted
-from streamkpi.ingest.columns import take_rows
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask
@@ -205,20 +204,4 @@ def _cause_in(batch: Batch, rows: Mask) -> Exception:
 
 
 def _rows_of(batch: Batch, start: int, end: int) -> Batch:
-    if end - start == batch.size:
-        return batch
-    rows, raw = np.arange(start, end), batch.raw
-    return replace(
-        batch,
-        size=len(rows),
-        columns={name: take_rows(column, rows) for name, column in batch.columns.items()},
-        decode_errors={
-            row - start: error for row, error in batch.decode_errors.items() if start <= row < end
-        },
-        place=lambda row: batch.place(start + row),
-        raw=(lambda row: raw(start + row)) if raw else None,
-        arrival=None if batch.arrival is None else batch.arrival[start:end],
-        fixable={row - start: error for row, error in batch.fixable.items() if start <= row < end},
-        inconclusive=None,
-        records=None if batch.records is None else batch.records[start:end],
-    )
+    return batch if end - start == batch.size else batch.take(np.arange(start, end))

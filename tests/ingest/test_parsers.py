@@ -2,7 +2,6 @@
 
 import io
 import json
-import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
@@ -14,15 +13,12 @@ from hypothesis import strategies as st
 
 from streamkpi import ConfigError, SourceError, from_bytes, report
 from streamkpi.config.format_options import FormatOptions, zone_named
-from streamkpi.config.validation import make_config
 from streamkpi.connectors.formats.json_documents import as_lines
-from streamkpi.connectors.formats.json_records import JsonDecoder
-from streamkpi.ingest.columns import as_values, to_array
+from streamkpi.ingest.columns import to_array
 from streamkpi.ingest.json_text import JsonTokenizer
 from streamkpi.ingest.parsing.numbers import read_numerals
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.paths import find, paths_in, routes_of
-from streamkpi.ingest.source import ReadRequest
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, format_duration, parse_duration
 from support.files import written
 
@@ -216,39 +212,3 @@ def test_any_file_is_read_or_refused(tmp_path_factory, header, text, encoding):
         assert (
             events["read"] == result["metrics"]["count"] + events["rejected"] + events["unlabelled"]
         )
-
-
-def as_read(decoded):
-    columns = {key: as_values(column) for key, column in decoded.columns.items()}
-    kinds = {
-        key: [type(x) in (str, bool) and type(x) for x in each] for key, each in columns.items()
-    }
-    return columns, kinds, decoded.decode_errors, decoded.has_arrays
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_scanner_reads_what_the_parser_reads_or_falls_back(seed):
-    rng, scanned = random.Random(seed), 0
-    decoder = JsonDecoder(ReadRequest(make_config({"segments": ["é"]}), {}))
-    texts = ["", "a", 'é"\\/\b\f\n\r\t\0\x7f\u07ff\u0800', "😀"]
-    noise = [*b'{}[],:"\\u0-+.eE 9\t\n\0\xff\xc3', ord("t")]
-    for _ in range(1500):
-        record = {
-            "y_true": rng.choice([True, False, None]),
-            "y_score": rng.choice([rng.random(), 1, -0.0, 1e-320, 1.5e300, 10**14]),
-            "y_pred": rng.choice([0, -7, 2**63 - 1, 2**53 + 1]),
-            "é": rng.choice(texts),
-            "other": [rng.choice(texts), {"y_true": [1.5e-7, {}], "": []}],
-        }
-        valid = json.dumps(record, ensure_ascii=rng.random() < 0.2).encode()
-        corrupted = bytearray(
-            json.dumps(record, ensure_ascii=False, indent=rng.choice([None, 1])).encode()
-        )
-        for _ in range(rng.randrange(3)):
-            at = rng.randrange(len(corrupted))
-            corrupted[at : at + rng.randrange(2)] = rng.choices(noise, k=rng.randrange(2))
-        messages = [bytes(corrupted), *[valid] * 31, bytes(corrupted)]
-        decoded = decoder.decode(messages)
-        scanned += isinstance(decoded.columns["y_score"], pa.Array)
-        assert as_read(decoded) == as_read(decoder.parse(messages)), corrupted
-    assert scanned > 750

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.ids import concatenated, keys, may_change
 from streamkpi.errors import InvalidEvent, shown
+from streamkpi.ingest.arrays import MixedArray
 from streamkpi.ingest.columns import as_coded, as_values
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
@@ -101,6 +102,8 @@ def _as_tuples(columns: list[Ids]) -> Ids:
 
 
 def _read_column(field: str, column: Any, row_errors: RowErrors) -> Ids:
+    if isinstance(column, MixedArray):
+        return _read_mixed(field, column, row_errors)
     if not isinstance(column, pa.Array):
         values = as_values(column)
         return _read_coded(field, Coded(values, np.arange(len(values))), row_errors)
@@ -134,6 +137,16 @@ def _as_written(column: Any) -> Ids | None:
             return None
     edges = edges - edges[0]
     return Ids(data, edges[:-1], edges[1:])
+
+
+def _read_mixed(field: str, column: MixedArray, row_errors: RowErrors) -> Ids:
+    of_plain, of_others = RowErrors(), RowErrors()
+    plain = _read_column(field, column.plain, of_plain)
+    others = _read_column(field, column.others, of_others)
+    errors = {row: reason for row, reason in of_plain.items() if column.places[row] < 0}
+    errors |= {int(column.rows[at]): reason for at, reason in of_others.items()}
+    row_errors |= errors | row_errors
+    return plain.replacing(column.rows, others)
 
 
 def _read_coded(field: str, column: Coded, row_errors: RowErrors) -> Ids:

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.ingest.columns import ObjectArray, as_coded, as_text, is_number, take_rows, value_at
+from streamkpi.ingest.arrays import ObjectArray
+from streamkpi.ingest.columns import as_coded, as_text, is_number, take_rows, value_at
 from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
 from streamkpi.ingest.parsing.evidence import matching
 from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
@@ -33,11 +34,15 @@ def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions
     for read in (_read_typed, _read_iso_or_epoch, _read_free_form):
         if (found := read(column, format_options)) is not None:
             known = (found >= EARLIEST) & (found < LATEST)
+            if len(rest) == len(times) and known.all():
+                return found
             times[rest[known]] = found[known]
             for row in np.flatnonzero(found == NO_SUCH_DATE).tolist():
                 reason = f"timestamp is no date of the calendar: {shown(value_at(column, row))}"
                 row_errors.setdefault(int(rest[row]), reason)
                 known[row] = True
+            if isinstance(column, pa.Array) and column.null_count:
+                known |= np.asarray(column.is_null())
             if known.all():
                 return times
             column, rest = take_rows(column, np.flatnonzero(~known)), rest[~known]
@@ -67,9 +72,12 @@ def _read_typed(column: Any, format_options: FormatOptions) -> Times | None:
     if not (is_time or is_number(column)):
         return None
     try:
-        found = (_from_arrow if is_time else _from_numbers)(column.drop_null(), format_options)
+        given = column.drop_null() if column.null_count else column
+        found = (_from_arrow if is_time else _from_numbers)(given, format_options)
     except pa.ArrowInvalid:
         return None
+    if not column.null_count:
+        return found
     times = np.full(len(column), NO_TIME)
     times[np.asarray(column.is_valid())] = found
     return times
@@ -77,9 +85,9 @@ def _read_typed(column: Any, format_options: FormatOptions) -> Times | None:
 
 def _from_arrow(column: Any, format_options: FormatOptions) -> Times:
     if getattr(column.type, "unit", None) == "ns":
-        times = np.asarray(column.cast(pa.int64())) // 1000
+        times = np.asarray(column.view(pa.int64())) // 1000
     else:
-        times = np.asarray(column.cast(pa.timestamp("us")).cast(pa.int64()))
+        times = np.array(column.cast(pa.timestamp("us")).view(pa.int64()))
     return times if getattr(column.type, "tz", None) else format_options.instants(times)
 
 
@@ -94,13 +102,18 @@ def _read_iso_or_epoch(column: Any, format_options: FormatOptions) -> Times | No
         return None
     # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
     first = (text.drop_null() if text.null_count else text).slice(0, 64)
-    sample = first.cast(pa.large_binary()).to_pylist()
-    found = {x: sum(bool(re.fullmatch(x.encode(), each)) for each in sample) for x in _PLAIN}
-    if not found[pattern := max(found, key=found.__getitem__)]:
+    sample = first.view(pa.binary() if first.type == pa.string() else pa.large_binary()).to_pylist()
+    most, pattern = 0, ""
+    for other in _PLAIN:
+        if (count := sum(map(bool, map(re.compile(other.encode()).fullmatch, sample)))) > most:
+            most, pattern = count, other
+        if 2 * most > len(sample):
+            break
+    if not most:
         return None
     kind = _PLAIN[pattern]
     # A cast to a number also takes forms such as 0x10, so those are always matched first.
-    if pa.types.is_timestamp(kind) and found[pattern] == len(sample):
+    if pa.types.is_timestamp(kind) and most == len(sample):
         with suppress(pa.ArrowInvalid):
             return _read_typed(text.cast(kind), format_options)
     fits = matching(text, pattern)

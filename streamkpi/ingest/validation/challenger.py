@@ -10,7 +10,7 @@ from streamkpi.ingest.columns import as_compound, as_labels, as_numbers
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.base import Metrics, Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
-from streamkpi.metrics.inputs.columns import RowErrors
+from streamkpi.metrics.inputs.columns import Numbers, RowErrors
 from streamkpi.metrics.task import ValueType
 
 
@@ -27,6 +27,7 @@ def read_challenger(
     if not isinstance(outputs, Matrix):
         is_numeric = any(task.roles[role] is ValueType.NUMBER for role in task.outputs)
         outputs = as_numbers(outputs, decimal) if is_numeric else as_compound(outputs)
+        outputs = list(outputs) if isinstance(outputs, Numbers) else outputs
     # Where the champion gives labels such as 1 and 2, so does the challenger.
     scores = champion.columns["y_score"] if task.roles.get("y_score") is ValueType.NUMBER else None
     positive = template.settings.get("positive")

@@ -9,13 +9,13 @@ import numpy as np
 from streamkpi.config.schema import Config
 from streamkpi.ingest.fields import arrival_times, column_for, event_times, rows_matching
 from streamkpi.ingest.parsing.ids import Ids, read_ids
-from streamkpi.ingest.source import Batch
+from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.class_limit import ClassLimit
-from streamkpi.ingest.validation.predictions import ValidationResult
-from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.ingest.validation.predictions import ValidationResult, unfiltered
+from streamkpi.metrics.inputs.columns import Mask, RowErrors
 from streamkpi.metrics.inputs.plain import filled
 from streamkpi.metrics.values import missing
-from streamkpi.times import NO_TIME, are_credible, now
+from streamkpi.times import NO_TIME, Times, are_credible, now
 
 _ADVICE = "name the field in labels.fields.y_true, or set labels.value"
 
@@ -40,8 +40,24 @@ class LabelValidator:
         self._class_limit = class_limit
 
     def validate(self, batch: Batch) -> ValidatedLabels:
-        row_errors = dict(batch.decode_errors)
         wanted = rows_matching(batch, self._labels.where)
+        refused: RowErrors = {}
+        times = event_times(batch, self._fields.time, refused)
+        if self._labels.fields.timestamp:
+            for row in np.flatnonzero(wanted & (times == NO_TIME)).tolist():
+                refused.setdefault(row, str(missing("timestamp", None)))
+        # A wrong clock must not make a label late, nor let it overrule corrections for years.
+        dated = are_credible(times, now())
+        times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
+        if (rows := unfiltered(batch, wanted)) is None:
+            return self._validate(batch, wanted, times, refused, dated)
+        own = batch.take(rows), wanted[rows], times[rows], renumbered(refused, rows)
+        return self._validate(*own, dated).widened(rows, times)
+
+    def _validate(
+        self, batch: Batch, wanted: Mask, times: Times, time_errors: RowErrors, dated: Mask
+    ) -> ValidatedLabels:
+        row_errors = dict(batch.decode_errors)
         ids = read_ids(batch, self._fields.keys, row_errors)
         column = column_for(self._template.task.roles["y_true"], batch, self._fields.truth)
         events = self._template.read_truths(column, row_errors)
@@ -52,13 +68,7 @@ class LabelValidator:
         else:
             for row in np.flatnonzero(~events.labelled).tolist():
                 row_errors.setdefault(row, f"{missing(self._fields.truth, None)}: {_ADVICE}")
-        times = event_times(batch, self._fields.time, row_errors)
-        if self._labels.fields.timestamp:
-            for row in np.flatnonzero(times == NO_TIME).tolist():
-                row_errors.setdefault(row, str(missing("timestamp", None)))
-        # A wrong clock must not make a label late, nor let it overrule corrections for years.
-        dated = are_credible(times, now())
-        times = np.where(dated, times, np.minimum(arrival_times(batch), now()))
+        row_errors = time_errors | row_errors
         result = ValidationResult.of(
             batch, wanted, times, row_errors, partial(self._class_limit.refusals, events)
         )

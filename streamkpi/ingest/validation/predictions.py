@@ -13,11 +13,12 @@ from streamkpi.config.rules import PREDICTION
 from streamkpi.config.schema import Config
 from streamkpi.errors import shown
 from streamkpi.ingest import fields
+from streamkpi.ingest.arrays import Rows
 from streamkpi.ingest.columns import as_coded, as_numbers
 from streamkpi.ingest.events import Events, FieldValues
 from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_ids
 from streamkpi.ingest.projection import Projection
-from streamkpi.ingest.source import Batch
+from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.features import read_feature
@@ -76,6 +77,13 @@ class ValidationResult:
         errors, kept = dict(sorted(errors.items())), self._only(~rows[self.usable])
         return replace(self, usable=self.usable & ~rows, row_errors=errors, **kept)
 
+    def widened(self, rows: Rows, times: Times) -> Self:
+        """From the result for some rows to that for the batch, whose other rows are filtered."""
+        usable, filtered = np.zeros(len(times), np.bool_), np.ones(len(times), np.bool_)
+        usable[rows], filtered[rows] = self.usable, self.filtered
+        errors = {int(rows[row]): reason for row, reason in self.row_errors.items()}
+        return replace(self, times=times, usable=usable, filtered=filtered, row_errors=errors)
+
     def _only(self, kept: Mask) -> dict[str, Any]:
         """The attributes that have an item for each usable row, with only some of those."""
         return {}
@@ -123,9 +131,18 @@ class PredictionValidator:
         )
 
     def validate(self, batch: Batch) -> ValidatedPredictions:
-        row_errors, config = dict(batch.decode_errors), self._config
-        wanted = fields.rows_matching(batch, config.predictions.where)
+        row_errors = dict(batch.decode_errors)
+        wanted = fields.rows_matching(batch, self._config.predictions.where)
         times = self._times(batch, wanted, row_errors)
+        if (rows := unfiltered(batch, wanted)) is None:
+            return self._validate(batch, wanted, times, row_errors)
+        own = batch.take(rows), wanted[rows], times[rows], renumbered(row_errors, rows)
+        return self._validate(*own).widened(rows, times)
+
+    def _validate(
+        self, batch: Batch, wanted: Mask, times: Times, row_errors: RowErrors
+    ) -> ValidatedPredictions:
+        config = self._config
         id_columns = self._ids(batch, wanted, row_errors)
         raw = self._columns(batch)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
@@ -232,7 +249,7 @@ class PredictionValidator:
         lacking[list(refused)] = False
         if not self._has_times(batch, lacking[wanted]):
             times = np.where(lacking, fields.arrival_times(batch), times)
-        elif lacking.any():
+        elif (lacking := lacking & wanted).any():
             reason = str(missing("timestamp", None))
             refused |= dict.fromkeys(np.flatnonzero(lacking).tolist(), reason)
         for row, reason in refused.items():
@@ -262,6 +279,13 @@ class PredictionValidator:
                 *(batch.source, counts[1]),
             )
         return has_times
+
+
+def unfiltered(batch: Batch, wanted: Mask) -> Rows | None:
+    """The rows that are to be validated, or None for all. There is always one."""
+    kept = wanted.copy()
+    kept[:1] = kept[list(batch.decode_errors)] = True
+    return None if kept.all() else np.flatnonzero(kept)
 
 
 def _has_values(column: Any) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.inputs import columns
-from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, Matrix
+from streamkpi.metrics.inputs.class_rows import ClassRows, Entries, Indexes, Matrix, concatenate
 from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors
 from streamkpi.metrics.inputs.compounds import (
     has_scores,
@@ -78,11 +78,24 @@ class ClassReader:
         return ClassRows(names, starts, starts + (codes >= 0), every_code)
 
     def label_sets(
-        self, field: str, column: Column | Matrix, row_errors: RowErrors, *, optional: bool
+        self,
+        field: str,
+        column: Column | Matrix | Entries,
+        row_errors: RowErrors,
+        *,
+        optional: bool,
     ) -> tuple[ClassRows, NDArray[np.bool_]]:
         """The sets, and which rows have one: an empty set is not a missing one."""
         if isinstance(column, Matrix):
             return self._indicators(field, column, row_errors), np.ones(len(column), np.bool_)
+        if isinstance(column, Entries):
+            given = column.is_given.copy()
+
+            def read(values: list[Any], errors: RowErrors, rows: Indexes) -> ClassRows:
+                own, given[rows] = self.label_sets(field, values, errors, optional=optional)
+                return own
+
+            return self._by_column(field, column, row_errors, read, optional=optional), given
         sets = _read_rows(field, column, row_errors, read_collection, optional=optional)
         rows, names, codes = self._entries(f"a label in {field}", sets, row_errors)
         rows, codes, repeating = _without_repeats(rows, codes)
@@ -93,10 +106,21 @@ class ClassReader:
         return _ragged(names, len(sets), rows, codes), given
 
     def mappings(
-        self, field: str, column: Column | Matrix, row_errors: RowErrors, *, optional: bool
+        self,
+        field: str,
+        column: Column | Matrix | Entries,
+        row_errors: RowErrors,
+        *,
+        optional: bool,
     ) -> ClassRows:
         if isinstance(column, Matrix):
             return self._table(field, column, row_errors, optional=optional)
+        if isinstance(column, Entries):
+
+            def read(values: list[Any], errors: RowErrors, rows: Indexes) -> ClassRows:
+                return self.mappings(field, values, errors, optional=optional)
+
+            return self._by_column(field, column, row_errors, read, optional=optional)
         given = _read_rows(field, column, row_errors, read_mapping, optional=optional)
         rows, names, codes = self._entries(f"a class in {field}", given, row_errors)
         entry_errors: RowErrors = {}
@@ -111,6 +135,36 @@ class ClassReader:
         for row in _without_repeats(rows, codes)[2]:
             row_errors.setdefault(row, _named_twice(field))
         return _ragged(names, len(given), rows, codes, values)
+
+    def _by_column(
+        self,
+        field: str,
+        column: Entries,
+        row_errors: RowErrors,
+        read: Callable[[list[Any], RowErrors, Indexes], ClassRows],
+        *,
+        optional: bool,
+    ) -> ClassRows:
+        """Reads the sound rows at array speed. `read` judges the others, as Python values."""
+        faults: RowErrors = {}
+        names, codes = self._codes(field, column.classes, faults, optional=False)
+        rows, values = column.rows, None
+        is_odd = np.zeros(len(column), np.bool_) if optional else ~column.is_given
+        *distinct, repeating = _without_repeats(rows, codes)
+        if column.values is None:
+            rows, codes = distinct
+        else:
+            values = _number_reader(field)(field, column.values, faults, optional=False)
+        is_odd[column.other_rows] = is_odd[column.rows[list(faults)]] = True
+        is_odd[list(repeating)] = True
+        sound = _ragged(names, len(column), rows, codes, values)
+        if not len(odd := np.flatnonzero(is_odd)):
+            return sound
+        errors: RowErrors = {}
+        others, places = read(column.values_in(odd), errors, odd), np.arange(len(column))
+        _assign_to_rows(odd, errors, row_errors)
+        places[odd] = len(column) + np.arange(len(odd))
+        return concatenate([sound, others])[places]
 
     def _table(
         self, field: str, matrix: Matrix, row_errors: RowErrors, *, optional: bool
@@ -217,7 +271,7 @@ def _ragged(
 ) -> ClassRows:
     """Builds rows from entries that are sorted by row. A code of -1 is left out."""
     kept = codes >= 0
-    edges = np.searchsorted(rows[kept], np.arange(size + 1)).astype(np.int64)
+    edges = np.cumsum(np.bincount(rows[kept] + 1, minlength=size + 1), dtype=np.int64)
     kept_values = None if values is None else values[kept]
     return ClassRows(names, edges[:-1], edges[1:], codes[kept].astype(np.int32), kept_values)
 
@@ -225,7 +279,9 @@ def _ragged(
 def _without_repeats(rows: Indexes, codes: Indexes) -> tuple[Indexes, Indexes, set[int]]:
     """The distinct entries, and the rows that repeat one."""
     width = codes.max(initial=0) + 2
-    pairs, repeats = np.unique(rows * width + codes + 1, return_counts=True)
+    if (np.diff(pairs := rows * width + codes + 1) > 0).all():
+        return rows, codes, set()
+    pairs, repeats = np.unique(pairs, return_counts=True)
     rows, shifted = np.divmod(pairs, width)
     return rows, shifted - 1, set(rows[repeats > 1].tolist())
 

@@ -1,13 +1,13 @@
 """Columns that have a set of classes in each row, or a value for each class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamkpi.metrics.inputs.columns import NO_LABEL, Column, Floats
+from streamkpi.metrics.inputs.columns import NO_LABEL, Coded, Column, Floats, Mask
 
 Indexes = NDArray[np.int64]
 
@@ -21,6 +21,21 @@ class Matrix:
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A list of classes in each row, or a value for each class, as unvalidated columns."""
+
+    rows: Indexes  # of each entry, in order
+    classes: Coded
+    values: Column | None
+    is_given: Mask  # the rows that have a list or a mapping
+    other_rows: Indexes  # those that have something else
+    values_in: Callable[[Indexes], list[Any]]  # some rows, as Python values
+
+    def __len__(self) -> int:
+        return len(self.is_given)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Validates whole columns: plain values at array speed, and the rest through `values`."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -35,7 +35,30 @@ class Coded:
         return self.distinct[self.codes[row]]
 
 
-Column: TypeAlias = list[Any] | NDArray[Any] | Coded
+@dataclass(frozen=True)
+class Numbers:
+    """A column of numbers with gaps. A row in a gap has one of the `others`, or else None."""
+
+    values: NDArray[Any]
+    is_plain: Mask
+    others: dict[int, Any]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, row: int) -> object:
+        return self.values[row].item() if self.is_plain[row] else self.others.get(row)
+
+    def __iter__(self) -> Iterator[object]:
+        return map(self.__getitem__, range(len(self)))
+
+    def is_given(self) -> Mask:
+        given = self.is_plain.copy()
+        given[list(self.others)] = True
+        return given
+
+
+Column: TypeAlias = list[Any] | NDArray[Any] | Coded | Numbers
 
 
 def as_column(field: str, values: Any) -> Column:
@@ -65,6 +88,7 @@ def encode(column: Column) -> Coded:
     if isinstance(column, np.ndarray):
         distinct = np.unique(column)
         return Coded(distinct.tolist(), np.searchsorted(distinct, column))
+    column = column if isinstance(column, list) else list(column)
     types = set(map(type, column))
     # A dict takes True for 1, and cannot hold every value.
     if not (types <= {str, int, float, _NONE} or types <= {str, bool, _NONE}):
@@ -132,7 +156,10 @@ def read_numbers(
     if all(least <= chunk.min() and chunk.max() <= most for chunk in chunks):
         return numbers
     numbers = numbers.copy()  # it may be the caller's array
-    for row in np.flatnonzero(~((least <= numbers) & (numbers <= most))).tolist():
+    is_unread = ~((least <= numbers) & (numbers <= most))
+    if optional and isinstance(column, Numbers):
+        is_unread &= column.is_given()
+    for row in np.flatnonzero(is_unread).tolist():
         value = column[row]
         try:
             numbers[row] = np.nan if optional and value is None else read_one(value)
@@ -148,8 +175,10 @@ def read_weights(column: Column | None, row_errors: RowErrors) -> Floats | None:
     return read_numbers("weight", column, row_errors, optional=False, read=read_weight, least=0)
 
 
-def _plain_floats(column: list[Any] | NDArray[Any]) -> Floats:
+def _plain_floats(column: list[Any] | NDArray[Any] | Numbers) -> Floats:
     """The floats and ints of a column, with NaN in place of any other value."""
+    if isinstance(column, Numbers):
+        return np.where(column.is_plain, column.values.astype(np.float64, copy=False), np.nan)
     if isinstance(column, np.ndarray):
         if column.dtype.kind == "b":
             return np.full(len(column), np.nan)

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from streamkpi.config.schema import KAFKA_FILE_OPTIONS
-from streamkpi.connectors.kafka.messages import Message
+from streamkpi.connectors.kafka.messages import Messages
 from streamkpi.errors import ConfigError, SourceError, shown
 
 Offsets = dict[int, int]  # by partition
@@ -15,7 +15,6 @@ Offsets = dict[int, int]  # by partition
 POLL_SECONDS = 0.2
 REQUEST_SECONDS = 10
 PROBE_SECONDS = 2
-MAX_POLL_RECORDS = 20_000
 NO_VALIDATION = "its leaders do not say whether it was truncated"
 
 _URL = re.compile(r"kafka://(?P<servers>[^/@\s]+)/(?P<topic>[A-Za-z0-9._-]{1,249})")
@@ -97,7 +96,8 @@ class Client(ABC):
         """Seeks to the marks. The client then checks for truncation whenever a leader changes."""
 
     @abstractmethod
-    def poll(self) -> Mapping[int, Sequence[Message]]: ...
+    def poll(self) -> Iterable[tuple[int, Messages]]:
+        """Each partition's next messages, in one piece or more. `position` is after them all."""
 
     @abstractmethod
     def highwater(self, partition: int) -> int:

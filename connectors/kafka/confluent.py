@@ -4,22 +4,21 @@ import gc
 import re
 import time
 import uuid
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import chain
-from operator import methodcaller
+from operator import itemgetter, methodcaller
 from typing import Any, ClassVar
 
 import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+import numpy as np
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from streamkpi.config.loading import SECRET_OPTION
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, Mark, Offsets
-from streamkpi.connectors.kafka.framing import Headers
-from streamkpi.connectors.kafka.messages import Message
+from streamkpi.connectors.kafka.messages import Headers, Messages
 from streamkpi.errors import ConfigError
 
 _DEFAULTS = {
@@ -35,6 +34,7 @@ _DEFAULTS = {
 }
 _NO_GROUP = "streamkpi"  # the library requires a name, though the reader joins no group
 _METADATA_MAX_AGE_SECONDS = 3
+_MAX_POLL_RECORDS = 40_000
 _CHUNK = 250  # with so few messages alive at once, they never trigger the garbage collector
 # For a name that is not UTF-8, the library sets an error but returns a broken list. The
 # interpreter's optimised method call would miss that error, and this one raises it.
@@ -166,20 +166,17 @@ class Confluent(Client):
         self._positions = {}
 
     @_client_errors()
-    def poll(self) -> Mapping[int, Sequence[Message]]:
-        polled: defaultdict[int, list[Message]] = defaultdict(list)
-        for each in chain.from_iterable(self._chunks()):
-            if (error := each.error()) is None:
-                polled[each.partition()].append(_message(each))
-            elif error.name() == "_PARTITION_EOF":
-                self._positions[each.partition()] = each.offset()
-            elif not isinstance(failure := _client_error(error), client.BrokerUnavailable):
-                raise failure
-        if polled:
-            # The consumer would read a recreated topic at the old offsets, so check the id.
-            with suppress(client.BrokerUnavailable):
-                self._refresh_metadata(client.PROBE_SECONDS)
-        return polled
+    def poll(self) -> Iterable[tuple[int, Messages]]:
+        fields: list[list[Any]] = [[] for _ in range(7)]
+        for chunk in self._chunks():
+            for field, values in zip(fields, _fields_of(self._without_events(chunk)), strict=True):
+                field += values
+        if not fields[0]:
+            return []
+        # The consumer would read a recreated topic at the old offsets, so check the id.
+        with suppress(client.BrokerUnavailable):
+            self._refresh_metadata(client.PROBE_SECONDS)
+        return Messages.of(*fields[1:]).by_partition(np.array(fields[0]))
 
     @_client_errors()
     def highwater(self, partition: int) -> int:
@@ -205,10 +202,23 @@ class Confluent(Client):
         return {**_DEFAULTS, **options, **cls.FIXED, cls.GROUP: options.get(cls.GROUP) or _NO_GROUP}
 
     def _chunks(self) -> Iterator[list[Any]]:
-        for number in range(client.MAX_POLL_RECORDS // _CHUNK):
+        for number in range(_MAX_POLL_RECORDS // _CHUNK):
             yield (chunk := self._consumer.consume(_CHUNK, 0 if number else client.POLL_SECONDS))
             if len(chunk) < _CHUNK:
                 return
+
+    def _without_events(self, chunk: list[Any]) -> list[Any]:
+        """Notes the partitions' ends, and raises any error that a retry would not cure."""
+        if not any(map(Message.error, chunk)):
+            return chunk
+        for each in chunk:
+            if (error := each.error()) is None:
+                continue
+            if error.name() == "_PARTITION_EOF":
+                self._positions[each.partition()] = each.offset()
+            elif not isinstance(failure := _client_error(error), client.BrokerUnavailable):
+                raise failure
+        return [each for each in chunk if each.error() is None]
 
     @_client_errors()
     def _refresh_metadata(self, seconds: float) -> None:
@@ -237,23 +247,32 @@ class Confluent(Client):
         return {each.partition: future.result() for each, future in futures.items()}
 
 
-def _message(message: Any) -> Message:
+def _fields_of(chunk: list[Any]) -> list[Iterable[Any]]:
+    """The partitions, and then the arguments of `Messages.of`."""
     try:
-        headers = _headers_of(message) or ()
+        headers = list(map(_headers_of, chunk))
     except (SystemError, UnicodeDecodeError):
-        headers = _readable_headers(message)
-    sent, epoch = message.timestamp()[1], _epoch(message.leader_epoch())
-    return Message(message.offset(), message.key(), message.value(), sent, headers, epoch)
+        headers = list(map(_readable_headers, chunk))
+    return [
+        map(Message.partition, chunk),
+        map(Message.offset, chunk),
+        map(itemgetter(1), map(Message.timestamp, chunk)),
+        map(Message.leader_epoch, chunk),
+        map(Message.key, chunk),
+        map(Message.value, chunk),
+        headers,
+    ]
 
 
 def _readable_headers(message: Any) -> Headers:
     """Those whose names are UTF-8.
 
-    The failed call has cached the list, with a null pointer for each other name. Touching one
+    A failed call caches the list, with a null pointer for each other name. Touching one
     would crash the interpreter, but the garbage collector's view of a tuple leaves it out.
     """
-    with suppress(SystemError, UnicodeDecodeError):
-        return [pair for pair in _headers_of(message) if len(gc.get_referents(pair)) == 2]
+    for _ in range(2):  # the first call fails
+        with suppress(SystemError, UnicodeDecodeError):
+            return [pair for pair in _headers_of(message) or () if len(gc.get_referents(pair)) == 2]
     return ()
 
 

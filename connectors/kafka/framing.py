@@ -1,6 +1,6 @@
 """Payloads that name their schema: in five bytes at the start, or in a header."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -8,8 +8,6 @@ from streamkpi.connectors.formats.json_records import is_whole_record
 from streamkpi.connectors.kafka.registry import Registry, UnknownSchema
 from streamkpi.errors import MissingExtra, SourceError
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE
-
-Headers = Sequence[tuple[str, bytes | None]]
 
 _PLAUSIBLE_IDS = range(1, 2**24)  # other bytes after a zero are more likely a stray message
 
@@ -27,12 +25,12 @@ class Refused(Unsupported):
     """The registry does not give out the schema, or the extra that reads it is missing."""
 
 
-def frame_of(data: bytes, headers: Headers, header: str) -> Frame | None:
-    for name, value in headers:
-        if name == header and value and value[0] == 1 and len(value) >= 17:
-            return Frame(str(UUID(bytes=value[1:17])), data)
-        if name == header and value and value[0] == 0 and len(value) >= 5:
-            return Frame(int.from_bytes(value[1:5]), data)
+def frame_of(data: bytes, header: bytes | None) -> Frame | None:
+    """`header` is the value of the header that may name the data's schema."""
+    if header and header[0] == 1 and len(header) >= 17:
+        return Frame(str(UUID(bytes=header[1:17])), data)
+    if header and header[0] == 0 and len(header) >= 5:
+        return Frame(int.from_bytes(header[1:5]), data)
     if len(data) >= 5 and data[0] == 0:
         return Frame(int.from_bytes(data[1:5], signed=True), data[5:])
     return None

@@ -1,8 +1,10 @@
 """kafka-python, with safe defaults."""
 
+import sys
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,8 +12,9 @@ from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, Mark, Offsets
-from streamkpi.connectors.kafka.header_names import lenient_records
-from streamkpi.connectors.kafka.messages import Message
+from streamkpi.connectors.kafka.fetches import WholeFetch
+from streamkpi.connectors.kafka.messages import Messages
+from streamkpi.connectors.kafka.sockets import bulk_client
 from streamkpi.errors import ConfigError, shown, suggestion
 
 _DEFAULTS = {
@@ -20,10 +23,11 @@ _DEFAULTS = {
     "bootstrap_timeout_ms": client.REQUEST_SECONDS * 1000,
     "metadata_max_age_ms": 3000,  # how soon a new partition is found
     "fetch_max_wait_ms": 250,
-    "max_poll_records": client.MAX_POLL_RECORDS,
+    "max_poll_records": 2**16,  # in one `Messages`, unless a record batch has more
     "max_partition_fetch_bytes": 4 * 2**20,  # with less, a backlog waits for its fetches
     "fetch_max_bytes": 16 * 2**20,
     "metrics_enabled": False,
+    "kafka_client": bulk_client,
 }
 
 
@@ -60,7 +64,7 @@ class KafkaPython(Client):
         self._cluster = self._consumer._cluster  # noqa: SLF001
         self._fetcher = self._consumer._fetcher  # noqa: SLF001
         self._subscription = self._consumer._subscription  # noqa: SLF001
-        self._fetcher.PartitionRecords = lenient_records
+        self._fetcher.PartitionRecords = partial(WholeFetch, self._subscription)
         # kafka-python does not pass this option on, and would recreate a deleted topic.
         self._cluster.config["allow_auto_create_topics"] = False
 
@@ -124,8 +128,19 @@ class KafkaPython(Client):
             self._subscription.seek(self._topic_partition(partition), position)
 
     @_client_errors()
-    def poll(self) -> Mapping[int, Sequence[Message]]:
-        return _by_partition(self._consumer.poll(timeout_ms=client.POLL_SECONDS * 1000))
+    def poll(self) -> Iterable[tuple[int, Messages]]:
+        polled = self._consumer.poll(client.POLL_SECONDS * 1000, max_records=sys.maxsize)
+        if polled:
+            self._fetcher.send_fetches()  # so that the next arrive while these are decoded
+        config = self._consumer.config
+        return (
+            (partition, messages)
+            for partition, fetches in _by_partition(polled).items()
+            for fetch in fetches
+            for messages in fetch.read(
+                config["max_poll_records"], int(config["receive_message_max_bytes"])
+            )
+        )
 
     def highwater(self, partition: int) -> int:
         return int(self._consumer.highwater(self._topic_partition(partition)) or 0)

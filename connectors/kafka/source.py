@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,7 +12,8 @@ from streamkpi.config.loading import expand, flattened
 from streamkpi.config.schema import KafkaClient, KafkaStart
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, ClientError, Mark, Offsets, parse_url
-from streamkpi.connectors.kafka.messages import Message, MessageDecoder, without_tombstones
+from streamkpi.connectors.kafka.decoding import MessageDecoder
+from streamkpi.connectors.kafka.messages import Messages
 from streamkpi.connectors.kafka.offsets import OffsetReporter
 from streamkpi.connectors.kafka.positions import (
     find_starts,
@@ -173,7 +174,7 @@ class KafkaSource(Source):
             if self._client.topic_id() != self.identity:
                 raise _TopicChanged
             self._ends = self._with_highwater(self._ends)
-            for partition, messages in polled.items():
+            for partition, messages in polled:
                 self._mark_available()
                 yield from self._decode(partition, messages, decoder)
             yield self._skip_markers()
@@ -223,12 +224,12 @@ class KafkaSource(Source):
         return self._batch(partitions, Batch(gaps=gaps))
 
     def _decode(
-        self, partition: int, messages: Sequence[Message], decoder: MessageDecoder
+        self, partition: int, messages: Messages, decoder: MessageDecoder
     ) -> Iterator[Batch | None]:
         """The offset advances only after decoding, however long the registry is unavailable."""
         for step in decoder.decode_with_retries(messages, f"{self.topic}[{partition}]"):
             if isinstance(step, Batch):
-                mark = Mark(messages[-1].offset + 1, messages[-1].leader_epoch)
+                mark = Mark(int(messages.offsets[-1]) + 1, int(messages.leader_epochs[-1]))
                 self._marks, self.offsets[partition] = {**self._marks, partition: mark}, mark.offset
                 rewind = partial(self._rewound, partition, messages)
                 step = replace(step, partition=self._key(partition), rewind=rewind)
@@ -237,10 +238,10 @@ class KafkaSource(Source):
                 yield replace(self._batch([]), is_unavailable=True) if step else None
 
     def _rewound(
-        self, partition: int, messages: Sequence[Message], positions: Positions, record: int
+        self, partition: int, messages: Messages, positions: Positions, record: int
     ) -> Positions:
-        message = without_tombstones(messages)[record]
-        mark = Mark(message.offset, message.leader_epoch)
+        records = messages.without_tombstones()
+        mark = Mark(int(records.offsets[record]), int(records.leader_epochs[record]))
         return {**positions, **position_of(self.topic, partition, mark.offset, mark)}
 
     def _skip_markers(self) -> Batch | None:

@@ -3,17 +3,18 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from msgspec import to_builtins
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.config.loading import expand
 from streamkpi.connectors.kafka import KafkaSource
-from streamkpi.connectors.kafka.messages import Message, MessageDecoder
+from streamkpi.connectors.kafka.decoding import MessageDecoder
+from streamkpi.connectors.kafka.messages import HEADER_LISTS, Messages
 from streamkpi.connectors.kafka.positions import key_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
@@ -144,16 +145,17 @@ class _TopicReader:
                 *_, batch = message_decoder.decode_with_retries(messages, f"{self.topic}[{number}]")
                 assert isinstance(batch, Batch)
                 batch = replace(batch, source=self.name, side=self.side, partition=key)
-                yield decoder.decode(replace(batch, positions={key: messages[-1].offset + 1}))
+                positions = {key: int(messages.offsets[-1]) + 1}
+                yield decoder.decode(replace(batch, positions=positions))
 
 
-def _by_partition(table: Any) -> Iterator[tuple[int, list[Message]]]:
-    columns = [table[name].to_pylist() for name in ("offset", "key", "value")]
-    millis = (table["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy() // 1000).tolist()
-    headers: list[Any] = [()] * table.num_rows
-    if len(table["headers"].values):
-        listed = table["headers"].to_pylist()
-        headers = [[(each["key"], each["value"]) for each in row or ()] for row in listed]
-    messages = map(Message, *columns, millis, headers)
-    for number, run in groupby(table["partition"].to_pylist()):
-        yield number, list(islice(messages, len(list(run))))
+def _by_partition(table: Any) -> Iterator[tuple[int, Messages]]:
+    messages = Messages(
+        offsets=table["offset"].to_numpy(),
+        timestamps=table["timestamp"].cast(pa.int64()).fill_null(-1).to_numpy() // 1000,
+        leader_epochs=np.full(table.num_rows, -1),
+        keys=table["key"].cast(pa.large_binary()),
+        values=table["value"].cast(pa.large_binary()),
+        headers=table["headers"].cast(HEADER_LISTS),
+    )
+    return messages.by_partition(table["partition"].to_numpy())

@@ -1,0 +1,124 @@
+"""Decodes Kafka's messages: their values, keys and headers."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamkpi.connectors.formats.json_records import JsonDecoder
+from streamkpi.connectors.kafka.envelopes import header_columns, is_on_envelope, key_column
+from streamkpi.connectors.kafka.framing import Refused, Schemas, Unsupported, frame_of
+from streamkpi.connectors.kafka.messages import Messages
+from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
+from streamkpi.errors import SourceError
+from streamkpi.ingest.decoding import column_at
+from streamkpi.ingest.fields import rows_matching
+from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
+from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.times import LATEST, NO_TIME
+
+_MAX_BACKOFF = 5
+
+log = logging.getLogger("streamkpi")
+
+
+class MessageDecoder:
+    def __init__(self, request: ReadRequest, registry: Registry | None) -> None:
+        self._request, self._json = request, JsonDecoder(request)
+        self._schemas = Schemas(registry)
+        self._envelope_where = {
+            field: value
+            for field, value in request.projection.where.items()
+            if is_on_envelope(field)
+        }
+
+    def decode_with_retries(
+        self, messages: Messages, partition: str
+    ) -> Iterator[Batch | RegistryUnavailable | None]:
+        """Retries while the registry is unavailable, and yields the batch last.
+
+        Before that, it yields the error of each failed attempt, and None during each backoff.
+        """
+        messages = messages.without_tombstones()
+
+        def place(row: int) -> str:
+            return f"{partition} offset {messages.offsets[row]}"
+
+        for attempt in count():
+            try:
+                batch = self._decode(messages, place)
+                break
+            except RegistryUnavailable as error:
+                if not attempt:
+                    log.warning("Pausing, since %s. Nothing is rejected.", error)
+                yield error
+                yield from _pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
+        if attempt:
+            log.warning("The schema registry answers again.")
+        yield batch
+
+    def _decode(self, messages: Messages, place: Callable[[int], str]) -> Batch:
+        """Safe to retry if the registry is unavailable."""
+        self._schemas.forget_unknown()
+        projection, refused = self._request.projection, dict[int, Refused]()
+        envelopes = header_columns(messages, projection)
+        if KEY in projection.keys or projection.sample_filter:
+            envelopes[KEY], refused = key_column(messages, self._schemas)
+        values = messages.values
+        if self._envelope_where and not (wanted := self._wanted(envelopes, len(values))).all():
+            # Other models' messages may be in any format, so they are never decoded.
+            values = pc.if_else(wanted, values, None)
+        headers = messages.header("__value_schema_id")
+        unsupported: list[int] = []
+        if refused or headers is not None or pc.any(pc.starts_with(values, "\0")).as_py():
+            headers = [None] * len(values) if headers is None else headers.to_pylist()
+            values = list(map(self._unframed, values.to_pylist(), headers))
+            for row, error in refused.items():
+                values[row] = error
+            unsupported = [row for row, x in enumerate(values) if isinstance(x, Unsupported)]
+        batch, millis = self._json.decode(values), messages.timestamps
+        columns = {name: x for name, x in batch.columns.items() if name != HEADERS}
+        return replace(
+            batch,
+            columns=columns | envelopes,
+            fixable=dict.fromkeys(unsupported, SourceError),
+            place=place,
+            raw=lambda row: _as_shown(values[row], messages.values[row].as_py()),
+            arrival=np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
+        )
+
+    def _wanted(self, envelopes: dict[str, Any], size: int) -> Mask:
+        batch, where = Batch(size=size, columns=envelopes), self._envelope_where
+        found = {field: column_at(field, batch) for field in where}
+        columns = {field: batch.column(field) if x is None else x for field, x in found.items()}
+        return rows_matching(Batch(size=size, columns=columns), where)
+
+    def _unframed(self, value: bytes | None, header: bytes | None) -> Any:
+        if value is None:
+            return b"{}"
+        if not (frame := frame_of(value, header)):
+            return value
+        try:
+            return self._schemas.open(frame)
+        except ValueError as error:
+            return error
+
+
+def _pause(seconds: float) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+        yield None
+
+
+def _as_shown(value: Any, message: bytes) -> bytes:
+    if isinstance(value, bytes | ValueError | pa.Scalar):
+        return value if isinstance(value, bytes) else message
+    return json.dumps(value, default=str).encode()

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -60,7 +61,8 @@ class Monitor:
     def __init__(self, **configuration: Any) -> None:
         config = with_window(make_config(configuration))
         self._pid = os.getpid()
-        if not config.state:
+        self._is_temporary = not config.state
+        if self._is_temporary:
             folder = tempfile.mkdtemp(prefix="streamkpi-")
             weakref.finalize(self, _remove_folder, folder, self._pid)
             config = replace(config, state=str(Path(folder) / "state.db"))
@@ -151,15 +153,17 @@ class Monitor:
         until: object = None,
         *,
         where: Mapping[str, object] | None = None,
+        window: str | timedelta | None = None,
     ) -> Report:
         """The metrics of the windows that overlap [since, until), with every record taken so far.
 
         Each is a time, or a duration such as "24h" that counts back from the stream's event time.
         `where` keeps one value of one segment, as in {"country": "DE"}.
+        `window` regroups the windows into longer ones, such as "1d".
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return query_store(self.config, since, until, where)
+        return query_store(self.config, since, until, where, window)
 
     def explain(
         self, since: object = "24h", until: object = None, *, against: object = None
@@ -200,6 +204,8 @@ class Monitor:
                         self._worker.finish(self._engine.catch_up)
                         announce = partial(self._engine.announce, is_ending=True)
                         self._worker.submit(announce, checkpoint=True).wait()
+                        if not self._is_temporary:
+                            self._worker.finish(partial(self._engine.roll_up, settle=True))
                 self._dispatcher.finish(is_hurried=was_reading)
                 self._worker.submit(self._engine.health.close)
                 self._worker.stop()

@@ -79,10 +79,19 @@ def make_report(
 
 
 def query_store(
-    config: Config, since: object, until: object, where: object = None, *, for_frames: bool = True
+    config: Config,
+    since: object,
+    until: object,
+    where: object = None,
+    window: object = None,
+    *,
+    for_frames: bool = True,
+    most_windows: int | None = None,
 ) -> Report:
     with closing(Store(config, writing=False)) as store:
-        return Report(store, since, until, where, for_frames=for_frames)
+        return Report(
+            store, since, until, where, window, for_frames=for_frames, most_windows=most_windows
+        )
 
 
 def explain_store(config: Config, since: object, until: object, against: object) -> "Explanation":

@@ -14,6 +14,9 @@ def query(
     since: flags.Since = None,
     until: flags.Until = None,
     where: Annotated[Texts, option("FIELD=VALUE", "Only this value of one segment.")] = None,
+    window: Annotated[
+        Text, option("LENGTH", "Merge the windows into longer ones, such as 1d.")
+    ] = None,
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
 ) -> None:
@@ -21,13 +24,15 @@ def query(
     from streamkpi.api.reports import query_store
     from streamkpi.cli.terminal import write_report
     from streamkpi.config.loading import monitor_config
+    from streamkpi.outputs.text.summary import MOST_WINDOWS
 
     config = monitor_config(toml)
     if where and len(where) > 1:
         raise ConfigError("--where: segments are kept one at a time, so give it once")
     labels = config.labels.source if config.labels else None
     flags.check_output(output, [toml, config.state, config.predictions.source, labels])
-    result = query_store(config, since, until, where[0] if where else None, for_frames=False)
+    which, most = where[0] if where else None, MOST_WINDOWS if output_format == "text" else None
+    result = query_store(config, since, until, which, window, for_frames=False, most_windows=most)
     write_report(result, output_format, output)
 
 

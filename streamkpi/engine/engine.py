@@ -6,6 +6,7 @@ from collections.abc import Collection
 from streamkpi.config.schema import Side
 from streamkpi.engine.health import HealthTracker
 from streamkpi.engine.ingestor import Cutoffs, Ingestor, IngestState, segment_uses
+from streamkpi.engine.rollup_builder import RollupBuilder
 from streamkpi.ingest.source import Batch, Positions
 from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.ingest.validation.rejects import RejectLog
@@ -19,6 +20,7 @@ from streamkpi.state.checkpoint import Delta
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import GAPS, POSITIONS, Gap
 from streamkpi.state.watermark import Watermark
+from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
 from streamkpi.times import HOUR, NO_TIME, now, parse_duration
 
@@ -52,6 +54,7 @@ class Engine:
             }
         self._checkpointed = self._join, self._seen, self._watermark, self.rules, self.health
         self._reject_log = RejectLog()
+        self._rollups = RollupBuilder(store)
         self._is_expiring = False
         self._latest_window = NO_TIME  # the first that the latest batch added to
         self.records = 0
@@ -145,6 +148,11 @@ class Engine:
     def aggregate_matches(self) -> bool:
         with self._store.transaction():
             return self._join.aggregate(self._delta)
+
+    def roll_up(self, *, settle: bool = False) -> bool:
+        """Only the hours and days that the stream has left behind."""
+        span = Window(self._expired_before, self._watermark.clock.event_time)
+        return self._rollups.step(span, settle=settle)
 
     def finish_report(self) -> None:
         """Does all that is left, once a report has taken every record."""

@@ -1,7 +1,8 @@
 """Aggregates matches into panes: by prediction time for figures, and by label time for rules."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from streamkpi.config.schema import Config
 from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
 from streamkpi.join.rows import RowCodec, RowLayout
 from streamkpi.state.aggregation import aggregate
-from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
-from streamkpi.state.windows import OVERALL, Slice, Window
+from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, Panes, PaneSchema
+from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
@@ -87,18 +88,24 @@ class UnaggregatedMatches:
     """
 
     def __init__(self, store: Store) -> None:
-        self._pending = PendingWindows(store.blobs)
+        self._pending, self._schema = PendingWindows(store.blobs), store.schema
+        self._starts = sorted(at for at, x in self._pending.by_start.items() if x.unaggregated)
         self._aggregator = MatchAggregator(store.config, RowLayout.restore(store.state))
 
-    def take(self, start: int) -> dict[PaneKey, Pane]:
-        """The panes of one window. Ask for each only once."""
-        panes: dict[PaneKey, Pane] = {}
-        window = self._pending.by_start.get(start)
-        while window and window.unaggregated:
-            self._aggregator.add_next(self._pending, [window], panes)
-        return panes
+    def take(self, span: Window, segments: Collection[Segment]) -> Panes:
+        """One pane for each slice of these segments, with all the windows that start in the span.
 
-    def version(self, span: Window) -> object:
-        """Changes whenever a window in the span gets a match."""
-        windows = self._pending.by_start.items()
-        return {start: each.matches for start, each in windows if span.start <= start < span.end}
+        Ask for each window only once.
+        """
+        panes: dict[PaneKey, Pane] = {}
+        codec, pending = self._aggregator.codec, self._pending
+        fields = [field for field in codec.segments if (field,) in segments]
+        first, end = (bisect_left(self._starts, edge) for edge in span)
+        for window in map(pending.by_start.__getitem__, self._starts[first:end]):
+            while window.unaggregated:
+                rows, labels = pending.take_unaggregated(window, _MOST_IN_MEMORY)
+                if rows:
+                    times = np.zeros(len(rows), np.int64)
+                    events = codec.unpack(pending.read_rows(rows), labels, times, fields)
+                    aggregate(panes, self._schema, events, PaneKind.PROVISIONAL)
+        return {key.slice: pane for key, pane in panes.items()}

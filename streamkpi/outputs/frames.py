@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -34,18 +34,18 @@ class SegmentPanes:
         self._reading = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def keep(self, parts: list[Part]) -> None:
+    def keep(self, start: int, parts: Iterable[Part]) -> None:
         """Takes those of one window."""
-        self._sizes.append(self._file.write(msgspec.msgpack.encode(parts)))
+        self._sizes.append(self._file.write(msgspec.msgpack.encode((start, list(parts)))))
 
     def rows(self, field: str) -> list[Figures]:
         rows, schema = [], PaneSchema(self.config)
-        for parts in self._windows():
+        for start, parts in self._windows():
             panes: Panes = {}
             for part in (part for part in parts if part.slice.fields == (field,)):
                 part.add_to(schema.pane_in(panes, part.slice))
             for which in sorted(panes):
-                place = {"start": format_time(parts[0].start), "segment": which.to_json()}
+                place = {"start": format_time(start), "segment": which.to_json()}
                 rows.append(place | panes[which].figures())
         return rows
 
@@ -55,15 +55,17 @@ class SegmentPanes:
     def __setstate__(self, windows: list[Any]) -> None:
         if windows and isinstance(windows[0], Format1Part):  # a pickle of format 1
             converted = (part for old in windows for part in old.converted(PaneKind.FINAL))
-            windows = [list(parts) for _, parts in groupby(converted, attrgetter("start"))]
-        for parts in windows:
-            self.keep(parts)
+            windows = [
+                (start, list(parts)) for start, parts in groupby(converted, attrgetter("start"))
+            ]
+        for start, parts in windows:
+            self.keep(start, parts)
 
-    def _windows(self) -> Iterator[list[Part]]:
+    def _windows(self) -> Iterator[tuple[int, list[Part]]]:
         with self._reading:
             self._file.seek(0)
             for size in self._sizes:
-                yield msgspec.msgpack.decode(self._file.read(size), type=list[Part])
+                yield msgspec.msgpack.decode(self._file.read(size), type=tuple[int, list[Part]])
 
 
 def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:

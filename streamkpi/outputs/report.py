@@ -19,13 +19,17 @@ class Report(LoadsFormat1):
         since: object = None,
         until: object = None,
         where: object = None,
+        window: object = None,
         *,
         for_frames: bool = True,
+        most_windows: int | None = None,
     ) -> None:
         self._panes = SegmentPanes(store.config)
         which = slice_of(store.config, where)
-        keep = self._panes.keep if for_frames else lambda parts: None
-        self.summary, self._metrics = summarise(store, since, until, which, keep)
+        keep = self._panes.keep if for_frames else None
+        self.summary, self._metrics = summarise(
+            store, since, until, which, window, keep=keep, most_windows=most_windows
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""

@@ -16,7 +16,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period
 from streamkpi.query.ranges import counted_before
-from streamkpi.query.totals import RangeTotals
+from streamkpi.query.reader import PaneReader
 from streamkpi.state.baselines import PINS, Pin, rule_owner
 from streamkpi.state.checkpoint import ValueState
 from streamkpi.state.windows import Slice, Window
@@ -70,12 +70,12 @@ def loss_rules(config: Config) -> list[RuleConfig]:
     return [rule for rule in config.alerts if rule.drift == LOSS and not rule.by]
 
 
-def baseline_metrics(store: Store, totals: RangeTotals, before: int, which: Slice) -> Figures:
+def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
     """The metrics to show beside those of a range, or nothing if no baseline has a label.
 
     They are those of a loss rule's baseline, or else those of the time before the range.
     """
-    selection = Selection([which.fields], keys=[which.key])
+    selection = Selection.of(which)
     for rule in loss_rules(store.config):
         baseline = Baseline.of(store, rule_owner(rule.name), selection)
         if baseline and (figures := baseline.figures(which)):
@@ -84,7 +84,6 @@ def baseline_metrics(store: Store, totals: RangeTotals, before: int, which: Slic
     since = max(end - baseline_length(None, store.windows.length), NO_TIME)
     if (start := store.panes.first_start(Window(since, end))) is None:
         return {}
-    figures = totals.of_slice(store, span := Window(start, end), which)
-    del figures["coverage"]
-    has_labels = figures["metrics"]["count"]
-    return {"baseline": span.to_json() | {"rule": None} | figures} if has_labels else {}
+    span = Window(start, end)
+    figures = Period(store, span, PaneReader(store, selection).merged(span)).figures(which)
+    return {"baseline": span.to_json() | {"rule": None} | figures} if figures else {}

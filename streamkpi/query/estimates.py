@@ -3,11 +3,11 @@
 That baseline is read on each query, so that late labels count. Only its expired windows are pinned.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
 from streamkpi.config.rules import LOSS, baseline_length
@@ -21,7 +21,7 @@ from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, pin
 from streamkpi.state.checkpoint import Delta, MapState, ValueState
 from streamkpi.state.components import ScoreDistribution
 from streamkpi.state.panes import METRICS, Pane
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import ONE_WINDOW, OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME
@@ -59,12 +59,19 @@ class _CalibrationSample:
         pinned = Baseline.of(store, CALIBRATION_OWNER, Selection())
         sample = cls(pinned or empty, store.state.get(_PROGRESS))
         reader = PaneReader(store, Selection(components=[METRICS, ScoreDistribution.TYPE]))
-        for start, panes in reader.scan(Window(sample.progress.since, until)):
-            if start >= sample.progress.ends and sample.is_enough:
-                break
-            for pane in (pane for pane in panes.values() if pane.metrics.histogram):
-                sample.add(store.windows.span(start, start), pane, length)
-        return sample
+        at = sample.progress.since
+        while True:
+            end = min(until, sample.progress.ends) if sample.is_enough else until
+            if (first := reader.find(Window(at, end), _has_scored_labels)) is None:
+                return sample
+            sample.start_at(store.windows.span(first, first), length)
+            within = Window(first, min(until, sample.progress.ends))
+            last = reader.find(within, _has_scored_labels, last=True)
+            span = store.windows.span(first, first if last is None else last)
+            # Uneven weights are judged window by window, so that expiry changes nothing.
+            groups = None if store.config.fields.weight else ONE_WINDOW
+            sample.add(span, (panes[OVERALL] for _, panes in reader.scan(span, groups)))
+            at = span.end
 
     @property
     def is_enough(self) -> bool:
@@ -73,18 +80,27 @@ class _CalibrationSample:
         rarest = classes.min() / classes.sum() * self.progress.effective_events if histogram else 0
         return bool(rarest >= FEWEST_OF_A_CLASS - 1e-6)
 
-    def add(self, window: Window, pane: Pane, length: int) -> None:
-        assert isinstance(pane.metrics, BinaryMetrics)
-        (since, ends, events, effective), span = astuple(self.progress), self.baseline.span
-        # A stray record from long before the stream does not start the baseline.
-        ends = window.start + length if window.end - span.end > length else ends
-        scores = pane.get(ScoreDistribution)
-        scored = pane.labelled - pane.metrics.totals()["unscored"]
-        effective += scored * (scores.weights.effective_share if scores else 1)
-        self.progress = _Progress(since, ends, events + pane.labelled, effective)
-        self.baseline.span = Window(min(span.start, window.start), max(span.end, window.end))
-        self.baseline.overall.merge_metrics(pane)
+    def start_at(self, window: Window, length: int) -> None:
+        """A stray record from long before the stream does not start the baseline."""
+        if window.end - self.baseline.span.end > length:
+            self.progress = replace(self.progress, ends=window.start + length)
+
+    def add(self, span: Window, panes: Iterable[Pane]) -> None:
+        (since, ends, events, effective), before = astuple(self.progress), self.baseline.span
+        for pane in panes:
+            assert isinstance(pane.metrics, BinaryMetrics)
+            scores = pane.get(ScoreDistribution)
+            scored = pane.labelled - pane.metrics.totals()["unscored"]
+            effective += scored * (scores.weights.effective_share if scores else 1)
+            events += pane.labelled
+            self.baseline.overall.merge_metrics(pane)
+        self.progress = _Progress(since, ends, events, effective)
+        self.baseline.span = Window(min(before.start, span.start), max(before.end, span.end))
         self.has_grown = True
+
+
+def _has_scored_labels(pane: Pane) -> bool:
+    return bool(pane.metrics.histogram)
 
 
 def pin_expiring(store: Store, before: int) -> Delta:
@@ -101,33 +117,39 @@ def restart_calibration(since: int, delta: Delta) -> None:
     delta.put(PINS, CALIBRATION_OWNER, None)
 
 
-def estimate_sections(store: Store) -> list["EstimateSection"]:
+def estimate_sections(
+    store: Store, counted: Window, predictions: int, unlabelled: int
+) -> list["EstimateSection"]:
     """One, if the task has estimates and the baseline has labels enough."""
     if not store.schema.has_estimates:
         return []
     sample = _CalibrationSample.read(store, counted_before(store))
-    return [EstimateSection(sample)] if sample.is_enough else []
+    if not sample.is_enough:
+        return []
+    pane = PaneReader(store, Selection(components=EstimateSection.components)).overall(counted)
+    total = pane.component(ScoreDistribution.TYPE)
+    return [EstimateSection(sample, total, predictions if total.histogram else 0, unlabelled)]
 
 
 class EstimateSection:
     components = (ScoreDistribution.TYPE,)
 
-    def __init__(self, sample: _CalibrationSample) -> None:
+    def __init__(
+        self,
+        sample: _CalibrationSample,
+        total: ScoreDistribution,
+        predictions: int,
+        unlabelled: int,
+    ) -> None:
         self._baseline, self._labelled = sample.baseline, sample.progress.events
         metrics, events = sample.baseline.overall.metrics, sample.progress.effective_events
         threshold = metrics.settings["threshold"]
         self._calibration = Calibration(metrics.histogram, events, threshold)
-        self._total = ScoreDistribution(metrics, "")
-        self._predictions = self._unlabelled = 0
+        self._total, self._predictions, self._unlabelled = total, predictions, unlabelled
 
-    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
-        if not ((scores := pane.get(ScoreDistribution)) and scores.histogram):
-            return {}
-        if is_counted:
-            self._total.merge(scores)
-            self._predictions += pane.predictions
-        self._unlabelled += pane.predictions - pane.labelled
-        return self._estimate(scores)
+    def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        scores = pane.get(ScoreDistribution)
+        return self._estimate(scores) if scores and scores.histogram else {}
 
     def figures(self, events: int) -> Figures:
         if not self._predictions:

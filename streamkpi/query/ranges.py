@@ -7,33 +7,60 @@ from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
 from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE, StreamClock
-from streamkpi.state.windows import OVERALL, Slice, Window
+from streamkpi.state.windows import OVERALL, Slice, Window, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import (
     END_OF_TIME,
     NO_TIME,
     duration_text,
+    format_duration,
     format_time,
     parse_duration,
     read_time,
 )
 
 
-def range_of(store: Store, since: object, until: object, name: str = "since") -> Window:
-    """A span that holds the start of each window that overlaps [since, until)."""
+def range_of(
+    store: Store, since: object, until: object, name: str = "since", groups: Windowing | None = None
+) -> Window:
+    """A span that holds the start of each window that overlaps [since, until).
+
+    With `groups`, it is as if those were the windows, so each is whole.
+    """
+    windows = groups or store.windows
     if (reached := store.state.get(EVENT_TIME)) == NO_TIME:
         reached = max(store.panes.latest_starts(1, END_OF_TIME), default=0)
     # From the end of the current window, so that "24h" is exactly 24 hourly windows.
-    present = store.windows.end_of(reached)
+    present = windows.end_of(reached)
     first = NO_TIME if since is None else _instant(name, since, present)
     last = END_OF_TIME if until is None else _instant("until", until, present)
     if first >= last:
         raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
     if until is None and _is_duration(since):  # it leaves out what is dated far ahead
         horizon = StreamClock.restore(store.state).horizon()
-        last = max(present, store.windows.end_of(horizon))
-    start = first if first == NO_TIME else store.windows.start_of(first)
-    return Window(max(start, NO_TIME), last)
+        last = max(present, windows.end_of(horizon))
+    start = first if first == NO_TIME else windows.start_of(first)
+    end = windows.end_of(last - 1) if groups and last != END_OF_TIME else last
+    return Window(max(start, NO_TIME), end)
+
+
+def groups_of(store: Store, window: object) -> Windowing | None:
+    """The longer windows that a user asks to merge the store's into, if any."""
+    if window is None:
+        return None
+    try:
+        length = parse_duration(
+            duration_text(window) if isinstance(window, timedelta) else str(window)
+        )
+    except ValueError as error:
+        raise ConfigError(f"window: {error}") from None
+    if length % (own := store.windows.length):
+        raise ConfigError(
+            f"window: {format_duration(length)} is not a multiple of the stored windows, which are "
+            f"{format_duration(own)} long and cannot be split. Try "
+            f"{format_duration(store.windows.count_in(length) * own)}"
+        )
+    return Windowing(length, is_global=False)
 
 
 def _is_duration(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""The optional sections of a summary. Each takes the overall pane of every window in turn."""
+"""The optional sections of a summary. Each has figures for the range, and for each window."""
 
 from collections.abc import Collection, Iterable
 from typing import Protocol
@@ -9,11 +9,14 @@ from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.query.baseline import Baseline
+from streamkpi.query.reader import PaneReader
 from streamkpi.state.baselines import PINS, field_owner
 from streamkpi.state.components import ChallengerComparison
 from streamkpi.state.panes import DISTRIBUTIONS, Pane
+from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
+from streamkpi.times import END_OF_TIME
 
 
 class Section(Protocol):
@@ -21,8 +24,8 @@ class Section(Protocol):
     def components(self) -> Collection[str]:
         """Those that it needs of each pane."""
 
-    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
-        """Returns the window's own figures. One that is not counted stays out of the range's."""
+    def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+        """The figures of a window's overall pane. One that is not counted is not in the range's."""
 
     def figures(self, events: int) -> Figures:
         """Those of the whole range, which has so many events with a label."""
@@ -39,7 +42,7 @@ def compared_fields(store: Store) -> list[str]:
 class DriftSection:
     """The distances from its baseline of each field, in the windows that follow that baseline."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, span: Window) -> None:
         stored, selection = store.state.read(PINS), Selection(components=[DISTRIBUTIONS])
         pins = {x: pin for x in compared_fields(store) if (pin := stored.get(field_owner(x)))}
         shared = {pin.id: pin for pin in pins.values()}
@@ -51,14 +54,18 @@ class DriftSection:
         }
         self._total = store.schema.new_pane()
         self.components = [DISTRIBUTIONS] if pins else []
+        for end in {pin.span.end for pin in pins.values()}:
+            later = PaneReader(store, selection).overall(span.overlap(Window(end, END_OF_TIME)))
+            for field, own in later.sketches().items():
+                if field in pins and pins[field].span.end == end:
+                    self._total.distribution(field).merge(own)
 
-    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+    def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         figures = {}
         for field, meter in self._meters.items():
             own = pane.sketches().get(field)
             if own and start >= self._baselines[field].span.end:
                 figures[field] = meter.distances(own)
-                self._total.distribution(field).merge(own)
         return {"drift": figures} if figures else {}
 
     def figures(self, events: int) -> Figures:
@@ -82,15 +89,17 @@ class DriftSection:
 class ComparisonSection:
     """The model against its challenger."""
 
-    def __init__(self, store: Store, field: str) -> None:
-        self._field, self._is_global = field, store.windows.is_global
+    def __init__(self, store: Store, counted: Window, field: str) -> None:
+        self._field = field
         self.components = [ChallengerComparison.named(field)]
         self._total = ChallengerComparison(store.schema.new_pane().metrics, field).comparison
+        for start, panes in PaneReader(store, Selection(components=self.components)).scan(counted):
+            if own := panes[OVERALL].get(ChallengerComparison, field):
+                self._total.merge_window(own.comparison, None if store.windows.is_global else start)
 
-    def add_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
+    def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         if not (is_counted and (own := pane.get(ChallengerComparison, self._field))):
             return {}
-        self._total.merge_window(own.comparison, None if self._is_global else start)
         return {"comparison": own.comparison.sides()}
 
     def figures(self, events: int) -> Figures:

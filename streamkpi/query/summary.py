@@ -1,7 +1,8 @@
 """Reads a range of windows from a store, and merges their panes into one summary."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,15 @@ from streamkpi.query import notes
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.estimates import estimate_sections
-from streamkpi.query.ranges import counted_before, mature_before, range_of
+from streamkpi.query.ranges import counted_before, groups_of, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import ComparisonSection, DriftSection, Section
-from streamkpi.query.totals import RangeTotals
+from streamkpi.query.window_rows import WindowRows
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.maturity import due_before
-from streamkpi.state.panes import METRICS, Pane, Panes
+from streamkpi.state.panes import Pane
 from streamkpi.state.progress import GAPS, SAMPLE_IDS
-from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
+from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.store.store import Store
@@ -41,17 +42,36 @@ def summarise(
     since: object = None,
     until: object = None,
     which: Slice = OVERALL,
-    keep: Callable[[list[Part]], None] = lambda parts: None,
+    window: object = None,
+    *,
+    keep: Callable[[int, Iterable[Part]], None] | None = None,
+    most_windows: int | None = None,
 ) -> Summary:
-    """`keep` is given the parts of each window's slices, but for the overall one."""
-    config, is_whole = store.config, which == OVERALL
+    """`window` is a length that the windows are merged into. See `WindowRows` for `most_windows`.
+
+    `keep` is given each window's start and the parts of its slices, but for the overall one.
+    """
+    config, is_whole, groups = store.config, which == OVERALL, groups_of(store, window)
+    selection = Selection(segments_of(config)) if is_whole else Selection.of(which)
     with store.transaction():
-        span = range_of(store, since, until)
-        clock, scan = StreamClock.restore(store.state), _Scan(store, which, keep)
-        scan.read(span, due_before(config, min(clock.present(), now())))
-        outcomes = scan.outcomes
+        span, clock = range_of(store, since, until, groups=groups), StreamClock.restore(store.state)
+        end = _whole_before(counted_before(store), groups)
+        counted = span.overlap(Window(NO_TIME, end))
+        slices = PaneReader(store, selection).merged(counted)
+        total = slices.pop(which, None) or store.schema.new_pane(which)
+        outcomes = _unlabelled(store, which, span, counted, total)
+        # The panes of other slices lack what the sections need.
+        sections = _sections(store, span, counted, total, outcomes.total()) if is_whole else []
+        rows = WindowRows(store, which, sections, counted.end)
+        windows = rows.of(span, groups, most_windows) if config.window else {"windows": []}
+        if keep:
+            sliced = replace(selection, segments=list(filter(None, selection.segments)))
+            for start, parts in PaneReader(store, sliced).parts(span, groups):
+                keep(start, parts)
+        due = Window(mature_before(store), due_before(config, min(clock.present(), now())))
+        outcomes["overdue window"] = store.panes.count_windows(span.overlap(due), which)
         outcomes.update(store.counters(span) if is_whole else {})
-        baseline = baseline_metrics(store, RangeTotals(), span.start, which)
+        baseline = baseline_metrics(store, span.start, which)
         alerts, alert_notes = alert_figures(store, span, which)
         sample_ids = store.state.read(SAMPLE_IDS)
         gaps = [
@@ -60,9 +80,8 @@ def summarise(
             if gap.accepted >= span.start
         ]
 
-    total, sections = scan.total, scan.sections
     figures, count = total.figures(), total.labelled
-    slices = scan.slices if is_whole or not total.predictions else {which: total}
+    slices = slices if is_whole or not total.predictions else {which: total}
     order = segments_of(config).index
     by_segment = [
         {"segment": each.to_json()} | slices[each].figures()
@@ -78,7 +97,7 @@ def summarise(
         **({"mature_only": True} if config.has_default else {}),
         **_for_json(total.metrics.details()),
         **baseline,
-        "windows": scan.windows,
+        **windows,
         "segments": by_segment,
         **alerts,
         **{key: value for section in sections for key, value in section.figures(count).items()},
@@ -97,7 +116,7 @@ def summarise(
                 if is_whole
                 else notes.of_filter(which, outcomes, count)
             ),
-            *notes.of_accuracy(figures, scan.windows + by_segment),
+            *notes.of_accuracy(figures, windows["windows"] + by_segment),
         ],
     }
     return Summary(summary, total.metrics)
@@ -109,58 +128,40 @@ def latest_windows(store: Store, count: int) -> list[Figures]:
         starts = store.panes.latest_starts(count, StreamClock.restore(store.state).horizon() + 1)
         starts = starts or store.panes.latest_starts(count, END_OF_TIME)
         span = Window(min(starts, default=0), max(starts, default=-1) + 1)
-        matured = mature_before(store)
-        return [
-            _window_figures(store, start, panes[OVERALL], is_mature=start < matured)
-            for start, panes in PaneReader(store, Selection()).scan(span)
-        ]
+        return WindowRows(store, OVERALL, [], END_OF_TIME).read(span)
 
 
-class _Scan:
-    """One pass over the windows of a range."""
-
-    def __init__(self, store: Store, which: Slice, keep: Callable[[list[Part]], None]) -> None:
-        self._store, self._which, self._keep = store, which, keep
-        self.total, self.slices = store.schema.new_pane(which), Panes()
-        self.windows: list[Figures] = []
-        self.outcomes: Counter[str] = Counter()
-        self.sections: list[Section] = []
-        self._selection = Selection([which.fields], keys=[which.key])
-        if which == OVERALL:  # the panes of other slices lack what the sections need
-            self.sections = [DriftSection(store), *estimate_sections(store)]
-            if challenger := store.config.fields.challenger:
-                self.sections.append(ComparisonSection(store, challenger))
-            needed = [name for section in self.sections for name in section.components]
-            self._selection = Selection(segments_of(store.config), [METRICS, *needed])
-
-    def read(self, span: Window, due: int) -> None:
-        """The windows before `due` would be mature, if their labels had come."""
-        store, which, config = self._store, self._which, self._store.config
-        matured, counted = mature_before(store), counted_before(store)
-        reader = PaneReader(store, self._selection)
-        for start, parts in reader.parts(span):
-            is_mature, is_counted = start < matured, start < counted
-            pane = store.schema.new_pane(which)
-            reader.merge((part for part in parts if part.slice == which), {which: pane})
-            self._keep(sliced := [x for x in parts if x.slice.fields and x.component == METRICS])
-            figures: Figures = {}
-            for section in self.sections:
-                figures |= section.add_window(start, pane, is_counted=is_counted)
-            if is_counted:
-                self.total.merge_metrics(pane)
-                reader.merge(sliced if which == OVERALL else (), self.slices)
-            unlabelled = pane.predictions - (pane.labelled if is_counted else 0)
-            self.outcomes[_outcome_without_label(config, is_mature=is_mature)] += unlabelled
-            self.outcomes["overdue window"] += matured <= start < due
-            if config.window:
-                own = _window_figures(store, start, pane, is_mature=is_mature)
-                self.windows.append(own | figures)
+def _whole_before(end: int, groups: Windowing | None) -> int:
+    return groups.start_of(end) if groups and end not in (NO_TIME, END_OF_TIME) else end
 
 
-def _outcome_without_label(config: Config, *, is_mature: bool) -> str:
-    if not is_mature or config.has_default:
-        return "pending"
-    return "expired" if config.wait_length else "unlabelled"
+def _sections(
+    store: Store, span: Window, counted: Window, total: Pane, unlabelled: int
+) -> list[Section]:
+    sections: list[Section] = [DriftSection(store, span)]
+    sections += estimate_sections(store, counted, total.predictions, unlabelled)
+    if challenger := store.config.fields.challenger:
+        sections.append(ComparisonSection(store, counted, challenger))
+    return sections
+
+
+def _unlabelled(
+    store: Store, which: Slice, span: Window, counted: Window, total: Pane
+) -> Counter[str]:
+    """The predictions that the `total` of the counted windows has no label for, by outcome."""
+
+    def read(start: int, end: int) -> Pane:
+        panes = PaneReader(store, Selection.of(which)).merged(span.overlap(Window(start, end)))
+        return store.schema.pane_in(panes, which)
+
+    unlabelled = total.predictions - total.labelled
+    if store.config.has_default:
+        return Counter(pending=unlabelled + read(counted.end, END_OF_TIME).predictions)
+    matured = mature_before(store)
+    mature = read(NO_TIME, matured) if unlabelled and matured < span.end else total
+    given_up = mature.predictions - mature.labelled
+    outcome = "expired" if store.config.wait_length else "unlabelled"
+    return Counter({outcome: given_up, "pending": unlabelled - given_up})
 
 
 def _events(
@@ -171,10 +172,6 @@ def _events(
         events["unmatched"] += outcomes["overdue"]
         events |= {"matched": outcomes["matched"]} if config.labels else {}
     return {"read": count + sum(events.values())} | events
-
-
-def _window_figures(store: Store, start: int, pane: Pane, *, is_mature: bool) -> Figures:
-    return store.windows.span(start, start).to_json() | pane.figures() | {"mature": is_mature}
 
 
 def _for_json(value: Any) -> Any:

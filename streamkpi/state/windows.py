@@ -17,6 +17,10 @@ class Window(NamedTuple):
     start: int
     end: int
 
+    def overlap(self, other: "Window") -> "Window":
+        """If there is none, its start is not before its end."""
+        return Window(max(self.start, other.start), min(self.end, other.end))
+
     def to_json(self) -> dict[str, str]:
         return {"start": format_time(self.start), "end": format_time(self.end)}
 
@@ -62,6 +66,9 @@ class Windowing:
     def count_in(self, duration: int) -> int:
         """How many windows it takes to cover the duration."""
         return -(-duration // self.length)
+
+
+ONE_WINDOW = Windowing()
 
 
 class Slice(NamedTuple):

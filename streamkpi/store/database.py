@@ -15,13 +15,16 @@ class Database(sqlite3.Connection):
     name: object  # for messages
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing for a writer, and one unchanging view for a reader. They may nest."""
+    def transaction(self, *, writing: bool = False) -> Iterator[None]:
+        """All or nothing for a writer, and one unchanging view for a reader. They may nest.
+
+        With `writing` it waits for the lock at once: after a read, SQLite would not wait for it.
+        """
         with store_errors(self.name):
             if self.in_transaction:
                 yield
                 return
-            self.execute("BEGIN")
+            self.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             try:
                 yield
                 self.execute("COMMIT")

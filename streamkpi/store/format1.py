@@ -31,7 +31,8 @@ from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store import schema
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.pane_table import PaneTable, Selection, of_kinds
-from streamkpi.store.parts import Part
+from streamkpi.store.parts import Part, segment_key
+from streamkpi.store.rollups import RollupTable
 from streamkpi.store.state_table import StateTable
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, parse_duration
 
@@ -43,6 +44,11 @@ _COPIED_TABLES = {
 _OLD_TABLES = ("progress", "panes", "parts", "tallies", "cohorts", "verdicts")
 _OLD_KINDS = {"health": "vitals", "match log": "verdicts"}  # by their new names
 _KIND = "CASE kind WHEN 2 THEN 0 ELSE kind END AS kind"  # late events had panes of their own
+_VIEWS = {
+    "components": f"SELECT {_KIND}, start, segment_of(field) AS segment, value,"
+    " 'metrics' AS component FROM panes",
+    "rollups": "SELECT 0 AS length, 0 AS period, NULL AS base_cost",
+}
 _RULES_FIELDS = {"fates": RECORD_OUTCOME, "predicted in": PREDICTION_WINDOW}
 
 Json = dict[str, Any]
@@ -51,9 +57,8 @@ log = logging.getLogger("streamkpi")
 
 
 def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, PaneTable]:
-    for name, query in (
-        _COPIED_TABLES | {"components": f"SELECT {_KIND}, start FROM panes"}
-    ).items():
+    database.create_function("segment_of", 1, lambda field: segment_key((field,) if field else ()))
+    for name, query in (_COPIED_TABLES | _VIEWS).items():
         database.execute(f"CREATE TEMP VIEW {name} AS {query}")
     return Format1State(database), Format1Panes(database, panes)
 
@@ -73,6 +78,7 @@ def migrate(database: Database, panes: PaneSchema) -> None:
         database.execute("DELETE FROM parts WHERE start = ?", [start])  # its pages are used again
     # Format 1 compacted its panes too, so none is due.
     database.execute("UPDATE components SET base_size = base_size + delta_size, delta_size = 0")
+    RollupTable(database, table, panes.windows).add(after=0)
     for name, query in _COPIED_TABLES.items():
         database.execute(f"INSERT INTO {name} {query}")
     for name in _OLD_TABLES:
@@ -234,11 +240,6 @@ class Format1Panes(PaneTable):
 
     def baseline_parts(self, baseline: str, selection: Selection) -> Iterator[Part]:
         return iter(self.baselines.get(baseline, ()))
-
-    def checksums(self, span: Window) -> object:
-        query = "SELECT sums_crc, histogram_crc FROM parts WHERE start >= ? AND start < ?"
-        query += " AND field = ''"
-        return self._database.execute(query, span).fetchall()
 
     @cached_property
     def baselines(self) -> dict[str, list[Part]]:

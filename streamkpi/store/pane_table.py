@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import chain, starmap
 
 from streamkpi.errors import StoreError
 from streamkpi.state.checkpoint import Delta
@@ -12,7 +12,7 @@ from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
 
-_PART = "start, segment, value, component, version, crc, data"
+PART_COLUMNS = "start, segment, value, component, version, crc, data"
 _ONE_COMPONENT = "kind = ? AND start = ? AND segment = ? AND value = ? AND component = ?"
 _ADD_TO_SIZE = (
     "ON CONFLICT (start, segment, value, component, kind)"
@@ -29,6 +29,11 @@ class Selection:
     kinds: Collection[PaneKind] = COUNTED
     keys: Collection[str] = ()  # only the slices with these keys, if any are given
 
+    @classmethod
+    def of(cls, which: Slice) -> "Selection":
+        """One slice's metrics."""
+        return cls([which.fields], keys=[which.key])
+
     def has(self, part: Part) -> bool:
         is_wanted = part.component in self.components and part.slice.fields in self.segments
         return is_wanted and (not self.keys or part.value in self.keys)
@@ -40,16 +45,16 @@ class PaneTable:
 
     def parts(self, span: Window, selection: Selection) -> Iterator[Part]:
         """The parts of the windows that start in the span, by window and then by slice."""
-        wanted, arguments = _condition(selection)
+        wanted, arguments = condition(selection)
         query = (
-            f"SELECT {_PART} FROM pane_parts WHERE start >= ? AND start < ? AND {wanted}"
+            f"SELECT {PART_COLUMNS} FROM pane_parts WHERE start >= ? AND start < ? AND {wanted}"
             f" AND {of_kinds(selection.kinds)} ORDER BY start, segment, value, component, rowid"
         )
         return map(Part._make, self._database.execute(query, [*span, *arguments]))
 
     def baseline_parts(self, baseline: str, selection: Selection) -> Iterator[Part]:
-        wanted, arguments = _condition(selection)
-        query = f"SELECT {_PART} FROM baseline_parts WHERE baseline = ? AND {wanted}"
+        wanted, arguments = condition(selection)
+        query = f"SELECT {PART_COLUMNS} FROM baseline_parts WHERE baseline = ? AND {wanted}"
         return map(Part._make, self._database.execute(query, [baseline, *arguments]))
 
     def merge(self, parts: Iterable[Part], panes: Panes) -> Panes:
@@ -63,23 +68,34 @@ class PaneTable:
             raise self._database.damaged(error) from None
         return panes
 
-    def first_start(self, span: Window, kinds: Collection[PaneKind] = COUNTED) -> int | None:
+    def compacted(self, start: int, parts: Iterator[Part]) -> Part:
+        """The merge of some parts of one slice's component."""
+        first = next(parts)
+        pane = self.merge(chain([first], parts), {})[first.slice]
+        merged = pane.components[first.component]
+        return Part.of(start, first.slice, first.component, merged.VERSION, merged.dump())
+
+    def first_start(
+        self, span: Window, kinds: Collection[PaneKind] = COUNTED, which: Slice | None = None
+    ) -> int | None:
         """The start of the first window in the span that has a pane of these kinds."""
-        query = "SELECT min(start) FROM components WHERE start >= ? AND start < ?"
-        start: int | None = self._database.execute(
-            f"{query} AND {of_kinds(kinds)}", span
-        ).fetchone()[0]
+        test, arguments = _having(kinds, which)
+        query = f"SELECT min(start) FROM components WHERE start >= ? AND start < ? AND {test}"
+        start: int | None = self._database.execute(query, [*span, *arguments]).fetchone()[0]
         return start
 
     def latest_starts(
-        self, count: int, until: int, kinds: Collection[PaneKind] = COUNTED
+        self,
+        count: int,
+        until: int,
+        kinds: Collection[PaneKind] = COUNTED,
+        which: Slice | None = None,
     ) -> list[int]:
         """The starts of the last windows before `until`, the latest first."""
-        query = (
-            f"SELECT DISTINCT start FROM components WHERE start < ? AND {of_kinds(kinds)}"
-            " ORDER BY start DESC LIMIT ?"
-        )
-        return [start for (start,) in self._database.execute(query, [until, count])]
+        test, arguments = _having(kinds, which)
+        query = f"SELECT DISTINCT start FROM components WHERE start < ? AND {test}"
+        query += " ORDER BY start DESC LIMIT ?"
+        return [start for (start,) in self._database.execute(query, [until, *arguments, count])]
 
     def slices(self) -> dict[Slice, tuple[int, int]]:
         """Every slice that has a pane, with the starts of its first and last windows."""
@@ -100,19 +116,19 @@ class PaneTable:
             found.setdefault(start, set()).add(key)
         return found
 
-    def checksums(self, span: Window) -> object:
-        """Changes whenever an event is added in the span, since each is in an overall pane."""
-        wanted, arguments = _condition(Selection())
-        query = (
-            f"SELECT crc FROM pane_parts WHERE start >= ? AND start < ? AND {wanted}"
-            f" AND {of_kinds(COUNTED)}"
-        )
-        return self._database.execute(query, [*span, *arguments]).fetchall()
+    def count_windows(self, span: Window, which: Slice = OVERALL) -> int:
+        """How many that start in the span have a counted pane of the slice."""
+        query = "SELECT count(DISTINCT start) FROM components WHERE start >= ? AND start < ?"
+        test, arguments = _having(COUNTED, which)
+        query += f" AND {test}"
+        return int(self._database.execute(query, [*span, *arguments]).fetchone()[0])
 
-    def save(self, delta: Delta) -> None:
+    def save(self, delta: Delta) -> int:
+        """Returns a row id that the new parts, and no others, come after."""
         provisional = f"WHERE kind = {PaneKind.PROVISIONAL} AND start = ?"
         for table in ("pane_parts", "components"):
             self._database.executemany(f"DELETE FROM {table} {provisional}", zip(delta.discarded))
+        (last,) = self._database.execute("SELECT max(rowid) FROM pane_parts").fetchone()
         self.append(
             (kind, part)
             for (kind, start, which), pane in delta.panes.items()
@@ -125,6 +141,7 @@ class PaneTable:
             f"DELETE FROM components {provisional}",
         ):
             self._database.executemany(statement, zip(delta.finalised))
+        return int(last or 0)
 
     def append(self, parts: Iterable[tuple[int, Part]]) -> None:
         """Each part comes with the kind of its pane."""
@@ -164,23 +181,33 @@ class PaneTable:
             "SELECT kind, start, segment, value, component FROM components INDEXED BY to_compact"
             " WHERE delta_size > base_size"
         ).fetchall()
-        query = f"SELECT {_PART} FROM pane_parts WHERE {_ONE_COMPONENT} ORDER BY rowid"
+        query = f"SELECT {PART_COLUMNS} FROM pane_parts WHERE {_ONE_COMPONENT} ORDER BY rowid"
         for address in due:
-            kind, start, *_, name = address
-            parts = map(Part._make, self._database.execute(query, address))
-            panes = self.merge(parts, {})
+            kind, start, *_ = address
+            parts = self._database.execute(query, address).fetchall()
             for table in ("components", "pane_parts"):
                 self._database.execute(f"DELETE FROM {table} WHERE {_ONE_COMPONENT}", address)
-            for which, pane in panes.items():
-                merged = pane.components[name]
-                self.append([(kind, Part.of(start, which, name, merged.VERSION, merged.dump()))])
+            if parts:
+                self.append([(kind, self.compacted(start, map(Part._make, parts)))])
 
 
 def of_kinds(kinds: Collection[PaneKind]) -> str:
     return f"kind IN ({', '.join(map(str, kinds))})"
 
 
-def _condition(selection: Selection) -> tuple[str, list[str]]:
+def _having(kinds: Collection[PaneKind], which: Slice | None) -> tuple[str, list[str]]:
+    """Tests `components` for a pane of these kinds, and of this slice or of any."""
+    if which is None:
+        return of_kinds(kinds), []
+    if which == OVERALL:  # written out, so that SQLite uses the index of windows
+        return f"{of_kinds(kinds)} AND segment = '[]' AND component = '{METRICS}'", []
+    return f"{of_kinds(kinds)} AND segment = ? AND value = ?", [
+        segment_key(which.fields),
+        which.key,
+    ]
+
+
+def condition(selection: Selection) -> tuple[str, list[str]]:
     choices = {
         "segment": list(map(segment_key, selection.segments)),
         "component": list(selection.components),

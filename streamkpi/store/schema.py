@@ -18,6 +18,13 @@ _TABLES = (
     "INDEX to_compact ON components (start) WHERE delta_size > base_size",
     f"TABLE pane_parts (kind INTEGER, start INTEGER, {_PART})",
     "INDEX by_component ON pane_parts (start, segment, value, component)",
+    "INDEX windows ON components (start, kind) WHERE segment = '[]' AND component = 'metrics'",
+    # Each hour and day that has a window. Its rollup is built unless `base_cost` is NULL.
+    "TABLE rollups (length INTEGER, period INTEGER, base_cost INTEGER, delta_cost INTEGER,"
+    " PRIMARY KEY (length, period)) WITHOUT ROWID",
+    "INDEX to_build ON rollups (period) WHERE 2 * delta_cost > coalesce(base_cost, -1)",
+    f"TABLE rollup_parts (length INTEGER, period INTEGER, start INTEGER, {_PART})",
+    "INDEX by_rollup ON rollup_parts (length, period, segment, value, component)",
     f"TABLE baseline_parts (baseline TEXT, start INTEGER, {_PART})",
     "INDEX by_baseline ON baseline_parts (baseline, segment, value, component)",
     "TABLE counters (start INTEGER, outcome TEXT, count INTEGER, PRIMARY KEY (start, outcome))"

@@ -21,6 +21,7 @@ from streamkpi.store import database, format1, schema
 from streamkpi.store.blobs import Blobs
 from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.parts import parts_of
+from streamkpi.store.rollups import RollupTable
 from streamkpi.store.settings import check_settings, save_read_settings, save_settings
 from streamkpi.store.state_table import StateTable
 from streamkpi.times import EARLIEST, NO_TIME, format_time
@@ -51,6 +52,7 @@ class Store:
                 self._open_for_writing()
             else:
                 self._open_for_reading()
+            self.rollups = RollupTable(self._database, self.panes, self.windows)
             self._opened = opened.pop_all()
 
     def close(self) -> None:
@@ -58,8 +60,9 @@ class Store:
             self._opened.close()
 
     def save(self, delta: Delta, expire_before: int, before_expiry: BeforeExpiry) -> None:
-        with self.transaction():
-            self.panes.save(delta)
+        with self.transaction(writing=True):
+            self.rollups.discard(delta.discarded)
+            self.rollups.add(after=self.panes.save(delta))
             self.blobs.save(delta.blobs)
             self._save_counters(delta)
             self._save_state(delta)
@@ -163,5 +166,6 @@ class Store:
             kept.set(EXPIRED_BEFORE, max(before, self.state.get(EXPIRED_BEFORE)))
             self._save_state(kept)
             self.panes.expire(before)
+            self.rollups.expire(before)
         self._database.execute("DELETE FROM counters WHERE start < ?", [before])
         self.state.delete_before(PAST_ALERTS, format_time(max(before, EARLIEST)))

@@ -54,7 +54,7 @@ def test_update_does_not_wait_for_the_disk(tmp_path, monkeypatch):
         blocker.execute("BEGIN IMMEDIATE")
         made[0].set_trace_callback((statements := []).append)
         monitor.update(at(0))
-        wait_until(lambda: any(each.startswith("INSERT") for each in statements))
+        wait_until(lambda: "BEGIN IMMEDIATE" in statements)
         for _ in range(50_000):
             monitor.update(at(0))
         assert "ROLLBACK" not in statements  # the first write still waits

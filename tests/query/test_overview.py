@@ -13,7 +13,6 @@ from streamkpi.connectors.files import FileSource
 from streamkpi.engine import health
 from streamkpi.ingest.source import ReadRequest
 from streamkpi.query.overview import overview_figures, trailing_figures
-from streamkpi.query.totals import RangeTotals
 from streamkpi.state import progress
 from streamkpi.state.windows import OVERALL, Slice
 from streamkpi.store.store import Store
@@ -209,8 +208,8 @@ def test_an_idle_monitor_shows_that_it_is_alive(monkeypatch):
     assert not first.is_running  # as after a kill
 
 
-def test_kept_totals_follow_every_change_to_an_old_window():
-    totals, random = RangeTotals(), np.random.default_rng(0)
+def test_totals_follow_every_change_to_an_old_window():
+    random = np.random.default_rng(0)
     steps = [
         ([predicted(n, n / 4, country="AB"[n % 2]) for n in range(40)], []),
         ([], [label(n, 11, y_true=n % 2) for n in range(30)]),
@@ -224,15 +223,12 @@ def test_kept_totals_follow_every_change_to_an_old_window():
         for records, labels in steps:
             monitor.consume(records, labels=labels)
             result = monitor.query(since="24h").to_dict()
-            for _ in range(2):
-                slices, _ = reading(monitor, lambda store: trailing_figures(store, totals, "24h"))
-                assert_close(slices[OVERALL]["metrics"], result["metrics"])
-                for row in result["segments"]:
-                    which = Slice.of(row["segment"])
-                    assert_close(slices[which]["metrics"], row["metrics"])
-        figures, _ = reading(
-            monitor, lambda store: overview_figures(store, totals, "24h", None, which)
-        )
+            slices, _ = reading(monitor, lambda store: trailing_figures(store, "24h"))
+            assert_close(slices[OVERALL]["metrics"], result["metrics"])
+            for row in result["segments"]:
+                which = Slice.of(row["segment"])
+                assert_close(slices[which]["metrics"], row["metrics"])
+        figures, _ = reading(monitor, lambda store: overview_figures(store, "24h", None, which))
         assert_close(figures["metrics"], row["metrics"])
 
 

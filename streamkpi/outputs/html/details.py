@@ -11,7 +11,7 @@ from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
 from streamkpi.outputs.text.alerts import STATES
-from streamkpi.outputs.text.formatting import counted_windows, metric_text
+from streamkpi.outputs.text.formatting import listed_windows, metric_text
 
 _MOST_ROWS = 100
 
@@ -23,13 +23,15 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
     has_matrix = has_labels and "confusion" in summary and not classes
     alerts, comparison = summary["alerts"], summary.get("comparison")
     drift = summary.get("drift", [])
+    windows, window_count = listed_windows(summary)
     return {
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
         "metric_text": metric_text,
         "headlines": metrics.task.headlines,
         "most_rows": _MOST_ROWS,
-        "windows": counted_windows(summary)[::-1],
+        "windows": windows[::-1],
+        "window_count": window_count,
         "timeline": metric_over_time(config, summary),
         "segments": segment_tables(summary),
         "matrix": matrix(**summary["confusion"]) if has_matrix else None,

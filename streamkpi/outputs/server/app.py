@@ -23,7 +23,6 @@ from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
 from streamkpi.query.overview import trailing_figures
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
-from streamkpi.query.totals import RangeTotals
 from streamkpi.state.progress import HEALTH
 from streamkpi.state.windows import OVERALL, Windowing
 from streamkpi.store.store import Store
@@ -31,7 +30,8 @@ from streamkpi.store.store import Store
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
 
 _PROBES = ("/healthz", "/readyz")
-_QUERY = ("since", "until", "where")
+_VIEW = ("since", "until", "where")
+_QUERY = (*_VIEW, "window")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
@@ -51,8 +51,6 @@ class App:
         self._dashboard = Dashboard(config, self._span)
         # What is quick never waits for what is slow, and a scrape waits for nothing else.
         self._scrapes, self._overviews, self._queries = Lane(), Lane(), Lane()
-        # Each is used in its own lane alone. A scrape has one range, but all of its slices.
-        self._scrape_totals, self._overview_totals = RangeTotals(), RangeTotals(cache_size=6)
         self._run = secrets.token_hex(4)
         self._routes: dict[str, Callable[[Request], Response]] = {
             "/": self._page,
@@ -100,7 +98,7 @@ class App:
             view = self._view(request, None)
             with self._overviews.turn(), self._store() as store:
                 view = self._view(request, store)
-                return view, self._dashboard.overview(view, store, self._overview_totals), 200
+                return view, self._dashboard.overview(view, store), 200
         except (ConfigError, StoreError, Busy) as error:
             return view, fill("trouble.html", message=str(error)), _status_of(error)
 
@@ -126,14 +124,15 @@ class App:
                 raise ConfigError(f"unknown parameter {shown(name)}: {suggestion(name, _QUERY)}")
             if len(values) > 1:
                 raise ConfigError(f"{name}: give it once")
-        since, until, where = (request.args.get(name) or None for name in _QUERY)
+        since, until, where, window = (request.args.get(name) or None for name in _QUERY)
         since = None if since == ALL else since
         with self._queries.turn(), self._store() as store:
-            return _json(summarise(store, since, until, slice_of(self._config, where)).figures)
+            which = slice_of(self._config, where)
+            return _json(summarise(store, since, until, which, window).figures)
 
     def _metrics(self, request: Request) -> Response:
         with self._scrapes.turn(), self._store() as store:
-            slices, status = trailing_figures(store, self._scrape_totals, self._span)
+            slices, status = trailing_figures(store, self._span)
             scrape = Scrape(self._config, self._span, slices, status)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(scrape), content_type=content_type)
@@ -146,7 +145,7 @@ class App:
             return Response("The store cannot be read. /api/query says why.\n", 503)
 
     def _view(self, request: Request, store: Store | None) -> View:
-        since, until, where = (request.args.get(name, "").strip() or None for name in _QUERY)
+        since, until, where = (request.args.get(name, "").strip() or None for name in _VIEW)
         since = since or (self._dashboard.opening_range(store) if store else self._span)
         return View(since, until, slice_of(self._config, where))
 

@@ -11,7 +11,6 @@ from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, prepare, scrip
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.summary import summarise
-from streamkpi.query.totals import RangeTotals
 from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import LONGEST_DURATION, format_duration, parse_duration
@@ -29,6 +28,7 @@ _FIRST_SCREEN = (
 )
 ALL = "all"
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
+_MOST_POINTS = 5000  # in a chart over time
 
 
 class View(NamedTuple):
@@ -80,15 +80,19 @@ class Dashboard:
             "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=self._scripts
         )
 
-    def overview(self, view: View, store: Store, totals: RangeTotals) -> str:
-        figures, status = overview_figures(store, totals, *view.range, view.which)
+    def overview(self, view: View, store: Store) -> str:
+        figures, status = overview_figures(store, *view.range, view.which)
         values = headline(self._config, figures, status.firing, status.rules)
         return self._fill("overview.html", view, **values, live=live_figures(self._config, status))
 
     def details(self, view: View, store: Store) -> str:
-        values = details(self._config, *summarise(store, *view.range, view.which))
+        values = details(
+            self._config, *summarise(store, *view.range, view.which, most_windows=_MOST_POINTS)
+        )
         if view.which != OVERALL:  # the other values stay, to choose from
-            values["segments"] = segment_tables(summarise(store, *view.range).figures)
+            values["segments"] = segment_tables(
+                summarise(store, *view.range, most_windows=0).figures
+            )
         return self._fill("details.html", view, **values, live=True)
 
     def _fill(self, template: str, view: View, **values: Any) -> str:

@@ -39,6 +39,13 @@ def counted_windows(summary: Figures) -> list[Figures]:
     return [each for each in summary["windows"] if each["mature"] or not summary.get("mature_only")]
 
 
+def listed_windows(summary: Figures) -> tuple[list[Figures], int]:
+    """For a table: the latest counted windows as they are stored, and how many there are in all."""
+    if abridged := summary.get("abridged"):
+        return counted_windows(summary | {"windows": abridged["latest"]}), abridged["counted"]
+    return (windows := counted_windows(summary)), len(windows)
+
+
 def new_table(headers: Sequence[str], rows: Iterable[Iterable[str]] = ()) -> Table:
     """A column of names, and then columns of figures. No cell of `rows` is read as markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -18,6 +18,7 @@ from streamkpi.outputs.text.comparison import comparison_sections, own_notes
 from streamkpi.outputs.text.formatting import (
     UNDEFINED,
     counted_windows,
+    listed_windows,
     metric_text,
     minute,
     new_table,
@@ -27,6 +28,8 @@ from streamkpi.outputs.text.formatting import (
     short_name,
     spaced,
 )
+
+MOST_WINDOWS = 1000  # past this, the trend is drawn from hours or days
 
 _MOST_ROWS = 24
 _MOST_ESTIMATES = 12
@@ -55,12 +58,16 @@ def _sections(summary: Figures) -> Iterator[RenderableType]:
             yield bounds
         if "classes" in summary:
             yield from classification_report(summary)
-    if windows := counted_windows(summary) or summary["windows"]:
-        noun = "windows" if len(windows) == len(summary["windows"]) else "mature windows"
+    latest = _latest_windows(summary)
+    everything = summary.get("abridged", {}).get("count", len(latest))
+    windows, count = listed_windows(summary) if counted_windows(summary) else (latest, everything)
+    if windows:
         table = windows_table(summary["task"], windows[-_MOST_ROWS:])
-        yield _with_caption(table, "latest", len(windows), noun)
-        if len(windows) > _MOST_ROWS and summary["metrics"]["count"]:
-            yield _trends(summary["task"], windows)
+        yield _with_caption(
+            table, "latest", count, "windows" if count == everything else "mature windows"
+        )
+        if count > _MOST_ROWS and summary["metrics"]["count"]:
+            yield _trends(summary["task"], counted_windows(summary))
     for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
@@ -71,6 +78,11 @@ def _sections(summary: Figures) -> Iterator[RenderableType]:
         yield from comparison_sections(comparison)
     yield from alert_sections(summary)
     yield from notes_text(_notes(summary) + (own_notes(comparison) if comparison else []))
+
+
+def _latest_windows(summary: Figures) -> list[Figures]:
+    windows: list[Figures] = summary.get("abridged", {}).get("latest", summary["windows"])
+    return windows
 
 
 def _heading(summary: Figures) -> Text:
@@ -153,7 +165,9 @@ def _mean(windows: list[Figures], metric: str) -> float | None:
 
 
 def _estimates(summary: Figures) -> Iterator[RenderableType]:
-    windows = [x for x in summary["windows"] if "estimates" in x and (x["coverage"] < _FEW_LABELS)]
+    windows = [
+        x for x in _latest_windows(summary) if "estimates" in x and (x["coverage"] < _FEW_LABELS)
+    ]
     if not (windows and (basis := summary.get("estimate_baseline"))):
         return
     table = new_table(["estimated (UTC)", *ESTIMATED])
@@ -176,7 +190,7 @@ def _estimate(window: Figures, name: str) -> str:
 
 def _notes(summary: Figures) -> list[str]:
     notes: list[str] = summary["notes"]
-    shown_rows = counted_windows(summary)[-_MOST_ROWS:] + summary["segments"]
+    shown_rows = listed_windows(summary)[0][-_MOST_ROWS:] + summary["segments"]
     task = TASKS[summary["task"]]
     defined = [name for name in task.headlines if summary["metrics"][name] is not None]
     if any(row["metrics"][name] is None for row in shown_rows for name in defined):

@@ -7,8 +7,10 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, find_packages, setup
 
-# Compensated sums need every operation rounded as written, so none may be fused.
-FLAGS = ["/fp:precise"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-g0"]
+# Compensated sums need every operation rounded as written, so none may be fused. Nothing traps,
+# which lets a loop with conditions become vector instructions.
+GCC_FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-g0"]
+FLAGS = ["/fp:precise"] if sys.platform == "win32" else GCC_FLAGS
 COMPILED = {
     "streamkpi.accumulators": "streamkpi/accumulators",
     "streamkpi.connectors.formats": "connectors/formats",

@@ -1,7 +1,6 @@
 """The jobs that are timed, each beside a peer in its ordinary use."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -67,19 +66,10 @@ def _accumulator_races() -> Iterator[Race]:
             value = f1.get()
         return value
 
-    def fed(rows: slice) -> streamkpi.BinaryMetrics:
-        metrics = streamkpi.BinaryMetrics()
-        metrics.update_many(labels[rows], scores[rows])
-        return metrics
-
     def update_many() -> float:
-        return fed(slice(None)).result()["log_loss"]
-
-    def two_threads() -> float:
-        half = len(labels) // 2
-        with ThreadPoolExecutor(2) as pool:
-            first, second = pool.map(fed, [slice(half), slice(half, None)])
-        return first.merge(second).result()["log_loss"]
+        metrics = streamkpi.BinaryMetrics()
+        metrics.update_many(labels, scores)
+        return metrics.result()["log_loss"]
 
     def scikit_learn() -> float:
         sklearn.confusion_matrix(labels, scores >= 0.5)
@@ -118,16 +108,7 @@ def _accumulator_races() -> Iterator[Race]:
         update_many,
         scikit_learn,
         len(labels),
-        target=60,
-    )
-    yield Race(
-        "`update_many` on two threads, then `merge`",
-        "One thread",
-        # Each many times over, since an idle core takes longer to wake than one turn lasts.
-        lambda: min(two_threads() for _ in range(20)),
-        lambda: min(update_many() for _ in range(20)),
-        20 * len(labels),
-        target=1.6,
+        target=100,
     )
     yield Race(
         '`update`, then `get("f1")`',

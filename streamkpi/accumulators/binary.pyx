@@ -9,11 +9,13 @@ from streamkpi.accumulators.histogram cimport Rows, record
 from streamkpi.accumulators.keys cimport score_key
 from streamkpi.accumulators.labels cimport UNKNOWN, KnownLabels, look_up
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
+from streamkpi.accumulators.vectors cimport CHUNK, sum_of, total, vector_log, vectorized
 
 cdef enum:
     DECILES = 10
     ABSENT = -1  # in place of a predicted label; an absent score is NaN
     BLOCK = 256
+    FACTORS = 16  # clipped probabilities that multiply without underflow
 
 cdef double SMALLEST_LIKELIHOOD = 2.0 ** -960  # one more clipped factor cannot underflow
 
@@ -130,12 +132,13 @@ cdef class BinaryAccumulator(Accumulator):
 
     cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
         cdef Columns columns = (<const Columns*>pointer)[0]
-        cdef Py_ssize_t row
-        if columns.score and not columns.prediction and not columns.weight:
-            for row in range(count):  # the usual case, which the compiler can simplify
-                step(self, columns.truth[row] != 0, columns.score[row], ABSENT, 1)
-        else:
-            for row in range(count):
+        cdef Py_ssize_t row, first = 0
+        cdef bint is_added
+        while first < count:
+            is_added = False
+            if columns.score and count - first >= CHUNK:
+                add_chunk(&self.sums, &columns, first, self.threshold, &is_added)
+            for row in range(first, first if is_added else min(first + CHUNK, count)):
                 step(
                     self,
                     columns.truth[row] != 0,
@@ -143,6 +146,7 @@ cdef class BinaryAccumulator(Accumulator):
                     columns.prediction[row] if columns.prediction else ABSENT,
                     columns.weight[row] if columns.weight else 1,
                 )
+            first += CHUNK
         if not columns.score:
             return 0
         return self.histogram.add_rows(
@@ -222,7 +226,6 @@ cdef inline double cell(BinaryAccumulator self, int at) noexcept:
 cdef inline void step(
     BinaryAccumulator self, bint truth, double score, int prediction, double weight
 ) noexcept nogil:
-    """The one step behind the sums of `update` and `update_many`."""
     cdef Block* block = &self.block
     if block.events == BLOCK:
         add_block(&self.sums, block)
@@ -258,6 +261,64 @@ cdef inline void add_probability(
     if block.likelihood < SMALLEST_LIKELIHOOD:
         block.log_loss -= log(block.likelihood)
         block.likelihood = 1
+
+
+cdef vectorized add_chunk(
+    Sums* sums, const Columns* columns, Py_ssize_t first, double threshold, bint* is_added
+) noexcept nogil:
+    """As `step` for each row of a chunk, unless one of its scores is no probability."""
+    cdef const int8_t* truth = columns.truth + first
+    cdef const double* score = columns.score + first
+    cdef const double* weight = columns.weight + first if columns.weight else NULL
+    cdef double[CHUNK] absolute, squared, given
+    cdef int[CHUNK] cells  # 4 * decile + 2 * truth + prediction
+    cdef double[4 * DECILES][2] by_cell  # the weight, and the sum of scores
+    cdef double label
+    cdef Py_ssize_t row, count = CHUNK
+    cdef int at, given_label, improbable = 0
+    cdef Block block
+    for row in range(CHUNK):
+        improbable |= <int>(not score[row] >= 0) | <int>(score[row] > 1)
+    if improbable:
+        return
+    for row in range(CHUNK):
+        label = <int>(truth[row] != 0)
+        absolute[row] = fabs(label - score[row])
+        squared[row] = absolute[row] * absolute[row]
+        given[row] = clipped(fabs((1 - label) - score[row]))
+        cells[row] = 4 * min(<int>(score[row] * DECILES), DECILES - 1)
+        cells[row] += 2 * <int>(truth[row] != 0) + <int>(score[row] >= threshold)
+    for row in range(CHUNK if columns.prediction else 0):
+        given_label = columns.prediction[first + row]
+        cells[row] = cells[row] if given_label == ABSENT else cells[row] & ~1 | (given_label != 0)
+    memset(by_cell, 0, sizeof(by_cell))
+    if weight:
+        for row in range(CHUNK):
+            absolute[row] *= weight[row]
+            squared[row] *= weight[row]
+            given[row] = weight[row] * vector_log(given[row])
+        for row in range(CHUNK):
+            by_cell[cells[row]][0] += weight[row]
+            by_cell[cells[row]][1] += weight[row] * score[row]
+    else:
+        while count > CHUNK // FACTORS:
+            count >>= 1
+            for row in range(count):
+                given[row] *= given[count + row]
+        for row in range(count):
+            given[row] = vector_log(given[row])
+        for row in range(CHUNK):
+            by_cell[cells[row]][0] += 1
+            by_cell[cells[row]][1] += score[row]
+    clear_block(&block)
+    block.events, block.log_loss = CHUNK, -sum_of(given, count)
+    block.absolute_error, block.squared_error = total(absolute), total(squared)
+    for at in range(4 * DECILES):
+        block.confusion[at % 4] += by_cell[at][0]
+        block.decile_weight[at // 2] += by_cell[at][0]
+        block.decile_score[at // 4] += by_cell[at][1]
+    add_block(sums, &block)
+    is_added[0] = True
 
 
 cdef void add_block(Sums* sums, const Block* block) noexcept nogil:

@@ -15,7 +15,6 @@ import numpy as np
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from libc.math cimport isnan
 from libc.stdint cimport UINT64_MAX, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
@@ -24,8 +23,9 @@ from streamkpi.accumulators.dumps cimport Contents, read_contents, release, writ
 from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
 from streamkpi.accumulators.packing cimport Unread
 from streamkpi.accumulators.runs cimport add_bin, interleaved, joined, least_shift, new_run
-from streamkpi.accumulators.samples cimport INVERSE, bytes_held, offer_all, settle, shrink
+from streamkpi.accumulators.samples cimport INVERSE, bytes_held, likely, offer_all, settle, shrink
 from streamkpi.accumulators.sorting cimport Keyed, Sampled, sort_keys
+from streamkpi.accumulators.vectors cimport CHUNK, vectorized
 
 cdef extern from *:
     """
@@ -39,7 +39,6 @@ cdef extern from *:
 
 cdef enum:
     FEWEST_BITS = 3
-    CHUNK = 512
     LOOK_AHEAD = 12
     MOST_SAMPLED = 8192  # of a class's scores
 
@@ -371,15 +370,20 @@ cdef int add_run(Histogram self, Run run) noexcept nogil:
 cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
     cdef Keyed* order = <Keyed*>malloc(count * sizeof(Keyed))
     cdef Run run = NO_RUN
-    cdef Py_ssize_t at, row
+    cdef uint64_t[CHUNK] keys
+    cdef Py_ssize_t at, row, taken = 0
     cdef int status = -1
     if order == NULL:
         return -1
-    count = keys_of(self, rows, 0, count, order)
-    if sort_keys(order, count) == 0:
-        run = new_run(count, 0)
+    for row in range(count):
+        if row % CHUNK == 0:
+            fill_keys(&rows, self.of_scores, row, min(<int>CHUNK, count - row), keys)
+        order[taken] = Keyed(keys[row % CHUNK], row)
+        taken += keys[row % CHUNK] != 0
+    if sort_keys(order, taken) == 0:
+        run = new_run(taken, 0)
     if run.bins:
-        for at in range(count):
+        for at in range(taken):
             row = order[at].row
             run.bins[at] = bin_of(order[at].key, column_at(rows, row), weight_at(rows, row))
         if self.run.count:
@@ -392,39 +396,48 @@ cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:
 
 
 cdef int hash_in(Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-    cdef Keyed[CHUNK] keys
-    cdef Py_ssize_t at, row
+    """A chunk at most. The main loop calls nothing, and leaves the rare work to the last."""
+    cdef uint64_t[CHUNK] keys
+    cdef int[CHUNK] new
+    cdef Py_ssize_t at, missed = 0
     cdef Table table = self.table  # a copy stays in registers
-    cdef uint64_t key
+    cdef uint64_t ceiling = max(self.samples[0].ceiling, self.samples[1].ceiling)
     cdef bint column
     cdef double weight
-    count = keys_of(self, rows, first, count, keys)
+    fill_keys(&rows, self.of_scores, first, count, keys)
     for at in range(count):
-        if at + LOOK_AHEAD < count:
-            prefetch(&table.slots[home_of(&table, keys[at + LOOK_AHEAD].key)])
-        key, row = keys[at].key, keys[at].row
-        column, weight = column_at(rows, row), weight_at(rows, row)
-        if not add_to_bin(&table, key, column, weight):
-            if self.insert(bin_of(key, column, weight)) < 0:
-                return -1
-            table = self.table
-        if offer(&self.samples[column], key * MULTIPLIER, weight) < 0:
+        prefetch(&table.slots[home_of(&table, keys[at])])
+    for at in range(count):
+        if not (
+            likely(keys[at] * MULTIPLIER > ceiling)
+            and likely(add_to_bin(&table, keys[at], column_at(rows, first + at), weight_at(rows, first + at)))
+        ):
+            new[missed] = at
+            missed += keys[at] != 0
+    for at in range(missed):
+        column, weight = column_at(rows, first + new[at]), weight_at(rows, first + new[at])
+        if record(self, keys[new[at]], column, weight) < 0:
             return -1
     return 0
 
 
-cdef inline Py_ssize_t keys_of(
-    Histogram self, Rows rows, Py_ssize_t first, Py_ssize_t count, Keyed* keys
+cdef vectorized fill_keys(
+    const Rows* rows, bint of_scores, Py_ssize_t first, Py_ssize_t count, uint64_t* keys
 ) noexcept nogil:
-    """Of those rows that take a bin. Returns how many do."""
-    cdef Py_ssize_t row, taken = 0
-    cdef bint of_scores = self.of_scores
-    cdef double value
-    for row in range(first, first + count):
-        value = rows.values[row] - rows.less[row] if rows.less else rows.values[row]
-        keys[taken] = Keyed(score_key(value) if of_scores else value_key(value), row)
-        taken += <int>(weight_at(rows, row) > 0) & <int>(not isnan(value))
-    return taken
+    """Of a chunk at most. A row that takes no bin gets 0."""
+    cdef double[CHUNK] differences
+    cdef const double* values = rows.values + first
+    cdef const double* weights = rows.weights
+    cdef Py_ssize_t at
+    if rows.less:
+        for at in range(count):
+            differences[at] = values[at] - rows.less[first + at]
+        values = differences
+    for at in range(count):
+        keys[at] = score_key(values[at]) if of_scores else value_key(values[at])
+        keys[at] = keys[at] if values[at] == values[at] else 0
+    for at in range(count if weights else 0):
+        keys[at] = keys[at] if weights[first + at] > 0 else 0
 
 
 cdef inline double weight_at(Rows rows, Py_ssize_t row) noexcept nogil:

@@ -8,6 +8,7 @@ from streamkpi.accumulators.histogram cimport Rows, record
 from streamkpi.accumulators.keys cimport value_key
 from streamkpi.accumulators.moments cimport Moments, add_moment, merge_moments, squared_deviations
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
+from streamkpi.accumulators.vectors cimport CHUNK, greatest, total, vector_log, vectorized
 
 # The order of these terms and fields is part of the stored format.
 cdef enum:
@@ -94,9 +95,11 @@ cdef class RegressionAccumulator(Accumulator):
 
     cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
         cdef Columns columns = (<const Columns*>pointer)[0]
-        cdef Py_ssize_t row
+        cdef Py_ssize_t row, chunks = count // CHUNK
         cdef double weight
-        for row in range(count):
+        for row in range(chunks):
+            add_chunk(&self.sums, &columns, row * CHUNK)
+        for row in range(chunks * CHUNK, count):
             weight = columns.weight[row] if columns.weight else 1
             step(self, columns.truth[row], columns.prediction[row], weight)
         return self.histogram.add_rows(
@@ -153,7 +156,6 @@ cdef class RegressionAccumulator(Accumulator):
 cdef inline void step(
     RegressionAccumulator self, double truth, double prediction, double weight
 ) noexcept nogil:
-    """The one step behind the sums of `update` and `update_many`."""
     cdef Sums* sums = &self.sums
     cdef Block* block = &self.block
     cdef double* terms = block.terms
@@ -196,6 +198,62 @@ cdef inline double quick_log1p(double value) noexcept nogil:
     """By way of `log`, which is quicker. The second term gives back what rounding took."""
     cdef double rounded = 1 + value
     return log(rounded) + (value - (rounded - 1)) / rounded
+
+
+cdef vectorized add_chunk(Sums* sums, const Columns* columns, Py_ssize_t first) noexcept nogil:
+    """As `step` for each row of a chunk."""
+    cdef double[TERMS][CHUNK] terms
+    cdef double[CHUNK] weights, sizes
+    cdef double truth, prediction, weight, size, smaller, ratio, rounded, log_ratio
+    cdef int at, zero_targets = 0, without_logarithm = 0
+    cdef Py_ssize_t row
+    for row in range(CHUNK):
+        weights[row] = columns.weight[first + row] if columns.weight else 1
+    for row in range(CHUNK):
+        weight, truth = weights[row], columns.truth[first + row]
+        prediction = columns.prediction[first + row]
+        # A row that weighs nothing becomes a right one, so that no term is 0 times infinity.
+        prediction = prediction if weight else truth
+        size = sizes[row] = fabs(truth - prediction)
+        smaller = min(truth, prediction)
+        ratio = size / (1 + smaller) if smaller > -1 else 0
+        rounded = 1 + ratio
+        log_ratio = vector_log(rounded) + (ratio - (rounded - 1)) / rounded
+        terms[ERROR][row] = weight * (truth - prediction)
+        terms[ABSOLUTE_ERROR][row] = weight * size
+        terms[SQUARED_ERROR][row] = weight * size * size
+        terms[SQUARED_LOG_ERROR][row] = weight * log_ratio * log_ratio
+        terms[RELATIVE_ERROR][row] = weight * (size / fabs(truth)) if truth else 0
+        terms[RELATIVE_WEIGHT][row] = weight if truth else 0
+        terms[SYMMETRIC_ERROR][row] = weight * (2 * size / (fabs(truth) + fabs(prediction))) if size else 0
+        terms[ABSOLUTE_TARGET][row] = weight * fabs(truth)
+        zero_targets += <int>(truth == 0) & <int>(weight != 0)
+        without_logarithm += <int>(smaller <= -1) & <int>(weight != 0)
+    for at in range(TERMS):
+        add(&sums.terms[at], total(terms[at]))
+    sums.events += <int>CHUNK
+    sums.zero_targets += zero_targets
+    sums.without_logarithm += without_logarithm
+    sums.max_error = max(sums.max_error, greatest(sizes))
+    if not columns.weight:
+        add_targets(&sums.target, columns.truth + first)
+    for row in range(CHUNK if columns.weight else 0):
+        if weights[row]:
+            sums.fractional_weights += weights[row] != floor(weights[row])
+            add_moment(&sums.target, columns.truth[first + row], weights[row])
+
+
+cdef inline void add_targets(Moments* moments, const double* truths) noexcept nogil:
+    """A chunk's moments are taken about its own mean, where plain sums lose next to nothing."""
+    cdef double[CHUNK] offsets, squares
+    cdef Py_ssize_t row
+    for row in range(CHUNK):
+        offsets[row] = truths[row] - truths[0]
+    cdef double mean = truths[0] + total(offsets) / <int>CHUNK
+    for row in range(CHUNK):
+        offsets[row] = truths[row] - mean
+        squares[row] = offsets[row] * offsets[row]
+    merge_moments(moments, Moments(mean, Sum(CHUNK, 0), Sum(total(offsets), 0), Sum(total(squares), 0)))
 
 
 cdef inline void add_target(Block* block, double truth) noexcept nogil:

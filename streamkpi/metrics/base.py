@@ -22,6 +22,7 @@ Figures: TypeAlias = dict[str, Any]  # fit for JSON
 
 DEFAULT_BINS = 16384
 FEWEST_BINS, MOST_BINS = 2, 2**24
+_LONG_ARRAY, _SLICE = 2**20, 2**16  # rows
 
 NO_PREDICTION = "y_score and y_pred are both missing"
 
@@ -208,10 +209,37 @@ class Metrics(Accumulator):
             raise InvalidEvent(NO_PREDICTION)
         compound = [role for role, kind in self.task.roles.items() if kind.is_compound]
         columns = dict(zip(given, checked_columns(given.items(), compound), strict=True))
+        if not compound and (halves := self._count_halves(columns)) is not None:
+            self._merge(halves)
+            return
         row_errors: RowErrors = {}
         events = self.read_columns(columns, row_errors, as_records=False)
         raise_first(row_errors)
         self.add_columns(events.columns)
+
+    def _count_halves(self, columns: Columns) -> Self | None:
+        """Counts long arrays on two threads. None for other columns, or if a row is invalid."""
+        size = len(columns["y_true"])
+        if size < _LONG_ARRAY or not all(isinstance(x, np.ndarray) for x in columns.values()):
+            return None
+        from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+        with ThreadPoolExecutor(1) as pool:
+            other = pool.submit(self._count_rows, columns, size // 2, size)
+            first, second = self._count_rows(columns, 0, size // 2), other.result()
+        return None if first is None or second is None else first.merge(second)
+
+    def _count_rows(self, columns: Columns, start: int, end: int) -> Self | None:
+        """Each slice is checked and counted while it is in the CPU's cache."""
+        counts = self.empty()
+        row_errors: RowErrors = {}
+        for at in range(start, end, _SLICE):
+            rows = {role: column[at : min(at + _SLICE, end)] for role, column in columns.items()}
+            events = self.read_columns(rows, row_errors, as_records=False)
+            if row_errors:
+                return None
+            counts.add_columns(events.columns)
+        return counts
 
 
 def checked_columns(given: Collection[tuple[str, Any]], compound: Container[str] = ()) -> list[Any]:

@@ -8,6 +8,7 @@ record is odd, and is for a full parser to judge.
 import threading
 
 import numpy as np
+import pyarrow as pa
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int32_t
@@ -48,6 +49,9 @@ cdef enum:
     MOST_ROWS = 1_000_000
     MOST_TAPED = 64 * 1024 * 1024  # bytes
     MOST_SPELLINGS = 64
+    MOST_GUESSES = 256
+    GUESSED_WORDS = 4
+    GUESSED = 8 * GUESSED_WORDS  # bytes
     LONGEST_ESCAPED = 256  # of a key or a filter's value
     SLACK = 32  # bytes that a buffer has beyond its capacity
     ABSENT = 0  # the tape starts with these two tokens
@@ -74,12 +78,17 @@ cdef struct Key:  # in a hash table, where `text` is NULL in an empty place
     uint64_t head, tail
     int32_t size, owner, slot, shape
 
+cdef struct Guess:  # the last record's key at some place, from its first quote to its colon
+    uint64_t[GUESSED_WORDS] words, masks
+    int32_t size, owner
+    const Key* key
+
 cdef struct Token:
     Text start
-    int32_t size
+    int32_t size  # of a plain value
     int32_t next  # in a list. In a mapping, keys and values alternate
     int32_t first, count, slots  # of a list or a mapping that has a shape
-    unsigned char mark  # its first character
+    int mark  # its first character, but 0 for every digit and sign, which no branch predicts
     bint has_escapes
 
 cdef struct Found:
@@ -115,12 +124,14 @@ cdef class Scanner:
     cdef object names, passes, lock
     cdef Key* keys
     cdef uint64_t key_mask
+    cdef Guess[MOST_GUESSES] guesses
+    cdef uint8_t keys_read  # in the record. It wraps around at MOST_GUESSES
     cdef Spelling[MOST_SPELLINGS] spellings
     cdef int spelling_count
     cdef bint has_filters, is_odd, is_out_of_memory
     cdef Column* columns
     cdef Buffer tape, slots
-    cdef Text end  # of the record
+    cdef Text end, last_end  # of the record, and of the text that it is in
 
     def __cinit__(self, shapes, keys, steps, routes, fields, passes):
         self.shape_table, self.step_table = shapes, steps
@@ -132,12 +143,14 @@ cdef class Scanner:
         self.key_mask = (8 << len(keys).bit_length()) - 1
         self.keys = <Key*>calloc(self.key_mask + 1, sizeof(Key))
         self.columns = <Column*>calloc(len(fields), sizeof(Column))
-        if not (self.keys and self.columns):
+        if not (self.keys and self.columns and reserve(&self.tape, 2 * sizeof(Token))):
             raise MemoryError
         self.width = len(fields)
+        self.token(self.new_token()).mark = c"n"
+        self.token(self.new_token()).mark = c"?"
         cdef Key key
         for owner, name, slot, shape in self.names:
-            key = key_of(owner, <bytes?>name, len(name), len(name))
+            key = key_of(owner, <bytes?>name, len(name))
             key.slot, key.shape = slot, shape
             self.place_of(&key)[0] = key
 
@@ -171,7 +184,7 @@ cdef class Scanner:
         cdef uint8_t[::1] verdict = verdicts
         cdef Text start = &text[0]
         with self.lock:
-            self.is_out_of_memory = False
+            self.is_out_of_memory, self.last_end = False, start + text.shape[0]
             for at in range(self.width):
                 clear(&self.columns[at])
             with nogil:
@@ -204,10 +217,9 @@ cdef class Scanner:
     # Checking a record, and taping it.
 
     cdef inline Token* tape_record(self, Text at) noexcept nogil:
-        self.tape.size = self.slots.size = 0
-        if self.end - at > LARGEST_RECORD or self.new_token() < 0 or self.new_token() < 0:
+        self.tape.size, self.slots.size, self.keys_read = 2 * sizeof(Token), 0, 0
+        if self.end - at > LARGEST_RECORD:
             return NULL
-        self.token(ABSENT).mark, self.token(UNSURE).mark = c"n", c"?"
         at = after_space(at, self.end)
         if at == self.end or at[0] not in b"{[":
             return NULL
@@ -218,31 +230,33 @@ cdef class Scanner:
         return <Token*>self.tape.data + number
 
     cdef inline int32_t new_token(self) noexcept nogil:
-        if self.tape.size > MOST_TAPED or not reserve(&self.tape, sizeof(Token)):
+        cdef size_t size = self.tape.size
+        if size > MOST_TAPED or not reserve(&self.tape, sizeof(Token)):
             return -1
-        memset(self.tape.data + self.tape.size, 0, sizeof(Token))
-        self.tape.size += sizeof(Token)
-        return <size_t>self.tape.size // sizeof(Token) - 1
+        self.tape.size = size + sizeof(Token)
+        memset(self.tape.data + size, 0, sizeof(Token))
+        return size // sizeof(Token)
 
     cdef inline Text tape_value(self, Text at, int32_t shape, int depth) noexcept nogil:
         """Its token is the next on the tape."""
         cdef int32_t number = self.new_token()
-        cdef Text end
         if number < 0 or at == self.end:
             return NULL
-        if at[0] not in b"{[":
-            end = plain_value_end(at, self.end, &self.token(number).has_escapes)
-        elif shape == NONE or (at[0] == c"[" and self.shapes[shape].item_shape == NONE):
+        cdef Token* token = self.token(number)
+        token.start, token.mark = at, c"0" if c"-" <= at[0] <= c"9" else at[0]
+        if at[0] in b"{[":
+            return self.tape_nested(at, number, shape, depth + 1)
+        if at := plain_value_end(at, self.end, &token.has_escapes):
+            token.size = at - token.start
+        return at
+
+    cdef Text tape_nested(self, Text at, int32_t number, int32_t shape, int depth) noexcept nogil:
+        if shape == NONE or (at[0] == c"[" and self.shapes[shape].item_shape == NONE):
             self.token(number).count = NONE
-            end = nested_end(at, self.end, depth + 1)
-        elif at[0] == c"{":
-            end = self.tape_object(at, number, shape, depth + 1)
-        else:
-            end = self.tape_list(at, number, self.shapes[shape].item_shape, depth + 1)
-        if end:
-            self.token(number).start, self.token(number).size = at, end - at
-            self.token(number).mark = at[0]
-        return end
+            return nested_end(at, self.end, depth)
+        if at[0] == c"{":
+            return self.tape_object(at, number, shape, depth)
+        return self.tape_list(at, number, self.shapes[shape].item_shape, depth)
 
     cdef inline Text tape_next(
         self, Text at, int32_t shape, int depth, int32_t parent, int32_t* last
@@ -275,7 +289,7 @@ cdef class Scanner:
     cdef Text tape_object(self, Text at, int32_t number, int32_t shape, int depth) noexcept nogil:
         cdef Text end = self.end, name
         cdef Py_ssize_t size = self.shapes[shape].slots * sizeof(int32_t), slots = self.slots.size
-        cdef bint has_escapes, is_listed = self.shapes[shape].lists_members
+        cdef bint is_listed = self.shapes[shape].lists_members
         cdef int32_t last = 0, value
         cdef const Key* key
         at = after_space(at + 1, end)
@@ -287,15 +301,12 @@ cdef class Scanner:
         if at[0] == c"}":
             return at + 1
         while at < end and at[0] == c'"':
-            name, has_escapes = at + 1, False
-            if not (at := string_end(name, end, &has_escapes)):
+            name = at
+            if not (at := self.read_key(at, shape, &key)):
                 return NULL
-            if not (key := self.look_up(shape, name, at - 1 - name, has_escapes)):
+            if is_listed and not self.tape_next(name, NONE, depth, number, &last):
                 return NULL
-            if is_listed and not self.tape_next(name - 1, NONE, depth, number, &last):
-                return NULL
-            if not (at := after_colon(at, end)):
-                return NULL
+            at = after_space(at, end)
             if key.text:  # of two alike, the last stands, as in other parsers
                 value = <size_t>self.tape.size // sizeof(Token)
                 (<int32_t*>(self.slots.data + slots))[key.slot] = value
@@ -312,20 +323,40 @@ cdef class Scanner:
             at = after_space(at + 1, end)
         return NULL
 
-    cdef inline const Key* look_up(
-        self, int32_t shape, Text name, Py_ssize_t size, bint has_escapes
-    ) noexcept nogil:
-        """An empty place if the key is not wanted. NULL if it is odd."""
+    cdef inline Text read_key(self, Text at, int32_t shape, const Key** key) noexcept nogil:
+        """From its first quote to after its colon. `key` gets an empty place if it is not wanted."""
+        cdef Guess* guess = &self.guesses[self.keys_read]
+        cdef uint64_t differences = 0
+        cdef int word
+        self.keys_read += 1
+        if guess.owner == shape and 0 < guess.size <= self.end - at and self.last_end - at >= GUESSED:
+            for word in range(GUESSED_WORDS):
+                differences |= (word_at(at + 8 * word) ^ guess.words[word]) & guess.masks[word]
+            if not differences:
+                key[0] = guess.key
+                return at + guess.size
+        return self.read_new_key(at, shape, key, guess)
+
+    cdef Text read_new_key(self, Text start, int32_t shape, const Key** key, Guess* guess) noexcept nogil:
         cdef uint8_t[LONGEST_ESCAPED] plain
-        cdef Key key
-        if not has_escapes:
-            key = key_of(shape, name, size, self.end - name)
-        elif size <= LONGEST_ESCAPED:
-            size = unescape(name, name + size, plain)
-            key = key_of(shape, plain, size, size)
-        else:
+        cdef bint has_escapes = False
+        cdef Text name = start + 1, at = string_end(name, self.end, &has_escapes)
+        if not at:
             return NULL
-        return self.place_of(&key)
+        cdef Py_ssize_t size = at - 1 - name
+        if has_escapes:
+            if size > LONGEST_ESCAPED:
+                return NULL
+            size, name = unescape(name, name + size, plain), plain
+        cdef Key wanted = key_of(shape, name, size)
+        key[0] = self.place_of(&wanted)
+        at = after_word(after_space(at, self.end), self.end, b":", 1)
+        if at and at - start <= GUESSED:
+            guess.size, guess.owner, guess.key = at - start, shape, key[0]
+            memcpy(guess.words, start, guess.size)
+            memset(guess.masks, 0, GUESSED)
+            memset(guess.masks, 0xFF, guess.size)
+        return at
 
     cdef inline Key* place_of(self, const Key* key) noexcept nogil:
         cdef uint64_t mixer = 0x9E3779B97F4A7C15ULL
@@ -471,7 +502,7 @@ cdef class Scanner:
         cdef uint8_t* target = column.text.data + column.text.size
         if token.has_escapes:
             size = unescape(start, start + size, target)
-        elif size <= SLACK <= self.end - start:
+        elif size <= SLACK <= self.last_end - start:
             memcpy(target, start, SLACK)  # a fixed size needs no call
         else:
             memcpy(target, start, size)
@@ -479,7 +510,7 @@ cdef class Scanner:
         self.put(column, STRING, size)
 
     cdef inline void add_number(self, Column* column, Token* token) noexcept nogil:
-        cdef bint is_negative = token.mark == c"-"
+        cdef bint is_negative = token.start[0] == c"-"
         cdef Text first = token.start + is_negative, end = token.start + token.size
         cdef uint64_t digits = 0
         cdef Text at = add_digits(first, end, &digits)
@@ -497,14 +528,14 @@ cdef class Scanner:
             self.put(column, WHOLE if at - first <= 15 else LONG_WHOLE, bits)
 
     cdef inline void put(self, Column* column, Kind kind, int64_t value) noexcept nogil:
-        if not (reserve(&column.kinds, 1) and reserve(&column.values, 8)):
-            self.is_out_of_memory = True
-            return
-        column.kinds.data[column.kinds.size] = kind
-        memcpy(column.values.data + column.values.size, &value, 8)
-        column.kinds.size += 1
-        column.values.size += 8
-        column.kinds_found |= kind
+        cdef Py_ssize_t size = column.kinds.size
+        if size == column.kinds.capacity:
+            if not (grow(&column.values, 16 * (size + 1)) and grow(&column.kinds, 2 * (size + 1))):
+                self.is_out_of_memory = True
+                return
+        column.kinds.size, column.kinds_found = size + 1, column.kinds_found | kind
+        (<int64_t*>column.values.data)[size] = value
+        column.kinds.data[size] = kind
 
     cdef inline Column* part(self, Column* column, int place) noexcept nogil:
         if not column.parts[place]:
@@ -555,20 +586,18 @@ cdef Text nested_end(Text at, Text end, int depth) noexcept nogil:
 
 
 cdef inline bint is_number(Token* token) noexcept nogil:
-    return c"0" <= token.mark <= c"9" or token.mark in b"-NI"
+    return token.mark in b"0NI"
 
 
 cdef inline bint may_say_base64(Token* token) noexcept nogil:
     return token.has_escapes or (token.size == 8 and memcmp(token.start, b'"BASE64"', 8) == 0)
 
 
-cdef inline Key key_of(int32_t owner, Text text, Py_ssize_t size, Py_ssize_t readable) noexcept nogil:
+cdef inline Key key_of(int32_t owner, Text text, Py_ssize_t size) noexcept nogil:
     """Its first and last eight bytes tell nearly every key from the others."""
     cdef uint64_t head = 0, tail = 0
     if size >= 8:
         head, tail = word_at(text), word_at(text + size - 8)
-    elif READS_WORDS and readable >= 8:
-        head = word_at(text) & ((1ULL << 8 * size) - 1)
     else:
         memcpy(&head, text, size)
     return Key(text, head, tail, size, owner, NONE, NONE)
@@ -592,7 +621,7 @@ cdef bint grow(Buffer* buffer, Py_ssize_t capacity) noexcept nogil:
 
 
 cdef void clear(Column* column) noexcept:
-    column.kinds.size = column.values.size = column.text.size = column.kinds_found = 0
+    column.kinds.size = column.text.size = column.kinds_found = 0
     for part in column.parts:
         if part:
             clear(part)
@@ -611,12 +640,13 @@ cdef void release(Column* column) noexcept:
 cdef tuple exported(Column* column):
     has_parts = column.kinds_found >= SEVERAL
     parts = [exported(part) if has_parts and part != NULL else None for part in column.parts]
+    column.values.size = 8 * column.kinds.size
     kinds, values = copied(&column.kinds), copied(&column.values).view(np.int64)
     return column.kinds_found, kinds, values, copied(&column.text), parts
 
 
 cdef object copied(Buffer* buffer):
-    array = np.empty(buffer.size, np.uint8)
+    array = np.frombuffer(pa.allocate_buffer(buffer.size), np.uint8)  # Arrow reuses its pages
     cdef uint8_t[::1] target = array
     if buffer.size:
         memcpy(&target[0], buffer.data, buffer.size)

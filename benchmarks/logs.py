@@ -1,5 +1,6 @@
 """Seeded prediction logs, as tables and in topics."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from confluent_kafka import Producer
 
 START = 1_700_000_000 // 86_400 * 86_400
 SEGMENTS = ["country", "version"]
+PARTITIONS = 4
 
 
 def binary_events(count: int, mean: float = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -38,12 +40,36 @@ def binary_log(count: int, hours: int, countries: int = 5, mean: float = 0) -> p
     )
 
 
-def filled_topic(broker: Any, log: pa.Table, partitions: int = 4) -> str:
-    """Returns its name. Each row is one JSON message."""
-    topic = broker.new_topic("bench", partitions)
-    producer = Producer({"bootstrap.servers": broker.address, "linger.ms": 50})
-    for batch in log.to_batches(50_000):
-        for row, record in enumerate(batch.to_pylist()):
-            producer.produce(topic, msgspec.json.encode(record), partition=row % partitions)
+def with_ids(log: pa.Table) -> pa.Table:
+    """Adds random ids of 32 hex digits."""
+    digits = np.random.default_rng(2).bytes(16 * len(log)).hex().encode()
+    return log.append_column("id", pa.array(np.frombuffer(digits, "S32")).cast(pa.string()))
+
+
+def filled_topic(
+    broker: Any,
+    log: pa.Table,
+    *,
+    encode: Callable[[dict[str, Any]], bytes] = msgspec.json.encode,
+    key: str | None = None,
+    headers: dict[str, str] | None = None,
+    batch: int = 10_000,
+) -> str:
+    """Returns its name. Each row is one message, and `batch` is the most in a producer's batch.
+
+    With a `key`, that field chooses the partition, and the message has the row's time.
+    """
+    topic = broker.new_topic("bench", PARTITIONS, retention_ms="-1")
+    options = {"bootstrap.servers": broker.address, "linger.ms": 50, "batch.num.messages": batch}
+    producer = Producer(options)
+    for rows in log.to_batches(50_000):
+        times = rows["timestamp"].cast(pa.timestamp("ms")).cast(pa.int64()).to_pylist()
+        for row, record in enumerate(rows.to_pylist()):
+            place = (
+                {"key": record[key], "timestamp": times[row]}
+                if key
+                else {"partition": row % PARTITIONS}
+            )
+            producer.produce(topic, encode(record), headers=headers, **place)
         producer.flush()
     return topic

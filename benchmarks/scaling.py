@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from logs import SEGMENTS, binary_log, filled_topic
+from logs import SEGMENTS, binary_log, filled_topic, with_ids
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.sql import SparkSession, functions
 from sklearn.metrics import roc_auc_score
@@ -137,8 +137,7 @@ def _one_topic(broker: Broker, log: pa.Table) -> dict[str, Any]:
 
 
 def _two_topics(broker: Broker, log: pa.Table) -> dict[str, Any]:
-    digits = np.random.default_rng(2).bytes(16 * len(log)).hex().encode()
-    log = log.append_column("id", pa.array(np.frombuffer(digits, "S32")).cast(pa.string()))
+    log = with_ids(log)
     labels = filled_topic(broker, log.select(["id", "timestamp", "y_true"]))
     keys = _one_topic(broker, log.drop_columns("y_true"))
     return keys | {"labels": {"source": broker.url(labels), "wait": "1d"}}

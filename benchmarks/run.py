@@ -22,6 +22,7 @@ PARTS = (
     "rules",
     "analyses",
     "serving",
+    "storage",
     "scaling",
 )
 

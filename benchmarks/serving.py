@@ -1,4 +1,4 @@
-"""The dashboard's first screen and a scrape, beside pandas and scikit-learn on Parquet."""
+"""The dashboard and a scrape while late labels land, beside pandas and scikit-learn on Parquet."""
 
 import math
 import multiprocessing
@@ -20,14 +20,17 @@ from streamkpi import Monitor
 from support.serving import get, scraped, served
 
 EVENTS, DAYS, VALUES = 10_000_000, 30, 50
-START = pd.Timestamp("2026-01-01", tz="UTC")
-END = START + pd.Timedelta(days=DAYS)
-BASELINE = pd.Timedelta(days=7)
-ROUNDS, TARGET, GREEDY_CLIENTS = 5, 20, 16
+START = pd.Timestamp("2026-01-01 13:00", tz="UTC")  # no range is a whole number of rollups
+DAY = pd.Timedelta(days=1)
+END, BASELINE, WAIT = START + DAYS * DAY, 7 * DAY, 14 * DAY
+TARGET, GREEDY_CLIENTS = 20, 16
 TOML = f"""
 segments = ["country"]
+labels.wait = "{WAIT.days}d"
 alerts = [{{ name = "quality", drift = "loss", baseline = "{BASELINE.days}d" }}]
 """
+# The shares of each waiting window's labels that come late: before the rounds, and in each of them.
+EARLIER, ROUNDS = [0.04] * 3, [0.01] * 5
 
 
 def made_up(count, start, end, seed=0):
@@ -45,7 +48,7 @@ def made_up(count, start, end, seed=0):
 
 
 def read(path, since, until, *more):
-    """Only the row groups and the columns that are needed."""
+    """Only the row groups and the columns that are needed. The peer gets its labels joined."""
     wanted = [("timestamp", ">=", since), ("timestamp", "<", until)]
     return pd.read_parquet(path, columns=["y_true", "y_score", *more], filters=wanted)
 
@@ -88,21 +91,34 @@ def gauges(rows):
     }
 
 
-def peer_screen(path, days, baseline=(START, START + BASELINE)):
-    headlines(read(path, *baseline))
-    return headlines(read(path, END - pd.Timedelta(days=days), END))
+def peer_screen(path, days):
+    headlines(read(path, START, START + BASELINE))
+    return headlines(read(path, END - days * DAY, END))
+
+
+def peer_dashboard(path):
+    """Less than the page has: it draws no estimates, drift or thresholds."""
+    headlines(read(path, START, START + BASELINE))
+    rows = read(path, START, END, "timestamp", "country")
+    for _, some in rows.groupby(rows.timestamp.dt.floor("h")):
+        gauges(some)
+    for _, some in rows.groupby("country"):
+        headlines(some)
+    sklearn.precision_recall_curve(rows.y_true, rows.y_score)
+    return gauges(rows)
 
 
 def peer_scrape(path):
-    rows = read(path, END - pd.Timedelta(days=1), END, "country")
+    rows = read(path, END - DAY, END, "country")
     figures = {(name,): value for name, value in gauges(rows).items()}
     for country, some in rows.groupby("country"):
         figures |= {(name, "country", country): value for name, value in gauges(some).items()}
     return figures
 
 
-def tiles(page):
-    found = re.findall(r'<dt>(\w+)</dt><dd class="big">([^<]+)', page)
+def shown(page):
+    """The headline's metrics, and those in the list of them all."""
+    found = re.findall(r"<dt>(\w+)</dt><dd[^>]*>([-.\d]+)<", page)
     return {name: float(text) for name, text in found}
 
 
@@ -112,19 +128,39 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def race(toml, route, peer):
-    """A new server's first answer, its next, and the peer's.
-
-    It keeps no answer, so the next costs what it would if the latest windows had changed.
-    """
+def race(toml, routes, peer):
+    """The seconds of a new server's first answers, and of the peer's, if there is one."""
     with served(toml) as url:
         get(f"{url}/healthz")
-        (first, _), (again, page) = (timed(partial(get, url + route)) for _ in range(2))
-        ours = scraped(url) if route == "/metrics" else tiles(page.text)
+        seconds, page = timed(lambda: "".join(get(url + route).text for route in routes))
+        ours = scraped(url) if routes == ["/metrics"] else shown(page)
+    if not peer:
+        return seconds, math.nan
     theirs, figures = timed(peer)
     if wrong := [name for name, value in figures.items() if not abs(ours[name] - value) < 2e-3]:
-        raise SystemExit(f"{route}: the peer disagrees on {wrong[0]}")
-    return first, again, theirs
+        raise SystemExit(f"{routes[0]}: the peer disagrees on {wrong[0]}")
+    return seconds, theirs
+
+
+def fill(toml, events):
+    """Returns each event's place in the queue of late labels, which is below 0 if it has come."""
+    late = sum(EARLIER) + sum(ROUNDS)
+    places = np.random.default_rng(1).random(len(events)) - (1 - late)
+    places[events.timestamp < END - WAIT] = -1
+    with Monitor.from_toml(toml) as monitor:
+        for _, day in events.groupby((events.timestamp - START) // DAY):
+            labels = day.loc[places[day.index] < 0, ["id", "timestamp", "y_true"]]
+            monitor.consume(day.drop(columns="y_true"), labels=labels)
+        for share in EARLIER:
+            land(monitor, events, places, share)
+    return places
+
+
+def land(monitor, events, places, share):
+    """Some more labels, in every window that still waits."""
+    labels = events.loc[(places >= 0) & (places < share), ["id", "y_true"]]
+    monitor.consume(labels=labels.assign(timestamp=END - pd.Timedelta(seconds=1)))
+    places -= share
 
 
 def ask_greedily(url, count, started):
@@ -169,35 +205,40 @@ def spread(ratios):
 
 
 def report():
-    met = True
     with tempfile.TemporaryDirectory() as folder:
         path, toml = Path(folder) / "events.parquet", Path(folder) / "model.toml"
-        made_up(EVENTS, START, END).to_parquet(path, row_group_size=2**17)
         toml.write_text(TOML)
+        events = made_up(EVENTS, START, END).assign(id=np.arange(EVENTS))
+        places = fill(toml, events)
+        answers = {
+            "Scrape, 24 hours": (["/metrics"], partial(peer_scrape, path)),
+            "First screen, 24 hours": (["/"], partial(peer_screen, path, 1)),
+            "First screen, 30 days": (["/?since=30d"], partial(peer_screen, path, DAYS)),
+            "Whole dashboard, 30 days": (
+                ["/?since=30d", "/parts/details?since=30d"],
+                partial(peer_dashboard, path),
+            ),
+        }
+        rounds = {name: [] for name in answers}
         with Monitor.from_toml(toml) as monitor:
-            monitor.consume(path)
-        print("| Answer | First, ms | Again, ms | Peer, ms | First | Again | Target, again |")
-        print("|---|---|---|---|---|---|---|")
-        (ruleless := toml.with_name("ruleless.toml")).write_text('state = "model.db"')
-        before = END - pd.Timedelta(days=15), END - pd.Timedelta(days=1)
-        for name, its_toml, route, peer in (
-            ("First screen, 24 hours", toml, "/", partial(peer_screen, path, 1)),
-            ("The same with no rule", ruleless, "/", partial(peer_screen, path, 1, before)),
-            ("First screen, 30 days", toml, "/?since=30d", partial(peer_screen, path, DAYS)),
-            ("Scrape, 24 hours", toml, "/metrics", partial(peer_scrape, path)),
-        ):
-            rounds = np.array([race(its_toml, route, peer) for _ in range(ROUNDS)])
-            firsts, agains = (rounds[:, 2] / rounds[:, at] for at in (0, 1))
-            met &= (is_met := np.median(agains) >= TARGET)
-            times = " | ".join(f"{1000 * each:,.0f}" for each in np.median(rounds, axis=0))
-            target = f"{TARGET}×{'' if is_met else ' MISSED'}"
-            print(
-                f"| {name} | {times} | {spread(firsts)} | {spread(agains)} | {target} |", flush=True
-            )
-        with served(toml) as url:
-            for since in ("24h", "30d"):
-                seconds, _ = timed(partial(get, f"{url}/parts/details?since={since}"))
-                print(f"The rest of the page for {since}: {seconds:.1f} s")
+            for at, share in enumerate(ROUNDS):
+                land(monitor, events, places, share)
+                events[places < 0].drop(columns="id").to_parquet(path, row_group_size=2**17)
+                for name, (routes, peer) in answers.items():
+                    is_skipped = "30 days" in name and at != len(ROUNDS) // 2  # it takes a minute
+                    rounds[name].append(race(toml, routes, None if is_skipped else peer))
+    met = True
+    print("| A new server's first answer | Ours, ms | Peer, ms | Ratio (range) | Target |")
+    print("|---" * 5 + "|")
+    for name, pairs in rounds.items():
+        ours, theirs = np.array(pairs).T
+        ratios = np.where(np.isnan(theirs), np.nanmedian(theirs), theirs) / ours
+        met &= (is_met := bool(np.median(ratios) >= TARGET))
+        print(
+            f"| {name} | {1000 * np.median(ours):,.0f} | {1000 * np.nanmedian(theirs):,.0f} "
+            f"| {spread(ratios)} | {TARGET}×{'' if is_met else ' MISSED'} |",
+            flush=True,
+        )
     ratios = [ingestion(0) / ingestion(GREEDY_CLIENTS) for _ in range(3)]
     print(f"Ingestion beside {GREEDY_CLIENTS} greedy clients, against none: {spread(ratios)}")
     return met

@@ -205,7 +205,7 @@ class Monitor:
                         announce = partial(self._engine.announce, is_ending=True)
                         self._worker.submit(announce, checkpoint=True).wait()
                         if not self._is_temporary:
-                            self._worker.finish(partial(self._engine.roll_up, settle=True))
+                            self._worker.finish(partial(self._engine.compact, settle=True))
                 self._dispatcher.finish(is_hurried=was_reading)
                 self._worker.submit(self._engine.health.close)
                 self._worker.stop()

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Collection
 
 from streamkpi.config.schema import Side
+from streamkpi.engine.compactor import Compactor
 from streamkpi.engine.health import HealthTracker
 from streamkpi.engine.ingestor import Cutoffs, Ingestor, IngestState, segment_uses
-from streamkpi.engine.rollup_builder import RollupBuilder
 from streamkpi.ingest.source import Batch, Positions
 from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.ingest.validation.rejects import RejectLog
@@ -54,7 +54,7 @@ class Engine:
             }
         self._checkpointed = self._join, self._seen, self._watermark, self.rules, self.health
         self._reject_log = RejectLog()
-        self._rollups = RollupBuilder(store)
+        self._compactor = Compactor(store)
         self._is_expiring = False
         self._latest_window = NO_TIME  # the first that the latest batch added to
         self.records = 0
@@ -149,10 +149,12 @@ class Engine:
         with self._store.transaction():
             return self._join.aggregate(self._delta)
 
-    def roll_up(self, *, settle: bool = False) -> bool:
-        """Only the hours and days that the stream has left behind."""
-        span = Window(self._expired_before, self._watermark.clock.event_time)
-        return self._rollups.step(span, settle=settle)
+    def compact(self, *, settle: bool = False) -> bool:
+        """Only the windows, hours and days that the stream has left behind."""
+        if (event_time := self._watermark.clock.event_time) == NO_TIME:
+            return False
+        span = Window(self._expired_before, self._store.windows.start_of(event_time))
+        return self._compactor.step(span, settle=settle)
 
     def finish_report(self) -> None:
         """Does all that is left, once a report has taken every record."""

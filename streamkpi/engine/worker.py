@@ -152,7 +152,7 @@ class Worker:
         if (start := time.monotonic()) >= self._rested_at:
             self._repeat(self._engine.aggregate_matches, _SECONDS_OF_AGGREGATING)
             self._rested_at = start + (1 + _REST_AFTER_AGGREGATING) * (time.monotonic() - start)
-        self._repeat(self._engine.roll_up, _SECONDS_BETWEEN_CHECKPOINTS)
+        self._repeat(self._engine.compact, _SECONDS_BETWEEN_CHECKPOINTS)
 
     def _repeat(self, step: Callable[[], bool], seconds: float) -> None:
         """It takes no records in meanwhile, so the work has an end. A stop cuts it short."""

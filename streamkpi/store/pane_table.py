@@ -14,6 +14,7 @@ from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
 
 PART_COLUMNS = "start, segment, value, component, version, crc, data"
 _ONE_COMPONENT = "kind = ? AND start = ? AND segment = ? AND value = ? AND component = ?"
+_FRAGMENTED = "INDEXED BY fragmented WHERE 16 * delta_size > base_size"
 _ADD_TO_SIZE = (
     "ON CONFLICT (start, segment, value, component, kind)"
     " DO UPDATE SET delta_size = delta_size + excluded.base_size"
@@ -177,9 +178,20 @@ class PaneTable:
 
     def compact(self) -> None:
         """Rewrites a component once its deltas outweigh it, so a checkpoint costs what arrived."""
+        self._rewrite("INDEXED BY to_compact WHERE delta_size > base_size")
+
+    def fragmented(self, span: Window) -> list[int]:
+        """The starts of the windows that have enough deltas for `defragment` to be worthwhile."""
+        query = f"SELECT DISTINCT start FROM components {_FRAGMENTED} AND start >= ? AND start < ?"
+        return [start for (start,) in self._database.execute(query, span)]
+
+    def defragment(self, start: int) -> None:
+        """For a window that has ended, and will be read far more often than it is changed."""
+        self._rewrite(f"{_FRAGMENTED} AND start = ?", start)
+
+    def _rewrite(self, chosen: str, *arguments: int) -> None:
         due = self._database.execute(
-            "SELECT kind, start, segment, value, component FROM components INDEXED BY to_compact"
-            " WHERE delta_size > base_size"
+            f"SELECT kind, start, segment, value, component FROM components {chosen}", arguments
         ).fetchall()
         query = f"SELECT {PART_COLUMNS} FROM pane_parts WHERE {_ONE_COMPONENT} ORDER BY rowid"
         for address in due:

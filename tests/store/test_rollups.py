@@ -11,7 +11,7 @@ import pytest
 
 import frozen
 from streamkpi import Monitor, StoreError
-from streamkpi.engine.rollup_builder import RollupBuilder
+from streamkpi.engine.compactor import Compactor
 from streamkpi.ingest.events import Events
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.summary import summarise
@@ -68,6 +68,8 @@ class History:
 
     def build_some(self):
         with self.store.transaction():
+            for start in self.store.panes.fragmented(ALL_TIME)[::2]:
+                self.store.panes.defragment(start)
             for rollup in self.store.rollups.due(ALL_TIME):
                 if self.draw.random() < 0.6:
                     self.store.rollups.build(rollup)
@@ -158,7 +160,7 @@ def keys(tmp_path):
 def test_a_late_record_is_appended_and_a_flood_of_them_drops_the_rollup(keys, monkeypatch):
     assert parts_read(keys) == 3 + 1
     with monkeypatch.context() as patched:
-        patched.setattr(RollupBuilder, "step", lambda *_, **__: False)
+        patched.setattr(Compactor, "step", lambda *_, **__: False)
         with Monitor(**keys) as monitor:
             monitor.consume([at(5, country="DE")])
             assert parts_read(keys) == 4 + 1
@@ -167,6 +169,21 @@ def test_a_late_record_is_appended_and_a_flood_of_them_drops_the_rollup(keys, mo
     Monitor(**keys).close()
     assert parts_read(keys) == 3 + 1
     assert stored(**keys)["metrics"]["count"] == 73 + 25
+
+
+def test_a_window_that_has_ended_is_merged_into_one_part(tmp_path):
+    def parts():
+        with opened(**keys) as store:
+            return len(list(store.panes.parts(ALL_TIME, Selection())))
+
+    keys = {"state": tmp_path / "state.db"}
+    with Monitor(**keys) as monitor:
+        for count in (503, 53, 59, 61):
+            monitor.consume([at(0, y_score=n / count) for n in range(count)])
+        assert parts() == 4
+        monitor.consume([at(1), at(1.01)])
+        wait_until(lambda: parts() == 1 + 1)
+    assert stored(**keys)["windows"][0]["metrics"]["count"] == 503 + 53 + 59 + 61
 
 
 def test_a_running_monitor_builds_them(tmp_path):
@@ -199,7 +216,7 @@ def test_a_rollup_that_cannot_be_built_stops_neither_the_monitor_nor_the_others(
     sql(keys["state"], "UPDATE pane_parts SET crc = crc + 1 WHERE rowid = 1")
     with caplog.at_level(logging.WARNING), Monitor(**keys) as monitor:
         monitor.consume([at(73)])
-    assert caplog.text.count("Cannot build a rollup") == 1
+    assert caplog.text.count("Cannot compact") == 1
     assert parts_read(keys) == 24 + 2 + 2
 
 

@@ -1,4 +1,4 @@
-"""What streamkpi costs to import, over a long run, and with ten times the panes."""
+"""What streamkpi costs to import, over a long run, with ten times the panes, and with features."""
 
 import json
 import statistics
@@ -14,6 +14,7 @@ from memory import peak_megabytes
 SOAK_HOURS, EVENTS_AN_HOUR = 500, 100_000
 MOST_MEGABYTES, MOST_DRIFT = 400, 1.1
 GROWN_EVENTS = 200_000
+WIDE_EVENTS, WIDE_HOURS, WIDE_FEATURES, MOST_WIDE_MEGABYTES = 72_000, 720, 60, 80
 
 
 def report() -> bool:
@@ -24,6 +25,10 @@ def report() -> bool:
         name = f"{max(sizes[0]):,} {what}, beside {max(sizes[1]):,}"
         for at, unit in enumerate(("s", "MB")):
             met &= _ratio(name, unit, [[each[at] for each in pair] for pair in rounds], 10)
+    rounds = [[_wide(features) for features in (WIDE_FEATURES, 6)] for _ in range(3)]
+    seconds = [[each[0] for each in pair] for pair in rounds]
+    met &= _ratio(f"{WIDE_FEATURES} features and their rules, beside 6", "s", seconds, 10)
+    met &= _wide_store(*rounds[-1][0][1:])
     return _soak() and met
 
 
@@ -64,6 +69,38 @@ def _grown(hours: int, values: int) -> list[float]:
         result = monitor.query().to_dict()
     assert (len(result["windows"]), len(result["segments"])) == (hours, values)
     return [time.perf_counter() - start, peak_megabytes()]
+
+
+def _wide(features: int) -> tuple[float, float, float]:
+    """The CPU seconds of a monitor with a rule for each, and the MB of its log and of its store."""
+    import pyarrow.parquet as pq
+    from logs import SEGMENTS, binary_log
+
+    from streamkpi import Monitor
+
+    log, names = binary_log(WIDE_EVENTS, WIDE_HOURS, 10), [f"f{at}" for at in range(features)]
+    generator = np.random.default_rng(2)
+    for name in names:
+        log = log.append_column(name, [generator.normal(size=WIDE_EVENTS).round(3)])
+    rules = [{"name": name, "drift": name} for name in ("loss", *names)]
+    with tempfile.TemporaryDirectory() as folder:
+        pq.write_table(log, source := Path(folder) / "log.parquet")
+        state, start = Path(folder) / "state.db", time.process_time()
+        with Monitor(state=str(state), segments=SEGMENTS, features=names, alerts=rules) as monitor:
+            monitor.consume(source)
+            result = monitor.query().to_dict()
+        assert (result["metrics"]["count"], len(result["drift"])) == (WIDE_EVENTS, features + 1)
+        return time.process_time() - start, source.stat().st_size / 1e6, state.stat().st_size / 1e6
+
+
+def _wide_store(log: float, store: float) -> bool:
+    met = store <= MOST_WIDE_MEGABYTES
+    print(
+        f"| The store for {WIDE_FEATURES} features, beside their Parquet file | {store:.3g} MB "
+        f"| {log:.3g} MB | {store / log:.2f}× "
+        f"| At most {MOST_WIDE_MEGABYTES} MB{'' if met else ' MISSED'} |"
+    )
+    return met
 
 
 def _soak() -> bool:

@@ -12,6 +12,9 @@ from streamkpi.accumulators.histogram cimport Rows, slot_for
 from streamkpi.accumulators.keys cimport key_score, score_key
 from streamkpi.accumulators.runs cimport Bin, Run
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* instance)
+
 OTHER = "(other)"
 MOST_CATEGORIES = 1000
 
@@ -21,6 +24,7 @@ cdef enum:
 
 
 @cython.final
+@cython.no_gc
 cdef class FieldSketch:
     """One field's distribution: a histogram of its numbers, and a table of its categories.
 
@@ -32,6 +36,8 @@ cdef class FieldSketch:
     def __cinit__(self, Py_ssize_t bins):
         self.numbers = Histogram.__new__(Histogram, bins, True)
         self.categories = {}
+        # Neither can be in a cycle, and a million of them would keep the collector busy.
+        PyObject_GC_UnTrack(<PyObject*>self.numbers)
 
     cdef int add_category(self, str name, double first, double second) except -1:
         before = self.categories.get(name)

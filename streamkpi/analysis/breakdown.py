@@ -1,6 +1,6 @@
 """Two periods of events, cut into the same slices: a segment's values, or a feature's ranges."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,7 +34,7 @@ class Slices(NamedTuple):
     """Of one field. Each table has a row for each slice or cell, with its events and losses."""
 
     field: str
-    names: list[dict[str, Any]]
+    name_of: Callable[[int], dict[str, Any]]  # a slice, by its row
     before: Floats
     after: Floats
     cells_before: Floats  # these two do not overlap, and hold every event
@@ -47,7 +47,7 @@ def slices_of(before: Breakdown, after: Breakdown) -> Iterator[Slices]:
     for field in after.segments:
         if before.segments.get(field) and after.segments[field]:
             names, old, new = _aligned(before.segments[field], after.segments[field])
-            yield Slices(field, names, old, new, old, new, len(names), is_feature=False)
+            yield Slices(field, names.__getitem__, old, new, old, new, len(names), is_feature=False)
     for field in after.features:
         if field in before.features and field not in after.segments:
             yield from _of_feature(field, before, after)
@@ -75,10 +75,12 @@ def _of_feature(field: str, before: Breakdown, after: Breakdown) -> Iterator[Sli
         tables.append(np.vstack((by_name, sums[stops] - sums[starts])) * period.events / weight)
         cells.append(both * period.events / weight)
     tests = len(names) + min(len(starts), _RANGES_AS_TESTS)
-    names += [
-        _range_name(edges, *span) for span in zip(starts.tolist(), stops.tolist(), strict=True)
-    ]
-    yield Slices(field, names, tables[0], tables[1], cells[0], cells[1], tests, is_feature=True)
+
+    def name_of(row: int) -> dict[str, Any]:
+        at = row - len(names)
+        return names[row] if at < 0 else _range_name(edges, int(starts[at]), int(stops[at]))
+
+    yield Slices(field, name_of, tables[0], tables[1], cells[0], cells[1], tests, is_feature=True)
 
 
 def _ranges(sketches: list[FieldSketch]) -> tuple[Floats, list[Floats]]:

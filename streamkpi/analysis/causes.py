@@ -179,7 +179,7 @@ class _FieldTests:
         shares = float(self._old_share[at]), float(self._new_share[at])
         rates = [_rounded(rate(table[at])) for table in (self._old, self._new)]
         before, after = shares if kind == "shift" else rates
-        name, gain = self._slices.names[at], _bits(z, self._all_new[0])
+        name, gain = self._slices.name_of(at), _bits(z, self._all_new[0])
         return Cause(
             self._slices.field, name["value"], kind, gain, before, after, *shares, name.get("range")
         )

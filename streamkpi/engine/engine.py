@@ -28,6 +28,7 @@ from streamkpi.times import HOUR, NO_TIME, now, parse_duration
 MOST_UNSAVED_RECORDS = 500_000
 MOST_UNSAVED_JOINED = 60_000
 
+_MOST_UNSAVED_VALUES = 3_000_000  # of features, where each has a bin to itself
 _KEPT_GAPS = 1000
 
 log = logging.getLogger("streamkpi")
@@ -70,7 +71,8 @@ class Engine:
         most = MOST_UNSAVED_JOINED if has_join else MOST_UNSAVED_RECORDS
         if delta.records > most or delta.has_many_panes:
             return True
-        if has_join or delta.records <= most // 5:
+        values = delta.records * self._store.schema.values_sketched
+        if has_join or (delta.records <= most // 5 and values <= _MOST_UNSAVED_VALUES):
             return False
         # Panes that the stream has left behind gain nothing by waiting in memory.
         return 2 * sum(key.start < self._latest_window for key in delta.panes) > len(delta.panes)

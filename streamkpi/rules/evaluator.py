@@ -141,7 +141,7 @@ class RuleEvaluator(Checkpointed):
             return False
         busy = self._window_rules
         while busy and time.monotonic() < start + _SECONDS_A_STEP:
-            with self._round.of([rule.rereader for rule in busy]):
+            with self._round.of([copy for rule in busy if (copy := rule.rereader())]):
                 busy = [x for x in busy if x.reread(limits[x], watermark.closed_before(x.timeline))]
             has_worked |= bool(busy)
         for rule in self._window_rules:

@@ -41,11 +41,6 @@ class WindowRule(Rule[S]):
         """The start of the first window that it is about to read again."""
         return self._copy.reads_from() if self._copy else END_OF_TIME
 
-    @property
-    def rereader(self) -> "WindowRule[S] | None":
-        """The copy of it that is reading windows again."""
-        return self._copy
-
     def step(self, until: int) -> bool:
         if (first := self.cursor) >= until:
             return False
@@ -59,16 +54,19 @@ class WindowRule(Rule[S]):
             self._retire_absent(Window(first, self.cursor))
         return True
 
-    def reread(self, until: int, closed_before: int) -> bool:
-        """Evaluates one more window again, if any has changed. False if there is nothing to do."""
+    def rereader(self) -> "WindowRule[S] | None":
+        """The copy of it that reads windows again. One is made if any has changed."""
         record = self._record
-        if self._copy is None:
-            if record.late_from >= self.cursor:
-                return False
+        if self._copy is None and record.late_from < self.cursor:
             self._copy = self._copy_before(record.late_from)
             if self._copy is None:
                 record.late_from, self._is_unsaved = END_OF_TIME, True
-                return False
+        return self._copy
+
+    def reread(self, until: int, closed_before: int) -> bool:
+        """Has its `rereader` evaluate one more window. False if there is nothing to do."""
+        if self._copy is None:
+            return False
         if self._copy.cursor < min(self.cursor, closed_before):
             return self._copy.step(until)
         self._take_over(self._copy)

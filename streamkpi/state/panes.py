@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streamkpi.accumulators.sketch import FieldSketch
@@ -19,7 +20,7 @@ from streamkpi.state.components import (
     ScoreDistribution,
     TaskMetrics,
 )
-from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing
+from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing, segments_of
 
 SEGMENT_BINS = 4096
 METRICS, DISTRIBUTIONS = TaskMetrics.TYPE, FieldDistributions.TYPE
@@ -129,6 +130,12 @@ class PaneSchema:
         losses = [self.task.loss().name, *(x.explained_loss(config.task) for x in config.alerts)]
         names = map(FeatureLosses.named, dict.fromkeys(filter(None, losses)))
         return list(names) if config.features else []
+
+    @cached_property
+    def values_sketched(self) -> int:
+        """For each event, in all of its panes."""
+        fields = sum(len(self.config.sketched_fields(x)) for x in segments_of(self.config))
+        return fields + len(self.feature_losses()) * len(self.config.features)
 
     def components(self, segment: Segment, events: Events) -> list[str]:
         """The components that take these events, of which all have a label or none has."""

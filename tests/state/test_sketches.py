@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ks_2samp
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.accumulators.histogram import Histogram
@@ -130,3 +131,19 @@ def test_damaged_bytes_are_refused_or_give_a_sound_table(rows, place, flipped):
         load_table(table, bytes(data))
     for sketch in table.sketches.values():
         Histogram(8, True).merge_dump(sketch.numbers.dump())
+
+
+@given(samples=st.tuples(*[st.lists(st.integers(-9, 9), min_size=1, max_size=30)] * 2))
+def test_ranges_and_gaps_are_exact_while_each_value_has_a_bin(samples):
+    first, second = (table_of([(x, 1, 0) for x in xs], 64, 7).sketch("größe") for xs in samples)
+    edges = [-np.inf, -2.5, 0.5, 3.5, np.inf]
+    assert first.weights_between([-3, 0, 3.5]) == np.histogram(samples[0], edges)[0].tolist()
+    with np.errstate(all="ignore"):  # its p-value is undefined for single values
+        gap = ks_2samp(*samples, method="asymp").statistic
+    assert first.largest_gap(second) == pytest.approx(gap)
+
+
+def test_numbers_are_spread_evenly_inside_a_bin():
+    sketch = table_of([(x, 1, 0) for x in (-1e9, 64, 65, 66, 68)], 2).sketch("größe")
+    assert sketch.weights_between([0, 65, 67]) == [1, 1, 2, 1]
+    assert sketch.largest_gap(SketchTable(2).sketch("empty")) is None

@@ -15,7 +15,7 @@ from streamkpi.connectors.spark.tasks import RESULTS, Read, Tasks
 from streamkpi.engine.distributed.join_input import ENTRY, EntryKind
 from streamkpi.engine.distributed.join_output import OUTPUT_COLUMNS
 from streamkpi.ingest.source import Side
-from streamkpi.join.entries import label_span
+from streamkpi.state.maturity import label_span
 from streamkpi.times import SECOND
 
 _NEVER = 4 * 10**17  # later than any expiry

@@ -3,27 +3,20 @@
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
+from streamkpi.accumulators.mixing cimport mixed
 from streamkpi.accumulators.texts cimport check_spans
 
 import numpy as np
 
 
-cdef inline uint64_t _mixed(uint64_t digest, uint64_t word) noexcept nogil:
-    """SplitMix64's step. For either argument alone, no two values give the same result."""
-    digest = (digest ^ word) + 0x9E3779B97F4A7C15ULL
-    digest = (digest ^ (digest >> 30)) * 0xBF58476D1CE4E5B9ULL
-    digest = (digest ^ (digest >> 27)) * 0x94D049BB133111EBULL
-    return digest ^ (digest >> 31)
-
-
 cdef uint64_t _of_bytes(const uint8_t* data, Py_ssize_t size) noexcept nogil:
-    cdef uint64_t digest = _mixed(0, size), word = 0
+    cdef uint64_t digest = mixed(0, size), word = 0
     cdef Py_ssize_t at
     for at in range(size):
         word = word << 8 | data[at]
         if at % 8 == 7:
-            digest, word = _mixed(digest, word), 0
-    return _mixed(digest, word)
+            digest, word = mixed(digest, word), 0
+    return mixed(digest, word)
 
 
 def of_texts(list texts):
@@ -65,5 +58,5 @@ def combined(columns):
             raise ValueError("the columns must be equally long")
         with nogil:
             for row in range(out.shape[0]):
-                out[row] = _mixed(out[row], words[row])
+                out[row] = mixed(out[row], words[row])
     return digests

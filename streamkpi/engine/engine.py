@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, store: Store, *, needs_times: bool = False) -> None:
         self._store, self._config, self._delta = store, store.config, Delta()
         self.is_report = store.config.is_report
-        with store.transaction():
+        with store.transaction(writing=True):  # the join may convert tables of format 1
             self._watermark = Watermark(store.config, store.state)
             state = IngestState.restore(store, self._watermark.clock)
             self._ingestor = Ingestor(store.config, state, needs_times=needs_times)
@@ -167,7 +167,7 @@ class Engine:
             self.checkpoint()
 
     def _restore_join(self) -> Join:
-        return LabelJoin(self._store, self._watermark, self._seen, self._delta)
+        return LabelJoin(self._store, self._watermark, self._seen)
 
     def _positions(self, side: Side) -> Positions:
         """As they will be after the next checkpoint."""

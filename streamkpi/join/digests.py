@@ -43,11 +43,14 @@ def digests_of_records(batch: Batch, result: ValidatedPredictions, config: Confi
         assert has_output is not None
         outputs = {role: column for role, column in columns.items() if role != "y_true"}
         parts += (np.where(has_output, each, 0) for each in _of_roles(outputs, len(ids)))
-    parts += (_of_column(events.segments[name], len(ids)) for name in sorted(config.segments))
+    parts += (
+        digests_of_column(events.segments[name], len(ids)) for name in sorted(config.segments)
+    )
     for name in sorted(events.features.keys() & config.features):
         feature = events.features[name]
         parts.append(
-            _of_column(feature.numbers, len(ids)) + _of_column(feature.categories, len(ids))
+            digests_of_column(feature.numbers, len(ids))
+            + digests_of_column(feature.categories, len(ids))
         )
     return np.where(result.ids.is_filled, combined(parts), NO_DIGEST)
 
@@ -63,10 +66,10 @@ def _own_times(batch: Batch, config: Config) -> Any:
 
 
 def _of_roles(columns: Columns, size: int) -> Iterator[Digests]:
-    return (_of_column(columns[role], size) for role in sorted(columns))
+    return (digests_of_column(columns[role], size) for role in sorted(columns))
 
 
-def _of_column(column: Any, size: int) -> Digests:
+def digests_of_column(column: Any, size: int) -> Digests:
     """A missing value is 0, whether the column is absent or not."""
     if column is None:
         return np.zeros(size, np.uint64)
@@ -75,7 +78,7 @@ def _of_column(column: Any, size: int) -> Digests:
     if isinstance(column, ClassRows):
         entries = [of_texts(column.names)[column.entry_codes()]]
         if column.values is not None:
-            entries.append(_of_column(column.values[column.entries()], 0))
+            entries.append(digests_of_column(column.values[column.entries()], 0))
         # A sum, since the order of a row's classes does not matter.
         sums = np.concatenate((np.zeros(1, np.uint64), np.cumsum(combined(entries))))
         ends = np.cumsum(column.stops - column.starts)

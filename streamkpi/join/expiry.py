@@ -1,15 +1,18 @@
 """Ends each window's wait for labels, in three steps. A crash after any of them costs nothing.
 
 1. Its rows leave the index, and those without a label take the default. It is now mature.
+   Its labels follow.
 2. The rest of its matches are aggregated into its provisional panes.
 3. Those panes become final, and its rows are deleted.
 """
 
-from collections.abc import Callable, Iterable
+import time
 from operator import attrgetter
 from typing import NamedTuple
 
-from streamkpi.join.matches import MOST_AT_ONCE, MatchAggregator
+import numpy as np
+
+from streamkpi.join.matches import MatchAggregator, one_step
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.state.checkpoint import Delta
@@ -20,7 +23,8 @@ from streamkpi.times import END_OF_TIME, NO_TIME, now
 
 # A pane's delta is far larger than a match, so a few matches are left for queries to aggregate.
 FEWEST_AGGREGATED = 512
-_MOST_WINDOWS = 256
+LONGEST_LEFT = 30  # seconds
+_MOST_SWEPT = 2**16
 
 
 class _Snapshot(NamedTuple):
@@ -44,6 +48,7 @@ class Expiry:
         self._pending, self._aggregator = pending, aggregator
         self._default = store.config.label_of("default")
         self._snapshot: _Snapshot | None = None
+        self._left_since: dict[int, float] = {}  # the windows with a few matches, by number
         self.due_before, self.mature_before = map(store.state.get, (DUE_BEFORE, MATURE_BEFORE))
 
     def advance(self, delta: Delta) -> None:
@@ -61,27 +66,38 @@ class Expiry:
         """Takes some windows one step further. Those from `keep_from` on keep their rows."""
         due = [window for window in self._pending.by_start.values() if window.due]
         due.sort(key=attrgetter("start"))
-        if sweeping := [window for window in due if window.swept < window.due]:
-            self._sweep(_some(sweeping, lambda window: window.due - window.swept), delta)
-        elif ending := [each for each in due if each.swept == each.rows and each.start < keep_from]:
-            self._end(_some(ending, attrgetter("unaggregated")), delta)
+        if sweeping := [window for window in due if _unswept(window)]:
+            for window in one_step(sweeping, _unswept):
+                self._sweep(window, delta)
+        elif ending := [each for each in due if _is_swept(each) and each.start < keep_from]:
+            self._end(one_step(ending, attrgetter("unaggregated")), delta)
         else:
             return False
         self._update_maturity(delta)
         return True
 
     def aggregate(self, delta: Delta) -> bool:
-        """Does some of step 2 early, for the windows with the most matches."""
-        windows = self._pending.by_start.values()
-        worthwhile = [window for window in windows if window.unaggregated >= FEWEST_AGGREGATED]
-        worthwhile.sort(key=attrgetter("unaggregated"), reverse=True)
-        chosen = _some(worthwhile, attrgetter("unaggregated"))
-        self._aggregator.add_next(self._pending, chosen, delta.panes)
+        """Does some of step 2 early, where there are most matches or they have been left long."""
+        windows = [window for window in self._pending.by_start.values() if window.unaggregated]
+        present, since = time.monotonic(), self._left_since
+        self._left_since = since = {x.number: since.get(x.number, present) for x in windows}
+        overdue = [each for each in windows if present - since[each.number] >= LONGEST_LEFT]
+        overdue.sort(key=lambda window: since[window.number])
+        full = [window for window in windows if window.unaggregated >= FEWEST_AGGREGATED]
+        full.sort(key=attrgetter("unaggregated"), reverse=True)
+        chosen = one_step(full or overdue, attrgetter("unaggregated"))
+        self._aggregator.add_next(chosen, delta.panes)
+        for window in chosen:
+            del since[window.number]
         return bool(chosen)
 
     def _rows_before(self, end: int, labels_end: int) -> dict[int, int]:
         windows = self._pending.by_start.items()
-        return {at: x.end for at, x in windows if at < (labels_end if x.holds_labels else end)}
+        return {
+            start: window.labels if window.holds_labels else window.rows
+            for start, window in windows
+            if start < (labels_end if window.holds_labels else end)
+        }
 
     def _apply_snapshot(self, delta: Delta) -> None:
         if (snapshot := self._snapshot) and self._watermark.feeds.are_read_up_to(snapshot.taken_at):
@@ -104,34 +120,39 @@ class Expiry:
             self.mature_before = end
             delta.set(MATURE_BEFORE, end)
 
-    def _sweep(self, windows: list[PendingWindow], delta: Delta) -> None:
-        rows = [row for each in windows for row in self._pending.take_unswept(each, MOST_AT_ONCE)]
-        unlabelled = self._matcher.release(rows)
+    def _sweep(self, window: PendingWindow, delta: Delta) -> None:
+        self._pending.changed(window)
+        count = min(_unswept(window), _MOST_SWEPT)
+        if window.swept == window.rows:
+            self._matcher.release_labels(window, window.labels_swept + count)
+            return
+        unlabelled = self._matcher.release_rows(window, window.swept + count)
         delta.settled["expired" if self._default is None else "labelled"] += len(unlabelled)
-        for row in unlabelled if self._default is not None else ():
-            window = self._pending.of_row(row)
-            self._pending.add_match(window, row, self._default)
-            delta.counters[window.start, "defaulted"] += 1
+        if self._default is not None and len(unlabelled):
+            codes = np.repeat(self._pending.codes.encode_plain([self._default]), len(unlabelled))
+            self._pending.codes.keep(unlabelled[:1], codes[:1])
+            self._pending.add_matches(window, unlabelled, codes)
+            delta.counters[window.start, "defaulted"] += len(unlabelled)
 
     def _end(self, windows: list[PendingWindow], delta: Delta) -> None:
-        self._aggregator.add_next(self._pending, windows, delta.panes)
+        self._aggregator.add_next(windows, delta.panes)
         for window in windows:
             if not window.unaggregated:
                 delta.finalised |= set() if window.holds_labels else {window.start}
                 self._pending.remove(window)
+                self._matcher.forget(window)
                 if self._snapshot:  # a late prediction may open that window again
                     self._snapshot.rows.pop(window.start, None)
 
 
-def _some(
-    windows: Iterable[PendingWindow], work: Callable[[PendingWindow], int]
-) -> list[PendingWindow]:
-    """As many of the first windows as make a short step."""
-    chosen: list[PendingWindow] = []
-    total = 0
-    for window in windows:
-        if total >= MOST_AT_ONCE or len(chosen) == _MOST_WINDOWS:
-            break
-        chosen.append(window)
-        total += work(window)
-    return chosen
+def _unswept(window: PendingWindow) -> int:
+    """How many rows can leave now, or else how many labels."""
+    if window.holds_labels:
+        return window.due - window.labels_swept
+    if window.swept < window.rows:
+        return window.due - window.swept
+    return window.labels - window.labels_swept
+
+
+def _is_swept(window: PendingWindow) -> bool:
+    return window.swept == window.rows and window.labels_swept == window.labels

@@ -1,118 +1,148 @@
-"""Finds the entry under each key.
+"""Finds the predictions and the history of labels under each key.
 
-Ids are random, so writing each change in its place would rewrite a page for every record. Instead
-a checkpoint appends its changes to a journal, and they stay in memory. Once there are many, they
-are written in the order of their keys, over several checkpoints, and the journal is cut.
+It is only a cache, which is rebuilt from the pending windows at each start. So that a slot is
+small, it holds a handle of 32 bits in place of an address.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from streamkpi.ingest.parsing.ids import KEY, Keys
-from streamkpi.join.entries import Entry
-from streamkpi.join.runs import Run, add_run
-from streamkpi.state.checkpoint import BlobChanges
-from streamkpi.store.blobs import Blobs
+from streamkpi.accumulators import chains
+from streamkpi.accumulators.hash_index import ABSENT
+from streamkpi.config.schema import Config
+from streamkpi.ingest.parsing.ids import Keys
+from streamkpi.join.arrays import Addresses
+from streamkpi.join.pending import PendingWindow, PendingWindows
+from streamkpi.join.scratch import new_index
+from streamkpi.times import Times
 
-JOURNAL_SIZE = 32 * 2**20
-_LEAST_PAGE_SIZE = 4096  # what a page counts for, so that a restart never has too many to read
-FEWEST_WRITTEN = 20_000
-_DELETED = b""
+Handles = NDArray[np.uint32]
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes]]).decode
-
-
-class Index:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
-        self._recent: list[Run] = []  # the oldest first
-        self._unsaved: dict[int, bytes] = {}
-        self._next_page = self._journal_size = 0
-        # The changes that are being written, how far that has come, and where their pages end.
-        self._flushing: Run | None = None
-        self._written = self._cut_at = 0
-        # Replaying a change that was written already does no harm: the last one is the newest.
-        for number, page in blobs.scan("journal").items():
-            keys, values = _decode_page(page)
-            add_run(self._recent, Run.of(np.frombuffer(keys, KEY), values))
-            self._next_page = number + 1
-            self._journal_size += _size_of(page)
-
-    def edit(self, keys: Keys) -> Iterator[Entry]:
-        """Yields each key's entry in turn, empty if it is new, and must be run to its end.
-
-        It keeps what the caller makes of the entry, unless no row refers to it any more. Few
-        entries are objects at one time, which keeps the garbage collector idle.
-        """
-        if not len(keys):
-            return
-        distinct, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        values = self._find(distinct)
-        repeated = {at: _decoded(values[at]) for at in np.flatnonzero(counts > 1).tolist()}
-        for at in places.tolist():
-            if at in repeated:
-                yield repeated[at]
-            else:
-                yield (entry := _decoded(values[at]))
-                values[at] = _encoded(entry)
-        for at, entry in repeated.items():
-            values[at] = _encoded(entry)
-        add_run(self._recent, Run.of(distinct, values))
-        self._unsaved[self._next_page] = _encode((distinct.tobytes(), values))
-        self._next_page += 1
-
-    def stage(self, changes: BlobChanges) -> None:
-        changes.values["journal"] |= self._unsaved
-        arrived = sum(map(_size_of, self._unsaved.values()))
-        self._unsaved = {}
-        self._journal_size += arrived
-        # Only if restarts have cut the writing short, time after time.
-        is_overdue = self._journal_size - arrived > 1.5 * JOURNAL_SIZE
-        if self._flushing is None and self._journal_size > JOURNAL_SIZE:
-            self._flushing, self._recent = Run.merged(self._recent), []
-            self._written, self._cut_at, self._journal_size = 0, self._next_page, 0
-        if self._flushing is not None:
-            # Twice as fast as changes arrive, so that these are gone before the next are due.
-            share = 1 if is_overdue else 2 * arrived / JOURNAL_SIZE
-            self._write(self._flushing, FEWEST_WRITTEN + int(share * len(self._flushing)), changes)
-
-    def committed(self) -> None:
-        if self._flushing is not None and self._written >= len(self._flushing):
-            self._flushing = None
-
-    def _find(self, keys: Keys) -> list[Any]:
-        values = np.full(len(keys), None)
-        unknown = np.arange(len(keys))
-        for run in filter(None, [*reversed(self._recent), self._flushing]):
-            are_here, found = run.find(keys[unknown])
-            values[unknown[are_here]] = found
-            unknown = unknown[~are_here]
-        wanted = keys[unknown].tolist()
-        if stored := self._blobs.get("entries", wanted):
-            values[unknown] = np.fromiter(map(stored.get, wanted), object, len(wanted))
-        return list(values.tolist())
-
-    def _write(self, run: Run, count: int, changes: BlobChanges) -> None:
-        some = slice(self._written, self._written + count)
-        values = [value or None for value in run.values[some].to_numpy(zero_copy_only=False)]
-        changes.values["entries"].update(zip(run.keys[some].tolist(), values, strict=True))
-        self._written = min(some.stop, len(run))
-        if self._written == len(run):
-            changes.dropped.append(("journal", 0, self._cut_at))
+_PAGE = 256  # handles, for neighbouring places of one window
+_OFFSETS = np.arange(_PAGE, dtype=np.uint32)
+_MOST_READ = 2**16
 
 
-def _decoded(data: bytes | None) -> Entry:
-    return _decode_entry(data) if data else Entry()
+class HandleSpace:
+    """Gives windows their handles a page at a time, as virtual memory does with addresses."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, list[int]] = {}  # by window's number
+        self._free: list[int] = []
+        self._addresses, self._starts = np.zeros(0, np.int64), np.zeros(0, np.int64)  # by page
+
+    def __len__(self) -> int:
+        return len(self._starts) * _PAGE
+
+    def between(self, window: PendingWindow, start: int, stop: int) -> Handles:
+        """Of the places from `start` to `stop`."""
+        pages = self._pages.setdefault(window.number, [])
+        while len(pages) * _PAGE < stop:
+            if not self._free:
+                self._grow()
+            page = self._free.pop()
+            self._addresses[page] = window.address(len(pages) * _PAGE)
+            self._starts[page] = window.start
+            pages.append(page)
+        firsts = np.array(pages[start // _PAGE : -(-stop // _PAGE)], np.uint32) * _PAGE
+        return (firsts[:, None] + _OFFSETS).ravel()[start % _PAGE :][: stop - start]
+
+    def addresses(self, handles: Handles) -> Addresses:
+        return self._addresses.take(handles // _PAGE) + handles % _PAGE
+
+    def starts(self, handles: Handles) -> Times:
+        return self._starts.take(handles // _PAGE)
+
+    def release(self, window: PendingWindow) -> None:
+        self._free += self._pages.pop(window.number, [])
+
+    def _grow(self) -> None:
+        old = len(self._starts)
+        if (size := min(old + old // 4 + 16, ABSENT // _PAGE)) == old:
+            raise MemoryError("the label join holds at most four billion predictions")
+        self._addresses, self._starts = _grown(self._addresses, size), _grown(self._starts, size)
+        self._free += reversed(range(old, size))
 
 
-def _encoded(entry: Entry) -> bytes:
-    return _encode(entry) if entry.rows or entry.marker is not None else _DELETED
+class PredictionIndex:
+    """With `on`, a key has a list of predictions, and the hash index has the last of them."""
+
+    def __init__(self, config: Config, pending: PendingWindows) -> None:
+        self._index, self.handles = new_index(config), HandleSpace()
+        self._serves_many = bool(config.labels and config.labels.on)
+        self.is_labelled = np.zeros(0, np.bool_)  # by handle
+        self._links = np.zeros((0, 2), np.uint32)
+        if not self._serves_many:
+            self._index.reserve(sum(each.rows - each.swept for each in pending.of_predictions()))
+        for window in pending.of_predictions():
+            for start, stop in _pieces(window.swept, window.rows):
+                keys = pending.keys.read(window.number, start, stop)
+                self.add(keys, self.handles.between(window, start, stop))
+            if window.matches and window.swept < window.rows:
+                handles = self.handles.between(window, 0, window.rows)
+                for span in _pieces(0, window.matches):
+                    places = pending.matches.read(window.number, *span)["place"]
+                    self.is_labelled[handles[places]] = True
+
+    def add(self, keys: Keys, handles: Handles) -> None:
+        lasts = self._index.put(keys, handles)
+        self.is_labelled = _grown(self.is_labelled, len(self.handles))
+        self.is_labelled[handles] = False
+        if self._serves_many:
+            self._links = _grown(self._links, len(self.handles))
+            chains.link(self._links, handles, lasts)
+
+    def remove(self, keys: Keys, handles: Handles) -> None:
+        earlier = chains.unlink(self._links, handles) if self._serves_many else None
+        self._index.remove(keys, handles, earlier)
+
+    def has(self, keys: Keys) -> NDArray[np.bool_]:
+        return self._index.find(keys) != ABSENT  # type: ignore[no-any-return]
+
+    def find(self, keys: Keys) -> tuple[Handles, Addresses]:
+        """The predictions of all the keys, and the edges between one key's and the next's."""
+        lasts = self._index.find(keys)
+        if self._serves_many:
+            return chains.walk(self._links, lasts)
+        return lasts[is_found := lasts != ABSENT], edges_of(is_found)
 
 
-def _size_of(page: bytes) -> int:
-    return max(len(page), _LEAST_PAGE_SIZE)
+class HistoryIndex:
+    """A history's handle is that of its first label."""
+
+    def __init__(self, config: Config, pending: PendingWindows) -> None:
+        self._index, self.handles = new_index(config), HandleSpace()
+        self.find, self.put, self.remove = self._index.find, self._index.put, self._index.remove
+        windows = [each for each in pending.by_start.values() if each.labels_swept < each.labels]
+        self._index.reserve(sum(max(x.labels - x.labels_swept - x.replaced, 0) for x in windows))
+        for window in windows:
+            is_current = np.ones(window.labels, np.bool_)
+            is_current[pending.replaced.read(window.number, 0, window.replaced)] = False
+            for start, stop in _pieces(window.labels_swept, window.labels):
+                if is_current[start:stop].any():
+                    labels = pending.labels.read(window.number, start, stop)
+                    firsts = is_current[start:stop] & (labels["count"] > 0)
+                    self.put(
+                        labels["key"][firsts], self.handles.between(window, start, stop)[firsts]
+                    )
+
+
+def edges_of(counts: NDArray[Any]) -> Addresses:
+    edges = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=edges[1:])
+    return edges
+
+
+def _pieces(start: int, stop: int) -> Iterator[tuple[int, int]]:
+    return ((at, min(at + _MOST_READ, stop)) for at in range(start, stop, _MOST_READ))
+
+
+def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
+    if len(array) >= size:
+        return array
+    grown = np.zeros((size, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown

@@ -1,19 +1,16 @@
 """The label join of one process, whose state is in the store."""
 
-from dataclasses import replace
-
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.ingest.validation.labels import ValidatedLabels
 from streamkpi.join.expiry import Expiry
-from streamkpi.join.format1_ids import Format1Ids
-from streamkpi.join.index import Index
+from streamkpi.join.format1.ids import Format1Ids
+from streamkpi.join.format1.migration import migrate
 from streamkpi.join.interface import Join
 from streamkpi.join.match_log import MatchLog, needs_match_log
-from streamkpi.join.matches import Match, MatchAggregator
+from streamkpi.join.matches import MatchAggregator
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindows
-from streamkpi.join.rows import RowLayout
 from streamkpi.join.seen import SeenDigests
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.watermark import Watermark
@@ -23,29 +20,31 @@ from streamkpi.store.store import Store
 class LabelJoin(Join):
     """It reads the store, but only a checkpoint writes it. Until then, changes wait in memory."""
 
-    def __init__(self, store: Store, watermark: Watermark, seen: SeenDigests, delta: Delta) -> None:
+    def __init__(self, store: Store, watermark: Watermark, seen: SeenDigests) -> None:
+        """Call it inside a transaction, in which it converts a join of format 1."""
         config, self._windows, self._watermark = store.config, store.windows, watermark
-        self._index, self._pending = Index(store.blobs), PendingWindows(store.blobs)
-        self._ids = Format1Ids(self._index, self._pending, store.state, delta)
-        self._log = MatchLog(store, watermark)
+        self._transaction, self._pending = store.transaction, PendingWindows(store.blobs, config)
+        self._log = MatchLog(store, watermark, self._pending)
+        migrate(store, self._pending, self._log, seen)
         if not needs_match_log(config):
-            self._log.drop_all(delta)
-        layout = RowLayout.restore(store.state).extend(config, delta)
-        self._aggregator = aggregator = MatchAggregator(config, layout)
-        self._matcher = Matcher(
-            config, self._index, self._pending, self._log, aggregator.codec, seen
-        )
+            self._log.drop_all()
+        self._aggregator = aggregator = MatchAggregator(config, self._pending)
+        self._matcher = Matcher(config, self._pending, self._log, seen)
+        self._ids = Format1Ids(self._matcher, self._pending, store.state)
         self._expiry = Expiry(store, watermark, self._matcher, self._pending, aggregator)
 
     def add_predictions(self, events: Events, join_ids: Ids, ids: Ids, delta: Delta) -> Events:
-        join_ids = self._ids.as_stored(join_ids)
-        events = events.where(self._matcher.add_predictions(events, join_ids, ids, delta))
+        keys = self._ids.as_stored(join_ids).keys()
+        events = self._matcher.add_predictions(events, keys, ids, delta)
         starts = self._windows.start_of(events.times)
         delta.count("late", starts[starts < self._expiry.due_before])
         return events
 
     def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
-        self._matcher.add_labels(replace(labels, ids=self._ids.as_stored(labels.ids)), delta)
+        keys, usable = self._ids.as_stored(labels.ids).keys(), labels.usable
+        self._matcher.add_labels(
+            keys, labels.times[usable], labels.dated[usable], labels.values, delta
+        )
 
     def end_every_wait(self, delta: Delta) -> None:
         self._expiry.end_every_wait(delta)
@@ -76,21 +75,16 @@ class LabelJoin(Join):
         return self._expiry.aggregate(delta)
 
     def aggregate_label_time(self, delta: Delta) -> bool:
-        if (window := self._log.earliest) >= self._watermark.closed_before():
+        if self._log.earliest >= (closed := self._watermark.closed_before()):
             return False
-        logged = self._log.take(delta)
-        rows = self._pending.read_rows([each.row for each in logged])
-        matches = [
-            Match(row, label, window, self._pending.of_row(key).start if is_first else None)
-            for row, (key, label, is_first) in zip(rows, logged, strict=True)
-        ]
-        self._aggregator.add_by_label_time(matches, delta.panes)
+        self._aggregator.add_by_label_time(self._log.take(closed), delta.panes)
         return True
 
     def stage(self, delta: Delta) -> None:
-        self._pending.stage(delta.blobs)
-        self._index.stage(delta.blobs)
-        self._log.stage(delta)
+        with self._transaction():
+            self._pending.stage(delta.blobs)
+            self._log.stage(delta)
 
     def committed(self) -> None:
-        self._index.committed()
+        self._pending.committed()
+        self._log.committed()

@@ -4,47 +4,35 @@ A prediction counts in the window of its first label, and again wherever a corre
 A window's matches are appended while it is open, and aggregated into panes once it has closed.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
-
 import msgspec
+import numpy as np
 
+from streamkpi.accumulators.hash_index import grouped
+from streamkpi.accumulators.histories import LOGGED
 from streamkpi.config.rules import REJECTED
 from streamkpi.config.schema import Config
-from streamkpi.join.entries import Label
+from streamkpi.join.arrays import Items, WindowArrays, by_value
+from streamkpi.join.pending import PendingWindows
 from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME
+from streamkpi.times import END_OF_TIME
 
-_CHUNK = 256
-_CHUNKS_AT_ONCE = 64
-# A chunk's key is its window's number, whether it holds amendments, and its place.
-_PLACE_BITS = 23
-_FIRST_WINDOW = -(2**35)
-
-
-class LoggedMatch(NamedTuple):
-    row: int
-    label: Any  # None takes back an earlier one
-    is_first: bool | None  # it is the prediction's first label. None leaves that as it was
-
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode_chunk = msgspec.msgpack.Decoder(list[tuple[int, Any]]).decode
-_decode_amendments = msgspec.msgpack.Decoder(list[LoggedMatch]).decode
+MOST_TAKEN = 2**18
+_MOST_WINDOWS = 16  # taken at once, since their rows share blocks
+_AS_IT_WAS = -1  # for `is_first`
+_FIRST = np.dtype([("row", "<i8"), ("value", "<u8")])
 
 
 class _LabelWindow(msgspec.Struct, array_like=True):
-    first_needed: int  # the start of the earliest pending window that holds one of its rows
-    chunks: int = 0
+    number: int
+    first_needed: int = END_OF_TIME  # the start of the earliest pending window with a row of it
+    firsts: int = 0
     amendments: int = 0
     aggregated: int = 0
 
 
-_WINDOWS: MapState[_LabelWindow] = MapState("match log", _LabelWindow)
+_WINDOWS: MapState[_LabelWindow] = MapState("label windows", _LabelWindow)
 
 
 def needs_match_log(config: Config) -> bool:
@@ -53,13 +41,13 @@ def needs_match_log(config: Config) -> bool:
 
 
 class MatchLog:
-    def __init__(self, store: Store, watermark: Watermark) -> None:
-        self._blobs, self._number_of = store.blobs, store.windows.number_of
-        self._start_of, self._watermark = store.windows.start_of, watermark
-        self._labels = watermark.timelines["labels"]
+    def __init__(self, store: Store, watermark: Watermark, pending: PendingWindows) -> None:
+        self._watermark, self._pending = watermark, pending
         self._windows = {int(start): each for start, each in store.state.read(_WINDOWS).items()}
-        self._new: dict[int, list[tuple[int, Any]]] = defaultdict(list)
-        self._amendments: dict[int, list[LoggedMatch]] = defaultdict(list)
+        self._next_number = max((each.number for each in self._windows.values()), default=0) + 1
+        self._firsts = WindowArrays(store.blobs, "join_log", _FIRST)
+        self._amendments = WindowArrays(store.blobs, "join_amendments", LOGGED)
+        self._changed: set[int] = set()
 
     @property
     def earliest(self) -> int:
@@ -74,101 +62,84 @@ class MatchLog:
         """The start of the first pending window whose rows the log still needs."""
         return min((each.first_needed for each in self._windows.values()), default=END_OF_TIME)
 
-    def add(self, row: int, start: int, label: Label) -> None:
-        """A prediction's first label."""
-        window = self._window_of(label, start)
-        self._new[window].append((row, label[2]))
-        self._note(window, start)
+    @property
+    def timeline(self) -> tuple[int, bool]:
+        """The first window that is open, and whether labels count by their own time."""
+        return self._watermark.timelines["labels"].closed_before, self._watermark.labels_keep_up
 
-    def change(self, row: int, start: int, before: Sequence[Label], after: Sequence[Label]) -> None:
-        """A prediction's labels have changed."""
-        old, new = self._by_window(before, start), self._by_window(after, start)
-        own = (max(start, self._start_of(time)) if dated else start for time, dated, *_ in before)
-        was_read = min(own, default=END_OF_TIME) < self._labels.closed_before
-        firsts = min(old, default=None), min(new, default=None)
-        for window in old.keys() | new.keys():
-            label, is_first = new.get(window), window == firsts[1]
-            if is_first and not old:
-                self._new[window].append((row, label))
-            elif label != old.get(window) or (window in firsts and firsts[0] != firsts[1]):
-                amendment = LoggedMatch(row, label, None if was_read else is_first)
-                self._amendments[window].append(amendment)
-            else:
-                continue
-            self._note(window, start)
+    def add(self, logged: Items) -> None:
+        if not len(logged):
+            return
+        valued = logged[logged["has_value"]] if not logged["has_value"].all() else logged
+        self._pending.codes.keep(valued["row"], valued["value"])
+        starts = self._pending.attribute_of(logged["row"], "start")
+        for start, rows in by_value(logged["window"]):
+            if (window := self._windows.get(start)) is None:
+                window = self._windows[start] = _LabelWindow(self._next_number)
+                self._next_number += 1
+            self._changed.add(start)
+            window.first_needed = min(window.first_needed, int(starts[rows].min()))
+            if (amends := logged["is_amendment"][rows]).any():
+                items = logged.take(rows[amends])
+                window.amendments = self._amendments.append(window.number, window.amendments, items)
+            firsts = np.empty(len(rows := rows[~amends]), _FIRST)
+            firsts["row"], firsts["value"] = logged["row"][rows], logged["value"][rows]
+            window.firsts = self._firsts.append(window.number, window.firsts, firsts)
+
+    def take(self, before: int) -> Items:
+        """Some more matches of the earliest windows that start before then."""
+        taken, room = [], MOST_TAKEN
+        for start in sorted(each for each in self._windows if each < before)[:_MOST_WINDOWS]:
+            if room > 0:
+                taken.append(self._take(start, room))
+                room -= len(taken[-1])
+        return np.concatenate(taken)
+
+    def drop_all(self) -> None:
+        for start in list(self._windows):
+            self._drop(start)
 
     def stage(self, delta: Delta) -> None:
-        chunks = delta.blobs.values["match_log"]
-        for start in self._new.keys() | self._amendments.keys():
-            window, new = self._windows[start], self._new.pop(start, [])
-            for at in range(0, len(new), _CHUNK):
-                chunks[self._key(start, 0, window.chunks)] = _encode(new[at : at + _CHUNK])
-                window.chunks += 1
-            if amendments := self._amendments.pop(start, None):
-                chunks[self._key(start, 1, window.amendments)] = _encode(amendments)
-                window.amendments += 1
-            delta.put(_WINDOWS, str(start), window)
+        self._firsts.stage(delta.blobs)
+        self._amendments.stage(delta.blobs)
+        for start in self._changed:
+            delta.put(_WINDOWS, str(start), self._windows.get(start))
+        self._changed.clear()
 
-    def take(self, delta: Delta) -> list[LoggedMatch]:
-        """Some more matches of the earliest window. All else must have been saved."""
-        window = self._windows[start := self.earliest]
-        amended: dict[int, LoggedMatch] = {}
-        for data in self._chunks(start, 1, 0, window.amendments):
-            for row, label, is_first in _decode_amendments(data):
-                keeps = is_first is None and row in amended
-                amended[row] = LoggedMatch(row, label, amended[row].is_first if keeps else is_first)
-        stop = min(window.aggregated + _CHUNKS_AT_ONCE, window.chunks)
-        matches = [
-            LoggedMatch(row, None, amended[row].is_first is None)
-            if row in amended
-            else LoggedMatch(row, label, True)
-            for data in self._chunks(start, 0, window.aggregated, stop)
-            for row, label in _decode_chunk(data)
-        ]
-        window.aggregated = stop
-        delta.put(_WINDOWS, str(start), window)
-        if stop == window.chunks:
-            matches += amended.values()
-            self._drop(start, delta)
-        return sorted(matches, key=lambda match: match.row)
+    def committed(self) -> None:
+        self._firsts.committed()
+        self._amendments.committed()
 
-    def drop_all(self, delta: Delta) -> None:
-        for start in list(self._windows):
-            self._drop(start, delta)
+    def _take(self, start: int, most: int) -> Items:
+        window = self._windows[start]
+        first, window.aggregated = window.aggregated, min(window.aggregated + most, window.firsts)
+        self._changed.add(start)
+        firsts = self._firsts.read(window.number, first, window.aggregated)
+        matches = np.zeros(len(firsts), LOGGED)
+        matches["window"], matches["row"], matches["value"] = start, firsts["row"], firsts["value"]
+        amended = _folded(self._amendments.read(window.number, 0, window.amendments))
+        is_settled = amended["is_first"] != _AS_IT_WAS
+        matches["has_value"] = ~np.isin(firsts["row"], amended["row"])
+        matches["is_first"] = ~np.isin(firsts["row"], amended["row"][is_settled])
+        if window.aggregated < window.firsts:
+            return matches
+        self._drop(start)
+        amended["is_first"][~is_settled] = False
+        return np.concatenate((matches, amended))
 
-    def _window_of(self, label: Label, start: int) -> int:
-        """A label counts when it came, if its own time does not say when it was given."""
-        window: int = max(start, self._start_of(label[0])) if label[1] else start
-        is_own = label[1] and self._watermark.labels_keep_up
-        return window if is_own else max(window, self._labels.closed_before)
+    def _drop(self, start: int) -> None:
+        number = self._windows.pop(start).number
+        self._changed.add(start)
+        self._firsts.drop(number)
+        self._amendments.drop(number)
 
-    def _by_window(self, labels: Sequence[Label], start: int) -> dict[int, Any]:
-        """The label that stands at the end of each window, where it has changed."""
-        latest: list[tuple[int, Any]] = []
-        for label in reversed(labels):
-            window = self._window_of(label, start)
-            if not latest or window < latest[-1][0]:
-                latest.append((window, label[2]))
-        pairs = pairwise([*latest, (NO_TIME, None)])
-        return {window: label for (window, label), (_, earlier) in pairs if label != earlier}
 
-    def _drop(self, start: int, delta: Delta) -> None:
-        del self._windows[start]
-        delta.put(_WINDOWS, str(start), None)
-        delta.blobs.dropped.append(("match_log", self._key(start, 0, 0), self._key(start, 2, 0)))
-
-    def _note(self, window: int, start: int) -> None:
-        if (known := self._windows.get(window)) is None:
-            self._windows[window] = _LabelWindow(start)
-        elif start < known.first_needed:
-            known.first_needed = start
-
-    def _chunks(self, start: int, kind: int, first: int, stop: int) -> Iterator[bytes]:
-        span = self._key(start, kind, first), self._key(start, kind, stop)
-        chunks = self._blobs.scan("match_log", *span) if first < stop else {}
-        if len(chunks) < stop - first:
-            raise self._blobs.damaged("labels that the rules need are missing")
-        return iter(chunks.values())
-
-    def _key(self, start: int, kind: int, place: int) -> int:
-        return ((int(self._number_of(start)) - _FIRST_WINDOW) * 2 + kind << _PLACE_BITS) + place
+def _folded(amendments: Items) -> Items:
+    """The last of each row's, with the last word on whether it is the first label."""
+    order, edges = grouped(amendments["row"])
+    ordered = amendments.take(order)
+    folded = ordered.take(edges[1:] - 1)
+    says = np.where(ordered["is_first"] == _AS_IT_WAS, 0, np.arange(len(order)))
+    last_word = np.maximum(np.maximum.accumulate(says)[edges[1:] - 1], edges[:-1])
+    folded["is_first"] = ordered["is_first"][last_word]
+    return folded

@@ -1,84 +1,113 @@
 """Aggregates matches into panes: by prediction time for figures, and by label time for rules."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from streamkpi.config.rules import COVERAGE
 from streamkpi.config.schema import Config
-from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
-from streamkpi.join.rows import RowCodec, RowLayout
+from streamkpi.ingest.events import Events
+from streamkpi.join.arrays import Items, by_value
+from streamkpi.join.format1.tables import Format1Tables
+from streamkpi.join.pending import PendingWindow, PendingWindows
+from streamkpi.join.tables import TableCodec
+from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
-MOST_AT_ONCE = 2**15
-_MOST_IN_MEMORY = 2**13
+MOST_AT_ONCE = 2**18
+_MOST_WINDOWS = 256
 
 
-class Match(NamedTuple):
-    row: PendingRow
-    label: Any  # None takes back an earlier one
-    window: int  # of label time
-    prediction_window: int | None  # None unless this is the prediction's first label
+def one_step(
+    windows: Iterable[PendingWindow], work: Callable[[PendingWindow], int]
+) -> list[PendingWindow]:
+    """As many of the first windows as make a short step."""
+    chosen: list[PendingWindow] = []
+    total = 0
+    for window in windows:
+        if total >= MOST_AT_ONCE or len(chosen) == _MOST_WINDOWS:
+            break
+        chosen.append(window)
+        total += work(window)
+    return chosen
 
 
 class MatchAggregator:
-    def __init__(self, config: Config, layout: RowLayout) -> None:
+    def __init__(self, config: Config, pending: PendingWindows) -> None:
         self._config, self._schema = config, PaneSchema(config)
-        self.codec = RowCodec(config, layout)
+        self._pending, self._codec = pending, TableCodec(config)
 
-    def add_next(
-        self, pending: PendingWindows, chosen: Sequence[PendingWindow], panes: dict[PaneKey, Pane]
-    ) -> None:
-        """Adds some more of each chosen window's matches."""
-        rows: list[int] = []
-        labels: list[Any] = []
-        starts: list[int] = []
-        for window in chosen:
-            its_rows, its_labels = pending.take_unaggregated(window, MOST_AT_ONCE)
-            rows += its_rows
-            labels += its_labels
-            starts += [window.start] * len(its_rows)
-        for at in range(0, len(rows), _MOST_IN_MEMORY):
-            some = slice(at, at + _MOST_IN_MEMORY)
-            self.add(pending.read_rows(rows[some]), labels[some], np.array(starts[some]), panes)
-
-    def add(
-        self, rows: list[PendingRow], labels: list[Any], starts: Times, panes: dict[PaneKey, Pane]
-    ) -> None:
-        if rows:
-            events = self.codec.unpack(rows, labels, starts, self.codec.segments)
+    def add_next(self, windows: Sequence[PendingWindow], panes: dict[PaneKey, Pane]) -> None:
+        """Adds some more of each window's matches to its provisional panes."""
+        for events in self.take(windows):
             aggregate(panes, self._schema, events, PaneKind.PROVISIONAL)
 
-    def add_by_label_time(self, matches: list[Match], panes: dict[PaneKey, Pane]) -> None:
-        config, schema = self._config, self._schema
-        if valid := [match for match in matches if match.label is not None]:
-            rows, labels, windows, _ = map(list, zip(*valid, strict=True))
-            events = self.codec.unpack(rows, labels, np.array(windows), config.segments)
-            aggregate(panes, schema, events, PaneKind.FOR_RULES)
-        rules = [
-            x for x in config.alerts if x.metric == COVERAGE and x.timeline(config) == "labels"
-        ]
-        covered: dict[PaneKey, list[int]] = defaultdict(list)
-        for field in {rule.by for rule in rules}:
-            for match, which in zip(matches, self._slices(field, matches), strict=True):
-                if which and (start := match.prediction_window) is not None:
-                    covered[PaneKey(PaneKind.FOR_RULES, match.window, which)].append(start)
-        for key, starts in covered.items():
-            numbers = schema.windows.number_of(np.array(starts)).astype(np.float64)
-            schema.pane_in(panes, key).distribution(PREDICTION_WINDOW).numbers.add(numbers)
+    def take(
+        self, windows: Sequence[PendingWindow], fields: Collection[str] | None = None
+    ) -> Iterator[Events]:
+        """Some more of each window's matches, with the segments of these fields or of all."""
+        pending = self._pending
+        if not (windows := [window for window in windows if window.unaggregated]):
+            return
+        taken = [pending.take_unaggregated(window, MOST_AT_ONCE) for window in windows]
+        rows, codes = map(np.concatenate, zip(*taken, strict=True))
+        starts = np.repeat([each.start for each in windows], [len(each) for each, _ in taken])
+        for some, table in pending.read_rows(rows):
+            events = self._codec.events_of(table, starts[some], fields)
+            yield _labelled(events, pending.codes.decode(rows[some], codes[some]))
 
-    def _slices(self, field: str | None, matches: list[Match]) -> list[Slice | None]:
-        if not field:
-            return [OVERALL] * len(matches)
-        values = self.codec.segment_values(field, [match.row for match in matches])
-        return [None if value is None else Slice((field,), (value,)) for value in values]
+    def add_by_label_time(self, logged: Items, panes: dict[PaneKey, Pane]) -> None:
+        pending, rows = self._pending, logged["row"].copy()
+        for some, table in pending.read_rows(rows):
+            events = self._codec.events_of(table, logged["window"][some], self._config.segments)
+            valued = some[has_value := logged["has_value"][some]]
+            truth = pending.codes.decode(rows[valued], logged["value"][valued])
+            labelled = _labelled(events.where(has_value), truth)
+            aggregate(panes, self._schema, labelled, PaneKind.FOR_RULES)
+            if _coverage_fields(self._config):
+                is_first = logged["is_first"][some] > 0
+                starts = pending.attribute_of(rows[some[is_first]], "start")
+                add_coverage(panes, self._schema, events.where(is_first), starts)
+
+
+def add_coverage(
+    panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, starts: Times
+) -> None:
+    """For the rules, of first labels by their own time: the windows of their predictions."""
+    numbers = schema.windows.number_of(starts).astype(np.float64)
+    for field in _coverage_fields(schema.config):
+        for start, rows in by_value(events.times):
+            for which, own in _by_slice(events, field, rows):
+                pane = schema.pane_in(panes, PaneKey(PaneKind.FOR_RULES, start, which))
+                pane.distribution(PREDICTION_WINDOW).numbers.add(numbers[own])
+
+
+def _coverage_fields(config: Config) -> set[str | None]:
+    rules = (rule for rule in config.alerts if rule.metric == COVERAGE)
+    return {rule.by for rule in rules if rule.timeline(config) == "labels"}
+
+
+def _by_slice(events: Events, field: str | None, rows: Any) -> Iterator[tuple[Slice, Any]]:
+    if not field:
+        yield OVERALL, rows
+    elif isinstance(column := events.segments.get(field), Coded):
+        for code, own in by_value(column.codes[rows].astype(np.int64)):
+            if (value := column.distinct[code]) is not None:
+                yield Slice((field,), (value,)), rows[own]
+
+
+def _labelled(events: Events, truth: Any) -> Events:
+    return replace(events, columns={"y_true": truth, **events.columns})
 
 
 class UnaggregatedMatches:
@@ -88,9 +117,10 @@ class UnaggregatedMatches:
     """
 
     def __init__(self, store: Store) -> None:
-        self._pending, self._schema = PendingWindows(store.blobs), store.schema
-        self._starts = sorted(at for at, x in self._pending.by_start.items() if x.unaggregated)
-        self._aggregator = MatchAggregator(store.config, RowLayout.restore(store.state))
+        self._config, self._schema = store.config, store.schema
+        self._pending = Format1Tables.of(store) or PendingWindows(store.blobs, store.config)
+        windows = self._pending.by_start.items()
+        self._starts = sorted(start for start, each in windows if each.aggregated < each.matches)
 
     def take(self, span: Window, segments: Collection[Segment]) -> Panes:
         """One pane for each slice of these segments, with all the windows that start in the span.
@@ -98,14 +128,22 @@ class UnaggregatedMatches:
         Ask for each window only once.
         """
         panes: dict[PaneKey, Pane] = {}
-        codec, pending = self._aggregator.codec, self._pending
-        fields = [field for field in codec.segments if (field,) in segments]
         first, end = (bisect_left(self._starts, edge) for edge in span)
-        for window in map(pending.by_start.__getitem__, self._starts[first:end]):
-            while window.unaggregated:
-                rows, labels = pending.take_unaggregated(window, _MOST_IN_MEMORY)
-                if rows:
-                    times = np.zeros(len(rows), np.int64)
-                    events = codec.unpack(pending.read_rows(rows), labels, times, fields)
-                    aggregate(panes, self._schema, events, PaneKind.PROVISIONAL)
+        fields = [field for segment in segments for field in segment]
+        for events in self._events(self._starts[first:end], fields):
+            as_one_window = replace(events, times=np.zeros(len(events), np.int64))
+            aggregate(panes, self._schema, as_one_window, PaneKind.PROVISIONAL)
         return {key.slice: pane for key, pane in panes.items()}
+
+    def _events(self, starts: list[int], fields: list[str]) -> Iterator[Events]:
+        if isinstance(pending := self._pending, Format1Tables):
+            yield from chain.from_iterable(map(pending.unaggregated, starts))
+            return
+        windows = [pending.by_start[start] for start in starts]
+        while windows := [window for window in windows if window.unaggregated]:
+            yield from self._aggregator.take(one_step(windows, attrgetter("unaggregated")), fields)
+
+    @cached_property
+    def _aggregator(self) -> MatchAggregator:
+        assert isinstance(self._pending, PendingWindows)
+        return MatchAggregator(self._config, self._pending)

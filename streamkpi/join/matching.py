@@ -1,168 +1,203 @@
-"""Takes predictions and labels in either order, and matches them by key."""
+"""Takes predictions and labels in either order, and matches them by key.
+
+The rules are compiled, in accumulators/histories.pyx. This gathers all that is known under a
+batch's keys for them, and stores what they make of it.
+"""
 
 from collections.abc import Iterator
-from itertools import repeat
+from typing import Any
 
 import numpy as np
 
+from streamkpi.accumulators.hash_index import ABSENT, grouped
+from streamkpi.accumulators.histories import LABEL, OUTCOMES, PREDICTION, Groups, HistoryUpdate
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
-from streamkpi.ingest.parsing.ids import KEY, OF_AN_ID, Ids
-from streamkpi.ingest.validation.labels import ValidatedLabels
-from streamkpi.join.digests import digests_of_keys
-from streamkpi.join.entries import Entry, Label, LabelCounter, is_late
-from streamkpi.join.index import Index
+from streamkpi.ingest.parsing.ids import OF_AN_ID, Ids, Keys
+from streamkpi.join.arrays import PLACE_BITS, Addresses, Items, by_value
+from streamkpi.join.digests import NO_DIGEST, digests_of_keys
+from streamkpi.join.index import Handles, HistoryIndex, PredictionIndex, edges_of
 from streamkpi.join.match_log import MatchLog, needs_match_log
-from streamkpi.join.pending import PendingRow, PendingWindow, PendingWindows
-from streamkpi.join.rows import RowCodec
+from streamkpi.join.pending import OF_LABELS, PendingWindow, PendingWindows
 from streamkpi.join.seen import SeenDigests
+from streamkpi.join.tables import TableCodec
 from streamkpi.metrics.inputs.columns import Mask
-from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.state.checkpoint import Delta
+from streamkpi.state.maturity import label_span
 from streamkpi.state.windows import Windowing
-from streamkpi.times import SECOND
+from streamkpi.times import NO_TIME, Times
 
-_KEPT = 0  # an id's entry has no row of its own, and goes when its prediction does
+_MOST_KEYS = 2**15  # at once, so that their arrays stay in the processor's cache
 
 
 class Matcher:
+    """A history is kept in its prediction's window, or else in that of its last label."""
+
     def __init__(
-        self,
-        config: Config,
-        index: Index,
-        pending: PendingWindows,
-        log: MatchLog,
-        codec: RowCodec,
-        matured: SeenDigests,
+        self, config: Config, pending: PendingWindows, log: MatchLog, seen: SeenDigests
     ) -> None:
-        """`matured` has the ids of the predictions that have left the index."""
-        self._matured = matured
-        self._index, self._pending, self._log, self._codec = index, pending, log, codec
-        self._windows, self._counter = Windowing.of(config), LabelCounter(config)
+        """`seen` has the ids of the predictions that are not in the index under them."""
+        self._pending, self._codes, self._log, self._seen = pending, pending.codes, log, seen
+        self._predictions = PredictionIndex(config, pending)
+        self._histories = HistoryIndex(config, pending)
+        self._start_of, self._span = Windowing.of(config).start_of, label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
-        self._is_logged = needs_match_log(config)
+        self._codec, self._is_logged = TableCodec(config), needs_match_log(config)
 
-    def add_predictions(self, events: Events, join_ids: Ids, ids: Ids, delta: Delta) -> Mask:
-        """Returns which of the events are not repeats."""
-        keys, (id_keys, is_new) = join_ids.keys(), self._take_ids(ids, len(events))
+    def add_predictions(self, events: Events, keys: Keys, ids: Ids, delta: Delta) -> Events:
+        """Returns the events that are not repeats."""
+        starts = self._start_of(events.times)
+        if not (is_new := self._are_new(keys, ids, starts)).all():
+            delta.count("duplicate", starts[~is_new])
+            events, keys, starts = events.where(is_new), keys[is_new], starts[is_new]
+        table, handles = self._codec.table_of(events), np.empty(len(keys), np.uint32)
+        for window, rows in self._by_window(starts):
+            own = table if len(rows) == len(keys) else {x: table[x][rows] for x in table}
+            self._pending.add_rows(window, keys.take(rows), own)
+            span = window.rows - len(rows), window.rows
+            handles[rows] = self._predictions.handles.between(window, *span)
+        self._predictions.add(keys, handles)
+        if len(rows := np.flatnonzero(self._histories.find(keys) != ABSENT)):
+            order, edges = grouped(keys[rows])
+            self._update(keys[rows[order[edges[:-1]]]], _none(len(edges) - 1), handles[rows], delta)
+        return events
+
+    def add_labels(self, keys: Keys, times: Times, dated: Mask, values: Any, delta: Delta) -> None:
+        codes = self._codes.encode(values)
+        for at in range(0, len(keys), _MOST_KEYS):
+            order, edges = grouped(keys[at : at + _MOST_KEYS])
+            labels, rows = np.zeros(len(order), LABEL), order + at
+            labels["key"], labels["value"] = keys.take(rows), codes[rows]
+            labels["time"], labels["is_dated"] = times[rows], dated[rows]
+            new = Groups(labels, edges, self._start_of(times[rows]))
+            self._update(keys.take(rows[edges[:-1]]), new, np.zeros(0, np.uint32), delta)
+
+    def release_rows(self, window: PendingWindow, stop: int) -> Addresses:
+        """Takes the next rows out of the index, and returns those that never had a label."""
+        start, window.swept, index = window.swept, stop, self._predictions
+        keys = self._pending.keys.read(window.number, start, stop)
+        index.remove(keys, handles := index.handles.between(window, start, stop))
         if not self._serves_many:
-            is_new = (~self._matured.contain(digests_of_keys(keys))).tolist()
-        starts = self._windows.start_of(events.times).tolist()
-        rows = self._codec.pack(events, keys.tolist(), id_keys)
-        add_row, serves_many = self._pending.add_row, self._serves_many
-        for at, entry in enumerate(self._index.edit(keys)):
-            start = starts[at]
-            if not is_new[at] or (entry.rows and not serves_many):
-                is_new[at] = False
-                delta.counters[start, "duplicate"] += 1
-            elif entry.labels or entry.rows:
-                self._add_to_known(entry, add_row(start, rows[at]), start, delta)
-            else:
-                entry.rows[add_row(start, rows[at])], entry.window = None, start
-        return np.array(is_new, np.bool_)
+            self._seen.add(digests_of_keys(keys), np.full(len(keys), window.start))
+        return window.address(start) + np.flatnonzero(~index.is_labelled[handles])
 
-    def add_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
-        keys, span = labels.ids.keys(), self._counter.span
-        of_row, add_match = self._pending.of_row, self._pending.add_match
-        entries, matched = self._index.edit(keys), []
-        each_label, is_logged = _each_label(labels), self._is_logged
-        for entry, key, label in zip(entries, keys.tolist(), each_label, strict=True):
-            start = entry.window
-            if self._serves_many or entry.labels or start is None or is_late(label, start + span):
-                self._add_label(entry, key, label, delta)
-                continue
-            # The fast path, for nearly every label: the first, in time, of one prediction.
-            (row,) = entry.rows
-            entry.rows[row] = add_match(of_row(row), row, label[2]), label[2]
-            entry.labels, entry.span = (label,), span // SECOND
-            matched.append(start)
-            if is_logged:
-                self._log.add(row, start, label)
-        delta.counters.update(zip(matched, repeat("matched")))
-        delta.settled["labelled"] += len(matched)
+    def release_labels(self, window: PendingWindow, stop: int) -> None:
+        """Takes the next histories out of the window. Those that may still serve move on."""
+        start, window.labels_swept, index = window.labels_swept, stop, self._histories
+        labels = self._pending.labels.read(window.number, start, stop)
+        keys, handles = labels["key"].copy(), index.handles.between(window, start, stop)
+        is_current = (labels["count"] > 0) & (index.find(keys) == handles)
+        index.remove(keys[is_current], handles[is_current])
+        if window.holds_labels:
+            is_current &= self._predictions.has(keys)
+        elif not self._serves_many:  # nearly all have one label, which has served
+            is_late = labels["is_dated"] & (labels["time"] >= labels["window"] + labels["span"])
+            is_current &= (labels["count"] > 1) | is_late
+        keys, known = keys[is_current], self._load(handles[is_current])
+        predictions, _ = self._predictions_of(keys)
+        update = HistoryUpdate(self._span, self._serves_many)
+        self._store(*update.run(known, _none(len(keys)), predictions), predictions)
 
-    def release(self, rows: list[tuple[int, PendingRow]]) -> list[int]:
-        """Takes rows out of the index, and returns the predictions that never had a label."""
-        unlabelled = []
-        keys = np.array([row.key for _, row in rows], KEY)
-        for entry, (number, row) in zip(self._index.edit(keys), rows, strict=True):
-            if entry.marker == number:
-                entry.marker = None
-            if not row.values:
-                continue
-            if not entry.rows.pop(number):
-                unlabelled.append(number)
-            if entry.marker is not None and not self._serves_many:
-                # A label that has served its one prediction must not serve a late repeat too.
-                entry.labels, entry.window = entry.unmatched(), None
-        for entry in self._index.edit(np.array([row.id_key for _, row in rows if row.id_key], KEY)):
-            entry.marker = None
-        self._remember_ids(rows)
-        return unlabelled
+    def forget(self, window: PendingWindow) -> None:
+        self._predictions.handles.release(window)
+        self._histories.handles.release(window)
 
-    def _remember_ids(self, rows: list[tuple[int, PendingRow]]) -> None:
-        ids = {at: row.id_key if self._serves_many else row.key for at, row in rows if row.values}
-        known = {at: key for at, key in ids.items() if key}
-        starts = np.array([self._pending.of_row(at).start for at in known], np.int64)
-        self._matured.add(digests_of_keys(np.array(list(known.values()), KEY)), starts)
+    def waits_since(self, keys: Keys, start: int) -> Mask:
+        """Which keys have a prediction or a label in that pending window, or in an earlier one."""
+        predictions, _ = self._predictions_of(keys)
+        waits = np.diff(edges_of(predictions.records["start"] <= start)[predictions.edges]) > 0
+        rows = np.flatnonzero((handles := self._histories.find(keys)) != ABSENT)
+        waits[rows] |= self._histories.handles.starts(handles[rows]) <= start
+        return waits
 
-    def _take_ids(self, ids: Ids, size: int) -> tuple[list[bytes | None], list[bool]]:
-        """Where the join is on other fields: the key of each id, and which ids are new."""
-        id_keys: list[bytes | None] = [None] * size
-        is_new = [True] * size
-        known = np.flatnonzero(ids.is_filled).tolist()
-        keys = ids.where(ids.is_filled).keys(OF_AN_ID)
-        have_matured = self._matured.contain(digests_of_keys(keys)).tolist()
-        found = zip(self._index.edit(keys), keys.tolist(), known, have_matured, strict=True)
-        for entry, key, at, has_matured in found:
-            id_keys[at], is_new[at] = key, entry.marker is None and not has_matured
-            if is_new[at]:
-                entry.marker = _KEPT
-        return id_keys, is_new
+    def _are_new(self, keys: Keys, ids: Ids, starts: Times) -> Mask:
+        if not self._serves_many:
+            (order, edges), is_first = grouped(keys), np.zeros(len(keys), np.bool_)
+            is_first[order[edges[:-1]]] = True
+            is_known = self._predictions.has(keys) | self._seen.contain(digests_of_keys(keys))
+            return is_first & ~is_known
+        if not len(ids):
+            return np.ones(len(keys), np.bool_)
+        digests = np.where(ids.is_filled, digests_of_keys(ids.keys(OF_AN_ID)), NO_DIGEST)
+        return self._seen.take_new(digests, starts, is_by_window=False)
 
-    def _add_label(self, entry: Entry, key: bytes, label: Label, delta: Delta) -> None:
-        span, before = self._counter.span, Entry(labels=entry.labels)
-        self._counter.subtract(entry, delta.counters)
-        entry.add_label(label)
-        self._counter.add(entry, delta.counters)
-        entry.trim()
-        may_serve = self._serves_many or entry.window is None or is_late(label, entry.window + span)
-        if may_serve and (entry.marker is None or entry.labels[-1] is label):
-            entry.marker = self._pending.add_marker(self._windows.start_of(label[0]), key)
-        for row in entry.rows:
-            window = self._pending.of_row(row)
-            if not is_late(label, window.start + span):
-                self._match(entry, window, row, delta)
-                self._log_change(before, entry, row, window.start)
+    def _update(self, keys: Keys, new: Groups, new_predictions: Handles, delta: Delta) -> None:
+        """The keys are distinct, and each has new labels or a history."""
+        old = self._histories.find(keys)
+        predictions, handles = self._predictions_of(keys)
+        if len(new_predictions):
+            is_new = np.isin(handles, new_predictions) if self._serves_many else True
+            predictions.records["is_new"] = is_new
+        timeline = self._log.timeline if self._is_logged else None
+        update = HistoryUpdate(self._span, self._serves_many, timeline)
+        labels, edges = update.run(self._load(old), new, predictions)
+        is_gone = edges[1:] == edges[:-1]
+        self._histories.remove(keys[is_gone], old[is_gone])
+        replaced = self._histories.handles.addresses(old[old != ABSENT])
+        for number, rows in by_value(replaced >> PLACE_BITS):
+            self._pending.changed(window := self._pending.by_number[number])
+            self._pending.add_replaced(window, replaced[rows])
+        self._store(labels, edges, None if self._serves_many else predictions)
+        self._add_matches(predictions.records, handles, delta)
+        self._log.add(update.log())
+        outcomes = update.outcomes()
+        for start, counts in zip(outcomes["start"].tolist(), outcomes["of"].tolist(), strict=True):
+            for outcome, count in zip(OUTCOMES, counts, strict=True):
+                if count:
+                    delta.counters[start, outcome] += count
 
-    def _add_to_known(self, entry: Entry, row: int, start: int, delta: Delta) -> None:
-        self._counter.subtract(entry, delta.counters)
-        entry.rows[row] = None
-        entry.window = start if entry.window is None else max(start, entry.window)
-        self._counter.add(entry, delta.counters)
-        self._match(entry, self._pending.of_row(row), row, delta)
-        self._log_change(Entry(), entry, row, start)
+    def _predictions_of(self, keys: Keys) -> tuple[Groups, Handles]:
+        (handles, edges), space = self._predictions.find(keys), self._predictions.handles
+        records = np.zeros(len(handles), PREDICTION)
+        records["row"], records["start"] = space.addresses(handles), space.starts(handles)
+        return Groups(records, edges), handles
 
-    def _log_change(self, before: Entry, entry: Entry, row: int, start: int) -> None:
-        if self._is_logged:
-            labels = (each.in_time(start + self._counter.span) for each in (before, entry))
-            self._log.change(row, start, *labels)
+    def _load(self, handles: Handles) -> Groups:
+        addresses = self._histories.handles.addresses(handles[is_found := handles != ABSENT])
+        labels, counts = self._pending.labels.gather(addresses), np.zeros(len(handles), np.int64)
+        counts[is_found] = labels["count"]
+        edges = edges_of(counts)
+        if edges[-1] > len(labels):
+            shifts = np.repeat(addresses - edges[:-1][is_found], counts[is_found])
+            labels = self._pending.labels.gather(addresses := np.arange(edges[-1]) + shifts)
+        self._codes.load(addresses, labels["value"])
+        return Groups(labels, edges, self._start_of(labels["time"].copy()))
 
-    def _match(self, entry: Entry, window: PendingWindow, row: int, delta: Delta) -> None:
-        label, earlier = entry.label_by(window.start + self._counter.span), entry.rows[row]
-        if label is None or (earlier and earlier[1] == label):
-            return
-        if earlier:
-            self._pending.void(window, earlier[0])
-            if earlier[0] < window.aggregated:
+    def _store(self, labels: Items, edges: Addresses, predictions: Groups | None) -> None:
+        """Each history goes to the window of its latest prediction, if those are given."""
+        counts, homes = np.diff(edges), np.full(len(edges) - 1, NO_TIME)
+        if predictions:
+            rows = np.flatnonzero(np.diff(predictions.edges))
+            homes[rows] = np.maximum.reduceat(predictions.records["start"], predictions.edges[rows])
+        rows = np.flatnonzero((homes == NO_TIME) & (counts > 0))
+        homes[rows] = self._start_of(labels["time"][edges[rows + 1] - 1]) + OF_LABELS
+        handles, space = np.empty(len(labels), np.uint32), self._histories.handles
+        for window, rows in self._by_window(np.repeat(homes, counts)):
+            self._pending.add_labels(window, labels.take(rows))
+            handles[rows] = space.between(window, window.labels - len(rows), window.labels)
+        self._codes.keep(space.addresses(handles), labels["value"])
+        firsts = edges[:-1][counts > 0]
+        self._histories.put(labels["key"].take(firsts), handles[firsts])
+
+    def _add_matches(self, predictions: Items, handles: Handles, delta: Delta) -> None:
+        changed = np.flatnonzero(predictions["has_changed"])
+        addresses, codes = predictions["row"][changed], predictions["value"][changed]
+        corrects = self._predictions.is_labelled[handles[changed]]
+        self._predictions.is_labelled[handles[changed]] = True
+        delta.settled["labelled"] += len(changed) - int(corrects.sum())
+        self._codes.keep(addresses, codes)
+        for window, rows in self._by_window(predictions["start"][changed]):
+            own = corrects[rows]
+            self._pending.add_matches(window, addresses[rows], codes[rows], own)
+            if window.aggregated and own.any():
                 # Nothing is ever subtracted from a pane, so the window is aggregated afresh.
                 delta.discard_provisional(window.start)
                 window.aggregated = 0
-        else:
-            delta.settled["labelled"] += 1
-        entry.rows[row] = self._pending.add_match(window, row, label), label
+
+    def _by_window(self, starts: Times) -> Iterator[tuple[PendingWindow, Addresses]]:
+        return ((self._pending.at(start), rows) for start, rows in by_value(starts))
 
 
-def _each_label(labels: ValidatedLabels) -> Iterator[Label]:
-    dated, times = labels.dated[labels.usable], labels.times[labels.usable]
-    return zip(times.tolist(), dated.tolist(), as_plain(labels.values), repeat(None), strict=False)
+def _none(size: int) -> Groups:
+    """No labels, for so many keys."""
+    return Groups(np.zeros(0, LABEL), np.zeros(size + 1, np.int64), np.zeros(0, np.int64))

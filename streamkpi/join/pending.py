@@ -1,67 +1,72 @@
-"""A pending window still takes labels. It has the rows of its predictions, and their matches.
+"""A pending window still takes labels. All that it holds is only ever appended to.
 
-Both are only ever appended to. A correction voids the earlier match, and appends another.
+It has its predictions' keys and rows, histories of labels, and matches. A history that changes is
+written again, and the old one is listed as replaced. A correction is another match, which voids
+the earlier ones of its row.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
+import numpy as np
 
+from streamkpi.accumulators.histories import LABEL
+from streamkpi.config.schema import Config
+from streamkpi.ingest.parsing.ids import KEY, Keys
+from streamkpi.join import column_blocks
+from streamkpi.join.arrays import (
+    PLACE,
+    PLACE_BITS,
+    Addresses,
+    Items,
+    WindowArrays,
+    by_block,
+    by_value,
+    span_of,
+)
+from streamkpi.join.column_blocks import Table
+from streamkpi.join.label_codes import Codes, LabelCodes
+from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import BlobChanges
 from streamkpi.store.blobs import Blobs
 from streamkpi.times import SECOND
 
-# A row's key, like a match's, is its window's number and then its place in the window.
-_PLACE_BITS = 32
-# Rows are stored in blocks, under the first one's key. Each checkpoint starts a new block.
-_BLOCK = 16
 # Labels that wait for a prediction expire by another clock, so each window has a second pending
 # window for them. It starts this many microseconds later.
-_OF_LABELS = 1
+OF_LABELS = 1
 
-Matches = tuple[list[int], list[Any]]  # rows, and their labels
+ROW_BLOCK_BYTES = 2**15
+_FEWEST_ROWS = 16  # in a block
+_MOST_BLOCKS = 256  # read at once
+_MOST_ROWS = 2**16
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode_matches = msgspec.msgpack.Decoder(Matches).decode
-
-
-class PendingRow(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """A prediction that waits. With no values, it is the marker of a label that waits."""
-
-    key: bytes
-    values: tuple[Any, ...] = ()  # the task's roles, but for y_true
-    segments: tuple[str | None, ...] = ()  # in the order that the store first had their fields
-    id_key: bytes | None = None  # where the join is on other fields
-    extras: tuple[Any, ...] = ()  # features and a challenger's output, in the store's order
-
-
-_decode_row = msgspec.msgpack.Decoder(PendingRow).decode
-_decode_block = msgspec.msgpack.Decoder(list[PendingRow]).decode
-_split_block = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_MATCH = np.dtype([("place", "<u4"), ("value", "<u8")])
+_CORRECTION = np.dtype([("place", "<u4"), ("match", "<u4")])
 
 
 class PendingWindow(msgspec.Struct, array_like=True):
     number: int
     start: int
+    block_rows: int = 0
+    # The lengths of its arrays.
     rows: int = 0
-    due: int = 0  # the rows before this have waited long enough,
-    swept: int = 0  # and those before this have left the index
+    labels: int = 0
+    replaced: int = 0
     matches: int = 0
+    corrections: int = 0
+    due: int = 0  # the rows before this have waited long enough, or else the labels
+    swept: int = 0  # the rows before this have left the index,
+    labels_swept: int = 0  # and so have these labels
     aggregated: int = 0  # the window's provisional panes hold the matches before this
 
-    def key(self, place: int) -> int:
-        return (self.number << _PLACE_BITS) + place
+    def address(self, place: int) -> int:
+        return (self.number << PLACE_BITS) + place
 
     @property
     def holds_labels(self) -> bool:
-        return self.start % SECOND == _OF_LABELS
-
-    @property
-    def end(self) -> int:
-        """Where the last block ends, full or not."""
-        return -(-self.rows // _BLOCK) * _BLOCK
+        """And no predictions."""
+        return self.start % SECOND == OF_LABELS
 
     @property
     def unaggregated(self) -> int:
@@ -69,118 +74,126 @@ class PendingWindow(msgspec.Struct, array_like=True):
 
 
 class PendingWindows:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs = blobs
+    def __init__(self, blobs: Blobs, config: Config) -> None:
+        self._blobs, self.codes = blobs, LabelCodes(blobs, config)
         decode = msgspec.msgpack.Decoder(PendingWindow).decode
-        self._by_number = {
-            number: decode(data) for number, data in blobs.scan("pending_windows").items()
-        }
-        self.by_start = {window.start: window for window in self._by_number.values()}
-        self._next_number = max(self._by_number, default=0) + 1
+        self.by_number = {at: decode(data) for at, data in blobs.scan("join_windows").items()}
+        self.by_start = {window.start: window for window in self.by_number.values()}
+        self._next_number = max(self.by_number, default=0) + 1
+        self.keys = WindowArrays(blobs, "join_keys", KEY)
+        self.labels = WindowArrays(blobs, "join_labels", LABEL)
+        self.replaced = WindowArrays(blobs, "join_replaced", "<u4")  # places of labels
+        self.matches = WindowArrays(blobs, "join_matches", _MATCH)
+        self._corrections = WindowArrays(blobs, "join_corrections", _CORRECTION)
+        self._arrays = self.keys, self.labels, self.replaced, self.matches, self._corrections
         self._changed: set[int] = set()
-        self._rows: dict[int, list[PendingRow]] = defaultdict(list)
-        self._matches: dict[int, Matches] = defaultdict(lambda: ([], []))
-        self._voided: list[int] = []
-        self._removed: list[PendingWindow] = []
-
-    def of_row(self, row: int) -> PendingWindow:
-        return self._by_number[row >> _PLACE_BITS]
+        self._rows: dict[int, list[bytes]] = defaultdict(list)  # the unsaved pieces of each block
+        self._extended: list[int] = []  # those blocks whose first piece is in the store
 
     def of_predictions(self) -> Iterator[PendingWindow]:
         return (window for window in self.by_start.values() if not window.holds_labels)
 
-    def add_marker(self, start: int, key: bytes) -> int:
-        return self.add_row(start + _OF_LABELS, PendingRow(key))
-
-    def add_row(self, start: int, row: PendingRow) -> int:
-        """Returns the row's key."""
+    def at(self, start: int) -> PendingWindow:
+        """For a change. It is opened if need be."""
         if (window := self.by_start.get(start)) is None:
             window = PendingWindow(self._next_number, start)
-            self.by_start[start] = self._by_number[window.number] = window
+            self.by_start[start] = self.by_number[window.number] = window
             self._next_number += 1
-        self._rows[window.number].append(row)
-        window.rows += 1
-        return window.key(window.rows - 1)
-
-    def add_match(self, window: PendingWindow, row: int, label: Any) -> int:
-        """Returns the match's place in the window."""
-        rows, labels = self._matches[window.number]
-        rows.append(row)
-        labels.append(label)
-        window.matches += 1
-        return window.matches - 1
-
-    def void(self, window: PendingWindow, place: int) -> None:
-        self._voided.append(window.key(place))
+        self.changed(window)
+        return window
 
     def changed(self, window: PendingWindow) -> None:
         self._changed.add(window.number)
 
     def remove(self, window: PendingWindow) -> None:
-        del self._by_number[window.number], self.by_start[window.start]
-        self._changed.add(window.number)
-        self._removed.append(window)
+        del self.by_number[window.number], self.by_start[window.start]
+        self.changed(window)
+        for each in (*self._arrays, self.codes):
+            each.drop(window.number)
+
+    def add_rows(self, window: PendingWindow, keys: Keys, table: Table) -> None:
+        if not window.block_rows:
+            width = max(column_blocks.bytes_per_row(table, len(keys)), 8)
+            window.block_rows = max(int(ROW_BLOCK_BYTES / width), _FEWEST_ROWS)
+        size, held = window.block_rows, window.rows % window.block_rows
+        first = window.address(window.rows - held)
+        if held and first not in self._rows:
+            self._extended.append(first)
+        edges = [0, *range(size - held, len(keys), size), len(keys)]
+        for at, block in enumerate(column_blocks.pack(table, edges)):
+            self._rows[first + at * size].append(block)
+        window.rows = self.keys.append(window.number, window.rows, keys)
+
+    def add_labels(self, window: PendingWindow, labels: Items) -> None:
+        window.labels = self.labels.append(window.number, window.labels, labels)
+
+    def add_replaced(self, window: PendingWindow, addresses: Addresses) -> None:
+        places = (addresses & PLACE).astype(self.replaced.dtype)
+        window.replaced = self.replaced.append(window.number, window.replaced, places)
+
+    def add_matches(
+        self, window: PendingWindow, rows: Addresses, codes: Codes, corrects: Mask | None = None
+    ) -> None:
+        matches, number = np.empty(len(rows), _MATCH), window.number
+        matches["place"], matches["value"] = rows & PLACE, codes
+        if corrects is not None and corrects.any():
+            at = np.flatnonzero(corrects)
+            items = np.empty(len(at), _CORRECTION)
+            items["place"], items["match"] = matches["place"][at], window.matches + at
+            window.corrections = self._corrections.append(number, window.corrections, items)
+        window.matches = self.matches.append(number, window.matches, matches)
+
+    def take_unaggregated(self, window: PendingWindow, most: int) -> tuple[Addresses, Codes]:
+        """The next matches that are not void."""
+        first, window.aggregated = window.aggregated, min(window.aggregated + most, window.matches)
+        self.changed(window)
+        matches = self.matches.read(window.number, first, window.aggregated)
+        if window.corrections:
+            latest_first = self._corrections.read(window.number, 0, window.corrections)[::-1]
+            places, latest = np.unique(latest_first["place"], return_index=True)
+            at = latest[places.searchsorted(matches["place"]).clip(max=len(places) - 1)]
+            is_void = latest_first["place"][at] == matches["place"]
+            is_void &= latest_first["match"][at] > np.arange(first, window.aggregated)
+            matches = matches[~is_void]
+        return window.address(0) + matches["place"].astype(np.int64), matches["value"].copy()
+
+    def read_rows(self, rows: Addresses) -> Iterator[tuple[Addresses, Table]]:
+        """Some of the rows at a time: which they are, and their table. They must be saved."""
+        offsets = (rows & PLACE) % self.attribute_of(rows, "block_rows")
+        for keys, chosen, which in by_block(rows - offsets, _MOST_BLOCKS):
+            for at in range(0, len(chosen), _MOST_ROWS):
+                some, blocks = chosen[at : at + _MOST_ROWS], which[at : at + _MOST_ROWS]
+                data = self._row_blocks(keys[blocks[0] : blocks[-1] + 1])
+                yield some, column_blocks.unpack(data, blocks - blocks[0], offsets[some])
+
+    def attribute_of(self, rows: Addresses, name: str) -> Addresses:
+        """Of each row's window."""
+        values = np.empty(len(rows), np.int64)
+        for number, at in by_value(rows >> PLACE_BITS):
+            values[at] = getattr(self.by_number[number], name)
+        return values
 
     def stage(self, changes: BlobChanges) -> None:
-        for number, rows in self._rows.items():
-            window = self._by_number[number]
-            first = window.key(window.rows - len(rows))
-            for at in range(0, len(rows), _BLOCK):
-                changes.values["rows"][first + at] = _encode(rows[at : at + _BLOCK])
-            window.rows = window.end
-        changes.values["voided"] |= dict.fromkeys(self._voided, b"")
-        for number, matches in self._matches.items():
-            window = self._by_number[number]
-            first = window.key(window.matches - len(matches[0]))
-            changes.values["matches"][first] = _encode(matches)
-        for number in self._changed.union(self._rows, self._matches):
-            kept = self._by_number.get(number)
-            changes.values["pending_windows"][number] = _encode(kept) if kept else None
-        for window in self._removed:
-            span = window.key(0), window.key(1 << _PLACE_BITS)
-            changes.dropped += [(table, *span) for table in ("rows", "matches", "voided")]
-        self._changed, self._voided, self._removed = set(), [], []
+        for key, block in zip(self._extended, self._row_blocks(self._extended), strict=True):
+            self._rows[key].insert(0, block)
+        self._extended.clear()
+        for key, pieces in self._rows.items():
+            pieces[:] = [column_blocks.merge(pieces)]
+            changes.values["join_rows"][key] = pieces[0]
+        for each in (*self._arrays, self.codes):
+            each.stage(changes)
+        for number in self._changed:
+            kept = self.by_number.get(number)
+            changes.values["join_windows"][number] = msgspec.msgpack.encode(kept) if kept else None
+            changes.dropped += [] if kept else [("join_rows", *span_of(number))]
+        self._changed.clear()
+
+    def committed(self) -> None:
         self._rows.clear()
-        self._matches.clear()
+        for each in (*self._arrays, self.codes):
+            each.committed()
 
-    # These read the store, so they see nothing that is unsaved.
-
-    def read_rows(self, keys: list[int]) -> list[PendingRow]:
-        """Sorted keys are quicker."""
-        blocks = self._blocks(sorted({key & -_BLOCK for key in keys}))
-        rows, first, block = [], None, []
-        for key in keys:
-            if key & -_BLOCK != first:
-                block = _split_block(blocks[first := key & -_BLOCK])
-            rows.append(_decode_row(block[key % _BLOCK]))
-        return rows
-
-    def take_unswept(self, window: PendingWindow, most: int) -> Iterator[tuple[int, PendingRow]]:
-        """The next rows that are due, in whole blocks, with their keys."""
-        places = range(window.swept, min(window.due, window.swept + most), _BLOCK)
-        window.swept += len(places) * _BLOCK
-        self.changed(window)
-        blocks = self._blocks(list(map(window.key, places))).items()
-        return (row for first, data in blocks for row in enumerate(_decode_block(data), first))
-
-    def take_unaggregated(self, window: PendingWindow, most: int) -> Matches:
-        """The next matches that are not void, by row. It takes whole chunks, as they were saved."""
-        first, rows, labels = window.key(window.aggregated), [], []
-        for data in self._blobs.scan("matches", first, first + most).values():
-            chunk = _decode_matches(data)
-            rows += chunk[0]
-            labels += chunk[1]
-        if not min(most, window.unaggregated) <= len(rows) <= window.unaggregated:
-            raise self._blobs.damaged("a window's labels are missing")
-        window.aggregated += len(rows)
-        self.changed(window)
-        order = sorted(range(len(rows)), key=rows.__getitem__)
-        if voided := self._blobs.scan("voided", first, first + len(rows)):
-            order = [at for at in order if first + at not in voided]
-        return [rows[at] for at in order], [labels[at] for at in order]
-
-    def _blocks(self, keys: list[int]) -> dict[int, bytes]:
-        blocks = self._blobs.get("rows", keys)
-        if len(blocks) < len(keys):
+    def _row_blocks(self, keys: list[int]) -> list[bytes]:
+        if len(blocks := self._blobs.get("join_rows", keys)) < len(keys):
             raise self._blobs.damaged("a window's predictions are missing")
-        return blocks
+        return [blocks[key] for key in keys]

@@ -1,4 +1,4 @@
-"""Turns events into the rows that wait for labels, and those rows back into events."""
+"""Predictions one row at a time, as Spark's checkpoints and a store of format 1 hold them."""
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -9,16 +9,26 @@ import numpy as np
 
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.join.pending import PendingRow
+from streamkpi.join.tables import role_types
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import encode
 from streamkpi.metrics.inputs.plain import as_plain, from_plain
-from streamkpi.metrics.task import Columns
+from streamkpi.metrics.task import TASKS, Columns
 from streamkpi.state.checkpoint import Delta, MapState, StateReader
 from streamkpi.times import Times
 
 _LAYOUT: MapState[list[str]] = MapState("segments", list[str])
+
+
+class PendingRow(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """A prediction that waits. With no values, it is the marker of a label that waits."""
+
+    key: bytes
+    values: tuple[Any, ...] = ()  # the task's roles, but for y_true
+    segments: tuple[str | None, ...] = ()  # in the order that the store first had their fields
+    id_key: bytes | None = None  # where the join is on other fields
+    extras: tuple[Any, ...] = ()  # features and a challenger's output, in the store's order
 
 
 class RowLayout(msgspec.Struct):
@@ -43,17 +53,12 @@ class RowLayout(msgspec.Struct):
 class RowCodec:
     def __init__(self, config: Config, layout: RowLayout) -> None:
         self.segments = layout.segments
-        template = config.new_metrics(bins=2)
-        roles = ["y_true", *template.task.outputs, *(["weight"] if config.fields.weight else [])]
-        # Empty columns, which show the type of each role.
-        self._types = template.read_columns({x: [] for x in roles}, {}, as_records=True).columns
-        self._roles = [role for role in template.task.roles if role != "y_true"]
+        self._types = role_types(config)
+        self._roles = [role for role in TASKS[config.task].roles if role != "y_true"]
         extras = _extras_of(config)
         self._extras = {at: extras[name] for at, name in enumerate(layout.extras) if name in extras}
 
-    def pack(
-        self, events: Events, keys: Iterable[bytes], id_keys: Iterable[bytes | None]
-    ) -> list[PendingRow]:
+    def pack(self, events: Events) -> list[PendingRow]:
         nothing, segments = [None] * len(events), events.segments
         names = [
             list(map(segments[field].distinct.__getitem__, segments[field].codes.tolist()))
@@ -65,7 +70,7 @@ class RowCodec:
         for at, feature in self._extras.items():
             extras[at] = _plain(events.features[feature]) if feature else self._outputs(events)
         values = self._plain_roles(events.columns, len(events))
-        return list(map(PendingRow, keys, values, _rows(names), id_keys, _rows(extras)))
+        return list(map(PendingRow, repeat(b""), values, _rows(names), repeat(None), _rows(extras)))
 
     def unpack(
         self, rows: list[PendingRow], labels: list[Any] | None, times: Times, fields: Sequence[str]
@@ -76,7 +81,7 @@ class RowCodec:
             times,
             {"y_true": truth, **self._columns([row.values for row in rows])},
             np.zeros(len(rows), np.bool_) if labels is None else None,
-            {field: encode(self.segment_values(field, rows)) for field in fields},
+            {field: encode(self._segment_values(field, rows)) for field in fields},
             are_new=labels is None,
         )
         features = {}
@@ -90,7 +95,7 @@ class RowCodec:
         events.features = features
         return events
 
-    def segment_values(self, field: str, rows: list[PendingRow]) -> list[str | None]:
+    def _segment_values(self, field: str, rows: list[PendingRow]) -> list[str | None]:
         at = self.segments.index(field)
         return [row.segments[at] if at < len(row.segments) else None for row in rows]
 

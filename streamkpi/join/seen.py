@@ -1,16 +1,20 @@
 """The digests of the records that were counted, kept for as long as their windows are.
 
-The store has them by window, in blocks that are appended to. They are searched in sorted arrays,
-which are only a cache: of single windows where a repeat must fall in the same one, or else of all.
+The store has them by window, in blocks that are appended to. They are found in a hash index, which
+is only a cache: of the windows in use where a repeat must fall in the same one, or else of all.
 """
 
-import tempfile
 from collections import Counter, defaultdict
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamkpi.accumulators.hash_index import ABSENT
+from streamkpi.join.arrays import BLOCK_BYTES, by_value
 from streamkpi.join.digests import NO_DIGEST, Digests
+from streamkpi.join.scratch import new_index
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.store.store import Store
@@ -18,151 +22,117 @@ from streamkpi.times import END_OF_TIME, Times
 
 _TABLE = "digests"
 _STORED = np.dtype("<u8")
-_BLOCK = 500 * _STORED.itemsize  # bytes, so that a block fills one page
 # A block's key is its window's number, and then its place in the window.
 _PLACE_BITS = 24
 _FIRST_WINDOW = -(2**35)
-_ALL = END_OF_TIME  # in place of a window's start
 
-MOST_IN_MEMORY = 2**22  # a longer run goes to a scratch file
-_MOST_WINDOWS = 4096
-
-
-class DigestSet:
-    """Sorted runs, each a few times as long as the next, so that there are few to search."""
-
-    def __init__(self, folder: Path | None) -> None:
-        self._folder, self.size = folder, 0
-        self._runs: list[Digests] = []
-        self._spilled: list[Digests] = []
-
-    def add(self, digests: Digests) -> None:
-        if not len(digests):
-            return
-        self.size += len(digests)
-        merged = [digests]
-        while self._runs and len(self._runs[-1]) < 3 * sum(map(len, merged)):
-            merged.append(self._runs.pop())
-        run = np.concatenate(merged)
-        run.sort()
-        if len(run) <= MOST_IN_MEMORY:
-            self._runs.append(run)
-            return
-        with tempfile.TemporaryFile(dir=self._folder) as file:
-            file.write(run.data)
-            file.flush()
-            self._spilled.append(np.memmap(file, np.uint64, "r"))
-
-    def contain(self, digests: Digests) -> Mask:
-        """Sorted digests are quicker."""
-        found = np.zeros(len(digests), np.bool_)
-        for run in (*self._runs, *self._spilled):
-            found |= run.take(run.searchsorted(digests), mode="clip") == digests
-        return found
+MOST_CACHED = 2**21  # digests and windows, unless more are in use
 
 
 class SeenDigests(Checkpointed):
+    """It knows a window by the key of its first block."""
+
     def __init__(self, store: Store) -> None:
-        self._blobs, self._windows, state = store.blobs, store.windows, store.config.state
-        self._folder = Path(state).parent if state else None
-        self._is_report = store.config.is_report
-        self._sets: dict[int, DigestSet] = {}  # by window, the last used at the end
-        self._sizes: Counter[int] = Counter()  # of the windows in the set of all, by their keys
+        self._blobs, self._windows, self._config = store.blobs, store.windows, store.config
+        self._transaction, self._is_report = store.transaction, store.config.is_report
+        self._index = new_index(self._config)  # of each digest's window
+        self._has_all = self._is_report  # which saves none
+        self._cached: Counter[int] = Counter()  # the size of each window in the index
+        self._used: set[int] = set()  # since the last checkpoint
         self._unsaved: dict[int, list[Digests]] = defaultdict(list)
-        self._transaction = store.transaction
 
     def contain(self, digests: Digests) -> Mask:
         """Whether each was seen, in any window."""
-        if not (seen := self._set_of(_ALL)).size:
-            return np.zeros(len(digests), np.bool_)
-        distinct, places = np.unique(digests, return_inverse=True)
-        return seen.contain(distinct)[places]
+        self._load_all()
+        found: Mask = self._index.find(digests) != ABSENT
+        return found
 
     def add(self, digests: Digests, starts: Times) -> None:
-        if has_all := _ALL in self._sets:
-            self._sets[_ALL].add(digests)
-        for start, rows in () if self._is_report else _by_window(starts):
-            self._unsaved[start].append(digests[rows])
-            if has_all:
-                self._sizes[self._key(start)] += len(rows)
-            if start in self._sets:
-                self._sets[start].add(digests[rows])
+        for window, rows in by_value(self._keys(starts)):
+            if self._has_all or window in self._cached:
+                self._cache(window, digests[rows])
+            if not self._is_report:
+                self._unsaved[window].append(digests[rows])
 
     def take_new(self, digests: Digests, starts: Times, *, is_by_window: bool) -> Mask:
         """Adds the digests, and returns which of them came for the first time."""
-        distinct, rows = np.unique(digests, return_index=True)
-        is_seen = distinct == NO_DIGEST
-        if is_by_window and not self._is_report:
-            for start, places in _by_window(starts[rows]):
-                is_seen[places] |= self._set_of(start).contain(distinct[places])
-        else:
-            is_seen |= self._set_of(_ALL).contain(distinct)
-        self.add(distinct[~is_seen], starts[rows := rows[~is_seen]])
+        groups = list(by_value(windows := self._keys(starts)))
+        if not is_by_window:
+            self._load_all()
+        for window, _ in () if self._has_all else groups:
+            self._used.add(window)
+            if window not in self._cached:
+                self._cached[window] = 0
+                self._load(window, window + (1 << _PLACE_BITS))
         is_new: Mask = digests == NO_DIGEST
-        is_new[rows] = True
-        return is_new
+        named = np.flatnonzero(~is_new)
+        is_added = np.zeros(len(digests), np.bool_)
+        earlier = self._index.put(digests[named], _tags(windows[named]), replace=False)
+        is_added[named] = earlier == ABSENT
+        for window, rows in () if self._is_report else groups:
+            if len(added := digests[rows[is_added[rows]]]):
+                self._unsaved[window].append(added)
+                self._cached[window] += len(added)
+        return is_new | is_added
 
     def expire(self, before: int, delta: Delta) -> None:
         """Call it last before the checkpoint that deletes the windows."""
-        if (end := self._key(before)) <= 0:
+        if (end := self._keys(int(before))) <= 0:
             return
         delta.blobs.dropped.append((_TABLE, 0, end))
-        self._sets = {start: each for start, each in self._sets.items() if start >= before}
-        expired = sum(size for key, size in self._sizes.items() if key < end)
-        size = self._sets[_ALL].size if _ALL in self._sets else 0
-        # A large set is read afresh only once a good part of it has expired.
-        if expired and (size < MOST_IN_MEMORY or 4 * expired > size):
-            self._sets.pop(_ALL, None)
-            self._sizes.clear()
+        expired = {window for window in self._cached if window < end}
+        with self._transaction():
+            for window, digests in self._read(0, end) if expired else ():
+                self._index.remove(digests, _tags(np.full(len(digests), window)))
+        for window in expired:
+            del self._cached[window]
 
     def stage(self, delta: Delta) -> None:
         """It can be repeated, since it starts from what the store has."""
-        for start, arrays in self._unsaved.items():
+        for window, arrays in self._unsaved.items():
             with self._transaction():
-                last = self._blobs.last(_TABLE, *self._span(start))
-            key, tail = next(iter(last.items()), (self._key(start), b""))
+                last = self._blobs.last(_TABLE, window, window + (1 << _PLACE_BITS))
+            key, tail = next(iter(last.items()), (window, b""))
             data = tail + np.concatenate(arrays).astype(_STORED).tobytes()
-            for place, at in enumerate(range(0, len(data), _BLOCK)):
-                delta.blobs.values[_TABLE][key + place] = data[at : at + _BLOCK]
+            for place, at in enumerate(range(0, len(data), BLOCK_BYTES)):
+                delta.blobs.values[_TABLE][key + place] = data[at : at + BLOCK_BYTES]
 
     def committed(self) -> None:
         self._unsaved.clear()
-        size = sum(each.size for start, each in self._sets.items() if start != _ALL)
-        # The two windows that were used last stay, however large they are.
-        for start in [start for start in self._sets if start != _ALL][:-2]:
-            if size <= MOST_IN_MEMORY and len(self._sets) <= _MOST_WINDOWS:
-                break
-            size -= self._sets.pop(start).size
+        if self._used and not self._has_all:
+            in_use = sum(self._cached[window] + 1 for window in self._used)
+            if len(self._index) + len(self._cached) > max(MOST_CACHED, 4 * in_use):
+                self._index, self._cached = new_index(self._config), Counter()
+        self._used.clear()
 
-    def _set_of(self, start: int) -> DigestSet:
-        self._sets[start] = self._sets.pop(start) if start in self._sets else self._load(start)
-        return self._sets[start]
+    def _load_all(self) -> None:
+        if not self._has_all:
+            self._has_all, self._cached = True, Counter()
+            self._load(0, END_OF_TIME)
 
-    def _load(self, start: int) -> DigestSet:
-        loaded, sizes = DigestSet(self._folder), Counter[int]()
-        for blocks in self._blobs.pieces(_TABLE, *self._span(start)):
-            loaded.add(np.frombuffer(b"".join(blocks.values()), _STORED))
+    def _load(self, start: int, stop: int) -> None:
+        for window, digests in self._read(start, stop):
+            self._cache(window, digests)
+
+    def _cache(self, window: int, digests: Digests) -> None:
+        self._index.put(digests, _tags(np.full(len(digests), window)))
+        self._cached[window] += len(digests)
+
+    def _read(self, start: int, stop: int) -> Iterator[tuple[int, Digests]]:
+        """The digests of the windows in a span of keys, some of one window at a time."""
+        for blocks in self._blobs.pieces(_TABLE, start, stop):
+            by_window = defaultdict(list)
             for key, block in blocks.items():
-                sizes[key >> _PLACE_BITS << _PLACE_BITS] += len(block) // _STORED.itemsize
-        for each, arrays in self._unsaved.items():
-            if start in (_ALL, each):
-                loaded.add(digests := np.concatenate(arrays))
-                sizes[self._key(each)] += len(digests)
-        if start == _ALL:
-            self._sizes = sizes
-        return loaded
+                by_window[key >> _PLACE_BITS << _PLACE_BITS].append(block)
+            yield from ((x, np.frombuffer(b"".join(y), _STORED)) for x, y in by_window.items())
+        for window, arrays in self._unsaved.items():
+            if start <= window < stop:
+                yield window, np.concatenate(arrays)
 
-    def _span(self, start: int) -> tuple[int, int]:
-        if start == _ALL:
-            return 0, END_OF_TIME
-        return self._key(start), self._key(start) + (1 << _PLACE_BITS)
-
-    def _key(self, start: int) -> int:
-        return (int(self._windows.number_of(start)) - _FIRST_WINDOW) << _PLACE_BITS
+    def _keys(self, starts: Any) -> Any:
+        return (self._windows.number_of(starts) - _FIRST_WINDOW) << _PLACE_BITS
 
 
-def _by_window(starts: Times) -> list[tuple[int, Times]]:
-    """Each window's start and its rows, in their order."""
-    order = np.argsort(starts, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(starts[order])) + 1)
-    return [(int(starts[rows[0]]), rows) for rows in groups if len(rows)]
+def _tags(windows: Times) -> NDArray[np.uint32]:
+    """Enough of their numbers to tell apart the windows that are kept at one time."""
+    return (windows >> _PLACE_BITS & 2**31 - 1).astype(np.uint32)

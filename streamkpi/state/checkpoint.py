@@ -45,7 +45,7 @@ class BlobChanges:
     """For the label join's tables. A value of None deletes its key. Ranges are deleted last."""
 
     values: dict[str, dict[Any, bytes | None]] = field(default_factory=lambda: defaultdict(dict))
-    dropped: list[tuple[str, int, int]] = field(default_factory=list)
+    dropped: list[tuple[str, Any, Any]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(self.values.values()) or bool(self.dropped)

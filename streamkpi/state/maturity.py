@@ -6,7 +6,7 @@ from streamkpi.config.schema import Config
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.feeds import Feeds
 from streamkpi.state.windows import Windowing
-from streamkpi.times import DAY, HOUR, NO_TIME, SECOND, now, parse_duration
+from streamkpi.times import DAY, EARLIEST, HOUR, LATEST, NO_TIME, SECOND, now, parse_duration
 
 _LONGEST_LEAP = 7 * DAY
 
@@ -41,6 +41,12 @@ def labels_complete_until(config: Config, clock: StreamClock, feeds: Feeds) -> i
         has_ends = any(not (feed.is_endless or feed.is_pushed) for feed in open_feeds)
         return max(until, now() if has_ends else present)
     return until
+
+
+def label_span(config: Config) -> int:
+    """The time from a window's start to its deadline for labels."""
+    wait = config.wait_length
+    return Windowing.of(config).length + wait if wait else LATEST - EARLIEST
 
 
 def due_before(config: Config, reached: int) -> int:

@@ -44,6 +44,20 @@ class Blobs:
             yield piece
             start = max(piece) + 1 if len(piece) == _MOST_ROWS else stop
 
+    def keys(self, table: str) -> Iterator[list[bytes]]:
+        """Of a table whose keys are bytes, a thousand at a time."""
+        query = f"SELECT key FROM {table} WHERE key > ? ORDER BY key LIMIT {_MOST_ROWS}"
+        keys = [b""]
+        while keys := [key for (key,) in self._database.execute(query, keys[-1:])]:
+            yield keys
+
+    def has(self, table: str) -> bool:
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return bool(self._database.execute(query, [table]).fetchall())
+
+    def drop(self, table: str) -> None:
+        self._database.execute(f"DROP TABLE {table}")
+
     def save(self, changes: BlobChanges) -> None:
         for table, values in changes.values.items():
             self._put(table, values)

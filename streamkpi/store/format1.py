@@ -36,15 +36,14 @@ from streamkpi.store.rollups import RollupTable
 from streamkpi.store.state_table import StateTable
 from streamkpi.times import EARLIEST, LATEST, NO_TIME, parse_duration
 
-_COPIED_TABLES = {
-    "counters": "SELECT start, fate AS outcome, count FROM tallies",
-    "pending_windows": "SELECT * FROM cohorts",
-    "match_log": "SELECT * FROM verdicts",
-}
-_OLD_TABLES = ("progress", "panes", "parts", "tallies", "cohorts", "verdicts")
+# The label join converts these when it starts, as only it knows what their values mean.
+JOIN_TABLES = ("cohorts", "rows", "matches", "voided", "entries", "journal", "verdicts")
+
+_OLD_TABLES = ("progress", "panes", "parts", "tallies")
 _OLD_KINDS = {"health": "vitals", "match log": "verdicts"}  # by their new names
 _KIND = "CASE kind WHEN 2 THEN 0 ELSE kind END AS kind"  # late events had panes of their own
 _VIEWS = {
+    "counters": "SELECT start, fate AS outcome, count FROM tallies",
     "components": f"SELECT {_KIND}, start, segment_of(field) AS segment, value,"
     " 'metrics' AS component FROM panes",
     "rollups": "SELECT 0 AS length, 0 AS period, NULL AS base_cost",
@@ -58,7 +57,7 @@ log = logging.getLogger("streamkpi")
 
 def open_unchanged(database: Database, panes: PaneSchema) -> tuple[StateTable, PaneTable]:
     database.create_function("segment_of", 1, lambda field: segment_key((field,) if field else ()))
-    for name, query in (_COPIED_TABLES | _VIEWS).items():
+    for name, query in _VIEWS.items():
         database.execute(f"CREATE TEMP VIEW {name} AS {query}")
     return Format1State(database), Format1Panes(database, panes)
 
@@ -79,9 +78,9 @@ def migrate(database: Database, panes: PaneSchema) -> None:
     # Format 1 compacted its panes too, so none is due.
     database.execute("UPDATE components SET base_size = base_size + delta_size, delta_size = 0")
     RollupTable(database, table, panes.windows).add(after=0)
-    for name, query in _COPIED_TABLES.items():
-        database.execute(f"INSERT INTO {name} {query}")
-    for name in _OLD_TABLES:
+    database.execute(f"INSERT INTO counters {_VIEWS['counters']}")
+    has_join = any(database.execute(f"SELECT 1 FROM {x} LIMIT 1").fetchall() for x in JOIN_TABLES)
+    for name in (*_OLD_TABLES, *(() if has_join else JOIN_TABLES)):
         database.execute(f"DROP TABLE {name}")
 
 

@@ -7,6 +7,20 @@ FORMAT = 2
 
 _APPLICATION_ID = int.from_bytes(b"SKPI")
 _PART = "segment TEXT, value TEXT, component TEXT, version INTEGER, crc INTEGER, data BLOB"
+_BLOBS = (
+    "digests",  # to tell repeats by
+    # The label join's pending windows, in join/pending.py.
+    "join_windows",
+    "join_keys",
+    "join_rows",
+    "join_labels",
+    "join_replaced",
+    "join_matches",
+    "join_corrections",
+    # Its match log.
+    "join_log",
+    "join_amendments",
+)
 _TABLES = (
     # Checkpoint state as JSON: settings, positions, clocks, rules, alerts and the outbox.
     "TABLE state (kind TEXT, name TEXT, value TEXT, crc INTEGER, PRIMARY KEY (kind, name))"
@@ -31,13 +45,8 @@ _TABLES = (
     "TABLE counters (start INTEGER, outcome TEXT, count INTEGER, PRIMARY KEY (start, outcome))"
     " WITHOUT ROWID",
     "TABLE rejects (id INTEGER PRIMARY KEY, place TEXT, reason TEXT, text TEXT)",
-    "TABLE digests (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)",  # to tell repeats by
-    # The label join's, whose values are MessagePack.
-    "TABLE entries (key BLOB PRIMARY KEY, crc INTEGER, value BLOB) WITHOUT ROWID",
-    *(
-        f"TABLE {table} (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)"
-        for table in ("journal", "pending_windows", "rows", "matches", "voided", "match_log")
-    ),
+    *(f"TABLE {table} (key INTEGER PRIMARY KEY, crc INTEGER, value BLOB)" for table in _BLOBS),
+    "TABLE join_classes (key BLOB PRIMARY KEY, crc INTEGER, value BLOB) WITHOUT ROWID",
 )
 
 

@@ -15,12 +15,12 @@ from pathlib import Path
 from streamkpi import Monitor
 from streamkpi.connectors.files import text as text_files
 from streamkpi.engine import engine
-from streamkpi.join import expiry, index
+from streamkpi.join import expiry
 from streamkpi.store import database
 
 # So that a small log takes many checkpoints, with every chore among them.
 text_files.BLOCK_BYTES, engine.MOST_UNSAVED_JOINED = 4000, 50
-index.JOURNAL_SIZE, index.FEWEST_WRITTEN, expiry.FEWEST_AGGREGATED = 20_000, 50, 5
+expiry.FEWEST_AGGREGATED = 5
 WRITES = re.compile(r"(?:INSERT.*? INTO|DELETE FROM|UPDATE|CREATE \w+ IF NOT EXISTS) \w+|COMMIT")
 
 
@@ -65,7 +65,7 @@ if __name__ == "__main__":
         (step, at)
         for step, count in undisturbed["counts"].items()
         for at in (range(1, count, count // 10) if step == "COMMIT" else [count // 4 + 1])
-        if not step.startswith("CREATE") or step.endswith("entries")
+        if not step.startswith("CREATE") or step.endswith("join_rows")
     ]
     outcomes = [[step, outcome_of(keys, n, (step, at))] for n, (step, at) in enumerate(steps)]
     print(json.dumps([undisturbed, outcomes]))

@@ -9,7 +9,6 @@ import pytest
 
 from chaos import made_up_log
 from streamkpi import Monitor, StoreError
-from streamkpi.join import index
 from support.commands import running, streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close
 from support.data import ROOT
@@ -79,19 +78,16 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path):
     "damage",
     [
         *(
-            f"UPDATE {table} SET value = CAST(substr(value, 2) AS BLOB)"
-            for table in ("entries", "journal", "pending_windows", "rows", "matches")
+            f"UPDATE join_{table} SET value = CAST(substr(value, 2) AS BLOB)"
+            for table in ("windows", "keys", "rows", "labels", "matches")
         ),
-        "DELETE FROM rows",
-        "DELETE FROM matches",
+        *(f"DELETE FROM join_{table}" for table in ("keys", "rows", "labels", "matches")),
     ],
 )
-def test_a_damaged_join_is_refused(tmp_path, monkeypatch, damage):
+def test_a_damaged_join_is_refused(tmp_path, damage):
     keys = {"state": tmp_path / "s.db", "labels": {}}
     with Monitor(**keys) as monitor:
-        with monkeypatch.context() as patched:
-            patched.setattr(index, "JOURNAL_SIZE", 1)
-            monitor.consume([predicted("a", 0), predicted("b", 0)])
+        monitor.consume([predicted("a", 0), predicted("b", 0)])
         monitor.consume(labels=[label("a", 0)])
     sql(keys["state"], damage)
     with pytest.raises(StoreError, match="is damaged"), Monitor(**keys) as monitor:  # noqa: PT012

@@ -12,7 +12,6 @@ import pytest
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.ingest.source import Source
-from streamkpi.join import index
 from streamkpi.join.pending import PendingWindows
 from support.commands import running, wait_until
 from support.records import as_csv, as_jsonl, label, predicted
@@ -271,8 +270,7 @@ def test_a_segment_added_while_predictions_wait(tmp_path):
     assert segments == [({"shop": "s"}, 2), ({"city": "c"}, 2)]
 
 
-def test_expired_rows_and_old_panes_give_their_space_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "JOURNAL_SIZE", 50_000)
+def test_expired_rows_and_old_panes_give_their_space_back(tmp_path):
     state, pages = tmp_path / "s.db", []
     with Monitor(labels=WAIT, retention="4h", state=state) as monitor:
         for hour in range(40):
@@ -282,5 +280,6 @@ def test_expired_rows_and_old_panes_give_their_space_back(tmp_path, monkeypatch)
             pages += sql(state, "PRAGMA page_count")[0]
     assert pages[-1] < 1.2 * pages[12]
     with opened(monitor.config) as store:
-        assert len(PendingWindows(store.blobs).by_start) == 2 * 3  # of predictions, and of labels
+        windows = PendingWindows(store.blobs, store.config).by_start
+    assert len(windows) == 2 * 3  # of predictions, and of labels
     assert len(monitor.query().to_dict()["windows"]) == 5

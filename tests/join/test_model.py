@@ -15,7 +15,7 @@ from streamkpi.connectors.memory import RecordSource
 from streamkpi.engine.engine import Engine
 from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.source import ReadRequest
-from streamkpi.join import expiry, index
+from streamkpi.join import arrays, expiry
 from streamkpi.outputs.report import Report
 from streamkpi.state.feeds import Feed
 from streamkpi.store.pane_table import PaneTable
@@ -93,7 +93,7 @@ class Driver:
 
 
 @given(steps=st.lists(steps, max_size=25), many=st.booleans(), default=st.sampled_from([None, 9]))
-@patch.multiple(index, JOURNAL_SIZE=10_000, FEWEST_WRITTEN=1)
+@patch.object(arrays, "BLOCK_BYTES", 100)
 @patch.object(expiry, "FEWEST_AGGREGATED", 1)
 def test_the_join_equals_a_plain_one(steps, many, default):
     records = [record for step in steps if isinstance(step, list) for record in step]

@@ -98,7 +98,7 @@ def test_each_record_counts_once_however_little_stays_in_memory(batches, is_time
         return at(n % 7, id=n) if is_timed else {"id": n, "y_true": 1, "y_pred": 1}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(seen, "MOST_IN_MEMORY", 4)
+        patch.setattr(seen, "MOST_CACHED", 4)
         result = through_a_monitor(*(list(map(record, each)) for each in batches), **NAMED)
     assert result["metrics"]["count"] == len({n for each in batches for n in each})
 

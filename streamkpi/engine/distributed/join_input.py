@@ -78,7 +78,7 @@ class JoinInput:
     def _of_predictions(self, batch: Batch) -> list[Any]:
         found = self._task.predictions(batch)
         events, keys = found.events, found.join_ids.keys().tolist()
-        rows = self._codec.pack(events, [b""] * len(events), [None] * len(events))
+        rows = self._codec.pack(events)
         columns = self._columns(batch, keys, events.times, rows)
         if not (self._config.labels and self._config.labels.on):
             return [_table(columns)]

@@ -15,10 +15,11 @@ from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.engine.distributed.join_input import EntryKind
 from streamkpi.ingest.events import FieldValues
 from streamkpi.join.match_log import needs_match_log
-from streamkpi.join.matches import Match, MatchAggregator
-from streamkpi.join.pending import PendingRow
+from streamkpi.join.matches import add_coverage
+from streamkpi.join.rows import PendingRow, RowCodec
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.aggregation import aggregate
+from streamkpi.state.panes import PaneKind
 from streamkpi.times import NO_TIME, Times
 
 # An output row has these of each side's entry, under the side's name, or null if it lacks one.
@@ -48,7 +49,7 @@ class _JoinSide:
 class JoinOutput:
     def __init__(self, task: ExecutorTask) -> None:
         self._task, self._config, self._context = task, task.config, task.context
-        self._aggregator = MatchAggregator(task.config, task.context.row_layout)
+        self._codec = RowCodec(task.config, task.context.row_layout)
         self._serves_many = bool(task.config.labels and task.config.labels.on)
         self._last_counted: tuple[bytes, int] = b"", 0  # a label's key, and where it is counted
 
@@ -73,7 +74,7 @@ class JoinOutput:
         result, starts = self._task.result, prediction.start[which]
         self._count_waiting(starts, 1)
         result.delta.count("late", starts[starts < self._context.evicted_before])
-        events = self._aggregator.codec.unpack(rows, None, starts, self._config.segments)
+        events = self._codec.unpack(rows, None, starts, self._config.segments)
         outputs = FieldValues(*result.schema.task.prediction(events.columns))
         events.features = {PREDICTION: outputs, **events.features}
         aggregate(result.delta.panes, result.schema, events)
@@ -87,8 +88,9 @@ class JoinOutput:
         starts, own = prediction.start[which], label.slot[which]
         floors = np.where((own != NO_TIME) & context.labels_keep_up, own, context.closed_before)
         windows = np.maximum(np.maximum(starts, own), floors)
-        matches = list(map(Match, rows, labels, windows.tolist(), starts.tolist()))
-        self._aggregator.add_by_label_time(matches, result.delta.panes)
+        events = self._codec.unpack(rows, labels, windows, self._config.segments)
+        aggregate(result.delta.panes, result.schema, events, PaneKind.FOR_RULES)
+        add_coverage(result.delta.panes, result.schema, events, starts)
         result.report.latest_label = max(result.report.latest_label, int(windows.max()))
 
     def _add_expired(self, prediction: _JoinSide, which: Mask) -> None:
@@ -101,7 +103,9 @@ class JoinOutput:
 
     def _aggregate(self, prediction: _JoinSide, which: Mask, labels: list[Any]) -> list[PendingRow]:
         delta, rows = self._task.result.delta, list(map(_decode_row, prediction.values(which)))
-        self._aggregator.add(rows, labels, prediction.start[which], delta.panes)
+        if rows:
+            events = self._codec.unpack(rows, labels, prediction.start[which], self._codec.segments)
+            aggregate(delta.panes, self._task.result.schema, events, PaneKind.PROVISIONAL)
         delta.settled["labelled"] += len(rows)
         return rows
 

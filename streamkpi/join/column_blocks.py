@@ -1,0 +1,132 @@
+"""A block holds some rows of a table, column by column. It names its columns and its classes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamkpi.join.arrays import Addresses
+from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.columns import NO_LABEL, encode
+
+Table = dict[str, Any]  # each column is an array, or ClassRows
+
+_MISSING = {"f": np.nan, "i": NO_LABEL, "b": False}  # by the kind of an array
+
+
+class _Lists(msgspec.Struct, array_like=True, gc=False):
+    names: list[str]
+    codes: memoryview  # of the narrowest type that holds them
+    lengths: memoryview | None  # u32, or None if each row has one entry
+    values: memoryview  # float64, or empty
+
+
+class _Block(msgspec.Struct, array_like=True, gc=False):
+    size: int
+    arrays: dict[str, tuple[str, memoryview]]  # with the name of their type
+    lists: dict[str, _Lists]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Block).decode
+
+
+def bytes_per_row(table: Table, size: int) -> float:
+    return sum(
+        (x.stops - x.starts).sum() / size * (1 if x.values is None else 9)
+        if isinstance(x, ClassRows)
+        else x.itemsize
+        for x in table.values()
+    )
+
+
+def pack(table: Table, edges: list[int]) -> list[bytes]:
+    """A block from each edge to the next."""
+    spans = list(pairwise(edges))
+    blocks = [_Block(stop - start, {}, {}) for start, stop in spans]
+    for name, column in table.items():
+        if isinstance(column, ClassRows):
+            for block, lists in zip(blocks, _cut_lists(column, spans), strict=True):
+                if lists.names:
+                    block.lists[name] = lists
+            continue
+        kind, data = column.dtype.str, np.ascontiguousarray(column).data
+        for block, (start, stop) in zip(blocks, spans, strict=True):
+            block.arrays[name] = kind, data[start:stop]
+    return list(map(_encode, blocks))
+
+
+def merge(blocks: list[bytes]) -> bytes:
+    if len(blocks) == 1:
+        return blocks[0]
+    size = sum(_decode(block).size for block in blocks)
+    return pack(unpack(blocks, np.zeros(size, np.int64), np.arange(size)), [0, size])[0]
+
+
+def unpack(data: Sequence[bytes], which: Addresses, places: Addresses) -> Table:
+    """The rows at these places of these blocks. A column that a block lacks has missing values."""
+    blocks = list(map(_decode, data))
+    rows = np.cumsum([0, *(block.size for block in blocks)])[which] + places
+    kinds = {name: kind for block in blocks for name, (kind, _) in block.arrays.items()}
+    table: Table = {}
+    for name, kind in kinds.items():
+        pieces = (x.arrays[name][1] if name in x.arrays else missing(kind, x.size) for x in blocks)
+        table[name] = np.frombuffer(b"".join(pieces), kind).take(rows)
+    for name in dict.fromkeys(chain.from_iterable(block.lists for block in blocks)):
+        table[name] = _take_lists(blocks, name, rows)
+    return table
+
+
+def missing(kind: Any, size: int) -> Any:
+    return np.full(size, _MISSING[np.dtype(kind).kind], kind)
+
+
+def _code_type(names: list[str]) -> type[np.unsignedinteger[Any]]:
+    return np.uint8 if len(names) <= 2**8 else np.uint16 if len(names) <= 2**16 else np.uint32
+
+
+def _cut_lists(column: ClassRows, spans: list[tuple[int, int]]) -> Iterator[_Lists]:
+    lengths = (column.stops - column.starts).astype(np.uint32)
+    if (are_single := (lengths == 1).all()) and column.codes is not None:
+        codes, entries = column.codes[column.starts], column.starts
+    else:
+        codes, entries = column.entry_codes(), column.entries()
+    values = np.zeros(0) if column.values is None else column.values[entries]
+    ends = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+    for start, stop in spans:
+        own = slice(ends[start], ends[stop])
+        is_used = np.zeros(len(column.names), np.bool_)
+        is_used[codes[own]] = True
+        names = [column.names[code] for code in np.flatnonzero(is_used).tolist()]
+        renamed = (np.cumsum(is_used) - 1).astype(_code_type(names)).take(codes[own])
+        own_lengths = None if are_single else lengths[start:stop].data
+        yield _Lists(names, renamed.data, own_lengths, values[own].data)
+
+
+def _take_lists(blocks: list[_Block], name: str, rows: Addresses) -> ClassRows:
+    found = [block.lists.get(name) for block in blocks]
+    parts = [each for each in found if each]
+    codes = [np.frombuffer(each.codes, _code_type(each.names)) for each in parts]
+    if all(each and each.lengths is None for each in found):
+        entries, edges = rows, np.arange(len(rows) + 1)
+    else:
+        lengths = np.concatenate(list(map(_lengths, blocks, found)), dtype=np.int64)
+        stops = np.cumsum(lengths)[rows]
+        entries = ClassRows([], stops - lengths[rows], stops, None).entries()
+        edges = np.concatenate(([0], np.cumsum(lengths[rows])))
+    # Each block has names of its own, so an entry's code counts from the first of those.
+    names = encode(list(chain.from_iterable(each.names for each in parts)))
+    firsts = np.cumsum([0, *(len(each.names) for each in parts)])
+    part_of = np.cumsum(list(map(len, codes))).searchsorted(entries, "right")
+    chosen = names.codes.astype(np.int32)[firsts[part_of] + np.concatenate(codes)[entries]]
+    values = np.frombuffer(b"".join(each.values for each in parts))
+    numbers = values[entries] if len(values) else None
+    return ClassRows(names.distinct, edges[:-1], edges[1:], chosen, numbers)
+
+
+def _lengths(block: _Block, lists: _Lists | None) -> Any:
+    if lists is None or lists.lengths is None:
+        return np.full(block.size, lists is not None)
+    return np.frombuffer(lists.lengths, np.uint32)

@@ -1,0 +1,108 @@
+"""Turns events into the table that waits for their labels, and that table back into events."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamkpi.config.schema import Config
+from streamkpi.ingest.events import Events, FieldValues
+from streamkpi.join.column_blocks import Table, missing
+from streamkpi.metrics.base import Validated
+from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.inputs.columns import NO_LABEL, Coded
+from streamkpi.metrics.task import Columns
+from streamkpi.times import Times
+
+_SEGMENT = "segment "
+
+
+def role_types(config: Config) -> Columns:
+    """Empty columns, which show the type of each role."""
+    template = config.new_metrics(bins=2)
+    roles = ["y_true", *template.task.outputs, *(["weight"] if config.fields.weight else [])]
+    return template.read_columns({role: [] for role in roles}, {}, as_records=True).columns
+
+
+class TableCodec:
+    """A table that lacks a column is from before its field was configured."""
+
+    def __init__(self, config: Config) -> None:
+        self._types = {role: like for role, like in role_types(config).items() if role != "y_true"}
+        self._features = config.features if config.window else []
+        self._challenger = f"challenger {field}" if (field := config.fields.challenger) else None
+
+    def table_of(self, events: Events) -> Table:
+        table = self._of_roles("", events.columns)
+        for field, column in events.segments.items():
+            table[_SEGMENT + field] = _as_lists(column)
+        for name in self._features:
+            values = events.features[name]
+            table[f"numbers {name}"], table[f"categories {name}"] = (
+                values.numbers,
+                values.categories,
+            )
+        if self._challenger and events.challenger:
+            table |= self._of_roles(f"{self._challenger} ", events.challenger.columns)
+            table[self._challenger] = events.challenger.labelled
+        return {name: column for name, column in table.items() if column is not None}
+
+    def events_of(self, table: Table, times: Times, fields: Collection[str] | None) -> Events:
+        """Without their labels, and with the segments of these fields, or else with all."""
+        size = len(times)
+        segments = {
+            name.removeprefix(_SEGMENT): _as_coded(column)
+            for name, column in table.items()
+            if name.startswith(_SEGMENT) and (fields is None or name[len(_SEGMENT) :] in fields)
+        }
+        features = {
+            name: FieldValues(
+                table[key] if (key := f"numbers {name}") in table else missing(np.float64, size),
+                table.get(f"categories {name}"),
+            )
+            for name in self._features
+        }
+        challenger = None
+        if name := self._challenger:
+            has_output = table.get(name, missing(np.bool_, size))
+            challenger = Validated(self._roles(f"{name} ", table, size), has_output)
+        columns = self._roles("", table, size)
+        return Events(times, columns, None, segments, features, challenger, are_new=False)
+
+    def _of_roles(self, prefix: str, columns: Columns) -> Table:
+        return {
+            prefix + role: column if isinstance(like, ClassRows) else np.asarray(column, like.dtype)
+            for role, like in self._types.items()
+            if like is not None and (column := columns[role]) is not None
+        }
+
+    def _roles(self, prefix: str, table: Table, size: int) -> Columns:
+        types = self._types.items()
+        return {role: _like(table.get(prefix + role), like, size) for role, like in types}
+
+
+def _like(column: Any, like: Any, size: int) -> Any:
+    if like is None:
+        return None
+    if not isinstance(like, ClassRows):
+        return missing(like.dtype, size) if column is None else column
+    column = ClassRows.empty(size) if column is None else column
+    return replace(column, values=None) if like.values is None else column
+
+
+def _as_lists(column: Coded) -> ClassRows:
+    """A value of None is an empty list."""
+    codes = column.codes
+    if None in column.distinct:
+        codes = np.where(np.array([x is None for x in column.distinct])[codes], NO_LABEL, codes)
+    return ClassRows.single(column.distinct, codes)
+
+
+def _as_coded(column: ClassRows) -> Coded:
+    assert column.codes is not None
+    if len(column.codes) == len(column) and column.is_filled.all():
+        return Coded(column.names, column.codes[column.starts])
+    codes = np.full(len(column), len(column.names))
+    codes[column.is_filled] = column.entry_codes()
+    return Coded([*column.names, None], codes)

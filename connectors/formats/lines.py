@@ -54,8 +54,8 @@ class JsonLines:
         # A blank line is no record. Most lines show at once that they are not blank.
         firsts = np.frombuffer(text, np.uint8)[np.append(0, ends[:-1])]
         if (firsts <= ord(" ")).any():
-            lines = np.flatnonzero(matching(messages, r"[^ \t-\r]")).tolist()
-            messages = messages.take(lines)
+            filled = np.flatnonzero(matching(messages, r"[^ \t-\r]"))
+            lines, messages = filled.tolist(), messages.take(filled)
 
         def raw(row: int) -> bytes:
             return bytes(messages[row].as_py()).removesuffix(b"\n")

@@ -1,6 +1,5 @@
 """Aggregates matches into panes: by prediction time for figures, and by label time for rules."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -119,18 +118,19 @@ class UnaggregatedMatches:
     def __init__(self, store: Store) -> None:
         self._config, self._schema = store.config, store.schema
         self._pending = Format1Tables.of(store) or PendingWindows(store.blobs, store.config)
+
+    def starts_in(self, span: Window) -> list[int]:
+        """Of the windows that have any, in order."""
         windows = self._pending.by_start.items()
-        self._starts = sorted(start for start, each in windows if each.aggregated < each.matches)
+        return sorted(
+            at for at, x in windows if span.start <= at < span.end and x.aggregated < x.matches
+        )
 
-    def take(self, span: Window, segments: Collection[Segment]) -> Panes:
-        """One pane for each slice of these segments, with all the windows that start in the span.
-
-        Ask for each window only once.
-        """
+    def take(self, starts: list[int], segments: Collection[Segment]) -> Panes:
+        """One pane for each slice of these segments, with all those windows. Ask for each once."""
         panes: dict[PaneKey, Pane] = {}
-        first, end = (bisect_left(self._starts, edge) for edge in span)
         fields = [field for segment in segments for field in segment]
-        for events in self._events(self._starts[first:end], fields):
+        for events in self._events(starts, fields):
             as_one_window = replace(events, times=np.zeros(len(events), np.int64))
             aggregate(panes, self._schema, as_one_window, PaneKind.PROVISIONAL)
         return {key.slice: pane for key, pane in panes.items()}

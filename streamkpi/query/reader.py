@@ -1,7 +1,9 @@
 """The one way that queries and rules read panes."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby
+from operator import attrgetter
 
 from streamkpi.join.matches import UnaggregatedMatches
 from streamkpi.state.components import ScoreDistribution
@@ -35,13 +37,10 @@ class PaneReader:
     ) -> Iterator[tuple[int, Iterator[Part]]]:
         """Each window's start and its parts, for `merge`. Use them before asking for the next."""
         store, selection, windows = self._store, self.selection, groups or self._store.windows
-        matches = UnaggregatedMatches(store) if self._has_matches else None
         stored = store.rollups.parts(span, selection, windows)
-        for start, parts in groupby(stored, lambda part: windows.start_of(part.start)):
-            own = span if windows.is_global else span.overlap(windows.span(start, start))
-            panes = matches.take(own, selection.segments).items() if matches else ()
-            more = (part for which, pane in panes for part in parts_of(start, which, pane))
-            yield start, chain(parts, filter(selection.has, more))
+        if self._has_matches:
+            stored = heapq.merge(stored, self._matched(span, windows), key=attrgetter("start"))
+        return groupby(stored, lambda part: windows.start_of(part.start))
 
     def scan(self, span: Window, groups: Windowing | None = None) -> Iterator[tuple[int, Panes]]:
         """Each window's start and its panes."""
@@ -83,6 +82,12 @@ class PaneReader:
             return None
 
         return search(span, [1, *self._store.rollups.lengths])
+
+    def _matched(self, span: Window, groups: Windowing) -> Iterator[Part]:
+        matches = UnaggregatedMatches(self._store)
+        for start, starts in groupby(matches.starts_in(span), groups.start_of):
+            for which, pane in matches.take(list(starts), self.selection.segments).items():
+                yield from filter(self.selection.has, parts_of(start, which, pane))
 
     def _edge(self, span: Window, *, last: bool) -> int | None:
         if not last:

@@ -14,7 +14,7 @@ from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
 
 PART_COLUMNS = "start, segment, value, component, version, crc, data"
 _ONE_COMPONENT = "kind = ? AND start = ? AND segment = ? AND value = ? AND component = ?"
-_FRAGMENTED = "INDEXED BY fragmented WHERE 16 * delta_size > base_size"
+_FRAGMENTED = "INDEXED BY fragmented WHERE base_size < 16 * delta_size"
 _ADD_TO_SIZE = (
     "ON CONFLICT (start, segment, value, component, kind)"
     " DO UPDATE SET delta_size = delta_size + excluded.base_size"

@@ -30,7 +30,7 @@ _TABLES = (
     " base_size INTEGER, delta_size INTEGER,"
     " PRIMARY KEY (start, segment, value, component, kind)) WITHOUT ROWID",
     "INDEX to_compact ON components (start) WHERE delta_size > base_size",
-    "INDEX fragmented ON components (start) WHERE 16 * delta_size > base_size",
+    "INDEX fragmented ON components (start) WHERE base_size < 16 * delta_size",
     f"TABLE pane_parts (kind INTEGER, start INTEGER, {_PART})",
     "INDEX by_component ON pane_parts (start, segment, value, component)",
     "INDEX windows ON components (start, kind) WHERE segment = '[]' AND component = 'metrics'",

@@ -58,6 +58,14 @@ def outcome_of(keys, name, kill_at=None):
     return json.loads(Path(keys["state"] + ".json").read_text()) | {"killed": was_killed}
 
 
+def outcome_after_kill(keys, number, step, at):
+    """The two sources race, so a run may have fewer of a statement than the last one had."""
+    for attempt, earlier in enumerate([at, 1, 1, 1]):
+        if (outcome := outcome_of(keys, f"{number}-{attempt}", (step, earlier)))["killed"]:
+            break
+    return outcome
+
+
 if __name__ == "__main__":
     keys = json.loads(sys.argv[1])
     undisturbed = outcome_of(keys, "undisturbed")
@@ -67,5 +75,5 @@ if __name__ == "__main__":
         for at in (range(1, count, count // 10) if step == "COMMIT" else [count // 4 + 1])
         if not step.startswith("CREATE") or step.endswith("join_rows")
     ]
-    outcomes = [[step, outcome_of(keys, n, (step, at))] for n, (step, at) in enumerate(steps)]
+    outcomes = [[step[0], outcome_after_kill(keys, n, *step)] for n, step in enumerate(steps)]
     print(json.dumps([undisturbed, outcomes]))

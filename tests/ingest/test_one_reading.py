@@ -3,6 +3,7 @@
 import json
 import math
 import tomllib
+from contextlib import closing
 
 import pandas as pd
 import pyarrow as pa
@@ -10,11 +11,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamkpi import InvalidEvent, Monitor, MulticlassMetrics, report
+from streamkpi.join.format1.ids import LAST_WINDOW
+from streamkpi.join.pending import OF_LABELS
+from streamkpi.store.store import Store
 from support.commands import streamkpi
 from support.compare import assert_close
 from support.files import written
 from support.records import as_csv, as_jsonl, predictions
-from support.stores import rejects, sql
+from support.stores import rejects
 
 BINARY = {"timestamp": 1.7e9, "y_true": 1.0, "y_score": 0.9, "y_pred": 1.0, "w": 2.0, "new": 0.2}
 CLASSES = {"y_true": "a", "y_pred": "b", "p_a": 0.75, "p_b": 0.25}
@@ -118,7 +122,8 @@ def test_an_id_that_a_store_of_format_1_keeps_as_1_still_matches_true(tmp_path):
     with Monitor(**keys) as monitor:
         monitor.update(early | {"user": "waits for a label", "id": 1})
         monitor.add_label(early | {"user": "waits for a prediction", "id": 0})
-    sql(keys["state"], "DELETE FROM state WHERE kind = 'format 1 ids'")
+    with closing(Store(monitor.config, writing=True)) as store:  # as the migration leaves it
+        store.state.write(LAST_WINDOW.map, {LAST_WINDOW.key: OF_LABELS})
     with Monitor(**keys) as monitor:
         monitor.add_label(late | {"user": "waits for a label", "id": True})
         monitor.update(early | {"user": "waits for a prediction", "id": False})

@@ -181,7 +181,7 @@ def test_a_window_that_has_ended_is_merged_into_one_part(tmp_path):
         for count in (503, 53, 59, 61):
             monitor.consume([at(0, y_score=n / count) for n in range(count)])
         assert parts() == 4
-        monitor.consume([at(1), at(1.01)])
+        monitor.consume([at(1 + n / 1000) for n in range(500)])
         wait_until(lambda: parts() == 1 + 1)
     assert stored(**keys)["windows"][0]["metrics"]["count"] == 503 + 53 + 59 + 61
 

@@ -9,11 +9,14 @@ from libc.stdint cimport INT64_MIN, int8_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
+from streamkpi.accumulators.mixing cimport mixed
+
 import numpy as np
 
 cdef enum:
     MOST_LABELS = 32  # in a history
-    COUNTED_WINDOWS = 512  # whose counts are added up before they are written out
+    COUNTED_WINDOWS = 1024  # whose counts are added up before they are written out
+    PROBES = 8
 
 cdef enum:
     MATCHED, UNMATCHED, OVERDUE, DUPLICATE, CORRECTED
@@ -65,8 +68,9 @@ LOGGED = np.dtype(
 cdef struct Counts:
     int64_t start
     int64_t[5] of
+    int64_t is_used
 
-COUNTS = np.dtype([("start", "i8"), ("of", "i8", 5)])
+COUNTS = np.dtype([("start", "i8"), ("of", "i8", 5), ("is_used", "i8")])
 
 cdef struct Item:
     int64_t time
@@ -325,16 +329,23 @@ cdef class HistoryUpdate:
             return 0
         cdef int at
         cdef int64_t start = self.window if outcome == MATCHED else some.items[0].start
-        cdef uint64_t scrambled = <uint64_t> start * 0x9E3779B97F4A7C15ULL
-        cdef Counts* counts = &self.counted[(scrambled >> 32) * COUNTED_WINDOWS >> 32]
-        if counts.start != start:
-            self._flush(counts)
-            counts.start = start
+        cdef Counts* counts = self._counts_of(start)
         counts.of[outcome] += sign
         for at in range(1, some.count):
             outcome = DUPLICATE if some.items[at - 1].value == some.items[at].value else CORRECTED
             counts.of[outcome] += sign
         return 0
+
+    cdef inline Counts* _counts_of(self, int64_t start) except NULL nogil:
+        """A window has one of a few neighbouring slots. If all are taken, the last is emptied."""
+        cdef Counts* counts = &self.counted[mixed(0, start) % (COUNTED_WINDOWS - PROBES)]
+        cdef Counts* last = counts + PROBES
+        while counts.is_used and counts.start != start and counts < last:
+            counts += 1
+        if counts.start != start:
+            self._flush(counts)
+        counts.start, counts.is_used = start, True
+        return counts
 
     cdef int _flush(self, Counts* counts) except -1 nogil:
         if counts.of[0] or counts.of[1] or counts.of[2] or counts.of[3] or counts.of[4]:

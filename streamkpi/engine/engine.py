@@ -26,8 +26,6 @@ from streamkpi.times import HOUR, NO_TIME, now, parse_duration
 
 # Past either, what is unsaved would take more than about 100 MB.
 MOST_UNSAVED_RECORDS = 500_000
-MOST_UNSAVED_JOINED = 60_000
-
 _MOST_UNSAVED_VALUES = 3_000_000  # of features, where each has a bin to itself
 _KEPT_GAPS = 1000
 
@@ -67,12 +65,13 @@ class Engine:
     @property
     def is_full(self) -> bool:
         """Whether a checkpoint is due, to save memory."""
-        delta, has_join = self._delta, bool(self._config.labels)
-        most = MOST_UNSAVED_JOINED if has_join else MOST_UNSAVED_RECORDS
-        if delta.records > most or delta.has_many_panes:
+        delta = self._delta
+        if delta.records > MOST_UNSAVED_RECORDS or delta.has_many_panes:
             return True
-        values = delta.records * self._store.schema.values_sketched
-        if has_join or (delta.records <= most // 5 and values <= _MOST_UNSAVED_VALUES):
+        has_many_values = delta.records * self._store.schema.values_sketched > _MOST_UNSAVED_VALUES
+        if self._config.labels:  # its rows wait in memory, with every feature
+            return has_many_values
+        if delta.records <= MOST_UNSAVED_RECORDS // 5 and not has_many_values:
             return False
         # Panes that the stream has left behind gain nothing by waiting in memory.
         return 2 * sum(key.start < self._latest_window for key in delta.panes) > len(delta.panes)

@@ -1,6 +1,7 @@
 """Reads and decodes sources, and hands their batches to the engine's worker."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -11,21 +12,25 @@ from queue import SimpleQueue
 from streamkpi.config.schema import Side
 from streamkpi.engine.claims import Claims
 from streamkpi.engine.engine import Engine
+from streamkpi.engine.pacing import LabelPacer
 from streamkpi.engine.worker import Ticket, Worker
 from streamkpi.ingest.decoding import decoded
+from streamkpi.ingest.preparation import prepare
 from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Source
 from streamkpi.state.feeds import Feed
+from streamkpi.times import NO_TIME
 
 IsStopped = Callable[[], bool]
 ReadLoop = Callable[[IsStopped], None]  # reads until its records end, or it is stopped
 
 _SECONDS_TO_TIDY_UP = 2
+_MOST_WAITING = 3  # batches with the worker, while the next is read
 
 
 class Runner:
     def __init__(self, engine: Engine, worker: Worker) -> None:
         self._engine, self._worker = engine, worker
-        self._claims = Claims()
+        self._claims, self._pacer = Claims(), LabelPacer()
         self._runs: set[object] = set()  # one for each run that goes on
         self._is_stopped = False
         self.latest: dict[Side, Batch] = {}
@@ -114,7 +119,7 @@ class Runner:
         claim = self._claims.start()
         worker.submit(checkpoint=True).wait()
         request = replace(request, side=side, positions=engine.saved_positions[side])
-        latest: Ticket | None = None
+        tickets: deque[Ticket] = deque()
         with closing(source):
             try:
                 for batch in decoded(source, request):
@@ -123,17 +128,23 @@ class Runner:
                     if batch:
                         partitions = (f"{side} {name}" for name in batch.positions)
                         self._claims.take(claim, partitions, source.name)
-                        # One batch is aggregated while the next is read, and no more pile up.
-                        previous, latest = latest, worker.submit(partial(engine.add, batch, feed))
+                        time = prepare(batch, request.config)
+                        if side == "labels":
+                            self._pacer.wait_for(time)
+                        tickets.append(worker.submit(partial(engine.add, batch, feed)))
+                        if side == "predictions" and not engine.is_report:
+                            self._pacer.on_predictions(batch, time)
                         self.latest[side] = batch
-                        if previous:
-                            previous.wait()
+                        if len(tickets) > _MOST_WAITING:
+                            tickets.popleft().wait()
                         yield batch
                     self._acknowledge(source, side)
                 else:
                     worker.submit(feed.end)
             finally:
                 last = worker.submit(checkpoint=True)
+                if side == "predictions":
+                    self._pacer.on_predictions(Batch(), NO_TIME)
                 self._claims.end(claim)
                 last.wait()
                 self._acknowledge(source, side)

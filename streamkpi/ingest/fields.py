@@ -67,6 +67,11 @@ def column_of(batch: Batch, field: str, convert: Callable[[Any], Any]) -> Any:
     return convert(batch.columns[field]) if field in batch.columns else absent(batch)
 
 
+def coded_column(batch: Batch, field: str, row_errors: RowErrors) -> Coded:
+    coded: Coded = column_of(batch, field, as_coded)
+    return coded
+
+
 def absent(batch: Batch) -> Coded:
     return Coded([None], np.zeros(batch.size, np.intp))
 

@@ -3,10 +3,10 @@
 import dataclasses
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
@@ -34,6 +34,7 @@ LARGEST_RECORD = 16 * 2**20
 TOO_LARGE = "the record is larger than the limit of 16 MiB"
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Hashable)
 
 log = logging.getLogger("streamkpi")
 
@@ -78,6 +79,10 @@ class Batch:
     # Reads the whole file or table again, so that format inference can look ahead.
     reread: "Callable[[], Generator[Batch | None, None, None]] | None" = None
     format_options: FormatOptions = dataclasses.field(default_factory=FormatOptions)
+    # What `prepare` has read. A changed copy of the batch starts with none.
+    _prepared: dict[Any, tuple[Any, RowErrors]] = dataclasses.field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         arrays = {field: to_array(column) for field, column in self.columns.items()}
@@ -86,6 +91,21 @@ class Batch:
     def column(self, field: str) -> Any:
         """The field's array, which is all null if the source lacks the field."""
         return self.columns[field] if field in self.columns else pa.nulls(self.size)
+
+    def prepare(self, reader: Callable[["Batch", F, RowErrors], T], field: F) -> T:
+        """Does the work of one later call to `read`."""
+        errors: RowErrors = {}
+        column = reader(self, field, errors)
+        self._prepared[reader, field] = column, errors
+        return column
+
+    def read(self, reader: Callable[["Batch", F, RowErrors], T], field: F, errors: RowErrors) -> T:
+        """What `reader` makes of the field. It adds errors for the rows that have none yet."""
+        if (reader, field) not in self._prepared:
+            return reader(self, field, errors)
+        column, found = self._prepared.pop((reader, field))
+        errors |= found | errors
+        return cast(T, column)
 
     def take(self, rows: Rows) -> "Batch":
         """Some rows, in rising order. Each keeps its place and its error."""

@@ -53,7 +53,7 @@ class Matcher:
         table, handles = self._codec.table_of(events), np.empty(len(keys), np.uint32)
         for window, rows in self._by_window(starts):
             own = table if len(rows) == len(keys) else {x: table[x][rows] for x in table}
-            self._pending.add_rows(window, keys.take(rows), own)
+            self._pending.add_rows(window, keys.take(rows), own, len(keys))
             span = window.rows - len(rows), window.rows
             handles[rows] = self._predictions.handles.between(window, *span)
         self._predictions.add(keys, handles)
@@ -141,8 +141,8 @@ class Matcher:
         self._add_matches(predictions.records, handles, delta)
         self._log.add(update.log())
         outcomes = update.outcomes()
-        for start, counts in zip(outcomes["start"].tolist(), outcomes["of"].tolist(), strict=True):
-            for outcome, count in zip(OUTCOMES, counts, strict=True):
+        for start, rows in by_value(outcomes["start"]):
+            for outcome, count in zip(OUTCOMES, outcomes["of"][rows].sum(0).tolist(), strict=True):
                 if count:
                     delta.counters[start, outcome] += count
 

@@ -36,9 +36,9 @@ from streamkpi.times import SECOND
 # window for them. It starts this many microseconds later.
 OF_LABELS = 1
 
-ROW_BLOCK_BYTES = 2**15
+_ROW_BLOCK_BYTES = 2**14, 2**18  # the least and the most
 _FEWEST_ROWS = 16  # in a block
-_MOST_BLOCKS = 256  # read at once
+_MOST_BLOCKS = 64  # read at once
 _MOST_ROWS = 2**16
 
 _MATCH = np.dtype([("place", "<u4"), ("value", "<u8")])
@@ -111,10 +111,12 @@ class PendingWindows:
         for each in (*self._arrays, self.codes):
             each.drop(window.number)
 
-    def add_rows(self, window: PendingWindow, keys: Keys, table: Table) -> None:
+    def add_rows(self, window: PendingWindow, keys: Keys, table: Table, batch_size: int) -> None:
+        """A window's last block is written at each checkpoint, so only a flood gets large ones."""
         if not window.block_rows:
             width = max(column_blocks.bytes_per_row(table, len(keys)), 8)
-            window.block_rows = max(int(ROW_BLOCK_BYTES / width), _FEWEST_ROWS)
+            fewest, most = (max(int(each / width), _FEWEST_ROWS) for each in _ROW_BLOCK_BYTES)
+            window.block_rows = min(max(batch_size // 4, fewest), most)
         size, held = window.block_rows, window.rows % window.block_rows
         first = window.address(window.rows - held)
         if held and first not in self._rows:

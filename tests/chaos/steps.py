@@ -19,7 +19,7 @@ from streamkpi.join import expiry
 from streamkpi.store import database
 
 # So that a small log takes many checkpoints, with every chore among them.
-text_files.BLOCK_BYTES, engine.MOST_UNSAVED_JOINED = 4000, 50
+text_files.BLOCK_BYTES, engine.MOST_UNSAVED_RECORDS = 4000, 50
 expiry.FEWEST_AGGREGATED = 5
 WRITES = re.compile(r"(?:INSERT.*? INTO|DELETE FROM|UPDATE|CREATE \w+ IF NOT EXISTS) \w+|COMMIT")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,9 +73,13 @@ class Ids:
     def keys(self, prefix: bytes = b"") -> Keys:
         """An id of under 16 bytes is its own key. A longer one's is its 128-bit BLAKE2s digest."""
         if not prefix:
-            return keys(*self.spans)
+            return self._keys
         data, edges, _ = concatenated([self.spans], [prefix, b""])
         return keys(data, edges[:-1], edges[1:])
+
+    @cached_property
+    def _keys(self) -> Keys:
+        return keys(*self.spans)
 
 
 NO_IDS = Ids.of([])

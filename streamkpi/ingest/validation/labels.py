@@ -42,7 +42,7 @@ class LabelValidator:
     def validate(self, batch: Batch) -> ValidatedLabels:
         wanted = rows_matching(batch, self._labels.where)
         refused: RowErrors = {}
-        times = event_times(batch, self._fields.time, refused)
+        times = batch.read(event_times, self._fields.time, refused)
         if self._labels.fields.timestamp:
             for row in np.flatnonzero(wanted & (times == NO_TIME)).tolist():
                 refused.setdefault(row, str(missing("timestamp", None)))
@@ -58,7 +58,7 @@ class LabelValidator:
         self, batch: Batch, wanted: Mask, times: Times, time_errors: RowErrors, dated: Mask
     ) -> ValidatedLabels:
         row_errors = dict(batch.decode_errors)
-        ids = read_ids(batch, self._fields.keys, row_errors)
+        ids = batch.read(read_ids, tuple(self._fields.keys), row_errors)
         column = column_for(self._template.task.roles["y_true"], batch, self._fields.truth)
         events = self._template.read_truths(column, row_errors)
         values = events.columns["y_true"]

@@ -147,7 +147,7 @@ class PredictionValidator:
         raw = self._columns(batch)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
         segments = {
-            field: read_segment(field, fields.column_of(batch, field, as_coded), row_errors)
+            field: read_segment(field, batch.read(fields.coded_column, field, {}), row_errors)
             for field in config.segments
         }
         # A prediction that waits for its label will need its classes later.
@@ -196,15 +196,15 @@ class PredictionValidator:
         return events
 
     def _ids(self, batch: Batch, wanted: Mask, row_errors: RowErrors) -> tuple[Ids, Ids]:
-        config, id_fields = self._config, self._config.id_fields()
-        on = config.labels.on if config.labels else []
-        join_ids = read_ids(batch, on or id_fields, row_errors) if config.labels else NO_IDS
+        config, id_fields = self._config, tuple(self._config.id_fields())
+        on = tuple(config.labels.on if config.labels else [])
+        join_ids = batch.read(read_ids, on or id_fields, row_errors) if config.labels else NO_IDS
         if not (config.drops_repeats or (on and id_fields)):
             return join_ids, NO_IDS
         if config.labels and config.fields.id:
-            return join_ids, read_ids(batch, id_fields, row_errors)
+            return join_ids, batch.read(read_ids, id_fields, row_errors)
         lacking: RowErrors = {}
-        ids = read_ids(batch, id_fields, lacking)
+        ids = batch.read(read_ids, id_fields, lacking)
         if wanted[list(lacking)].any():
             self._warn_once(_NO_ID.format(" or ".join(map(shown, id_fields))))
         return join_ids, ids
@@ -244,7 +244,7 @@ class PredictionValidator:
         if not self._config.window:
             return np.zeros(batch.size, np.int64)
         refused: RowErrors = {}
-        times = fields.event_times(batch, self._config.time_field(), refused)
+        times = batch.read(fields.event_times, self._config.time_field(), refused)
         lacking = times == NO_TIME
         lacking[list(refused)] = False
         if not self._has_times(batch, lacking[wanted]):

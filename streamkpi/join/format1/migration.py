@@ -67,7 +67,8 @@ class _Migration:
         for piece in filter(None, self._old.predictions(old)):
             rows = list(piece.values())
             table = self._codec.table_of(self._old.events(rows, None, old.start))
-            pending.add_rows(pending.at(old.start), np.array([x.key for x in rows], KEY), table)
+            keys = np.array([row.key for row in rows], KEY)
+            pending.add_rows(pending.at(old.start), keys, table, len(keys))
             ids = np.array([row.id_key for row in rows if row.id_key], KEY)
             self._seen.add(digests_of_keys(ids), np.full(len(ids), old.start))
             found.append(np.array(list(piece)))

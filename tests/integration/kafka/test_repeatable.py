@@ -25,7 +25,7 @@ from streamkpi.engine import engine
 from streamkpi.store import store
 from streamkpi.state import watermark
 
-engine.MOST_UNSAVED_JOINED, watermark.IDLE_AFTER = 0, 0
+engine.MOST_UNSAVED_RECORDS, watermark.IDLE_AFTER = 0, 0
 saves, save = iter(range(int(sys.argv[2]))), store.Store.save
 
 def save_or_die(*arguments):

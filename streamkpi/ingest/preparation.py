@@ -1,0 +1,31 @@
+"""Does the costly part of validation on the reader's thread, and so on another core."""
+
+from streamkpi.config.schema import Config
+from streamkpi.ingest.fields import coded_column, event_times, rows_matching
+from streamkpi.ingest.parsing.ids import read_ids
+from streamkpi.ingest.source import Batch
+from streamkpi.times import NO_TIME
+
+_FEWEST_ROWS = 1000
+
+
+def prepare(batch: Batch, config: Config) -> int:
+    """Returns the time of the batch's last record, or NO_TIME. It changes no result."""
+    if batch.size < _FEWEST_ROWS or not config.window:
+        return NO_TIME
+    labels = config.labels
+    if labels and batch.side == "labels":
+        fields = config.label_fields()
+        time, ids, where, segments = fields.time, fields.keys, labels.where, []
+    else:
+        ids = (labels and labels.on) or config.id_fields()
+        time, where, segments = config.time_field(), config.predictions.where, config.segments
+    times = batch.prepare(event_times, time)
+    if rows_matching(batch, where).all():  # or else only some rows are validated
+        if labels:
+            batch.prepare(read_ids, tuple(ids)).keys()
+        elif config.drops_repeats:
+            batch.prepare(read_ids, tuple(ids))
+        for field in segments:
+            batch.prepare(coded_column, field)
+    return int(times[-1])

@@ -1,9 +1,10 @@
-"""The label join beside bare SQLite, with 500,000 predictions pending and with 5 million.
+"""The label join beside bare SQLite, with 500,000 predictions pending, and alone with 20 million.
 
 Each run is a process of its own, so that its memory and its writes are its own too. They are read
 from /proc, so this needs Linux.
 """
 
+import math
 import sqlite3
 import statistics
 import tempfile
@@ -21,14 +22,14 @@ from memory import from_proc
 
 from streamkpi import Monitor
 
-SIZES = (500_000, 5_000_000)
+SMALL, LARGE = 500_000, 20_000_000
 LABELS = 500_000
 ROUNDS = 3
 WINDOWS, SEGMENT_VALUES = 14 * 24, 50
 ROWS_PER_BATCH = 2**16
 TRICKLE_CHECKPOINTS, TRICKLE_LABELS = 50, 1000
 START = 1_700_000_000 // 3600 * 3600
-MOST_MEGABYTES = 500
+MOST_MEGABYTES, MOST_RESTART = 600, 0.1
 
 
 class Run(NamedTuple):
@@ -39,6 +40,7 @@ class Run(NamedTuple):
     trickle_bytes: float
     store_bytes: float
     megabytes: float
+    restart_seconds: float = math.nan  # until a label has been matched
 
     @property
     def rate(self) -> float:
@@ -48,13 +50,12 @@ class Run(NamedTuple):
 
 def report() -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        for size in SIZES:
+        for size in (SMALL, LARGE):
             _in_a_process(_write_inputs, Path(folder) / str(size), size)
         rounds = [
             {
                 (side, size): _in_a_process(side, Path(folder) / str(size), size)
-                for size in SIZES
-                for side in (_ours, _bare_sqlite)
+                for side, size in ((_ours, SMALL), (_bare_sqlite, SMALL), (_ours, LARGE))
             }
             for _ in range(ROUNDS)
         ]
@@ -65,25 +66,32 @@ def report() -> bool:
     print("|---" * 10 + "|")
     for side, size in rounds[0]:
         run = Run(*map(statistics.median, zip(*(each[side, size] for each in rounds), strict=True)))
-        figures = (size, run.rate, 1 / run.prediction_seconds, 1 / run.label_seconds, *run[2:])
+        figures = (size, run.rate, 1 / run.prediction_seconds, 1 / run.label_seconds, *run[2:-1])
         cells = " | ".join(f"{figure:,.0f}" for figure in figures)
         print(f"| {'streamkpi' if side is _ours else 'Bare SQLite'} | {cells} |")
 
-    small, large = SIZES
-    print("\n| Events/s | Ratio (range) | Target |\n|---|---|---|")
-    met = max(each[_ours, large].megabytes for each in rounds) < MOST_MEGABYTES
-    for title, ours, other in (
-        (f"Beside bare SQLite, {small:,} pending", (_ours, small), (_bare_sqlite, small)),
-        (f"Beside bare SQLite, {large:,} pending", (_ours, large), (_bare_sqlite, large)),
-        (f"With {large:,} pending, beside {small:,}", (_ours, large), (_ours, small)),
-    ):
-        ratios = [each[ours].rate / each[other].rate for each in rounds]
-        ratio = statistics.median(ratios)
-        met &= ratio >= 0.5
-        print(
-            f"| {title} | {ratio:.2f}× ({min(ratios):.2f}–{max(ratios):.2f}) "
-            f"| 0.5×{'' if ratio >= 0.5 else ' MISSED'} |"
-        )
+    ours, bare, large = ([each[key] for each in rounds] for key in rounds[0])
+    print("\n| Figure | Median (range) | Target |\n|---|---|---|")
+    met = _row("Events/s beside bare SQLite", _ratios(ours, bare), least=0.5)
+    met &= _row(f"Events/s with {LARGE:,} pending", _ratios(large, ours), least=0.7)
+    met &= _row("Its peak memory, MB", [run.megabytes for run in large], most=MOST_MEGABYTES)
+    restarts = [run.restart_seconds / (run.prediction_seconds * LARGE) for run in large]
+    return (
+        _row("Its restart, as a share of the time to fill it", restarts, most=MOST_RESTART) and met
+    )
+
+
+def _ratios(runs: list[Run], others: list[Run]) -> list[float]:
+    return [run.rate / other.rate for run, other in zip(runs, others, strict=True)]
+
+
+def _row(title: str, figures: list[float], least: float = 0, most: float = math.inf) -> bool:
+    met = least <= (figure := statistics.median(figures)) < most
+    target = f"At least {least}" if least else f"Under {most}"
+    print(
+        f"| {title} | {figure:.3g} ({min(figures):.3g}–{max(figures):.3g}) "
+        f"| {target}{'' if met else ' MISSED'} |"
+    )
     return met
 
 
@@ -109,15 +117,17 @@ def _write_inputs(folder: Path, size: int) -> None:
 
 
 def _ours(folder: Path, size: int) -> Run:
-    with (
-        tempfile.TemporaryDirectory() as home,
-        Monitor(
-            state=Path(home) / "join.db", window="1h", segments=["country"], labels={"wait": "14d"}
-        ) as monitor,
-    ):
-        run = _measure(
-            folder, size, Path(home), monitor.consume, lambda some: monitor.consume(labels=some)
-        )
+    with tempfile.TemporaryDirectory() as home:
+        keys = {"state": Path(home) / "join.db", "segments": ["country"], "labels": {"wait": "14d"}}
+        with Monitor(**keys) as monitor:
+            run = _measure(
+                folder, size, Path(home), monitor.consume, lambda x: monitor.consume(labels=x)
+            )
+        del monitor
+        start = time.perf_counter()
+        with Monitor(**keys) as monitor:
+            monitor.consume(labels=_opened(folder / "labels").read_next_batch().slice(0, 1))
+            run = run._replace(restart_seconds=time.perf_counter() - start)
         result = monitor.query().to_dict()
     if result["metrics"]["count"] != LABELS or len(result["windows"]) != WINDOWS:
         raise SystemExit(f"the join gives {result['events']}")

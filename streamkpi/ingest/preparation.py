@@ -14,6 +14,7 @@ def prepare(batch: Batch, config: Config) -> int:
     if batch.size < _FEWEST_ROWS or not config.window:
         return NO_TIME
     labels = config.labels
+    time: str | None
     if labels and batch.side == "labels":
         fields = config.label_fields()
         time, ids, where, segments = fields.time, fields.keys, labels.where, []

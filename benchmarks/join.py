@@ -135,7 +135,7 @@ def _ours(folder: Path, size: int) -> Run:
 
 
 def _bare_sqlite(folder: Path, size: int) -> Run:
-    """One table, with the store's own settings, and a transaction for each batch."""
+    """One table, as durable as the store, and a transaction for each batch."""
 
     def write(statement: str, *names: str) -> Callable[[pa.RecordBatchReader], None]:
         def each_batch(batches: pa.RecordBatchReader) -> None:

@@ -205,7 +205,7 @@ cdef class HashIndex:
         cdef uint64_t size = self.shards[number].size + more
         if size <= self.shards[number].capacity * (0.85 if size > MANY_SLOTS else 0.7):
             return 0
-        return self._resize(number, <uint64_t> (size / (0.68 if size > MANY_SLOTS else 0.4)))
+        return self._resize(number, <uint64_t> (size / (0.74 if size > MANY_SLOTS else 0.4)))
 
     cdef int _resize(self, int number, uint64_t capacity) except -1:
         buffer = self.allocate(capacity * sizeof(Slot))

@@ -70,7 +70,7 @@ class Engine:
             return True
         has_many_values = delta.records * self._store.schema.values_sketched > _MOST_UNSAVED_VALUES
         if self._config.labels:  # its rows wait in memory, with every feature
-            return has_many_values
+            return has_many_values or delta.records > MOST_UNSAVED_RECORDS // 2
         if delta.records <= MOST_UNSAVED_RECORDS // 5 and not has_many_values:
             return False
         # Panes that the stream has left behind gain nothing by waiting in memory.

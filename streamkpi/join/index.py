@@ -33,6 +33,7 @@ class HandleSpace:
         self._pages: dict[int, list[int]] = {}  # by window's number
         self._free: list[int] = []
         self._addresses, self._starts = np.zeros(0, np.int64), np.zeros(0, np.int64)  # by page
+        self._marks = np.zeros((0, _PAGE // 8), np.uint8)  # a bit for each handle
 
     def __len__(self) -> int:
         return len(self._starts) * _PAGE
@@ -40,13 +41,13 @@ class HandleSpace:
     def between(self, window: PendingWindow, start: int, stop: int) -> Handles:
         """Of the places from `start` to `stop`."""
         pages = self._pages.setdefault(window.number, [])
-        while len(pages) * _PAGE < stop:
-            if not self._free:
+        if (more := -(-stop // _PAGE) - len(pages)) > 0:
+            while len(self._free) < more:
                 self._grow()
-            page = self._free.pop()
-            self._addresses[page] = window.address(len(pages) * _PAGE)
-            self._starts[page] = window.start
-            pages.append(page)
+            new, self._free[-more:] = self._free[-more:], []
+            self._addresses[new] = window.address(len(pages) * _PAGE) + _PAGE * np.arange(more)
+            self._starts[new], self._marks[new] = window.start, 0
+            pages += new
         firsts = np.array(pages[start // _PAGE : -(-stop // _PAGE)], np.uint32) * _PAGE
         return (firsts[:, None] + _OFFSETS).ravel()[start % _PAGE :][: stop - start]
 
@@ -56,6 +57,14 @@ class HandleSpace:
     def starts(self, handles: Handles) -> Times:
         return self._starts.take(handles // _PAGE)
 
+    def mark(self, handles: Handles) -> None:
+        np.bitwise_or.at(
+            self._marks.ravel(), handles >> 3, np.uint8(1) << (handles & 7).astype("u1")
+        )
+
+    def are_marked(self, handles: Handles) -> NDArray[np.bool_]:
+        return (self._marks.take(handles >> 3) >> (handles & 7) & 1).astype(np.bool_)
+
     def release(self, window: PendingWindow) -> None:
         self._free += self._pages.pop(window.number, [])
 
@@ -64,16 +73,19 @@ class HandleSpace:
         if (size := min(old + old // 4 + 16, ABSENT // _PAGE)) == old:
             raise MemoryError("the label join holds at most four billion predictions")
         self._addresses, self._starts = _grown(self._addresses, size), _grown(self._starts, size)
-        self._free += reversed(range(old, size))
+        self._marks = _grown(self._marks, size)
+        self._free += range(old, size)
 
 
 class PredictionIndex:
-    """With `on`, a key has a list of predictions, and the hash index has the last of them."""
+    """A prediction's handle is marked once it has a label.
+
+    With `on`, a key has a list of predictions, and the hash index has the last of them.
+    """
 
     def __init__(self, config: Config, pending: PendingWindows) -> None:
         self._index, self.handles = new_index(config), HandleSpace()
         self._serves_many = bool(config.labels and config.labels.on)
-        self.is_labelled = np.zeros(0, np.bool_)  # by handle
         self._links = np.zeros((0, 2), np.uint32)
         if not self._serves_many:
             self._index.reserve(sum(each.rows - each.swept for each in pending.of_predictions()))
@@ -85,12 +97,10 @@ class PredictionIndex:
                 handles = self.handles.between(window, 0, window.rows)
                 for span in _pieces(0, window.matches):
                     places = pending.matches.read(window.number, *span)["place"]
-                    self.is_labelled[handles[places]] = True
+                    self.handles.mark(handles[places])
 
     def add(self, keys: Keys, handles: Handles) -> None:
         lasts = self._index.put(keys, handles)
-        self.is_labelled = _grown(self.is_labelled, len(self.handles))
-        self.is_labelled[handles] = False
         if self._serves_many:
             self._links = _grown(self._links, len(self.handles))
             chains.link(self._links, handles, lasts)

@@ -24,7 +24,7 @@ from streamkpi.store.store import Store
 from streamkpi.times import Times
 
 MOST_AT_ONCE = 2**18
-_MOST_WINDOWS = 256
+_MOST_WINDOWS = 64
 
 
 def one_step(

@@ -79,7 +79,7 @@ class Matcher:
         index.remove(keys, handles := index.handles.between(window, start, stop))
         if not self._serves_many:
             self._seen.add(digests_of_keys(keys), np.full(len(keys), window.start))
-        return window.address(start) + np.flatnonzero(~index.is_labelled[handles])
+        return window.address(start) + np.flatnonzero(~index.handles.are_marked(handles))
 
     def release_labels(self, window: PendingWindow, stop: int) -> None:
         """Takes the next histories out of the window. Those that may still serve move on."""
@@ -182,8 +182,8 @@ class Matcher:
     def _add_matches(self, predictions: Items, handles: Handles, delta: Delta) -> None:
         changed = np.flatnonzero(predictions["has_changed"])
         addresses, codes = predictions["row"][changed], predictions["value"][changed]
-        corrects = self._predictions.is_labelled[handles[changed]]
-        self._predictions.is_labelled[handles[changed]] = True
+        corrects = self._predictions.handles.are_marked(handles[changed])
+        self._predictions.handles.mark(handles[changed])
         delta.settled["labelled"] += len(changed) - int(corrects.sum())
         self._codes.keep(addresses, codes)
         for window, rows in self._by_window(predictions["start"][changed]):

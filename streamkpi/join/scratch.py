@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamkpi.accumulators.hash_index import HashIndex
 from streamkpi.config.schema import Config
 
-LARGEST_IN_MEMORY = 2**21  # bytes, for each of an index's 32 shards
+LARGEST_IN_MEMORY = 2**18  # bytes, for each of an index's 32 shards
 
 
 def new_index(config: Config) -> HashIndex:

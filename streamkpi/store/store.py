@@ -110,7 +110,7 @@ class Store:
             "journal_mode = WAL",
             "synchronous = FULL",
             "secure_delete = FAST",  # freed pages cost no writes
-            f"cache_size = -{(32 if config.labels else 2) << 10}",  # only the join reads much back
+            f"cache_size = -{(8 if config.labels else 2) << 10}",  # only the join reads much back
             f"journal_size_limit = {64 * 2**20}",
         ):
             self._database.execute(f"PRAGMA {pragma}")

@@ -6,7 +6,7 @@ KERNEL := $(wildcard streamkpi/accumulators/*.pyx streamkpi/accumulators/*.pxd c
 INSTALL := PIP_CONSTRAINT=constraints.txt $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test quick lint bench chaos kafka constraints clean
+.PHONY: demo test quick lint bench chaos fuzz kafka constraints clean
 
 demo: $(VENV)/.built
 	$(BIN)/streamkpi demo
@@ -31,6 +31,9 @@ bench: $(VENV)/.built $(VENV)/.tools
 
 chaos: $(VENV)/.built $(VENV)/.tools
 	PYTHONPATH=tests $(BIN)/python -m chaos $(SEED)
+
+fuzz: $(VENV)/.built $(VENV)/.tools
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(SEED)
 
 kafka: $(VENV)/.built
 	PYTHONPATH=tests $(BIN)/python -m broker

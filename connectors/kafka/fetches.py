@@ -71,7 +71,10 @@ class WholeFetch:
             legacy = Fetcher.PartitionRecords(
                 offset, self.topic_partition, records, check_crcs=self._check_crcs
             )
-            self._legacy = legacy.take()
+            try:
+                self._legacy = legacy.take()
+            except Exception as error:  # it raises whatever it runs into
+                raise self._unreadable(offset, error) from None
             self.next_fetch_offset = self._legacy[-1].offset + 1 if self._legacy else offset
             self.leader_epoch = -1
         elif batches.next_offset > offset:

@@ -118,7 +118,7 @@ def peer_scrape(path):
 
 def shown(page):
     """The headline's metrics, and those in the list of them all."""
-    found = re.findall(r"<dt>(\w+)</dt><dd[^>]*>([-.\d]+)<", page)
+    found = re.findall(r"<dt>(\w+)</dt><dd[^>]*>([-.\de]+)<", page)
     return {name: float(text) for name, text in found}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -18,8 +18,8 @@ from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.join.tables import TableCodec
 from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.state.aggregation import aggregate
-from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, Panes, PaneSchema
-from streamkpi.state.windows import OVERALL, Segment, Slice, Window
+from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
+from streamkpi.state.windows import OVERALL, Segment, Slice, Window, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
@@ -119,21 +119,24 @@ class UnaggregatedMatches:
         self._config, self._schema = store.config, store.schema
         self._pending = Format1Tables.of(store) or PendingWindows(store.blobs, store.config)
 
-    def starts_in(self, span: Window) -> list[int]:
-        """Of the windows that have any, in order."""
-        windows = self._pending.by_start.items()
-        return sorted(
-            at for at, x in windows if span.start <= at < span.end and x.aggregated < x.matches
-        )
+    def panes(
+        self, span: Window, groups: Windowing, segments: Collection[Segment]
+    ) -> Iterator[tuple[PaneKey, Pane]]:
+        """Of the windows that start in the span, in order. Ask for each window only once.
 
-    def take(self, starts: list[int], segments: Collection[Segment]) -> Panes:
-        """One pane for each slice of these segments, with all those windows. Ask for each once."""
-        panes: dict[PaneKey, Pane] = {}
+        A pane has several windows of one group, and the start of the first of those.
+        """
         fields = [field for segment in segments for field in segment]
-        for events in self._events(starts, fields):
-            as_one_window = replace(events, times=np.zeros(len(events), np.int64))
-            aggregate(panes, self._schema, as_one_window, PaneKind.PROVISIONAL)
-        return {key.slice: pane for key, pane in panes.items()}
+        waiting = (at for at, x in self._pending.by_start.items() if x.aggregated < x.matches)
+        starts = sorted(at for at in waiting if span.start <= at < span.end)
+        for at in range(0, len(starts), _MOST_WINDOWS):
+            panes: dict[PaneKey, Pane] = {}
+            some = starts[at : at + _MOST_WINDOWS]
+            firsts = np.array([next(own) for _, own in groupby(some, groups.start_of)])
+            for events in self._events(some, fields):
+                times = firsts[firsts.searchsorted(events.times, "right") - 1]
+                aggregate(panes, self._schema, replace(events, times=times), PaneKind.PROVISIONAL)
+            yield from sorted(panes.items(), key=lambda item: item[0].start)
 
     def _events(self, starts: list[int], fields: list[str]) -> Iterator[Events]:
         if isinstance(pending := self._pending, Format1Tables):

@@ -85,9 +85,8 @@ class PaneReader:
 
     def _matched(self, span: Window, groups: Windowing) -> Iterator[Part]:
         matches = UnaggregatedMatches(self._store)
-        for start, starts in groupby(matches.starts_in(span), groups.start_of):
-            for which, pane in matches.take(list(starts), self.selection.segments).items():
-                yield from filter(self.selection.has, parts_of(start, which, pane))
+        for (_, start, which), pane in matches.panes(span, groups, self.selection.segments):
+            yield from filter(self.selection.has, parts_of(start, which, pane))
 
     def _edge(self, span: Window, *, last: bool) -> int | None:
         if not last:

@@ -41,9 +41,11 @@ def _races(broker: Broker, registry: Registry) -> Iterator[Race]:
 
     yield race("Flat JSON", flat := topics.flat(broker, PREDICTIONS), 1.2)
     yield race("Nested JSON with a header", topics.nested(broker, PREDICTIONS), 0.8)
-    yield race("Late labels on a second topic", topics.joined(broker, PREDICTIONS), 0.6)
+    yield race("Late labels on a second topic", joined := topics.joined(broker, PREDICTIONS), 0.6)
     with_rules = topics.joined(broker, PREDICTIONS, with_rules=True)
     yield race("The same with a loss rule, ten features and a feature rule", with_rules, 0.3)
+    readme = {"segments": ["country"], "alerts": [{"name": "quality", "drift": "loss"}]}
+    yield race("The README's configuration", joined._replace(keys=joined.keys | readme))
     yield race("Flat JSON in batches of 20", topics.flat(broker, PREDICTIONS, batch=20))
     yield race("Avro", topics.avro(broker, PREDICTIONS, registry))
     keys = flat.keys | {"kafka": {"client": "confluent-kafka"}}

@@ -61,7 +61,7 @@ def avro(broker: Any, count: int, registry: Any) -> SetUp:
 
 
 def joined(broker: Any, count: int, *, with_rules: bool = False) -> SetUp:
-    """The README's configuration. Every label comes, up to six hours late."""
+    """Every label comes, up to six hours late."""
     log, generator = with_ids(binary_log(count, HOURS)), np.random.default_rng(3)
     times = log["timestamp"].to_numpy().astype("M8[s]") + generator.integers(1, 6 * 3600, count)
     labels = pa.table(

@@ -1,5 +1,6 @@
 """Memory for the hash indexes. They are caches, so a large one can live in scratch files."""
 
+import mmap
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from streamkpi.accumulators.hash_index import HashIndex
 from streamkpi.config.schema import Config
 
-LARGEST_IN_MEMORY = 2**18  # bytes, for each of an index's 32 shards
+LARGEST_IN_MEMORY = 2**21  # bytes, for each of an index's 32 shards
 
 
 def new_index(config: Config) -> HashIndex:
@@ -25,4 +26,7 @@ def _allocate(folder: Path | None, size: int) -> NDArray[np.uint8]:
             file.write(bytes(size))
             file.flush()
             return np.memmap(file, np.uint8, "r+")
-    return np.zeros(size, np.uint8)
+    if size < mmap.PAGESIZE:
+        return np.zeros(size, np.uint8)
+    # Unlike memory from the heap, this goes back to the system when the shard outgrows it.
+    return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)

@@ -37,7 +37,8 @@ def test_it_holds_what_a_dict_does(steps):
 
 
 @pytest.mark.parametrize("folder", ["", "absent"])
-def test_a_large_index_grows_and_shrinks_in_scratch_files_or_without(tmp_path, folder):
+def test_a_large_index_grows_and_shrinks_in_scratch_files_or_without(tmp_path, monkeypatch, folder):
+    monkeypatch.setattr(scratch, "LARGEST_IN_MEMORY", 2**17)
     index = scratch.new_index(make_config({"state": tmp_path / folder / "s.db"}))
     values = np.arange(1_200_000, dtype=np.uint32)
     keys = values.astype(np.uint64)

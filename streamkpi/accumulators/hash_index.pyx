@@ -30,7 +30,7 @@ cdef enum:
     SHARDS = 32
     AHEAD = 16  # keys, whose slots are fetched from memory meanwhile
     FEWEST_SLOTS = 8
-    MANY_SLOTS = 32768  # from here on, a shard saves memory rather than time
+    MANY_SLOTS = 131072  # from here on, a shard saves memory rather than time
 
 cdef uint32_t NOTHING = 0xFFFFFFFFU
 ABSENT = NOTHING
@@ -187,7 +187,7 @@ cdef class HashIndex:
                 else:
                     _delete(&self.shards[hashes.shards[row]], slot)
         for row in range(SHARDS):
-            if self.shards[row].capacity > max(MANY_SLOTS, 4 * self.shards[row].size):
+            if self.shards[row].capacity > max(MANY_SLOTS // 4, 4 * self.shards[row].size):
                 self._resize(row, FEWEST_SLOTS + 2 * self.shards[row].size)
 
     cdef inline Slot* _slot(self, _Hashes hashes, Py_ssize_t row) noexcept nogil:

@@ -24,7 +24,8 @@ IsStopped = Callable[[], bool]
 ReadLoop = Callable[[IsStopped], None]  # reads until its records end, or it is stopped
 
 _SECONDS_TO_TIDY_UP = 2
-_MOST_WAITING = 3  # batches with the worker, while the next is read
+# Batches with the worker while the next is read. A topic's come in bursts, a fetch at a time.
+_MOST_WAITING = 3
 
 
 class Runner:
@@ -135,7 +136,7 @@ class Runner:
                         if side == "predictions" and not engine.is_report:
                             self._pacer.on_predictions(batch, time)
                         self.latest[side] = batch
-                        if len(tickets) > _MOST_WAITING:
+                        if len(tickets) > (_MOST_WAITING if source.is_topic else 1):
                             tickets.popleft().wait()
                         yield batch
                     self._acknowledge(source, side)

@@ -24,6 +24,7 @@ from streamkpi.times import END_OF_TIME, NO_TIME, now
 # A pane's delta is far larger than a match, so a few matches are left for queries to aggregate.
 FEWEST_AGGREGATED = 512
 LONGEST_LEFT = 30  # seconds
+_LEFT_IN_A_BACKLOG = 5  # seconds, as more matches are about to come
 _MOST_SWEPT = 2**16
 
 
@@ -84,6 +85,8 @@ class Expiry:
         overdue = [each for each in windows if present - since[each.number] >= LONGEST_LEFT]
         overdue.sort(key=lambda window: since[window.number])
         full = [window for window in windows if window.unaggregated >= FEWEST_AGGREGATED]
+        if self._watermark.feeds.has_backlog("labels"):
+            full = [each for each in full if present - since[each.number] >= _LEFT_IN_A_BACKLOG]
         full.sort(key=attrgetter("unaggregated"), reverse=True)
         chosen = one_step(full or overdue, attrgetter("unaggregated"))
         self._aggregator.add_next(chosen, delta.panes)

@@ -13,6 +13,11 @@ class Split(NamedTuple):
     predictions: pd.DataFrame
     labels: pd.DataFrame
 
+    def so_far(self):
+        """At the last prediction's time. Later labels would end every wait."""
+        have_come = self.labels.timestamp <= self.predictions.timestamp.max()
+        return self._replace(labels=self.labels[have_come])
+
 
 def split(log, wait, *, seed=0, wrong=lambda truth: 1 - truth):
     """With delays, early labels, 2% duplicates, 0.5% corrections and 10% never labelled.

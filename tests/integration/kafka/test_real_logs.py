@@ -1,6 +1,5 @@
 """Real logs, split into predictions and late labels, against a pandas join and scikit-learn."""
 
-import pandas as pd
 import pytest
 
 from support.commands import streamkpi, streamkpi_json
@@ -15,10 +14,7 @@ from support.topics import produce
 @pytest.mark.parametrize("name", LOGS)
 def test_a_split_log_gives_the_joined_figures(name, broker, topic, label_topic, tmp_path):
     task, (window, wait, segments) = expected(name)["task"], LOGS[name]
-    parts = split(timed_log(name, 1500), in_pandas(wait), wrong=WRONG[task])
-    # The last labels are long overdue, so only a prediction that is as recent still waits.
-    recent = parts.predictions.tail(1).assign(id=-1, timestamp=parts.labels.timestamp.max())
-    parts = parts._replace(predictions=pd.concat([parts.predictions, recent], ignore_index=True))
+    parts = split(timed_log(name, 1500), in_pandas(wait), wrong=WRONG[task]).so_far()
     table, events = joined(parts, in_pandas(window), in_pandas(wait))
     assert all(events[fate] for fate in ("pending", "expired", "corrected", "unmatched"))
 

@@ -60,7 +60,9 @@ def toml(broker, topic, label_topic, tmp_path):
 
 def executors(spark):
     java = psutil.Process(spark.sparkContext._gateway.proc.pid)
-    return [each for each in java.children() if "--executor-id" in each.cmdline()]
+    return [
+        x for x in java.children() if "--executor-id" in (x.as_dict(["cmdline"])["cmdline"] or ())
+    ]
 
 
 def is_alive(process):

@@ -58,10 +58,7 @@ def test_so_does_a_log_with_late_labels(name, broker, topic, label_topic, tmp_pa
     keys, (window, wait, segments) = keys_for(name, broker.url(topic)), LOGS[name]
     keys["labels"] = {"source": broker.url(label_topic), "wait": wait}
     keys["alerts"].append({"name": "coverage", "metric": "coverage", "below": 0.95})
-    parts = split(timed_log(name, 3000), in_pandas(wait), wrong=lambda truth: truth)
-    # Later labels would end every window's wait, and leave nothing pending.
-    have_come = parts.labels.timestamp <= parts.predictions.timestamp.max()
-    parts = parts._replace(labels=parts.labels[have_come])
+    parts = split(timed_log(name, 3000), in_pandas(wait), wrong=lambda truth: truth).so_far()
     produce_by_id(broker, topic, as_records(parts.predictions))
     produce_by_id(broker, label_topic, as_records(parts.labels))
 

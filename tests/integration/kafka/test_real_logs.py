@@ -14,7 +14,7 @@ from support.topics import produce
 @pytest.mark.parametrize("name", LOGS)
 def test_a_split_log_gives_the_joined_figures(name, broker, topic, label_topic, tmp_path):
     task, (window, wait, segments) = expected(name)["task"], LOGS[name]
-    parts = split(timed_log(name, 1500), in_pandas(wait), wrong=WRONG[task]).so_far()
+    parts = split(timed_log(name, 3000), in_pandas(wait), wrong=WRONG[task]).so_far()
     table, events = joined(parts, in_pandas(window), in_pandas(wait))
     assert all(events[fate] for fate in ("pending", "expired", "corrected", "unmatched"))
 

@@ -5,7 +5,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,7 +19,6 @@ from pyspark.sql import SparkSession, functions
 from sklearn.metrics import roc_auc_score
 
 from broker import Broker
-from streamkpi import Monitor
 from streamkpi.connectors.spark import evaluate, tasks
 from streamkpi.connectors.spark.monitor import SparkMonitor
 from streamkpi.connectors.spark.session import started
@@ -115,21 +113,18 @@ def _stages(spark: SparkSession, broker: Broker) -> None:
     java = psutil.Process(spark.sparkContext._gateway.proc.pid)
     print(
         "\n| Work | Events/s | Spark's JVM, µs/event | Executors' Python, µs/event "
-        "| Our process, µs/event | Our process, ms/pane |\n" + "|---" * 6 + "|"
+        "| Our process, ms/pane |\n" + "|---" * 5 + "|"
     )
     for title, count, topics_for in (
         ("labels in the records", STREAMED, _one_topic),
         ("labels apart", JOINED, _two_topics),
     ):
         many, few = (topics_for(broker, binary_log(n, 1, countries=50)) for n in (count, FEW))
-        for where, monitor in (("One process", Monitor), ("Spark", partial(SparkMonitor, MASTER))):
-            cost = partial(_cost, java, monitor)
-            rounds = [cost(many, count) - cost(few, FEW) for _ in range(ROUNDS)]
-            wall, jvm, executors, own = np.median(rounds, axis=0) / (count - FEW) * 1e6
-            per_pane = own * (count - FEW) / 1000 / (1 + 50 + 2)
-            cells = f"{jvm:.1f} | {executors:.1f} | | {per_pane:.1f}"
-            cells = cells if where == "Spark" else f"| | {own:.1f} |"
-            print(f"| {where}, {title} | {1e6 / wall:,.0f} | {cells} |", flush=True)
+        rounds = [_cost(java, many, count) - _cost(java, few, FEW) for _ in range(ROUNDS)]
+        wall, jvm, executors, own = np.median(rounds, axis=0) / (count - FEW) * 1e6
+        per_pane = own * (count - FEW) / 1000 / (1 + 50 + 2)
+        cells = f"{1e6 / wall:,.0f} | {jvm:.1f} | {executors:.1f} | {per_pane:.1f}"
+        print(f"| Spark, {title} | {cells} |", flush=True)
 
 
 def _one_topic(broker: Broker, log: pa.Table) -> dict[str, Any]:
@@ -143,7 +138,7 @@ def _two_topics(broker: Broker, log: pa.Table) -> dict[str, Any]:
     return keys | {"labels": {"source": broker.url(labels), "wait": "1d"}}
 
 
-def _cost(java: psutil.Process, make: Any, keys: dict[str, Any], count: int) -> np.ndarray:
+def _cost(java: psutil.Process, keys: dict[str, Any], count: int) -> np.ndarray:
     def seconds() -> np.ndarray:
         workers = sum(sum(each.cpu_times()[:4]) for each in java.children(recursive=True))
         return np.array(
@@ -152,7 +147,9 @@ def _cost(java: psutil.Process, make: Any, keys: dict[str, Any], count: int) -> 
 
     with (
         tempfile.TemporaryDirectory() as home,
-        make(state=Path(home) / "m.db", window="1h", segments=SEGMENTS, **keys) as monitor,
+        SparkMonitor(
+            MASTER, state=Path(home) / "m.db", window="1h", segments=SEGMENTS, **keys
+        ) as monitor,
     ):
         before = seconds()
         monitor.run(until_end=True)

@@ -3,6 +3,7 @@
 import json
 import pickle
 import pickletools
+import re
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,12 @@ def released(name):
     return pickle.loads((HOME / "pickles_1" / f"{name}.pickle").read_bytes())
 
 
+def parsed(page):
+    """Its text, and its unrounded figures as numbers: their last bits depend on the processor."""
+    pieces = re.split(r"(\d\.\d{12,})", page)
+    return pieces[::2], list(map(float, pieces[1::2]))
+
+
 def test_there_is_a_pickle_of_every_public_class():
     classes = {type(released(name)).__name__ for name in OBJECTS}
     assert set(streamkpi.__all__) - classes == {"Monitor", "from_bytes", "report"}
@@ -75,7 +82,7 @@ def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypat
             return frozen.alarms(value, EVENTS[HALF:])
         if name == "report":
             frame = value.to_frame(["window", "class"]).astype({"window": str})
-            return value.to_dict(), frame.to_dict("list"), str(value), value.to_html()
+            return value.to_dict(), frame.to_dict("list"), str(value), parsed(value.to_html())
         if name == "kafka_source":
             return [str(getattr(value, attribute)) for attribute in vars(OBJECTS[name]())]
         if name.endswith("source"):

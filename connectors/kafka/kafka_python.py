@@ -67,6 +67,8 @@ class KafkaPython(Client):
         self._fetcher.PartitionRecords = partial(WholeFetch, self._subscription)
         # kafka-python does not pass this option on, and would recreate a deleted topic.
         self._cluster.config["allow_auto_create_topics"] = False
+        # Or else its first look at the topic waits as if to retry the bootstrap, which succeeded.
+        self._cluster._last_refresh_ms = 0  # noqa: SLF001
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -129,7 +129,7 @@ class Runner:
                     if batch:
                         partitions = (f"{side} {name}" for name in batch.positions)
                         self._claims.take(claim, partitions, source.name)
-                        time = prepare(batch, request.config)
+                        time = prepare(batch, request.config, worker.is_busy)
                         if side == "labels":
                             self._pacer.wait_for(time)
                         tickets.append(worker.submit(partial(engine.add, batch, feed)))

@@ -56,7 +56,7 @@ class Worker:
         self._inboxes = inboxes
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._accepting = threading.Lock()
-        self._stopped = False
+        self._stopped = self._is_waiting = False
         self.broken: BaseException | None = None
         self._unsaved: StoreError | None = None
         self._rested_at = 0.0
@@ -75,6 +75,9 @@ class Worker:
     @property
     def is_running(self) -> bool:
         return not self._finished.is_set()
+
+    def is_busy(self) -> bool:
+        return not (self._is_waiting and self._jobs.empty())
 
     def submit(
         self, work: Callable[[], object] | None = None, *, checkpoint: bool = False
@@ -113,9 +116,10 @@ class Worker:
 
     def _run(self) -> None:
         while self.is_running:
-            job = None
+            job, self._is_waiting = None, True
             with suppress(Empty):
                 job = self._jobs.get(timeout=max(self._due - time.monotonic(), 0))
+            self._is_waiting = False
             self._process(job)
 
     def _process(self, job: _Job | None) -> None:

@@ -1,5 +1,8 @@
 """Does the costly part of validation on the reader's thread, and so on another core."""
 
+from collections.abc import Callable
+from itertools import takewhile
+
 from streamkpi.config.schema import Config
 from streamkpi.ingest.fields import coded_column, event_times, rows_matching
 from streamkpi.ingest.parsing.ids import read_ids
@@ -9,8 +12,11 @@ from streamkpi.times import NO_TIME
 _FEWEST_ROWS = 1000
 
 
-def prepare(batch: Batch, config: Config) -> int:
-    """Returns the time of the batch's last record, or NO_TIME. It changes no result."""
+def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) -> int:
+    """It changes no result. Once the engine is idle, the rest is left to it.
+
+    With [labels], returns the time of the batch's last record, and otherwise NO_TIME.
+    """
     if batch.size < _FEWEST_ROWS or not config.window:
         return NO_TIME
     labels = config.labels
@@ -21,12 +27,14 @@ def prepare(batch: Batch, config: Config) -> int:
     else:
         ids = (labels and labels.on) or config.id_fields()
         time, where, segments = config.time_field(), config.predictions.where, config.segments
+    if not (labels or is_engine_busy()):
+        return NO_TIME
     times = batch.prepare(event_times, time)
-    if rows_matching(batch, where).all():  # or else only some rows are validated
+    if is_engine_busy() and rows_matching(batch, where).all():  # or else only some are validated
         if labels:
             batch.prepare(read_ids, tuple(ids)).keys()
         elif config.drops_repeats:
             batch.prepare(read_ids, tuple(ids))
-        for field in segments:
+        for field in takewhile(lambda _: is_engine_busy(), segments):
             batch.prepare(coded_column, field)
-    return int(times[-1])
+    return int(times[-1]) if labels else NO_TIME

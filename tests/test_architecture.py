@@ -18,6 +18,7 @@ LAYERS = [
     *(
         "errors",
         "format1_pickles",
+        "threads",
         "accumulators",
         "metrics",
         "analysis",
@@ -35,7 +36,7 @@ def layer_of(module):
     return max((layer for layer in LAYERS if name.startswith(f"{layer}.")), key=len)
 
 
-@pytest.mark.parametrize("layer", [x for x in LAYERS[2:] if x != "times"])
+@pytest.mark.parametrize("layer", [x for x in LAYERS[3:] if x != "times"])
 def test_imports_point_up_the_layers(layer):
     home = ROOT if layer.startswith("connectors") else ROOT / "streamkpi"
     imported = {

@@ -15,7 +15,7 @@ cdef extern from *:
 
 cdef enum:
     # Taking the GIL back can cost a thread 5 ms, which a short array does not repay.
-    FEWEST_ROWS_WITHOUT_GIL = 8192
+    FEWEST_ROWS_WITHOUT_GIL = 2048
 
 
 cdef class Accumulator:

@@ -5,7 +5,7 @@
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.math cimport fabs, rint
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
@@ -22,6 +22,7 @@ cdef enum:
     PACKED = 3  # the layouts before this are format 1's
     MOST_DECIMALS = 12
     NOT_DECIMAL = 255
+    FEWEST_KEYS_WITHOUT_GIL = 2048
     OF_SCORES = 64  # beside the decimals: which of the two maps gives the keys
 
 
@@ -32,14 +33,19 @@ cdef struct Contents:
 
 
 cdef inline bytes written(Contents contents, bint of_scores):
-    """Equal contents give equal bytes."""
+    """Equal contents give equal bytes. No other thread may change them meanwhile."""
     cdef Py_ssize_t most = 2 * contents.run.count + sampled_count(contents)
     # Three arrays of words to work in, and then room for the keys, marks, columns and weights.
     cdef uint64_t* words = <uint64_t*>malloc(24 * most + 4 * most_packed(most) + 32)
     cdef unsigned char* start = <unsigned char*>(words + 3 * most)
-    cdef unsigned char* end
+    cdef unsigned char* end = NULL
     try:
-        if words == NULL or (end := write_all(contents, of_scores, words, most, start)) == NULL:
+        if words and contents.run.count < FEWEST_KEYS_WITHOUT_GIL:
+            end = write_all(contents, of_scores, words, most, start)
+        elif words:
+            with nogil:
+                end = write_all(contents, of_scores, words, most, start)
+        if end == NULL:
             raise MemoryError
         return PyBytes_FromStringAndSize(<char*>start, end - start)
     finally:
@@ -67,10 +73,13 @@ cdef inline int read_contents(Unread data, Contents* contents) except -1:
             contents.sampled[column] = <Sampled*>malloc((count + 1) * sizeof(Sampled))
             if contents.sampled[column] == NULL:
                 raise MemoryError
-        if layout == PACKED:
+        if layout != PACKED:
+            is_read = read_format1(&data, contents.run, layout)
+        elif count < FEWEST_KEYS_WITHOUT_GIL:
             is_read = not count or read_packed(&data, contents, words)
         else:
-            is_read = read_format1(&data, contents.run, layout)
+            with nogil:
+                is_read = read_packed(&data, contents, words)
     finally:
         free(words)
     if not is_read or data.at != data.end:
@@ -125,33 +134,37 @@ cdef inline Py_ssize_t gather(
     Contents contents, uint64_t* keys, uint64_t* marks, double* weights
 ) noexcept nogil:
     """Lists the distinct keys, a bit for each sample that has the key, and the weights there."""
-    cdef Py_ssize_t at, size = 0, count = 0, weighed = 0
-    cdef Py_ssize_t most = 2 * contents.run.count + sampled_count(contents)
-    cdef Keyed* listed = <Keyed*>malloc((most + 1) * sizeof(Keyed))
+    cdef Py_ssize_t at, size = 0, count = 0, end = 0, ends = 2 * contents.run.count
+    cdef Keyed* sampled = <Keyed*>malloc((sampled_count(contents) + 1) * sizeof(Keyed))
     cdef int column
-    if listed == NULL:
+    if sampled == NULL:
         return -1
-    for at in range(contents.run.count):
-        listed[size] = Keyed(contents.run.bins[at].lowest, -1)
-        listed[size + 1] = Keyed(contents.run.bins[at].highest, -1)
-        size += 2
     for column in range(2):
         for at in range(contents.counts[column]):
-            listed[size] = Keyed(contents.sampled[column][at].key * INVERSE, 2 * at + column)
+            sampled[size] = Keyed(contents.sampled[column][at].key * INVERSE, 2 * at + column)
             size += 1
-    if sort_keys(listed, size) < 0:
-        free(listed)
+    if sort_keys(sampled, size) < 0:
+        free(sampled)
         return -1
-    memset(marks, 0, 8 * size)
     for at in range(size):
-        count += not at or listed[at].key != listed[at - 1].key
-        keys[count - 1] = listed[at].key
-        if listed[at].row >= 0:
-            column = listed[at].row % 2
-            marks[count - 1] |= 1 << column
-            weights[weighed] = contents.sampled[column][listed[at].row // 2].weight
-            weighed += 1
-    free(listed)
+        weights[at] = contents.sampled[sampled[at].row & 1][sampled[at].row >> 1].weight
+    sampled[size] = Keyed(UINT64_MAX, 0)
+    memset(marks, 0, 8 * (ends + size))
+    # The bins' ends are in order already, so the two lists are only interleaved.
+    cdef const uint64_t* words = <const uint64_t*>contents.run.bins
+    cdef uint64_t key, previous = 0
+    cdef bint is_sampled
+    at = 0
+    while end < ends or at < size:
+        key = words[2 * end - (end & 1)] if end < ends else UINT64_MAX
+        is_sampled = sampled[at].key < key
+        key = min(key, sampled[at].key)
+        count += key != previous
+        keys[count - 1] = previous = key
+        marks[count - 1] |= <uint64_t>is_sampled << (sampled[at].row & 1)
+        at += is_sampled
+        end += 1 - is_sampled
+    free(sampled)
     return count
 
 

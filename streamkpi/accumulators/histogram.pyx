@@ -15,11 +15,13 @@ import numpy as np
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport UINT64_MAX, int8_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy
 
-from streamkpi.accumulators.dumps cimport Contents, read_contents, release, written
+from streamkpi.accumulators.dumps cimport (
+    FEWEST_KEYS_WITHOUT_GIL, Contents, read_contents, release, written,
+)
 from streamkpi.accumulators.keys cimport key_score, key_value, score_key, value_key
 from streamkpi.accumulators.packing cimport Unread
 from streamkpi.accumulators.runs cimport add_bin, interleaved, joined, least_shift, new_run
@@ -40,6 +42,7 @@ cdef extern from *:
 cdef enum:
     FEWEST_BITS = 3
     LOOK_AHEAD = 12
+    MOST_OVERFLOWS = 3
     MOST_SAMPLED = 8192  # of a class's scores
 
 _SAMPLED = np.dtype([("key", np.uint64), ("weight", np.float64)])
@@ -146,6 +149,22 @@ cdef class Histogram:
         if second is not None:
             checked(self.add_rows(Rows(&values[0], NULL, &second[0], NULL, 1), count))
 
+    def add_by_column(
+        self,
+        const double[::1] values not None,
+        const int8_t[::1] columns not None,
+        const double[::1] weights=None,
+    ):
+        """As `add`, where each value's whole weight goes to one column."""
+        cdef Py_ssize_t count = values.shape[0]
+        if columns.shape[0] != count or (weights is not None and weights.shape[0] != count):
+            raise ValueError("the columns differ in length")
+        self.refuse_if_busy()
+        cdef Rows rows = Rows(&values[0], NULL, NULL, &columns[0], 0)
+        if weights is not None:
+            rows.weights = &weights[0]
+        checked(self.add_rows(rows, count))
+
     cpdef merge(self, Histogram other):
         """Adds the bins of a histogram that has the same limit."""
         self.refuse_if_busy()
@@ -166,9 +185,8 @@ cdef class Histogram:
         elif is_hashed(self) or self.run.count or self.limit != other.limit:
             checked(absorb(self, entries))
         else:
-            copy.slots = <Bin*>malloc(entries.count * sizeof(Bin))
+            copy.slots = <Bin*>copy_of(entries.bins, entries.count * sizeof(Bin))
             checked(-(copy.slots == NULL))
-            memcpy(copy.slots, entries.bins, entries.count * sizeof(Bin))
             hold(self, NO_RUN, copy)
 
     def _sorted(self):
@@ -203,17 +221,24 @@ cdef class Histogram:
 
     def dump(self):
         """The bins as bytes, and any samples. Equal histograms give equal bytes."""
-        cdef Contents contents
+        # From a copy, so that other threads may use the histogram while the GIL is released.
+        cdef Contents contents = Contents(to_read(self), [NULL, NULL], [0, 0])
+        cdef Sample* sample
         cdef int column
-        contents.run = to_read(self)
         try:
-            for column in range(2):
-                checked(settle(&self.samples[column]))
-                contents.sampled[column] = self.samples[column].entries
-                contents.counts[column] = self.samples[column].count * (contents.run.shift > 0)
+            if not is_hashed(self):
+                contents.run.bins = <Bin*>copy_of(self.run.bins, self.run.count * sizeof(Bin))
+            for column in range(2 if contents.run.shift else 0):
+                checked(settle(sample := &self.samples[column]))
+                contents.counts[column] = sample.count
+                contents.sampled[column] = <Sampled*>copy_of(
+                    sample.entries, sample.count * sizeof(Sampled)
+                )
+                checked(-(contents.sampled[column] == NULL))
+            checked(-(contents.run.bins == NULL))
             return written(contents, self.of_scores)
         finally:
-            done_reading(self, contents.run)
+            release(&contents)
 
     def merge_dump(self, bytes data not None):
         """Adds the bins that `dump` gave. Raises ValueError, and adds none, if they are unsound.
@@ -222,17 +247,19 @@ cdef class Histogram:
         """
         cdef const unsigned char* start = data
         cdef Contents contents
-        cdef Sample* sample
-        cdef int column
-        self.refuse_if_busy()
+        cdef Histogram owner = self if self.guard is None else self.guard
+        cdef int status
         try:
             read_contents(Unread(start, start + len(data)), &contents)
-            if contents.run.shift and contents.run.count:
-                checked(start_samples(self, entries_of(self)))
-            checked(add_run(self, contents.run))
-            for column in range(2):
-                sample = &self.samples[column]
-                checked(offer_all(sample, contents.sampled[column], contents.counts[column]))
+            self.refuse_if_busy()
+            if contents.run.count < FEWEST_KEYS_WITHOUT_GIL:
+                status = add_contents(self, contents)
+            else:
+                owner.busy = True
+                with nogil:
+                    status = add_contents(self, contents)
+                owner.busy = False
+            checked(status)
         finally:
             release(&contents)
 
@@ -262,6 +289,11 @@ cdef inline int checked(int status) except -1:
     if status < 0:
         raise MemoryError
     return 0
+
+
+cdef inline void* copy_of(const void* source, size_t size) noexcept:
+    cdef void* copy = malloc(size + 1)
+    return memcpy(copy, source, size) if copy and size else copy
 
 
 cdef inline bint is_hashed(Histogram self) noexcept nogil:
@@ -354,7 +386,9 @@ cdef int keep_run(Histogram self, Run run) noexcept nogil:
 cdef inline bint stays_sorted(Histogram self, Py_ssize_t more) noexcept nogil:
     """Whether to copy the run for this many entries, at a cost that is in proportion to them."""
     cdef Py_ssize_t count = self.run.count
-    return not is_hashed(self) and (not count or (4 * more >= count and count + more <= self.limit))
+    # A table pays for its making, and for the sort that reads it, only if much more is to come.
+    cdef bint has_room = count + more <= (3 if self.overflows < MOST_OVERFLOWS else 1) * self.limit
+    return not is_hashed(self) and (not count or (4 * more >= count and has_room))
 
 
 cdef int add_run(Histogram self, Run run) noexcept nogil:
@@ -364,7 +398,20 @@ cdef int add_run(Histogram self, Run run) noexcept nogil:
         return absorb(self, run)
     if not run.shift and offer_entries(self, run.bins, run.count) < 0:
         return -1
+    self.overflows += self.run.count + run.count > self.limit
     return keep_run(self, settled(self, interleaved(self.run, run)))
+
+
+cdef int add_contents(Histogram self, Contents contents) noexcept nogil:
+    cdef int column
+    if contents.run.shift and contents.run.count and start_samples(self, entries_of(self)) < 0:
+        return -1
+    if add_run(self, contents.run) < 0:
+        return -1
+    for column in range(2):
+        if offer_all(&self.samples[column], contents.sampled[column], contents.counts[column]) < 0:
+            return -1
+    return 0
 
 
 cdef int sort_in(Histogram self, Rows rows, Py_ssize_t count) noexcept nogil:

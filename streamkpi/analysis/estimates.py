@@ -64,7 +64,7 @@ class Calibration:
             figures = [each for each in figures if each[0] in ("accuracy", "roc_auc")]
         estimates = {}
         for name, value, gradient in figures:
-            variance = (counts * gradient**2).sum(axis=1) @ self._variances[groups]
+            variance = _dot((counts * gradient**2).sum(axis=1), self._variances[groups])
             if name == "roc_auc":
                 variance += self._rank_variance + _rank_variance(scores, coarse)
             leverage = np.bincount(groups, (counts * gradient).sum(axis=1), len(self._sizes))
@@ -79,6 +79,11 @@ class Calibration:
         return float(bins[is_outside, 2:].sum() / bins[:, 2:].sum())
 
 
+def _dot(first: Floats, second: Floats) -> float:
+    """For long arrays, `@` wakes BLAS's threads, which then spin on the other core."""
+    return float(np.einsum("i,i", first, second))
+
+
 def _counts(bins: Floats, events: float) -> Floats:
     weights = np.asfortranarray(bins[:, 2:])  # NumPy sums rows of two far faster in this order
     counts: Floats = weights * (events / weights.sum())
@@ -91,7 +96,7 @@ def _rank_variance(scores: Histogram, bins: Floats) -> float:
         return 0
     weights = bins[:, 2] + bins[:, 3]
     shares = weights[bins[:, 0] < bins[:, 1]] / weights.sum()
-    return float(shares @ shares**2) / (12 * scores.sample_size)
+    return _dot(shares, shares**2) / (12 * scores.sample_size)
 
 
 def _group_starts(sizes: Floats) -> list[int]:
@@ -126,6 +131,6 @@ def _ranking(sizes: Floats, positives: Floats) -> Iterator[tuple[str, float, Flo
     found, others = float(positives.sum()), float((sizes - positives).sum())
     if found > 0 and others > 0:
         ranks = np.cumsum(sizes) - sizes / 2
-        area = (float(positives @ ranks) - found**2 / 2) / (found * others)
+        area = (_dot(positives, ranks) - found**2 / 2) / (found * others)
         gradient = (ranks - found - area * (others - found)) / (found * others)
         yield "roc_auc", area, gradient[:, None]

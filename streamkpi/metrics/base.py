@@ -17,6 +17,7 @@ from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
 from streamkpi.metrics.task import Columns, Task, ValueType
 from streamkpi.metrics.values import read_number, read_target
+from streamkpi.threads import map_on_two_threads
 
 Figures: TypeAlias = dict[str, Any]  # fit for JSON
 
@@ -222,11 +223,8 @@ class Metrics(Accumulator):
         size = len(columns["y_true"])
         if size < _LONG_ARRAY or not all(isinstance(x, np.ndarray) for x in columns.values()):
             return None
-        from concurrent.futures import ThreadPoolExecutor  # slow to import
-
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(self._count_rows, columns, size // 2, size)
-            first, second = self._count_rows(columns, 0, size // 2), other.result()
+        halves = [(0, size // 2), (size // 2, size)]
+        first, second = map_on_two_threads(lambda rows: self._count_rows(columns, *rows), halves)
         return None if first is None or second is None else first.merge(second)
 
     def _count_rows(self, columns: Columns, start: int, end: int) -> Self | None:

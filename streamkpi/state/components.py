@@ -188,10 +188,16 @@ class ScoreDistribution(Component):
     def update(self, events: Events) -> None:
         if (scores := events.columns["y_score"]) is None:
             return
-        weights = np.where(np.isnan(scores), 0.0, _weights(events))
-        positive = weights * self._template.predicts_positive(events.columns)
-        self.histogram.add(scores, weights - positive, positive)
-        self.weights = self.weights.plus(WeightSums.of(weights[~np.isnan(scores)]))
+        weights, is_scored = events.columns["weight"], ~np.isnan(scores)
+        is_positive = self._template.predicts_positive(events.columns)
+        self.histogram.add_by_column(scores, is_positive.view(np.int8), weights)
+        count = int(np.count_nonzero(is_scored))
+        more = (
+            WeightSums(count, float(count), float(count))
+            if weights is None
+            else WeightSums.of(weights[is_scored])
+        )
+        self.weights = self.weights.plus(more)
 
     def merge(self, other: Self) -> None:
         self.histogram.merge(other.histogram)

@@ -3,14 +3,16 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, starmap
+from itertools import groupby, starmap
+from operator import attrgetter, itemgetter
 
 from streamkpi.errors import StoreError
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import COUNTED, METRICS, PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders
-from streamkpi.store.parts import NewerComponent, Part, parts_of, segment_key
+from streamkpi.store.parts import NewerComponent, Part, in_lots, map_runs, parts_of, segment_key
+from streamkpi.threads import map_on_two_threads
 
 PART_COLUMNS = "start, segment, value, component, version, crc, data"
 _ONE_COMPONENT = "kind = ? AND start = ? AND segment = ? AND value = ? AND component = ?"
@@ -60,21 +62,37 @@ class PaneTable:
 
     def merge(self, parts: Iterable[Part], panes: Panes) -> Panes:
         """Adds each part to the pane of its slice."""
+
+        def add(own: list[Part]) -> None:
+            pane = panes[own[0].slice]
+            for part in own:
+                part.add_to(pane)
+
         try:
-            for part in parts:
-                part.add_to(self._schema.pane_in(panes, part.slice))
+            for lot in in_lots(parts, attrgetter("size")):
+                by_slice: dict[Slice, list[Part]] = {}
+                for part in lot:
+                    by_slice.setdefault(part.slice, []).append(part)
+                for which in by_slice:
+                    self._schema.pane_in(panes, which)
+                map_runs(add, list(by_slice.values()))
         except NewerComponent as error:
             raise StoreError(f"{self._database.name} has {error}: upgrade streamkpi") from None
         except (ValueError, TypeError) as error:
             raise self._database.damaged(error) from None
         return panes
 
-    def compacted(self, start: int, parts: Iterator[Part]) -> Part:
-        """The merge of some parts of one slice's component."""
-        first = next(parts)
-        pane = self.merge(chain([first], parts), {})[first.slice]
-        merged = pane.components[first.component]
-        return Part.of(start, first.slice, first.component, merged.VERSION, merged.dump())
+    def compacted(self, runs: Iterable[list[Part]], start: int | None = None) -> Iterator[Part]:
+        """The merge of each run, which holds parts of one slice's component."""
+
+        def merged(run: list[Part]) -> Part:
+            first = run[0]
+            both = self.merge(run, {})[first.slice].components[first.component]
+            at = first.start if start is None else start
+            return Part.of(at, first.slice, first.component, both.VERSION, both.dump())
+
+        for lot in in_lots(runs, lambda run: sum(part.size for part in run)):
+            yield from map_runs(merged, lot)
 
     def first_start(
         self, span: Window, kinds: Collection[PaneKind] = COUNTED, which: Slice | None = None
@@ -130,10 +148,11 @@ class PaneTable:
         for table in ("pane_parts", "components"):
             self._database.executemany(f"DELETE FROM {table} {provisional}", zip(delta.discarded))
         (last,) = self._database.execute("SELECT max(rowid) FROM pane_parts").fetchone()
+        dumped = map_on_two_threads(
+            lambda key: list(parts_of(key.start, key.slice, delta.panes[key])), list(delta.panes)
+        )
         self.append(
-            (kind, part)
-            for (kind, start, which), pane in delta.panes.items()
-            for part in parts_of(start, which, pane)
+            (key.kind, part) for key, x in zip(delta.panes, dumped, strict=True) for part in x
         )
         for statement in (
             f"UPDATE pane_parts SET kind = {PaneKind.FINAL} {provisional}",
@@ -194,13 +213,18 @@ class PaneTable:
             f"SELECT kind, start, segment, value, component FROM components {chosen}", arguments
         ).fetchall()
         query = f"SELECT {PART_COLUMNS} FROM pane_parts WHERE {_ONE_COMPONENT} ORDER BY rowid"
-        for address in due:
-            kind, start, *_ = address
-            parts = self._database.execute(query, address).fetchall()
+
+        def take(address: tuple[object, ...]) -> list[Part]:
+            parts = list(map(Part._make, self._database.execute(query, address)))
             for table in ("components", "pane_parts"):
                 self._database.execute(f"DELETE FROM {table} WHERE {_ONE_COMPONENT}", address)
-            if parts:
-                self.append([(kind, self.compacted(start, map(Part._make, parts)))])
+            return parts
+
+        for kind, addresses in groupby(sorted(due), itemgetter(0)):
+            for lot in in_lots(
+                self.compacted(filter(None, map(take, addresses))), attrgetter("size")
+            ):
+                self.append((kind, part) for part in lot)
 
 
 def of_kinds(kinds: Collection[PaneKind]) -> str:

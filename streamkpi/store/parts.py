@@ -3,15 +3,19 @@
 import json
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from streamkpi.state.components import COMPONENTS
 from streamkpi.state.panes import Pane
 from streamkpi.state.windows import Segment, Slice
+from streamkpi.threads import map_on_two_threads
 
 _ROW_SIZE = 50  # about what a part takes besides its data
+_LARGE, _LOT_SIZE = 2**13, 2**21
+
+T = TypeVar("T")
 
 
 class NewerComponent(ValueError):
@@ -57,6 +61,26 @@ class Part(NamedTuple):
 def parts_of(start: int, which: Slice, pane: Pane) -> Iterator[Part]:
     for name, component in pane.components.items():
         yield Part.of(start, which, name, component.VERSION, component.dump())
+
+
+def in_lots(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """A few megabytes of items at a time, so that a long range is never all in memory."""
+    lot: list[T] = []
+    size = 0
+    for item in items:
+        lot.append(item)
+        if (size := size + size_of(item)) >= _LOT_SIZE:
+            yield lot
+            lot, size = [], 0
+    if lot:
+        yield lot
+
+
+def map_runs(work: Callable[[list[Part]], T], runs: Sequence[list[Part]]) -> list[T]:
+    """On two threads if the parts are large. Small ones are read with the GIL held."""
+    if sum(len(part.data) - _LARGE for run in runs for part in run) > 0:
+        return map_on_two_threads(work, runs)
+    return list(map(work, runs))
 
 
 @lru_cache(1024)

@@ -125,10 +125,8 @@ class RollupTable:
         parts = map(
             Part._make, execute(f"SELECT {PART_COLUMNS} FROM {source} ORDER BY {slices}", own)
         )
-        merged = [
-            self._panes.compacted(rollup.period, each)
-            for _, each in groupby(parts, attrgetter("segment", "value", "component"))
-        ]
+        runs = (list(run) for _, run in groupby(parts, attrgetter("segment", "value", "component")))
+        merged = list(self._panes.compacted(runs, rollup.period))
         self._drop([rollup])
         self._database.executemany(
             f"INSERT INTO rollup_parts VALUES ({placeholders(9)})",

@@ -49,7 +49,7 @@ def expected_bins(values, weights, limit):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("limit", [2, 7, 64, 1000])
+@pytest.mark.parametrize("limit", [2, 7, 64, 1000, 2500])  # the last releases the GIL
 def test_any_mix_of_chunks_merges_and_dumps_gives_the_defined_bins_and_samples(shape, limit):
     draw = np.random.default_rng(limit)
     for _ in range(10):
@@ -70,6 +70,17 @@ def test_any_mix_of_chunks_merges_and_dumps_gives_the_defined_bins_and_samples(s
             for column in (0, 1):
                 expected = expected_sample(values, weights[:, column], 2 * limit)
                 np.testing.assert_equal(total.sample(column), ([], [], 1) if is_exact else expected)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_adding_by_column_equals_adding_a_weight_to_each(is_weighted):
+    draw = np.random.default_rng(0)
+    values, columns = np.append(draw.random(999), np.nan), draw.integers(0, 2, 1000, np.int8)
+    weights = draw.integers(0, 3, 1000).astype(float) if is_weighted else np.ones(1000)
+    by_column, by_weights = (Histogram(64, True, True) for _ in range(2))
+    by_column.add_by_column(values, columns, weights if is_weighted else None)
+    by_weights.add(values, weights * (1 - columns), weights * columns)
+    assert by_column.dump() == by_weights.dump()
 
 
 def test_an_exact_histogram_stores_no_sample():

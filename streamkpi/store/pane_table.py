@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby, starmap
 from operator import attrgetter, itemgetter
@@ -68,7 +69,7 @@ class PaneTable:
             for part in own:
                 part.add_to(pane)
 
-        try:
+        with self._part_errors():
             for lot in in_lots(parts, attrgetter("size")):
                 by_slice: dict[Slice, list[Part]] = {}
                 for part in lot:
@@ -76,10 +77,6 @@ class PaneTable:
                 for which in by_slice:
                     self._schema.pane_in(panes, which)
                 map_runs(add, list(by_slice.values()))
-        except NewerComponent as error:
-            raise StoreError(f"{self._database.name} has {error}: upgrade streamkpi") from None
-        except (ValueError, TypeError) as error:
-            raise self._database.damaged(error) from None
         return panes
 
     def compacted(self, runs: Iterable[list[Part]], start: int | None = None) -> Iterator[Part]:
@@ -91,8 +88,9 @@ class PaneTable:
             at = first.start if start is None else start
             return Part.of(at, first.slice, first.component, both.VERSION, both.dump())
 
-        for lot in in_lots(runs, lambda run: sum(part.size for part in run)):
-            yield from map_runs(merged, lot)
+        with self._part_errors():
+            for lot in in_lots(runs, lambda run: sum(part.size for part in run)):
+                yield from map_runs(merged, lot)
 
     def first_start(
         self, span: Window, kinds: Collection[PaneKind] = COUNTED, which: Slice | None = None
@@ -207,6 +205,15 @@ class PaneTable:
     def defragment(self, start: int) -> None:
         """For a window that has ended, and will be read far more often than it is changed."""
         self._rewrite(f"{_FRAGMENTED} AND start = ?", start)
+
+    @contextmanager
+    def _part_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except NewerComponent as error:
+            raise StoreError(f"{self._database.name} has {error}: upgrade streamkpi") from None
+        except (ValueError, TypeError) as error:
+            raise self._database.damaged(error) from None
 
     def _rewrite(self, chosen: str, *arguments: int) -> None:
         due = self._database.execute(

@@ -193,3 +193,12 @@ def test_rules_share_a_baseline_whose_panes_go_with_the_last_of_them(state):
     rules = [{"name": x, "drift": x, "baseline": "20h"} for x in ("prediction", "country")]
     ids = set()
     assert [pinned(rules), pinned(rules[:1]), pinned([])] == [[True], [True], [False]]
+
+
+@pytest.mark.parametrize("damage", ["x'00'", "NULL"])
+def test_a_damaged_part_is_named_when_late_records_rewrite_it(state, damage):
+    with Monitor(state=state) as monitor:
+        monitor.update(at(0))
+    sql(state, f"UPDATE pane_parts SET data = {damage}")
+    with pytest.raises(StoreError, match="is damaged"), Monitor(state=state) as monitor:
+        monitor.consume(at(0, y_score=n / 500) for n in range(500))

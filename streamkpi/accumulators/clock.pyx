@@ -55,7 +55,7 @@ def advance(
                 clock.first, clock.pace = time, least_step // 3 + 1
             else:
                 at.step = max(least_step, 3 * clock.pace)
-                if time - clock.reached > at.step:
+                if time - clock.reached > at.step or _is_thin_lead(&clock, time, &at):
                     _take_ahead(&clock, time, &at)
                 else:
                     out[2, row] = _take_other(&clock, time, &at)
@@ -75,6 +75,15 @@ cdef inline bint _is_settled(Clock* clock, Setting* at) noexcept nogil:
     return clock.reached != at.no_time and clock.reached - clock.landed >= HOUR
 
 
+cdef inline bint _leads_to_future(Clock* clock, int64_t time, Setting* at) noexcept nogil:
+    return time - at.now > LIVE and clock.reached - at.now <= LIVE
+
+
+cdef inline bint _is_thin_lead(Clock* clock, int64_t time, Setting* at) noexcept nogil:
+    """A lot from a host that is an hour ahead starts at the present, and goes on in small steps."""
+    return _leads_to_future(clock, time, at) and _records_in(clock, time - clock.reached) > 3
+
+
 cdef inline void _land(Clock* clock, int64_t time, int64_t backing) noexcept nogil:
     clock.landed, clock.reached, clock.backing = time, time, backing
     clock.votes = clock.run_size = clock.dissent = 0
@@ -90,8 +99,11 @@ cdef void _take_ahead(Clock* clock, int64_t time, Setting* at) noexcept nogil:
     _vote(clock, time, at.step)
     jump = clock.run_start - clock.reached
     needed = _votes_needed(clock, jump)
-    if is_future and clock.reached - at.now <= LIVE:
+    if _leads_to_future(clock, time, at):
         needed *= 10
+        # The stream itself would come about as densely as before.
+        if clock.votes < _records_in(clock, clock.candidate - clock.run_start) // 3:
+            return
     if _votes_needed(clock, time - clock.reached) <= 3 and not is_future:
         clock.peak = max(clock.peak, time)
     if clock.votes >= needed or (clock.votes >= 5 and clock.candidate - clock.run_start > jump // 2):

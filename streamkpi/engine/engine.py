@@ -7,6 +7,7 @@ from streamkpi.config.schema import Side
 from streamkpi.engine.compactor import Compactor
 from streamkpi.engine.health import HealthTracker
 from streamkpi.engine.ingestor import Cutoffs, Ingestor, IngestState, segment_uses
+from streamkpi.engine.retention import first_kept
 from streamkpi.ingest.source import Batch, Positions
 from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.ingest.validation.rejects import RejectLog
@@ -22,7 +23,7 @@ from streamkpi.state.progress import GAPS, POSITIONS, Gap
 from streamkpi.state.watermark import Watermark
 from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
-from streamkpi.times import HOUR, NO_TIME, now, parse_duration
+from streamkpi.times import NO_TIME, now
 
 # Past either, what is unsaved would take more than about 100 MB.
 MOST_UNSAVED_RECORDS = 500_000
@@ -205,17 +206,10 @@ class Engine:
 
     def _retention_cutoff(self) -> int:
         """Windows that start before this have ended more than `retention` ago, and are mature."""
-        retention, event_time = self._config.retention, self._watermark.clock.event_time
-        if not retention or event_time == NO_TIME:
+        event_time = self._watermark.clock.event_time
+        if not self._config.retention or event_time == NO_TIME:
             return NO_TIME
-        length, windows = parse_duration(retention), self._store.windows
         present = min(event_time, self._watermark.wall_clock.now())
-        # After a gap, the stream must go on for a while, in case a clock has only jumped.
-        stay = windows.length + min(length, HOUR)
         with self._store.transaction():
-            starts = self._store.panes.latest_starts(1, present - stay + 1)
-        starts += (key.start for key in self._delta.panes if key.start <= present - stay)
-        if starts:
-            present = min(present, windows.end_of(max(starts)) + stay)
-        oldest: int = windows.start_of(present - length)
+            oldest = first_kept(self._store, self._delta, present)
         return min(oldest, self.rules.needs_from(), self._join.mature_before)

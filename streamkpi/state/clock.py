@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.accumulators.clock import CLOCK_SKEW, advance
+from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Delta, MapState, StateReader, ValueState
 from streamkpi.times import HOUR, NO_TIME, Times, are_credible, latest_credible, now
 
@@ -16,6 +17,7 @@ Followed: TypeAlias = Literal["predictions", "labels", "accepted labels"]
 Arrival: TypeAlias = Literal["prediction", "label", "undated label", "accepted undated label"]
 
 _FEWEST_RECORDS = 3  # that make a time more than a stray one
+_SILENCE = HOUR // 4
 _RETIRED = "(retired)"  # the furthest of the partitions that are gone
 
 
@@ -56,6 +58,7 @@ class PartitionClock(NamedTuple):
     dissent: int = 0
     dissent_start: int = NO_TIME
     retreats: int = 0
+    undated: int = 0  # labels in a row that had no time of their own
 
     def after(self, times: Times, window: int, now: int) -> tuple["PartitionClock", Readings]:
         """A time of NO_TIME moves nothing. The result does not depend on the size of batches."""
@@ -64,11 +67,16 @@ class PartitionClock(NamedTuple):
             clock = PartitionClock(lead=self.reached - now, retreats=self.retreats + 1)
         out = np.empty((3, len(times)), np.int64)
         credible = np.where(is_credible, times, NO_TIME)
-        clock = PartitionClock(**advance(clock._asdict(), credible, window, now, NO_TIME, out))
+        clock = clock._replace(**advance(clock._asdict(), credible, window, now, NO_TIME, out))
         if (is_stray := ~is_credible & (times != NO_TIME)).any():
             out[2] += is_stray
             clock = clock._replace(lead=int(times[is_stray][-1]) - now)
         return clock, Readings(*out)
+
+    def after_labels(self, is_dated: Mask) -> "PartitionClock":
+        dated = np.flatnonzero(is_dated)
+        start = int(dated[-1]) + 1 if len(dated) else -self.undated
+        return self._replace(undated=len(is_dated) - start)
 
     def furthest(self, other: "PartitionClock") -> "PartitionClock":
         """The other one, if both have come equally far."""
@@ -77,8 +85,21 @@ class PartitionClock(NamedTuple):
     @property
     def horizon(self) -> int:
         """The latest time that is probably the stream's, though it may not be confirmed yet."""
-        is_likely = self.votes >= _FEWEST_RECORDS and self.candidate <= self.read_at + CLOCK_SKEW
-        return max(self.reached, self.peak, self.candidate if is_likely else NO_TIME)
+        return max(self.reached, self.peak, self.candidate if self._is_jump_likely else NO_TIME)
+
+    def after_silence(self, now: int) -> "PartitionClock":
+        """A run that nothing has contradicted for a while confirms its jump, however short."""
+        is_last = self.previous >= self.run_start
+        if not (self._is_jump_likely and is_last and now - self.read_at >= _SILENCE):
+            return self
+        time = max(self.reached, self.candidate)
+        return self._replace(
+            reached=time, landed=time, backing=self.votes, votes=0, run_size=0, dissent=0
+        )
+
+    @property
+    def _is_jump_likely(self) -> bool:
+        return self.votes >= _FEWEST_RECORDS and self.candidate <= self.read_at + CLOCK_SKEW
 
 
 CLOCKS: dict[Followed, MapState[PartitionClock]] = {
@@ -160,9 +181,16 @@ class StreamClock(msgspec.Struct):
         times = (max(x.horizon, x.previous if x.votes else NO_TIME) for x in clocks)
         return max(times, default=NO_TIME)
 
+    def undated_label_time(self) -> int:
+        """When the last label without a timestamp came, unless it is a stray among dated ones."""
+        clocks = self.partitions["labels"].values()
+        fewest = _FEWEST_RECORDS if any(x.seen for x in clocks) else 1
+        has_run = any(x.undated >= fewest for x in clocks)
+        return self.arrived("accepted undated label") if has_run else NO_TIME
+
     def last_label(self) -> int:
         """The latest label's own time, or the time of its arrival if it has none."""
-        return max(self.label_time(), self.arrived("accepted undated label"))
+        return max(self.label_time(), self.undated_label_time())
 
     def _trusted(self, followed: Followed) -> Iterator[PartitionClock]:
         """Beside a partition that keeps time with the wall clock, one in the future is wrong."""

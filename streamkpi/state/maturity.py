@@ -34,7 +34,7 @@ def labels_complete_until(config: Config, clock: StreamClock, feeds: Feeds) -> i
     """Every label that is dated before this has come, once the feeds have been read."""
     present, open_feeds = clock.present(), [x for x in feeds.open if x.side == "labels"]
     # In a replay, the time of a label's arrival says nothing about old predictions.
-    until = max(clock.label_time(), min(clock.arrived("accepted undated label"), present))
+    until = max(clock.label_time(), min(clock.undated_label_time(), present))
     if config.is_report or any(feed.is_empty for feed in open_feeds):
         return max(until, clock.event_time)
     if _is_idle(config, clock):

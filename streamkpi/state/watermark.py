@@ -88,11 +88,7 @@ class Watermark(Checkpointed):
             for followed in (each for each in CLOCKS if each.endswith(batch.side)):
                 self.clock.retire(followed, forgotten, delta)
         if batch.side == "predictions":
-            before = self.clock.event_time
-            feeds = (each for each in self.feeds.open if each.side == batch.side)
-            self.clock.advance({name for each in feeds for name in each.behind})
-            if self.clock.event_time != before:
-                delta.set(EVENT_TIME, self.clock.event_time)
+            self._move_event_time(delta)
 
     def on_round(self, side: Side, partitions: Collection[str]) -> None:
         """On Spark all partitions are read together. One is idle once a round has none of it."""
@@ -101,6 +97,11 @@ class Watermark(Checkpointed):
             self._side_active_at[side] = now()
 
     def stage(self, delta: Delta) -> None:
+        if self._has_had_batch and not self.feeds.has_backlog("predictions"):
+            for name, clock in self.clock.partitions["predictions"].items():
+                if (later := clock.after_silence(now())) is not clock:
+                    self.clock.put("predictions", name, later, delta)
+                    self._move_event_time(delta)
         for name, each in self.timelines.items():
             if (progress := (each.closed_before, each.reached)) != self._staged[name]:
                 self._staged[name] = progress
@@ -166,6 +167,13 @@ class Watermark(Checkpointed):
         if is_busy or self.feeds.has_backlog(*_sides_of(timeline)):
             return now() - progress.gained_at >= _LONGEST_LAG
         return is_ending or now() - progress.gained_at >= IDLE_AFTER
+
+    def _move_event_time(self, delta: Delta) -> None:
+        before = self.clock.event_time
+        feeds = (each for each in self.feeds.open if each.side == "predictions")
+        self.clock.advance({name for each in feeds for name in each.behind})
+        if self.clock.event_time != before:
+            delta.set(EVENT_TIME, self.clock.event_time)
 
     def _awaited(self, side: Side, progress: TimelineProgress, *, settle: bool) -> Iterator[int]:
         """How far each partition that is waited for has come, or NO_TIME if that is unknown."""

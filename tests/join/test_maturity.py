@@ -61,6 +61,21 @@ def test_a_label_dated_far_ahead_of_the_others_ends_no_wait():
     assert maturity(monitor) == "M---------"
 
 
+@pytest.mark.parametrize("is_pushed", [False, True])
+@pytest.mark.parametrize("odd", [{}, {"timestamp": "2099-01-01"}], ids=["undated", "2099"])
+def test_an_odd_label_among_dated_ones_ends_no_wait(odd, is_pushed):
+    labels = [label(n, n / 100) for n in range(400)]
+    labels[200] = labels[-1] = {"id": "odd", **odd}
+    with Monitor(labels=CHARGEBACKS) as monitor:
+        monitor.consume(HOURS, labels=None if is_pushed else labels)
+        for each in labels[195:] if is_pushed else ():
+            monitor.add_label(each)
+            monitor.query()
+        assert maturity(monitor) == "M---------"
+        monitor.consume(labels=[{"id": f"undated {n}"} for n in range(3)])
+        assert maturity(monitor) == "MMMMMMM---"
+
+
 def test_a_deadline_in_the_future_has_not_passed():
     with Monitor(labels=CHARGEBACKS) as monitor:
         ahead = [{"id": n, "timestamp": time.time() + 9 * 3600 + n} for n in range(20)]

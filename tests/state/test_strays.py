@@ -107,6 +107,14 @@ def test_a_file_that_is_ahead_of_the_wall_clock_gives_way_to_one_that_is_not(tmp
     assert monitor.query(since="3h").to_dict()["metrics"]["count"] == 600
 
 
+@pytest.mark.parametrize("window", [HOUR // 12, HOUR])
+@pytest.mark.parametrize("ahead", [HOUR, 2 * HOUR])
+def test_a_host_that_sends_its_last_hour_at_once_does_not_lead_into_the_future(window, ahead):
+    true = now() - np.arange(7200)[::-1] * 3 * SECOND
+    reached = reached_after_each(np.append(true, true[-1200::20] + ahead), window)
+    assert reached[-1] - true[-1] <= HOUR // 10
+
+
 def test_a_stream_that_is_all_in_local_time_still_moves_time():
     log = stream(12, [(8, 12)])
     shift = (time.time() - log.timestamp.max()) // 3600 + 9
@@ -150,6 +158,56 @@ def test_a_clock_that_jumps_for_a_moment_deletes_nothing_and_deafens_no_rule(
     assert fates(result) == {"read": 600 + records, "count": 600 + records}
     (alert,) = result["alerts"]
     assert (alert["opened"], alert["resolved"]) == (result["windows"][6]["end"], None)
+
+
+@pytest.mark.parametrize("size", [100, 400])
+def test_a_batch_that_is_smaller_than_usual_is_judged(wall_clock, tmp_path, size):
+    def run():
+        source = {"source": str(tmp_path / "log.jsonl")}
+        with Monitor(state=tmp_path / "s.db", predictions=source, alerts=[FLOOR]) as monitor:
+            monitor.run(until_end=True)
+        return monitor.query(since="1h").to_dict()
+
+    start = time.time() // 3600 * 3600 - 1800
+    for day, count in enumerate([5000] * 3 + [size]):
+        wall_clock[0], times = 24 * day, start + day * 86400 + np.arange(count) / 20
+        records = ({"timestamp": x, "y_true": int(count > size), "y_pred": 1} for x in times)
+        with (tmp_path / "log.jsonl").open("a") as file:
+            file.write(as_jsonl(records))
+        run()
+    for wall_clock[0] in (73, 75, 77):
+        result = run()
+    assert result["metrics"]["count"] == size
+    assert [alert["resolved"] for alert in result["alerts"]] == [None]
+
+
+@pytest.mark.parametrize("strays", ["a file of their own", "a month ahead, and then now"])
+def test_a_few_strays_in_a_replay_delete_nothing(tmp_path, strays):
+    def write(name, times):
+        with (tmp_path / f"{name}.jsonl").open("a") as file:
+            file.write(as_jsonl({"timestamp": x, "y_true": 1, "y_pred": 1} for x in times))
+
+    true = START.timestamp() + np.arange(7200) * 60.0
+    month = true[-1] + 30 * 86400
+    if strays == "a file of their own":
+        write("log", true[:6000])
+        write("odd", month + np.arange(3) * 7200)
+    else:
+        write("log", [*true[:100], month, month, *true[100:6000], time.time()])
+    for more in ([], true[6000:]):
+        write("log", more)
+        with Monitor(state=tmp_path / "s.db", retention="7d") as monitor:
+            monitor.consume(tmp_path / "*.jsonl")
+    assert fates(monitor.query().to_dict()) == {"read": 7203, "count": 7203}
+
+
+def test_retention_goes_on_after_a_gap_once_enough_has_come(tmp_path):
+    with Monitor(retention="2d") as monitor:
+        monitor.consume(at(n / 400) for n in range(4000))
+        for size, kept in ((90, 4090), (110, 110)):
+            pd.DataFrame(at(24 * 30 + n / 10) for n in range(size)).to_csv(tmp_path / "new.csv")
+            monitor.consume(tmp_path / "new.csv")
+            assert monitor.query().to_dict()["metrics"]["count"] == kept
 
 
 def test_a_clock_that_jumps_for_a_moment_ends_no_wait(wall_clock):

@@ -27,7 +27,7 @@ cdef class Histogram:
     cdef Table table  # or here
     cdef Sample[2] samples  # of each column
     cdef Py_ssize_t limit
-    cdef int overflows  # how often the run has been joined down to the limit
+    cdef int costly_copies  # of the run
     cdef bint of_scores
     cdef bint busy
     cdef Histogram guard  # another, whose `busy` covers this one too

@@ -42,7 +42,7 @@ cdef extern from *:
 cdef enum:
     FEWEST_BITS = 3
     LOOK_AHEAD = 12
-    MOST_OVERFLOWS = 3
+    MOST_COSTLY_COPIES = 5
     MOST_SAMPLED = 8192  # of a class's scores
 
 _SAMPLED = np.dtype([("key", np.uint64), ("weight", np.float64)])
@@ -383,12 +383,16 @@ cdef int keep_run(Histogram self, Run run) noexcept nogil:
     return 0
 
 
-cdef inline bint stays_sorted(Histogram self, Py_ssize_t more) noexcept nogil:
-    """Whether to copy the run for this many entries, at a cost that is in proportion to them."""
+cdef inline bint is_cheap_to_copy(Histogram self, Py_ssize_t more) noexcept nogil:
+    """Whether the cost of copying the run is in proportion to this many new entries."""
     cdef Py_ssize_t count = self.run.count
-    # A table pays for its making, and for the sort that reads it, only if much more is to come.
-    cdef bint has_room = count + more <= (3 if self.overflows < MOST_OVERFLOWS else 1) * self.limit
-    return not is_hashed(self) and (not count or (4 * more >= count and has_room))
+    return not count or (4 * more >= count and count + more <= self.limit)
+
+
+cdef inline bint stays_sorted(Histogram self, Py_ssize_t more) noexcept nogil:
+    """A table pays for its making, and for the sort that reads it, only after several copies."""
+    cdef bint may_copy = self.costly_copies < MOST_COSTLY_COPIES and more <= 2 * self.limit
+    return not is_hashed(self) and (may_copy or is_cheap_to_copy(self, more))
 
 
 cdef int add_run(Histogram self, Run run) noexcept nogil:
@@ -398,7 +402,7 @@ cdef int add_run(Histogram self, Run run) noexcept nogil:
         return absorb(self, run)
     if not run.shift and offer_entries(self, run.bins, run.count) < 0:
         return -1
-    self.overflows += self.run.count + run.count > self.limit
+    self.costly_copies += not is_cheap_to_copy(self, run.count)
     return keep_run(self, settled(self, interleaved(self.run, run)))
 
 

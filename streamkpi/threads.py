@@ -2,9 +2,11 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from operator import call
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,3 +38,11 @@ def map_on_two_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if errors:
         raise errors[min(errors)]
     return [results[at] for at in range(len(items))]
+
+
+def use_while_reading(use: Callable[[T], object], items: Iterator[T]) -> None:
+    """Uses the items in order, each while the next is read. No item may be None."""
+    item: Any = next(items, None)
+    while item is not None:
+        steps: list[Callable[[], Any]] = [partial(next, items, None), partial(use, item)]
+        item, _ = map_on_two_threads(call, steps)

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from streamkpi.threads import map_on_two_threads
+from streamkpi.threads import map_on_two_threads, use_while_reading
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 1000])
@@ -28,6 +28,18 @@ def test_the_first_items_error_is_raised_once_the_work_has_stopped():
     with pytest.raises(IndexError, match="a"):
         map_on_two_threads(fail, "abcd")
     assert sorted(started) == ["a", "b"]
+
+
+def test_each_item_is_used_in_order_while_the_next_is_read():
+    both, used = threading.Barrier(2, timeout=30), []
+
+    def read():
+        for item in range(5):
+            yield item
+            both.wait()
+
+    use_while_reading(lambda item: used.append((both.wait(), item)[1]), read())
+    assert used == [0, 1, 2, 3, 4]
 
 
 def test_it_works_while_python_exits():

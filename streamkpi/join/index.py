@@ -17,6 +17,8 @@ from streamkpi.ingest.parsing.ids import Keys
 from streamkpi.join.arrays import Addresses
 from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.join.scratch import new_index
+from streamkpi.store.parts import in_lots
+from streamkpi.threads import use_while_reading
 from streamkpi.times import Times
 
 Handles = NDArray[np.uint32]
@@ -89,10 +91,13 @@ class PredictionIndex:
         self._links = np.zeros((0, 2), np.uint32)
         if not self._serves_many:
             self._index.reserve(sum(each.rows - each.swept for each in pending.of_predictions()))
+        stored = (
+            (window, start, pending.keys.read(window.number, start, stop))
+            for window in pending.of_predictions()
+            for start, stop in _pieces(window.swept, window.rows)
+        )
+        use_while_reading(self._add_stored, in_lots(stored, lambda piece: piece[2].nbytes))
         for window in pending.of_predictions():
-            for start, stop in _pieces(window.swept, window.rows):
-                keys = pending.keys.read(window.number, start, stop)
-                self.add(keys, self.handles.between(window, start, stop))
             if window.matches and window.swept < window.rows:
                 handles = self.handles.between(window, 0, window.rows)
                 for span in _pieces(0, window.matches):
@@ -118,6 +123,10 @@ class PredictionIndex:
         if self._serves_many:
             return chains.walk(self._links, lasts)
         return lasts[is_found := lasts != ABSENT], edges_of(is_found)
+
+    def _add_stored(self, pieces: list[tuple[PendingWindow, int, Keys]]) -> None:
+        for window, start, keys in pieces:
+            self.add(keys, self.handles.between(window, start, start + len(keys)))
 
 
 class HistoryIndex:

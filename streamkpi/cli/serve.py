@@ -1,6 +1,7 @@
 """`streamkpi serve`: the dashboard and the endpoints of a store, with a monitor or without."""
 
 import logging
+import os
 from typing import Annotated
 
 from streamkpi.cli import flags
@@ -40,3 +41,6 @@ def serve(
     supervisor.start(listener.run)
     supervisor.wait(None)
     supervisor.finish(timeout=0)
+    # Nothing is left to save, and Python's shutdown would abort on a request that is inside Arrow.
+    logging.shutdown()
+    os._exit(0)

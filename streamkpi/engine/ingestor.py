@@ -163,13 +163,13 @@ class Ingestor:
         is_accepted = result.usable | result.filtered
         times = np.where(is_accepted & ~is_undated, np.minimum(result.times, now()), NO_TIME)
         self._move_clock("accepted labels", batch, times, delta)
-        clock = self._clock.of("labels", batch.partition).after_labels(result.dated[is_accepted])
-        self._clock.put("labels", batch.partition, clock, delta)
         self._clock.note_arrival("label", delta)
         if not result.dated.all():
             self._clock.note_arrival("undated label", delta)
-        if (is_accepted & is_undated).any():
+        if is_accepted.any() and is_undated[is_accepted][-1]:
             self._clock.note_arrival("accepted undated label", delta)
+        elif is_accepted.any():
+            self._clock.note_arrival("accepted dated label", delta)
 
     def _account(
         self,

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 
 from streamkpi.accumulators.clock import CLOCK_SKEW, advance
-from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Delta, MapState, StateReader, ValueState
 from streamkpi.times import HOUR, NO_TIME, Times, are_credible, latest_credible, now
 
 # Whose timestamps a clock follows. The last leaves out the labels that were rejected.
 Followed: TypeAlias = Literal["predictions", "labels", "accepted labels"]
 # A record's arrival is timed by the wall clock. An undated label has no other time.
-Arrival: TypeAlias = Literal["prediction", "label", "undated label", "accepted undated label"]
+Arrival: TypeAlias = Literal[
+    "prediction", "label", "undated label", "accepted undated label", "accepted dated label"
+]
 
 _FEWEST_RECORDS = 3  # that make a time more than a stray one
 _SILENCE = HOUR // 4
@@ -58,7 +59,6 @@ class PartitionClock(NamedTuple):
     dissent: int = 0
     dissent_start: int = NO_TIME
     retreats: int = 0
-    undated: int = 0  # labels in a row that had no time of their own
 
     def after(self, times: Times, window: int, now: int) -> tuple["PartitionClock", Readings]:
         """A time of NO_TIME moves nothing. The result does not depend on the size of batches."""
@@ -67,16 +67,11 @@ class PartitionClock(NamedTuple):
             clock = PartitionClock(lead=self.reached - now, retreats=self.retreats + 1)
         out = np.empty((3, len(times)), np.int64)
         credible = np.where(is_credible, times, NO_TIME)
-        clock = clock._replace(**advance(clock._asdict(), credible, window, now, NO_TIME, out))
+        clock = PartitionClock(**advance(clock._asdict(), credible, window, now, NO_TIME, out))
         if (is_stray := ~is_credible & (times != NO_TIME)).any():
             out[2] += is_stray
             clock = clock._replace(lead=int(times[is_stray][-1]) - now)
         return clock, Readings(*out)
-
-    def after_labels(self, is_dated: Mask) -> "PartitionClock":
-        dated = np.flatnonzero(is_dated)
-        start = int(dated[-1]) + 1 if len(dated) else -self.undated
-        return self._replace(undated=len(is_dated) - start)
 
     def furthest(self, other: "PartitionClock") -> "PartitionClock":
         """The other one, if both have come equally far."""
@@ -182,11 +177,9 @@ class StreamClock(msgspec.Struct):
         return max(times, default=NO_TIME)
 
     def undated_label_time(self) -> int:
-        """When the last label without a timestamp came, unless it is a stray among dated ones."""
-        clocks = self.partitions["labels"].values()
-        fewest = _FEWEST_RECORDS if any(x.seen for x in clocks) else 1
-        has_run = any(x.undated >= fewest for x in clocks)
-        return self.arrived("accepted undated label") if has_run else NO_TIME
+        """When the last label without a timestamp came, unless a dated one has followed it."""
+        undated = self.arrived("accepted undated label")
+        return undated if undated >= self.arrived("accepted dated label") else NO_TIME
 
     def last_label(self) -> int:
         """The latest label's own time, or the time of its arrival if it has none."""

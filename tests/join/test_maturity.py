@@ -61,18 +61,18 @@ def test_a_label_dated_far_ahead_of_the_others_ends_no_wait():
     assert maturity(monitor) == "M---------"
 
 
-@pytest.mark.parametrize("is_pushed", [False, True])
+@pytest.mark.parametrize("cut", [0, 201], ids=["one file", "two files"])
 @pytest.mark.parametrize("odd", [{}, {"timestamp": "2099-01-01"}], ids=["undated", "2099"])
-def test_an_odd_label_among_dated_ones_ends_no_wait(odd, is_pushed):
+def test_an_odd_label_that_dated_ones_follow_ends_no_wait(odd, cut, tmp_path):
     labels = [label(n, n / 100) for n in range(400)]
-    labels[200] = labels[-1] = {"id": "odd", **odd}
+    labels = [each | {"timestamp": str(each["timestamp"])} for each in labels]
+    labels[200] = {"id": "odd", **odd}
+    for name, some in (("1", labels[:cut]), ("2", labels[cut:])):
+        (tmp_path / f"{name}.jsonl").write_text(as_jsonl(some))
     with Monitor(labels=CHARGEBACKS) as monitor:
-        monitor.consume(HOURS, labels=None if is_pushed else labels)
-        for each in labels[195:] if is_pushed else ():
-            monitor.add_label(each)
-            monitor.query()
+        monitor.consume(HOURS, labels=str(tmp_path / "*.jsonl"))
         assert maturity(monitor) == "M---------"
-        monitor.consume(labels=[{"id": f"undated {n}"} for n in range(3)])
+        monitor.add_label({"id": "undated"})
         assert maturity(monitor) == "MMMMMMM---"
 
 

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from streamkpi.config.schema import KAFKA_FILE_OPTIONS
 from streamkpi.connectors.kafka.messages import Messages
@@ -35,6 +35,17 @@ class BrokerUnavailable(ClientError):
     """A retry may succeed."""
 
 
+class Unreachable(SourceError):
+    """No broker answered a new connection."""
+
+    @classmethod
+    def at(cls, servers: list[str], cause: object) -> Self:
+        return cls(
+            f"cannot connect to Kafka at {','.join(servers)}: {cause}. "
+            "Check the address, and the login and TLS settings under kafka.options"
+        )
+
+
 class OffsetOutOfRange(ClientError):
     """The next offset to read is no longer there, or the log before it has changed."""
 
@@ -49,7 +60,7 @@ class Client(ABC):
 
     @abstractmethod
     def __init__(self, servers: list[str], topic: str, options: Mapping[str, Any]) -> None:
-        """Raises SourceError if no broker answers."""
+        """Raises Unreachable if no broker answers."""
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,10 +132,3 @@ def parse_url(url: str) -> tuple[list[str], str]:
     if not (match := _URL.fullmatch(url)):
         raise ConfigError(f"expected kafka://HOST:PORT/TOPIC, got {shown(url)}")
     return match["servers"].split(","), match["topic"]
-
-
-def unreachable(servers: list[str], cause: object) -> SourceError:
-    return SourceError(
-        f"cannot connect to Kafka at {','.join(servers)}: {cause}. "
-        "Check the address, and the login and TLS settings under kafka.options"
-    )

@@ -93,7 +93,7 @@ class Confluent(Client):
             self._admin.poll(0)
             causes = [each.str() for each in errors if each.name() != "_ALL_BROKERS_DOWN"]
             cause = _masked(causes[0] if causes else failure, options)
-            raise client.unreachable(servers, cause) from None
+            raise client.Unreachable.at(servers, cause) from None
         self._consumer = confluent_kafka.Consumer(settings)
 
     @classmethod

@@ -59,7 +59,7 @@ class KafkaPython(Client):
         except (errors.KafkaConfigurationError, ValueError, TypeError, AssertionError) as error:
             raise ConfigError(f"kafka.options: {error}") from None
         except (errors.KafkaError, OSError) as error:
-            raise client.unreachable(servers, error) from None
+            raise client.Unreachable.at(servers, error) from None
         # There is no public way to the metadata, nor to a position's epoch.
         self._cluster = self._consumer._cluster  # noqa: SLF001
         self._fetcher = self._consumer._fetcher  # noqa: SLF001

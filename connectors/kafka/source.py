@@ -83,32 +83,61 @@ class KafkaSource(Source):
         return self._connected
 
     def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
-        positions = dict(request.positions)
-        while True:
-            try:
-                for batch in self._read(replace(request, positions=positions)):
-                    positions |= batch.positions if batch else {}
-                    yield batch
-                return
-            except (client.OffsetOutOfRange, _TopicChanged):
-                self._disconnect()  # reconnecting finds the gap
-            except ClientError as error:
-                raise self._unreadable(error) from error
+        positions = dict(request.positions)  # a reconnection resumes from these
+        for batch in self._read_with_reconnections(replace(request, positions=positions)):
+            positions |= batch.positions if batch else {}
+            yield batch
+
+    def _read_with_reconnections(self, request: ReadRequest) -> Iterator[Batch | None]:
+        yield self.open(request)
+        try:
+            while True:
+                try:
+                    yield from self._read(request)
+                    return
+                except (client.OffsetOutOfRange, client.BrokerUnavailable, _TopicChanged):
+                    yield from self._reconnect(request)  # which finds any gap
+        except ClientError as error:
+            raise self._unreadable(error) from error
 
     def open(self, request: ReadRequest) -> Batch:
         """Connects, and checks that nothing after the request's positions is lost."""
         group = self.options.get(self._kind.GROUP, f"streamkpi-{request.config.name}")
         if group and not self._reporter:
             self._reporter = OffsetReporter(group, partial(self._connect, group))
+        # A partition has no leader for a moment during an election, which is no reason to fail.
+        deadline = time.monotonic() + client.REQUEST_SECONDS
+        while True:
+            try:
+                return self._connect_and_resume(request)
+            except ClientError as error:
+                if not isinstance(error, client.BrokerUnavailable) or time.monotonic() > deadline:
+                    raise self._unreadable(error) from error
+            time.sleep(client.POLL_SECONDS)
+
+    def _reconnect(self, request: ReadRequest) -> Iterator[Batch]:
+        """The settings worked before, so this waits for the brokers however long it takes."""
+        outage = replace(self._batch([]), is_unavailable=True, drained_at=None)
+        while True:
+            try:
+                resumed = self._connect_and_resume(request)
+            except (client.BrokerUnavailable, client.Unreachable):
+                self._mark_unavailable()
+                yield outage
+                time.sleep(client.POLL_SECONDS)
+            else:
+                self._mark_available()
+                yield replace(resumed, is_unavailable=False)
+                return
+
+    def _connect_and_resume(self, request: ReadRequest) -> Batch:
+        self._disconnect()
         self._connected = self._connect(None)
-        try:
-            if not (partitions := self._new_partitions()):
-                advice = near_miss(self.topic, self._client.topics())
-                advice = f": {advice}" if advice else ""
-                raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
-            return self._resume(partitions, request)
-        except ClientError as error:
-            raise self._unreadable(error) from error
+        if not (partitions := self._new_partitions()):
+            advice = near_miss(self.topic, self._client.topics())
+            advice = f": {advice}" if advice else ""
+            raise SourceError(f"{self.name} does not exist, or may not be read{advice}")
+        return self._resume(partitions, request)
 
     def _connect(self, group: str | None) -> Client:
         return self._kind(self.servers, self.topic, self.options | {self._kind.GROUP: group})
@@ -166,7 +195,6 @@ class KafkaSource(Source):
         self.offsets, self._marks, self._ends = {}, {}, {}
 
     def _read(self, request: ReadRequest) -> Iterator[Batch | None]:
-        yield self.open(request)
         goal = dict(self._ends)
         decoder = MessageDecoder(request, self._registry)
         while self.waits_for_more or not self._has_reached(goal):
@@ -263,9 +291,7 @@ class KafkaSource(Source):
             seen_at = now()
             ends = self._client.end_offsets(self.offsets, client.PROBE_SECONDS)
         except client.BrokerUnavailable:
-            if not self._is_unavailable:
-                log.warning("Kafka does not answer for %s. Retrying.", self.name)
-            self._is_unavailable = True
+            self._mark_unavailable()
         else:
             self._mark_available()
             self._ends = self._with_highwater(ends)
@@ -276,6 +302,11 @@ class KafkaSource(Source):
 
     def _with_highwater(self, ends: Offsets) -> Offsets:
         return {each: max(end, self._client.highwater(each)) for each, end in ends.items()}
+
+    def _mark_unavailable(self) -> None:
+        if not self._is_unavailable:
+            log.warning("Kafka does not answer for %s. Retrying.", self.name)
+        self._is_unavailable = True
 
     def _mark_available(self) -> None:
         if self._is_unavailable:

@@ -11,6 +11,9 @@ from itertools import product
 import pytest
 
 from streamkpi import Monitor, SourceError, report
+from streamkpi.connectors.kafka.client import BrokerUnavailable, OffsetOutOfRange, Unreachable
+from streamkpi.connectors.kafka.confluent import Confluent
+from streamkpi.connectors.kafka.kafka_python import KafkaPython
 from support.commands import wait_until
 from support.compare import assert_close
 from support.records import predictions
@@ -41,8 +44,12 @@ def following(all_keys, **options):
         yield runs
 
 
-def wait_for(count, all_keys):
-    wait_until(lambda: all(stored_count(state=keys["state"]) >= count for keys in all_keys))
+def wait_for(count, all_keys, runs):
+    def has_counted():
+        assert not [run.result() for run in runs if run.done()]  # shows why a monitor ended
+        return all(stored_count(state=keys["state"]) >= count for keys in all_keys)
+
+    wait_until(has_counted)
 
 
 def transact(broker, topic, records, *, commit):
@@ -69,6 +76,39 @@ def test_an_offset_that_was_saved_without_an_epoch_carries_on(broker, topic, tmp
     assert_close(drain(keys), report(RECORDS, window="1h").to_dict())
 
 
+def failing(monkeypatch, kind, method, errors):
+    """Makes the next calls of a client's method raise the errors in a list, one each."""
+    original = getattr(kind, method)
+
+    def fail_or_call(*arguments):
+        if errors:
+            raise errors.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(kind, method, fail_or_call)
+
+
+def test_an_election_while_connecting_or_reconnecting_is_waited_out(
+    broker, topic, tmp_path, client, monkeypatch
+):
+    # No broker can be made to hold an election at one exact request.
+    kind = {"kafka-python": KafkaPython, "confluent-kafka": Confluent}[client]
+    elections, polls = [BrokerUnavailable("no leader")], []
+    failing(monkeypatch, kind, "leader_epochs", elections)
+    failing(monkeypatch, kind, "poll", polls)
+    keys = keys_for(broker, topic, tmp_path / "s.db", client)
+    produce(broker, topic, RECORDS[:100])
+    with following([keys]) as runs:
+        wait_for(100, [keys], runs)
+        for sent, error in [(100, OffsetOutOfRange("moved")), (200, BrokerUnavailable("busy"))]:
+            elections.extend([BrokerUnavailable("no leader"), Unreachable("no broker")])
+            polls.append(error)
+            wait_until(lambda: not elections or runs[0].done())
+            produce(broker, topic, RECORDS[sent : sent + 100])
+            wait_for(sent + 100, [keys], runs)
+    assert_close(stored(state=keys["state"]), report(RECORDS[:300], window="1h").to_dict())
+
+
 @pytest.mark.slow
 def test_a_truncation_is_a_gap_and_the_new_records_then_count(broker, topic, tmp_path):
     # Of 50 records that are read in each partition, 30 are lost. More, as many or fewer follow.
@@ -84,8 +124,8 @@ def test_a_truncation_is_a_gap_and_the_new_records_then_count(broker, topic, tmp
     )
     for keys, other in zip(stopped, reversed(CLIENTS), strict=True):
         drain(keys | {"kafka": {"client": other}})
-    with following(running) as runs, following(accepting, accept_gap=True):
-        wait_for(150, running + accepting)
+    with following(running) as runs, following(accepting, accept_gap=True) as others:
+        wait_for(150, running + accepting, runs + others)
         with broker.stopped():
             for at in range(3):
                 go_back(broker, topic, at, tmp_path / str(at))
@@ -94,7 +134,7 @@ def test_a_truncation_is_a_gap_and_the_new_records_then_count(broker, topic, tmp
         for run in runs:
             with pytest.raises(SourceError, match="Kafka has lost offsets 20 to 49"):
                 run.result(60)
-        wait_for(290, accepting)
+        wait_for(290, accepting, others)
     lost = [f"{topic}[{at}]: Kafka has lost offsets 20 to 49, which were read" for at in range(3)]
     for keys in stopped + running:
         with pytest.raises(SourceError, match="--accept-gap"):
@@ -127,7 +167,7 @@ def test_new_leaders_transactions_and_compaction_are_no_gap(broker, tmp_path):
     transact(broker, plain, RECORDS[:10], commit=True)
     send_keyed(RECORDS[:10])
     with following(running) as runs:
-        wait_for(10, running)
+        wait_for(10, running, runs)
         for keys in stopped:
             drain(keys)
         shutil.copytree(broker.folder(plain, 0), tmp_path / "copy")
@@ -139,7 +179,7 @@ def test_new_leaders_transactions_and_compaction_are_no_gap(broker, tmp_path):
         produce(broker, plain, RECORDS[10:20], partition=0)
         transact(broker, plain, RECORDS[100:150], commit=False)  # in a later epoch than any record
         send_keyed(RECORDS[10:20])
-        wait_for(20, running)
+        wait_for(20, running, runs)
         first = broker.url(compacted)
         wait_until(lambda: report(first).to_dict()["metrics"]["count"] < 20)
         assert not any(run.done() for run in runs)

@@ -133,6 +133,8 @@ class KafkaPython(Client):
     def poll(self) -> Iterable[tuple[int, Messages]]:
         polled = self._consumer.poll(client.POLL_SECONDS * 1000, max_records=sys.maxsize)
         if polled:
+            # The client fetches on past a truncation, and would report that only in the next poll.
+            self._fetcher.validate_offsets_if_needed()
             self._fetcher.send_fetches()  # so that the next arrive while these are decoded
         config = self._consumer.config
         return (

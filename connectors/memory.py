@@ -12,6 +12,7 @@ import numpy as np
 from streamkpi.errors import shown
 from streamkpi.ingest.json_text import DEEPEST
 from streamkpi.ingest.paths import find
+from streamkpi.ingest.projection import matched_columns
 from streamkpi.ingest.source import WHOLE, Batch, ReadRequest, Source
 from streamkpi.metrics.values import defensive_copy
 from streamkpi.times import SECOND, now
@@ -29,6 +30,7 @@ class Inbox:
         self._fields = projection.fields
         self._find = projection.find if projection.spread else find
         self._is_flat = not (projection.compounds or projection.paths)
+        self._matched_in = projection.matched_in if projection.patterns else None
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
         self._unreadable: dict[int, str] = {}
@@ -45,6 +47,8 @@ class Inbox:
             row = (now(), *map(record.get, self._fields))
         else:
             row = (now(), *[defensive_copy(self._find(record, field)) for field in self._fields])
+        if self._matched_in:
+            row += (self._matched_in(record),)
         with self._lock:
             if self._closed:
                 return None
@@ -64,12 +68,13 @@ class Inbox:
         if not rows:
             return None
         arrival, *columns = ([row[at] for row in rows] for at in range(len(self._fields) + 1))
+        matched = matched_columns([row[-1] for row in rows]) if self._matched_in else {}
         noun = "label" if self._side == "labels" else "record"
         return Batch(
             source=_NAME,
             side=self._side,
             size=len(rows),
-            columns=dict(zip(self._fields, columns, strict=True)),
+            columns=matched | dict(zip(self._fields, columns, strict=True)),
             decode_errors=decode_errors,
             place=lambda row: f"{noun} {before + row + 1}",
             arrival=np.array(arrival),

@@ -86,6 +86,11 @@ def format_time(instant: int) -> str:
     return (_EPOCH + instant * _MICROSECOND).strftime("%Y-%m-%dT%H:%M:%SZ").zfill(20)
 
 
+def in_words(instant: int) -> str:
+    """For a sentence, as in 2024-03-01 04:00 UTC."""
+    return format_time(instant)[:-1].replace("T", " ").removesuffix(":00") + " UTC"
+
+
 def from_epoch(numbers: NDArray[Any]) -> Times:
     """Seconds, milli-, micro- or nanoseconds, told apart by size. NO_TIME where out of range."""
     if numbers.dtype == np.int64 and len(numbers):

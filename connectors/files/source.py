@@ -56,11 +56,15 @@ class FileSource(Source):
                 ending = "parquet" if any(Path(pattern).rglob("*.parquet")) else "csv"
                 example = Path(pattern) / "**" / f"*.{ending}"
                 raise SourceError(f"{pattern} is a folder: name its files, as in '{example}'")
-            exists = os.path.exists(pattern)  # noqa: PTH110
-            names = [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-            if not names and not self.waits_for_more:
+            if not (names := files_at(pattern)) and not self.waits_for_more:
                 raise SourceError(f"{pattern}: no such file")
             for name in names:
                 if file := stat_file(name, pattern):
                     found.setdefault(Path(name).resolve(), file)
         return found
+
+
+def files_at(pattern: str) -> list[str]:
+    """A file's exact name wins over its meaning as a glob."""
+    exists = os.path.exists(pattern)  # noqa: PTH110
+    return [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 
 from streamkpi.config.class_columns import listed_in, spread_over
+from streamkpi.config.patterns import matches, parent_of
 from streamkpi.errors import ConfigError, SourceError, shown
 from streamkpi.ingest.paths import Route, routes_of
 from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
@@ -13,8 +14,13 @@ from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
 _MOST_SAMPLED = 500
 
 
-def choose_columns(projection: Projection, source: str, header: Sequence[str]) -> dict[str, int]:
-    """The index of each column to read, by field name. Raises if a required one is missing."""
+def choose_columns(
+    projection: Projection, source: str, header: Sequence[str], structs: Collection[str] = ()
+) -> dict[str, int]:
+    """The index of each column to read, by field name. Raises if a required one is missing.
+
+    `structs` are the columns whose members the header lists too, by their paths.
+    """
 
     def no_column(name: str, role: str) -> ConfigError:
         advice = projection.advice(name, role, header, "It has")
@@ -37,6 +43,13 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
             found.add(field)
     for name, role in projection.lacking(found):
         raise no_column(name, role)
+    for pattern in projection.patterns:
+        if (
+            not (matched := _matched(projection, pattern, names, structs))
+            and projection.needs_patterns
+        ):
+            raise no_column(pattern, "a feature")
+        wanted.update(matched)
     if projection.sample_filter:
         sampled = list(islice(filter(projection.sample_filter, names), _MOST_SAMPLED))
         wanted.update(sampled or names[:1])
@@ -44,6 +57,21 @@ def choose_columns(projection: Projection, source: str, header: Sequence[str]) -
         if count > 1 and not projection.sample_filter:
             raise SourceError(f"{source} has more than one column named {shown(name)}")
     return {name: at for at, name in enumerate(names) if name in wanted}
+
+
+def _matched(
+    projection: Projection, pattern: str, names: list[str], structs: Collection[str]
+) -> list[str]:
+    """A column's exact name wins. A struct is no feature, and its members need its name first."""
+    if pattern in names:
+        return [pattern]
+    others = set(structs) - {parent_of(pattern)}
+    return [
+        name
+        for name in names
+        if matches(pattern, name) and projection.is_matched(name)
+        if name not in structs and name.rpartition(".")[0] not in others
+    ]
 
 
 def _match_names(projection: Projection, header: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Makes arrays of the columns that the compiled scanner gives."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamkpi.config.class_columns import listed_in, spread_over
 from streamkpi.connectors.formats.json_scanner import Kind
-from streamkpi.ingest.arrays import NestedArray, from_numpy, mixed
+from streamkpi.ingest.arrays import NestedArray, from_numpy, mixed, take_or_null
 from streamkpi.ingest.paths import Several
 from streamkpi.metrics.inputs.columns import Mask
 
@@ -109,3 +110,28 @@ def class_mappings(
     labels = pa.array([classes.get(name, name) for name in order], pa.large_string())
     lengths = np.where(lengths > 0, lengths, -1)
     return NestedArray(dict, starts, lengths, array_of(numbers), labels.take(ranks[kept])), is_odd
+
+
+def member_columns(
+    column: ScannedColumn, name_of: Callable[[str], str | None]
+) -> Iterator[tuple[str, ScannedColumn]]:
+    """A column for each key of some objects, if `name_of` gives the key a name."""
+    if not column.found & _MAPPING:
+        return
+    keys, members = array_of(column.part(_KEYS)), column.part(_NESTED[_MAPPING][1])
+    if not len(keys):
+        return
+    coded, size = keys.dictionary_encode(), len(column.kinds)
+    codes, rows = np.asarray(coded.indices), np.repeat(np.arange(size), column.lengths(_MAPPING))
+    order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))
+    strings = _array_of_group(members, _STRING, members.kinds == _STRING)
+    for key, entries in zip(coded.dictionary.to_pylist(), np.split(order, ends[:-1]), strict=True):
+        if name := name_of(key):
+            places = np.full(size, -1)
+            places[rows[entries]] = entries  # of a repeated key, the last stands
+            kinds = members.kinds[places] * (places >= 0)
+            found, text = int(np.bitwise_or.reduce(kinds)), members.text[:0]
+            if found & _STRING:
+                data = take_or_null(strings, places[kinds == _STRING]).buffers()[2]
+                text = np.frombuffer(data or b"", np.uint8)
+            yield name, ScannedColumn(found, kinds, members.values[places] * (kinds > 0), text, [])

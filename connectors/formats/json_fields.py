@@ -2,18 +2,25 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamkpi.connectors.formats.json_columns import ScannedColumn, array_of, class_mappings
+from streamkpi.connectors.formats.json_columns import (
+    ScannedColumn,
+    array_of,
+    class_mappings,
+    member_columns,
+)
 from streamkpi.connectors.formats.json_plan import Plan
 from streamkpi.connectors.formats.json_scanner import Mode, Verdict
 from streamkpi.ingest.arrays import take_or_null
 from streamkpi.ingest.fields import comparable
 from streamkpi.ingest.paths import Step, has_batches, routes_of
-from streamkpi.ingest.projection import Projection
+from streamkpi.ingest.projection import MOST_MATCHED, Projection
 from streamkpi.ingest.source import HEADERS, KEY, is_on_envelope
 from streamkpi.metrics.inputs.columns import Mask
 
@@ -46,6 +53,12 @@ class FieldScanner:
             field: {pattern: plan.add([steps], Mode.MEMBERS) for pattern, steps in _levels(field)}
             for field in projection.spread
         }
+        self._parents = {
+            parent: plan.add(
+                [list(map(_step, filter(None, parent.split("."))))], Mode.PLAIN_MEMBERS
+            )
+            for parent in projection.pattern_parents
+        }
         self._scanner = plan.scanner()
 
     def _add(self, plan: Plan, field: str) -> int:
@@ -77,11 +90,19 @@ class FieldScanner:
         for field in self._levels:
             spread[field], is_unclear = self._spread(field, scanned)
             is_odd |= is_unclear | is_array
+        found_by_name = {name: scanned[at] for name, at in self._columns.items()}
+        if self._parents:
+            is_odd |= is_array
+            found_by_name = dict(islice(self._matched(scanned), MOST_MATCHED)) | found_by_name
         odd = is_odd if is_odd.any() else None
-        columns = {name: array_of(scanned[at], odd) for name, at in self._columns.items()}
+        columns = {name: array_of(column, odd) for name, column in found_by_name.items()}
         for field, column in spread.items():
             columns[field] = take_or_null(column, np.where(is_odd, -1, np.arange(len(is_odd))))
         return ScannedFields(columns, is_odd, bool(is_array.any()))
+
+    def _matched(self, scanned: list[ScannedColumn]) -> Iterator[tuple[str, ScannedColumn]]:
+        for parent, at in self._parents.items():
+            yield from member_columns(scanned[at], partial(self._projection.matched_name, parent))
 
     def _spread(self, field: str, scanned: list[ScannedColumn]) -> tuple[Any, Mask]:
         """A field that has a key for each class, and the rows that have it in another form."""

@@ -16,10 +16,12 @@ from streamkpi.ingest.columns import as_values
 from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
 from streamkpi.ingest.paths import Several, find
+from streamkpi.ingest.projection import matched_columns
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import RowErrors
 
 _FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
+_MATCHED = "@matched"  # stands for the fields that patterns match
 _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(None): "null"}
 
 
@@ -28,12 +30,13 @@ class JsonDecoder:
         self._projection = projection = request.projection
         self._encoding = request.encoding
         self._keys = [*projection.keys, WHOLE] if projection.sample_filter else projection.keys
+        self._keys = [*self._keys, _MATCHED] if projection.patterns else self._keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
         slots = [
             (f"key{at}", Any, msgspec.field(default=None, name=key))
             for at, key in enumerate(self._keys)
         ]
-        needs_all_keys = projection.spread or projection.sample_filter
+        needs_all_keys = projection.spread or projection.sample_filter or projection.patterns
         self._decode: Callable[[Any], Any] = _refuse
         if not needs_all_keys:
             with suppress(ValueError):  # a key with a quote or a backslash in it
@@ -65,10 +68,12 @@ class JsonDecoder:
             has_arrays |= odd.has_arrays
             found = {key: as_values(column) for key, column in odd.columns.items()}
             records = [dict(zip(found, x, strict=True)) for x in zip(*found.values(), strict=True)]
-            for name, column in columns.items():
+            for name in filter(self._projection.is_matched, found.keys() - columns.keys()):
+                columns[name] = pa.nulls(len(messages))
+            for name in columns.keys() & found.keys():
                 is_path = name in scanner.paths and name not in self._projection.spread
                 values = [_follow(record, name) for record in records] if is_path else found[name]
-                columns[name] = mixed(column, rows, values)
+                columns[name] = mixed(columns[name], rows, values)
         return Batch(
             size=len(messages),
             columns=columns,
@@ -95,6 +100,8 @@ class JsonDecoder:
                 has_arrays |= isinstance(record, list)
                 values += (self._value(record, key) for key in self._keys)
         columns = {key: values[at::width] for at, key in enumerate(self._keys)}
+        if self._projection.patterns:
+            columns = matched_columns(columns.pop(_MATCHED)) | columns
         return Batch(
             size=len(messages), columns=columns, decode_errors=errors, has_arrays=has_arrays
         )
@@ -106,10 +113,13 @@ class JsonDecoder:
 
     def _value(self, record: Any, key: str) -> Any:
         if isinstance(record, list):
-            return Several([self._value(row, key) if type(row) is dict else None for row in record])
+            blank: Any = {} if key == _MATCHED else None
+            return Several([self._value(x, key) if type(x) is dict else blank for x in record])
         if key == WHOLE:
             return record
         projection = self._projection
+        if key == _MATCHED:
+            return projection.matched_in(record)
         return projection.find(record, key) if key in projection.spread else record.get(key)
 
 

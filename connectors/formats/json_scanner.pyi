@@ -24,6 +24,7 @@ class Mode(IntFlag):
     PLAIN = 0
     COMPOUND = 1
     MEMBERS = 2
+    PLAIN_MEMBERS = 3
 
 class Verdict(IntFlag):
     READ = 0

@@ -33,6 +33,7 @@ cpdef enum Mode:
     PLAIN  # a list or a mapping makes the record odd
     COMPOUND  # it may be a list or a mapping of plain values
     MEMBERS  # a mapping, whose values are nothing unless they are numbers
+    PLAIN_MEMBERS  # a mapping, whose values are nothing if they are lists or mappings
 
 cpdef enum Verdict:
     READ
@@ -481,7 +482,7 @@ cdef class Scanner:
             self.put(column, NOTHING, 0)
 
     cdef void add_compound(self, Column* column, Token* token, int mode) noexcept nogil:
-        cdef bint is_mapping = token.mark == c"{"
+        cdef bint is_mapping = token.mark == c"{", is_kept
         cdef Column* keys = self.part(column, 2)
         cdef Column* values = self.part(column, 3 if is_mapping else 1)
         cdef Token* item = self.token(token.first)
@@ -490,7 +491,8 @@ cdef class Scanner:
             if is_mapping:
                 self.add_string(keys, item)
                 item = self.token(item.next)
-            self.add(values, item if mode != MEMBERS or is_number(item) else self.token(ABSENT), PLAIN)
+            is_kept = is_number(item) if mode == MEMBERS else mode == COMPOUND or item.mark not in b"{["
+            self.add(values, item if is_kept else self.token(ABSENT), PLAIN)
             item = self.token(item.next)
 
     cdef inline void add_string(self, Column* column, Token* token) noexcept nogil:

@@ -135,7 +135,8 @@ def wanted_paths(schema: Any, name: str, request: ReadRequest) -> dict[str, list
     top_level = set(schema.names)
     nested = [column for column in paths if column not in top_level]
     header = [*schema.names, *nested]
-    places = choose_columns(request.projection, name, header)
+    structs = {".".join(path[:-1]) for path in paths.values() if len(path) > 1}
+    places = choose_columns(request.projection, name, header, structs)
     return {column: paths[header[at]] for column, at in places.items()}
 
 

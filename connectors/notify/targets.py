@@ -110,11 +110,15 @@ def _for_alertmanager(message: Message) -> dict[str, Any]:
     labels |= {"severity": message["severity"]} if message["severity"] else {}
     for field, value in message["segment"].items():
         labels |= {"segment": field, "segment_value": value}
+    # So that the end of one alert does not resolve another of the same rule.
+    labels |= {"slot": str(slot)} if (slot := message.get("slot")) else {}
     notes = ("summary", "value", "opened", "resolved", "closed_by", "id")
     # Alertmanager goes by the wall clock. With a distant end, a dead monitor resolves no alert.
     end = now() - SECOND if message["resolved"] else now() + 7 * DAY
     annotations = {key: str(message[key]) for key in notes if message[key] is not None}
     annotations |= {"causes": "\n".join(_causes(message))} if message["causes"] else {}
+    annotations |= {"kind": message["kind"]} if "kind" in message else {}
+    annotations |= {"fields": ", ".join(message["fields"])} if message.get("fields") else {}
     return {
         "labels": labels,
         "annotations": annotations,

@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
 from streamkpi.analysis.fields import OTHER
+from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.api.reports import for_report
 from streamkpi.config.schema import Config
 from streamkpi.connectors.formats.tables import FrameSource, batch_of, columns_at, wanted_paths
@@ -43,6 +44,9 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
         raise ConfigError("evaluate takes a DataFrame at rest: for a stream, see `run --spark`")
     if configuration.get("labels") is not None:
         raise ConfigError("labels: evaluate takes one DataFrame, so join the labels to it first")
+    reference = take_reference(configuration)
+    if isinstance(reference, DataFrame):
+        reference = reference.toArrow()
     for_report(provisional_config(configuration))  # a wrong key is refused before anything is read
     frame, names = _arrow_columns(frame)
     sample = frame.limit(_SAMPLE_ROWS).toArrow().rename_columns(names)
@@ -60,6 +64,7 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
         return result
 
     with closing(Store(config, writing=True)) as store:
+        load_reference(store, reference)
         engine = DriverEngine(store, needs_times=True)
         result = aggregate(context := engine.begin(0))
         result.pool(limit := SegmentLimit(config, {}))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streamkpi.api.monitor import Monitor
+from streamkpi.config.features import Features
 from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.kafka import KafkaSource
@@ -21,7 +22,7 @@ from streamkpi.connectors.spark.topics import Topic
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped
-from streamkpi.errors import ConfigError, SourceError
+from streamkpi.errors import ConfigError, SourceError, shown
 from streamkpi.ingest.source import ReadRequest
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import HEALTH
@@ -47,6 +48,10 @@ class SparkMonitor(Monitor):
             for own in filter(None, (config.state, config.spark.checkpoint)):
                 if Path(own).is_relative_to(address):
                     raise ConfigError(f"{own} is inside the source {address}: keep the two apart")
+        if config.labels and (patterns := Features(config).patterns):
+            raise ConfigError(
+                f"features: Spark's join keeps fixed columns, so name those of {shown(patterns[0])}"
+            )
         self._reads_topics = [address.startswith(KAFKA_SCHEME) for address in addresses]
         self._needs_checkpoint = self._reads_topics != [True]
         super().__init__(**configuration)

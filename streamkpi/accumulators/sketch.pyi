@@ -9,6 +9,8 @@ from streamkpi.accumulators.histogram import Histogram
 OTHER: str
 MOST_CATEGORIES: int
 
+def float32_edge(value: float, towards: float) -> float: ...
+
 class FieldSketch:
     def __init__(self, bins: int) -> None: ...
     @property

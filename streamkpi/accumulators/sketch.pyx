@@ -4,7 +4,8 @@ import numpy as np
 
 cimport cython
 from cpython.ref cimport PyObject
-from libc.math cimport INFINITY, fabs, isnan
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, fabs, isnan, nextafter, nextafterf
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
@@ -143,15 +144,23 @@ cdef double total_of(Run run) noexcept:
     return total
 
 
+cpdef double float32_edge(double value, double towards) noexcept:
+    """Where the numbers that are equal to this one in float32 end, towards an infinity."""
+    if not fabs(value) < FLT_MAX:
+        return nextafter(value, towards) if towards < 0 else value
+    cdef float rounded = <float>value
+    cdef double edge = (<double>rounded + <double>nextafterf(rounded, <float>towards)) / 2
+    return min(edge, nextafter(value, towards)) if towards < 0 else edge
+
+
 cdef double gap_at_ends(Run first, Run second) noexcept:
-    """The largest at the greatest number of any of the first's bins."""
-    cdef Walk walk = Walk(second, 0, 0)
-    cdef double own = total_of(first), theirs = total_of(second), reached = 0, gap = 0, other
+    """The largest after any of the first's bins. Numbers that are equal in float32 are one."""
+    cdef Walk own_walk = Walk(first, 0, 0), walk = Walk(second, 0, 0)
+    cdef double own = total_of(first), theirs = total_of(second), gap = 0, end
     cdef Py_ssize_t at
     for at in range(first.count):
-        reached += first.bins[at].weights[0]
-        other = weight_up_to(&walk, key_score(first.bins[at].highest))
-        gap = max(gap, fabs(reached / own - other / theirs))
+        end = float32_edge(key_score(first.bins[at].highest), INFINITY)
+        gap = max(gap, fabs(weight_up_to(&own_walk, end) / own - weight_up_to(&walk, end) / theirs))
     return gap
 
 

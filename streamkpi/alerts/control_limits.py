@@ -1,6 +1,7 @@
 """The control limits that a series is compared with, fitted once on its baseline."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,12 @@ from streamkpi.metrics.inputs.columns import Floats
 LARGEST_STEP = 3.0  # so that no single window opens or resolves an alert
 _CALM = 4.0  # the most evidence that the baseline itself may raise
 _LEAST_VARIANCE = 1e-24
-_LEAST_SHARE = 0.05  # a rarer value has this one's tolerance, or a handful of events would alert
+
+Scale = Callable[[float], float]  # from a mean, what the tolerance is a fraction of
+
+
+def scale_of_errors(rate: float) -> float:
+    return min(rate, 1 - rate)
 
 
 class Series(NamedTuple):
@@ -21,12 +27,12 @@ class Series(NamedTuple):
     counts: Floats
     means: Floats
     variances: Floats | None = None  # None where each event is 0 or 1
-    is_share: bool = False  # of a distribution, and not a loss
+    scale: Scale | None = None  # None for a loss
 
     def only(self, windows: Any) -> "Series":
         spread = None if self.variances is None else self.variances[windows]
         columns = self.starts[windows], self.counts[windows], self.means[windows]
-        return Series(*columns, spread, self.is_share)
+        return Series(*columns, spread, self.scale)
 
 
 class ControlLimits(NamedTuple):
@@ -36,7 +42,7 @@ class ControlLimits(NamedTuple):
     wander: float  # the standard deviation between windows, beyond what chance explains
     clear: float
     alert: float
-    margin: float  # for comparing many slices at once: how far too low a baseline may be
+    margin: float  # for comparing many series at once: how far too low a baseline may be
     damping: float = 1.0
 
     def weight(self, count: Any) -> Any:
@@ -49,8 +55,8 @@ class ControlLimits(NamedTuple):
         return steps
 
 
-def fit_limits(series: Series, tolerance: float, slices: int = 1) -> ControlLimits:
-    """`slices` is how many the rule watches. Among many, some have a low baseline by chance."""
+def fit_limits(series: Series, tolerance: float, rivals: int = 1) -> ControlLimits:
+    """`rivals` is how many series the rule has. Among many, some have a low baseline by chance."""
     counts, means = series.counts, series.means
     events = float(counts.sum())
     if series.variances is None:
@@ -62,10 +68,9 @@ def fit_limits(series: Series, tolerance: float, slices: int = 1) -> ControlLimi
         variance = max(variance, _LEAST_VARIANCE)
     excess = float(counts @ (means - mean) ** 2) - len(counts) * variance
     wander = math.sqrt(max(excess, 0) / events)
-    scale = min(mean, 1 - mean) if series.variances is None else mean
-    scale = max(scale, _LEAST_SHARE) if series.is_share else scale
+    scale = (series.scale or scale_of_errors)(mean) if series.variances is None else mean
     error = math.sqrt(variance / events)
-    margin = error * math.sqrt(2 * math.log(slices))
+    margin = error * math.sqrt(2 * math.log(rivals))
     clear = mean + margin + tolerance * scale + error
     alert = clear + min(2 * wander, 0.2 * scale)
     limits = ControlLimits(mean, scale, variance, wander, clear, alert, margin)

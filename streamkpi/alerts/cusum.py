@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from streamkpi.alerts.control_limits import LARGEST_STEP, ControlLimits
+from streamkpi.alerts.control_limits import ControlLimits
 
 _WINDOWS_TO_CLOSE = 24
 
@@ -29,12 +29,18 @@ class Cusum(msgspec.Struct, array_like=True):
     high: Level = Level()  # those that have held it at its limit
     episode: Level = Level()  # all since the evidence was last 0
 
-    def update(self, count: float, mean: float, limit: float, *, may_open: bool = True) -> None:
+    def update(
+        self, count: float, mean: float, limit: float, largest: float, *, may_open: bool
+    ) -> None:
+        """`largest` is the most evidence that one window can give."""
+        if not self.evidence and mean <= self.limits.alert:  # as nearly always, so it must be quick
+            self.episode = self.recent = Level(1, count, mean)
+            return
         self.episode = (self.episode if self.evidence else Level()).plus(count, mean)
         limits = self._closing_limits(limit) if self.is_open else self.limits
         line = limits.clear if self.is_open else limits.alert
-        step = min(limits.weight(count) * (mean - line), LARGEST_STEP)
-        step = max(step, -LARGEST_STEP) if self.is_open else step
+        step = min(limits.weight(count) * (mean - line), largest)
+        step = max(step, -largest) if self.is_open else step
         is_rising = (
             step > 0 and self.recent.mean > line and self.evidence < limit and not self.is_open
         )

@@ -1,25 +1,24 @@
-"""A drift rule's state for one slice that has a baseline."""
+"""The state of one loss or field, in one slice, once it has a baseline."""
 
 import math
-from array import array
 
 import msgspec
-import numpy as np
 
-from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.alert_state import AlertState
-from streamkpi.alerts.binning import Binning
-from streamkpi.alerts.control_limits import LARGEST_STEP, Series
+from streamkpi.alerts.control_limits import LARGEST_STEP
 from streamkpi.alerts.cusum import Cusum, Level
-from streamkpi.alerts.incidents import DAY, Span, fit_without_incidents
+from streamkpi.alerts.fields.binning import Binning
+from streamkpi.alerts.fields.quality import QualityChecks
+from streamkpi.alerts.fields.sample import FieldSample
+from streamkpi.alerts.incidents import DAY, Span
 from streamkpi.alerts.losses import Losses
 
-Sample = Losses | FieldSketch
+Sample = Losses | FieldSample
+Reader = Binning | QualityChecks
 
 TOLERANCE = 0.1
 
-_QUANTILES = 5
-_MOST_CATEGORIES = 20
+_WINDOWS_FOR_QUALITY = 2.999  # so that three windows of broken values are enough
 
 
 def default_budget(window: int) -> int:
@@ -32,8 +31,17 @@ def recovery_time(window: int, baseline: int) -> int:
     return min(max(DAY, 7 * window), baseline)
 
 
+def readings(reader: Reader | None, sample: Sample) -> tuple[float, list[float]]:
+    """The sample's number of events, and the value that each CUSUM watches."""
+    if isinstance(sample, Losses):
+        # The order of a sum moves its last digits, and must not move an alert.
+        return sample.events, [float(f"{sample.mean:.10g}")]
+    assert reader
+    return reader.read(sample)
+
+
 class DriftState(msgspec.Struct, array_like=True):
-    """One CUSUM for a loss. For a distribution, one for each bin's rise, and some for a fall."""
+    """One CUSUM for a loss. For a field, one for each of its reader's readings."""
 
     cusums: list[Cusum]
     binning: Binning | None
@@ -41,10 +49,15 @@ class DriftState(msgspec.Struct, array_like=True):
     median_count: float
     risks: int  # the CUSUMs that chance can open: not those of bins that the baseline left empty
     alert: AlertState = msgspec.field(default_factory=AlertState)
+    checks: QualityChecks | None = None
 
-    def read(self, sample: Sample) -> tuple[float, list[float]]:
-        """The sample's number of events, and the value that each CUSUM watches."""
-        return _read(self.binning, sample)
+    @property
+    def reader(self) -> Reader | None:
+        return self.binning or self.checks
+
+    @property
+    def evidence(self) -> float:
+        return max(cusum.evidence for cusum in self.cusums)
 
     def tolerate(self, more: float) -> None:
         """Moves the limits as a tolerance that is greater by `more` would."""
@@ -57,13 +70,17 @@ class DriftState(msgspec.Struct, array_like=True):
         self.cusums = [Cusum(cusum.limits, recent=cusum.recent) for cusum in self.cusums]
         self.alert = AlertState()
 
-    def update(self, sample: Sample, limit: float, detected: bool | None = None) -> None:
-        """With a River detector, `detected` opens the CUSUMs, and evidence only closes them."""
-        count, means = self.read(sample)
+    def update(
+        self, sample: Sample, limit: float, detected: bool | None = None
+    ) -> tuple[float, list[float]]:
+        """Returns the readings. With a detector, `detected` opens, and evidence only closes."""
+        count, means = readings(self.reader, sample)
+        largest = limit / _WINDOWS_FOR_QUALITY if self.checks else LARGEST_STEP
         for cusum, mean in zip(self.cusums, means, strict=True):
-            cusum.update(count, mean, limit, may_open=detected is None)
+            cusum.update(count, mean, limit, largest, may_open=detected is None)
             if detected and mean > cusum.limits.clear:
                 cusum.open(limit)
+        return count, means
 
     def evaluate(self, time: int, recovery: int) -> tuple[bool, int | None]:
         """Whether the alert has just opened, and the time of its resolution if it just resolved.
@@ -78,81 +95,28 @@ class DriftState(msgspec.Struct, array_like=True):
                 cusum.high = Level()
         return False, resolved
 
+    def open_early(self, time: int, limit: float) -> None:
+        """For a field whose evidence is incomplete, but that broke along with others."""
+        self.cusums[self.strongest()].open(limit)
+        self.alert.breach(time)
+
     def strongest(self) -> int:
         """The index of the CUSUM with the most evidence."""
 
         def strength(at: int) -> tuple[float, float]:
             cusum, limits = self.cusums[at], self.cusums[at].limits
             rise = (cusum.recent.mean - limits.mean) / max(limits.alert - limits.mean, 1e-300)
-            return cusum.evidence, round(rise, 9)
+            # Checks come in the order of how much they tell.
+            return cusum.evidence, -at if self.checks and cusum.evidence else round(rise, 9)
 
         return max(range(len(self.cusums)), key=strength)
 
-    def subject(self, at: int) -> tuple[str, bool]:
-        """Which bin a CUSUM watches, and whether for a fall."""
-        assert self.binning
-        falls = self.binning.single_values()
-        rises = len(self.cusums) - len(falls)
-        return self.binning.describe(at if at < rises else falls[at - rises]), at >= rises
+    def unusual_for(self) -> int:
+        """For how many windows in a row it has had some evidence, or has been at one value."""
+        episodes = [cusum.episode.windows for cusum in self.cusums if cusum.evidence]
+        return max([self.checks.runs.length if self.checks else 0, *episodes])
 
     def windows_to_see_doubling(self, limit: float) -> float:
         limits = self.cusums[0].limits
         step = limits.weight(self.median_count) * (limits.mean + limits.scale - limits.alert)
         return math.ceil(limit / min(step, LARGEST_STEP)) if step > 0 else math.inf
-
-
-class BaselineSeries:
-    """What a slice's CUSUMs would have watched in each window of its baseline."""
-
-    def __init__(self, total: FieldSketch | None = None) -> None:
-        """For a distribution, `total` has all those windows merged."""
-        self._binning: Binning | None = None
-        if total:
-            binning = Binning.of(total, _QUANTILES, _MOST_CATEGORIES)
-            self._binning = binning.without_chance_categories(total)
-        self.starts: list[int] = []
-        self._readings = array("d")  # for each window, its events and then its means
-        self._spreads: list[float | None] = []
-
-    def add(self, start: int, sample: Sample) -> None:
-        count, means = _read(self._binning, sample)
-        self.starts.append(start)
-        self._readings.extend([count, *means])
-        if isinstance(sample, Losses):
-            self._spreads.append(sample.variance)
-
-    def fit(self, tolerance: float, slices: int) -> DriftState:
-        binning, starts = self._binning, np.array(self.starts)
-        table = np.array(self._readings).reshape(len(starts), -1).T.copy()
-        counts, series = table[0], table[1:]
-        variances = None if binning or None in self._spreads else np.array(self._spreads)
-        fits = [
-            fit_without_incidents(
-                Series(starts, counts, means, variances, bool(binning)), tolerance, slices
-            )
-            for means in series
-        ]
-        incidents = _joined([span for _, spans in fits for span in spans])
-        cusums, risks = [Cusum(limits) for limits, _ in fits], max(int(series.any(axis=1).sum()), 1)
-        return DriftState(cusums, binning, incidents, float(np.median(counts)), risks)
-
-
-def _read(binning: Binning | None, sample: Sample) -> tuple[float, list[float]]:
-    if isinstance(sample, Losses):
-        # The order of a sum moves its last digits, and must not move an alert.
-        return sample.events, [float(f"{sample.mean:.10g}")]
-    assert binning
-    counts = binning.counts(sample)
-    count = math.fsum(counts)
-    shares = [each / count if count else math.nan for each in counts]
-    return count, shares + [1 - shares[at] for at in binning.single_values()]
-
-
-def _joined(spans: list[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for first, last in sorted(spans):
-        if joined and first <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(last, joined[-1][1])
-        else:
-            joined.append((first, last))
-    return joined

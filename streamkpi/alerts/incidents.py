@@ -11,7 +11,7 @@ HOUR = 3600 * 10**6
 DAY = 24 * HOUR
 
 _MOST_INCIDENTS = 3
-_LARGEST_SHARE = 0.2  # of the windows: less than a weekend's
+LARGEST_SHARE = 0.2  # of the windows: less than a weekend's
 _RAISED = 0.3  # of the scale: how far above the mean a run must be
 _CLEAR_EVIDENCE = 12.0  # three times the evidence that the rest of the baseline raises
 _FURTHEST_WANDER = 3.5  # in standard deviations: a bad spell within it is an ordinary one
@@ -19,20 +19,22 @@ _LOW_SENSITIVITY = 0.4  # at this evidence for each window, a doubling takes abo
 
 
 def fit_without_incidents(
-    series: Series, tolerance: float, slices: int = 1
+    series: Series, tolerance: float, rivals: int = 1, largest_share: float = LARGEST_SHARE
 ) -> tuple[ControlLimits, list[Span]]:
     """Leaves out the few runs that stand far above all the rest, unless they are a cycle."""
-    best = limits = fit_limits(series, tolerance, slices)
+    best = limits = fit_limits(series, tolerance, rivals)
+    if not series.means.any():
+        return best, []
     kept = np.ones(len(series.starts), np.bool_)
     runs: list[Mask] = []
     left_out = 0
     while len(runs) < _MOST_INCIDENTS:
         run = _highest_run(series, kept, limits)
         kept = kept & ~run
-        if not run.any() or 1 - kept.mean() > _LARGEST_SHARE:
+        if not run.any() or 1 - kept.mean() > largest_share:
             break
         runs.append(run)
-        limits = fit_limits(rest := series.only(kept), tolerance, slices)
+        limits = fit_limits(rest := series.only(kept), tolerance, rivals)
         if _is_regular(series, run, limits):
             break
         needed = min(_sensitivity(limits, rest, limits) / 2, _LOW_SENSITIVITY)

@@ -16,6 +16,7 @@ class Losses(NamedTuple):
     variance: float | None  # None where each loss is 0 or 1
     values: Floats
     weights: Floats
+    scale: float = 0  # how large the targets are, for a loss in their unit
 
 
 def losses_of(metrics: Metrics, loss: Loss) -> Losses | None:
@@ -30,4 +31,5 @@ def losses_of(metrics: Metrics, loss: Loss) -> Losses | None:
     values, weights = loss.distribution(metrics)
     values, mean = np.minimum(values, LARGEST_LOSS), min(mean, LARGEST_LOSS)
     variance = float(np.average((values - mean) ** 2, weights=weights))
-    return Losses(events, mean, variance, values, weights)
+    scale = float(f"{min(loss.scale(metrics), LARGEST_LOSS):.10g}") if loss.scale else 0
+    return Losses(events, mean, variance, values, weights, scale)

@@ -45,7 +45,7 @@ def _events(sample: Sample, start: int) -> list[float]:
     if isinstance(sample, Losses):
         count, values, weights = sample.events, sample.values, sample.weights
     else:
-        numbers = NumberBins(sample)
+        numbers = NumberBins(sample.sketch)
         count, values, weights = numbers.count, numbers.greatest, numbers.counts
     if not (size := int(min(count, _MOST_EVENTS))):
         return []

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.analysis.fields import RANGE_ENDS
-from streamkpi.analysis.sketch import LOSS_BINS, Pair, SketchDump
+from streamkpi.analysis.sketch import LOSS_BINS, Pair, SketchDump, differ_in_float32
 from streamkpi.metrics.inputs.columns import Floats
 
 _RANGES_AS_TESTS = 50  # they overlap, so a feature's 300 ranges are worth about so many tests
@@ -104,6 +104,7 @@ def _ranges(sketches: list[FieldSketch]) -> tuple[Floats, list[Floats]]:
     if not len(bins):
         return np.zeros((0, 2)), list(tables)
     ends = np.array(sorted(lasts - {-1}))
+    ends = ends[np.append(differ_in_float32(bins[ends[:-1], 1], bins[ends[:-1] + 1, 0]), True)]
     firsts = np.concatenate(([0], ends[:-1] + 1))
     edges = np.stack((bins[firsts, 0], bins[ends, 1]), axis=1)
     return edges, [np.add.reduceat(table, firsts) for table in tables]

@@ -48,6 +48,8 @@ def _summary(cause: Cause, subject: Subject) -> str:
 def _description(cause: Cause, subject: Subject) -> str:
     before, after = ("none" if x is None else subject.write(x) for x in (cause.before, cause.after))
     if cause.share_before is None or cause.share_after is None:
+        if cause.kind == "new":
+            return f"it is new, and its {subject.name} is {after}, against {before} for the others"
         return f"the {subject.name} went from {before} to {after}"
     was, now = percent(cause.share_before), percent(cause.share_after)
     moved = f"it went from {was} to {now} of the events"

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.api.reports import explain_store, query_store
 from streamkpi.config.loading import read_toml
 from streamkpi.config.schema import Config
@@ -49,6 +50,7 @@ class Progress(NamedTuple):
     read: int
     rejected: int
     latest: Mapping[Side, Batch]
+    rules_lag: int  # the event time that the slowest rule has yet to evaluate
 
 
 class Monitor:
@@ -59,6 +61,7 @@ class Monitor:
     """
 
     def __init__(self, **configuration: Any) -> None:
+        reference = take_reference(configuration)
         config = with_window(make_config(configuration))
         self._pid = os.getpid()
         self._is_temporary = not config.state
@@ -71,6 +74,7 @@ class Monitor:
         targets = notifiers_for(self.config)
         self._store = Store(self.config, writing=True)
         try:
+            load_reference(self._store, reference)
             self._engine = self._new_engine()
             self._server = _server_for(self.config)
         except BaseException:
@@ -179,7 +183,7 @@ class Monitor:
     def rebaseline(self, *rules: str, since: object = None) -> None:
         """Accepts the present as normal: the rules close their alerts, and learn new baselines.
 
-        With no names, it is every drift rule. With `since`, they learn from the stored windows.
+        With no names, it is all that have one. With `since`, they learn from the stored windows.
         """
         self._check_process()
         if self._closed:
@@ -257,7 +261,10 @@ class Monitor:
                 return
 
     def progress(self) -> Progress:
-        return Progress(self._engine.records, self._engine.rejected, dict(self._runner.latest))
+        engine, latest = self._engine, dict(self._runner.latest)
+        return Progress(
+            engine.records, engine.rejected, latest, max(engine.rules.lags.values(), default=0)
+        )
 
     def firing_rules(self) -> list[str]:
         return sorted({message["name"] for message in self._engine.rules.outbox.firing})

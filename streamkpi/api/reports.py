@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.schema import Config
 from streamkpi.config.validation import with_window
@@ -33,15 +34,16 @@ def report(records: Any, /, **configuration: Any) -> Report:
     """The metrics of a file, a glob, a table or an iterable of records.
 
     Keyword arguments are the configuration's keys. Without `window`, timestamps are not read.
-    `labels`, or its `source`, may take the same forms as `records`. The task and the fields that
-    are left out are worked out from the first records, where only one answer fits.
+    `labels` and `reference`, or their `source`, may take the same forms as `records`. The task and
+    the fields that are left out are worked out from the first records, where only one answer fits.
     """
     labels = configuration.get("labels")
     if labels is not None:
         table = dict(labels) if isinstance(labels, Mapping) else {"source": labels}
         labels, configuration["labels"] = table.pop("source", None), table
+    reference = take_reference(configuration)
     sources = sources_of(records, labels, provisional_config(configuration))
-    return make_report(sources, inferred_config(configuration, sources))
+    return make_report(sources, inferred_config(configuration, sources), reference=reference)
 
 
 def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
@@ -60,11 +62,13 @@ def make_report(
     on_batch: OnBatch = lambda batch: None,
     *,
     for_frames: bool = True,
+    reference: Any = None,
 ) -> Report:
     config = for_report(config)
     store = Store(config, writing=True)
     worker = None
     try:
+        load_reference(store, reference)
         engine = Engine(store, needs_times=True)
         worker, request = Worker(engine), ReadRequest(config, {}, needs_times=True)
         try:

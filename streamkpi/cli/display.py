@@ -15,6 +15,8 @@ from streamkpi.errors import printable
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.text.formatting import number
 from streamkpi.outputs.text.summary import windows_table
+from streamkpi.state.windows import Windowing
+from streamkpi.times import format_duration
 
 _SECONDS_BETWEEN_FRAMES = 0.5
 _SECONDS_BETWEEN_LINES = 10
@@ -29,6 +31,7 @@ class Display:
     def __init__(self, monitor: Monitor, wait: Callable[[float], bool]) -> None:
         self._monitor, self._wait = monitor, wait
         self._config = monitor.config
+        self._window = Windowing.of(self._config).length
         self._read_counts = deque([(time.monotonic(), 0)], maxlen=8)
 
     def show(self) -> None:
@@ -65,7 +68,7 @@ class Display:
         return Group(status, *firing, Text(), table)
 
     def _status_line(self) -> str:
-        read, rejected, latest = self._monitor.progress()
+        read, rejected, latest, rules_lag = self._monitor.progress()
         then, before = self._read_counts[0]
         self._read_counts.append((time.monotonic(), read))
         rate = (read - before) / max(time.monotonic() - then, 1e-3)
@@ -78,4 +81,6 @@ class Display:
                 behind = batch.total - batch.done
                 lag = f"{behind:,} {batch.unit} behind" if behind else "caught up"
                 status += f", {which}{lag}"
+        if rules_lag > self._window:
+            status += f", rules {format_duration(rules_lag)} behind"
         return status

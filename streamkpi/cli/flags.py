@@ -65,8 +65,9 @@ def keys_of(context: typer.Context, file_keys: dict[str, Any] | None = None) -> 
     flags = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     keys |= {key: flags[key] for key in (*_REPORT_KEYS, *_FORMAT_KEYS) if key in flags}
     keys.setdefault("fields", {}).update({key: flags[key] for key in _FIELD_KEYS if key in flags})
-    if flags.get("labels"):
-        keys.setdefault("labels", {})["source"] = flags["labels"]
+    for table in ("labels", "reference"):
+        if flags.get(table):
+            keys.setdefault(table, {})["source"] = flags[table]
     if "where" in flags:
         keys.setdefault("predictions", {})["where"] = _conditions(flags["where"])
     return keys
@@ -86,7 +87,8 @@ def open_files(
     address = settings.labels.source if settings.labels else None
     if address == STANDARD_INPUT and address in files:
         raise ConfigError("--labels: standard input cannot give the predictions too")
-    check_output(output, [*files, address, config, settings.state])
+    reference = settings.reference.source if settings.reference else None
+    check_output(output, [*files, address, reference, config, settings.state])
     return source, source_at(address, settings, until_end=True) if address else None
 
 

@@ -29,8 +29,9 @@ def report(
         Texts, option("FIELD", "Also report by it. Repeatable.", "--segment")
     ] = None,
     features: Annotated[
-        Texts, option("FIELD", "Measure its drift. Repeatable.", "--feature")
+        Texts, option("FIELD", "Measure its drift. Repeatable, or 'f*'.", "--feature")
     ] = None,
+    reference: Annotated[Text, option("FILE", "The baseline, such as the validation set.")] = None,
     labels: flags.Labels = None,
     id: flags.Ids = None,
     where: flags.Where = None,

@@ -5,22 +5,29 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 from streamkpi.config.loading import SECRET_OPTION
+from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.errors import shown, storable
 from streamkpi.ingest.columns import as_text
-from streamkpi.ingest.inference.field_names import AmbiguousSchema
+from streamkpi.ingest.fields import event_times
+from streamkpi.ingest.inference.field_names import AmbiguousSchema, is_name_for_any_role
 from streamkpi.ingest.inference.ids import unique_id
 from streamkpi.ingest.inference.schema import SchemaInference
-from streamkpi.ingest.inference.value_types import value_kind
+from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.parsing.dates import order_evidence
 from streamkpi.ingest.parsing.format_inference import decisive_format
 from streamkpi.ingest.parsing.numbers import decimal_evidence
+from streamkpi.ingest.source import Batch
 from streamkpi.metrics.task import TASKS, ValueType
+from streamkpi.times import NO_TIME, parse_duration
 
 T = TypeVar("T")
 
 _MAX_SEGMENT_VALUES = 50
 _MAX_SEGMENTS = 5
+_PAUSES = ("1h", "3h", "6h", "12h", "1d", "3d", "7d", "30d")
 _MAX_LISTED_FIELDS = 40
 _NUMERIC_TYPES = (ValueType.NUMBER, ValueType.CLASS_SCORES)
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
@@ -32,13 +39,24 @@ _ROLES = {
     "id": "a record that is sent again counts once, and labels that come apart join on it",
 }
 _RULES = (
-    "# [[alerts]]  # try it on old data first: streamkpi report FILE --config THIS",
-    '# name = "quality"',
-    '# drift = "loss"  # or "prediction", which needs no labels',
+    "# [reference]  # such as the validation set. Without it, the rules first learn for 14 days",
+    '# source = "validation.parquet"',
+    "",
+    "[[alerts]]  # try the rules on old data first: streamkpi report FILE --config THIS",
+    'name = "loss"',
+    'drift = "loss"  # the model is wrong more often, or by more, than in its baseline',
+    "",
+    "[[alerts]]",
+    'name = "inputs"',
+    "quality = {fields}  # nulls, wrong types, stuck values, or values never seen before",
+    "",
+    "[[alerts]]",
+    'name = "silence"',
+    "silence = {pause}  # no prediction for this long",
     "",
     "# [[notify]]",
     '# kind = "slack"  # or webhook, alertmanager',
-    '# url = "${SLACK_URL}"',
+    '# url = "${{SLACK_URL}}"',
 )
 
 
@@ -66,10 +84,12 @@ class StarterConfig:
         if not truth:
             self.questions.append("which field holds the label, or where [labels] come from")
             self._fields["y_true"] = "?"
+        self._segments = list(filter(self._is_segment, sample.cells))[:_MAX_SEGMENTS]
+        self._features = list(filter(self._is_feature, sample.cells))
 
     def text(self) -> str:
         kafka = _tables("kafka", {key: _without_secrets(key, x) for key, x in self._kafka.items()})
-        parts = (self._top_level(), self._fields_table(), self._sources(), kafka, _RULES)
+        parts = (self._top_level(), self._fields_table(), self._sources(), kafka, self._rules())
         return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
 
     def _try(self, choose: Callable[[], T]) -> T | None:
@@ -91,8 +111,8 @@ class StarterConfig:
         yield from settings
         yield _line("window", "1h", "metrics are kept for each window of this length")
         yield "# " + _line("retention", "90d", "without it, every window is kept")
-        segments = list(filter(self._is_segment, sample.cells))
-        yield _line("segments", segments[:_MAX_SEGMENTS], "fields with few values, to report by")
+        yield _line("segments", self._segments, "fields with few values, to report by")
+        yield _line("features", self._features, "the model's inputs: take out any other field")
 
     def _positive(self) -> Iterator[str]:
         truths = self._sample.values(self._fields["y_true"])
@@ -130,6 +150,34 @@ class StarterConfig:
         values = self._sample.values(name)
         is_few = 1 < len(set(map(str, values))) <= min(_MAX_SEGMENT_VALUES, len(values) / 5)
         return is_few and value_kind(values) == "text"
+
+    def _is_feature(self, name: str) -> bool:
+        """Not counters, times or free text, whose values are all new."""
+        is_taken = name in (*self._fields.values(), *self._segments, LOSS, PREDICTION)
+        if is_taken or "[" in name or name.startswith("@") or is_name_for_any_role(name):
+            return False
+        values = self._sample.values(name)
+        if (kind := value_kind(values)) == "text":
+            return len(set(map(str, values))) <= len(values) / 5
+        numbers = numbers_in(values)
+        counts_up = len(set(numbers.tolist())) > 2 and (np.diff(numbers) >= 0).all()
+        return kind in ("binary", "whole numbers", "fractions") and not counts_up
+
+    def _rules(self) -> Iterator[str]:
+        watched = [PREDICTION, *self._segments, *["*"] * bool(self._features)]
+        values = {"fields": watched, "pause": self._pause()}
+        return (
+            line.format_map({k: _value(x, is_literal=True) for k, x in values.items()})
+            for line in _RULES
+        )
+
+    def _pause(self) -> str:
+        """Well beyond the longest gap in the sample, which may have missed a quiet night."""
+        column = self._sample.values(self._fields["timestamp"])
+        times = np.sort(event_times(Batch(size=len(column), columns={"time": column}), "time", {}))
+        gaps = np.diff(times[times != NO_TIME])
+        least = 3 * int(np.quantile(gaps, 0.999, method="higher")) if len(gaps) else 0
+        return next((x for x in _PAUSES if parse_duration(x) >= least), _PAUSES[-1])
 
     def _fields_table(self) -> Iterator[str]:
         yield "[fields]"

@@ -45,7 +45,7 @@ def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
 
     keys.setdefault("name", file.stem)
     keys["state"] = resolved(config.state or f"{file.stem}.db")
-    for side in ("predictions", "labels"):
+    for side in ("predictions", "labels", "reference"):
         source = keys.get(side, {}).get("source")
         if source and source != STANDARD_INPUT and "://" not in source:
             pattern = _expand_home(source)

@@ -1,16 +1,19 @@
 """Checks each alert rule against the task and the rest of the configuration."""
 
 from streamkpi.alerts.river_detectors import DETECTORS, FOR_ERRORS, RiverDetector
+from streamkpi.analysis.estimates import ESTIMATED
+from streamkpi.config import rules
+from streamkpi.config.features import Features
+from streamkpi.config.patterns import is_pattern
 from streamkpi.config.rules import COVERAGE, LOSS, PREDICTION, REJECTED, RuleConfig
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, check_choice, shown
-from streamkpi.metrics.task import SHARE, TASKS, ValueType
+from streamkpi.metrics.task import SHARE, TASKS
 from streamkpi.times import parse_duration
 
 
 def check_rules(config: Config) -> None:
-    for name in {LOSS, PREDICTION}.intersection(config.features):
-        raise ConfigError(f"features: {name!r} has a meaning of its own in `drift`: rename it")
+    features = Features(config)
     for at, rule in enumerate(config.alerts):
         try:
             if not rule.name.strip() or rule.name in (other.name for other in config.alerts[:at]):
@@ -18,8 +21,10 @@ def check_rules(config: Config) -> None:
             _check_common(config, rule)
             if rule.metric is not None:
                 _check_threshold(config, rule, rule.metric)
+            for key in rule.given().keys() & {"drift", "quality", "field"}:
+                _check_watched(config, features, rule, key)
             if rule.drift is not None:
-                _check_drift(config, rule, rule.drift)
+                _check_drift(config, rule)
         except ConfigError as error:
             raise ConfigError(f"alerts[{at}].{error}") from None
 
@@ -41,39 +46,68 @@ def _check_common(config: Config, rule: RuleConfig) -> None:
 
 def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
     task = TASKS[config.task]
-    check_choice("metric", metric, [*task.metrics, COVERAGE, REJECTED])
-    is_share = metric in (COVERAGE, REJECTED) or task.metric(metric).range == SHARE
+    estimates = [rules.ESTIMATE + name for name in ESTIMATED]
+    shares = [COVERAGE, REJECTED, rules.MISSING_SHARE]
+    shares += [rules.POSITIVE_RATE, *estimates] if task.has_positive_class else []
+    others = [rules.PREDICTIONS, rules.PSI, *[rules.MEAN_PREDICTION] * bool(task.numeric_output)]
+    check_choice("metric", metric, [*task.metrics, *shares, *others])
+    is_share = metric in shares or (metric not in others and task.metric(metric).range == SHARE)
     for key, limit in (("below", rule.below), ("above", rule.above)):
         if is_share and limit is not None and not 0 <= limit <= 1:
             raise ConfigError(
                 f"{key}: {metric} needs a limit that is from 0 to 1, not a percentage"
             )
-    unused = {REJECTED: ["by", "mature"], "count": ["min_count"]}.get(metric, [])
+    is_of_field = metric in (rules.MISSING_SHARE, rules.PSI)
+    if is_of_field and rule.field is None:
+        raise ConfigError(f"field: name the feature whose {metric} is meant")
+    unused = ["field"] * (not is_of_field)
+    unused += ["by"] * (metric in (REJECTED, rules.PSI) or rule.is_estimate)
+    unused += ["mature"] * (metric == REJECTED or not rule.reads_labels)
+    unused += ["min_count"] * (metric in ("count", rules.PREDICTIONS))
     rule.refuse(f"to the metric {metric}", *unused)
     if metric == COVERAGE and config.has_default:
         rule.refuse("to coverage, which labels.default makes 1 in the end", "mature")
 
 
-def _check_drift(config: Config, rule: RuleConfig, subject: str) -> None:
+def _check_watched(config: Config, features: Features, rule: RuleConfig, key: str) -> None:
+    if rule.drift == LOSS:
+        return
+    if not rule.watched:
+        raise ConfigError(f"{key}: name a field")
+    known = dict.fromkeys([PREDICTION, *features.named, *config.segments])
+    for name in rule.watched:
+        if name == LOSS and key == "drift":
+            raise ConfigError("drift: give 'loss' a rule of its own, and not a place in a list")
+        if name == rule.by:
+            raise ConfigError("by: a field cannot be watched within each of its own values")
+        if name in known or name in features:
+            continue
+        if not is_pattern(name):
+            try:
+                check_choice(key, name, [*[LOSS] * (key == "drift"), *known])
+            except ConfigError as error:
+                raise ConfigError(f"{error} (any other field must be in features)") from None
+        if key == "field":
+            raise ConfigError("field: name one feature. For many at once, use `quality` or `drift`")
+        if not features.may_have(name):
+            raise ConfigError(f"{key}: {shown(name)} matches none of the fields in features")
+
+
+def _check_drift(config: Config, rule: RuleConfig) -> None:
     task = TASKS[config.task]
-    subjects = dict.fromkeys([LOSS, PREDICTION, *config.features, *config.segments])
-    try:
-        check_choice("drift", subject, subjects)
-    except ConfigError as error:
-        raise ConfigError(f"{error} (any other field must be in features)") from None
-    if subject != LOSS:
+    if rule.drift != LOSS:
         rule.refuse("unless drift is 'loss'", "loss", "mature")
-    if subject == rule.by:
-        raise ConfigError("by: a field cannot drift within each of its own values")
     if rule.loss is not None:
         check_choice("loss", rule.loss, [loss.name for loss in task.losses])
     if rule.detector is None:
         rule.refuse("without a detector", "options")
         return
     check_choice("detector", rule.detector, DETECTORS)
-    if rule.detector in FOR_ERRORS and not (subject == LOSS and task.loss(rule.loss).is_zero_one):
+    if rule.detector in FOR_ERRORS and not (
+        rule.drift == LOSS and task.loss(rule.loss).is_zero_one
+    ):
         raise ConfigError(f"detector: {rule.detector} reads only a classifier's errors")
-    if subject == PREDICTION and ValueType.NUMBER not in map(task.roles.get, task.outputs):
+    if PREDICTION in rule.watched and not task.numeric_output:
         raise ConfigError(f"detector: {rule.detector} reads numbers, and not classes")
     try:
         RiverDetector(rule.detector, rule.options or {}).rehearse()

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
+from streamkpi.config.patterns import matches
 from streamkpi.config.table import Duration, Finite, Table
 from streamkpi.errors import ConfigError
 from streamkpi.metrics.task import TASKS
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
 
 LOSS, PREDICTION = "loss", "prediction"
 COVERAGE, REJECTED = "coverage", "rejected"
+PREDICTIONS, POSITIVE_RATE, MEAN_PREDICTION = "predictions", "positive_rate", "mean_prediction"
+MISSING_SHARE, PSI = "missing", "psi"  # of one `field`
+ESTIMATE = "estimated_"  # and then a metric's name
 ADVISED_WINDOWS = 60
 
 # The event time that advances a rule: that of predictions, of labels, or of mature windows.
@@ -21,11 +25,12 @@ Timeline = Literal["predictions", "labels", "mature"]
 _Tolerance = Annotated[float, Meta(ge=0, le=10, description="give a fraction such as 0.1")]
 
 _KEYS_BY_KIND = {
-    "metric": ("below", "above", "over", "min_count", "for", "mature", "by"),
+    "metric": ("below", "above", "over", "min_count", "for", "mature", "by", "field"),
     "drift": (
         *("baseline", "tolerance", "false_alarm_every", "loss", "detector", "options"),
         *("min_count", "mature", "by"),
     ),
+    "quality": ("baseline", "false_alarm_every", "min_count", "by"),
     "silence": (),
 }
 
@@ -41,7 +46,9 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     above: Finite | None = None
     over: Duration | None = None
     lasting: Duration | None = None
-    drift: str | None = None
+    field: str | None = None
+    drift: str | list[str] | None = None
+    quality: str | list[str] | None = None
     baseline: Duration | None = None
     tolerance: _Tolerance | None = None
     false_alarm_every: Duration | None = None
@@ -53,7 +60,7 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     def __post_init__(self) -> None:
         given = self.given().keys()
         if len(kinds := given & _KEYS_BY_KIND) != 1:
-            raise ValueError("give exactly one of metric, drift and silence")
+            raise ValueError("give exactly one of metric, drift, quality and silence")
         (kind,) = kinds
         self.refuse(f"with {kind}", *(given - {"name", "severity", kind, *_KEYS_BY_KIND[kind]}))
         super().__post_init__()
@@ -67,8 +74,40 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
             if key in keys:
                 raise ConfigError(f"{key}: does not apply {reason}")
 
+    @property
+    def kind(self) -> str:
+        return "threshold" if self.metric else next(x for x in _KEYS_BY_KIND if getattr(self, x))
+
+    @property
+    def watched(self) -> list[str]:
+        """The fields and patterns whose distributions it reads."""
+        given = self.drift or self.quality or self.field or []
+        return [] if self.drift == LOSS else [given] if isinstance(given, str) else given
+
+    def watches(self, field: str) -> bool:
+        """`field` may be the loss."""
+        if field in (LOSS, PREDICTION):  # no pattern means those
+            return field == self.drift or field in self.watched
+        return any(matches(choice, field) for choice in self.watched)
+
+    @property
+    def has_baseline(self) -> bool:
+        return bool(self.drift or self.quality or self.metric == PSI)
+
+    @property
+    def is_estimate(self) -> bool:
+        return bool(self.metric and self.metric.startswith(ESTIMATE))
+
+    @property
+    def is_of_traffic(self) -> bool:
+        return self.metric in (PREDICTIONS, POSITIVE_RATE, MEAN_PREDICTION) or self.is_estimate
+
+    @property
+    def reads_labels(self) -> bool:
+        return not (self.silence or self.watched or self.is_of_traffic)
+
     def timeline(self, config: "Config") -> Timeline:
-        if not config.labels or self.silence or self.drift not in (None, LOSS):
+        if not (config.labels and self.reads_labels):
             return "predictions"
         # With a default label, an immature window holds only the labels that differ from it.
         is_biased = config.has_default and self.metric not in (COVERAGE, REJECTED)
@@ -76,7 +115,7 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
 
     def explained_loss(self, task: str) -> str | None:
         """The loss that explains this rule's alerts. Scores can worsen while errors do not."""
-        if self.silence or self.drift not in (None, LOSS) or self.metric in (COVERAGE, REJECTED):
+        if not self.reads_labels or self.metric in (COVERAGE, REJECTED):
             return None
         if self.loss:
             return self.loss

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
-from streamkpi.config.rules import LOSS, PREDICTION, RuleConfig, TargetConfig
+from streamkpi.config.rules import RuleConfig, TargetConfig
 from streamkpi.config.serve import ServeConfig
 from streamkpi.config.table import Duration, Finite, Table
 from streamkpi.errors import ConfigError, shown
@@ -66,7 +66,7 @@ class LabelFields(Table, frozen=True):
 
 
 class FormatKeys(Table, frozen=True):
-    """A source's format options. Under [labels], None means the top-level value."""
+    """A source's format options. In a table, None means the top-level value."""
 
     timezone: Annotated[str, zone_named] | None = None
     date_order: _DateOrder | None = None
@@ -83,6 +83,11 @@ class Labels(FormatKeys, frozen=True):
     on: list[str] = []
     value: Scalar | list[Scalar] | None = None
     default: Scalar | list[Scalar] | None = None
+
+
+class Reference(FormatKeys, frozen=True):
+    source: str | None = None  # None if a table is given apart, or the pinned one is to be kept
+    fields: Fields = Fields()
 
 
 class LabelRecordFields(NamedTuple):
@@ -133,6 +138,9 @@ class Config(FormatKeys, frozen=True):
     alerts: list[RuleConfig] = []
     notify: list[TargetConfig] = []
     serve: ServeConfig | None = None
+    # A pickle holds the keys by position, so new ones go last.
+    categorical: Annotated[list[str], _check_distinct] = []
+    reference: Reference | None = None
 
     @property
     def wait_length(self) -> int | None:
@@ -154,6 +162,11 @@ class Config(FormatKeys, frozen=True):
     def is_report(self) -> bool:
         """A report keeps no store, and evaluates its rules once it has read everything."""
         return not self.state
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether events can be compared with others: with earlier ones, or with reference data."""
+        return bool(self.window or self.reference)
 
     @property
     def drops_repeats(self) -> bool:
@@ -185,15 +198,6 @@ class Config(FormatKeys, frozen=True):
         fields = {role: role if field is None else field for role, field in named.items()}
         fields |= {"weight": self.fields.weight or "", "prior": self.fields.prior or ""}
         return {role: field for role, field in fields.items() if field}
-
-    def sketched_fields(self, segment: tuple[str, ...] = ()) -> list[str]:
-        """The fields whose distributions a segment's panes keep, or else the overall panes."""
-        rules = [x for x in self.alerts if x.drift and (not segment or x.by in (None, *segment))]
-        names = [rule.drift for rule in rules if rule.drift and rule.drift != LOSS]
-        # A monitor always keeps the prediction's, so that a later rule has a past to learn from.
-        if not segment and self.window and (self.state or self.features or rules):
-            names = [PREDICTION, *self.features, *names]
-        return list(dict.fromkeys(names))
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""

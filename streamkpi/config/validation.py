@@ -14,8 +14,10 @@ import msgspec
 import numpy as np
 
 from streamkpi.config.error_messages import explain_error
+from streamkpi.config.features import Features
 from streamkpi.config.rule_validation import check_rules
-from streamkpi.config.schema import DEFAULT_WINDOW, STANDARD_INPUT, Config, Labels
+from streamkpi.config.rules import LOSS, PREDICTION
+from streamkpi.config.schema import DEFAULT_WINDOW, STANDARD_INPUT, Config, Labels, Reference
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown
 from streamkpi.metrics.task import TASKS, Task
 from streamkpi.metrics.values import class_name
@@ -64,8 +66,11 @@ def _checked(config: Config) -> Config:
     _check_retention(config)
     _check_task_keys(config)
     _check_fields(config)
+    _check_features(config)
     if config.labels:
         _check_labels(config, config.labels)
+    if config.reference:
+        _check_reference(config, config.reference)
     if config.serve:
         config.serve.check()
     check_rules(config)
@@ -115,6 +120,28 @@ def _check_fields(config: Config) -> None:
         raise ConfigError("fields.y_true: name the label's field, or delete the line")
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
+
+
+def _check_features(config: Config) -> None:
+    for name in {LOSS, PREDICTION}.intersection(config.features):
+        raise ConfigError(f"features: {name!r} has a meaning of its own in `drift`: rename it")
+    features = Features(config)
+    for pattern in features.patterns:
+        if "[*]" in pattern:
+            raise ConfigError(
+                f"features: the pattern {shown(pattern)} cannot look inside a batch of rows: "
+                "name each field"
+            )
+    for name in config.categorical:
+        if not features.may_have(name):
+            raise ConfigError(f"categorical: {shown(name)} is no feature: add it to features")
+
+
+def _check_reference(config: Config, reference: Reference) -> None:
+    if reference.source == STANDARD_INPUT or "://" in (reference.source or ""):
+        raise ConfigError("reference.source: give a file or a glob")
+    for role in reference.fields.given().keys() - {*TASKS[config.task].roles, "timestamp", "id"}:
+        raise ConfigError(f"reference.fields.{role}: does not apply to this task's reference")
 
 
 def _check_labels(config: Config, labels: Labels) -> None:

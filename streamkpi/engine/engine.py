@@ -57,6 +57,7 @@ class Engine:
         self._compactor = Compactor(store)
         self._is_expiring = False
         self._latest_window = NO_TIME  # the first that the latest batch added to
+        self._values_sketched = 0  # for each event of that batch
         self.records = 0
 
     @property
@@ -69,7 +70,7 @@ class Engine:
         delta = self._delta
         if delta.records > MOST_UNSAVED_RECORDS or delta.has_many_panes:
             return True
-        has_many_values = delta.records * self._store.schema.values_sketched > _MOST_UNSAVED_VALUES
+        has_many_values = delta.records * self._values_sketched > _MOST_UNSAVED_VALUES
         if self._config.labels:  # its rows wait in memory, with every feature
             return has_many_values or delta.records > MOST_UNSAVED_RECORDS // 2
         if delta.records <= MOST_UNSAVED_RECORDS // 5 and not has_many_values:
@@ -176,6 +177,7 @@ class Engine:
 
     def _add_predictions(self, batch: Batch) -> ValidationResult:
         result = self._ingestor.predictions(batch, self._cutoffs(), self._delta)
+        self._values_sketched = self._store.schema.values_sketched(result.events)
         self.rules.on_predictions(result.events.times)
         events = self._join.add_predictions(result.events, result.join_ids, result.ids, self._delta)
         if result.digests is not None:

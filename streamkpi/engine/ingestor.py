@@ -118,7 +118,9 @@ class Ingestor:
         result = self._account(batch, result, times, readings, cutoffs, delta)
         self._keep_sample(batch.side, result.join_ids, delta)
         digests = (
-            digests_of_records(batch, result, self._config) if self._config.drops_repeats else None
+            digests_of_records(batch, result, self._config, self._schema.features)
+            if self._config.drops_repeats
+            else None
         )
         starts = self._windows.start_of(result.events.times)
         events = self.segment_limit.apply(result.events, starts)

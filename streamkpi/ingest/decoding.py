@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamkpi.config.patterns import matches
 from streamkpi.ingest.arrays import ObjectArray, from_numpy
 from streamkpi.ingest.columns import as_compound, as_values
 from streamkpi.ingest.explode import numbered, split_rows
@@ -87,8 +88,12 @@ class Decoder:
             return
         with suppress(ValueError):
             names = list(dict(paths_in(parse_json(batch.raw(int(rows[0]))))))
-            present = {name for name, column in batch.columns.items() if _has_values(column)}
-            for name, role in projection.lacking(present.union(names)) if names else []:
+            present = {name for name, column in batch.columns.items() if has_any_value(column)}
+            lacking = list(projection.lacking(present.union(names)))
+            for pattern in projection.patterns if projection.needs_patterns else ():
+                if not any(matches(pattern, x) and projection.is_matched(x) for x in present):
+                    lacking.append((pattern, "a feature"))
+            for name, role in lacking if names else []:
                 start = f"The first records, from {batch.place(int(rows[0]))}, have no field"
                 advice = projection.advice(name, role, names, "They have")
                 self._request.warn(f"{start} {advice}.", about=advice)
@@ -112,10 +117,10 @@ def column_at(field: str, batch: Batch) -> list[Any] | None:
 
 
 def _may_lead_on(batch: Batch, root: str) -> bool:
-    return root in batch.columns and (not batch.has_paths or _has_values(batch.columns[root]))
+    return root in batch.columns and (not batch.has_paths or has_any_value(batch.columns[root]))
 
 
-def _has_values(column: Any) -> bool:
+def has_any_value(column: Any) -> bool:
     if isinstance(column, ObjectArray):
         return bool(column.value_types)
     return bool(column.null_count < len(column))

@@ -1,19 +1,22 @@
 """Which fields are read from a record, and which of them are required."""
 
 import re
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from streamkpi.config.class_columns import listed_in, spread_over
+from streamkpi.config.features import Features
+from streamkpi.config.patterns import parent_of
 from streamkpi.config.schema import Config
 from streamkpi.errors import near_miss, shown
-from streamkpi.ingest.paths import ROW, find, has_batches, routes_of
+from streamkpi.ingest.paths import ROW, Several, find, has_batches, routes_of
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.metrics.values import is_missing
 
 WORD_GAPS = re.compile(r"[\s_-]+")
+MOST_MATCHED = 5000  # fields, in case a pattern matches keys that are ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,11 @@ class Projection:
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
     compounds: list[str] = field(default_factory=list)  # fields that hold lists or mappings
+    patterns: list[str] = field(default_factory=list)  # of further features
+    is_matched: Callable[[str], bool] = frozenset[
+        str
+    ]().__contains__  # whether one of those may take this name
+    needs_patterns: bool = True  # each must match a column of a table
     sample_filter: Callable[[str], bool] | None = None  # for a sample: which other fields to read
     known_names: Collection[str] = ()  # for a sample: names that tell a header from a title
 
@@ -38,7 +46,8 @@ class Projection:
         if (time := config.time_field()) and (needs_times or config.fields.timestamp):
             needed[time] = "timestamp"
         needed |= dict.fromkeys(config.segments, "a segment")
-        needed |= {name: "a feature" for name in config.features if name not in needed}
+        features = Features(config)
+        needed |= {name: "a feature" for name in features.named if name not in needed}
         needed |= dict.fromkeys(config.predictions.where, "where")
         challengers = [config.fields.challenger] if config.fields.challenger else []
         needed |= dict.fromkeys(challengers, "the challenger")
@@ -62,6 +71,8 @@ class Projection:
             time=time,
             where=config.predictions.where,
             compounds=compounds + (challengers if has_compounds else []),
+            patterns=features.patterns,
+            is_matched=features.is_matched,
         )
 
     @classmethod
@@ -97,6 +108,28 @@ class Projection:
     def has_batches(self) -> bool:
         return any(map(has_batches, self.paths))
 
+    @cached_property
+    def pattern_parents(self) -> list[str]:
+        """The paths of the objects whose keys the patterns match. "" is the record itself."""
+        return list(dict.fromkeys(["", *map(parent_of, self.patterns)])) if self.patterns else []
+
+    def matched_name(self, parent: str, key: object) -> str | None:
+        """The feature that this key of an object is, if a pattern matches it."""
+        name = f"{parent}.{key}" if parent else str(key)
+        return name if self.is_matched(name) else None
+
+    def matched_in(self, record: Mapping[Any, Any]) -> dict[str, Any]:
+        """The plain values of a record that the patterns match, by field."""
+        found = {}
+        for parent in self.pattern_parents:
+            holder: Any = record
+            for key in parent.split(".") if parent else ():
+                holder = holder.get(key) if isinstance(holder, Mapping) else None
+            for key, value in holder.items() if isinstance(holder, Mapping) else ():
+                if (name := self.matched_name(parent, key)) and not isinstance(value, dict | list):
+                    found[name] = value
+        return found
+
     def find(self, record: Mapping[Any, Any], name: str) -> Any:
         """A field's value in a record. One that has a key for each class gives a mapping."""
         found = find(record, name)
@@ -127,6 +160,20 @@ class Projection:
         nearest = near_miss(name, set(names) - set(self.fields))
         purpose = "" if name == role else f" for {role}"
         return f"{shown(name)}{purpose}{f' ({nearest})' if nearest else ''}. {they_are} {listed}"
+
+
+def matched_columns(rows: Sequence[dict[str, Any] | Several]) -> dict[str, list[Any]]:
+    """A column for each field, from what `matched_in` gave for each record or array of them."""
+    each_row = (x for row in rows for x in (row.values if isinstance(row, Several) else [row]))
+    return {
+        name: [
+            Several([x.get(name) for x in row.values])
+            if isinstance(row, Several)
+            else row.get(name)
+            for row in rows
+        ]
+        for name in list({name: None for row in each_row for name in row})[:MOST_MATCHED]
+    }
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:

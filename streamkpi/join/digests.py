@@ -1,14 +1,17 @@
 """Digests of records and of ids, by which a repeat is known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.accumulators.digests import combined, of_spans, of_texts
+from streamkpi.analysis.fields import MISSING
+from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.columns import as_values
+from streamkpi.ingest.events import FieldValues
 from streamkpi.ingest.explode import numbered
 from streamkpi.ingest.fields import event_times
 from streamkpi.ingest.parsing.ids import Keys
@@ -27,7 +30,9 @@ def digests_of_keys(keys: Keys) -> Digests:
     return combined(list(keys.view("<u8").reshape(-1, 2).T))
 
 
-def digests_of_records(batch: Batch, result: ValidatedPredictions, config: Config) -> Digests:
+def digests_of_records(
+    batch: Batch, result: ValidatedPredictions, config: Config, features: Features
+) -> Digests:
     """For each usable row: of its id, its place in its record, and every value that was read.
 
     Validated values are the same whatever the format, and whatever else is in the batch.
@@ -46,13 +51,27 @@ def digests_of_records(batch: Batch, result: ValidatedPredictions, config: Confi
     parts += (
         digests_of_column(events.segments[name], len(ids)) for name in sorted(config.segments)
     )
-    for name in sorted(events.features.keys() & config.features):
-        feature = events.features[name]
-        parts.append(
-            digests_of_column(feature.numbers, len(ids))
-            + digests_of_column(feature.categories, len(ids))
-        )
+    parts += (
+        digests_of_feature(events.features[name], len(ids))
+        for name in sorted(features.named)
+        if name in events.features
+    )
+    if features.patterns:
+        parts.append(_of_matched(events.features, features.matched(events.features), len(ids)))
     return np.where(result.ids.is_filled, combined(parts), NO_DIGEST)
+
+
+def digests_of_feature(values: FieldValues, size: int) -> Digests:
+    return digests_of_column(values.numbers, size) + digests_of_column(values.categories, size)
+
+
+def _of_matched(features: Mapping[str, FieldValues], names: list[str], size: int) -> Digests:
+    """A missing value adds nothing, since another batch may lack its column altogether."""
+    (missing,), total = digests_of_feature(FieldValues.of([MISSING]), 1), np.zeros(size, np.uint64)
+    for name, of_name in zip(names, of_texts(names), strict=True):
+        own = digests_of_feature(features[name], size)
+        total += combined([own, np.full(size, of_name)]) * (own != missing)
+    return total
 
 
 def _own_times(batch: Batch, config: Config) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events, FieldValues
 from streamkpi.join.tables import role_types
@@ -126,8 +127,9 @@ class RowCodec:
 
 def _extras_of(config: Config) -> dict[str, str | None]:
     """By its name in the layout: a feature, or None for the challenger's output."""
-    watched = (rule.drift for rule in config.alerts if rule.drift in config.segments)
-    features = [*config.features, *watched] if config.window else []
+    watched = (name for rule in config.alerts for name in rule.watched if name in config.segments)
+    chosen = Features(config)
+    features = [*chosen.named, *chosen.patterns, *watched] if config.window else []
     extras: dict[str, str | None] = {f"feature {name}": name for name in features}
     if config.fields.challenger:
         extras[f"challenger {config.fields.challenger}"] = None

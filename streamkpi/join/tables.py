@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events, FieldValues
 from streamkpi.join.column_blocks import Table, missing
@@ -16,6 +17,7 @@ from streamkpi.metrics.task import Columns
 from streamkpi.times import Times
 
 _SEGMENT = "segment "
+_OF_FEATURES = "numbers ", "categories "
 
 
 def role_types(config: Config) -> Columns:
@@ -30,14 +32,14 @@ class TableCodec:
 
     def __init__(self, config: Config) -> None:
         self._types = {role: like for role, like in role_types(config).items() if role != "y_true"}
-        self._features = config.features if config.window else []
+        self._features, self._has_windows = Features(config), bool(config.window)
         self._challenger = f"challenger {field}" if (field := config.fields.challenger) else None
 
     def table_of(self, events: Events) -> Table:
         table = self._of_roles("", events.columns)
         for field, column in events.segments.items():
             table[_SEGMENT + field] = _as_lists(column)
-        for name in self._features:
+        for name in self._features.among(events.features):
             values = events.features[name]
             table[f"numbers {name}"], table[f"categories {name}"] = (
                 values.numbers,
@@ -56,12 +58,14 @@ class TableCodec:
             for name, column in table.items()
             if name.startswith(_SEGMENT) and (fields is None or name[len(_SEGMENT) :] in fields)
         }
+        kept = {name.partition(" ")[2] for name in table if name.startswith(_OF_FEATURES)}
+        names = [*self._features.named, *self._features.matched(kept)] if self._has_windows else []
         features = {
             name: FieldValues(
                 table[key] if (key := f"numbers {name}") in table else missing(np.float64, size),
                 table.get(f"categories {name}"),
             )
-            for name in self._features
+            for name in names
         }
         challenger = None
         if name := self._challenger:

@@ -136,6 +136,7 @@ _ABSOLUTE_ERROR = Loss(
     lambda _, columns: np.abs(columns["y_true"] - columns["y_pred"]),
     _ratio_of("absolute_error", "weight"),
     _absolute_error_distribution,
+    scale=_ratio_of("absolute_target", "weight"),
 )
 
 register(

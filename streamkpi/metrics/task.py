@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -69,6 +70,8 @@ class Loss:
     mean: Callable[[Any], float] | None = None
     distribution: Callable[[Any], tuple[Floats, Floats]] | None = None  # values and their weights
     is_zero_one: bool = False  # then the mean implies the distribution
+    # For a loss in the target's unit: how large the targets in a window's accumulator are.
+    scale: Callable[[Any], float] | None = None
     definition: str | None = None  # shown with a comparison's errors, where it is not obvious
 
     def of_events(self, metrics: "Metrics", columns: Columns) -> Floats:
@@ -121,6 +124,11 @@ class Task:
     def has_positive_class(self) -> bool:
         """Whether validated labels are 1 or 0, and a score is one number for the positive class."""
         return "positive" in self.settings
+
+    @cached_property
+    def numeric_output(self) -> str | None:
+        """The role of the model's output that is one number, such as a score, if it has any."""
+        return next((x for x in self.outputs if self.roles[x] is ValueType.NUMBER), None)
 
     def add_metrics(self, *metrics: Metric) -> None:
         for metric in metrics:

@@ -13,10 +13,10 @@ from streamkpi.metrics.task import loss_named
 from streamkpi.outputs.text.formatting import (
     UNDEFINED,
     as_plain_text,
-    minute,
     new_table,
     notes_text,
     number,
+    origin,
     spaced,
 )
 
@@ -56,8 +56,8 @@ def _periods(figures: Figures) -> Table:
     grid = Table.grid(padding=(0, 2))
     for name in ("baseline", "recent"):
         each = figures[name]
-        span = f"{minute(each['start'])} to {minute(each['end'])} UTC" if each["start"] else ""
-        grid.add_row(Text(name, "cyan"), span, f"{each['count']:,} events")
+        span = origin(each) + " UTC" * ("start" in each) if each.get("start", True) else ""
+        grid.add_row(Text(name, "cyan"), Text(span), f"{each['count']:,} events")
     return grid
 
 

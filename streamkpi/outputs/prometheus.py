@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client.metrics_core import Metric
 
 from streamkpi.config.schema import Config
-from streamkpi.metrics.base import Figures
 from streamkpi.outputs.text.alerts import STATES
 from streamkpi.query.notes import rough_metrics
-from streamkpi.query.overview import MonitorStatus
+from streamkpi.query.overview import MonitorStatus, Trailing
 from streamkpi.state.progress import OUTCOMES
 from streamkpi.state.windows import Slice
 from streamkpi.times import SECOND, now
@@ -16,18 +15,35 @@ from streamkpi.times import SECOND, now
 Labels = Mapping[str, str]
 Samples = Iterable[tuple[Labels, float | None]]
 
+_TRAFFIC = {
+    "predictions": "The number of predictions",
+    "positive_rate": "The share predicted positive",
+    "mean_prediction": "The mean score or predicted number",
+}
+_OF_FIELDS = {
+    "missing": "A field's share of missing values",
+    "psi": "A field's PSI from its baseline",
+}
+
 
 class Scrape:
     """A collector of one moment's figures. What is undefined is left out, and is never NaN or 0."""
 
     def __init__(
-        self, config: Config, over: str, slices: Mapping[Slice, Figures], status: MonitorStatus
+        self, config: Config, over: str, trailing: Trailing, status: MonitorStatus
     ) -> None:
         self._config, self._over, self._status = config, over, status
-        self._slices = [(_labels(which), figures) for which, figures in sorted(slices.items())]
+        self._slices = [(_labels(which), x) for which, x in sorted(trailing.slices.items())]
+        self._trailing = trailing
 
     def collect(self) -> list[Metric]:
-        families = (*self._performance(), *self._records(), *self._health(), self._rules())
+        families = (
+            *self._performance(),
+            *self._traffic(),
+            *self._records(),
+            *self._health(),
+            *self._rules(),
+        )
         return [family for family in families if family.samples]
 
     def _performance(self) -> Iterator[Metric]:
@@ -49,6 +65,15 @@ class Scrape:
             yield self._family(
                 f"rough_{end}", f"The {end} bound of a metric that is rough.", bounds
             )
+
+    def _traffic(self) -> Iterator[Metric]:
+        slices, fields = sorted(self._trailing.traffic.items()), self._trailing.fields.items()
+        for name, meaning in _TRAFFIC.items():
+            samples = ((_labels(which), figures[name]) for which, figures in slices)
+            yield self._family(f"traffic_{name}", f"{meaning} over the last {self._over}.", samples)
+        for name, meaning in _OF_FIELDS.items():
+            samples = (({"field": field}, figures[name]) for field, figures in fields)
+            yield self._family(name, f"{meaning} over the last {self._over}.", samples)
 
     def _records(self) -> Iterator[Metric]:
         health = self._status.health
@@ -83,7 +108,7 @@ class Scrape:
             )
             yield self._family(f"lag_{unit}", f"The {unit} that are yet to be read.", behind)
 
-    def _rules(self) -> Metric:
+    def _rules(self) -> Iterator[Metric]:
         severities = {rule.name: rule.severity for rule in self._config.alerts if rule.severity}
         samples = []
         for rule in self._status.rules:
@@ -91,7 +116,11 @@ class Scrape:
             labels = {"rule": rule["name"], **_labels(which)}
             labels |= {"severity": severities[rule["name"]]} if rule["name"] in severities else {}
             samples += [(labels | {"state": each}, rule["state"] == each) for each in STATES]
-        return self._family("alert_state", "1 for the state that a rule is in.", samples)
+        yield self._family("alert_state", "1 for the state that a rule is in.", samples)
+        lags = (({"rule": name}, lag / SECOND) for name, lag in self._status.rule_lags.items())
+        yield self._family(
+            "rule_lag_seconds", "The event time that a rule has yet to evaluate.", lags
+        )
 
     def _single(self, name: str, meaning: str, value: float | None) -> Metric:
         return self._family(name, meaning, [({}, value)])

@@ -4,12 +4,25 @@ from collections import Counter
 
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.state.alerts import FIRING_ALERTS, LATE_RECORDS, OUTBOX, PAST_ALERTS, RULE_STATUSES
+from streamkpi.state.alerts import (
+    FIRING_ALERTS,
+    LATE_RECORDS,
+    OUTBOX,
+    PAST_ALERTS,
+    RULE_LAGS,
+    RULE_STATUSES,
+)
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
-from streamkpi.times import format_time
+from streamkpi.times import format_duration, format_time
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
+
+
+def lagging_rules(store: Store) -> dict[str, int]:
+    """Those that are behind by more than the window that has just closed, each with its lag."""
+    lags = store.state.get(RULE_LAGS)
+    return {name: lag for name, lag in lags.items() if lag > store.windows.length}
 
 
 def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[Figures, list[str]]:
@@ -32,14 +45,21 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
     alerts = [alert for alert in alerts if alert.closed_by != LATE_RECORDS]
     alerts.sort(key=lambda alert: (alert.opened, alert.name, *alert.segment.values()))
     statuses = state.read(RULE_STATUSES)
-    rules = [
-        {"name": rule.name} | status
+    rules: list[Figures] = [
+        {"name": rule.name} | status | {"as_of": status.get("as_of")}
         for rule in store.config.alerts
         for status in statuses.get(rule.name, [_NOT_RUN])
         if is_wanted(status["segment"])
     ]
     caveats = dict.fromkeys((x["name"], note) for x in rules for note in x.pop("notes", []))
     notes = [f"The rule {shown(name)} {note}." for name, note in caveats]
+    if late := lagging_rules(store):
+        name = max(late, key=late.__getitem__)
+        others = f" In all, {len(late):,} rules are behind." * (len(late) > 1)
+        notes.append(
+            f"The rule {shown(name)} is {format_duration(late[name])} behind the stream, so its "
+            f"state is not the present one.{others}"
+        )
     if disproved:
         last = max(disproved, key=lambda alert: alert.opened)
         notes.append(

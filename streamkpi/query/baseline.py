@@ -3,6 +3,7 @@
 Drift rules, PSI, causes, estimates and the dashboard all read theirs from here.
 """
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period
 from streamkpi.query.ranges import counted_before
 from streamkpi.query.reader import PaneReader
-from streamkpi.state.baselines import PINS, Pin, rule_owner
+from streamkpi.state.baselines import PINS, REFERENCE_OWNER, Pin, rule_owner
 from streamkpi.state.checkpoint import ValueState
 from streamkpi.state.windows import Slice, Window
 from streamkpi.store.pane_table import Selection
@@ -30,13 +31,18 @@ class Baseline(Period):
     """A period whose panes are pinned in the store, so that it outlives its windows."""
 
     span: Window
+    source: str | None = None  # for reference data
+    version: str = ""
+
+    def origin(self) -> Figures:
+        return {"source": self.source} if self.source else self.span.to_json()
 
     @staticmethod
     def load(store: Store, pin: Pin, selection: Selection) -> "Baseline":
         if pin.summary:
-            return _SummarisedBaseline(store, pin.span, {}, pin.summary)
+            return _SummarisedBaseline(store, pin.span, {}, summary=pin.summary)
         parts = store.panes.baseline_parts(pin.id, selection)
-        return Baseline(store, pin.span, store.panes.merge(parts, {}))
+        return Baseline(store, pin.span, store.panes.merge(parts, {}), pin.source, pin.version)
 
     @staticmethod
     def of(store: Store, owner: str, selection: Selection) -> "Baseline | None":
@@ -44,7 +50,7 @@ class Baseline(Period):
         return Baseline.load(store, pin, selection) if pin else None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _SummarisedBaseline(Baseline):
     """A rule's baseline from a store of format 1, which kept the results and not the panes."""
 
@@ -57,12 +63,20 @@ class _SummarisedBaseline(Baseline):
     def losses(self, loss: Loss) -> Breakdown | None:
         return self.traffic()  # it has whichever of the two its rule needs
 
-    def traffic(self) -> Breakdown | None:
+    def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
         overall = self.summary["overall"]
         return msgspec.convert(overall, Breakdown) if overall else None
 
     def bin_share(self, field: str, drift: DriftState, at: int) -> Breakdown:
         return msgspec.convert(self.summary["bins"][at], Breakdown)
+
+
+def loss_baselines(store: Store, selection: Selection) -> Iterator[tuple[str | None, Baseline]]:
+    """Those of the whole model's loss, each with its rule. Without one, it is the reference."""
+    names: list[str | None] = [rule.name for rule in loss_rules(store.config)]
+    for name in names or [None]:
+        if baseline := Baseline.of(store, rule_owner(name) if name else REFERENCE_OWNER, selection):
+            yield name, baseline
 
 
 def loss_rules(config: Config) -> list[RuleConfig]:
@@ -73,13 +87,12 @@ def loss_rules(config: Config) -> list[RuleConfig]:
 def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
     """The metrics to show beside those of a range, or nothing if no baseline has a label.
 
-    They are those of a loss rule's baseline, or else those of the time before the range.
+    They are those of a loss rule's baseline or the reference, or else of the time before the range.
     """
     selection = Selection.of(which)
-    for rule in loss_rules(store.config):
-        baseline = Baseline.of(store, rule_owner(rule.name), selection)
-        if baseline and (figures := baseline.figures(which)):
-            return {"baseline": baseline.span.to_json() | {"rule": rule.name} | figures}
+    for rule, baseline in loss_baselines(store, selection):
+        if figures := baseline.figures(which):
+            return {"baseline": baseline.origin() | {"rule": rule} | figures}
     end = min(before, counted_before(store))
     since = max(end - baseline_length(None, store.windows.length), NO_TIME)
     if (start := store.panes.first_start(Window(since, end))) is None:

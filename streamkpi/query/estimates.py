@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from streamkpi.analysis.estimates import ESTIMATED, FEWEST_OF_A_CLASS, Calibration
 from streamkpi.config.rules import LOSS, baseline_length
@@ -17,7 +17,7 @@ from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.ranges import counted_before
 from streamkpi.query.reader import PaneReader
-from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, pin
+from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, REFERENCE_OWNER, pin
 from streamkpi.state.checkpoint import Delta, MapState, ValueState
 from streamkpi.state.components import ScoreDistribution
 from streamkpi.state.panes import METRICS, Pane
@@ -40,6 +40,7 @@ class _Progress(msgspec.Struct, frozen=True):
     ends: int = NO_TIME  # or later, if it has too few of a class by then
     events: int = 0
     effective_events: float = 0  # the effective sample size of those with a score
+    declined: str = ""  # the version of the reference data that a rebaseline has set aside
 
 
 _PROGRESS = ValueState(MapState[_Progress]("calibration", _Progress), "baseline", _Progress())
@@ -53,6 +54,8 @@ class _CalibrationSample:
 
     @classmethod
     def read(cls, store: Store, until: int) -> "_CalibrationSample":
+        if reference := cls._of_reference(store):
+            return reference
         rules = sorted((x for x in store.config.alerts if x.drift), key=lambda x: x.drift != LOSS)
         length = baseline_length(rules[0].baseline if rules else None, store.windows.length)
         empty = Baseline(store, Window(END_OF_TIME, NO_TIME), {})
@@ -60,7 +63,7 @@ class _CalibrationSample:
         sample = cls(pinned or empty, store.state.get(_PROGRESS))
         reader = PaneReader(store, Selection(components=[METRICS, ScoreDistribution.TYPE]))
         at = sample.progress.since
-        while True:
+        while not store.windows.is_global:
             end = min(until, sample.progress.ends) if sample.is_enough else until
             if (first := reader.find(Window(at, end), _has_scored_labels)) is None:
                 return sample
@@ -72,6 +75,17 @@ class _CalibrationSample:
             groups = None if store.config.fields.weight else ONE_WINDOW
             sample.add(span, (panes[OVERALL] for _, panes in reader.scan(span, groups)))
             at = span.end
+        return sample
+
+    @classmethod
+    def _of_reference(cls, store: Store) -> "_CalibrationSample | None":
+        selection = Selection(components=[METRICS, ScoreDistribution.TYPE])
+        baseline = Baseline.of(store, REFERENCE_OWNER, selection)
+        if not baseline or baseline.version == store.state.get(_PROGRESS).declined:
+            return None
+        pane = baseline.overall
+        sample = cls(baseline, _Progress(events=pane.labelled, effective_events=_effective(pane)))
+        return sample if sample.is_enough else None
 
     @property
     def is_enough(self) -> bool:
@@ -86,17 +100,23 @@ class _CalibrationSample:
             self.progress = replace(self.progress, ends=window.start + length)
 
     def add(self, span: Window, panes: Iterable[Pane]) -> None:
-        (since, ends, events, effective), before = astuple(self.progress), self.baseline.span
+        before, events, effective = (
+            self.baseline.span,
+            self.progress.events,
+            self.progress.effective_events,
+        )
         for pane in panes:
-            assert isinstance(pane.metrics, BinaryMetrics)
-            scores = pane.get(ScoreDistribution)
-            scored = pane.labelled - pane.metrics.totals()["unscored"]
-            effective += scored * (scores.weights.effective_share if scores else 1)
-            events += pane.labelled
+            events, effective = events + pane.labelled, effective + _effective(pane)
             self.baseline.overall.merge_metrics(pane)
-        self.progress = _Progress(since, ends, events, effective)
+        self.progress = replace(self.progress, events=events, effective_events=effective)
         self.baseline.span = Window(min(before.start, span.start), max(before.end, span.end))
         self.has_grown = True
+
+
+def _effective(pane: Pane) -> float:
+    assert isinstance(pane.metrics, BinaryMetrics)
+    scores, scored = pane.get(ScoreDistribution), pane.labelled - pane.metrics.totals()["unscored"]
+    return float(scored * (scores.weights.effective_share if scores else 1))
 
 
 def _has_scored_labels(pane: Pane) -> bool:
@@ -112,39 +132,53 @@ def pin_expiring(store: Store, before: int) -> Delta:
     return delta
 
 
-def restart_calibration(since: int, delta: Delta) -> None:
-    delta.set(_PROGRESS, _Progress(since))
+def restart_calibration(since: int, declined: str, delta: Delta) -> None:
+    delta.set(_PROGRESS, _Progress(since, declined=declined))
     delta.put(PINS, CALIBRATION_OWNER, None)
+
+
+class Estimator:
+    def __init__(self, sample: _CalibrationSample) -> None:
+        self.baseline, self.labelled = sample.baseline, sample.progress.events
+        metrics, events = sample.baseline.overall.metrics, sample.progress.effective_events
+        self.calibration = Calibration(metrics.histogram, events, metrics.settings["threshold"])
+
+    @classmethod
+    def of(cls, store: Store, until: int = END_OF_TIME) -> "Estimator | None":
+        """None unless the task has estimates, and the baseline labels enough before `until`."""
+        if not store.schema.has_estimates:
+            return None
+        sample = _CalibrationSample.read(store, min(until, counted_before(store)))
+        return cls(sample) if sample.is_enough else None
+
+    def figures(self, scores: ScoreDistribution) -> Figures:
+        events = scores.weights.events * scores.weights.effective_share
+        found = self.calibration.estimate(scores.histogram, events)
+        return {
+            "estimates": {x: found[x].value if x in found else None for x in ESTIMATED},
+            "estimate_intervals": {name: [each.low, each.high] for name, each in found.items()},
+        }
 
 
 def estimate_sections(
     store: Store, counted: Window, predictions: int, unlabelled: int
 ) -> list["EstimateSection"]:
-    """One, if the task has estimates and the baseline has labels enough."""
-    if not store.schema.has_estimates:
-        return []
-    sample = _CalibrationSample.read(store, counted_before(store))
-    if not sample.is_enough:
+    """One, if there are estimates."""
+    if not (estimator := Estimator.of(store)):
         return []
     pane = PaneReader(store, Selection(components=EstimateSection.components)).overall(counted)
     total = pane.component(ScoreDistribution.TYPE)
-    return [EstimateSection(sample, total, predictions if total.histogram else 0, unlabelled)]
+    return [EstimateSection(estimator, total, predictions if total.histogram else 0, unlabelled)]
 
 
 class EstimateSection:
     components = (ScoreDistribution.TYPE,)
 
     def __init__(
-        self,
-        sample: _CalibrationSample,
-        total: ScoreDistribution,
-        predictions: int,
-        unlabelled: int,
+        self, estimator: Estimator, total: ScoreDistribution, predictions: int, unlabelled: int
     ) -> None:
-        self._baseline, self._labelled = sample.baseline, sample.progress.events
-        metrics, events = sample.baseline.overall.metrics, sample.progress.effective_events
-        threshold = metrics.settings["threshold"]
-        self._calibration = Calibration(metrics.histogram, events, threshold)
+        self._baseline, self._labelled = estimator.baseline, estimator.labelled
+        self._calibration, self._estimate = estimator.calibration, estimator.figures
         self._total, self._predictions, self._unlabelled = total, predictions, unlabelled
 
     def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
@@ -154,7 +188,7 @@ class EstimateSection:
     def figures(self, events: int) -> Figures:
         if not self._predictions:
             return {}
-        baseline = {**self._baseline.span.to_json(), "count": self._labelled, "caveat": CAVEAT}
+        baseline = {**self._baseline.origin(), "count": self._labelled, "caveat": CAVEAT}
         return self._estimate(self._total) | {"estimate_baseline": baseline}
 
     def notes(self) -> Iterator[str]:
@@ -173,11 +207,3 @@ class EstimateSection:
                 f"The estimates rest on the {share:.0%} of the baseline's predictions that have a "
                 "label. If those are not a fair sample, the estimates are biased."
             )
-
-    def _estimate(self, scores: ScoreDistribution) -> Figures:
-        events = scores.weights.events * scores.weights.effective_share
-        found = self._calibration.estimate(scores.histogram, events)
-        return {
-            "estimates": {x: found[x].value if x in found else None for x in ESTIMATED},
-            "estimate_intervals": {name: [each.low, each.high] for name, each in found.items()},
-        }

@@ -7,10 +7,9 @@ from streamkpi.config.rules import baseline_length
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
-from streamkpi.query.baseline import Baseline, loss_rules
+from streamkpi.query.baseline import loss_baselines, loss_rules
 from streamkpi.query.period import Period, for_breakdowns
 from streamkpi.query.ranges import counted_before, range_of
-from streamkpi.state.baselines import rule_owner
 from streamkpi.state.windows import Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, format_time
@@ -29,16 +28,17 @@ def explain_range(store: Store, since: object, until: object, against: object) -
                 raise ConfigError(f"against, {format_time(start)}, must be a window before since")
         counted = Window(span.start, min(span.end, counted_before(store)))
         recent = Period.read(store, counted, selection)
-        if (after := recent.losses(loss)) and rule and against is None:
-            pinned = Baseline.of(store, rule_owner(rule.name), selection)
-            if pinned and pinned.span.end <= span.start and (before := pinned.losses(loss)):
-                baseline = _span_of(pinned) | {"rule": rule.name}
-                return _of_losses(loss, before, after, baseline, _span_of(recent))
+        after = recent.losses(loss)
+        name, pinned = next(loss_baselines(store, selection), (None, None))
+        pinned = pinned if pinned and against is None and pinned.span.end <= span.start else None
+        if after and pinned and (before := pinned.losses(loss)):
+            baseline = pinned.origin() | {"rule": name}
+            return _of_losses(loss, before, after, baseline, recent.origin())
         earlier = Period.read(store, Window(start, span.start), selection)
         if after and (before := earlier.losses(loss)):
-            return _of_losses(loss, before, after, _span_of(earlier), _span_of(recent))
+            return _of_losses(loss, before, after, earlier.origin(), recent.origin())
         whole = recent if counted == span else Period.read(store, span, selection)
-        return _of_traffic(earlier, whole)
+        return _of_traffic(pinned if pinned and pinned.source else earlier, whole)
 
 
 def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
@@ -98,7 +98,7 @@ def _of_traffic(earlier: Period, recent: Period) -> Figures:
         where = "before the range: choose a later `since`" if after else "in the range"
         summary = f"There is nothing to compare, since no events are stored {where}."
     baseline, since = (
-        _span_of(each) | {"count": each.overall.predictions, "mean": None}
+        each.origin() | {"count": each.overall.predictions, "mean": None}
         for each in (earlier, recent)
     )
     return {
@@ -112,7 +112,3 @@ def _of_traffic(earlier: Period, recent: Period) -> Figures:
         "shifts": [each.to_json() for each in moved],
         "notes": [],
     }
-
-
-def _span_of(period: Period) -> Figures:
-    return period.span.to_json() if period.span else {"start": None, "end": None}

@@ -95,8 +95,8 @@ def of_rules(config: Config, outcomes: Counter[str]) -> list[str]:
                 f"{counted(late, noun)} came out of order by more than `grace`. An alert on such "
                 "records comes late, and one that was sent before them may be revised."
             )
-    if config.features and not config.window:
-        notes.append("Features are compared with a baseline over time, so give a window too.")
+    if config.features and not config.has_baselines:
+        notes.append("Features are compared with a baseline, so give a window or a reference too.")
     return notes
 
 

@@ -2,12 +2,16 @@
 
 from typing import NamedTuple
 
+from streamkpi.analysis.fields import MISSING
 from streamkpi.metrics.base import Figures
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
 from streamkpi.query.reader import PaneReader
+from streamkpi.query.sections import DriftSection, compared_fields
+from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
+from streamkpi.state.panes import DISTRIBUTIONS, METRICS
 from streamkpi.state.progress import HEALTH, Health
 from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
@@ -22,6 +26,15 @@ class MonitorStatus(NamedTuple):
     firing: list[Figures]
     rules: list[Figures]
     last_label: int | None
+    rule_lags: dict[str, int]
+
+
+class Trailing(NamedTuple):
+    """The figures of the last span, for a scrape."""
+
+    slices: dict[Slice, Figures]
+    traffic: dict[Slice, Figures]  # it needs no labels, so its span always ends at the present
+    fields: dict[str, Figures]  # likewise: each one's `missing` and `psi`
 
 
 def overview_figures(
@@ -40,18 +53,36 @@ def overview_figures(
         return figures, _status(store)
 
 
-def trailing_figures(store: Store, over: str) -> tuple[dict[Slice, Figures], MonitorStatus]:
+def trailing_figures(store: Store, over: str) -> tuple[Trailing, MonitorStatus]:
     """Every slice's figures over the last span that counts, which ends with the event time."""
-    windows = store.windows
+    windows, reader = store.windows, PaneReader(store, Selection(segments_of(store.config)))
+
+    def read(span: Window) -> dict[Slice, Figures]:
+        store.schema.pane_in(panes := reader.merged(span), OVERALL)
+        return {which: pane.figures() for which, pane in panes.items()}
+
     with store.transaction():
-        first, end = range_of(store, over, None)
-        present = windows.shifted(first, windows.count_in(parse_duration(over)))
-        if (counted := counted_before(store)) < present:
-            first, end = max(first - (present - counted), NO_TIME), counted
-        reader = PaneReader(store, Selection(segments_of(store.config)))
-        panes = reader.merged(Window(first, min(end, counted)))
-        store.schema.pane_in(panes, OVERALL)
-        return {which: pane.figures() for which, pane in panes.items()}, _status(store)
+        span = range_of(store, over, None)
+        present = windows.shifted(span.start, windows.count_in(parse_duration(over)))
+        slices = latest = read(span)
+        if (counted := counted_before(store)) != END_OF_TIME:
+            slices = read(Window(max(span.start - max(present - counted, 0), NO_TIME), counted))
+        traffic = {which: figures["traffic"] for which, figures in latest.items()}
+        return Trailing(slices, traffic, _field_figures(store, span)), _status(store)
+
+
+def _field_figures(store: Store, span: Window) -> dict[str, Figures]:
+    if not compared_fields(store):
+        return {}
+    drift, schema = DriftSection(store, span), store.schema
+    pane = PaneReader(store, Selection(components=[METRICS, DISTRIBUTIONS])).overall(span)
+    psi = {row["field"]: row["psi"] for row in drift.figures(0).get("drift", [])}
+    fields = schema.features.chosen(compared_fields(store), {*pane.sketches(), *psi})
+    return {
+        field: {"missing": sketch.weight_of(MISSING) / sketch.total_weight(), "psi": psi.get(field)}
+        for field in fields
+        if (sketch := schema.sketch(pane, field))
+    }
 
 
 def has_labels(store: Store, since: str) -> bool:
@@ -64,4 +95,5 @@ def _status(store: Store) -> MonitorStatus:
     figures, _ = alert_figures(store, Window(END_OF_TIME, END_OF_TIME))
     health, label = store.state.get(HEALTH), StreamClock.restore(store.state).last_label()
     rules = figures.get("rules", [])
-    return MonitorStatus(health, figures["alerts"], rules, None if label == NO_TIME else label)
+    last_label, lags = None if label == NO_TIME else label, store.state.get(RULE_LAGS)
+    return MonitorStatus(health, figures["alerts"], rules, last_label, lags)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from streamkpi.alerts.drift_state import DriftState
+from streamkpi.alerts.drift_state import DriftState, readings
+from streamkpi.alerts.fields.sample import FieldSample
 from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.sketch import Pair, SketchDump
+from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
 from streamkpi.query.reader import PaneReader
@@ -46,6 +47,10 @@ class Period:
     def overall(self) -> Pane:
         return self.store.schema.pane_in(self.panes, OVERALL)
 
+    def origin(self) -> Figures:
+        """Where its events are from."""
+        return self.span.to_json() if self.span else {"start": None, "end": None}
+
     def figures(self, which: Slice) -> Figures | None:
         """The slice's metrics, if it has a label."""
         pane = self.panes.get(which)
@@ -65,36 +70,48 @@ class Period:
             size = pane.metrics.total_weight() / weight * events
             return size, size * own.mean
 
-        features = self._features(FeatureLosses.named(loss.name))
+        features = self._features(FeatureLosses.named(loss.name), (weight, weight * found.mean))
         spread = found.variance and found.variance / max(found.mean**2, 1e-300)
         largest = 0 if spread is None else float(found.values[found.weights > 0].max())
         segments, count = self._by_segment(measure), int(found.events)
         return Breakdown(events, events * found.mean, spread, segments, features, largest, count)
 
-    def traffic(self) -> Breakdown | None:
-        """The number of predictions, with a label or without. It has no loss."""
+    def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
+        """The number of predictions, with a label or without. `only` chooses fields."""
         if not (overall := self.overall).predictions:
             return None
-        features = self._features(DISTRIBUTIONS)
+        features = self._features(DISTRIBUTIONS, (overall.predictions, 0), only)
         segments = self._by_segment(lambda x: (x.predictions, 0) if x.predictions else None)
+        segments = {name: x for name, x in segments.items() if only is None or name in only}
         return Breakdown(overall.predictions, 0, None, segments, features)
 
     def bin_share(self, field: str, drift: DriftState, at: int) -> Breakdown:
         """The share that one of the drift state's CUSUMs watches, in place of a loss."""
 
         def measure(pane: Pane) -> Pair | None:
-            if not (sketch := pane.sketches().get(field)):
+            if not (sketch := self.store.schema.sketch(pane, field)):
                 return None
-            count, shares = drift.read(sketch)
+            count, shares = readings(drift.reader, FieldSample(sketch, pane.outputs.positive_rate))
             return count, count * shares[at]
 
         segments = {name: x for name, x in self._by_segment(measure).items() if name != field}
         count, share = measure(self.overall) or (0, 0)
         return Breakdown(count, share, None, segments)
 
-    def _features(self, component: str) -> dict[str, SketchDump]:
-        found = self.overall.sketches(component)
-        return {name: found[name].dump() for name in self.store.config.features if name in found}
+    def _features(
+        self, component: str, totals: Pair, only: Collection[str] | None = None
+    ) -> dict[str, SketchDump]:
+        found, features, dumps = self.overall.sketches(component), self.store.schema.features, {}
+        bins = DISTRIBUTION_BINS if component == DISTRIBUTIONS else LOSS_BINS
+        for name in features.among(found if only is None else only):
+            sketch = found.get(name)
+            if (
+                sketch := with_missing(sketch, bins, totals)
+                if features.is_matched(name)
+                else sketch
+            ):
+                dumps[name] = sketch.dump()
+        return dumps
 
     def _by_segment(self, measure: Callable[[Pane], Pair | None]) -> dict[str, dict[str, Pair]]:
         found: dict[str, dict[str, Pair]] = {field: {} for field in self.store.config.segments}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from streamkpi.alerts.distances import DistanceMeter
+from streamkpi.alerts.fields.distances import DistanceMeter
 from streamkpi.config.rules import PREDICTION
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
@@ -12,7 +12,7 @@ from streamkpi.query.baseline import Baseline
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.baselines import PINS, field_owner
 from streamkpi.state.components import ChallengerComparison
-from streamkpi.state.panes import DISTRIBUTIONS, Pane
+from streamkpi.state.panes import DISTRIBUTIONS, METRICS, Pane
 from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -34,37 +34,46 @@ class Section(Protocol):
 
 
 def compared_fields(store: Store) -> list[str]:
-    """The fields whose distributions are compared with a baseline."""
-    is_asked_for = store.config.features or any(rule.drift for rule in store.config.alerts)
-    return store.config.sketched_fields() if is_asked_for else []
+    """The fields and patterns whose distributions are compared with a baseline."""
+    config = store.config
+    is_asked_for = config.features or config.reference or any(x.has_baseline for x in config.alerts)
+    return store.schema.sketched[OVERALL.fields] if is_asked_for else []
 
 
 class DriftSection:
     """The distances from its baseline of each field, in the windows that follow that baseline."""
 
     def __init__(self, store: Store, span: Window) -> None:
-        stored, selection = store.state.read(PINS), Selection(components=[DISTRIBUTIONS])
+        stored, selection = store.state.read(PINS), Selection(components=[METRICS, DISTRIBUTIONS])
         pins = {x: pin for x in compared_fields(store) if (pin := stored.get(field_owner(x)))}
         shared = {pin.id: pin for pin in pins.values()}
         loaded = {name: Baseline.load(store, pin, selection) for name, pin in shared.items()}
-        self._baselines = {field: loaded[pin.id] for field, pin in pins.items()}
+        self._schema, self._baselines = store.schema, dict[str, Baseline]()
+        for choice, pin in pins.items():
+            fields = store.schema.features.chosen([choice], loaded[pin.id].overall.sketches())
+            self._baselines |= {x: loaded[pin.id] for x in fields if x not in self._baselines}
         self._meters = {
-            field: DistanceMeter(baseline.overall.distribution(field))
+            field: DistanceMeter(sketch)
             for field, baseline in self._baselines.items()
+            if (sketch := store.schema.sketch(baseline.overall, field))
         }
-        self._total = store.schema.new_pane()
         self.components = [DISTRIBUTIONS] if pins else []
-        for end in {pin.span.end for pin in pins.values()}:
-            later = PaneReader(store, selection).overall(span.overlap(Window(end, END_OF_TIME)))
-            for field, own in later.sketches().items():
-                if field in pins and pins[field].span.end == end:
-                    self._total.distribution(field).merge(own)
+        later = {
+            end: PaneReader(store, selection).overall(span.overlap(Window(end, END_OF_TIME)))
+            for end in {pin.span.end for pin in pins.values()}
+        }
+        self._totals = {
+            field: sketch
+            for field in self._meters
+            if (sketch := store.schema.sketch(later[self._baselines[field].span.end], field))
+        }
 
     def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         figures = {}
         for field, meter in self._meters.items():
-            own = pane.sketches().get(field)
-            if own and start >= self._baselines[field].span.end:
+            if start >= self._baselines[field].span.end and (
+                own := self._schema.sketch(pane, field)
+            ):
                 figures[field] = meter.distances(own)
         return {"drift": figures} if figures else {}
 
@@ -72,18 +81,17 @@ class DriftSection:
         rows = [
             {"field": field, "count": int(total.total_weight())}
             | self._meters[field].distances(total)
-            | {"baseline": baseline.span.to_json()}
-            for field, baseline in self._baselines.items()
-            if (total := self._total.sketches().get(field))
+            | {"baseline": self._baselines[field].origin()}
+            for field, total in self._totals.items()
         ]
         return {"drift": rows} if rows else {}
 
     def notes(self) -> Iterable[str]:
-        for field, baseline in self._baselines.items():
-            # The predicted classes have a warning of their own.
-            if (total := self._total.sketches().get(field)) and field != PREDICTION:
-                names = {*total.categories, *baseline.overall.distribution(field).categories}
-                yield from lookalike_warning(list(names), f"values of the feature {field!r}")
+        for field, total in self._totals.items():
+            if field != PREDICTION:  # the predicted classes have a warning of their own
+                before = self._baselines[field].overall.distribution(field)
+                names = list({*total.categories, *before.categories})
+                yield from lookalike_warning(names, f"values of the feature {field!r}")
 
 
 class ComparisonSection:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from streamkpi.alerts.fields.vocabulary import Vocabulary, VocabularyBuilder
 from streamkpi.alerts.incidents import Span
 from streamkpi.query.baseline import Baseline
-from streamkpi.query.period import Period
-from streamkpi.state.baselines import PINS, Pin, pin
+from streamkpi.query.period import Period, for_breakdowns
+from streamkpi.state.baselines import PINS, REFERENCE_OWNER, VOCABULARIES, Pin, pin
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
@@ -17,12 +18,18 @@ class Baselines(Checkpointed):
         self._store, self._pins, self._unsaved = store, store.state.read(PINS), Delta()
         # Rules advance together, so those that can share a baseline pin it between two checkpoints.
         self._shared: dict[str, Pin] = {}
+        self.reference = Baseline.of(store, REFERENCE_OWNER, for_breakdowns(store))
+        self._vocabularies = store.state.read(VOCABULARIES)
 
     def __contains__(self, owner: str) -> bool:
         return owner in self._pins
 
     def pin_of(self, owner: str) -> Pin | None:
         return self._pins.get(owner)
+
+    def vocabulary_of(self, field: str) -> Vocabulary:
+        """In the reference data."""
+        return self._vocabularies.get(field) or VocabularyBuilder().build()
 
     def load(self, found: Pin, selection: Selection) -> Baseline:
         if found.id in self._unsaved.baselines:
@@ -35,8 +42,15 @@ class Baselines(Checkpointed):
         if (key := repr((span, selection, without))) not in self._shared:
             panes = Period.read(self._store, span, selection, without).panes
             self._shared[key] = pin(self._unsaved, span, panes)
-        self._pins[owner] = self._shared[key]
-        self._unsaved.put(PINS, owner, self._pins[owner])
+        self._put(owner, self._shared[key])
+
+    def pin_reference(self, owner: str) -> None:
+        self._put(owner, self._pins[REFERENCE_OWNER])
+
+    def _put(self, owner: str, made: Pin) -> None:
+        if self._pins.get(owner) != made:
+            self._pins[owner] = made
+            self._unsaved.put(PINS, owner, made)
 
     def release(self, owner: str) -> None:
         if self._pins.pop(owner, None):

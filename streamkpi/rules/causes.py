@@ -5,11 +5,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from streamkpi.alerts.drift_state import DriftState
+from streamkpi.alerts.drift_state import DriftState, Reader
 from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, shifts
 from streamkpi.analysis.sentences import Subject, with_summaries
-from streamkpi.config.rules import RuleConfig
+from streamkpi.config.rules import PREDICTION, PREDICTIONS, RuleConfig
 from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period, for_breakdowns
 from streamkpi.query.reader import PaneReader
@@ -32,28 +32,39 @@ class CauseFinder:
         self._loss = store.schema.task.loss(loss) if loss else None
         self.has_fields = bool(store.config.segments or store.config.features)
 
-    def of_drift(self, baseline: Period, span: Window, drift: DriftState) -> list[Cause]:
+    def of_drift(
+        self, baseline: Period, span: Window, drift: DriftState, fields: list[str]
+    ) -> list[Cause]:
+        """`drift` is that of the first of the alert's fields."""
         recent = self._period(span, OVERALL)
         if self._loss:
             return _of_loss(baseline.losses(self._loss), recent.losses(self._loss), self._loss)
-        subject, is_fall = drift.subject(at := drift.strongest())
-        shares = (x.bin_share(self._rule.drift or "", drift, at) for x in (baseline, recent))
-        found = explain(*shares).causes
+        # Any feature may have moved the prediction, but one feature does not explain another.
+        moved = _shifts(baseline, recent, None if PREDICTION in fields else fields)
+        if not drift.binning:  # quality checks follow the windows, and cannot read a whole period
+            return with_summaries(moved, Subject(""))
+        at, found = drift.strongest(), []
+        before, after = (each.bin_share(fields[0], drift, at) for each in (baseline, recent))
+        if before.events and after.events:
+            found = explain(before, after).causes
         found = [replace(each, kind="change") if each.kind == "decline" else each for each in found]
-        found = list(map(_complement, found)) if is_fall else found
-        # When many features move at once, so many rules look for the same shifts.
-        # The round keeps both periods, so their ids stay theirs.
-        moved = self._once(("shifts", id(baseline), id(recent)), lambda: _shifts(baseline, recent))
-        fields = {each.field for each in found}
-        found += [each for each in moved if each.field not in fields]
-        return with_summaries(found[:MOST_CAUSES], Subject(f"share of {subject}"))
+        found = list(map(_complement, found)) if drift.binning.is_fall(at) else found
+        named = {each.field for each in found}
+        found += [each for each in moved if each.field not in named]
+        return with_summaries(found[:MOST_CAUSES], _share_of(drift.binning, at))
 
-    def of_threshold(
-        self, earlier: Window, recent: Window, which: Slice, *, is_fall: bool
+    def between(
+        self, earlier: Window, recent: Window, which: Slice, *, is_fall: bool = False
     ) -> list[Cause]:
-        if not (self._loss and self.has_fields):
+        """Of a change from one span to the next."""
+        rule = self._rule
+        if not (self.has_fields and (self._loss or (rule.is_of_traffic and not rule.by))):
             return []
         periods = [self._period(span, which) for span in (earlier, recent)]
+        if not self._loss:
+            is_count = rule.metric == PREDICTIONS
+            found = _shifts(periods[0], periods[1], None, of_falls=is_fall and is_count)
+            return with_summaries(found, Subject(""))
         # Scores that are logits have no log loss, so the default loss may have to do.
         for loss in (self._loss, self._store.schema.task.loss()):
             before, after = (each.losses(loss) for each in periods)
@@ -61,15 +72,17 @@ class CauseFinder:
                 break
         else:
             return []
-        by = self._rule.by
-        if self._rule.metric == "count":
+        by = rule.by
+        if rule.metric == "count":
             found = [] if by else shifts(before, after, of_falls=is_fall)
             return with_summaries(found, Subject(""))
         if by:
             return with_summaries([own_cause(by, which.key, before, after)], Subject.of_loss(loss))
         return _of_loss(before, after, loss)
 
-    def of_slice(self, which: Slice, drift: DriftState, baseline_events: float) -> list[Cause]:
+    def of_slice(
+        self, which: Slice, drift: DriftState, baseline_events: float, *, is_new: bool
+    ) -> list[Cause]:
         """Panes are by one field at a time, so a slice's alert can name only that slice."""
         cusum = drift.cusums[at := drift.strongest()]
         limits, recent, spread = cusum.limits, cusum.recent, None
@@ -79,10 +92,11 @@ class CauseFinder:
         after = Breakdown(recent.events, recent.events * recent.mean, spread)
         cause = own_cause(self._rule.by or "", which.key, before, after)
         if self._loss:
+            cause = replace(cause, kind="new") if is_new else cause
             return with_summaries([cause], Subject.of_loss(self._loss))
-        subject, is_fall = drift.subject(at)
-        cause = replace(_complement(cause) if is_fall else cause, kind="change")
-        return with_summaries([cause], Subject(f"share of {subject}"))
+        assert drift.reader
+        cause = replace(_complement(cause) if drift.reader.is_fall(at) else cause, kind="change")
+        return with_summaries([cause], _share_of(drift.reader, at))
 
     def _period(self, span: Window, which: Slice) -> Period:
         """The slice, as if it were all there is."""
@@ -99,9 +113,15 @@ def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Loss) -> l
     return with_summaries(found, Subject.of_loss(loss))
 
 
-def _shifts(baseline: Period, recent: Period) -> list[Cause]:
-    before, after = baseline.traffic(), recent.traffic()
-    return shifts(before, after) if before and after else []
+def _shifts(
+    baseline: Period, recent: Period, only: list[str] | None, *, of_falls: bool = False
+) -> list[Cause]:
+    before, after = baseline.traffic(only), recent.traffic(only)
+    return shifts(before, after, of_falls=of_falls) if before and after else []
+
+
+def _share_of(reader: Reader, at: int) -> Subject:
+    return Subject(f"share of {reader.describe(at)}")
 
 
 def _complement(cause: Cause) -> Cause:

@@ -5,13 +5,14 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from streamkpi.config.rules import LOSS, baseline_length
+from streamkpi.config.rules import LOSS, RuleConfig, baseline_length
 from streamkpi.config.schema import Side
 from streamkpi.join.interface import Join
 from streamkpi.query.estimates import restart_calibration
 from streamkpi.rules.baselines import Baselines
-from streamkpi.rules.drift import DriftRule
-from streamkpi.rules.field_baselines import FieldBaseline, field_configs
+from streamkpi.rules.drift.field_baselines import FieldBaseline, field_configs
+from streamkpi.rules.drift.fields import FieldRule
+from streamkpi.rules.drift.loss import LossRule
 from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
@@ -19,14 +20,14 @@ from streamkpi.rules.rounds import Round
 from streamkpi.rules.rule import RULES, Rule, RuleContext
 from streamkpi.rules.silence import SilenceRule
 from streamkpi.rules.snapshots import Snapshots
-from streamkpi.rules.threshold import ThresholdRule
+from streamkpi.rules.threshold.rule import ThresholdRule
 from streamkpi.rules.window_rule import WindowRule
-from streamkpi.state.alerts import RULE_STATUSES
+from streamkpi.state.alerts import RULE_LAGS, RULE_STATUSES
 from streamkpi.state.baselines import field_owner, rule_owner
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.state.panes import COUNTED, PaneKind
 from streamkpi.state.watermark import Watermark
-from streamkpi.state.windows import Window
+from streamkpi.state.windows import ALL_TIME, Window
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, Times, format_duration, latest_credible, now
 
@@ -47,7 +48,7 @@ class RuleEvaluator(Checkpointed):
         self._field_baselines = self._restore_field_baselines(delta)
         self._silences = [rule for rule in self._rules if isinstance(rule, SilenceRule)]
         self._window_rules = [rule for rule in self._rules if isinstance(rule, WindowRule)]
-        self._rested_at = 0.0
+        self._rested_at, self.lags = 0.0, store.state.get(RULE_LAGS)
         self._timelines = {rule.timeline for rule in self._all_rules}
 
     def on_predictions(self, times: Times) -> None:
@@ -71,7 +72,9 @@ class RuleEvaluator(Checkpointed):
             mature, final = self._watermark.timelines["mature"], self._join.final_before
             mature.reach(final)
             mature.close(min(final, self._end_of(*COUNTED)))
-        has_worked = self._answer_requests(delta)
+        if self._answer_requests(delta):
+            return True
+        has_worked = False
         for rule in self._all_rules:
             if rule.cursor > (closed := self._watermark.closed_before(rule.timeline)):
                 rule.rewind(closed)
@@ -115,13 +118,16 @@ class RuleEvaluator(Checkpointed):
     def stage(self, delta: Delta) -> None:
         for part in (*self._all_rules, self._baselines, self._registry, self.outbox):
             part.stage(delta)
+        if not self._is_report and (lags := self._lags()) != self.lags:
+            delta.set(RULE_LAGS, lags)
+            self.lags = lags
 
     def committed(self) -> None:
         self.outbox.committed()
 
     @property
     def _all_rules(self) -> list[Rule[Any]]:
-        return [*self._rules, *self._field_baselines]
+        return [*self._field_baselines, *self._rules]  # a rule on `psi` reads the former
 
     @property
     def _has_label_time(self) -> bool:
@@ -131,6 +137,17 @@ class RuleEvaluator(Checkpointed):
             or self._watermark.closed_before("labels") != NO_TIME
             or any(rule.needs_no_labels for rule in self._rules if rule.timeline == "labels")
         )
+
+    def _lags(self) -> dict[str, int]:
+        if not self._window_rules:
+            return {}
+        with self._store.transaction():
+            first = self._store.panes.first_start(ALL_TIME) or END_OF_TIME
+        closed_before = self._watermark.closed_before
+        return {
+            rule.config.name: max(closed_before(rule.timeline) - max(rule.cursor, first), 0)
+            for rule in self._window_rules
+        }
 
     def _reread(self, limits: dict[Rule[Any], int], *, settle: bool) -> bool:
         """Reads again the windows that late records have changed, in a share of the time."""
@@ -156,8 +173,7 @@ class RuleEvaluator(Checkpointed):
         stored = self._store.state.read(RULES)
         rules: list[Rule[Any]] = []
         for config in self._store.config.alerts:
-            kind = SilenceRule if config.silence else DriftRule if config.drift else ThresholdRule
-            rules.append(kind(config, self._context, stored.pop(config.name, None)))
+            rules.append(_kind_of(config)(config, self._context, stored.pop(config.name, None)))
         for name, removed in stored.items():
             if removed.fingerprint:
                 self._registry.close_all(name, removed.cursor, "the removal of the rule")
@@ -204,7 +220,10 @@ class RuleEvaluator(Checkpointed):
     def _limit(self, rule: Rule[Any]) -> int:
         """The rule may read the windows that start before this."""
         limit = self._watermark.closed_before(rule.timeline)
-        if self._is_report and rule.config.metric == "count":  # the last window may be cut short
+        if rule.config.is_estimate and self._watermark.feeds.has_backlog("labels"):
+            return rule.cursor  # its calibration needs them
+        if self._is_report and isinstance(rule, ThresholdRule) and rule.is_count:
+            # The last window may be cut short.
             last = self._store.windows.start_of(self._watermark.clock.horizon())
             limit = min(limit, max(last, NO_TIME))
         return min(limit, self._join.label_panes_before) if rule.timeline == "labels" else limit
@@ -217,17 +236,28 @@ class RuleEvaluator(Checkpointed):
         return bool(requests)
 
     def _rebaseline(self, request: RebaselineRequest, delta: Delta) -> None:
-        drifts = [rule.config for rule in self._rules if rule.config.drift]
-        names, since = request.rules or [config.name for config in drifts], request.since
-        staying = {config.drift for config in drifts if config.name not in names}
-        moving = {config.drift for config in drifts if config.name in names} - staying
-        moves_all = not staying and (moving or not names)
+        learners = [rule.config for rule in self._rules if rule.config.has_baseline]
+        names = request.rules or [config.name for config in learners]
+
+        def moves(field: str) -> bool:
+            """Whether its rules are all among those named, or else every rule is."""
+            own = [x for x in learners if x.watches(field)]
+            return all(x.name in names for x in own or learners) and bool(learners or not names)
+
         chosen = [rule for rule in self._rules if rule.config.name in names]
-        chosen += [x for x in self._field_baselines if moves_all or x.config.name in moving]
-        present = self._watermark.clock.furthest("predictions")
+        chosen += [each for each in self._field_baselines if moves(each.config.name)]
+        present, since = self._watermark.clock.furthest("predictions"), request.since
+        if moves(LOSS) and self._store.schema.has_estimates:
+            start = max(self._store.windows.start_of(present), NO_TIME)
+            declined = self._baselines.reference.version if self._baselines.reference else ""
+            restart_calibration(start if since is None else since, declined, delta)
+            chosen += [x for x in self._rules if x.config.is_estimate and x not in chosen]
         for rule in chosen:
             closed = self._watermark.closed_before(rule.timeline)
-            rule.restart(closed if since is None else since, present, "a new baseline")
-        if (moves_all or LOSS in moving) and self._store.schema.has_estimates:
-            start = max(self._store.windows.start_of(present), NO_TIME)
-            restart_calibration(start if since is None else since, delta)
+            rule.rebaseline(closed if since is None else since, present)
+
+
+def _kind_of(config: RuleConfig) -> type[Rule[Any]]:
+    if config.silence or config.metric:
+        return SilenceRule if config.silence else ThresholdRule
+    return LossRule if config.drift == LOSS else FieldRule

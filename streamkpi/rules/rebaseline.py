@@ -28,7 +28,7 @@ def request_baseline(store: Store, rules: Sequence[str], since: object) -> str:
             raise ConfigError("rule: the configuration has no [[alerts]]")
         check_choice("rule", rule, [each.name for each in config.alerts])
     has_baseline = config.features or store.schema.has_estimates
-    if not (rules or has_baseline or any(each.drift for each in config.alerts)):
+    if not (rules or has_baseline or any(each.has_baseline for each in config.alerts)):
         raise ConfigError("no rule has a baseline: name one whose alerts are to be closed")
     first = None if since is None else range_of(store, since, None).start
     if first is not None and first > now():

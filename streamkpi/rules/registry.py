@@ -11,7 +11,14 @@ from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import shown
 from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.revision import paired
-from streamkpi.state.alerts import FIRING_ALERTS, LATE_RECORDS, PAST_ALERTS, Alert, Message
+from streamkpi.state.alerts import (
+    FIRING_ALERTS,
+    LATE_RECORDS,
+    PAST_ALERTS,
+    Alert,
+    FiringKey,
+    Message,
+)
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.watermark import RECENT
 from streamkpi.state.windows import Slice
@@ -22,19 +29,26 @@ log = logging.getLogger("streamkpi")
 
 
 def new_alert(
-    monitor: str, rule: RuleConfig, which: Slice, time: int, summary: str, run: int = 0
+    monitor: str,
+    rule: RuleConfig,
+    which: Slice,
+    time: int,
+    summary: str,
+    run: int = 0,
+    slot: int = 0,
 ) -> Alert:
     """`run` counts the rule's fresh starts, so that an alert at the same time gets a new id."""
-    identity = json.dumps([monitor, rule.name, which.to_json(), time, run]).encode()
-    key = hashlib.sha256(identity).hexdigest()[:20]
-    return Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity, run=run)
+    identity = json.dumps([monitor, rule.name, which.to_json(), time, run, *[slot] * bool(slot)])
+    key = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    alert = Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity)
+    return replace(alert, run=run, kind=rule.kind, slot=slot)
 
 
 class AlertRegistry(Checkpointed):
     def __init__(self, store: Store, outbox: Outbox) -> None:
         self._config, self._state, self._outbox = store.config, store.state, outbox
         stored = store.state.read(FIRING_ALERTS).values()
-        self._firing = {_firing_key(alert): alert for alert in stored}
+        self._firing = {alert.firing_key: alert for alert in stored}
         self._unsaved: dict[tuple[MapState[Alert], str], Alert | None] = {}
         outbox.firing = self._firing_messages()
 
@@ -42,10 +56,14 @@ class AlertRegistry(Checkpointed):
         return [alert for alert in self._firing.values() if alert.name == name]
 
     def open(self, alert: Alert) -> None:
-        self._firing[_firing_key(alert)] = self._unsaved[FIRING_ALERTS, alert.id] = alert
+        self._firing[alert.firing_key] = self._unsaved[FIRING_ALERTS, alert.id] = alert
 
-    def resolve(self, name: str, key: str, time: int, closed_by: str | None = None) -> None:
-        alert = self._firing.pop((name, key))
+    def amend(self, key: FiringKey, summary: str, fields: list[str]) -> None:
+        self._firing[key].amend(summary, fields)
+        self.open(self._firing[key])
+
+    def resolve(self, key: FiringKey, time: int, closed_by: str | None = None) -> None:
+        alert = self._firing.pop(key)
         self._unsaved[FIRING_ALERTS, alert.id] = None
         self.end(alert, time, closed_by)
 
@@ -95,16 +113,16 @@ class AlertRegistry(Checkpointed):
             if alert.is_announced and not (announced and announced.resolved is not None):
                 self._post(alert)
 
-    def withdraw(self, name: str, key: str, time: int) -> None:
+    def withdraw(self, key: FiringKey, time: int) -> None:
         """As `resolve`, for an episode that is in the record already, from an earlier run."""
-        alert = self._firing[name, key]
-        self.resolve(name, key, time)
+        alert = self._firing[key]
+        self.resolve(key, time)
         if not alert.is_announced:
             del self._unsaved[_past_key(alert)]
 
     def close_all(self, name: str, time: int, closed_by: str) -> None:
-        for key in [key for rule, key in self._firing if rule == name]:
-            self.resolve(name, key, time, closed_by)
+        for key in [key for key in self._firing if key.rule == name]:
+            self.resolve(key, time, closed_by)
 
     def announce(self, is_current: Callable[[str], bool]) -> bool:
         """Announces the alerts whose rules have reached the present. False if there are none."""
@@ -127,7 +145,7 @@ class AlertRegistry(Checkpointed):
 
     def _remove(self, alert: Alert) -> None:
         if alert.resolved is None:
-            del self._firing[_firing_key(alert)]
+            del self._firing[alert.firing_key]
         key = (FIRING_ALERTS, alert.id) if alert.resolved is None else _past_key(alert)
         self._unsaved[key] = None
 
@@ -146,7 +164,12 @@ class AlertRegistry(Checkpointed):
         status = "firing" if alert.resolved is None else "resolved"
         known_as = alert.announced_as or alert.id
         heading = {"key": f"{known_as}-{status}", "status": status, "monitor": self._config.name}
-        return heading | alert.to_json() | {"id": known_as}
+        return (
+            heading
+            | alert.to_json()
+            | {"id": known_as}
+            | ({"slot": alert.slot} if alert.slot else {})
+        )
 
     def _post(self, alert: Alert) -> None:
         if self._config.is_report:  # it only lists them
@@ -158,10 +181,6 @@ class AlertRegistry(Checkpointed):
             log.warning("The alert %s is firing%s. %s", shown(alert.name), where, text)
         else:
             log.info("The alert %s is resolved%s.", shown(alert.name), where)
-
-
-def _firing_key(alert: Alert) -> tuple[str, str]:
-    return alert.name, Slice.of(alert.segment).key
 
 
 def _past_key(alert: Alert) -> tuple[MapState[Alert], str]:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from streamkpi.state.alerts import Alert
-from streamkpi.state.windows import Slice
+from streamkpi.state.alerts import Alert, FiringKey
 from streamkpi.times import END_OF_TIME
 
 
@@ -12,7 +11,7 @@ class AlertDraft:
     """Stands in for the registry meanwhile, so that nothing is announced twice."""
 
     def __init__(self, firing: Iterable[Alert]) -> None:
-        self._firing = {Slice.of(alert.segment).key: alert for alert in firing}
+        self._firing = {alert.firing_key: alert for alert in firing}
         self._past: list[Alert] = []
 
     @property
@@ -23,32 +22,35 @@ class AlertDraft:
         return list(self._firing.values())
 
     def open(self, alert: Alert) -> None:
-        self._firing[Slice.of(alert.segment).key] = alert
+        self._firing[alert.firing_key] = alert
 
-    def resolve(self, name: str, key: str, time: int, closed_by: str | None = None) -> None:
+    def amend(self, key: FiringKey, summary: str, fields: list[str]) -> None:
+        self._firing[key].amend(summary, fields)
+
+    def resolve(self, key: FiringKey, time: int, closed_by: str | None = None) -> None:
         self._past.append(alert := self._firing.pop(key))
         alert.resolved, alert.closed_by = max(time, alert.opened), closed_by
 
-    def withdraw(self, name: str, key: str, time: int) -> None:
+    def withdraw(self, key: FiringKey, time: int) -> None:
         del self._firing[key]
 
 
 class Pairing(NamedTuple):
     new: Alert
-    overlapped: list[Alert]  # the old alerts of the same slice and time
+    overlapped: list[Alert]  # the old alerts of the same slice, slot and time
     announced: Alert | None  # the one of those under whose id it is known to the targets
 
 
 def paired(old: list[Alert], new: list[Alert]) -> list[Pairing]:
     """Each alert that was announced goes to one new alert at most, the firing ones first."""
-    by_slice: dict[Slice, list[Alert]] = {}
+    by_key: dict[FiringKey, list[Alert]] = {}
     for alert in sorted(old, key=_end, reverse=True):
-        by_slice.setdefault(Slice.of(alert.segment), []).append(alert)
+        by_key.setdefault(alert.firing_key, []).append(alert)
     pairings, taken = [], set()
     for alert in sorted(new, key=_end, reverse=True):
         overlapped = [
             each
-            for each in by_slice.get(Slice.of(alert.segment), ())
+            for each in by_key.get(alert.firing_key, ())
             if each.opened <= _end(alert) and alert.opened <= _end(each)
         ]
         # An alert whose end was announced cannot go on firing.

@@ -6,20 +6,19 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from streamkpi.analysis.causes import Cause
 from streamkpi.config.rules import RuleConfig
 from streamkpi.rules.baselines import Baselines
 from streamkpi.rules.registry import AlertRegistry, new_alert
 from streamkpi.rules.revision import AlertDraft
 from streamkpi.rules.rounds import Round
 from streamkpi.rules.snapshots import SnapshotMark
-from streamkpi.state.alerts import RULE_STATUSES, RuleStatus
+from streamkpi.state.alerts import RULE_STATUSES, FiringKey, RuleStatus
 from streamkpi.state.baselines import rule_owner
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import Slice
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME
+from streamkpi.times import END_OF_TIME, NO_TIME, format_time
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -33,6 +32,10 @@ class RuleRecord(msgspec.Struct):
     run: int = 0  # counts its fresh starts
     recorded_before: int = NO_TIME  # an earlier run has recorded the alerts up to here
     state: Any = {}
+    # For the rules with a baseline:
+    reference: str = ""  # the version of the reference data that it was offered
+    has_own: bool = False  # it was told to learn from the stream in place of that
+    categorical: list[str] = []
     # For the rules that evaluate windows:
     late_from: int = END_OF_TIME  # the first window that has changed since the rule read it
     snapshots: list[SnapshotMark] = []
@@ -99,7 +102,12 @@ class Rule(Checkpointed, ABC, Generic[S]):
         self._clear(time, closed_by)
         old = self._record
         self._record = RuleRecord(old.fingerprint, since, since, old.run + 1, old.cursor)
+        for key in ("reference", "has_own", "categorical"):
+            setattr(self._record, key, getattr(old, key))
         self._state, self._is_unsaved = self.STATE(), True
+
+    def rebaseline(self, since: int, time: int) -> None:
+        self.restart(since, time, "a new baseline")
 
     def stage(self, delta: Delta) -> None:
         if self._is_unsaved:
@@ -123,7 +131,8 @@ class Rule(Checkpointed, ABC, Generic[S]):
     def _stage_statuses(self, delta: Delta) -> None:
         statuses = sorted(self._statuses(), key=lambda item: item[0])
         listed = [{"segment": self._slice(key).to_json()} | status for key, status in statuses]
-        delta.put(RULE_STATUSES, self.config.name, listed or [_NO_WINDOW])
+        as_of = {"as_of": None if self.cursor == NO_TIME else format_time(self.cursor)}
+        delta.put(RULE_STATUSES, self.config.name, [x | as_of for x in listed or [_NO_WINDOW]])
 
     def _slice(self, key: str) -> Slice:
         return Slice.from_key(self._segment, key)
@@ -133,17 +142,19 @@ class Rule(Checkpointed, ABC, Generic[S]):
         wait = self._monitor.wait_length if self.timeline == "mature" else None
         return self._windows.end_of(start) + (wait or 0)
 
-    def _open(
-        self, key: str, time: int, summary: str, value: float | None, causes: list[Cause]
-    ) -> None:
+    def _open(self, key: str, time: int, summary: str, slot: int = 0, **details: Any) -> None:
+        """`details` are further attributes of the alert."""
         about = self._monitor.name, self.config, self._slice(key)
-        alert = new_alert(*about, time, summary, self._record.run)
-        self._alerts.open(msgspec.structs.replace(alert, value=value, causes=causes))
+        alert = new_alert(*about, time, summary, self._record.run, slot)
+        self._alerts.open(msgspec.structs.replace(alert, **details))
 
-    def _resolve(self, key: str, time: int) -> None:
+    def _resolve(self, key: str, time: int, slot: int = 0) -> None:
         is_recorded = time < self._time_of(self._record.recorded_before)
         end = self._alerts.withdraw if is_recorded else self._alerts.resolve
-        end(self.config.name, key, time)
+        end(self._identity(key, slot), time)
+
+    def _identity(self, key: str, slot: int = 0) -> FiringKey:
+        return FiringKey(self.config.name, key, slot)
 
     @abstractmethod
     def _prepare(self) -> None:

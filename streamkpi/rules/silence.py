@@ -38,7 +38,7 @@ class SilenceRule(Rule[_SilenceRuleState]):
         state = self._state
         if state.opened is not None:
             lasted = max(now() - state.last_seen_at - self._pause, 0)
-            self._registry.resolve(self.config.name, OVERALL.key, state.opened + lasted)
+            self._registry.resolve(self._identity(OVERALL.key), state.opened + lasted)
         state.last_seen_at, state.opened, self._is_unsaved = now(), None, True
         if len(times := times[are_credible(times, now()) & (times >= self.cursor)]):
             state.sessions = with_times(state.sessions, times, self._pause)
@@ -51,7 +51,7 @@ class SilenceRule(Rule[_SilenceRuleState]):
             return
         last = state.sessions[-1][1] if state.sessions else state.last_seen_at
         state.opened, state.known_before, self._is_unsaved = last + self._pause, last + 1, True
-        self._open(OVERALL.key, state.opened, self._summary(last), None, [])
+        self._open(OVERALL.key, state.opened, self._summary(last))
 
     def _prepare(self) -> None:
         self._pause = parse_duration(self.config.silence or "")

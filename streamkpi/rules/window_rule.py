@@ -18,7 +18,7 @@ from streamkpi.rules.rule import Rule, RuleContext, RuleRecord, S
 from streamkpi.rules.snapshots import Snapshot, SnapshotMark, Snapshots
 from streamkpi.state.alerts import Alert
 from streamkpi.state.checkpoint import Delta
-from streamkpi.state.windows import Slice, Window
+from streamkpi.state.windows import Window
 from streamkpi.times import DAY, END_OF_TIME, format_duration
 
 _OLDEST_NEWS = 7 * DAY  # a backfill of anything older pages nobody
@@ -149,8 +149,11 @@ class WindowRule(Rule[S]):
 
     def _close_absent(self, key: str, time: int) -> None:
         name, length = self.config.name, format_duration(self._monitor.absence_length)
-        if any(Slice.of(alert.segment).key == key for alert in self._alerts.firing(name)):
-            self._alerts.resolve(name, key, time, f"{length} without events for this value")
+        for alert in self._alerts.firing(name):
+            if alert.firing_key.slice == key:
+                self._alerts.resolve(
+                    alert.firing_key, time, f"{length} without events for this value"
+                )
         self._retire(key)
 
     @abstractmethod

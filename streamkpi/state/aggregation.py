@@ -44,8 +44,10 @@ def _add_to_slices(
     # Only the columns that some component reads are sorted.
     needed = replace(events, segments={})
     if segment:
-        sketched = schema.config.sketched_fields(segment) if events.are_new else []
-        features = {name: events.features[name] for name in sketched}
+        sketched = schema.sketched.get(segment, []) if events.are_new else []
+        features = {
+            x: events.features[x] for x in schema.features.chosen(sketched, events.features)
+        }
         needed = replace(needed, features=features, challenger=None)
     # NumPy sorts 16-bit integers by radix, in linear time.
     keys = groups.astype(np.uint16) if groups.max() < 2**16 else groups

@@ -1,17 +1,27 @@
 """What is stored of alerts and rules, for the rules to write and for queries to read."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from streamkpi.analysis.causes import Cause
-from streamkpi.state.checkpoint import MapState
+from streamkpi.config.patterns import in_natural_order
+from streamkpi.state.checkpoint import MapState, ValueState
+from streamkpi.state.windows import Slice
 from streamkpi.times import format_time
 
 Message: TypeAlias = dict[str, Any]  # an alert as its targets are told of it
 RuleStatus: TypeAlias = dict[str, Any]  # one slice of a rule, as queries give it in JSON
 
 LATE_RECORDS = "late records"  # what closes an alert that was announced, and that they disprove
+
+
+class FiringKey(NamedTuple):
+    """Tells an open alert from the others."""
+
+    rule: str
+    slice: str
+    slot: int
 
 
 class Alert(msgspec.Struct):
@@ -28,10 +38,21 @@ class Alert(msgspec.Struct):
     causes: list[Cause] = []
     run: int = 0  # of its rule
     announced_as: str | None = None  # the id that the targets know, if late records changed it
+    kind: str = "threshold"  # or drift, surge, quality, silence
+    fields: list[str] = []  # those that moved
+    slot: int = 0  # the alerts of one rule and slice that are open together each have their own
+
+    @property
+    def firing_key(self) -> FiringKey:
+        return FiringKey(self.name, Slice.of(self.segment).key, self.slot)
+
+    def amend(self, summary: str, fields: list[str]) -> None:
+        """Adds fields that were slower to show the same break."""
+        self.summary, self.fields = summary, in_natural_order({*self.fields, *fields})
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
-        del fields["is_announced"], fields["run"], fields["announced_as"]
+        del fields["is_announced"], fields["run"], fields["announced_as"], fields["slot"]
         resolved = None if self.resolved is None else format_time(self.resolved)
         causes = [cause.to_json() for cause in self.causes]
         return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": causes}
@@ -41,5 +62,7 @@ FIRING_ALERTS: MapState[Alert] = MapState("alert", Alert)  # by id
 # A key starts with the time when the alert was resolved, by which retention deletes it.
 PAST_ALERTS: MapState[Alert] = MapState("past alert", Alert)
 RULE_STATUSES: MapState[list[RuleStatus]] = MapState("rule status", list[RuleStatus])
+# By rule: how much event time has closed that it has yet to evaluate.
+RULE_LAGS = ValueState(MapState[dict[str, int]]("rule lag", dict[str, int]), "all", {})
 # By a rising number: the target's name, and a message that it has yet to take.
 OUTBOX: MapState[tuple[str, Message]] = MapState("outbox", tuple[str, Message])

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
+from streamkpi.alerts.fields.vocabulary import Vocabulary
 from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.panes import Panes
 from streamkpi.state.windows import Window
 
-CALIBRATION_OWNER = "calibration"
+CALIBRATION_OWNER, REFERENCE_OWNER = "calibration", "reference"
 
 
 class Pin(msgspec.Struct, omit_defaults=True):
@@ -18,9 +19,13 @@ class Pin(msgspec.Struct, omit_defaults=True):
     id: str
     span: Window
     summary: dict[str, Any] | None = None  # in place of an id and panes, for a rule of format 1
+    # For reference data, which has no span:
+    source: str | None = None
+    version: str = ""  # it changes with the data, and not when more of its fields are read
 
 
 PINS: MapState[Pin] = MapState("pin", Pin)  # by owner
+VOCABULARIES: MapState[Vocabulary] = MapState("vocabulary", Vocabulary)  # the reference's, by field
 
 
 def rule_owner(rule: str) -> str:

@@ -4,9 +4,11 @@ A component is stored apart from the others. So a new one leaves stored panes as
 reader loads only those that it needs.
 """
 
+import math
 import struct
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from operator import add
+from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -17,9 +19,9 @@ from streamkpi.accumulators.sketch_codec import dump_table, load_table
 from streamkpi.accumulators.sparse import with_zeros, without_zeros
 from streamkpi.analysis.comparison import Comparison
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS
-from streamkpi.config.rules import PREDICTION
+from streamkpi.config.rules import MEAN_PREDICTION, POSITIVE_RATE, PREDICTION
 from streamkpi.ingest.events import Events, FieldRows
-from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.base import Metrics, finite
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.task import select_rows
@@ -62,32 +64,80 @@ class Component(ABC):
         """Adds what `dump` gave, in this version or an earlier one."""
 
 
+class OutputSums(NamedTuple):
+    """What the model has predicted, in events and not in weights. It needs no labels."""
+
+    events: int = 0  # a pane of format 1 has predictions that are not in these sums
+    decided: int = 0  # the predictions that are positive or negative
+    positives: int = 0
+    numbers: int = 0  # those that have a score, or a predicted number
+    total: float = 0
+
+    @classmethod
+    def of(cls, template: Metrics, events: Events) -> "OutputSums":
+        decided = positives = 0
+        if isinstance(template, BinaryMetrics):
+            decided = len(events)
+            positives = int(np.count_nonzero(template.predicts_positive(events.columns)))
+        if (numbers := events.columns.get(template.task.numeric_output or "")) is None:
+            return cls(len(events), decided, positives)
+        if math.isnan(total := float(np.add.reduce(numbers))):
+            total = float((numbers := numbers[~np.isnan(numbers)]).sum())
+        return cls(len(events), decided, positives, len(numbers), total)
+
+    def plus(self, other: tuple[Any, ...]) -> "OutputSums":
+        return tuple.__new__(OutputSums, map(add, self, other))
+
+    @property
+    def positive_rate(self) -> float | None:
+        return self.positives / self.decided if self.decided else None
+
+    def figures(self) -> dict[str, float | None]:
+        return {
+            POSITIVE_RATE: self.positive_rate,
+            MEAN_PREDICTION: finite(self.total / self.numbers) if self.numbers else None,
+        }
+
+
+_NO_OUTPUTS = OutputSums()
+
+
 class TaskMetrics(Component):
-    """The number of predictions, and the task's accumulator for those with a label."""
+    """The predictions' number and sums, and the task's accumulator for those with a label."""
 
     TYPE, VERSION = "metrics", 2
     HEADER = struct.Struct("<QI")  # the predictions, and the length of the accumulator's sums
+    _OUTPUTS = struct.Struct("<QQQQd")  # before the header, since version 2
 
     def __init__(self, template: Metrics, subject: str) -> None:
-        self.predictions, self.metrics = 0, template.empty()
+        self.predictions, self.outputs, self.metrics = 0, _NO_OUTPUTS, template.empty()
 
     def update(self, events: Events) -> None:
         if events.are_new:
             self.predictions += len(events)
+            self.outputs = self.outputs.plus(OutputSums.of(self.metrics, events))
         if events.labelled is None:
             self.metrics.add_columns(events.columns)
 
     def merge(self, other: Self) -> None:
         self.predictions += other.predictions
+        self.outputs = self.outputs.plus(other.outputs)
         self.metrics.merge(other.metrics)
 
     def dump(self) -> bytes:
         sums, histogram = self.metrics.dump() if self.metrics.get("count") else (b"", b"")
-        return without_zeros(self.HEADER.pack(self.predictions, len(sums)) + sums) + histogram
+        header = self._OUTPUTS.pack(*self.outputs) + self.HEADER.pack(self.predictions, len(sums))
+        return without_zeros(header + sums) + histogram
 
     def load(self, data: bytes, version: int) -> None:
-        data = b"".join(with_zeros(data)) if version > 1 else data
-        (predictions, length), start = self.HEADER.unpack_from(data), self.HEADER.size
+        start = 0
+        if version > 1:
+            data, start = b"".join(with_zeros(data)), self._OUTPUTS.size
+            self.outputs = self.outputs.plus(self._OUTPUTS.unpack_from(data))
+        (predictions, length), start = (
+            self.HEADER.unpack_from(data, start),
+            start + self.HEADER.size,
+        )
         if length:
             self.metrics.merge_dump(data[start : start + length], data[start + length :])
         self.predictions += predictions

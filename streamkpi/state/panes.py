@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streamkpi.accumulators.sketch import FieldSketch
+from streamkpi.analysis.sketch import DISTRIBUTION_BINS, has_values, with_missing
+from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
 from streamkpi.metrics.base import DEFAULT_BINS, Figures, Metrics
@@ -17,6 +18,7 @@ from streamkpi.state.components import (
     EventWeights,
     FeatureLosses,
     FieldDistributions,
+    OutputSums,
     ScoreDistribution,
     TaskMetrics,
 )
@@ -68,6 +70,12 @@ class Pane:
         return self._main.predictions
 
     @property
+    def outputs(self) -> OutputSums:
+        """Empty unless they cover every prediction."""
+        outputs = self._main.outputs
+        return outputs if outputs.events == self._main.predictions else OutputSums()
+
+    @property
     def labelled(self) -> int:
         return int(self._main.metrics.get("count"))
 
@@ -101,7 +109,8 @@ class Pane:
 
     def figures(self) -> Figures:
         coverage = self.labelled / self.predictions if self.predictions else None
-        return self.metrics.figures() | {"coverage": coverage}
+        traffic = {"predictions": self.predictions} | self.outputs.figures()
+        return self.metrics.figures() | {"coverage": coverage, "traffic": traffic}
 
 
 Panes: TypeAlias = dict[Slice, Pane]
@@ -112,8 +121,10 @@ class PaneSchema:
 
     def __init__(self, config: Config) -> None:
         self.windows, self.config, self.task = Windowing.of(config), config, TASKS[config.task]
+        self.features = features = Features(config)
+        self.sketched = {segment: features.sketched(segment) for segment in segments_of(config)}
         self._overall, self._of_slices = map(config.new_metrics, (DEFAULT_BINS, SEGMENT_BINS))
-        self.has_estimates = bool(config.window) and self.task.has_positive_class
+        self.has_estimates = config.has_baselines and self.task.has_positive_class
 
     def new_pane(self, which: Slice = OVERALL) -> Pane:
         return Pane(self._of_slices if which.fields else self._overall)
@@ -131,21 +142,33 @@ class PaneSchema:
         names = map(FeatureLosses.named, dict.fromkeys(filter(None, losses)))
         return list(names) if config.features else []
 
-    @cached_property
-    def values_sketched(self) -> int:
-        """For each event, in all of its panes."""
-        fields = sum(len(self.config.sketched_fields(x)) for x in segments_of(self.config))
-        return fields + len(self.feature_losses()) * len(self.config.features)
+    def values_sketched(self, events: Events) -> int:
+        """For each of these events, in all of its panes."""
+        chosen, names = self.features.chosen, events.features
+        fields = sum(len(chosen(each, names)) for each in self.sketched.values())
+        return fields + len(self.feature_losses()) * len(names)
+
+    def sketch(self, pane: Pane, field: str) -> FieldSketch | None:
+        """A field's distribution, if the pane keeps it. The result must not be changed."""
+        found = pane.sketches().get(field)
+        if self.features.is_matched(field):
+            return with_missing(found, DISTRIBUTION_BINS, (pane.predictions, 0))
+        return found if found and found.total_weight() else None
+
+    def matched_in(self, pane: Pane) -> list[str]:
+        """The features that a pattern matches, and that have a value in the pane."""
+        sketches = pane.sketches()
+        return [name for name in self.features.matched(sketches) if has_values(sketches[name])]
 
     def components(self, segment: Segment, events: Events) -> list[str]:
         """The components that take these events, of which all have a label or none has."""
         names, fields = [METRICS], self.config.fields
         if events.are_new:
-            names += [DISTRIBUTIONS] if self.config.sketched_fields(segment) else []
+            names += [DISTRIBUTIONS] if self.sketched.get(segment) else []
             names += [ScoreDistribution.TYPE] if self.has_estimates and not segment else []
         if events.labelled is None and not segment:
             names += self.feature_losses() if events.features else []
-            names += [EventWeights.TYPE] if fields.weight and self.config.window else []
+            names += [EventWeights.TYPE] if fields.weight and self.config.has_baselines else []
             if fields.challenger and events.challenger:
                 names.append(ChallengerComparison.named(fields.challenger))
         return names

@@ -15,7 +15,9 @@ import msgspec
 
 from streamkpi.accumulators.sketch import SketchTable
 from streamkpi.accumulators.sketch_codec import dump_table
+from streamkpi.alerts.drift_state import DriftState
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, SketchDump
+from streamkpi.config.rules import LOSS
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
 from streamkpi.state.clock import CLOCKS, PartitionClock
 from streamkpi.state.components import FeatureLosses, TaskMetrics, encode
@@ -118,7 +120,30 @@ def _rule(old: Json) -> Json:
     if "heard_at" in state:
         state = state | {"last_seen_at": state["heard_at"], "sessions": state["stretches"]}
     state = {key: value for key, value in state.items() if key != "pinned"}
+    if isinstance(state.get("learning"), dict):
+        state = _drift_state(state, old["place"]["meaning"][1])
     return dict(old["place"]) | {"fingerprint": old["place"]["meaning"], "state": state}
+
+
+def _drift_state(old: Json, field: str) -> Json:
+    """A rule watched one field then, and had one alert at most in each slice."""
+    series = {key: [None, None, 0, x[1], NO_TIME, x] for key, x in old["learning"].items()}
+    groups: Json = {}
+    for key, (drift, span, windows, *rest) in old["slices"].items():
+        state, episode = msgspec.convert(drift, DriftState), None
+        if state.alert.opened is not None:
+            episode = [at := state.strongest(), state.cusums[at].recent]
+            groups |= {} if field == LOSS else {key: [[0, [field]]]}
+        events = state.median_count * windows
+        series[key] = [drift, span, windows, *rest, None, "own", events, 0, 0, episode]
+    converted = {"series": {key: {field: x} for key, x in series.items()}, "groups": groups}
+    return dict(msgspec.to_builtins(converted))
+
+
+def _alert(old: Json) -> Json:
+    kind = "drift" if old["summary"].endswith(" in the baseline.") else "threshold"
+    kind = "silence" if old["summary"].startswith("No usable prediction") else kind
+    return old | {"is_announced": old["is_told"], "kind": kind}
 
 
 def _calibration(old: Json) -> Json:
@@ -159,8 +184,8 @@ def _spark(old: Json) -> Json:
 
 
 _STATE_CHANGES: dict[str, Callable[[Any], Any]] = {
-    "alert": lambda old: old | {"is_announced": old["is_told"]},
-    "past alert": lambda old: old | {"is_announced": old["is_told"]},
+    "alert": _alert,
+    "past alert": _alert,
     "calibration": _calibration,
     "rule": _rule,
     "baseline": _rule,

@@ -223,7 +223,10 @@ def test_init_writes_what_runs_and_keeps_names_as_text(tmp_path):
     toml = tmp_path / "etc" / "m.toml"
     keys = tomllib.loads(text := toml.read_text())
     assert (keys["decimal"], keys["date_order"], "\x1b" in text) == (",", "DMY", False)
-    assert_close(monitored(toml), report(frame, window="1h", segments=[odd]).to_dict())
+    assert [rule["name"] for rule in keys["alerts"]] == ["loss", "inputs", "silence"]
+    result = monitored(toml)
+    assert [rule["state"] for rule in result.pop("rules")] == ["learning", "learning", "ok"]
+    assert_close(result, report(frame, window="1h", segments=[odd]).to_dict())
     assert "exists already" in streamkpi("init", "x", "--output", toml, status=2).stderr
 
 

@@ -223,7 +223,7 @@ def test_totals_follow_every_change_to_an_old_window():
         for records, labels in steps:
             monitor.consume(records, labels=labels)
             result = monitor.query(since="24h").to_dict()
-            slices, _ = reading(monitor, lambda store: trailing_figures(store, "24h"))
+            slices = reading(monitor, lambda store: trailing_figures(store, "24h"))[0].slices
             assert_close(slices[OVERALL]["metrics"], result["metrics"])
             for row in result["segments"]:
                 which = Slice.of(row["segment"])

@@ -22,10 +22,10 @@ def judged(log, *rules, **keys):
     ("file", "window", "baseline", "drift", "expected"),
     [
         ("electricity_drift", "1d", "120d", "loss", [("1997-06-30", "1998-08-22")]),
-        ("electricity_drift", "1d", "120d", "prediction", [("1997-03-08", "1998"), ("1998", "")]),
+        ("electricity_drift", "1d", "120d", "prediction", [("1997-03-03", "")]),
         ("bike_regression", "1d", "90d", "loss", [("2011-10-26", "")]),
         ("nfl_two_models", "7d", "730d", "loss", []),
-        ("nfl_two_models", "7d", "730d", "prediction", [("2018-11", "2020")]),
+        ("nfl_two_models", "7d", "730d", "prediction", []),
     ],
 )
 def test_real_logs(file, window, baseline, drift, expected):
@@ -50,12 +50,12 @@ def test_each_episode_is_one_alert_and_the_file_may_be_unsorted():
     assert result.to_dict()["rules"][0]["baseline"]["mean"] == (wrong[:6000].sum() + 1) / 6002
 
 
-def test_by_segment_names_the_one_that_broke_and_a_new_value_learns_its_own_baseline():
+def test_by_segment_names_the_one_that_broke_and_not_a_healthy_new_value():
     log = stream(120, [(90, 120)], per_hour=300, where="BR")
-    log.loc[(log.index >= 300 * 80) & (log.index % 7 == 0), "country"] = "FR"
+    log.loc[(log.index >= 300 * 80) & (log.country == "NA"), "country"] = "FR"
     result = judged(log, QUALITY | {"by": "country"}, segments=["country"])
     assert spans(result) == [("quality", "BR", 93, None)]
-    assert states(result)["quality FR"] == "learning"
+    assert states(result)["quality FR"] == "ok"
 
 
 def test_many_small_segments_share_one_budget():
@@ -126,10 +126,10 @@ def feature(random, count, kind, is_new):
     ("kind", "words"),
     [
         ("shifted", "values above"),
-        ("missing", "missing, rare or new values is"),
-        ("mostly one", "1 is"),
+        ("missing", "share of missing values averaged"),
+        ("mostly one", "share of the value"),
         ("new value", "share of"),
-        ("vanished", "share of 'shop 0' is"),
+        ("vanished", "share of 'shop 0' averaged"),
     ],
 )
 def test_features_from_a_table_and_from_its_csv(kind, words, tmp_path):
@@ -167,9 +167,10 @@ def test_distances_equal_scipy():
     log.loc[is_new & (log.index % 3 == 0), "country"] = "BR"
     result = judged(log, QUALITY, features=["amount", "country"]).to_dict()
     rows = {row["field"]: row for row in result["drift"]}
-    deciles = np.quantile(log.amount[~is_new], np.arange(1, 10) / 10)
+    cuts = np.quantile(log.amount[~is_new], [0.01, *np.arange(1, 10) / 10, 0.99])
+    cuts = [*cuts, 2 * cuts[-1] - cuts[5]]
     for field, cells in (
-        ("amount", np.searchsorted(deciles, log.amount)),
+        ("amount", np.searchsorted(cuts, log.amount)),
         ("country", log.country),
     ):
         old, new = pd.crosstab(is_new, cells, normalize="index").to_numpy()

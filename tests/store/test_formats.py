@@ -17,7 +17,7 @@ from frozen.objects import OBJECTS
 from streamkpi import DriftDetector, Monitor, Recent, StoreError, from_bytes, report
 from streamkpi.metrics import envelope
 from streamkpi.store import schema
-from support.compare import assert_close, shaped_like
+from support.compare import assert_close, shaped_like, without
 from support.stores import sql, stored
 
 OF_BYTES = OF_STORES = [1]  # the formats that are frozen
@@ -53,7 +53,14 @@ def test_a_store_with_waiting_predictions_and_a_firing_alert_carries_on(version,
 
     frozen.run(new, HALF)
     result = frozen.run(old, 2 * HALF)
-    assert_close(result, frozen.run(new, 2 * HALF))
+    expected = frozen.run(new, 2 * HALF)
+    # Format 1 kept no sums of the predictions, and a figure for only some would mislead.
+    assert result["traffic"] == expected["traffic"] | {
+        "positive_rate": None,
+        "mean_prediction": None,
+    }
+    assert_close(result["windows"][-1], expected["windows"][-1])
+    assert_close(*(without(each, "traffic", "summary") for each in (result, expected)))
     assert all(alert["resolved"] for alert in result["alerts"] if alert["name"] == "floor")
 
 
@@ -82,7 +89,12 @@ def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypat
             return frozen.alarms(value, EVENTS[HALF:])
         if name == "report":
             frame = value.to_frame(["window", "class"]).astype({"window": str})
-            return value.to_dict(), frame.to_dict("list"), str(value), parsed(value.to_html())
+            return (
+                without(value.to_dict(), "traffic", "as_of"),
+                frame.to_dict("list"),
+                str(value),
+                parsed(value.to_html()),
+            )
         if name == "kafka_source":
             return [str(getattr(value, attribute)) for attribute in vars(OBJECTS[name]())]
         if name.endswith("source"):

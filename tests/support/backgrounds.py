@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy.signal import lfilter
 
-from streamkpi.alerts.drift_state import TOLERANCE, BaselineSeries, default_budget, recovery_time
+from streamkpi.alerts.baseline_series import BaselineSeries
+from streamkpi.alerts.drift_state import TOLERANCE, default_budget, recovery_time
 from streamkpi.alerts.losses import Losses
 
 WINDOW = 300 * 10**6

@@ -29,6 +29,13 @@ def shaped_like(found, wanted):
     return found
 
 
+def without(value, *keys):
+    """At any depth."""
+    if isinstance(value, dict):
+        return {key: without(child, *keys) for key, child in value.items() if key not in keys}
+    return [without(child, *keys) for child in value] if isinstance(value, list | tuple) else value
+
+
 def assert_within(bounds, exact):
     low, high = bounds
     if math.isnan(exact):

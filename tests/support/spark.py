@@ -97,7 +97,7 @@ def panes_of(keys):
                 pane.predictions,
                 pane.labelled,
                 pane.metrics.dump()[1],
-                [pane.distribution(field).dump() for field in store.config.sketched_fields()],
+                [pane.distribution(field).dump() for field in store.schema.sketched[()]],
             )
             for start, panes in PaneReader(store, for_breakdowns(store)).scan(ALL_TIME)
             for which, pane in panes.items()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streamkpi.config.class_columns import is_spread
+from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config
 from streamkpi.errors import shown
@@ -65,7 +66,7 @@ class SchemaInference:
         if side not in self._samples:
             config = self.config
             named = [*config.metric_fields().values(), *config.id_fields(), *config.segments]
-            named += config.features
+            named += Features(config).named
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
             self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)

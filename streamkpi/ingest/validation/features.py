@@ -1,5 +1,6 @@
 """Reads the columns whose distributions are kept: the prediction, and the features."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -7,12 +8,70 @@ import numpy as np
 
 from streamkpi.accumulators.accumulator import LARGEST_NUMBER
 from streamkpi.analysis.fields import LONGEST_VALUE, MISSING, OTHER
-from streamkpi.errors import InvalidEvent
+from streamkpi.config.features import Features
+from streamkpi.config.patterns import matches
+from streamkpi.config.rules import PREDICTION
+from streamkpi.config.schema import Config
+from streamkpi.errors import InvalidEvent, shown
 from streamkpi.ingest.columns import as_array, as_coded, as_numbers, is_number, take_rows
 from streamkpi.ingest.events import FieldValues
+from streamkpi.ingest.projection import MOST_MATCHED
+from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.class_rows import ClassRows, concatenate
 from streamkpi.metrics.inputs.columns import NO_LABEL, Numbers
-from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
+from streamkpi.metrics.values import class_name, is_missing_or_nan, read_number, text_of
+
+log = logging.getLogger("streamkpi")
+
+
+class FeatureReader:
+    """Reads every field of a batch whose distribution is kept, but for the prediction."""
+
+    def __init__(self, config: Config) -> None:
+        self._features = features = Features(config)
+        sketched = features.sketched()
+        self.has_prediction = PREDICTION in sketched
+        self._named = [x for x in sketched if x != PREDICTION and x not in features.patterns]
+        self._patterns = [x for x in sketched if x in features.patterns]
+        self._admitted: set[str] = set()
+        self._has_warned = False
+
+    def read(self, batch: Batch) -> dict[str, FieldValues]:
+        found = {}
+        for name in (*self._named, *filter(self._admits, self._matched(batch))):
+            values = read_feature(batch.column(name), batch.format_options.decimal)
+            found[name] = _as_codes(values) if self._features.is_categorical(name) else values
+        return found
+
+    def _matched(self, batch: Batch) -> list[str]:
+        """A field's exact name wins over its meaning as a pattern."""
+        matched = self._features.matched(batch.columns) if self._patterns else []
+        if exact := set(self._patterns).intersection(matched):
+            others = set(self._patterns) - exact
+            return [x for x in matched if x in exact or any(matches(y, x) for y in others)]
+        return matched
+
+    def _admits(self, name: str) -> bool:
+        if len(self._admitted) < MOST_MATCHED:
+            self._admitted.add(name)
+        elif name not in self._admitted and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "`features` matches over %s fields, so %s and later ones are left out.",
+                *(f"{MOST_MATCHED:,}", shown(name)),
+            )
+        return name in self._admitted
+
+
+def _as_codes(values: FieldValues) -> FieldValues:
+    """Each number becomes a category, and 7.0 the same one as 7."""
+    assert values.numbers is not None
+    is_number, size = ~np.isnan(values.numbers), len(values.numbers)
+    distinct, codes = np.unique(values.numbers[is_number], return_inverse=True)
+    named = ClassRows.single([class_name("a feature", x) for x in distinct.tolist()], codes)
+    rows = np.where(is_number, np.cumsum(is_number) - 1, len(codes) + np.arange(size))
+    both = named if values.categories is None else concatenate([named, values.categories])
+    return FieldValues(np.full(size, np.nan), both[rows])
 
 
 def read_feature(column: Any, decimal: str | None) -> FieldValues:

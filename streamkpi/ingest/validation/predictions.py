@@ -21,7 +21,7 @@ from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
-from streamkpi.ingest.validation.features import read_feature
+from streamkpi.ingest.validation.features import FeatureReader
 from streamkpi.ingest.validation.segments import read_segment
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
@@ -117,6 +117,7 @@ class PredictionValidator:
         self._config = config
         self._fields = config.metric_fields()
         self._projection = Projection.of_predictions(config)
+        self._features = FeatureReader(config)
         self._template = config.new_metrics(bins=2)
         self._class_limit = class_limit or ClassLimit(())
         self._challenger_limit = challenger_limit or ClassLimit(())
@@ -154,7 +155,10 @@ class PredictionValidator:
         counted = Validated(checked.columns) if config.labels else checked
         within_limit = partial(self._class_limit.refusals, counted)
         result = ValidationResult.of(batch, wanted, times, row_errors, within_limit)
-        features = {name: self._feature(name, batch, checked) for name in config.sketched_fields()}
+        features = self._features.read(batch)
+        if self._features.has_prediction:
+            prediction = FieldValues(*self._template.task.prediction(checked.columns))
+            features = {PREDICTION: prediction, **features}
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
         join_ids, ids = (column.where(result.usable) for column in id_columns)
@@ -165,11 +169,6 @@ class PredictionValidator:
             join_ids=join_ids,
             ids=ids,
         )
-
-    def _feature(self, name: str, batch: Batch, checked: Validated) -> FieldValues:
-        if name == PREDICTION:
-            return FieldValues(*self._template.task.prediction(checked.columns))
-        return read_feature(batch.column(name), batch.format_options.decimal)
 
     def _challenger(
         self, batch: Batch, columns: Mapping[str, Any], champion: Validated, usable: Mask

@@ -11,7 +11,7 @@ from streamkpi.outputs.text.formatting import metric_text, number
 from streamkpi.query.overview import MonitorStatus
 from streamkpi.state.progress import Health, Lag
 from streamkpi.state.windows import Windowing
-from streamkpi.times import DAY, SECOND, format_time, now
+from streamkpi.times import DAY, SECOND, format_duration, format_time, now
 
 _SLIGHT = 0.02  # a change below this share of the baseline's value gets no colour
 _MOST_FIRING = 5
@@ -98,7 +98,7 @@ def live_figures(config: Config, status: MonitorStatus) -> dict[str, Any]:
     health, last, label = status.health, status.health.last_event, status.last_label
     lags = sorted(health.lags.items(), reverse=True) if health.is_running else []
     return {
-        "warnings": _warnings(config, health),
+        "warnings": _warnings(config, health) + _rule_lag(config, status),
         "lags": [(side if config.labels else "", _lag(lag)) for side, lag in lags],
         "is_running": health.is_running,
         "last_event": None if last is None else (format_time(last), _ago(last)),
@@ -126,6 +126,12 @@ def _warnings(config: Config, health: Health) -> list[str]:
             f"{_ago(health.last_prediction_at)}."
         )
     return warnings
+
+
+def _rule_lag(config: Config, status: MonitorStatus) -> list[str]:
+    if (lag := max(status.rule_lags.values(), default=0)) <= Windowing.of(config).length:
+        return []
+    return [f"The rules are up to {format_duration(lag)} behind the stream, so alerts come late."]
 
 
 def _lag(lag: Lag) -> str:

@@ -64,6 +64,8 @@ def _environment() -> Any:
 
 
 def _span(edges: dict[str, str]) -> str:
+    if "source" in edges:
+        return f"the reference, {edges['source']}"
     ends = [cells.minute(edges[edge]) for edge in ("start", "end")]
     if all(end.endswith(" 00:00") for end in ends):
         ends = [end.removesuffix(" 00:00") for end in ends]

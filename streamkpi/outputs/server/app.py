@@ -132,8 +132,8 @@ class App:
 
     def _metrics(self, request: Request) -> Response:
         with self._scrapes.turn(), self._store() as store:
-            slices, status = trailing_figures(store, self._span)
-            scrape = Scrape(self._config, self._span, slices, status)
+            trailing, status = trailing_figures(store, self._span)
+            scrape = Scrape(self._config, self._span, trailing, status)
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(scrape), content_type=content_type)
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
-from streamkpi.outputs.text.formatting import minute, new_table, number, short_name
+from streamkpi.outputs.text.formatting import minute, new_table, number, origin, short_name
 
 _MOST_ALERTS = 20
 _MOST_SLICES = 5
@@ -64,7 +64,7 @@ def _drift_table(rows: list[Figures]) -> Table:
     table = new_table(["drift", "count", "psi", "ks", "js", "against the baseline (UTC)"])
     for row in rows:
         distances = (number(row[name]) for name in ("psi", "ks", "js"))
-        baseline = " to ".join(map(minute, row["baseline"].values()))
+        baseline = Text(origin(row["baseline"]))
         table.add_row(Text(short_name(row["field"])), f"{row['count']:,}", *distances, baseline)
     return table
 

@@ -75,6 +75,13 @@ def minute(time: str) -> str:
     return time[:-1].replace("T", " ").removesuffix(":00")
 
 
+def origin(baseline: Figures) -> str:
+    """Where a baseline's events are from: a span of time, or reference data."""
+    if "source" in baseline:
+        return printable(baseline["source"])
+    return f"{minute(baseline['start'])} to {minute(baseline['end'])}"
+
+
 def notes_text(notes: list[str]) -> list[Text]:
     return [Text("\n".join(map(printable, notes)), "yellow")] if notes else []
 

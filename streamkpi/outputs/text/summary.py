@@ -24,6 +24,7 @@ from streamkpi.outputs.text.formatting import (
     new_table,
     notes_text,
     number,
+    origin,
     percent,
     short_name,
     spaced,
@@ -176,7 +177,7 @@ def _estimates(summary: Figures) -> Iterator[RenderableType]:
     caption = (
         "These are estimates from the scores alone, with 95% intervals, for the latest windows "
         f"that lack labels. Their baseline is {basis['count']:,} events from "
-        f"{minute(basis['start'])} to {minute(basis['end'])}. {basis['caveat']}"
+        f"{origin(basis)}. {basis['caveat']}"
     )
     yield Group(table, Text(caption, "dim"))
 

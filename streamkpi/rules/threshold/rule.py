@@ -8,27 +8,19 @@ import msgspec
 
 from streamkpi.alerts.alert_state import AlertState
 from streamkpi.analysis.sentences import figure
-from streamkpi.config.rules import ADVISED_WINDOWS, COVERAGE, REJECTED
+from streamkpi.config.rules import ADVISED_WINDOWS
 from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
-from streamkpi.rules.trailing import TrailingSpan
+from streamkpi.rules.threshold.measures import measure_for
+from streamkpi.rules.threshold.trailing import TrailingSpan
 from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.clock import EXPIRED_BEFORE
-from streamkpi.state.panes import (
-    FOR_RULES_ONLY,
-    METRICS,
-    PREDICTION_WINDOW,
-    RECORD_OUTCOME,
-    Pane,
-    PaneKind,
-)
+from streamkpi.state.panes import Pane
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
-from streamkpi.times import NO_TIME, format_duration, parse_duration
-
-_SUBJECTS = {COVERAGE: "The share of predictions with a label", REJECTED: "The share of rejects"}
+from streamkpi.times import NO_TIME, format_duration, in_words, parse_duration
 
 
 class _ThresholdSlice(msgspec.Struct, array_like=True):
@@ -38,6 +30,7 @@ class _ThresholdSlice(msgspec.Struct, array_like=True):
     count: int = 0
     is_cut_short: bool = False
     is_retired: bool = False  # it has had no events for long, though the span still holds some
+    lacks: str | None = None  # what the rule has yet to learn
 
 
 class _ThresholdRuleState(msgspec.Struct):
@@ -50,7 +43,15 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
 
     @property
     def needs_no_labels(self) -> bool:
-        return self._metric in ("count", COVERAGE, REJECTED)
+        return self._measure.needs_no_labels
+
+    @property
+    def is_count(self) -> bool:
+        return self._measure.is_count
+
+    def restart(self, since: int, time: int, closed_by: str) -> None:
+        super().restart(since, time, closed_by)
+        self._prepare()  # what it has cached may be of another baseline
 
     def needs_from(self) -> int:
         return max(self.cursor - self._span - self._looks_back, NO_TIME)
@@ -59,7 +60,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return max(self.cursor - self._span, NO_TIME)
 
     def _unsettled(self) -> list[str]:
-        if self._metric == "count":  # its alerts are about that very absence
+        if self.is_count:  # its alerts are about that very absence
             return []
         return [key for key, each in self._state.slices.items() if each.alert.state != "ok"]
 
@@ -70,21 +71,14 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
 
     def _prepare(self) -> None:
         config, window = self.config, self._windows.length
-        self._metric = config.metric or ""
+        self._measure = measure = measure_for(config, self._store, self._baselines)
         count = self._windows.count_in(parse_duration(config.over)) if config.over else 1
         self._span = count * window
         self._lasting = parse_duration(config.lasting) if config.lasting else 0
         # A trailing figure crosses its limit slowly, and several times. That is one episode.
         self._recovery = max(self._lasting, count // 4 * window)
-        self._counts_labels = self._metric == COVERAGE and self.timeline == "labels"
-        kinds, components = self._kinds, [METRICS]
-        if self._metric == REJECTED:
-            kinds = [PaneKind.FOR_RULES]
-            components.append(FOR_RULES_ONLY)
-        elif self._counts_labels:
-            kinds = [PaneKind.FOR_RULES, PaneKind.FINAL]
-            components.append(FOR_RULES_ONLY)
-        self._reader = PaneReader(self._store, Selection([self._segment], components, kinds))
+        selection = Selection([self._segment], measure.components, measure.kinds or self._kinds)
+        self._reader = PaneReader(self._store, selection)
         self._trailing = TrailingSpan(self._reader, self._store.schema, count)
         self._causes = CauseFinder(self._store, config, self._kinds, self._round)
         self._looks_back = self._how_far_back() if self._causes.has_fields else 0
@@ -99,7 +93,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return max(wanted, 0) // window * window
 
     def _settings(self) -> list[Any]:
-        return [self.config.metric, self.config.by]
+        return [self.config.metric, self.config.by, *self.config.watched]
 
     def _evaluate_next(self, until: int) -> int:
         state, start = self._state, self._reader.first_start(Window(self.cursor, until))
@@ -117,11 +111,13 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         if any(each.is_retired for each in state.slices.values()):
             for which in self._reader.at(start):
                 state.slices[which.key].is_retired = False
+        span = Window(end - self._span, end)
+        lacks = self._measure.lacks(span)
         for key, each in list(state.slices.items()):
-            each.value, each.count = self._measure(panes.get(key), each, end)
-            # Coverage starts at 0 and climbs, for as long as labels take to come.
+            each.lacks = lacks
+            each.value, each.count = (None, 0) if lacks else self._read(panes.get(key), each, span)
             each.is_cut_short = has_expired or (
-                self._counts_labels and end - self._span < each.first
+                self._measure.needs_whole_span and span.start < each.first
             )
             each.value = None if each.is_cut_short or each.is_retired else each.value
             if each.value is not None:
@@ -130,36 +126,20 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
                 del state.slices[key]
         return end
 
-    def _measure(
-        self, pane: Pane | None, of: _ThresholdSlice, end: int
+    def _read(
+        self, pane: Pane | None, of: _ThresholdSlice, span: Window
     ) -> tuple[float | None, int]:
         """The figure, if there is one to evaluate, and the events behind it."""
-        if self._metric == "count":
-            count = pane.labelled if pane else 0
+        count, value = self._measure.read(pane, span) if pane else (0, math.nan)
+        if self.is_count:
             # The first window may have begun late, so it is in no span that is evaluated.
-            is_whole = end - self._span > of.first
+            is_whole = span.start > of.first
             is_above = self.config.above is not None and count > self.config.above
             return count if is_whole or is_above else None, count
-        if pane is None:
-            return None, 0
-        count, value = self._figure(pane, end)
         if count < max(self.config.min_count or 0, 1) or math.isnan(value):
             return None, count
         # The order of a sum moves its last digits, and must not move an alert.
         return float(f"{min(max(value, -1e300), 1e300):.10g}"), count
-
-    def _figure(self, pane: Pane, end: int) -> tuple[int, float]:
-        if self._metric == REJECTED:
-            outcomes = pane.distribution(RECORD_OUTCOME)
-            count = int(outcomes.total_weight())
-            return count, outcomes.weight_of(REJECTED) / max(count, 1)
-        labelled = pane.metrics.get("count")
-        if self._metric != COVERAGE:
-            return int(labelled), pane.metrics.get(self._metric)
-        if self._counts_labels:
-            first = self._windows.number_of(end - self._span)
-            labelled = pane.distribution(PREDICTION_WINDOW).weights_between([first - 0.5])[1]
-        return pane.predictions, min(labelled / max(pane.predictions, 1), 1)
 
     def _evaluate(self, key: str, each: _ThresholdSlice, value: float, start: int) -> None:
         time, end = self._time_of(start), self._windows.end_of(start)
@@ -170,8 +150,9 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
                 )
                 spans = Window(end - self._span - self._looks_back, first), Window(first, end)
                 is_fall = self.config.below is not None and value < self.config.below
-                causes = self._causes.of_threshold(*spans, self._slice(key), is_fall=is_fall)
-                self._open(key, time, self._sentence(each), value, causes)
+                causes = self._causes.between(*spans, self._slice(key), is_fall=is_fall)
+                summary, fields = self._sentence(each), self.config.watched
+                self._open(key, time, summary, value=value, causes=causes, fields=fields)
         elif (resolved := each.alert.recover(time, self._recovery)) is not None:
             self._resolve(key, resolved)
 
@@ -182,16 +163,18 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return f"above {above:.10g}" if above is not None and value > above else None
 
     def _sentence(self, each: _ThresholdSlice) -> str:
-        span, subject = format_duration(self._span), _SUBJECTS.get(self._metric, self._metric)
+        span, subject = format_duration(self._span), self._measure.subject
         events = counted(each.count, "event")
         if each.value is not None:
-            behind = "" if self._metric == "count" else f" ({events})"
+            behind = "" if self.is_count else f" ({events})"
             passed = self._limit_passed(each.value)
             sentence = f"{subject} is {figure(each.value)} over {span}{behind}"
             return f"{sentence}, {passed}." if passed else f"{sentence}."
+        if each.lacks:
+            return each.lacks
         if each.is_retired:
             return f"It has had no events for {format_duration(self._monitor.absence_length)}."
-        if self._metric == "count" or each.is_cut_short:
+        if self.is_count or each.is_cut_short:
             return f"Its first whole span of {span} is not over."
         if each.count < (least := max(self.config.min_count or 0, 1)):
             return f"The last {span} had {events}, and it needs {least:,}."
@@ -201,7 +184,11 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         for key, each in self._state.slices.items():
             state, detail = each.alert.state, self._sentence(each)
             if state == "ok" and each.value is None:
-                state = "no data"
-            elif state == "firing" and each.alert.turned is not None:
-                detail += f" It resolves once that has lasted {format_duration(self._recovery)}."
+                state = "learning" if each.lacks else "no data"
+            elif (opened := each.alert.opened) is not None:
+                detail = f"Firing since {in_words(opened)}. {detail}"
+                if each.alert.turned is not None:
+                    detail += (
+                        f" It resolves once that has lasted {format_duration(self._recovery)}."
+                    )
             yield key, {"state": state, "value": each.value, "detail": detail}

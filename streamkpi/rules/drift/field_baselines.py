@@ -1,14 +1,14 @@
-"""Pins the distributions that summaries compare the prediction and the features with."""
+"""Pins the distributions that PSI, KS and Jensen-Shannon compare each field with."""
 
 import msgspec
 
-from streamkpi.config.rules import RuleConfig
+from streamkpi.config.rules import PSI, RuleConfig
 from streamkpi.query.sections import compared_fields
-from streamkpi.rules.learning import Learning, LearningRule
+from streamkpi.rules.drift.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.baselines import field_owner
 from streamkpi.state.checkpoint import Delta, MapState
-from streamkpi.state.panes import DISTRIBUTIONS
+from streamkpi.state.panes import DISTRIBUTIONS, METRICS
 from streamkpi.state.windows import OVERALL
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -20,12 +20,13 @@ class _FieldState(msgspec.Struct):
 
 
 def field_configs(store: Store, default: str | None) -> list[RuleConfig]:
-    """A field's baseline is as long as its own rule's, or else as the first drift rule's."""
-    rules = [rule for rule in store.config.alerts if rule.drift]
+    """One for each field or pattern, as long as its own rule's, or else as the first rule's."""
+    rules = [rule for rule in store.config.alerts if rule.has_baseline]
+    rules.sort(key=lambda rule: (rule.metric == PSI, not rule.drift))
     configs = []
     for name in compared_fields(store):
-        own = [rule for rule in rules if rule.drift == name] or rules
-        baseline = own[0].baseline if own else default
+        own = [x for x in rules if not x.metric and x.watches(name)]
+        baseline = (own or rules)[0].baseline if rules else default
         configs.append(RuleConfig(name=name, drift=name, baseline=baseline))
     return configs
 
@@ -35,12 +36,17 @@ class FieldBaseline(LearningRule[_FieldState]):
 
     RECORDS, STATE = MapState[RuleRecord]("baseline", RuleRecord), _FieldState
 
+    @property
+    def is_complete(self) -> bool:
+        return self._owner in self._baselines
+
     def step(self, until: int) -> bool:
-        return self._owner not in self._baselines and super().step(until)
+        return not self.is_complete and super().step(until)
 
     def needs_from(self) -> int:
-        is_pinned = self._owner in self._baselines
-        return END_OF_TIME if is_pinned else min([self.cursor, *self._state.learning.windows])
+        return (
+            END_OF_TIME if self.is_complete else min([self.cursor, *self._state.learning.windows])
+        )
 
     def _prepare(self) -> None:
         self._owner = field_owner(self.config.name)
@@ -56,9 +62,13 @@ class FieldBaseline(LearningRule[_FieldState]):
         if not (window := self._next_window(until)):
             return until
         (start, panes), learning = window, self._state.learning
-        if self.sample(panes[OVERALL]) and self._has_learnt(learning, start):
+        if not any(self._sample(panes[OVERALL], x) for x in self._fields(panes[OVERALL])):
+            return self._windows.end_of(start)
+        if self._has_learnt(learning, start):
             # These have every field's distribution, so fields with the same span share the panes.
-            selection = Selection(components=[DISTRIBUTIONS], kinds=self._kinds)
-            span = self._windows.span(learning.windows[0], learning.last)
+            selection = Selection(components=[METRICS, DISTRIBUTIONS], kinds=self._kinds)
+            span = self._windows.span(self._fresh(learning, start)[0], learning.last)
             self._baselines.pin(self._owner, span, selection)
+        else:
+            self._learn(learning, start)
         return self._windows.end_of(start)

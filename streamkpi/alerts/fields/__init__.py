@@ -1,0 +1,1 @@
+"""Reads a field's distribution: as shares for drift, as checks for quality, or as a distance."""

@@ -1,0 +1,49 @@
+"""The range outside which a number is taken to be broken."""
+
+from typing import Self
+
+import msgspec
+
+from streamkpi.alerts.fields.cuts import DistinctNumbers
+
+_REACH = 5  # in interquartile ranges
+_WINDOWS_TO_FOLLOW = 24
+_LONGEST_CYCLE = 366
+
+
+class Fences(msgspec.Struct, array_like=True):
+    """They start from the baseline's quartiles, and widen as the median creeps past those.
+
+    So a season stays inside, and a jump does not.
+    """
+
+    least: float  # of the quartiles, and of all the levels since
+    greatest: float
+    spread: float
+    level: float  # a moving average of the windows' medians
+    may_wrap: bool  # it could count days, weeks or months
+
+    @classmethod
+    def of(cls, numbers: DistinctNumbers) -> Self:
+        least, median, greatest = numbers.quantiles([0.25, 0.5, 0.75])
+        is_rest = numbers.counts <= numbers.counts.sum() / 2
+        if is_rest.any() and not is_rest.all():  # mostly one value, which says nothing of a range
+            low, high = numbers.only(is_rest).quantiles([0.25, 0.75])
+            least, greatest = min(least, low), max(greatest, high)
+        may_wrap = numbers.are_whole and least >= 0 and greatest <= _LONGEST_CYCLE
+        return cls(least, greatest, greatest - least or max(abs(median), 1), median, may_wrap)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        reach = _REACH * max(self.spread, (self.greatest - self.least) / 4)
+        low = self.least - reach
+        return min(low, -0.5) if self.may_wrap else low, self.greatest + reach
+
+    def holds(self, value: float) -> bool:
+        low, high = self.limits
+        return low <= value <= high
+
+    def follow(self, median: float) -> None:
+        if self.holds(median):
+            self.level += (median - self.level) / _WINDOWS_TO_FOLLOW
+            self.least, self.greatest = min(self.least, self.level), max(self.greatest, self.level)

@@ -1,0 +1,1 @@
+"""The rules that compare the stream with a baseline: drift, and data quality."""

@@ -1,0 +1,135 @@
+"""A drift rule on the loss. It also judges new slices by their peers, and hears surges."""
+
+from streamkpi.alerts import provisional
+from streamkpi.alerts.baseline_series import BaselineSeries, new_state
+from streamkpi.alerts.drift_state import readings
+from streamkpi.alerts.grouping import free_slot
+from streamkpi.alerts.losses import Losses
+from streamkpi.alerts.provisional import Canary, Peer
+from streamkpi.alerts.surges import Plateau, Surges, SurgeTerms
+from streamkpi.config.rules import LOSS
+from streamkpi.rules.drift.learning import Learning
+from streamkpi.rules.drift.rule import DriftRule, Samples
+from streamkpi.rules.drift.state import SeriesState
+from streamkpi.state.windows import Window
+from streamkpi.times import NO_TIME
+
+
+class LossRule(DriftRule):
+    def _prepare(self) -> None:
+        super()._prepare()
+        assert self._loss
+        self._is_zero_one, window = self._loss.is_zero_one, self._windows.length
+        self._terms = SurgeTerms.of(window, self._baseline_length, is_zero_one=self._is_zero_one)
+
+    def _from_reference(self, key: str, field: str, rivals: int) -> SeriesState | None:
+        pane = self._reference_pane(key)
+        if not isinstance(losses := pane and self._sample(pane, field), Losses):
+            return None
+        drift = provisional.from_reference(None, losses, self._tolerance, rivals)
+        return SeriesState(
+            drift, basis="reference", events=losses.events, target_scale=losses.scale
+        )
+
+    def _fitted(self, series: BaselineSeries) -> SeriesState:
+        each, losses = super()._fitted(series), next(series.series())
+        assert each.drift
+        each.surges, floor = Surges(), each.drift.cusums[0].limits.alert
+        for count, mean in zip(losses.counts.tolist(), losses.means.tolist(), strict=True):
+            each.surges.add(self._terms, count, mean, floor)
+        return each
+
+    def _evaluate(self, samples: dict[str, Samples], start: int) -> None:
+        losses = {key: x for key, found in samples.items() if isinstance(x := found[LOSS], Losses)}
+        if self.config.by and not self.config.detector:
+            self._limit_canaries(losses)
+        limit, time = self._limit(), self._time_of(start)
+        for key, sample in losses.items():
+            each = self._state.series[key][LOSS]
+            has_opened, resolved = self._update(key, LOSS, sample, start, limit)
+            if has_opened:
+                summary, value = self._wording.opening({LOSS: each}, self._windows.end_of(start))
+                self._open(
+                    key, time, summary, value=value, causes=self._causes_of(key, [LOSS], start)
+                )
+            elif resolved is not None:
+                for plateau in each.surges.plateaus[:0:-1] if each.surges else ():
+                    self._resolve(
+                        key, plateau.calm_since if plateau.calm else resolved, plateau.slot
+                    )
+                self._resolve(key, resolved)
+            if each.drift:
+                self._follow_surges(key, sample, start, limit)
+            if each.basis == "peers" and each.is_firing:  # it must not learn that as its normal
+                each.learning = Learning()
+
+    def _limit_canaries(self, losses: dict[str, Losses]) -> None:
+        """A slice that has come after the others is held to their loss, until it has its own."""
+        series = self._state.series
+        unlimited = {
+            key: x for key in losses if (x := series[key][LOSS]).basis == "peers" or not x.drift
+        }
+        if not unlimited:
+            return
+        others = [x for x in self._state.each() if x.drift and x.basis != "peers"]
+        peers = [
+            Peer(x.events, x.drift.cusums[0].limits, x.target_scale) for x in others if x.drift
+        ]
+        if not (peers := peers + self._absent_peers()):
+            return
+        canary = Canary.among(peers, self._tolerance, is_zero_one=self._is_zero_one)
+        began = min((x.baseline.start if x.baseline else NO_TIME for x in others), default=NO_TIME)
+        for key, each in unlimited.items():
+            # One that was there almost from the start is only rarer, and soon has its own.
+            if (
+                not each.drift
+                and each.learning
+                and each.learning.ends < began + 1.5 * self._baseline_length
+            ):
+                continue
+            each.events += losses[key].events
+            each.target_scale += (
+                (losses[key].scale - each.target_scale) * losses[key].events / each.events
+            )
+            limits = canary.limits_at(each.target_scale)
+            each.basis, each.drift = "peers", each.drift or new_state([limits], None, [], 0, 1)
+            each.drift.cusums[0].limits = limits
+
+    def _absent_peers(self) -> list[Peer]:
+        """The reference's slices that the stream has not had, such as the version before this."""
+        slices = self._reference.panes if self._reference else {}
+        keys = {which.key for which in slices if which.fields == self._segment}
+        found = (
+            self._from_reference(key, LOSS, 1) for key in sorted(keys - self._state.series.keys())
+        )
+        return [
+            Peer(x.events, x.drift.cusums[0].limits, x.target_scale) for x in found if x and x.drift
+        ]
+
+    def _follow_surges(self, key: str, sample: Losses, start: int, limit: float) -> None:
+        each, time, (count, (mean,)) = (
+            self._state.series[key][LOSS],
+            self._time_of(start),
+            readings(None, sample),
+        )
+        assert each.drift
+        surges = each.surges = each.surges or Surges()
+        cusum = each.drift.cusums[0]
+        surges.add(self._terms, count, mean, cusum.limits.alert)
+        if not (each.is_firing and surges.plateaus):
+            surges.plateaus = [Plateau(0, max(cusum.recent.mean, cusum.high.mean))] * each.is_firing
+            return
+        for plateau in surges.ended(self._terms, time):
+            self._resolve(key, plateau.calm_since, plateau.slot)
+        if (usual := surges.find(self._terms, cusum.limits, limit)) is None:
+            return
+        slot, present = free_slot([plateau.slot for plateau in surges.plateaus]), surges.present
+        surges.plateaus.append(Plateau(slot, present.mean, usual))
+        end = self._windows.end_of(start)
+        summary, value = self._wording.surge(present, usual, end)
+        first = self._store.panes.latest_starts(
+            present.windows, end, self._kinds, self._slice(key)
+        )[-1]
+        spans = Window(max(2 * first - end, NO_TIME), first), Window(first, end)
+        causes = self._causes.between(*spans, self._slice(key))
+        self._open(key, time, summary, slot, kind="surge", value=value, causes=causes)

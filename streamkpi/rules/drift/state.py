@@ -1,0 +1,58 @@
+"""What a drift or quality rule saves: a series for each loss or field, in each slice."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from streamkpi.alerts.cusum import Level
+from streamkpi.alerts.drift_state import DriftState
+from streamkpi.alerts.grouping import FieldGroup
+from streamkpi.alerts.surges import Surges
+from streamkpi.rules.drift.learning import Learning
+from streamkpi.state.windows import Window
+from streamkpi.times import NO_TIME
+
+# Where a series has its limits from: its own first windows, reference data, or the other slices.
+Basis = Literal["own", "reference", "peers"]
+
+
+class Episode(msgspec.Struct, array_like=True):
+    """The reading that has opened an alert."""
+
+    at: int  # among the series' readings
+    level: Level  # since it rose
+    latest: float | None = None  # once a window has followed
+
+    @classmethod
+    def of(cls, drift: DriftState) -> "Episode":
+        return cls(at := drift.strongest(), drift.cusums[at].recent)
+
+
+class SeriesState(msgspec.Struct, array_like=True):
+    drift: DriftState | None = None  # None while it has no limits
+    baseline: Window | None = None  # its own
+    windows: int = 0  # in that
+    last: int = NO_TIME  # the start of the last window that it had
+    detector_since: int = NO_TIME  # River's detector has been given the windows from here on
+    learning: Learning | None = None  # None once its limits are final
+    basis: Basis = "own"
+    events: float = 0  # behind its limits
+    target_scale: float = 0
+    refits: int = 0  # how often live windows have narrowed a reference's limits
+    episode: Episode | None = None
+    surges: Surges | None = None
+
+    @property
+    def is_firing(self) -> bool:
+        return bool(self.drift and self.drift.alert.opened is not None)
+
+
+class DriftRuleState(msgspec.Struct):
+    """Both are by the key of each slice, and the series then by field."""
+
+    series: dict[str, dict[str, SeriesState]] = {}
+    groups: dict[str, list[FieldGroup]] = {}
+
+    def each(self) -> Iterator[SeriesState]:
+        return (series for fields in self.series.values() for series in fields.values())

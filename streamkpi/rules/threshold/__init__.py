@@ -1,0 +1,1 @@
+"""The rules that compare a figure with fixed limits."""

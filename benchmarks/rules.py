@@ -17,10 +17,10 @@ RUNS, FEWER_RUNS = 100, 20
 # The file, what is watched, the window and the baseline in days, and the most alerts to pass.
 LOGS = [
     ("electricity_drift", "loss", 1, 120, 1),
-    ("electricity_drift", "prediction", 1, 120, 2),
+    ("electricity_drift", "prediction", 1, 120, 1),
     ("bike_regression", "loss", 1, 90, 1),
     ("nfl_two_models", "loss", 7, 730, 0),
-    ("nfl_two_models", "prediction", 7, 730, 1),
+    ("nfl_two_models", "prediction", 7, 730, 0),
 ]
 
 

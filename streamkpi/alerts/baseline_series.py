@@ -10,7 +10,7 @@ from streamkpi.alerts.cusum import Cusum
 from streamkpi.alerts.drift_state import DriftState, Reader, Sample, readings
 from streamkpi.alerts.fields.binning import Binning
 from streamkpi.alerts.fields.quality import QualityChecks
-from streamkpi.alerts.incidents import LARGEST_SHARE, Span, fit_without_incidents
+from streamkpi.alerts.incidents import LARGEST_SHARE, Span, fit_without_incidents, wanders_for_days
 from streamkpi.alerts.losses import Losses
 
 
@@ -67,7 +67,9 @@ class BaselineSeries:
         incidents = _joined([span for _, spans in fits for span in spans])
         risks = sum(bool(each.means.any()) for each in series)
         count = float(np.median(series[0].counts))
-        return new_state([limits for limits, _ in fits], self.reader, incidents, count, risks)
+        state = new_state([limits for limits, _ in fits], self.reader, incidents, count, risks)
+        state.wanders_for_days = not self.reader and wanders_for_days(series[0], *fits[0])
+        return state
 
 
 def new_state(

@@ -9,7 +9,7 @@ from streamkpi.alerts.control_limits import ControlLimits
 _WINDOWS_TO_CLOSE = 24
 
 
-class Level(msgspec.Struct, array_like=True, frozen=True):
+class Level(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """The mean of some windows."""
 
     windows: int = 0
@@ -21,7 +21,7 @@ class Level(msgspec.Struct, array_like=True, frozen=True):
         return Level(self.windows + 1, total, self.mean + (mean - self.mean) * (events / total))
 
 
-class Cusum(msgspec.Struct, array_like=True):
+class Cusum(msgspec.Struct, array_like=True, gc=False):
     limits: ControlLimits
     evidence: float = 0.0
     is_open: bool = False
@@ -51,6 +51,14 @@ class Cusum(msgspec.Struct, array_like=True):
             self.high = self.high.plus(count, mean)
         elif not self.evidence:
             self.is_open = False
+
+    def credit_clean(self, count: float, mean: float, largest: float) -> None:
+        """A fault ends at once, so a clean window counts against the fault's own share."""
+        if self.is_open and mean <= self.limits.clear and self.high.windows:
+            self.evidence = max(
+                self.evidence - min(count * (self.high.mean - mean), largest / 3), 0.0
+            )
+            self.is_open = bool(self.evidence)
 
     def open(self, limit: float) -> None:
         if not self.is_open:

@@ -50,6 +50,7 @@ class DriftState(msgspec.Struct, array_like=True):
     risks: int  # the CUSUMs that chance can open: not those of bins that the baseline left empty
     alert: AlertState = msgspec.field(default_factory=AlertState)
     checks: QualityChecks | None = None
+    wanders_for_days: bool = False  # so a slight episode is likely to be followed by more
 
     @property
     def reader(self) -> Reader | None:
@@ -78,6 +79,8 @@ class DriftState(msgspec.Struct, array_like=True):
         largest = limit / _WINDOWS_FOR_QUALITY if self.checks else LARGEST_STEP
         for cusum, mean in zip(self.cusums, means, strict=True):
             cusum.update(count, mean, limit, largest, may_open=detected is None)
+            if self.checks:
+                cusum.credit_clean(count, mean, largest)
             if detected and mean > cusum.limits.clear:
                 cusum.open(limit)
         return count, means
@@ -87,13 +90,24 @@ class DriftState(msgspec.Struct, array_like=True):
 
         A slight episode ends only after `recovery`, or a slow ramp would page at each daily peak.
         """
-        if any(cusum.is_open for cusum in self.cusums):
-            return self.alert.breach(time), None
-        is_large = self.alert.opened is None or any(cusum.was_large for cusum in self.cusums)
-        if (resolved := self.alert.recover(time, 0 if is_large else recovery)) is not None:
+        alert, is_open = self.alert, any(cusum.is_open for cusum in self.cusums)
+        if not is_open and alert.opened is None:
+            return False, None
+        is_large = any(cusum.was_large for cusum in self.cusums)
+        if is_open:
+            # The longer wait of a wandering loss must not hide a real incident.
+            is_waiting = self.wanders_for_days and alert.turned is not None and is_large
+            resolved = alert.recover(time, recovery) if is_waiting else None
+            return alert.breach(time), resolved
+        lasting = 0 if is_large else self.patience(recovery)
+        if (resolved := alert.recover(time, lasting)) is not None:
             for cusum in self.cusums:
                 cusum.high = Level()
         return False, resolved
+
+    def patience(self, recovery: int) -> int:
+        """How long a slight episode must stay closed."""
+        return max(recovery, 7 * DAY) if self.wanders_for_days else recovery
 
     def open_early(self, time: int, limit: float) -> None:
         """For a field whose evidence is incomplete, but that broke along with others."""

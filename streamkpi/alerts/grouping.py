@@ -7,8 +7,8 @@ import msgspec
 
 from streamkpi.alerts.drift_state import DriftState
 
-# Shares of the evidence that opens an alert.
-_TO_BE_LISTED, _TO_BE_SUSPECTED = 1 / 2, 1 / 5
+# Shares of the evidence that opens an alert. Chance gives some of drift, but hardly any of faults.
+_TO_BE_LISTED_AS_BROKEN, _TO_BE_LISTED, _TO_BE_SUSPECTED = 1 / 2, 5 / 6, 1 / 5
 _WINDOWS_TO_JOIN = 24
 
 
@@ -37,7 +37,8 @@ def new_group(
     for field, drift in fields.items():
         if drift.alert.opened is not None:
             continue
-        if drift.evidence >= _TO_BE_LISTED * limit and drift.unusual_for() <= since + 1:
+        share = _TO_BE_LISTED_AS_BROKEN if drift.checks else _TO_BE_LISTED
+        if drift.evidence >= share * limit and drift.unusual_for() <= since + 1:
             drift.open_early(time, limit)
             group.broken.append(field)
         elif drift.evidence >= _TO_BE_SUSPECTED * limit or (

@@ -15,6 +15,7 @@ LARGEST_SHARE = 0.2  # of the windows: less than a weekend's
 _RAISED = 0.3  # of the scale: how far above the mean a run must be
 _CLEAR_EVIDENCE = 12.0  # three times the evidence that the rest of the baseline raises
 _FURTHEST_WANDER = 3.5  # in standard deviations: a bad spell within it is an ordinary one
+_DAILY_WANDER, _FEWEST_DAYS = 0.07, 5  # the former is a standard deviation, of the scale
 _LOW_SENSITIVITY = 0.4  # at this evidence for each window, a doubling takes about 20 of them
 
 
@@ -42,6 +43,18 @@ def fit_without_incidents(
             best, left_out = limits, len(runs)
     spans = (series.starts[run] for run in runs[:left_out])
     return best, sorted((int(starts[0]), int(starts[-1])) for starts in spans)
+
+
+def wanders_for_days(series: Series, limits: ControlLimits, incidents: list[Span]) -> bool:
+    """Whether whole days differ, by more than chance and apart from the incidents."""
+    for first, last in incidents:
+        series = series.only((series.starts < first) | (series.starts > last))
+    days = np.unique((series.starts - series.starts[0]) // DAY, return_inverse=True)[1]
+    counts, sums = (np.bincount(days, x) for x in (series.counts, series.counts * series.means))
+    scatter = float(counts @ (sums / counts - limits.mean) ** 2)
+    chance = len(counts) * limits.variance
+    is_large = scatter - chance > counts.sum() * (_DAILY_WANDER * limits.scale) ** 2
+    return len(counts) >= _FEWEST_DAYS and scatter > 3 * chance and bool(is_large)
 
 
 def _highest_run(series: Series, kept: Mask, limits: ControlLimits) -> Mask:

@@ -14,6 +14,7 @@ from streamkpi.alerts.control_limits import ControlLimits, Scale, scale_of_error
 from streamkpi.alerts.drift_state import DriftState, Reader, Sample, readings
 from streamkpi.alerts.fields.quality import QualityChecks
 from streamkpi.alerts.fields.sample import FieldSample
+from streamkpi.alerts.incidents import wanders_for_days
 from streamkpi.alerts.losses import Losses
 
 # At first, as shares of the scale: the wander that is assumed, and how much wider the limits are.
@@ -61,6 +62,7 @@ def narrow(drift: DriftState, live: BaselineSeries, tolerance: float, progress: 
         doubt = 1 - math.sqrt(progress)
         cusum.limits = _widened(limits, tolerance, doubt, is_share=series.variances is None)
     drift.median_count = statistics.median(series.counts.tolist())
+    drift.wanders_for_days = not live.reader and wanders_for_days(series, *fits[0])
     if drift.checks and isinstance(live.reader, QualityChecks):
         drift.checks.runs.allowed = live.reader.runs.allowed
 

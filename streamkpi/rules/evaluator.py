@@ -13,6 +13,7 @@ from streamkpi.rules.baselines import Baselines
 from streamkpi.rules.drift.field_baselines import FieldBaseline, field_configs
 from streamkpi.rules.drift.fields import FieldRule
 from streamkpi.rules.drift.loss import LossRule
+from streamkpi.rules.drift.rule import DriftRule
 from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
@@ -31,7 +32,7 @@ from streamkpi.state.windows import ALL_TIME, Window
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, Times, format_duration, latest_credible, now
 
-_SECONDS_A_STEP = 0.25
+_SECONDS_A_STEP, _SECONDS_A_SERIES, _LONGEST_STEP = 0.25, 0.002, 2
 _SECONDS_FOR_A_BACKLOG = 10
 _REST_AFTER_REREADING = 3  # times as long as it took
 
@@ -80,7 +81,11 @@ class RuleEvaluator(Checkpointed):
                 rule.rewind(closed)
         # Labels that are aggregated now reach the rules only after the next checkpoint.
         limits = [(rule, self._limit(rule)) for rule in self._all_rules]
-        end = time.monotonic() + _SECONDS_A_STEP
+        # All state is saved after each step, which must not come to cost more than the step.
+        series = sum(rule.series_count for rule in self._rules if isinstance(rule, DriftRule))
+        end = time.monotonic() + min(
+            max(series * _SECONDS_A_SERIES, _SECONDS_A_STEP), _LONGEST_STEP
+        )
         while time.monotonic() < end:
             has_aggregated = self._join.aggregate_label_time(delta)
             with self._round.of(self._all_rules):

@@ -72,12 +72,12 @@ def episodes(background, change=1, *, events=1000, seed=0, first_only=False):
     for count, sample in enumerate(samples, 1):
         drift.update(sample, limit)
         has_opened, resolved = drift.evaluate(count * WINDOW, recovery)
+        if resolved is not None:
+            found[-1][1] = count
         if has_opened:
             found.append([count, None])
             if first_only:
                 break
-        elif resolved is not None:
-            found[-1][1] = count
     return found
 
 

@@ -47,21 +47,24 @@ class LossRule(DriftRule):
         for key, sample in losses.items():
             each = self._state.series[key][LOSS]
             has_opened, resolved = self._update(key, LOSS, sample, start, limit)
+            if resolved is not None:
+                self._resolve_all(key, resolved)
             if has_opened:
                 summary, value = self._wording.opening({LOSS: each}, self._windows.end_of(start))
                 self._open(
                     key, time, summary, value=value, causes=self._causes_of(key, [LOSS], start)
                 )
-            elif resolved is not None:
-                for plateau in each.surges.plateaus[:0:-1] if each.surges else ():
-                    self._resolve(
-                        key, plateau.calm_since if plateau.calm else resolved, plateau.slot
-                    )
-                self._resolve(key, resolved)
             if each.drift:
                 self._follow_surges(key, sample, start, limit)
             if each.basis == "peers" and each.is_firing:  # it must not learn that as its normal
                 each.learning = Learning()
+
+    def _resolve_all(self, key: str, time: int) -> None:
+        if surges := self._state.series[key][LOSS].surges:
+            for plateau in surges.plateaus[1:]:
+                self._resolve(key, plateau.calm_since if plateau.calm else time, plateau.slot)
+            surges.plateaus = []
+        self._resolve(key, time)
 
     def _limit_canaries(self, losses: dict[str, Losses]) -> None:
         """A slice that has come after the others is held to their loss, until it has its own."""
@@ -116,8 +119,9 @@ class LossRule(DriftRule):
         surges = each.surges = each.surges or Surges()
         cusum = each.drift.cusums[0]
         surges.add(self._terms, count, mean, cusum.limits.alert)
-        if not (each.is_firing and surges.plateaus):
-            surges.plateaus = [Plateau(0, max(cusum.recent.mean, cusum.high.mean))] * each.is_firing
+        if not surges.plateaus:
+            if each.is_firing:
+                surges.plateaus = [Plateau(0, max(cusum.recent.mean, cusum.high.mean))]
             return
         for plateau in surges.ended(self._terms, time):
             self._resolve(key, plateau.calm_since, plateau.slot)

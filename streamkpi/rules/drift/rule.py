@@ -51,6 +51,10 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         """Rules that agree in this read the same panes next."""
         return self._selected, self.cursor
 
+    @property
+    def series_count(self) -> int:
+        return sum(map(len, self._state.series.values()))
+
     def needs_from(self) -> int:
         every = list(self._state.each())
         starts = [at for each in every if each.learning for at in each.learning.windows[:1]]
@@ -148,7 +152,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         """Starts the series that are new, and adds the window to the baselines being learnt."""
         series = self._state.series
         new = [(key, x) for key in samples for x in samples[key] if x not in series.get(key, ())]
-        rivals = self._rivals() + len(new) if new else 0
+        rivals = self.series_count + len(new) if new else 0
         for key, field in new:
             each = self._from_reference(key, field, rivals) or SeriesState()
             each.learning, each.detector_since = Learning(), start
@@ -157,9 +161,6 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
             each.last = start
             if each.learning:
                 self._learn(each.learning, start)
-
-    def _rivals(self) -> int:
-        return sum(map(len, self._state.series.values()))
 
     @abstractmethod
     def _from_reference(self, key: str, field: str, rivals: int) -> SeriesState | None: ...
@@ -206,7 +207,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
             self._baselines.pin(self._owner, first.baseline, self._causes.selection, incidents)
 
     def _fitted(self, series: BaselineSeries) -> SeriesState:
-        starts, drift = series.starts, series.fit(self._tolerance, self._rivals())
+        starts, drift = series.starts, series.fit(self._tolerance, self.series_count)
         span = self._windows.span(starts[0], starts[-1])
         each = SeriesState(drift, span, len(starts), detector_since=starts[0])
         each.events, each.target_scale = series.events, series.target_scale
@@ -261,7 +262,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         has_opened, resolved = drift.evaluate(self._time_of(start), self._recovery)
         if not each.is_firing:
             each.episode = None
-        elif episode := each.episode:
+        elif (episode := each.episode) and not has_opened:
             episode.latest = means[episode.at]
             episode.level = episode.level.plus(count, episode.latest)
         else:

@@ -132,7 +132,7 @@ class Wording:
         opened = min(alert.opened or 0 for alert in alerts)
         sentences = [f"Firing since {in_words(opened)}.", *self._roll_call(firing), f"{sentence}."]
         if all(alert.turned is not None for alert in alerts):
-            lasting = format_duration(self._recovery)
+            lasting = format_duration(drift.patience(self._recovery))
             sentences.append(
                 f"It is back within its limits, and resolves once that has lasted {lasting}."
             )
@@ -170,9 +170,10 @@ class Wording:
             subject = f"In {_name(field)}, the share of {reader.describe(at)}"
         else:
             subject = f"The {self._loss.title if self._loss else field}"
-        now, before = (
-            self._write(_shown(drift, at, x)) for x in (level.mean, drift.cusums[at].limits.mean)
-        )
+        mean = drift.cusums[at].limits.mean
+        if drift.reader and mean * each.events < 1.5:  # all of it is the prior
+            mean = 0
+        now, before = (self._write(_shown(drift, at, x)) for x in (level.mean, mean))
         span = span.format(counted(level.windows, "window").removeprefix("1 "))
         return f"{subject} averaged {now} {span} ({_AGAINST[each.basis]} {before})"
 

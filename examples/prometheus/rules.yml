@@ -25,6 +25,12 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is {{ $value | humanize }} records behind, and losing ground."
 
+      - alert: RulesFallBehind
+        expr: max without (rule) (streamkpi_rule_lag_seconds) > 0
+        for: 15m
+        annotations:
+          summary: "The rules of {{ $labels.model }} are {{ $value | humanizeDuration }} behind, so its alerts come late."
+
       - alert: RecordsRejected
         expr: >
           sum without (fate) (rate(streamkpi_records_total{fate="rejected"}[15m]))

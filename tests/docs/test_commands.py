@@ -25,7 +25,7 @@ fields = { y_true = "label", y_score = "score" }
 segments = ["country"]
 features = ["app_version"]
 predictions.source = "predictions.csv"
-alerts = [{ name = "quality", drift = "loss", baseline = "2d" }]
+alerts = [{ name = "loss", drift = "loss", baseline = "2d" }]
 """
 # The rest need a broker or Spark, and tests/integration/ runs them.
 COMMANDS = [

@@ -9,7 +9,8 @@ from setuptools import Extension, find_packages, setup
 
 # Compensated sums need every operation rounded as written, so none may be fused. Nothing traps,
 # which lets a loop with conditions become vector instructions.
-GCC_FLAGS = ["-O3", "-ffp-contract=off", "-fno-trapping-math", "-g0"]
+GCC_FLAGS = ["-ffp-contract=off", "-fno-trapping-math", "-g0"]
+GCC_FLAGS += [] if "-O0" in os.environ.get("CFLAGS", "").split() else ["-O3"]
 FLAGS = ["/fp:precise"] if sys.platform == "win32" else GCC_FLAGS
 COMPILED = {
     "streamkpi.accumulators": "streamkpi/accumulators",

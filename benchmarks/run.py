@@ -20,6 +20,7 @@ PARTS = (
     "join",
     "detector",
     "rules",
+    "incidents",
     "analyses",
     "serving",
     "storage",

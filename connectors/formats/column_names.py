@@ -44,10 +44,8 @@ def choose_columns(
     for name, role in projection.lacking(found):
         raise no_column(name, role)
     for pattern in projection.patterns:
-        if (
-            not (matched := _matched(projection, pattern, names, structs))
-            and projection.needs_patterns
-        ):
+        matched = _matched(projection, pattern, names, structs)
+        if not (matched or projection.may_lack(pattern)):
             raise no_column(pattern, "a feature")
         wanted.update(matched)
     if projection.sample_filter:

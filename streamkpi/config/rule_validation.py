@@ -80,6 +80,8 @@ def _check_watched(config: Config, features: Features, rule: RuleConfig, key: st
             raise ConfigError("drift: give 'loss' a rule of its own, and not a place in a list")
         if name == rule.by:
             raise ConfigError("by: a field cannot be watched within each of its own values")
+        if key == "field" and is_pattern(name):
+            raise ConfigError("field: name one feature. For many at once, use `quality` or `drift`")
         if name in known or name in features:
             continue
         if not is_pattern(name):
@@ -87,8 +89,6 @@ def _check_watched(config: Config, features: Features, rule: RuleConfig, key: st
                 check_choice(key, name, [*[LOSS] * (key == "drift"), *known])
             except ConfigError as error:
                 raise ConfigError(f"{error} (any other field must be in features)") from None
-        if key == "field":
-            raise ConfigError("field: name one feature. For many at once, use `quality` or `drift`")
         if not features.may_have(name):
             raise ConfigError(f"{key}: {shown(name)} matches none of the fields in features")
 

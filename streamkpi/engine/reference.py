@@ -15,7 +15,7 @@ from streamkpi.analysis.fields import MISSING
 from streamkpi.analysis.sketch import has_values
 from streamkpi.config.rules import LOSS
 from streamkpi.config.schema import Config, FormatKeys, Predictions
-from streamkpi.errors import SourceError, counted, shown
+from streamkpi.errors import ConfigError, SourceError, counted, shown
 from streamkpi.ingest.decoding import decoded, has_any_value
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.projection import Projection
@@ -88,8 +88,10 @@ class _ReferenceReading:
                     if batch and batch.size:
                         validator = validator or self._validator(batch)
                         self._add(batch, validator)
-        except SourceError as error:
-            raise SourceError(f"reference: {error}") from None
+        except (ConfigError, SourceError) as error:
+            raise (ConfigError if isinstance(error, ConfigError) else SourceError)(
+                f"reference: {error}"
+            ) from None
         if not self._panes:
             why = f". The first was {self._first_reject}" if self._rejected else ""
             raise SourceError(f"reference: {source.name} has no usable record{why}")

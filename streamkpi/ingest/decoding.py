@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ class Decoder:
             names = list(dict(paths_in(parse_json(batch.raw(int(rows[0]))))))
             present = {name for name, column in batch.columns.items() if has_any_value(column)}
             lacking = list(projection.lacking(present.union(names)))
-            for pattern in projection.patterns if projection.needs_patterns else ():
+            for pattern in filterfalse(projection.may_lack, projection.patterns):
                 if not any(matches(pattern, x) and projection.is_matched(x) for x in present):
                     lacking.append((pattern, "a feature"))
             for name, role in lacking if names else []:

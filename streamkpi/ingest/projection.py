@@ -8,7 +8,7 @@ from typing import Any
 
 from streamkpi.config.class_columns import listed_in, spread_over
 from streamkpi.config.features import Features
-from streamkpi.config.patterns import parent_of
+from streamkpi.config.patterns import matches, parent_of
 from streamkpi.config.schema import Config
 from streamkpi.errors import near_miss, shown
 from streamkpi.ingest.paths import ROW, Several, find, has_batches, routes_of
@@ -112,6 +112,11 @@ class Projection:
     def pattern_parents(self) -> list[str]:
         """The paths of the objects whose keys the patterns match. "" is the record itself."""
         return list(dict.fromkeys(["", *map(parent_of, self.patterns)])) if self.patterns else []
+
+    def may_lack(self, pattern: str) -> bool:
+        """Whether it is no mistake that the pattern finds no field but those that are named."""
+        named = (name for name, role in self.needed.items() if role == "a feature")
+        return not self.needs_patterns or any(matches(pattern, name) for name in named)
 
     def matched_name(self, parent: str, key: object) -> str | None:
         """The feature that this key of an object is, if a pattern matches it."""

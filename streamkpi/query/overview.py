@@ -77,7 +77,7 @@ def _field_figures(store: Store, span: Window) -> dict[str, Figures]:
     drift, schema = DriftSection(store, span), store.schema
     pane = PaneReader(store, Selection(components=[METRICS, DISTRIBUTIONS])).overall(span)
     psi = {row["field"]: row["psi"] for row in drift.figures(0).get("drift", [])}
-    fields = schema.features.chosen(compared_fields(store), {*pane.sketches(), *psi})
+    fields = schema.features.chosen(compared_fields(store), {*schema.fields_in(pane), *psi})
     return {
         field: {"missing": sketch.weight_of(MISSING) / sketch.total_weight(), "psi": psi.get(field)}
         for field in fields

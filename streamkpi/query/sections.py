@@ -49,8 +49,9 @@ class DriftSection:
         shared = {pin.id: pin for pin in pins.values()}
         loaded = {name: Baseline.load(store, pin, selection) for name, pin in shared.items()}
         self._schema, self._baselines = store.schema, dict[str, Baseline]()
+        known = {name: store.schema.fields_in(each.overall) for name, each in loaded.items()}
         for choice, pin in pins.items():
-            fields = store.schema.features.chosen([choice], loaded[pin.id].overall.sketches())
+            fields = store.schema.features.chosen([choice], known[pin.id])
             self._baselines |= {x: loaded[pin.id] for x in fields if x not in self._baselines}
         self._meters = {
             field: DistanceMeter(sketch)

@@ -211,6 +211,8 @@ class RuleEvaluator(Checkpointed):
         timelines["predictions"].close(end := self._end_of(*PaneKind))
         latest = self._join.latest_label_window
         timelines["labels"].close(end if latest is None else max(end, windows.end_of(latest)))
+        if windows.is_global:
+            return
         # Where no rule names a baseline, a short file is measured against its first quarter.
         first = self._store.panes.first_start(Window(NO_TIME, end)) or end
         quarter = max(windows.count_in(end - first) // 4, 1) * windows.length

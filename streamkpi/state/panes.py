@@ -160,6 +160,12 @@ class PaneSchema:
         sketches = pane.sketches()
         return [name for name in self.features.matched(sketches) if has_values(sketches[name])]
 
+    def fields_in(self, pane: Pane) -> set[str]:
+        """Those with a distribution there. A pattern's match needs a value to count."""
+        sketches = pane.sketches()
+        named = (name for name in sketches if not self.features.is_matched(name))
+        return {*named, *self.matched_in(pane)}
+
     def components(self, segment: Segment, events: Events) -> list[str]:
         """The components that take these events, of which all have a label or none has."""
         names, fields = [METRICS], self.config.fields

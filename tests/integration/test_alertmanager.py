@@ -3,8 +3,9 @@
 import pytest
 
 from broker import free_ports
+from streamkpi import Monitor
 from streamkpi.connectors.notify import dispatcher, targets
-from support.alerts import alertmanager, stream
+from support.alerts import QUALITY, alertmanager, hours, stream, with_error_rates
 from support.commands import wait_until
 from support.notifiers import NASTY, by_nasty_segment
 
@@ -31,3 +32,23 @@ def test_alertmanager_gets_an_alert_again_after_a_restart_and_then_its_resolutio
             monitor.consume(stream(6, first=6).assign(country=NASTY))
             wait_until(lambda: receiver.taken[-1]["status"] == "resolved")
             assert active() == []
+
+
+@pytest.mark.usefixtures("needs_alertmanager")
+def test_the_end_of_a_surge_does_not_resolve_the_alert_under_it(receiver, tmp_path):
+    (port,) = free_ports(1)
+    log = with_error_rates([0.03] * 70 + [0.08] * 30 + [0.4] * 15 + [0.08] * 40)
+    notify = [{"kind": "alertmanager", "url": f"http://127.0.0.1:{port}"}]
+    with (
+        alertmanager(tmp_path, port, receiver) as active,
+        Monitor(alerts=[QUALITY], notify=notify) as monitor,
+    ):
+        monitor.consume(log[hours(log) < 115])
+        wait_until(lambda: len(active()) == 2)
+        assert {x["annotations"]["kind"]: x["labels"].get("slot") for x in active()} == {
+            "drift": None,
+            "surge": "1",
+        }
+        monitor.consume(log[hours(log) >= 115])
+        wait_until(lambda: len(active()) == 1)
+        assert active()[0]["labels"] == {"alertname": "quality", "model": "model"}

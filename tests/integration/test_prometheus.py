@@ -164,10 +164,11 @@ def test_the_example_rules_fire_when_they_should(needs_prometheus, tmp_path):
         f'streamkpi_lag_records{{{of},source="labels"}}': "900000-1000x60",
         f"streamkpi_predictions_total{{{of}}}": "0+1000x60",
         f'streamkpi_records_total{{{of},fate="rejected"}}': "0+5x60",
+        f'streamkpi_rule_lag_seconds{{{of},rule="loss"}}': "0x20 3600 0x39",
     }
-    faults = ["0x60", "0x60", "0x60", "200000+1000x60", "0+100x60", "0+50x60"]
+    faults = ["0x60", "0x60", "0x60", "200000+1000x60", "0+100x60", "0+50x60", "7200x60"]
     alerts = ["MonitorDown", "MonitorDown", "MonitorSourceDown", "MonitorFallsBehind"]
-    alerts += ["RecordsRejected", "RecordsRejected"]
+    alerts += ["RecordsRejected", "RecordsRejected", "RulesFallBehind"]
 
     def case(series, *firing):
         samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]

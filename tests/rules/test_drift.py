@@ -8,14 +8,10 @@ from scipy.stats import ks_2samp
 
 from streamkpi import Monitor, report
 from streamkpi.alerts.river_detectors import DETECTORS
-from support.alerts import QUALITY, spans, states, stream
+from support.alerts import QUALITY, judged, spans, states, stream
 from support.data import log_path
 
 SCORES = {"name": "scores", "drift": "prediction", "baseline": "60h"}
-
-
-def judged(log, *rules, **keys):
-    return report(log, **{"task": "binary", "window": "1h", "alerts": list(rules)} | keys)
 
 
 @pytest.mark.parametrize(

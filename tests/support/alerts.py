@@ -10,6 +10,7 @@ from urllib.request import urlopen
 import numpy as np
 import pandas as pd
 
+from streamkpi import report
 from support.commands import wait_until
 from support.records import START
 from support.servers import LocalServer
@@ -38,6 +39,32 @@ def stream(hours, bad=(), *, per_hour=100, seed=0, where=None, first=0):
             "country": country,
         }
     )
+
+
+def with_features(log, count, seed=0):
+    """Adds f0, f1 and so on, each standard normal."""
+    values = np.random.default_rng(seed).normal(size=(len(log), count))
+    return log.join(pd.DataFrame(values, log.index, [f"f{at}" for at in range(count)]))
+
+
+def hours(log):
+    """Each row's."""
+    return (log.timestamp - START.timestamp()) // 3600
+
+
+def with_error_rates(rates, per_hour=300, seed=0):
+    """An hour for each rate."""
+    log = stream(len(rates), per_hour=per_hour, seed=seed)
+    is_wrong = np.random.default_rng([seed, 1]).random(len(log)) < np.repeat(rates, per_hour)
+    return log.assign(y_true=((log.y_score >= 0.5) ^ is_wrong).astype(int))
+
+
+def judged(log, *rules, **keys):
+    return report(log, **{"task": "binary", "window": "1h", "alerts": list(rules)} | keys)
+
+
+def alerts_of(result):
+    return result.to_dict()["alerts"]
 
 
 def hour_of(time):

@@ -52,8 +52,6 @@ class BaselineSeries:
     ) -> list[tuple[ControlLimits, list[Span]]]:
         """Each CUSUM's, with the incidents that it left out: at most that share of the windows."""
         reader = self.reader
-        if isinstance(reader, QualityChecks):
-            reader.runs.learn()
         return [
             fit_without_incidents(
                 x, tolerance, rivals * (reader.rivals(at) if reader else 1), incidents
@@ -63,6 +61,8 @@ class BaselineSeries:
 
     def fit(self, tolerance: float, rivals: int) -> DriftState:
         """`rivals` is the number of slices and fields that the rule watches."""
+        if isinstance(self.reader, QualityChecks):
+            self.reader.runs.learn()
         fits, series = self.limits(tolerance, rivals), list(self.series())
         incidents = _joined([span for _, spans in fits for span in spans])
         risks = sum(bool(each.means.any()) for each in series)

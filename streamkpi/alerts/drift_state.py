@@ -109,6 +109,16 @@ class DriftState(msgspec.Struct, array_like=True):
         """How long a slight episode must stay closed."""
         return max(recovery, 7 * DAY) if self.wanders_for_days else recovery
 
+    def new_fault(self, was_open: list[bool], windows: int) -> int | None:
+        """A check that has just opened, and began well after a fault so many windows old."""
+        for at, check in enumerate(self.checks.checks if self.checks else ()):
+            cusum = self.cusums[at]
+            is_later = cusum.episode.windows + _WINDOWS_FOR_QUALITY < windows
+            # A broken value that is stuck too is the same fault.
+            if cusum.is_open and not was_open[at] and is_later and check != "stuck":
+                return at
+        return None
+
     def open_early(self, time: int, limit: float) -> None:
         """For a field whose evidence is incomplete, but that broke along with others."""
         self.cusums[self.strongest()].open(limit)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from streamkpi.alerts.baseline_series import BaselineSeries, new_state
 from streamkpi.alerts.control_limits import ControlLimits, Scale, scale_of_errors
 from streamkpi.alerts.drift_state import DriftState, Reader, Sample, readings
-from streamkpi.alerts.fields.quality import QualityChecks
+from streamkpi.alerts.fields.quality import TOLERANCE, QualityChecks
 from streamkpi.alerts.fields.sample import FieldSample
 from streamkpi.alerts.incidents import wanders_for_days
 from streamkpi.alerts.losses import Losses
@@ -46,9 +46,11 @@ def from_reference(
         shares[reader.unseen_at] += reader.vocabulary.novel / events
     if isinstance(reader, QualityChecks):
         reader.runs.length = 0
-    rivals *= len(shares)
+    rivals, doubt = rivals * len(shares), _doubt(reader)
     limits = [
-        _widened(_of_share(share, events, reader.scale_of(at), rivals), tolerance, 1, is_share=True)
+        _widened(
+            _of_share(share, events, reader.scale_of(at), rivals), tolerance, doubt, is_share=True
+        )
         for at, share in enumerate(shares)
     ]
     return new_state(limits, reader, [], 0, sum(map(bool, shares)))
@@ -59,12 +61,13 @@ def narrow(drift: DriftState, live: BaselineSeries, tolerance: float, progress: 
     fits, series = live.limits(tolerance, 1, _LARGEST_INCIDENTS), next(live.series())
     for cusum, (own, _) in zip(drift.cusums, fits, strict=True):
         limits = cusum.limits._replace(wander=own.wander, damping=own.damping)
-        doubt = 1 - math.sqrt(progress)
+        doubt = _doubt(drift.reader) * (1 - math.sqrt(progress))
         cusum.limits = _widened(limits, tolerance, doubt, is_share=series.variances is None)
     drift.median_count = statistics.median(series.counts.tolist())
     drift.wanders_for_days = not live.reader and wanders_for_days(series, *fits[0])
-    if drift.checks and isinstance(live.reader, QualityChecks):
-        drift.checks.runs.allowed = live.reader.runs.allowed
+    if drift.checks and isinstance(live.reader, QualityChecks) and live.reader.runs.learn():
+        runs = drift.checks.runs
+        runs.allowed, runs.unproven = runs.allowed if runs.is_stuck else live.reader.runs.allowed, 0
 
 
 def of_losses(losses: Losses, rivals: int) -> ControlLimits:
@@ -108,10 +111,28 @@ class Canary(NamedTuple):
         )
         return cls(_widened(limits, tolerance, 1, is_share=is_zero_one), scale, is_proportional)
 
+    @classmethod
+    def beside(cls, whole: Losses, tolerance: float) -> "Canary":
+        """Where nothing tells how far the slices differ, only a plainly broken one stands out."""
+        limits, is_zero_one = of_losses(whole, 1), whole.variance is None
+        to_chance = max(0.5 - limits.mean, 0)
+        room = (
+            max(min(2 * limits.mean, to_chance), to_chance / 2) if is_zero_one else 3 * limits.mean
+        )
+        limits = limits._replace(margin=limits.margin + room)
+        return cls(
+            _widened(limits, tolerance, 1, is_share=is_zero_one), whole.scale, is_proportional=False
+        )
+
     def limits_at(self, target_scale: float) -> ControlLimits:
         """For a slice whose targets are this large."""
         factor = target_scale / self.target_scale if self.target_scale and target_scale else 1
         return _divided(self.limits, 1 / (factor if self.is_proportional else max(factor, 1)))
+
+
+def _doubt(reader: Reader | None) -> float:
+    """A quality check allows for the seasons already."""
+    return TOLERANCE if isinstance(reader, QualityChecks) else 1
 
 
 def _scatter(peers: Sequence[Peer], factors: Sequence[float] | None) -> float:

@@ -16,7 +16,9 @@ from streamkpi.alerts.incidents import DAY
 _FEWEST_WINDOWS = 4
 _MOST_BLOCKS = 12
 _SAMPLES_A_SPAN = 4
+_MANY_EVENTS = 100
 _PERCENTILE = 0.98
+_CREEP = 2  # the usual loss follows a slow rise only so far past what the alerts have told of
 _STREAK = 3  # windows in a row, so that no wild value is a surge
 
 
@@ -58,6 +60,7 @@ class Surges(msgspec.Struct, array_like=True):
     streak: Level = Level()  # the last windows that were each well above the usual
     latest: list[Level] = []  # the last few windows
     plateaus: list[Plateau] = []  # of the first alert, and then of each open surge
+    worst_told: float = 0  # since the first alert opened
 
     @property
     def present(self) -> Level:
@@ -72,23 +75,41 @@ class Surges(msgspec.Struct, array_like=True):
         self.windows += 1
         for plateau in self.plateaus:
             plateau.age += 1
-            # A step may have begun inside the last window, and a surge takes a span to show whole.
-            if plateau.age <= (terms.span if plateau.before else _STREAK):
-                reached = self.present if plateau.before else _pooled(self.latest)
-                plateau.level = max(plateau.level, reached.mean)
+            plateau.level = max(plateau.level, self._shown_by(terms, plateau))
+            self.worst_told = max(self.worst_told, plateau.level)
         usual = self.usual(terms, floor)
         is_high = mean > (usual + terms.line(usual)) / 2
         self.streak = self.streak.plus(events, mean) if is_high else Level()
         if self.windows % terms.sampled_every == 0:
             # Capped, or one incident would hide every other for a baseline's length.
-            self.history.append(float(f"{min(self.present.mean, terms.line(usual)):.4g}"))
+            cap = self.plateaus[1].before if self.plateaus[1:] else terms.line(usual)
+            self.history.append(float(f"{min(self.present.mean, cap):.4g}"))
             del self.history[: -(terms.memory // terms.sampled_every + _SAMPLES_A_SPAN)]
+
+    def _shown_by(self, terms: SurgeTerms, plateau: Plateau) -> float:
+        """The rise that a new alert is about, as the windows after it complete it. Later, 0."""
+        if plateau.before:  # a surge takes a span to show whole
+            return self.present.mean if plateau.age <= terms.span else 0
+        # A step may have begun inside the window that opened the alert. The next has all of it.
+        if (last := self.latest[-1]).events >= _MANY_EVENTS:
+            return last.mean if plateau.age == 1 else 0
+        return _pooled(self.latest).mean if plateau.age <= _STREAK else 0
 
     def usual(self, terms: SurgeTerms, floor: float) -> float:
         """The worst of the recent past, and of what the open alerts have told of."""
         past = sorted(self.history[:-_SAMPLES_A_SPAN])
         worst = past[round(_PERCENTILE * (len(past) - 1))] if past else 0
-        return max(floor, worst, *(x.level for x in self.plateaus if x.age <= terms.memory))
+        worst = min(worst, _CREEP * self.worst_told) if self.plateaus else worst
+        told = (x.level for x in self.plateaus if x.before or x.age <= terms.memory)
+        return max(floor, worst, *told)
+
+    def follow(self, level: float) -> None:
+        """An alert has opened at this loss."""
+        self.plateaus, self.worst_told = [Plateau(0, level)], level
+
+    def begin(self, slot: int, usual: float) -> None:
+        self.plateaus.append(Plateau(slot, self.present.mean, usual))
+        self.history[-_SAMPLES_A_SPAN:] = [min(x, usual) for x in self.history[-_SAMPLES_A_SPAN:]]
 
     def find(self, terms: SurgeTerms, limits: ControlLimits, limit: float) -> float | None:
         """If a surge has begun, the usual loss that it stands out from."""

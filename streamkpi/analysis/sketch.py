@@ -27,6 +27,11 @@ def has_values(sketch: FieldSketch) -> bool:
     return sketch.total_weight() > sketch.weight_of(MISSING)
 
 
+def are_alike(first: FieldSketch, second: FieldSketch) -> bool:
+    """Whether both have numbers, or neither has."""
+    return bool(len(first.numbers.bins())) == bool(len(second.numbers.bins()))
+
+
 def with_missing(sketch: FieldSketch | None, bins: int, totals: Pair) -> FieldSketch | None:
     """The sketch with these total weights, of which all that it lacks is missing values.
 

@@ -10,7 +10,7 @@ from streamkpi.connectors.files.reader import name_of
 from streamkpi.connectors.files.source import files_at
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.connectors.sources import as_source
-from streamkpi.engine.reference import pin_reference, release_reference
+from streamkpi.engine.reference import check_pinned, pin_reference, release_reference
 from streamkpi.errors import ConfigError
 from streamkpi.ingest.source import Source
 from streamkpi.state.baselines import PINS, REFERENCE_OWNER
@@ -40,6 +40,7 @@ def load_reference(store: Store, records: Any = None) -> None:
     if records is None and (address := reference.source):
         is_pinned = pinned and Path(pinned.source or "").name == Path(name_of(address)).name
         if is_pinned and not files_at(address):
+            check_pinned(store)
             log.info("The reference %s is gone, so its pinned copy serves.", address)
             return
         records = address
@@ -50,3 +51,5 @@ def load_reference(store: Store, records: Any = None) -> None:
         pin_reference(store, source if isinstance(source, Source) else RecordSource(source))
     elif not pinned:
         raise ConfigError("reference.source is not set, so there is no reference to read")
+    else:
+        check_pinned(store)

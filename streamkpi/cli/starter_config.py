@@ -30,6 +30,7 @@ _MAX_SEGMENTS = 5
 _PAUSES = ("1h", "3h", "6h", "12h", "1d", "3d", "7d", "30d")
 _MAX_LISTED_FIELDS = 40
 _NUMERIC_TYPES = (ValueType.NUMBER, ValueType.CLASS_SCORES)
+_NO_INPUT = re.compile(r"(?i:(\b|_)(id|uuid|model)$|version)|[a-z]I[dD]$")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _ROLES = {
     "y_true": "the true label or value; leave it out if there are no labels",
@@ -152,19 +153,21 @@ class StarterConfig:
         return is_few and value_kind(values) == "text"
 
     def _is_feature(self, name: str) -> bool:
-        """Not counters, times or free text, whose values are all new."""
+        """Not ids, versions, times or free text, whose values are all new."""
         is_taken = name in (*self._fields.values(), *self._segments, LOSS, PREDICTION)
         if is_taken or "[" in name or name.startswith("@") or is_name_for_any_role(name):
             return False
+        if _NO_INPUT.search(name):
+            return False
         values = self._sample.values(name)
         if (kind := value_kind(values)) == "text":
-            return len(set(map(str, values))) <= len(values) / 5
+            return 1 < len(set(map(str, values))) <= len(values) / 5
         numbers = numbers_in(values)
         counts_up = len(set(numbers.tolist())) > 2 and (np.diff(numbers) >= 0).all()
         return kind in ("binary", "whole numbers", "fractions") and not counts_up
 
     def _rules(self) -> Iterator[str]:
-        watched = [PREDICTION, *self._segments, *["*"] * bool(self._features)]
+        watched = [PREDICTION, "*"] if self._features else PREDICTION
         values = {"fields": watched, "pause": self._pause()}
         return (
             line.format_map({k: _value(x, is_literal=True) for k, x in values.items()})

@@ -25,14 +25,15 @@ from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.query.estimates import pin_expiring
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.baselines import PINS, REFERENCE_OWNER, VOCABULARIES, pin
-from streamkpi.state.checkpoint import Delta, MapState
+from streamkpi.state.checkpoint import Delta, MapState, ValueState
 from streamkpi.state.components import SketchComponent
 from streamkpi.state.panes import Pane, PaneKey, Panes
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
-_DIGESTS: MapState[str] = MapState("reference digest", str)  # by field, and "" for the metrics
+_DIGESTS: MapState[str] = MapState("reference digest", str)  # by field and by segment
+_CATEGORICAL = ValueState(MapState[list[str]]("reference reading", list[str]), "categorical", [])
 
 log = logging.getLogger("streamkpi")
 
@@ -44,19 +45,31 @@ def pin_reference(store: Store, source: Source) -> None:
     with store.transaction():
         pins, before = store.state.read(PINS), store.state.read(_DIGESTS)
         stored = store.state.read(VOCABULARIES)
-    digests, old = _digests(panes[OVERALL]), pins.get(REFERENCE_OWNER)
+    digests, old = _digests(panes), pins.get(REFERENCE_OWNER)
     made = pin(delta, Window(NO_TIME, NO_TIME), panes)
     made.source, made.version = source.name, secrets.token_hex(8)
     if old and all(before.get(name, digest) == digest for name, digest in digests.items()):
         made.version = old.version
     elif old:
-        log.warning("The reference %s has changed, and is the new baseline.", source.name)
+        log.warning("The reference has changed, and is the new baseline.")
     for owner in {REFERENCE_OWNER, *(name for name, each in pins.items() if each.source)}:
         delta.put(PINS, owner, made)
     vocabularies = {field: each.build() for field, each in reading.vocabularies.items()}
     delta.state[_DIGESTS] = dict.fromkeys(before) | digests
     delta.state[VOCABULARIES] = dict.fromkeys(stored) | vocabularies
+    delta.set(_CATEGORICAL, store.config.categorical)
     store.save(delta, NO_TIME, pin_expiring)
+
+
+def check_pinned(store: Store) -> None:
+    """Before the pinned copy serves in place of its source."""
+    with store.transaction():
+        before = store.state.get(_CATEGORICAL)
+    if set(before) != set(store.config.categorical):
+        raise ConfigError(
+            f"categorical: the pinned reference was read with {shown(before)}. Give its file "
+            "again, change this back, or take out [reference]"
+        )
 
 
 def release_reference(store: Store) -> None:
@@ -150,8 +163,8 @@ class _ReferenceReading:
             lacking.append(f"labels in {shown(self._config.metric_fields()['y_true'])}")
         if lacking:
             log.warning(
-                "The reference %s has no %s. For that, the stream's first span is the baseline.",
-                *(self._source.name, ", ".join(lacking)),
+                "The reference has no %s. For that, the stream's first span is the baseline.",
+                ", ".join(lacking),
             )
         return panes
 
@@ -175,11 +188,15 @@ def _read_as(config: Config) -> Config:
     )
 
 
-def _digests(overall: Pane) -> dict[str, str]:
+def _digests(panes: Panes) -> dict[str, str]:
     """They tell new data from the same data, read for other fields."""
-    figures = (f"{x:.9g}" for x in overall.metrics.figures()["metrics"].values() if x is not None)
-    contents = {"": " ".join(figures).encode()}
-    for field, sketch in overall.sketches().items():
-        names = repr(sorted(sketch.categories.items())).encode(errors="backslashreplace")
-        contents[field] = sketch.numbers.bins().tobytes() + names
+    contents: dict[str, bytes] = defaultdict(bytes)
+    for which, pane in sorted(panes.items()):
+        figures = [f"{x:.9g}" for x in pane.metrics.figures()["metrics"].values() if x is not None]
+        contents[f"metrics {which.fields}"] += ascii(
+            [which.key, pane.predictions, figures]
+        ).encode()
+    for field, sketch in panes[OVERALL].sketches().items():
+        names = ascii(sorted(sketch.categories.items())).encode()
+        contents[f"field {field}"] = sketch.numbers.bins().tobytes() + names
     return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in contents.items()}

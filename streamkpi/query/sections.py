@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from streamkpi.alerts.fields.distances import DistanceMeter
+from streamkpi.analysis.sketch import are_alike
 from streamkpi.config.rules import PREDICTION
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
@@ -68,6 +69,11 @@ class DriftSection:
             for field in self._meters
             if (sketch := store.schema.sketch(later[self._baselines[field].span.end], field))
         }
+        total, baseline = self._totals.get(PREDICTION), self._baselines.get(PREDICTION)
+        before = baseline.overall.distribution(PREDICTION) if baseline and baseline.source else None
+        self._is_unlike = bool(total and before and not are_alike(total, before))
+        if self._is_unlike:
+            del self._totals[PREDICTION], self._meters[PREDICTION]
 
     def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         figures = {}
@@ -88,6 +94,8 @@ class DriftSection:
         return {"drift": rows} if rows else {}
 
     def notes(self) -> Iterable[str]:
+        if self._is_unlike:
+            yield "The reference or the stream has no scores, so predictions are not compared."
         for field, total in self._totals.items():
             if field != PREDICTION:  # the predicted classes have a warning of their own
                 before = self._baselines[field].overall.distribution(field)

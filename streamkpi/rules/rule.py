@@ -22,8 +22,6 @@ from streamkpi.times import END_OF_TIME, NO_TIME, format_time
 
 S = TypeVar("S", bound=msgspec.Struct)
 
-_NO_WINDOW = {"segment": {}, "state": "no data", "detail": "It has read no window yet."}
-
 
 class RuleRecord(msgspec.Struct):
     fingerprint: list[Any]  # the settings that the state depends on. Empty once a rule is removed
@@ -132,7 +130,14 @@ class Rule(Checkpointed, ABC, Generic[S]):
         statuses = sorted(self._statuses(), key=lambda item: item[0])
         listed = [{"segment": self._slice(key).to_json()} | status for key, status in statuses]
         as_of = {"as_of": None if self.cursor == NO_TIME else format_time(self.cursor)}
-        delta.put(RULE_STATUSES, self.config.name, [x | as_of for x in listed or [_NO_WINDOW]])
+        delta.put(
+            RULE_STATUSES,
+            self.config.name,
+            [x | as_of for x in listed or [self._without_statuses()]],
+        )
+
+    def _without_statuses(self) -> RuleStatus:
+        return {"segment": {}, "state": "no data", "detail": "It has read no window yet."}
 
     def _slice(self, key: str) -> Slice:
         return Slice.from_key(self._segment, key)

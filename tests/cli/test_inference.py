@@ -7,6 +7,7 @@ import threading
 import tomllib
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -228,6 +229,18 @@ def test_init_writes_what_runs_and_keeps_names_as_text(tmp_path):
     assert [rule["state"] for rule in result.pop("rules")] == ["learning", "learning", "ok"]
     assert_close(result, report(frame, window="1h", segments=[odd]).to_dict())
     assert "exists already" in streamkpi("init", "x", "--output", toml, status=2).stderr
+
+
+def test_init_watches_the_inputs_and_not_what_a_deployment_changes(tmp_path):
+    rows = np.arange(len(FRAME))
+    frame = FRAME.assign(amount=np.sin(rows), model_version="v1", user_id=rows * 7 % 101, row=rows)
+    frame["timestamp"] = pd.date_range("2024-03-10", periods=len(frame), freq="90min")
+    keys = tomllib.loads(streamkpi("init", written(tmp_path, frame.to_csv(index=False))).stdout)
+    assert (keys["segments"], keys["features"]) == (["country"], ["amount"])
+    assert (keys["alerts"][1]["quality"], keys["alerts"][2]["silence"]) == (
+        ["prediction", "*"],
+        "6h",
+    )
 
 
 def test_init_leaves_open_what_it_cannot_tell(tmp_path):

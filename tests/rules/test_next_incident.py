@@ -40,6 +40,17 @@ def test_one_step_is_one_page(rate):
     assert len(spans(judged(log, QUALITY))) == 1
 
 
+def test_one_surge_does_not_hide_the_next():
+    log = phases((70, 0.03), (40, 0.1), *[(20, 0.5), (48, 0.1)] * 3)
+    assert [x["kind"] for x in alerts_of(judged(log, QUALITY))] == ["drift", *["surge"] * 3]
+
+
+@pytest.mark.parametrize("length", [12, 100])
+def test_a_ramp_to_twelve_times_the_error_pages_again(length):
+    log = with_error_rates([0.05] * 70 + [*np.linspace(0.05, 0.6, length)] + [0.6] * 30)
+    assert [x["kind"] for x in alerts_of(judged(log, QUALITY))] == ["drift", "surge"]
+
+
 def test_a_few_errors_are_no_surge():
     result = judged(phases((200, 0.01), (900, 0.08), per_hour=3), QUALITY | {"baseline": "200h"})
     assert {alert["kind"] for alert in alerts_of(result)} == {"drift"}
@@ -71,6 +82,21 @@ def test_a_broken_canary_pages_at_once_and_never_learns_that_as_normal():
     assert spans(result) == [("quality", "new", 73, None)]
     assert "(other values 0.09" in alerts_of(result)[0]["summary"]
     assert alerts_of(result)[0]["causes"][0]["kind"] == "new"
+
+
+def test_a_canary_from_before_the_first_baseline_is_judged_once_there_is_one():
+    log, is_new = canary(stream(250, per_hour=100))
+    log.loc[is_new, "y_score"] = 1 - log.y_score
+    result = judged(log, BY_VERSION | {"baseline": "200h"}, segments=["version"])
+    assert spans(result) == [("quality", "new", 203, None)]
+
+
+def test_a_reference_without_the_segment_hears_a_broken_value_and_not_a_hard_one():
+    log, is_new = canary(stream(30, first=55, per_hour=300))
+    log.loc[is_new, "y_score"] = 1 - log.y_score
+    log.loc[(log.version == "BR") & (log.index % 6 == 1), "y_true"] = 1 - log.y_true
+    result = judged(log, BY_VERSION, segments=["version"], reference=stream(30, seed=1))
+    assert spans(result) == [("quality", "new", 73, None)]
 
 
 def test_a_canary_within_the_spread_of_the_others_is_quiet_and_gets_its_own_baseline():
@@ -122,4 +148,4 @@ def test_the_taxi_logs_events_page_although_its_loss_alert_stays_open():
         )
         for alert in alerts_of(result)
     ]
-    assert found == [None, "marathon", "Thanksgiving", "Christmas", "snow storm"]
+    assert found == [None, "marathon", "Thanksgiving", "Christmas", "New Year", None, "snow storm"]

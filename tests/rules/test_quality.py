@@ -39,6 +39,7 @@ FAULTS = {
     "nulls": ("amount", None, "missing values"),
     "text": ("amount", "N/A!", "no numbers, such as 'N/A!'"),
     "sentinel": ("amount", -999, "far below the usual range, such as -999"),
+    "negative": ("count", -1, "far below the usual range, such as -1"),
     "cents": ("amount", 5000.5, "far above the usual range, such as 5000.5"),
     "unseen": ("country", "Germany", "never saw, such as 'Germany'"),
     "codes": ("country", 49, "numbers in place of text, such as 49"),
@@ -48,9 +49,13 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fifth_of_the_values_are_broken(fault):
     field, value, words = FAULTS[fault]
-    log = stream(44).assign(amount=np.random.default_rng(0).gamma(9, 5, 4400)).astype(object)
+    random = np.random.default_rng(0)
+    log = stream(44).assign(amount=random.gamma(9, 5, 4400), count=random.poisson(1, 4400))
+    log = log.astype(object)
     log.loc[(hours(log) >= 40) & (log.index % 5 == 0), field] = value
-    (alert,) = alerts_of(judged(log.to_dict("records"), INPUTS, features=["amount", "country"]))
+    (alert,) = alerts_of(
+        judged(log.to_dict("records"), INPUTS, features=["amount", "count", "country"])
+    )
     assert alert["fields"] == [field]
     assert words in alert["summary"]
 
@@ -79,6 +84,15 @@ def test_a_value_that_is_stuck_inside_its_range():
     log.loc[hours(log) >= 40, "f1"] = 0.25
     (alert,) = alerts_of(judged(log, INPUTS, features=["f*"]))
     assert "In f1, the share of values stuck at 0.25" in alert["summary"]
+
+
+def test_another_fault_in_a_field_that_is_firing_pages_too():
+    log = with_features(stream(70), 1)
+    log.loc[(hours(log) >= 35) & (log.index % 10 == 0), "f0"] = np.nan
+    log.loc[hours(log) >= 55, "f0"] = -200
+    result = judged(log, INPUTS, features=["f*"])
+    assert spans(result) == [("inputs", 38, None), ("inputs", 58, None)]
+    assert "-200" in result.to_dict()["rules"][0]["detail"]
 
 
 def test_a_heavy_tail_and_ever_new_ids_are_no_fault():

@@ -7,7 +7,16 @@ import pytest
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 from streamkpi import ConfigError, Monitor, SourceError, report
-from support.alerts import alerts_of, judged, spans, states, stream, with_error_rates, with_features
+from support.alerts import (
+    alerts_of,
+    hours,
+    judged,
+    spans,
+    states,
+    stream,
+    with_error_rates,
+    with_features,
+)
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.serving import TASKS, events
@@ -76,6 +85,9 @@ def test_the_command_needs_no_times(tmp_path):
     rows = streamkpi_json(*command, cwd=tmp_path)["drift"]
     assert {row["field"]: row["psi"] > 1 for row in rows} == {"prediction": 0, "f0": 0, "f1": 1}
     assert "v.parquet" in streamkpi(*command, cwd=tmp_path).stdout
+    assert (
+        "the reference, v.parquet" in streamkpi(*command, "--format", "html", cwd=tmp_path).stdout
+    )
     refused = streamkpi(*command, "--output", "v.parquet", cwd=tmp_path, status=2)
     assert "would overwrite" in refused.stderr
 
@@ -118,6 +130,8 @@ def test_it_is_pinned_and_a_changed_file_is_a_new_baseline(tmp_path):
     assert run(16)[0] == [None]
     with pytest.raises(SourceError, match=r"reference: .*other\.csv: no such file"):
         run(24, reference=tmp_path / "other.csv")
+    with pytest.raises(ConfigError, match="categorical: the pinned reference was read with"):
+        run(24, features=["country"], categorical=["country"])
     validation(0.5).to_csv(path)
     closed, rule = run(24)
     assert (closed, rule["state"]) == (["new reference data"], "ok")
@@ -158,3 +172,39 @@ def test_bad_records_are_left_out_and_none_usable_is_an_error(caplog):
         report(stream(1), reference={"source": validation(), "fields": {"y_true": "label"}})
     with pytest.raises(ConfigError, match=r"reference\.source is not set"):
         Monitor(reference={})
+
+
+QUALITY = {"name": "inputs", "quality": "*", "baseline": "70h"}
+
+
+@pytest.mark.parametrize("since", [0, 15])
+def test_a_stuck_field_stays_broken_as_the_limits_narrow(since):
+    log = with_features(stream(100), 1)
+    log.loc[hours(log) >= since, "f0"] = 0.25
+    result = judged(log, QUALITY, features=["f0"], reference=with_features(validation(), 1))
+    assert spans(result) == [("inputs", since + 5, None)]
+
+
+def test_a_daily_price_is_not_stuck():
+    log, prices = stream(100), np.random.default_rng(0).normal(50, 1, 200).round(3)
+    log["price"] = prices[(hours(log) // 24).astype(int)]
+    reference = validation().assign(price=np.repeat(prices, 25))
+    assert spans(judged(log, QUALITY, features=["price"], reference=reference)) == []
+
+
+@pytest.mark.parametrize("share", [0.3, 0.8])
+def test_a_field_that_is_often_null_can_still_go_missing(share):
+    reference, log = with_features(validation(), 1), with_features(stream(12), 1)
+    for each in (reference, log):
+        each.loc[np.random.default_rng(1).random(len(each)) < share, "f0"] = np.nan
+    log.loc[hours(log) >= 6, "f0"] = np.nan
+    assert spans(judged(log, QUALITY, features=["f0"], reference=reference)) == [
+        ("inputs", 9, None)
+    ]
+
+
+def test_classes_are_not_compared_with_scores():
+    reference = validation().eval("y_pred = y_score >= 0.5").drop(columns="y_score")
+    result = judged(stream(8), LOSS, {"name": "out", "drift": "prediction"}, reference=reference)
+    assert states(result) == {"loss": "ok", "out": "learning"}
+    assert "predictions are not compared" in str(result.to_dict()["notes"])

@@ -114,3 +114,8 @@ def test_a_rule_that_is_behind_says_so(tmp_path, monkeypatch):
     assert "The rule 'floor' is 2d behind" in str(figures["notes"])
     with Monitor(**keys) as monitor:
         assert "behind" not in str(monitor.query().to_dict()["notes"])
+
+
+def test_a_rule_whose_pattern_finds_nothing_says_so():
+    result = judged(with_features(stream(2), 1), {"name": "q", "quality": "g*"}, features=["f*"])
+    assert "The rule 'q' has found no feature that matches 'g*'." in result.to_dict()["notes"]

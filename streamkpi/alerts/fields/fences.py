@@ -9,6 +9,7 @@ from streamkpi.alerts.fields.cuts import DistinctNumbers
 _REACH = 5  # in interquartile ranges
 _WINDOWS_TO_FOLLOW = 24
 _LONGEST_CYCLE = 366
+_FEWEST_EVENTS = 100
 
 
 class Fences(msgspec.Struct, array_like=True):
@@ -22,6 +23,7 @@ class Fences(msgspec.Struct, array_like=True):
     spread: float
     level: float  # a moving average of the windows' medians
     may_wrap: bool  # it could count days, weeks or months
+    is_amount: bool = False  # its values pile up against 0, so none is negative
 
     @classmethod
     def of(cls, numbers: DistinctNumbers) -> Self:
@@ -31,13 +33,15 @@ class Fences(msgspec.Struct, array_like=True):
             low, high = numbers.only(is_rest).quantiles([0.25, 0.75])
             least, greatest = min(least, low), max(greatest, high)
         may_wrap = numbers.are_whole and least >= 0 and greatest <= _LONGEST_CYCLE
-        return cls(least, greatest, greatest - least or max(abs(median), 1), median, may_wrap)
+        spread = greatest - least or max(abs(median), 1)
+        return cls(least, greatest, spread, median, may_wrap, _is_amount(numbers, spread))
 
     @property
     def limits(self) -> tuple[float, float]:
         reach = _REACH * max(self.spread, (self.greatest - self.least) / 4)
         low = self.least - reach
-        return min(low, -0.5) if self.may_wrap else low, self.greatest + reach
+        low = 0 if self.is_amount else min(low, -0.5) if self.may_wrap else low
+        return low, self.greatest + reach
 
     def holds(self, value: float) -> bool:
         low, high = self.limits
@@ -47,3 +51,13 @@ class Fences(msgspec.Struct, array_like=True):
         if self.holds(median):
             self.level += (median - self.level) / _WINDOWS_TO_FOLLOW
             self.least, self.greatest = min(self.least, self.level), max(self.greatest, self.level)
+
+
+def _is_amount(numbers: DistinctNumbers, spread: float) -> bool:
+    """Not a temperature that happens to have stayed above 0."""
+    least, events = numbers.least[0], numbers.counts.sum()
+    if events < _FEWEST_EVENTS or not 0 <= least <= spread / 5:
+        return False
+    median, high = numbers.quantiles([0.5, 0.99])
+    has_zeros = least == 0 and numbers.counts[0] >= events / 10
+    return bool(has_zeros or high - median > 3 * (median - least))

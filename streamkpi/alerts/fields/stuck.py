@@ -10,6 +10,8 @@ from streamkpi.analysis.fields import MISSING, OTHER
 
 _COMMON = 0.1  # the least share of a value that may fill a window by chance
 _MANY_VALUES = 100
+_SHORT = 2  # a run of a field that varies
+_VARIED_WINDOWS, _FEWEST_WINDOWS = 3, 8
 
 
 class Runs(msgspec.Struct, array_like=True):
@@ -20,18 +22,22 @@ class Runs(msgspec.Struct, array_like=True):
     allowed: tuple[int | None, int | None] = (None, None)
     value: float | str | None = None
     length: int = 0
-    # What the windows since `restart` have shown:
-    longest: tuple[int, int] = (0, 0)
-    repeats: int = 0
-    windows: int = 0
+    # With reference data: so many more windows with several values show that the field varies.
+    unproven: int = 0
+    # While it learns: each run's length, and whether its value is common. No value is a run of 0.
+    seen: list[tuple[int, bool]] | None = None
 
     @classmethod
     def of(cls, baseline: FieldSketch, numbers: DistinctNumbers) -> Self:
         least = _COMMON * baseline.total_weight()
         names = [name for name in baseline.heaviest() if baseline.weight_of(name) >= least]
         runs = cls([*numbers.least[numbers.counts >= least].tolist(), *names])
-        # A reference has no windows to learn from, and a field with few values may seldom change.
-        runs.allowed = (2, None) if len(numbers.counts) > _MANY_VALUES else (None, None)
+        # A reference has no windows to learn from. Values that repeat there may be set once a day.
+        is_fine = (numbers.counts <= 2) | (numbers.least < numbers.greatest)
+        if is_fine.sum() > max(_MANY_VALUES, len(is_fine) / 2):
+            runs.allowed = _SHORT, None
+        else:
+            runs.unproven = _VARIED_WINDOWS
         return runs
 
     @property
@@ -40,27 +46,34 @@ class Runs(msgspec.Struct, array_like=True):
         return allowed is not None and self.length > allowed
 
     def restart(self) -> None:
+        """To learn from the windows that follow."""
         self.allowed, self.value, self.length = (None, None), None, 0
-        self.longest, self.repeats, self.windows = (0, 0), 0, 0
+        self.unproven, self.seen = 0, []
 
     def add(self, value: float | str | None, *, is_broken: bool) -> None:
         """`value` is the window's only one, if so. A run of a broken one is no precedent."""
         self.length = 0 if value is None else self.length + 1 if value == self.value else 1
-        self.value, self.windows = value, self.windows + 1
-        if self.length and not is_broken:
-            rare, common = self.longest
-            is_common = value in self.common
-            self.longest = (
-                max(rare, self.length * (not is_common)),
-                max(common, self.length * is_common),
-            )
-            self.repeats += self.length > 1
+        self.value = value
+        if self.unproven and value is None:
+            self.unproven -= 1
+            self.allowed = self.allowed if self.unproven else (_SHORT, None)
+        if self.seen is not None and not is_broken:
+            if self.length > 1 and self.seen:
+                self.seen.pop()
+            self.seen.append((self.length, value in self.common))
 
-    def learn(self) -> None:
-        """Takes the windows so far for normal. A field such as a month's number is never stuck."""
-        rare, common = self.longest
-        if 2 * self.repeats < self.windows:
-            self.allowed = 2 * max(rare, common), 2 if common < 2 else None
+    def learn(self) -> bool:
+        """Takes the windows so far for normal. False if they are nearly all one run."""
+        runs, self.seen = sorted(self.seen or []), None
+        if runs[1:] and runs[-1][0] > 4 * max(runs[-2][0], 1):  # it was stuck then too
+            runs.pop()
+        windows = sum(max(length, 1) for length, _ in runs)
+        # A field such as the month's number is never stuck.
+        if 2 * sum(max(length - 1, 0) for length, _ in runs) < windows:
+            longest = runs[-1][0]
+            is_steady = any(length > 1 and is_common for length, is_common in runs)
+            self.allowed = 3 * longest if longest > 1 else _SHORT, None if is_steady else _SHORT
+        return len(runs) > 1 and windows >= _FEWEST_WINDOWS
 
 
 def only_value(

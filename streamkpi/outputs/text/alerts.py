@@ -61,7 +61,8 @@ def _rules_table(rules: list[Figures]) -> Table:
 
 
 def _drift_table(rows: list[Figures]) -> Table:
-    table = new_table(["drift", "count", "psi", "ks", "js", "against the baseline (UTC)"])
+    zone = " (UTC)" * any("start" in row["baseline"] for row in rows)
+    table = new_table(["drift", "count", "psi", "ks", "js", f"against the baseline{zone}"])
     for row in rows:
         distances = (number(row[name]) for name in ("psi", "ks", "js"))
         baseline = Text(origin(row["baseline"]))

@@ -1,11 +1,14 @@
 """A drift or quality rule on the prediction or on features. Those that break together page once."""
 
 from streamkpi.alerts import provisional
+from streamkpi.alerts.drift_state import Sample
 from streamkpi.alerts.fields.binning import Binning
 from streamkpi.alerts.fields.quality import QualityChecks
 from streamkpi.alerts.fields.sample import Census, FieldSample
 from streamkpi.alerts.grouping import FieldGroup, free_slot, new_group
+from streamkpi.analysis.sketch import are_alike
 from streamkpi.config.patterns import in_natural_order
+from streamkpi.config.rules import PREDICTION
 from streamkpi.rules.drift.rule import DriftRule, Samples
 from streamkpi.rules.drift.state import Episode, SeriesState
 
@@ -15,12 +18,17 @@ class FieldRule(DriftRule):
         super()._prepare()
         self._choose_reader = QualityChecks.of if self.config.quality else Binning.of
 
-    def _from_reference(self, key: str, field: str, rivals: int) -> SeriesState | None:
+    def _from_reference(
+        self, key: str, field: str, rivals: int, first: Sample
+    ) -> SeriesState | None:
         pane = self._reference_pane(key)
         if not (pane and field in pane.sketches() and self._choose_reader):
             return None
         if not isinstance(sample := self._sample(pane, field), FieldSample):
             return None
+        assert isinstance(first, FieldSample)
+        if field == PREDICTION and not are_alike(sample.sketch, first.sketch):
+            return None  # one has scores, and the other only classes
         vocabulary = self._baselines.vocabulary_of(field)
         reader = self._choose_reader(
             Census(sample.sketch, vocabulary, sample.positive_rate is not None)
@@ -68,7 +76,7 @@ class FieldRule(DriftRule):
         listed = {field: self._state.series[key][field] for field in in_natural_order(group.broken)}
         for each in listed.values():
             assert each.drift
-            each.episode = Episode.of(each.drift)
+            each.episode = each.episode or Episode.of(each.drift, each.drift.strongest())
         summary, value = self._wording.opening(listed, self._windows.end_of(start))
         causes = self._causes_of(key, self._wording.worst_first(listed), start)
         details = {"value": value, "causes": causes, "fields": list(listed)}

@@ -35,7 +35,8 @@ class LearningRule(Rule[S]):
         categorical = [x for x in self._monitor.categorical if _overlaps(x, config.watched)]
         closed_by = "a change to the rule" if categorical != record.categorical else None
         if version != record.reference:
-            closed_by = "new reference data" if version or not record.has_own else closed_by
+            if version or not record.has_own:
+                closed_by = "new reference data" if version else "the end of the reference data"
             record.reference, record.has_own = version, False
         record.categorical = categorical
         # The stored windows were read another way, or belong with the former reference.
@@ -83,7 +84,7 @@ class LearningRule(Rule[S]):
         samples = (
             self._sample(pane, field)
             for which, pane in panes
-            if which.fields == self._segment
+            if which.fields == self._segment or (self._loss and not which.fields)
             for field in self._fields(pane)
         )
         self._offered = reference if any(samples) else None

@@ -2,11 +2,11 @@
 
 from streamkpi.alerts import provisional
 from streamkpi.alerts.baseline_series import BaselineSeries, new_state
-from streamkpi.alerts.drift_state import readings
+from streamkpi.alerts.drift_state import Sample, readings
 from streamkpi.alerts.grouping import free_slot
 from streamkpi.alerts.losses import Losses
 from streamkpi.alerts.provisional import Canary, Peer
-from streamkpi.alerts.surges import Plateau, Surges, SurgeTerms
+from streamkpi.alerts.surges import Surges, SurgeTerms
 from streamkpi.config.rules import LOSS
 from streamkpi.rules.drift.learning import Learning
 from streamkpi.rules.drift.rule import DriftRule, Samples
@@ -22,7 +22,9 @@ class LossRule(DriftRule):
         self._is_zero_one, window = self._loss.is_zero_one, self._windows.length
         self._terms = SurgeTerms.of(window, self._baseline_length, is_zero_one=self._is_zero_one)
 
-    def _from_reference(self, key: str, field: str, rivals: int) -> SeriesState | None:
+    def _from_reference(
+        self, key: str, field: str, rivals: int, first: Sample | None = None
+    ) -> SeriesState | None:
         pane = self._reference_pane(key)
         if not isinstance(losses := pane and self._sample(pane, field), Losses):
             return None
@@ -78,17 +80,14 @@ class LossRule(DriftRule):
         peers = [
             Peer(x.events, x.drift.cusums[0].limits, x.target_scale) for x in others if x.drift
         ]
-        if not (peers := peers + self._absent_peers()):
-            return
-        canary = Canary.among(peers, self._tolerance, is_zero_one=self._is_zero_one)
+        peers, whole = peers + self._absent_peers(), self._reference_losses()
+        among = (
+            Canary.among(peers, self._tolerance, is_zero_one=self._is_zero_one) if peers else None
+        )
+        beside = Canary.beside(whole, self._tolerance) if whole else None
         began = min((x.baseline.start if x.baseline else NO_TIME for x in others), default=NO_TIME)
         for key, each in unlimited.items():
-            # One that was there almost from the start is only rarer, and soon has its own.
-            if (
-                not each.drift
-                and each.learning
-                and each.learning.ends < began + 1.5 * self._baseline_length
-            ):
+            if not (canary := among if among and self._is_new(each, began) else beside):
                 continue
             each.events += losses[key].events
             each.target_scale += (
@@ -97,6 +96,18 @@ class LossRule(DriftRule):
             limits = canary.limits_at(each.target_scale)
             each.basis, each.drift = "peers", each.drift or new_state([limits], None, [], 0, 1)
             each.drift.cusums[0].limits = limits
+
+    def _is_new(self, each: SeriesState, began: int) -> bool:
+        """Or else it may have been there since the others `began`, and is only rarer."""
+        if not (windows := each.learning.windows if each.learning else []) or each.is_firing:
+            return True
+        delay = windows[0] - began
+        is_frequent = len(windows) >= self._fewest and windows[-1] - windows[0] < delay
+        return delay >= self._baseline_length or (is_frequent and delay >= self._recovery)
+
+    def _reference_losses(self) -> Losses | None:
+        whole = self._reference and self._sample(self._reference.overall, LOSS)
+        return whole if isinstance(whole, Losses) else None
 
     def _absent_peers(self) -> list[Peer]:
         """The reference's slices that the stream has not had, such as the version before this."""
@@ -121,14 +132,14 @@ class LossRule(DriftRule):
         surges.add(self._terms, count, mean, cusum.limits.alert)
         if not surges.plateaus:
             if each.is_firing:
-                surges.plateaus = [Plateau(0, max(cusum.recent.mean, cusum.high.mean))]
+                surges.follow(max(cusum.recent.mean, cusum.high.mean))
             return
         for plateau in surges.ended(self._terms, time):
             self._resolve(key, plateau.calm_since, plateau.slot)
         if (usual := surges.find(self._terms, cusum.limits, limit)) is None:
             return
         slot, present = free_slot([plateau.slot for plateau in surges.plateaus]), surges.present
-        surges.plateaus.append(Plateau(slot, present.mean, usual))
+        surges.begin(slot, usual)
         end = self._windows.end_of(start)
         summary, value = self._wording.surge(present, usual, end)
         first = self._store.panes.latest_starts(

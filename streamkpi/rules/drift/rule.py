@@ -135,6 +135,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         self._fit(start, panes)
         samples = {which.key: self._samples(which.key, panes[which]) for which in sorted(panes)}
         samples = {key: found for key, found in samples.items() if found}
+        self._state.has_no_field = not (samples or any(map(self._fields, panes.values())))
         self._admit(samples, start)
         self._forget_stale(start)
         self._forget_absent(start)
@@ -154,7 +155,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         new = [(key, x) for key in samples for x in samples[key] if x not in series.get(key, ())]
         rivals = self.series_count + len(new) if new else 0
         for key, field in new:
-            each = self._from_reference(key, field, rivals) or SeriesState()
+            each = self._from_reference(key, field, rivals, samples[key][field]) or SeriesState()
             each.learning, each.detector_since = Learning(), start
             series.setdefault(key, {})[field] = each
         for each in (series[key][field] for key in samples for field in samples[key]):
@@ -163,7 +164,10 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
                 self._learn(each.learning, start)
 
     @abstractmethod
-    def _from_reference(self, key: str, field: str, rivals: int) -> SeriesState | None: ...
+    def _from_reference(
+        self, key: str, field: str, rivals: int, first: Sample
+    ) -> SeriesState | None:
+        """`first` is the series' first window."""
 
     def _reference_pane(self, key: str) -> Pane | None:
         pane = self._reference and self._reference.panes.get(self._slice(key))
@@ -258,15 +262,17 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         if not (drift := each.drift):
             return False, None
         detected = self._detects(key, field, sample, start) if self.config.detector else None
+        was_open = [cusum.is_open for cusum in drift.cusums] if each.episode else []
         count, means = drift.update(sample, limit, detected)
         has_opened, resolved = drift.evaluate(self._time_of(start), self._recovery)
-        if not each.is_firing:
-            each.episode = None
-        elif (episode := each.episode) and not has_opened:
+        episode = each.episode if each.is_firing and not has_opened else None
+        if episode and (at := drift.new_fault(was_open, episode.level.windows)) is not None:
+            each.episode, has_opened = Episode.of(drift, at), True
+        elif episode and (drift.cusums[episode.at].is_open or drift.alert.turned is not None):
             episode.latest = means[episode.at]
             episode.level = episode.level.plus(count, episode.latest)
         else:
-            each.episode = Episode.of(drift)
+            each.episode = Episode.of(drift, drift.strongest()) if each.is_firing else None
         return has_opened, resolved
 
     def _causes_of(self, key: str, fields: list[str], start: int) -> list[Cause]:
@@ -302,6 +308,12 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
             each.detector_since = self._windows.end_of(start)
             del self._detectors[name]
         return detected
+
+    def _without_statuses(self) -> RuleStatus:
+        if not self._state.has_no_field:
+            return super()._without_statuses()
+        note = f"has found no feature that matches {', '.join(map(shown, self.config.watched))}"
+        return {"segment": {}, "state": "no data", "detail": f"It {note}.", "notes": [note]}
 
     def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
         limit = self._limit()

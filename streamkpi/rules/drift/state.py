@@ -25,8 +25,10 @@ class Episode(msgspec.Struct, array_like=True):
     latest: float | None = None  # once a window has followed
 
     @classmethod
-    def of(cls, drift: DriftState) -> "Episode":
-        return cls(at := drift.strongest(), drift.cusums[at].recent)
+    def of(cls, drift: DriftState, at: int) -> "Episode":
+        """The last windows that rose, unless they are too few to have been the evidence."""
+        cusum = drift.cusums[at]
+        return cls(at, cusum.recent if cusum.recent.windows > 2 else cusum.episode)
 
 
 class SeriesState(msgspec.Struct, array_like=True):
@@ -49,10 +51,11 @@ class SeriesState(msgspec.Struct, array_like=True):
 
 
 class DriftRuleState(msgspec.Struct):
-    """Both are by the key of each slice, and the series then by field."""
+    """Series and groups are by the key of each slice, and the series then by field."""
 
     series: dict[str, dict[str, SeriesState]] = {}
     groups: dict[str, list[FieldGroup]] = {}
+    has_no_field: bool = False  # its patterns matched none in the last window
 
     def each(self) -> Iterator[SeriesState]:
         return (series for fields in self.series.values() for series in fields.values())

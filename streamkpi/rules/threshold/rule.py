@@ -115,6 +115,9 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         lacks = self._measure.lacks(span)
         for key, each in list(state.slices.items()):
             each.lacks = lacks
+            if lacks and each.alert.opened is not None:
+                self._alerts.resolve(self._identity(key), self._time_of(start), "a new baseline")
+                each.alert = AlertState()
             each.value, each.count = (None, 0) if lacks else self._read(panes.get(key), each, span)
             each.is_cut_short = has_expired or (
                 self._measure.needs_whole_span and span.start < each.first

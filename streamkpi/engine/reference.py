@@ -13,7 +13,8 @@ import numpy as np
 from streamkpi.alerts.fields.vocabulary import VocabularyBuilder
 from streamkpi.analysis.fields import MISSING
 from streamkpi.analysis.sketch import has_values
-from streamkpi.config.rules import LOSS
+from streamkpi.config.patterns import matches
+from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.config.schema import Config, FormatKeys, Predictions
 from streamkpi.errors import ConfigError, SourceError, counted, shown
 from streamkpi.ingest.decoding import decoded, has_any_value
@@ -158,6 +159,12 @@ class _ReferenceReading:
         for component in (each for pane in panes.values() for each in pane.components.values()):
             for field in absent if isinstance(component, SketchComponent) else ():
                 component.table.sketches.pop(field, None)
+        kept = overall.sketches()
+        absent += (
+            x
+            for x in self._schema.features.patterns
+            if not any(matches(x, y) for y in kept if y != PREDICTION)
+        )
         lacking = list(map(shown, dict.fromkeys(absent)))
         if not overall.labelled and any(rule.drift == LOSS for rule in config.alerts):
             lacking.append(f"labels in {shown(self._config.metric_fields()['y_true'])}")

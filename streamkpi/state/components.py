@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.accumulators.outputs import sum_outputs
 from streamkpi.accumulators.sketch import SketchTable
 from streamkpi.accumulators.sketch_codec import dump_table, load_table
 from streamkpi.accumulators.sparse import with_zeros, without_zeros
@@ -75,15 +76,13 @@ class OutputSums(NamedTuple):
 
     @classmethod
     def of(cls, template: Metrics, events: Events) -> "OutputSums":
-        decided = positives = 0
-        if isinstance(template, BinaryMetrics):
-            decided = len(events)
-            positives = int(np.count_nonzero(template.predicts_positive(events.columns)))
-        if (numbers := events.columns.get(template.task.numeric_output or "")) is None:
-            return cls(len(events), decided, positives)
-        if math.isnan(total := float(np.add.reduce(numbers))):
-            total = float((numbers := numbers[~np.isnan(numbers)]).sum())
-        return cls(len(events), decided, positives, len(numbers), total)
+        columns, size = events.columns, len(events)
+        numbers = columns.get(template.task.numeric_output or "")
+        if not template.task.has_positive_class:
+            return cls(size, 0, *sum_outputs(numbers, None, math.nan))
+        return cls(
+            size, size, *sum_outputs(numbers, columns["y_pred"], template.settings["threshold"])
+        )
 
     def plus(self, other: tuple[Any, ...]) -> "OutputSums":
         return tuple.__new__(OutputSums, map(add, self, other))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamkpi import ConfigError, Monitor
+from streamkpi import ConfigError, Monitor, report
 from streamkpi.rules.window_rule import WindowRule
 from support.alerts import FLOOR, alerts_of, hours, judged, spans, states, stream, with_features
 from support.serving import filled, scraped, served
@@ -31,6 +31,17 @@ def test_the_outputs_equal_pandas(metric):
     assert alerts_of(result)[0]["value"] == pytest.approx(by_hour[6])
     windows = result.to_dict()["windows"]
     assert [window["traffic"][metric] for window in windows] == pytest.approx(by_hour)
+
+
+def test_a_logged_decision_wins_over_the_score_and_a_missing_score_is_in_no_mean():
+    rows = [(0.9, 0), (0.8, None), (None, 1), (0.1, None), (0.2, 1)]
+    records = [{"y_true": None, "y_score": score, "y_pred": label} for score, label in rows]
+    traffic = report(records, task="binary").to_dict()["traffic"]
+    assert traffic == {
+        "predictions": 5,
+        "positive_rate": 0.6,
+        "mean_prediction": pytest.approx(0.5),
+    }
 
 
 def test_fixed_limits_on_missing_and_psi():

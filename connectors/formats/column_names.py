@@ -45,6 +45,8 @@ def choose_columns(
         raise no_column(name, role)
     for pattern in projection.patterns:
         matched = _matched(projection, pattern, names, structs)
+        if not matched and (root := parent_of(pattern).partition(".")[0]) in listed - set(structs):
+            matched = [root]  # it may hold a mapping in each row
         if not (matched or projection.may_lack(pattern)):
             raise no_column(pattern, "a feature")
         wanted.update(matched)

@@ -50,7 +50,12 @@ def report(
     from streamkpi.cli.terminal import progress_bar, require_usable, write_report
     from streamkpi.config.loading import read_toml
     from streamkpi.config.validation import make_config
-    from streamkpi.ingest.inference.schema import inferred_config, provisional_config
+    from streamkpi.connectors.files import FileSource
+    from streamkpi.ingest.inference.schema import (
+        inferred_config,
+        provisional_config,
+        with_reference_fields,
+    )
 
     keys = read_toml(config) if config else {}
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
@@ -63,6 +68,8 @@ def report(
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as on_batch:
         settings = settings if config else inferred_config(keys, sources)
+        if reference and not config:
+            settings = with_reference_fields(settings, FileSource(reference))
         result = make_report(sources, settings, on_batch, for_frames=False)
     write_report(result, output_format, output)
     require_usable(result, source.name)

@@ -17,6 +17,7 @@ from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.json_text import parse_json
 from streamkpi.ingest.parsing.format_inference import FormatInference, Origin
 from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
+from streamkpi.ingest.projection import matched_columns
 from streamkpi.ingest.source import Batch, ReadRequest, Source, is_on_envelope
 from streamkpi.ingest.unreadable_runs import UnreadableRuns
 
@@ -57,7 +58,7 @@ class Decoder:
             batch, origins = split_rows(batch)
         found = {field: self._column_at(field, batch) for field in self._projection.paths}
         found = {field: column for field, column in found.items() if column is not None}
-        batch = replace(batch, columns={**batch.columns, **found})
+        batch = replace(batch, columns={**self._in_mappings(batch), **batch.columns, **found})
         if self._projection.has_batches:
             batch, parents = split_rows(batch)
             origins = origins[parents]
@@ -69,6 +70,17 @@ class Decoder:
         firsts = origins.searchsorted(list(batch.fixable)).tolist()
         fixable = dict(zip(firsts, batch.fixable.values(), strict=True))
         return replace(batch, records=origins, fixable=fixable)
+
+    def _in_mappings(self, batch: Batch) -> dict[str, list[Any]]:
+        """The fields that patterns match inside a table's columns of mappings."""
+        projection = self._projection
+        roots = {parent.partition(".")[0] for parent in projection.pattern_parents if parent}
+        if not (batch.is_table and (held := sorted(roots & batch.columns.keys()))):
+            return {}
+        rows = zip(*(as_compound(batch.columns[root]) for root in held), strict=True)
+        return matched_columns(
+            [projection.matched_in(dict(zip(held, x, strict=True))) for x in rows]
+        )
 
     def _column_at(self, field: str, batch: Batch) -> Any:
         if batch.has_paths and not is_on_envelope(field):

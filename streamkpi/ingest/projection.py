@@ -41,7 +41,9 @@ class Projection:
     def of_predictions(cls, config: Config, *, needs_times: bool = False) -> "Projection":
         task, fields = TASKS[config.task], config.metric_fields()
         optional = [role for role in task.outputs if not getattr(config.fields, role)]
-        optional += ["y_true"] if config.labels else []
+        # Against a reference, predictions alone show drift and give estimates.
+        wants_labels = config.fields.y_true or any(rule.reads_labels for rule in config.alerts)
+        optional += ["y_true"] if config.labels or (config.reference and not wants_labels) else []
         needed = {name: role for role, name in fields.items() if role not in optional}
         if (time := config.time_field()) and (needs_times or config.fields.timestamp):
             needed[time] = "timestamp"

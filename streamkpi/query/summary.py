@@ -20,7 +20,7 @@ from streamkpi.query.sections import ComparisonSection, DriftSection, Section
 from streamkpi.query.window_rows import WindowRows
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.maturity import due_before
-from streamkpi.state.panes import Pane
+from streamkpi.state.panes import Pane, Panes
 from streamkpi.state.progress import GAPS, SAMPLE_IDS
 from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection
@@ -59,7 +59,9 @@ def summarise(
         counted = span.overlap(Window(NO_TIME, end))
         slices = PaneReader(store, selection).merged(counted)
         total = slices.pop(which, None) or store.schema.new_pane(which)
-        outcomes = _unlabelled(store, which, span, counted, total)
+        # These are not counted yet, but their traffic needs no labels.
+        immature = PaneReader(store, selection).merged(span.overlap(Window(end, END_OF_TIME)))
+        outcomes = _unlabelled(store, which, span, total, immature)
         # The panes of other slices lack what the sections need.
         sections = _sections(store, span, counted, total, outcomes.total()) if is_whole else []
         rows = WindowRows(store, which, sections, counted.end)
@@ -80,11 +82,11 @@ def summarise(
             if gap.accepted >= span.start
         ]
 
-    figures, count = total.figures(), total.labelled
+    figures, count = total.figures(immature.get(which)), total.labelled
     slices = slices if is_whole or not total.predictions else {which: total}
     order = segments_of(config).index
     by_segment = [
-        {"segment": each.to_json()} | slices[each].figures()
+        {"segment": each.to_json()} | slices[each].figures(immature.get(each))
         for each in sorted(slices, key=lambda x: (order(x.fields), x.key in (OTHER, MISSING), x))
     ]
     label = clock.label_time()
@@ -146,7 +148,7 @@ def _sections(
 
 
 def _unlabelled(
-    store: Store, which: Slice, span: Window, counted: Window, total: Pane
+    store: Store, which: Slice, span: Window, total: Pane, immature: Panes
 ) -> Counter[str]:
     """The predictions that the `total` of the counted windows has no label for, by outcome."""
 
@@ -156,7 +158,7 @@ def _unlabelled(
 
     unlabelled = total.predictions - total.labelled
     if store.config.has_default:
-        return Counter(pending=unlabelled + read(counted.end, END_OF_TIME).predictions)
+        return Counter(pending=unlabelled + store.schema.pane_in(immature, which).predictions)
     matured = mature_before(store)
     mature = read(NO_TIME, matured) if unlabelled and matured < span.end else total
     given_up = mature.predictions - mature.labelled

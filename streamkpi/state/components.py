@@ -87,6 +87,10 @@ class OutputSums(NamedTuple):
     def plus(self, other: tuple[Any, ...]) -> "OutputSums":
         return tuple.__new__(OutputSums, map(add, self, other))
 
+    def covering(self, predictions: int) -> "OutputSums":
+        """Empty unless they are of all these predictions."""
+        return self if self.events == predictions else OutputSums()
+
     @property
     def positive_rate(self) -> float | None:
         return self.positives / self.decided if self.decided else None

@@ -71,9 +71,7 @@ class Pane:
 
     @property
     def outputs(self) -> OutputSums:
-        """Empty unless they cover every prediction."""
-        outputs = self._main.outputs
-        return outputs if outputs.events == self._main.predictions else OutputSums()
+        return self._main.outputs.covering(self.predictions)
 
     @property
     def labelled(self) -> int:
@@ -107,9 +105,13 @@ class Pane:
     def merge_metrics(self, other: "Pane") -> None:
         self._main.merge(other.components[METRICS])
 
-    def figures(self) -> Figures:
+    def figures(self, later: "Pane | None" = None) -> Figures:
+        """The traffic also takes in the `later` pane."""
         coverage = self.labelled / self.predictions if self.predictions else None
-        traffic = {"predictions": self.predictions} | self.outputs.figures()
+        predictions, outputs = self.predictions, self.outputs
+        if later:
+            predictions, outputs = predictions + later.predictions, outputs.plus(later.outputs)
+        traffic = {"predictions": predictions} | outputs.covering(predictions).figures()
         return self.metrics.figures() | {"coverage": coverage, "traffic": traffic}
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 
 from streamkpi import ConfigError, Monitor, report
@@ -82,3 +83,14 @@ def test_only_stars_and_question_marks_outside_brackets_are_special():
     assert not is_pattern("rows[*].score")
     assert [matches("f?.(x)*", name) for name in ("f1.(x)y", "f1a(x)", "f12.(x)")] == [1, 0, 0]
     assert in_natural_order(["f10", "f2", "e"]) == ["e", "f2", "f10"]
+
+
+@pytest.mark.parametrize("kind", ["dicts", "map", "struct"])
+def test_the_keys_of_a_column_of_mappings(kind):
+    numbers = [{name: row[name] for name in NAMES[:3] if name in row} for row in RECORDS]
+    table = LOG.drop(columns=NAMES).assign(x=numbers)
+    if kind != "dicts":
+        column = pa.array(numbers, pa.map_(pa.string(), pa.float64()) if kind == "map" else None)
+        table = pa.table(table.drop(columns="x")).append_column("x", column)
+    found = [row | {"field": row["field"].removeprefix("x.")} for row in drift(table, ["x.*"])]
+    assert_close(found, drift(LOG, NAMES[:3]))

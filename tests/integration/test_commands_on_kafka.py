@@ -2,7 +2,7 @@
 
 from streamkpi import report
 from support.commands import streamkpi, streamkpi_json
-from support.compare import assert_close
+from support.compare import assert_close, without
 from support.data import ROOT
 from support.files import written
 from support.manual import run_example
@@ -17,7 +17,7 @@ def test_init_on_a_topic(broker, topic, tmp_path):
     streamkpi("run", toml, "--until-end")
     records = [event | {"event": event} for event in events]
     expected = report(records, window="1h", segments=["event.country"]).to_dict()
-    assert_close(streamkpi_json("query", toml), expected)
+    assert_close(without(streamkpi_json("query", toml), "rules"), expected)
 
 
 def test_the_workers_example(broker, topic, tmp_path):

@@ -86,13 +86,14 @@ def test_a_value_that_is_stuck_inside_its_range():
     assert "In f1, the share of values stuck at 0.25" in alert["summary"]
 
 
-def test_another_fault_in_a_field_that_is_firing_pages_too():
+@pytest.mark.parametrize(("value", "words"), [(-200, "-200"), (np.nan, "averaged 100.0%")])
+def test_another_fault_or_a_far_wider_one_in_a_firing_field_pages_too(value, words):
     log = with_features(stream(70), 1)
     log.loc[(hours(log) >= 35) & (log.index % 10 == 0), "f0"] = np.nan
-    log.loc[hours(log) >= 55, "f0"] = -200
+    log.loc[hours(log) >= 55, "f0"] = value
     result = judged(log, INPUTS, features=["f*"])
     assert spans(result) == [("inputs", 38, None), ("inputs", 58, None)]
-    assert "-200" in result.to_dict()["rules"][0]["detail"]
+    assert words in result.to_dict()["rules"][0]["detail"]
 
 
 def test_a_heavy_tail_and_ever_new_ids_are_no_fault():

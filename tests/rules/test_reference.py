@@ -92,6 +92,14 @@ def test_the_command_needs_no_times(tmp_path):
     assert "would overwrite" in refused.stderr
 
 
+def test_the_command_takes_scores_alone_and_finds_the_references_own_names(tmp_path):
+    validation(seed=1)[["y_score"]].to_csv(tmp_path / "log.csv", index=False)
+    validation().rename(columns={"y_true": "label", "y_score": "prob"}).to_csv(tmp_path / "v.csv")
+    figures = streamkpi_json("report", "log.csv", "--reference", "v.csv", cwd=tmp_path)
+    assert (figures["metrics"]["count"], figures["baseline"]["metrics"]["count"]) == (0, 5000)
+    assert figures["estimates"]["accuracy"] == pytest.approx(0.9, abs=0.02)
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_is_at_home_with_its_own_records(task):
     records = list(events(task, hours=12))

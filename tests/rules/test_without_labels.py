@@ -18,6 +18,7 @@ def test_a_fall_in_traffic_is_heard_long_before_the_chargebacks():
     with Monitor(labels=CHARGEBACKS, alerts=rules) as monitor:
         monitor.consume(log)
         assert spans(monitor.query()) == [("traffic", 11, None)]
+    assert monitor.query().to_dict()["traffic"]["predictions"] == len(log)
 
 
 @pytest.mark.parametrize("metric", ["positive_rate", "mean_prediction"])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from streamkpi import Monitor, report
+from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.state.clock import PartitionClock
 from streamkpi.times import DAY, HOUR, SECOND, now
 from support.alerts import FLOOR, spans, stream
@@ -94,7 +95,10 @@ def test_strays_hide_no_incident_and_stay_out_of_the_last_hour(strays, is_recent
     assert last_hour["metrics"]["count"] == pytest.approx(1000, abs=25)
     (note,) = [note for note in whole.to_dict()["notes"] if "far ahead" in note]
     assert "about 9 hours. Probably a host logs local time" in note
-    assert int(note.split()[3].replace(",", "")) == pytest.approx(is_stray.sum(), rel=0.01)
+    # Those that happen to be dated about now cannot be told from the end of a pause.
+    is_now = is_stray & ((log.timestamp - time.time()).abs() < 2 * CLOCK_SKEW / SECOND)
+    counted = int(note.split()[3].replace(",", ""))
+    assert 0.99 * (is_stray.sum() - is_now.sum()) <= counted <= 1.01 * is_stray.sum()
 
 
 def test_a_file_that_is_ahead_of_the_wall_clock_gives_way_to_one_that_is_not(tmp_path):

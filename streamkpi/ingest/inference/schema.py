@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.features import Features
-from streamkpi.config.schema import Config
+from streamkpi.config.schema import Config, Fields, Predictions
 from streamkpi.config.validation import make_config
 from streamkpi.errors import shown
 from streamkpi.ingest.inference import value_types
@@ -44,6 +45,24 @@ def inferred_config(keys: Mapping[str, Any], sources: Mapping[Side, Source]) -> 
     for key, value in inference.chosen.items():
         keys = _with(keys, key.split("."), value)
     return make_config(keys)
+
+
+def with_reference_fields(config: Config, source: Source) -> Config:
+    """Finds the label and the output by their usual names, where the reference's differ."""
+    assert config.reference
+    own, task = config.metric_fields(), TASKS[config.task]
+    bare = replace(config, predictions=Predictions())
+    sample = take_sample(source, bare, "predictions", own.values(), is_name_for_any_role)
+    names = [name for name in sample.cells if sample.values(name)]
+    roles = ["y_true"] * (own["y_true"] not in names)
+    if not any(own.get(role) in names for role in task.outputs):
+        roles.append("y_score" if "y_score" in task.outputs else "y_pred")
+    found = {role: name for role in roles if (name := field_for(role, names, sample.source))}
+    if found:
+        log.warning(
+            "Chose %s in the reference.", ", ".join(f"{x} = {y!r}" for x, y in found.items())
+        )
+    return replace(config, reference=replace(config.reference, fields=Fields(**found)))
 
 
 class SchemaInference:

@@ -269,8 +269,12 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         if episode and (at := drift.new_fault(was_open, episode.level.windows)) is not None:
             each.episode, has_opened = Episode.of(drift, at), True
         elif episode and (drift.cusums[episode.at].is_open or drift.alert.turned is not None):
-            episode.latest = means[episode.at]
-            episode.level = episode.level.plus(count, episode.latest)
+            episode.add(count, means[episode.at])
+            if drift.checks and episode.has_spread:
+                each.episode, has_opened = (
+                    Episode(episode.at, episode.spread, told=episode.spread.mean),
+                    True,
+                )
         else:
             each.episode = Episode.of(drift, drift.strongest()) if each.is_firing else None
         return has_opened, resolved

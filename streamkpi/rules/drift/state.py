@@ -16,6 +16,8 @@ from streamkpi.times import NO_TIME
 # Where a series has its limits from: its own first windows, reference data, or the other slices.
 Basis = Literal["own", "reference", "peers"]
 
+_WIDER, _FEWEST_EVENTS = 0.4, 20  # for a fault to have spread: a share of the events, and events
+
 
 class Episode(msgspec.Struct, array_like=True):
     """The reading that has opened an alert."""
@@ -23,12 +25,26 @@ class Episode(msgspec.Struct, array_like=True):
     at: int  # among the series' readings
     level: Level  # since it rose
     latest: float | None = None  # once a window has followed
+    told: float = 0  # the level that its alert gave
+    spread: Level = Level()  # the last windows, if a fault was far commoner in each than that
 
     @classmethod
     def of(cls, drift: DriftState, at: int) -> "Episode":
         """The last windows that rose, unless they are too few to have been the evidence."""
         cusum = drift.cusums[at]
-        return cls(at, cusum.recent if cusum.recent.windows > 2 else cusum.episode)
+        level = cusum.recent if cusum.recent.windows > 2 else cusum.episode
+        return cls(at, level, told=level.mean)
+
+    def add(self, events: float, reading: float) -> None:
+        if self.latest is None:  # the fault may have begun inside the windows that showed it
+            self.told = max(self.told, reading)
+        self.level, self.latest = self.level.plus(events, reading), reading
+        is_spread = reading >= max(2 * self.told, self.told + _WIDER)
+        self.spread = self.spread.plus(events, reading) if is_spread else Level()
+
+    @property
+    def has_spread(self) -> bool:
+        return self.spread.windows > 2 and self.spread.events >= _FEWEST_EVENTS
 
 
 class SeriesState(msgspec.Struct, array_like=True):

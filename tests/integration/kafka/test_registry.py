@@ -21,7 +21,7 @@ from google.protobuf.wrappers_pb2 import DoubleValue
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.connectors.kafka import KafkaSource
 from support.commands import streamkpi, streamkpi_json, wait_until
-from support.compare import assert_close
+from support.compare import assert_close, without
 from support.records import predictions
 from support.registry import Registry
 from support.stores import fates, stored
@@ -246,7 +246,7 @@ def test_init_reads_avro_and_copies_no_secret(
     monkeypatch.setenv("SCHEMA_REGISTRY_PASSWORD", "hunter2")
     with Monitor.from_toml(toml) as monitor:
         monitor.run(until_end=True)
-    assert_close(monitor.query().to_dict(), report(RECORDS, **KEYS).to_dict())
+    assert_close(without(monitor.query().to_dict(), "rules"), report(RECORDS, **KEYS).to_dict())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pyspark.sql import functions
 from streamkpi import ConfigError, report
 from streamkpi.connectors.spark import evaluate, frames
 from streamkpi.connectors.spark.tasks import gather, merged
-from support.alerts import FLOOR, QUALITY, stream
+from support.alerts import FLOOR, QUALITY, stream, with_features
 from support.compare import assert_close
 from support.manual import blocks
 from support.records import predictions
@@ -38,6 +38,15 @@ def test_alerts_and_rejected_rows_are_the_same(spark, caplog):
     assert_close(ours, theirs, 1e-9)
     assert (len(ours["alerts"]), ours["events"]["rejected"]) == (2, 2)
     assert "table, partition " in caplog.text
+
+
+def test_a_reference_and_feature_patterns_give_the_same_alerts(spark):
+    log, reference = with_features(stream(12, [(6, 12)]), 3), with_features(stream(20, seed=1), 3)
+    log.loc[log.id >= 600, "f1"] = -200.0
+    keys = {"features": ["f*"], "window": "1h", "reference": reference}
+    keys["alerts"] = [QUALITY, {"name": "inputs", "quality": "*"}]
+    result = assert_same(spark, pa.Table.from_pandas(log), task="binary", **keys)
+    assert [alert["fields"] for alert in result["alerts"]] == [["f1"], []]
 
 
 def test_a_classifiers_vector_is_read_and_the_task_is_guessed(spark):

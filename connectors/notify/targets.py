@@ -19,6 +19,7 @@ from streamkpi.times import DAY, SECOND, format_time, now
 
 TIMEOUT = 10  # seconds
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_MOST_FIELDS = 10
 _ALERTS_PATH = "/api/v2/alerts"
 
 
@@ -77,6 +78,7 @@ class Slack(Notifier):
         where = "".join(f", {field} = {value}" for field, value in message["segment"].items())
         lines = [f"{message['status'].upper()}: {message['name']} ({message['monitor']}{where})"]
         if message["resolved"]:
+            lines += _subject(message)  # the rule may have other alerts, which are still open
             by = f", by {message['closed_by']}" if message["closed_by"] else ""
             lines += [f"From {message['opened']} to {message['resolved']}{by}."]
         else:
@@ -99,6 +101,14 @@ class Alertmanager(Notifier):
 
     def remind(self, firing: list[Message]) -> None:
         self._post(list(map(_for_alertmanager, firing)))
+
+
+def _subject(message: Message) -> list[str]:
+    if message.get("kind") == "surge":
+        return ["This is the end of the surge only."]
+    fields = message.get("fields", [])
+    more = f" and {len(fields) - _MOST_FIELDS:,} more" * (len(fields) > _MOST_FIELDS)
+    return [f"It was about {', '.join(fields[:_MOST_FIELDS])}{more}."] if fields else []
 
 
 def _causes(message: Message) -> list[str]:

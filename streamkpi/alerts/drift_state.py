@@ -81,8 +81,11 @@ class DriftState(msgspec.Struct, array_like=True):
             cusum.update(count, mean, limit, largest, may_open=detected is None)
             if self.checks:
                 cusum.credit_clean(count, mean, largest)
-            if detected and mean > cusum.limits.clear:
-                cusum.open(limit)
+        if detected:  # in the reading that has risen most. Others are past their lines by chance
+            pairs = zip(self.cusums, means, strict=True)
+            rises = [x.limits.weight(count) * (mean - x.limits.clear) for x, mean in pairs]
+            if max(rises) > 0:
+                self.cusums[rises.index(max(rises))].open(limit)
         return count, means
 
     def evaluate(self, time: int, recovery: int) -> tuple[bool, int | None]:

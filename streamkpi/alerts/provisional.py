@@ -49,7 +49,7 @@ def from_reference(
     rivals, doubt = rivals * len(shares), _doubt(reader)
     limits = [
         _widened(
-            _of_share(share, events, reader.scale_of(at), rivals), tolerance, doubt, is_share=True
+            _of_bin(share, events, reader.scale_of(at), rivals), tolerance, doubt, is_share=True
         )
         for at, share in enumerate(shares)
     ]
@@ -149,6 +149,13 @@ def _divided(limits: ControlLimits, factor: float) -> ControlLimits:
 def _of_share(share: float, events: float, scale: Scale, rivals: int) -> ControlLimits:
     mean = (share * events + 1) / (events + 2)
     return _unfitted(mean, scale(mean), mean * (1 - mean), events, rivals)
+
+
+def _of_bin(share: float, events: float, scale: Scale, rivals: int) -> ControlLimits:
+    """A count of a few is further below its true mean than a normal law says."""
+    limits = _of_share(share, events, scale, rivals)
+    skew = math.log(_UNLUCKY * rivals) / events * (1 - limits.mean) ** 2
+    return limits._replace(margin=limits.margin + skew)
 
 
 def _unfitted(

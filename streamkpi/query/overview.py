@@ -11,7 +11,6 @@ from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import DriftSection, compared_fields
 from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
-from streamkpi.state.panes import DISTRIBUTIONS, METRICS
 from streamkpi.state.progress import HEALTH, Health
 from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
@@ -75,7 +74,7 @@ def _field_figures(store: Store, span: Window) -> dict[str, Figures]:
     if not compared_fields(store):
         return {}
     drift, schema = DriftSection(store, span), store.schema
-    pane = PaneReader(store, Selection(components=[METRICS, DISTRIBUTIONS])).overall(span)
+    pane = drift.read(span)
     psi = {row["field"]: row["psi"] for row in drift.figures(0).get("drift", [])}
     fields = schema.features.chosen(compared_fields(store), {*schema.fields_in(pane), *psi})
     return {

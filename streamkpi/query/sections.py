@@ -1,6 +1,7 @@
 """The optional sections of a summary. Each has figures for the range, and for each window."""
 
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Protocol
 
 from streamkpi.alerts.fields.distances import DistanceMeter
@@ -60,9 +61,10 @@ class DriftSection:
             if (sketch := store.schema.sketch(baseline.overall, field))
         }
         self.components = [DISTRIBUTIONS] if pins else []
+        self.read = cache(PaneReader(store, selection).overall)  # every field's distribution
         later = {
-            end: PaneReader(store, selection).overall(span.overlap(Window(end, END_OF_TIME)))
-            for end in {pin.span.end for pin in pins.values()}
+            x.span.end: self.read(span.overlap(Window(x.span.end, END_OF_TIME)))
+            for x in pins.values()
         }
         self._totals = {
             field: sketch

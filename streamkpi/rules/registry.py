@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from streamkpi.alerts.grouping import free_slot
 from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import shown
 from streamkpi.rules.outbox import Outbox
@@ -86,7 +87,8 @@ class AlertRegistry(Checkpointed):
         unsaved = {key: x for (state, key), x in self._unsaved.items() if state is PAST_ALERTS}
         past = self._state.read(PAST_ALERTS) | unsaved
         old = [x for x in (*past.values(), *self._firing.values()) if x and is_old(x)]
-        pairings = paired(old, new)
+        # Those that carry on come before the news, which must not take their slots.
+        pairings = sorted(paired(old, new), key=lambda x: x.announced is None)
         replaced = {alert.id for pairing in pairings for alert in pairing.overlapped}
         carried_on = {pairing.announced.id for pairing in pairings if pairing.announced}
         for alert in old:
@@ -96,6 +98,7 @@ class AlertRegistry(Checkpointed):
         known_ids = {alert.announced_as or alert.id for alert in old if alert.is_announced}
         for alert, overlapped, announced in pairings:
             alert.is_announced, alert.announced_as = bool(announced), None
+            alert.announced_slot = announced.announced_slot if announced else None
             if announced:
                 alert.announced_as = announced.announced_as or announced.id
             elif alert.id in known_ids:  # a target would take its messages for repeats
@@ -168,12 +171,16 @@ class AlertRegistry(Checkpointed):
             heading
             | alert.to_json()
             | {"id": known_as}
-            | ({"slot": alert.slot} if alert.slot else {})
+            | ({"slot": alert.announced_slot} if alert.announced_slot else {})
         )
 
     def _post(self, alert: Alert) -> None:
         if self._config.is_report:  # it only lists them
             return
+        if alert.announced_slot is None:
+            beside = (x for x in self.firing(alert.name) if x.segment == alert.segment)
+            taken = {x.announced_slot or 0 for x in beside if x.is_announced and x is not alert}
+            alert.announced_slot = free_slot(taken)
         self._outbox.post(self._message(alert))
         where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())
         if alert.resolved is None:

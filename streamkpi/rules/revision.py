@@ -37,22 +37,19 @@ class AlertDraft:
 
 class Pairing(NamedTuple):
     new: Alert
-    overlapped: list[Alert]  # the old alerts of the same slice, slot and time
+    overlapped: list[Alert]  # the old alerts of the same slice, kind, fields and time
     announced: Alert | None  # the one of those under whose id it is known to the targets
 
 
 def paired(old: list[Alert], new: list[Alert]) -> list[Pairing]:
     """Each alert that was announced goes to one new alert at most, the firing ones first."""
-    by_key: dict[FiringKey, list[Alert]] = {}
-    for alert in sorted(old, key=_end, reverse=True):
-        by_key.setdefault(alert.firing_key, []).append(alert)
+    by_slice: dict[str, list[Alert]] = {}
+    for alert in old:
+        by_slice.setdefault(alert.firing_key.slice, []).append(alert)
     pairings, taken = [], set()
     for alert in sorted(new, key=_end, reverse=True):
-        overlapped = [
-            each
-            for each in by_key.get(alert.firing_key, ())
-            if each.opened <= _end(alert) and alert.opened <= _end(each)
-        ]
+        overlapped = [x for x in by_slice.get(alert.firing_key.slice, ()) if _overlap(x, alert)]
+        overlapped.sort(key=lambda each: (-_end(each), abs(each.opened - alert.opened)))
         # An alert whose end was announced cannot go on firing.
         free = (x for x in overlapped if x.is_announced and x.id not in taken)
         announced = next(
@@ -61,6 +58,15 @@ def paired(old: list[Alert], new: list[Alert]) -> list[Pairing]:
         taken |= {announced.id} if announced else set()
         pairings.append(Pairing(alert, overlapped, announced))
     return pairings[::-1]
+
+
+def _overlap(first: Alert, second: Alert) -> bool:
+    """An alert of format 1 lists no fields."""
+    is_alike = not (first.fields and second.fields) or not set(first.fields).isdisjoint(
+        second.fields
+    )
+    is_at_once = first.opened <= _end(second) and second.opened <= _end(first)
+    return first.kind == second.kind and is_alike and is_at_once
 
 
 def _end(alert: Alert) -> int:

@@ -11,6 +11,7 @@ from typing import Self
 
 import msgspec
 
+from streamkpi.config.patterns import is_pattern
 from streamkpi.config.rules import RuleConfig
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.revision import AlertDraft
@@ -33,6 +34,7 @@ class WindowRule(Rule[S]):
         self._copied = Snapshot(None, [])
         super().__init__(config, context, stored)
         settings = repr(msgspec.structs.replace(config, severity=None))
+        settings += repr(self._monitor.features) if any(map(is_pattern, config.watched)) else ""
         if self._record.snapshots_of != settings:  # new limits must not rewrite the past
             self._snapshots.marks, self._record.snapshots_of = [], settings
 

@@ -41,6 +41,7 @@ class Alert(msgspec.Struct):
     kind: str = "threshold"  # or drift, surge, quality, silence
     fields: list[str] = []  # those that moved
     slot: int = 0  # the alerts of one rule and slice that are open together each have their own
+    announced_slot: int | None = None  # the one that the targets know, which late records keep
 
     @property
     def firing_key(self) -> FiringKey:
@@ -52,7 +53,8 @@ class Alert(msgspec.Struct):
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
-        del fields["is_announced"], fields["run"], fields["announced_as"], fields["slot"]
+        for private in ("is_announced", "run", "announced_as", "slot", "announced_slot"):
+            del fields[private]
         resolved = None if self.resolved is None else format_time(self.resolved)
         causes = [cause.to_json() for cause in self.causes]
         return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": causes}

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from streamkpi import Monitor, report
-from support.alerts import FLOOR, QUALITY, spans, states, stream
+from support.alerts import FLOOR, QUALITY, hours, spans, states, stream, with_features
+from support.commands import wait_until
 from support.messy_stream import RULES, messy
 
 BY_COUNTRY = FLOOR | {"name": "country", "by": "country", "below": 0.7, "min_count": 30}
@@ -129,3 +130,33 @@ def test_however_disordered_the_records_the_alerts_are_a_reports():
         return [x for x in result.to_dict()["alerts"] if (x["resolved"] or "z") < "2024-03-05"]
 
     assert before_the_end(monitor.query()) == before_the_end(report(records, **keys)) != []
+
+
+@pytest.mark.parametrize("until", [45, 99], ids=["over", "going on"])
+def test_a_late_fault_in_another_field_pages_and_leaves_the_announced_one_alone(receiver, until):
+    log = with_features(stream(70), 2)
+    is_late = hours(log).between(40, until) & (log.index % 2 == 0) & (hours(log) < 66)
+    log.loc[is_late | (hours(log).between(66, until) & (log.index % 2 == 0)), "f0"] = np.nan
+    log.loc[hours(log) >= 50, "f1"] = np.nan
+    keys = {"features": ["f*"], "notify": [{"kind": "webhook", "url": receiver.url}]}
+    with Monitor(alerts=[{"name": "q", "quality": "*", "baseline": "30h"}], **keys) as monitor:
+        for part in (log[~is_late & (hours(log) < 66)], log[is_late | (hours(log) >= 66)]):
+            monitor.consume(part)
+            wait_until(lambda: monitor.query() and receiver.taken)
+    heard = [(x["fields"], x["status"], x.get("slot")) for x in receiver.taken]
+    ended = [(["f0"], "resolved", 1)] * (until == 45)
+    assert heard == [(["f1"], "firing", None), (["f0"], "firing", 1), *ended]
+
+
+def test_a_late_record_does_not_judge_the_past_by_other_features(tmp_path):
+    log = with_features(stream(70), 2).rename(columns={"f1": "g1"})
+    log.loc[hours(log).between(35, 42), "f0"] = np.nan
+    rule = {"name": "q", "quality": "*", "baseline": "30h"}
+    keys = {"state": tmp_path / "s.db", "alerts": [rule], "reference": log.head(3000)}
+    with Monitor(features=["f*"], **keys) as monitor:
+        monitor.consume(log[hours(log) < 60])
+    before = spans(monitor.query())
+    with Monitor(features=["g*"], **keys) as monitor:
+        monitor.consume(log[hours(log) >= 60])
+        monitor.consume(log.iloc[[3300]])
+    assert spans(monitor.query()) == before != []

@@ -99,6 +99,14 @@ def test_a_reference_without_the_segment_hears_a_broken_value_and_not_a_hard_one
     assert spans(result) == [("quality", "new", 73, None)]
 
 
+def test_versions_that_each_last_less_than_a_baseline_are_judged_by_the_earlier_ones():
+    log = stream(140, [(120, 140)])
+    log["version"] = (hours(log) // 30).map("v{:.0f}".format)
+    log.loc[hours(log) >= 120, "version"] = "broken"
+    rule = BY_VERSION | {"baseline": "70h"}
+    assert spans(judged(log, rule, segments=["version"])) == [("quality", "broken", 123, None)]
+
+
 def test_a_canary_within_the_spread_of_the_others_is_quiet_and_gets_its_own_baseline():
     log, is_new = canary(stream(140, per_hour=600))
     is_hard = (is_new | (log.version == "BR")) & (log.index % 7 == 1)

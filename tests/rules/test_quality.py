@@ -121,7 +121,7 @@ def test_a_key_that_vanishes_is_missing_and_a_feature_that_is_removed_is_let_go(
     with Monitor(state=tmp_path / "s.db", features=["x.a"], alerts=[INPUTS]) as monitor:
         monitor.consume(records[5000:])
     assert states(monitor.query()) == {"inputs": "ok"}
-    assert alerts_of(monitor.query())[0]["resolved"]
+    assert alerts_of(monitor.query())[0]["closed_by"] == "the removal of its fields"
 
 
 def blind_spot(kind, random, is_new):

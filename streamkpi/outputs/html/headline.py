@@ -1,6 +1,7 @@
 """The top of a page: the state of the alerts, the headline metrics and the monitor's health."""
 
 from collections import Counter
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from streamkpi.config.schema import Config
@@ -47,7 +48,9 @@ def headline(
         "figures": figures,
         "tiles": [_tile(task.metric(name), figures) for name in task.headlines],
         "banner": _banner(firing, rules),
-        "firing": [alert | {"now": _detail(alert, rules)} for alert in firing[::-1][:_MOST_FIRING]],
+        "firing": [
+            alert | {"now": _detail(alert, firing, rules)} for alert in firing[::-1][:_MOST_FIRING]
+        ],
         "more_firing": max(len(firing) - _MOST_FIRING, 0),
     }
 
@@ -70,9 +73,12 @@ def _tile(metric: Metric, figures: Figures) -> Tile:
     return tile._replace(change=f"{change} {word}", tone=tone)
 
 
-def _detail(alert: Figures, rules: list[Figures]) -> str | None:
-    matching = (x for x in rules if (x["name"], x["segment"]) == (alert["name"], alert["segment"]))
-    return next((rule["detail"] for rule in matching), None)
+def _detail(alert: Figures, firing: list[Figures], rules: list[Figures]) -> str | None:
+    """The state of its rule, unless that may be about another of the rule's alerts."""
+    about = itemgetter("name", "segment")
+    if sum(about(other) == about(alert) for other in firing) > 1:
+        return None
+    return next((rule["detail"] for rule in rules if about(rule) == about(alert)), None)
 
 
 def _banner(firing: list[Figures], rules: list[Figures]) -> Banner:

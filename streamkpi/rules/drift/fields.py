@@ -38,6 +38,7 @@ class FieldRule(DriftRule):
 
     def _evaluate(self, samples: dict[str, Samples], start: int) -> None:
         limit, time = self._limit(), self._time_of(start)
+        self._close_unwatched(time)
         for key, found in samples.items():
             changes = {x: self._update(key, x, sample, start, limit) for x, sample in found.items()}
             opened = [field for field, (has_opened, _) in changes.items() if has_opened]
@@ -57,6 +58,17 @@ class FieldRule(DriftRule):
                 self._announce(key, group, start)
             if groups:
                 self._state.groups[key] = groups
+
+    def _close_unwatched(self, time: int) -> None:
+        for key, groups in list(self._state.groups.items()):
+            watched = self._state.series[key].keys()
+            for group in [group for group in groups if watched.isdisjoint(group.broken)]:
+                self._alerts.resolve(
+                    self._identity(key, group.slot), time, "the removal of its fields"
+                )
+                groups.remove(group)
+            if not groups:
+                del self._state.groups[key]
 
     def _join(self, key: str, group: FieldGroup, opened: list[str], start: int) -> list[str]:
         """Adds the fields that broke with the group to its alert, and returns the others."""

@@ -11,6 +11,7 @@ from streamkpi.config.rules import LOSS
 from streamkpi.rules.drift.learning import Learning
 from streamkpi.rules.drift.rule import DriftRule, Samples
 from streamkpi.rules.drift.state import SeriesState
+from streamkpi.state.panes import Pane
 from streamkpi.state.windows import Window
 from streamkpi.times import NO_TIME
 
@@ -32,6 +33,15 @@ class LossRule(DriftRule):
         return SeriesState(
             drift, basis="reference", events=losses.events, target_scale=losses.scale
         )
+
+    def _may_fit(self, each: SeriesState, field: str, pane: Pane | None) -> bool:
+        """Also a version that is gone before its baseline's time is up: the next need a peer."""
+        has_lasted = (
+            each.learning and each.learning.last - each.learning.windows[0] >= self._recovery
+        )
+        if has_lasted and self.config.by and each.basis != "reference":
+            return True
+        return super()._may_fit(each, field, pane)
 
     def _fitted(self, series: BaselineSeries) -> SeriesState:
         each, losses = super()._fitted(series), next(series.series())

@@ -68,13 +68,17 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
 
     def fit_requests(self, start: int, panes: Panes) -> dict[SeriesName, FitRequest]:
         """For the series whose limits are due in this window. It changes nothing."""
-        requests = {}
-        for which, pane in panes.items():
-            for field, each in self._state.series.get(which.key, {}).items():
-                if self._is_due(each, start) and self._sample(pane, field):
-                    name = SeriesName(which.key, field, self.config.name)
-                    requests[name] = self._request(each, field, start)
+        requests, by_key = {}, {which.key: pane for which, pane in panes.items()}
+        for key, fields in self._state.series.items():
+            for field, each in fields.items():
+                if self._is_due(each, start) and self._may_fit(each, field, by_key.get(key)):
+                    requests[SeriesName(key, field, self.config.name)] = self._request(
+                        each, field, start
+                    )
         return requests
+
+    def _may_fit(self, each: SeriesState, field: str, pane: Pane | None) -> bool:
+        return bool(pane and self._sample(pane, field))
 
     def _unsettled(self) -> list[str]:
         return [
@@ -213,7 +217,7 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
     def _fitted(self, series: BaselineSeries) -> SeriesState:
         starts, drift = series.starts, series.fit(self._tolerance, self.series_count)
         span = self._windows.span(starts[0], starts[-1])
-        each = SeriesState(drift, span, len(starts), detector_since=starts[0])
+        each = SeriesState(drift, span, len(starts), starts[-1], starts[0])
         each.events, each.target_scale = series.events, series.target_scale
         return each
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from streamkpi import ConfigError
+from streamkpi import ConfigError, Monitor
 from streamkpi.connectors.notify import dispatcher
-from support.alerts import FLOOR, spans, stream
+from support.alerts import FLOOR, hours, spans, stream, with_features
 from support.commands import running, streamkpi, wait_until
 from support.notifiers import NASTY, by_nasty_segment, monitor_for
 from support.records import as_csv
@@ -133,3 +133,16 @@ def test_a_wrong_target_is_refused_at_the_start_without_its_secret(target, recei
     with pytest.raises(ConfigError, match=r"notify\[0\]") as error:
         monitor_for(receiver.url, target=target)
     assert "SECRET" not in str(error.value)
+
+
+def test_slack_and_the_page_tell_one_rules_alerts_apart(receiver):
+    log = with_features(stream(80), 2)
+    log.loc[hours(log) >= 35, "f0"] = log.loc[hours(log).between(45, 55), "f1"] = float("nan")
+    keys = {"features": ["f*"], "notify": [{"kind": "slack", "url": receiver.url}]}
+    with Monitor(alerts=[{"name": "q", "quality": "*", "baseline": "30h"}], **keys) as monitor:
+        monitor.consume(log[hours(log) < 55])
+        wait_until(lambda: len(receiver.taken) == 2)
+        assert "Now:" not in monitor.query().to_html()
+        monitor.consume(log[hours(log) >= 55])
+        assert "Now:" in monitor.query().to_html()
+    assert receiver.taken[2]["text"].startswith("RESOLVED: q (model)\nIt was about f1.")

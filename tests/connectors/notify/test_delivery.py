@@ -142,7 +142,7 @@ def test_slack_and_the_page_tell_one_rules_alerts_apart(receiver):
     with Monitor(alerts=[{"name": "q", "quality": "*", "baseline": "30h"}], **keys) as monitor:
         monitor.consume(log[hours(log) < 55])
         wait_until(lambda: len(receiver.taken) == 2)
-        assert "Now:" not in monitor.query().to_html()
+        assert ">Now:<" not in monitor.query().to_html()
         monitor.consume(log[hours(log) >= 55])
-        assert "Now:" in monitor.query().to_html()
+        assert ">Now:<" in monitor.query().to_html()
     assert receiver.taken[2]["text"].startswith("RESOLVED: q (model)\nIt was about f1.")

@@ -29,7 +29,9 @@ class Inbox:
         self._side, projection = request.side, request.projection
         self._fields = projection.fields
         self._find = projection.find if projection.spread else find
-        self._is_flat = not (projection.compounds or projection.paths)
+        self._is_flat = not (projection.compounds or projection.paths or projection.spread)
+        score = request.config.metric_fields().get("y_score")  # it may be a list
+        self._score_at = self._fields.index(score) + 1 if score in self._fields else 0
         self._matched_in = projection.matched_in if projection.patterns else None
         self._lock = threading.Lock()
         self._rows: list[tuple[Any, ...]] = []
@@ -45,6 +47,8 @@ class Inbox:
         # The values are taken now, because the caller may reuse the record.
         if self._is_flat:
             row = (now(), *map(record.get, self._fields))
+            if self._score_at and type(row[self._score_at]) is not float:
+                row = tuple(map(defensive_copy, row))
         else:
             row = (now(), *[defensive_copy(self._find(record, field)) for field in self._fields])
         if self._matched_in:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from inspect import signature
 from typing import Any
 
 from river import base, metrics
+from river.active.base import ActiveLearningClassifier
 
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice
@@ -39,7 +41,8 @@ def as_river_metric(
 class RiverSource(Source):
     """A River model's predictions on a data set of (features, label) pairs, each before it learns.
 
-    The features are fields of the records, so they can serve as segments or as the timestamp.
+    The features are fields of the records, so they can serve as segments or as the timestamp. A
+    third item has keyword arguments for the model, among which `w` is the weight.
     """
 
     name = "the River data set"
@@ -56,8 +59,14 @@ class RiverSource(Source):
     def _records(self, request: ReadRequest) -> Iterator[dict[Any, Any]]:
         config, model, task = request.config, self._model, TASKS[request.config.task]
         fields, labels = config.metric_fields(), BinaryLabels(config.positive)
-        for features, label, *_ in self._dataset:
-            role, prediction = self._predict(features, wants_scores="y_score" in fields)
+        parameters = signature(model.learn_one).parameters.values()
+        takes_weight = any(x.name == "w" or x.kind is x.VAR_KEYWORD for x in parameters)
+        for features, label, *extra in self._dataset:
+            options = dict(*extra[:1])
+            weight = options.pop("w", None)
+            role, prediction = self._predict(features, options, wants_scores="y_score" in fields)
+            is_active = isinstance(model, ActiveLearningClassifier)
+            prediction, wants_label = prediction if is_active else (prediction, True)
             event: dict[str, Any] = {"y_true": label}
             if not _is_empty(prediction):
                 event = _event(task, labels, label, role, prediction)
@@ -67,24 +76,29 @@ class RiverSource(Source):
             # An untrained model gives no prediction, and River skips those events too.
             if len(event) > 1 or not is_valid:
                 outputs = {fields[role]: event[role] for role in event if role in fields}
+                if "weight" in fields and (weight is not None or fields["weight"] not in features):
+                    outputs[fields["weight"]] = 1.0 if weight is None else weight
                 yield {**features, **outputs}
+            options |= {"w": weight} if weight is not None and takes_weight else {}
             if self._learn and not model._supervised:  # noqa: SLF001 (River's own flag)
-                model.learn_one(features)
-            elif self._learn and is_valid:
-                model.learn_one(features, label)
+                model.learn_one(features, **options)
+            elif self._learn and is_valid and wants_label:
+                model.learn_one(features, label, **options)
 
-    def _predict(self, features: Any, *, wants_scores: bool) -> tuple[str, Any]:
+    def _predict(
+        self, features: Any, options: Mapping[str, Any], *, wants_scores: bool
+    ) -> tuple[str, Any]:
         model = self._model
         if isinstance(model, base.AnomalyFilter):
-            return "y_pred", model.classify(model.score_one(features))
+            return "y_pred", model.classify(model.score_one(features, **options))
         if isinstance(model, base.AnomalyDetector):
-            return "y_score", model.score_one(features)
+            return "y_score", model.score_one(features, **options)
         if wants_scores:
             try:
-                return "y_score", model.predict_proba_one(features)
+                return "y_score", model.predict_proba_one(features, **options)
             except NotImplementedError:
                 pass
-        return "y_pred", model.predict_one(features)
+        return "y_pred", model.predict_one(features, **options)
 
 
 class _MetricAdapter:

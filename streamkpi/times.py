@@ -37,8 +37,8 @@ _UNCLEAR = {
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND}
-_DURATION_PART = re.compile(r"([0-9]{1,12})([wdhms])")
+_UNITS = {"mo": 30 * DAY, "w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60 * SECOND, "s": SECOND}
+_DURATION_PART = re.compile(r"([0-9]{1,12})(mo|[wdhms])")
 LONGEST_DURATION = 36_500 * DAY
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]+)?")
 
@@ -86,9 +86,16 @@ def format_time(instant: int) -> str:
     return (_EPOCH + instant * _MICROSECOND).strftime("%Y-%m-%dT%H:%M:%SZ").zfill(20)
 
 
-def in_words(instant: int) -> str:
+def local_time(instant: int, zone: tzinfo = UTC) -> str:
+    """As in 2024-03-01 04:00. An hour that comes twice has its offset the second time."""
+    moment = (_EPOCH + instant * _MICROSECOND).astimezone(zone)
+    text = moment.isoformat(" ", "seconds")
+    return text[:19].removesuffix(":00") + text[19:] * moment.fold
+
+
+def in_words(instant: int, zone: tzinfo = UTC) -> str:
     """For a sentence, as in 2024-03-01 04:00 UTC."""
-    return format_time(instant)[:-1].replace("T", " ").removesuffix(":00") + " UTC"
+    return f"{local_time(instant, zone)} {zone}"
 
 
 def from_epoch(numbers: NDArray[Any]) -> Times:
@@ -132,6 +139,14 @@ def read_time(field: str, value: object, zone: tzinfo = UTC) -> int | None:
     return instant
 
 
+def instant_of(day: date, zone: tzinfo = UTC) -> int:
+    """A date's start, or a datetime. The zone is that of a value which has none."""
+    moment = day if isinstance(day, datetime) else datetime(*day.timetuple()[:3], tzinfo=zone)
+    if moment.utcoffset() is None:
+        moment = moment.replace(tzinfo=zone)
+    return int((moment - _EPOCH) // _MICROSECOND)
+
+
 def _instant(value: object, zone: tzinfo) -> int:
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
@@ -148,12 +163,7 @@ def _instant(value: object, zone: tzinfo) -> int:
         elif not _NUMBER.fullmatch(text):
             return NO_TIME
     if isinstance(value, date):
-        moment = (
-            value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=zone)
-        )
-        if moment.utcoffset() is None:
-            moment = moment.replace(tzinfo=zone)
-        return int((moment - _EPOCH) // _MICROSECOND)
+        return instant_of(value, zone)
     number = read_number("timestamp", value)
     # As a float, a count of nanoseconds could round into the next window.
     exact = isinstance(value, int | np.integer) and abs(int(value)) < 2**63

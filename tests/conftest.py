@@ -26,12 +26,12 @@ settings.load_profile("seeded")
 
 
 # A test gets each program from outside Python through one of these, directly or not.
-EXTERNAL_FIXTURES = {"needs_java", "needs_prometheus", "needs_alertmanager", "browser"}
+EXTERNAL_FIXTURES = {"needs_java", "needs_prometheus", "needs_alertmanager", "browser", "postgres"}
 
 
 def pytest_configure(config):
     for marker in (
-        "external: needs Java, a browser, Prometheus or Alertmanager; set from the test's fixtures",
+        "external: needs Java, a browser or a server; set from the test's fixtures",
         "slow: takes several seconds, so `make quick` leaves it out",
     ):
         config.addinivalue_line("markers", marker)
@@ -59,6 +59,16 @@ def needs_java():
 @pytest.fixture(scope="session")
 def broker(needs_java, tmp_path_factory):
     with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    from support.postgres import Postgres, programs
+
+    if not programs():
+        skip_unless_ci("Debian's postgresql is not installed")
+    with Postgres() as running:
         yield running
 
 

@@ -14,10 +14,11 @@ from streamkpi.connectors.files.fingerprint import (
     TextFingerprint,
     digest,
     line_digest,
-    parquet_fingerprint,
+    table_fingerprint,
     tail_before,
 )
-from streamkpi.connectors.files.streams import ByteStream, as_utf8_lines, decompressed
+from streamkpi.connectors.files.streams import ByteStream, as_lines_of_text, decompressed
+from streamkpi.connectors.formats.excel import is_workbook
 from streamkpi.connectors.formats.tables import is_parquet
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import LARGEST_RECORD
@@ -38,13 +39,13 @@ def _opened(path: Path) -> Iterator[tuple[io.FileIO, ByteStream]]:
 @contextmanager
 def opened_text(path: Path) -> Iterator[ByteStream]:
     with _opened(path) as (_, stream):
-        yield as_utf8_lines(stream)
+        yield as_lines_of_text(stream)[0]
 
 
 @contextmanager
-def opened_parquet(path: Path) -> Iterator[BinaryIO]:
+def opened_table(path: Path) -> Iterator[BinaryIO]:
     with _opened(path) as (file, stream):
-        if not is_parquet(stream):
+        if not (is_parquet(stream) or is_workbook(stream)):
             raise ValueError
         yield file if stream.is_file else io.BytesIO(stream.peek(2**62))
 
@@ -58,9 +59,9 @@ def read_up_to(stream: ByteStream, seen: TextFingerprint, position: Position) ->
 
 
 def fingerprint_of(path: Path, size: int = 2**62, lines: int | None = None) -> dict[str, Any]:
-    """Of a Parquet file, or of a text's first bytes or lines."""
-    with suppress(*UNREADABLE), opened_parquet(path) as file:
-        return parquet_fingerprint(file)
+    """Of a table, or of a text's first bytes or lines."""
+    with suppress(*UNREADABLE), opened_table(path) as file:
+        return table_fingerprint(file)
     with suppress(*UNREADABLE), opened_text(path) as stream:
         seen = TextFingerprint()
         if lines:

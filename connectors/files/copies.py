@@ -20,6 +20,7 @@ from streamkpi.connectors.files.fingerprint import (
     Position,
     TextFingerprint,
 )
+from streamkpi.connectors.files.partitions import may_be_copies
 from streamkpi.ingest.columns import as_values
 
 _FEWEST_DIGITS = 12
@@ -56,12 +57,13 @@ class CopyIndex:
             alike |= self._by_opening.get(start, {})
         alike.pop(path, None)
         others = [(other, at) for other, at in alike.items() if self._positions.get(other) is at]
+        others = [(other, at) for other, at in others if may_be_copies(path, other)]
         if texts := [(other, at) for other, at in others if "marks" in at]:
             return self._match_text(path, texts)
         tables = [other for other, at in others if _opening_in(at) == opening]
-        return self._match_parquet(path, tables) if tables else None
+        return self._match_table(path, tables) if tables else None
 
-    def _match_parquet(self, path: Path, tables: list[Path]) -> CopyMatch | None:
+    def _match_table(self, path: Path, tables: list[Path]) -> CopyMatch | None:
         from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
 
         other = max(tables, key=self._rows_read)
@@ -69,7 +71,9 @@ class CopyIndex:
             path
         ):
             return None
-        with content.opened_parquet(path) as file:
+        with content.opened_table(path) as file:
+            if file.seek(0) or file.read(4) != b"PAR1":  # a workbook holds the time of its making
+                return CopyMatch(other, self._positions[other])
             rows = next(ParquetFile(file).iter_batches(TAIL_BYTES // 8))
         cells = zip(*map(as_values, rows.columns), strict=True)
         is_copy = is_distinctive("\n".join(map(str, cells)).encode()) or _are_namesakes(path, other)

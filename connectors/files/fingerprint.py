@@ -6,7 +6,8 @@ They are saved in the file's position. For a text, up to its `offset` and `line`
 - `crc`: of all of it;
 - `marks`: the `crc` at the ends of some lines, to know a shorter copy once the original is gone.
 
-For Parquet they are `footer` and `sample`. A position may lack all but `head`, `tail` and `footer`.
+For Parquet and workbooks, which are tables, they are `footer` and `sample`. A position may lack all
+but `head`, `tail` and `footer`.
 """
 
 import hashlib
@@ -100,10 +101,11 @@ def tail_before(stream: ByteStream, offset: int) -> bytes | None:
     return tail if len(tail) == size else None
 
 
-def parquet_fingerprint(file: BinaryIO) -> dict[str, str]:
+def table_fingerprint(file: BinaryIO) -> dict[str, str]:
     """The footer has only sizes and ranges, which files may share. So the data is sampled too."""
     size, samples = file.seek(-8, 2), []
-    file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
+    length, is_parquet = int.from_bytes(file.read(4), "little"), file.read() == b"PAR1"
+    file.seek(-8 - (length if is_parquet else min(size, _SAMPLE_BYTES)), 2)
     footer = digest(file.read())
     for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
         file.seek(start)
@@ -111,5 +113,5 @@ def parquet_fingerprint(file: BinaryIO) -> dict[str, str]:
     return {"footer": footer, "sample": digest(b"".join(samples))}
 
 
-def is_same_parquet(fingerprint: Position, position: Position) -> bool:
+def is_same_table(fingerprint: Position, position: Position) -> bool:
     return all(position.get(key, value) == value for key, value in fingerprint.items())

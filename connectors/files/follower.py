@@ -91,6 +91,22 @@ class Follower:
             is_unavailable=not files,
         )
 
+    def known(self) -> list[Path]:
+        """The files that this source's patterns have matched."""
+        patterns = set(self._patterns.values())
+        return [path for path, at in self._positions.items() if at.get("pattern") in patterns]
+
+    def forget(self, removed: set[Path]) -> Iterator[Batch]:
+        """For files that their table has removed. Newer ones may hold the same records."""
+        if not (read := sorted(removed.intersection(self.known()))):
+            return
+        missed = (
+            f"{name_of(str(read[0]))} was counted, and its Delta table has since removed it. Newer "
+            "files may hold the same records, which only `fields.id` would tell"
+        )
+        gaps = () if self._drops_repeats else (self._request.gap(missed, "count those again"),)
+        yield replace(self._save(dict.fromkeys(read)), gaps=gaps)
+
     def _with_rotated(self, listed: dict[Path, ListedFile]) -> dict[Path, ListedFile]:
         """Adds the files that the patterns matched under an earlier name, the oldest first."""
         patterns = {stored: pattern for pattern, stored in self._patterns.items()}

@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamkpi.config.schema import STANDARD_INPUT
+from streamkpi.connectors.files.partitions import PartitionColumns
 from streamkpi.connectors.files.pipes import Pipe
-from streamkpi.connectors.files.streams import ByteStream, as_utf8_lines, decompressed
+from streamkpi.connectors.files.streams import ByteStream, decompressed
 from streamkpi.connectors.files.text import TextFile
+from streamkpi.connectors.formats.excel import is_workbook, workbook_batches
 from streamkpi.connectors.formats.tables import is_parquet, parquet_batches
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.source import Batch, ReadRequest
@@ -81,6 +83,7 @@ class FileReader:
         """`name` is the original's name, if the listed file is a local copy."""
         self._listed, self._key, self._request, self._pipes = listed, key, request, pipes
         self._name = name_of(name or listed.name)
+        self._partitions = PartitionColumns(name or listed.name, request)
         self.held_back = 0  # the bytes of an unfinished last record
 
     def batches(self, position: Any) -> Generator[Batch, None, None]:
@@ -100,7 +103,7 @@ class FileReader:
             if os.fstat(file.fileno()).st_ino != self._listed.inode:
                 raise FileNotFoundError
             for batch in self._read(ByteStream(file.read, file), file, position):
-                yield replace(batch, reread=self._reread)
+                yield replace(self._partitions.added_to(batch), reread=self._reread)
 
     def _reread(self) -> Generator[Batch, None, None]:
         # The main read reports any error when it gets that far.
@@ -108,19 +111,20 @@ class FileReader:
             yield from FileReader(self._listed, self._key, self._request, {}).batches(None)
 
     def _read(self, stream: ByteStream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
-        name, key, request = self._name, self._key, self._request
+        name, key, request = self._name, self._key, self._partitions.request
         stream = decompressed(stream, name)
-        if not is_parquet(stream):
+        read_table = workbook_batches if is_workbook(stream) else parquet_batches
+        if not (is_parquet(stream) or is_workbook(stream)):
             growing = request.may_grow and stream.is_file
-            text = TextFile(as_utf8_lines(stream), name, key, request, growing=growing)
+            text = TextFile(stream, name, key, request, growing=growing)
             for batch in text.batches(position):
                 # It may grow as fast as it is read.
                 done, size = (file.tell(), os.fstat(file.fileno()).st_size) if file else (0, None)
                 yield replace(batch, done=done, total=size)
             self.held_back = text.held_back
         elif file and stream.is_file:
-            yield from parquet_batches(file, name, key, request, position)
-        else:  # Parquet is read from its end, which a pipe or a compressed stream forbids
+            yield from read_table(file, name, key, request, position)
+        else:  # a table is read from its end, which a pipe or a compressed stream forbids
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy)
-                yield from parquet_batches(copy, name, key, request, position)
+                yield from read_table(copy, name, key, request, position)

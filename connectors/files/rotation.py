@@ -21,7 +21,7 @@ from urllib.parse import quote
 
 from streamkpi.connectors.files import content
 from streamkpi.connectors.files.copies import CopyIndex, is_distinctive, opening_of
-from streamkpi.connectors.files.fingerprint import Position, is_same_parquet
+from streamkpi.connectors.files.fingerprint import Position, is_same_table
 from streamkpi.times import DAY, now
 
 _SEPARATOR = re.compile(r"(?<=[^.])[._-]")
@@ -49,7 +49,7 @@ class RotationSearch:
         """`listed` has the pattern that matches each file now."""
         self._positions, self._listed, self._patterns = positions, listed, patterns
         self._heads, self._folders = cache(content.head_of), cache(_files_in)
-        self._parquets = cache(partial(content.fingerprint_of, size=0))
+        self._tables = cache(partial(content.fingerprint_of, size=0))
 
     def moves(self, changed: Collection[Path]) -> Moves:
         """Where the content of each of the `changed` paths has moved, if it has."""
@@ -82,7 +82,7 @@ class RotationSearch:
         if "head" in position:
             size, known = position["head"]
             return bool(self._heads(path, size) == known)
-        return bool(found := self._parquets(path)) and is_same_parquet(found, position)
+        return bool(found := self._tables(path)) and is_same_table(found, position)
 
     def _is_followed(self, path: Path) -> bool:
         return path in self._listed or self._positions[path].get("pattern") in self._patterns

@@ -1,6 +1,5 @@
-"""Files and standard input: CSV, JSON and Parquet, plain, gzip or zstd."""
+"""Files, folders and standard input: CSV, JSON, Parquet and Excel, plain, gzip or zstd."""
 
-import glob
 import logging
 import os
 import time
@@ -8,7 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamkpi.config.schema import STANDARD_INPUT
+from streamkpi.connectors.files.delta import DeltaTables
 from streamkpi.connectors.files.follower import Follower
+from streamkpi.connectors.files.listing import files_at, files_in, is_data
 from streamkpi.connectors.files.reader import ListedFile, Pipes, name_of, stat_file
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch, ReadRequest, Source
@@ -19,7 +20,7 @@ log = logging.getLogger("streamkpi")
 
 
 class FileSource(Source):
-    """Paths, globs, or "-" for standard input. Each file's format is detected from its content.
+    """Files, folders, globs, or "-" for standard input. A file's content shows its format.
 
     A Monitor with a `state` remembers how far it has read each file, also once it is rotated. With
     `follow`, the source never ends: it waits for the files to grow, and for new ones that match.
@@ -36,14 +37,26 @@ class FileSource(Source):
         follower = Follower(
             self.name, self._patterns, request, self._pipes, follow=self.waits_for_more
         )
+        tables = DeltaTables()
+        self._check_folders(request)
         if self.waits_for_more and not self._files():
             log.warning("No file matches %s yet. Waiting for one.", self.name)
         while True:
-            yield from follower.poll(self._files())
+            files = self._files()
+            named = {path for path, file in files.items() if file.name == file.pattern}
+            removed = tables.removed({*files, *follower.known()} - named)
+            yield from follower.forget(removed)
+            yield from follower.poll({x: file for x, file in files.items() if x not in removed})
             if self.waits_for_more:
                 time.sleep(_POLL_SECONDS)
             elif not follower.needs_retry:
                 return
+
+    def _check_folders(self, request: ReadRequest) -> None:
+        for folder in filter(os.path.isdir, self._patterns):
+            if others := [name_of(x) for x in files_in(folder) if not is_data(x)]:
+                more = f" and {len(others) - 1:,} more" * (len(others) > 1)
+                request.warn(f"Passed over {others[0]}{more}: the name is not that of a data file.")
 
     def _files(self) -> dict[Path, ListedFile]:
         """By real path, so that a file counts once however many patterns match it."""
@@ -52,19 +65,10 @@ class FileSource(Source):
             if pattern == STANDARD_INPUT:
                 found[Path(pattern)] = ListedFile(pattern, pattern, is_pipe=True)
                 continue
-            if os.path.isdir(pattern):  # noqa: PTH112
-                ending = "parquet" if any(Path(pattern).rglob("*.parquet")) else "csv"
-                example = Path(pattern) / "**" / f"*.{ending}"
-                raise SourceError(f"{pattern} is a folder: name its files, as in '{example}'")
             if not (names := files_at(pattern)) and not self.waits_for_more:
-                raise SourceError(f"{pattern}: no such file")
+                cause = "the folder has no data file" if Path(pattern).is_dir() else "no such file"
+                raise SourceError(f"{pattern}: {cause}")
             for name in names:
                 if file := stat_file(name, pattern):
                     found.setdefault(Path(name).resolve(), file)
         return found
-
-
-def files_at(pattern: str) -> list[str]:
-    """A file's exact name wins over its meaning as a glob."""
-    exists = os.path.exists(pattern)  # noqa: PTH110
-    return [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207

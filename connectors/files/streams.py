@@ -1,4 +1,4 @@
-"""Opens a file or a pipe as a stream of UTF-8 lines, whatever its compression and encoding."""
+"""Opens a file or a pipe as a stream of lines, whatever its compression and encoding."""
 
 import codecs
 import gzip
@@ -8,21 +8,20 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from streamkpi.connectors.formats.json_documents import LONGEST_BATCH_LINE, as_lines, is_decided
+from streamkpi.connectors.formats.json_tables import LARGEST_TABLE, TABLE_START, table_as_lines
 from streamkpi.errors import SourceError
 
 _UNSUPPORTED = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
     b"\xfd7zXZ": "compressed with xz",
     b"BZh9": "compressed with bzip2",
     b"ARROW1": "an Arrow file",
     b"Obj\x01": "an Avro file",
     b"SQLite format": "an SQLite database",
-    b"\xff\xfe\0\0": "in UTF-32",
-    b"\0\0\xfe\xff": "in UTF-32",
 }
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second is how pzstd starts
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()  # noqa: SIM905
 _PIECE = 2**16
+ENCODING_SAMPLE = 2**20
 
 
 class ByteStream:
@@ -41,7 +40,7 @@ class ByteStream:
 
     def peek(self, size: int, *, enough: Callable[[bytes], bool] | None = None) -> bytes:
         while len(self._ahead) < size and not (enough and enough(self._ahead)):
-            if not (piece := self._read(max(_PIECE, len(self._ahead)))):
+            if not (piece := self._read(max(ENCODING_SAMPLE, len(self._ahead)))):
                 break
             self._ahead += piece
         return self._ahead[:size]
@@ -78,33 +77,57 @@ def decompressed(stream: ByteStream, name: str) -> ByteStream:
     head = stream.peek_line(16)
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
-            raise SourceError(f"{name} is {kind}: give CSV, JSON or Parquet, plain, gzip or zstd")
+            raise unsupported(name, kind)
     return stream
 
 
-def as_utf8_lines(stream: ByteStream) -> ByteStream:
-    if encoding := _utf16_of(stream.peek_line(4)):
-        stream = _from_utf16(stream, encoding)
+def unsupported(name: str, kind: str) -> SourceError:
+    return SourceError(f"{name} is {kind}: give CSV, JSON, Parquet or Excel, plain, gzip or zstd")
+
+
+def as_lines_of_text(stream: ByteStream) -> tuple[ByteStream, str]:
+    """The text with a record on each line, and its encoding. UTF-16 and -32 come as UTF-8."""
+    import chardet  # it loads 40 MB of models
+
+    encoding = chardet.detect(
+        stream.peek_line(ENCODING_SAMPLE),
+        max_bytes=ENCODING_SAMPLE,
+        include_encodings=_ENCODINGS,
+        prefer_superset=False,
+        compat_names=False,
+    )["encoding"]
+    if encoding and encoding.startswith(("utf-16", "utf-32")):
+        stream = _transcoded(stream, encoding)
     head = stream.peek(LONGEST_BATCH_LINE, enough=is_decided)
     if read_lines := as_lines(head, stream.read):
-        return ByteStream(read_lines, unit="record")
-    head = stream.peek_line(_PIECE)
-    if b"\n" not in head and b"\r" in head[:-1]:
+        stream = ByteStream(read_lines, unit="record")
+    elif b"\n" not in (head := stream.peek_line(_PIECE)) and b"\r" in head[:-1]:
         read = stream.read
         stream = ByteStream(lambda size: read(size).replace(b"\r", b"\n"))
-    return stream
+    return _with_table_as_lines(stream, encoding or "utf-8"), encoding or "utf-8"
 
 
-def _utf16_of(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = [byte == 0 for byte in head]
-    if zeros == [False, True] * 2:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False] * 2 else None
+def _with_table_as_lines(stream: ByteStream, encoding: str) -> ByteStream:
+    if not TABLE_START.match(stream.peek_line(_PIECE)):
+        return stream
+    first, _, rest = stream.peek_line(LARGEST_TABLE).partition(b"\n")
+    if rest.strip() or not (lines := table_as_lines(first, encoding)):
+        return stream
+    stream.read(len(first))
+    table = io.BytesIO(lines)
+    return ByteStream(lambda size: table.read(size) or stream.read(size), unit="record")
 
 
-def _from_utf16(stream: ByteStream, encoding: str) -> ByteStream:
+def as_utf8(text: bytes, encoding: str) -> bytes:
+    """Bytes that do not decode stay as they are, so that only a row that needs them is lost."""
+    if text.isascii():
+        return text
+    if not encoding.startswith(("ascii", "utf")):
+        text = text.decode(encoding, "surrogateescape").encode(errors="surrogateescape")
+    return text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+
+
+def _transcoded(stream: ByteStream, encoding: str) -> ByteStream:
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
 
     def next_piece(size: int) -> bytes:

@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,18 @@ from pathlib import PurePath
 from typing import Any
 
 from streamkpi.connectors.files.fingerprint import HEAD_BYTES, TAIL_BYTES, TextFingerprint
-from streamkpi.connectors.files.streams import ByteStream
+from streamkpi.connectors.files.streams import ByteStream, as_lines_of_text, as_utf8
 from streamkpi.connectors.formats.csv import CsvFormat
-from streamkpi.connectors.formats.csv_header import find_header
+from streamkpi.connectors.formats.csv_header import Header, find_header
 from streamkpi.connectors.formats.json_documents import is_decided
 from streamkpi.connectors.formats.json_records import is_whole_record
-from streamkpi.connectors.formats.lines import Chunk, JsonLines, LineFormat, line_ends
+from streamkpi.connectors.formats.lines import (
+    Chunk,
+    JsonLines,
+    LineFormat,
+    count_lines,
+    line_starts,
+)
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, Batch, Positions, ReadRequest
 
@@ -45,8 +51,15 @@ class TextFile:
     def __init__(
         self, stream: ByteStream, name: str, key: str, request: ReadRequest, *, growing: bool
     ) -> None:
-        self._stream, self._name, self._key = stream, name, key
-        self._request, self._growing = request, growing
+        self._name, self._key, self._request, self._growing = name, key, request, growing
+        self._stream, found = as_lines_of_text(stream)
+        is_transcoded = found.startswith(("utf-16", "utf-32"))
+        self._encoding = found if is_transcoded else request.encoding or found
+        if found == "cp1252" and not request.encoding:
+            request.warn(
+                f"{name} is not UTF-8, and is read as Windows-1252. "
+                "The option encoding (--encoding) names another."
+            )
         self._start = 0  # of the first record
         self._seen = TextFingerprint()
         self.held_back = 0
@@ -88,12 +101,28 @@ class TextFile:
             line_format = JsonLines(request)
         elif b"\0" in first:
             raise SourceError(f"{name} is not UTF-8 text, nor any other format that is known")
-        elif found := find_header(self._stream, self._start, name, request, growing=self._growing):
-            line_format = CsvFormat(name, found[0], request, position)
-            self._start = found[1]
+        elif len(ahead) >= LARGEST_RECORD and not ended:
+            raise SourceError(f"{self._place(count_lines(ahead) + 1)}: {TOO_LARGE}")
+        elif header := self._read_header():
+            line_format = CsvFormat(name, header, request, position)
         else:
             return None
         return line_format
+
+    def _read_header(self) -> Header | None:
+        def search(ahead: bytes, *, growing: bool = True) -> tuple[Header, int] | None:
+            text = as_utf8(ahead, self._encoding)
+            found = find_header(text, self._name, self._request, growing=growing)
+            # The rows below a header tell how to read it, so a pipe waits for one.
+            if not found or (growing and b"\n" not in text[found[1] :]):
+                return None
+            return found[0], _in_original(ahead, text, found[1])
+
+        ahead = self._stream.peek(LARGEST_RECORD, enough=lambda ahead: bool(search(ahead)))
+        if not (found := search(ahead, growing=self._growing)):
+            return None
+        header, self._start = found
+        return header
 
     def _is_json(self, first: bytes, second: bytes) -> bool:
         if second.startswith(b'{"') and second.endswith(b"}"):
@@ -120,8 +149,10 @@ class TextFile:
                 yield Chunk(batch, [0], 0), first_line, lambda positions, _: positions
             while text:
                 first_line, final = self._seen.line + 1, ended or len(text) > LARGEST_RECORD
-                chunk = line_format.decode(text, first_line, final=final)
-                if not (used := chunk.used):
+                chunk = line_format.decode(
+                    utf8 := as_utf8(text, self._encoding), first_line, final=final
+                )
+                if not (used := _in_original(text, utf8, chunk.used)):
                     break
                 rewind = partial(self._rewound, copy(self._seen), text, chunk.lines)
                 self._seen.advance(text[:used])
@@ -132,11 +163,11 @@ class TextFile:
                 return
 
     def _rewound(
-        self, seen: TextFingerprint, text: bytes, lines: Sequence[int], after: Positions, row: int
+        self, seen: TextFingerprint, text: bytes, lines: Any, after: Positions, row: int
     ) -> Positions:
         """`seen` is the fingerprint from before the text."""
         if line := lines[row]:
-            seen.advance(text[: line_ends(text)[line - 1] + 1])
+            seen.advance(text[: line_starts(text)[line]])
         return {self._key: after[self._key] | seen.position()}
 
     def _skip_line(self, block: bytes) -> bytes | None:
@@ -167,9 +198,16 @@ class TextFile:
             chunk.batch,
             source=self._name,
             partition=self._key,
-            place=lambda row: self._place(first_line + chunk.lines[row]),
+            place=lambda row: self._place(first_line + int(chunk.lines[row])),
             positions=positions,
         )
+
+
+def _in_original(text: bytes, utf8: bytes, offset: int) -> int:
+    """Where a line of the UTF-8 starts in the text that it was made from."""
+    if offset >= len(utf8):
+        return len(text)
+    return int(line_starts(text)[count_lines(utf8[:offset])]) if utf8 is not text else offset
 
 
 def _without_leading_blanks(data: bytes) -> bytes:

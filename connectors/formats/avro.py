@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from streamkpi.errors import MissingExtra
@@ -16,13 +18,30 @@ except ImportError:
 
 
 class AvroReader:
-    def __init__(self, schema: str, referred_to: list[str]) -> None:
+    """A record that fails is read again, with only the wanted fields converted."""
+
+    def __init__(self, schema: str, referred_to: list[str], wanted: Container[str]) -> None:
+        """`wanted` has the name of each field on the way to a wanted value."""
+        texts = [*referred_to, schema]
+        self._lenient = self._strict = _SchemaReader(texts, partial(_unconverted, wanted))
+        with suppress(ValueError):
+            self._strict = _SchemaReader(texts, lambda schema: schema)
+
+    def __call__(self, payload: bytes) -> Any:
+        try:
+            return self._strict(payload)
+        except ValueError:
+            return self._lenient(payload)
+
+
+class _SchemaReader:
+    def __init__(self, texts: list[str], change: Callable[[Any], Any]) -> None:
         """Raises ValueError if the schema is invalid."""
         named: dict[str, Any] = {}
         try:
-            for text in [*referred_to, schema]:
+            for text in texts:
                 self._schema = fastavro.parse_schema(
-                    json.loads(text), named, _ignore_default_error=True
+                    change(json.loads(text)), named, _ignore_default_error=True
                 )
         except Exception as error:  # fastavro raises whatever it runs into
             raise ValueError(f"it is not a valid Avro schema: {error}") from None
@@ -44,6 +63,24 @@ class AvroReader:
         if stream.read(1):  # what came before was most likely misread
             raise ValueError("not Avro by its schema: bytes are left over")
         return record
+
+
+def _unconverted(wanted: Container[str], schema: Any, *, is_wanted: bool = True) -> Any:
+    """The schema, with plain numbers and bytes for the other fields' logical types and text."""
+    same = partial(_unconverted, wanted, is_wanted=is_wanted)
+    if isinstance(schema, list):
+        return list(map(same, schema))
+    if not isinstance(schema, dict):
+        return "bytes" if schema == "string" and not is_wanted else schema
+    changed = {
+        key: same(x) if key in ("type", "items", "values") else x for key, x in schema.items()
+    }
+    if "fields" in schema:
+        changed["fields"] = [
+            x | {"type": _unconverted(wanted, x["type"], is_wanted=x["name"] in wanted)}
+            for x in schema["fields"]
+        ]
+    return {key: x for key, x in changed.items() if is_wanted or key != "logicalType"}
 
 
 def _refers_to_itself(name: str, named: dict[str, Any]) -> bool:

@@ -1,13 +1,17 @@
 """Finds the fields among the columns that a table lists."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Any
+
+import pyarrow as pa
 
 from streamkpi.config.class_columns import listed_in, spread_over
 from streamkpi.config.patterns import matches, parent_of
 from streamkpi.errors import ConfigError, SourceError, shown
+from streamkpi.ingest.columns import as_values, to_array
 from streamkpi.ingest.paths import Route, routes_of
 from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
 
@@ -16,8 +20,8 @@ _MOST_SAMPLED = 500
 
 def choose_columns(
     projection: Projection, source: str, header: Sequence[str], structs: Collection[str] = ()
-) -> dict[str, int]:
-    """The index of each column to read, by field name. Raises if a required one is missing.
+) -> dict[str, list[int]]:
+    """The indexes of the columns to read, by field name. Raises if a required one is missing.
 
     `structs` are the columns whose members the header lists too, by their paths.
     """
@@ -53,10 +57,36 @@ def choose_columns(
     if projection.sample_filter:
         sampled = list(islice(filter(projection.sample_filter, names), _MOST_SAMPLED))
         wanted.update(sampled or names[:1])
-    for name, count in Counter(name for name in names if name in wanted).items():
-        if count > 1 and not projection.sample_filter:
-            raise SourceError(f"{source} has more than one column named {shown(name)}")
-    return {name: at for at, name in enumerate(names) if name in wanted}
+    places = defaultdict(list)
+    for at, name in enumerate(names):
+        if name in wanted and not (projection.sample_filter and name in places):
+            places[name].append(at)
+    return dict(places)
+
+
+def merged_columns(
+    places: Mapping[str, list[int]], columns: Iterable[Any], source: str
+) -> dict[str, Any]:
+    """One column for each name. After an SQL join, a name may have several that are equal."""
+    merged, remaining = {}, iter(columns)
+    for name, indexes in places.items():
+        merged[name], *others = islice(remaining, len(indexes))
+        for other in others:
+            if differing := _first_difference(merged[name], other):
+                raise SourceError(
+                    f"{source} has more than one column named {shown(name)}, and they differ: "
+                    f"one has {differing}. Rename one of them"
+                )
+    return merged
+
+
+def _first_difference(first: Any, second: Any) -> str | None:
+    if isinstance(first, pa.Array) and isinstance(second, pa.Array) and first.equals(second):
+        return None
+    for one, other in zip(*(as_values(to_array(x)) for x in (first, second)), strict=True):
+        if one != other and repr(one) != repr(other):  # NaN does not equal itself
+            return f"{shown(one)} where another has {shown(other)}"
+    return None
 
 
 def _matched(

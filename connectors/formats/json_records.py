@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from streamkpi.connectors.formats.json_fields import FieldScanner, can_scan
 from streamkpi.ingest.arrays import mixed
 from streamkpi.ingest.columns import as_values
-from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS
+from streamkpi.ingest.explode import MOST_ROWS, TOO_MANY_ROWS, batch_lengths
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep, may_be_too_deep, parse_json
-from streamkpi.ingest.paths import Several, find
-from streamkpi.ingest.projection import matched_columns
-from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, Batch, ReadRequest
+from streamkpi.ingest.paths import ROWS, Several, find
+from streamkpi.ingest.projection import Projection, matched_columns
+from streamkpi.ingest.source import LARGEST_RECORD, TOO_LARGE, WHOLE, Batch
 from streamkpi.metrics.inputs.columns import RowErrors
 
 _FEWEST_SCANNED = 32  # for fewer records, the scanner's set-up costs more than it saves
@@ -26,9 +26,9 @@ _KINDS = {list: "an array of values", str: "a string", bool: "a boolean", type(N
 
 
 class JsonDecoder:
-    def __init__(self, request: ReadRequest) -> None:
-        self._projection = projection = request.projection
-        self._encoding = request.encoding
+    def __init__(self, projection: Projection, encoding: str | None = None) -> None:
+        """`encoding` is that of the messages which are not UTF-8."""
+        self._projection, self._encoding = projection, encoding
         self._keys = [*projection.keys, WHOLE] if projection.sample_filter else projection.keys
         self._keys = [*self._keys, _MATCHED] if projection.patterns else self._keys
         # A struct of the wanted keys lets msgspec skip the rest without building them.
@@ -36,12 +36,12 @@ class JsonDecoder:
             (f"key{at}", Any, msgspec.field(default=None, name=key))
             for at, key in enumerate(self._keys)
         ]
-        needs_all_keys = projection.spread or projection.sample_filter or projection.patterns
         self._decode: Callable[[Any], Any] = _refuse
-        if not needs_all_keys:
+        if not projection.needs_all_keys:
             with suppress(ValueError):  # a key with a quote or a backslash in it
                 record_type = msgspec.defstruct("Record", slots, gc=False)
                 self._decode = msgspec.json.Decoder(record_type).decode
+        self._reshaped = [path for path in projection.paths if ROWS in path]
         self._scanner = FieldScanner(projection) if can_scan(projection) else None
 
     def decode(self, messages: Any) -> Batch:
@@ -55,7 +55,11 @@ class JsonDecoder:
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
             messages = binary_array(b"".join(messages), np.cumsum(sizes))
         if self._scanner and len(messages) >= _FEWEST_SCANNED:
-            return self._scan(self._scanner, messages.cast(pa.large_binary()))
+            batch = self._scan(self._scanner, messages.cast(pa.large_binary()))
+            # The scanner does not take the step @rows, so it finds nothing by such a path.
+            lacking = (batch_lengths(batch.columns[name]) < 0 for name in self._reshaped)
+            if not any((rows & np.asarray(messages.is_valid())).any() for rows in lacking):
+                return batch
         return self.parse([b"{}" if each is None else each for each in messages.to_pylist()])
 
     def _scan(self, scanner: FieldScanner, messages: Any) -> Batch:

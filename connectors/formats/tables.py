@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkpi.connectors.files.fingerprint import is_same_parquet, parquet_fingerprint
+from streamkpi.connectors.files.fingerprint import is_same_table, table_fingerprint
 from streamkpi.connectors.files.streams import ByteStream
 from streamkpi.connectors.files.text import FileChanged
-from streamkpi.connectors.formats.column_names import choose_columns
+from streamkpi.connectors.formats.column_names import choose_columns, merged_columns
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
 
 BATCH_ROWS, SAMPLE_ROWS = 2**15, 2**12
@@ -28,22 +28,29 @@ def parquet_batches(
 ) -> Iterator[Batch]:
     from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
 
-    parquet = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+    parquet = ParquetFile(
+        file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
     paths = wanted_paths(parquet.schema_arrow, name, request)
-    fingerprint, position = parquet_fingerprint(file), position or {}
-    if "offset" in position or not is_same_parquet(fingerprint, position):
+    fingerprint, position = table_fingerprint(file), position or {}
+    if "offset" in position or not is_same_table(fingerprint, position):
         raise FileChanged(name)
     total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
     if counted == total:
         return
     names = list(dict.fromkeys(path[0] for path in paths.values()))
+    # INT96 times, which Spark writes, are in UTC, but Arrow gives them no zone.
+    int96 = {column.path for column in parquet.schema if column.physical_type == "INT96"}
+    instants = [field for field, path in paths.items() if ".".join(path) in int96]
     for table in parquet.iter_batches(_rows_for(request), columns=names, use_threads=False):
         done += table.num_rows
         if done > counted:
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
             positions = {key: {"row": done, **fingerprint}}
             rows = range(done - fresh.num_rows, done)
-            batch = batch_of(name, key, columns_at(fresh, paths), rows, total, positions, base=1)
+            columns = columns_at(fresh, paths, name)
+            columns |= {x: columns[x].cast(pa.timestamp("us", "UTC")) for x in instants}
+            batch = batch_of(name, key, columns, rows, total, positions, base=1)
             yield replace(batch, rewind=partial(_rewound, key, rows))
 
 
@@ -88,22 +95,23 @@ class FrameSource(Source):
             self._sampled += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
                 piece = table.slice(start, size)
-                yield piece.num_rows, columns_at(piece, paths)
+                yield piece.num_rows, columns_at(piece, paths, self.name)
 
     def _pandas_columns(self, request: ReadRequest) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
         frame, header = self._frame, list(map(str, self._frame.columns))
         indexes = list(dict.fromkeys(n for n in frame.index.names if n and str(n) not in header))
         places = choose_columns(request.projection, self.name, [*header, *map(str, indexes)])
-        series = {
-            name: frame.iloc[:, at]
+        series = [
+            frame.iloc[:, at]
             if at < len(header)
             else frame.index.get_level_values(indexes[at - len(header)])
-            for name, at in places.items()
-        }
+            for at in chain.from_iterable(places.values())
+        ]
         for start in range(0, len(frame), size := _rows_for(request)):
             rows = range(start, min(start + size, len(frame)))
-            yield len(rows), {name: _from_pandas(each.take(rows)) for name, each in series.items()}
+            columns = (_from_pandas(each.take(rows)) for each in series)
+            yield len(rows), merged_columns(places, columns, self.name)
 
 
 def _copied(table: Any) -> Any:
@@ -137,7 +145,7 @@ def wanted_paths(schema: Any, name: str, request: ReadRequest) -> dict[str, list
     header = [*schema.names, *nested]
     structs = {".".join(path[:-1]) for path in paths.values() if len(path) > 1}
     places = choose_columns(request.projection, name, header, structs)
-    return {column: paths[header[at]] for column, at in places.items()}
+    return {column: paths[header[at]] for column, (at, *_) in places.items()}
 
 
 def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
@@ -149,8 +157,9 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
     yield from ([field.name] for field in fields)
 
 
-def columns_at(table: Any, paths: dict[str, list[str]]) -> dict[str, Any]:
-    named = dict(zip(table.schema.names, table.columns, strict=True))  # a sample's may repeat
+def columns_at(table: Any, paths: dict[str, list[str]], source: str) -> dict[str, Any]:
+    places = {first: table.schema.get_all_field_indices(first) for first, *_ in paths.values()}
+    named = merged_columns(places, map(table.column, chain.from_iterable(places.values())), source)
     return {
         field: pc.struct_field(named[first], rest) if rest else named[first]
         for field, (first, *rest) in paths.items()

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-from streamkpi.config.schema import KAFKA_FILE_OPTIONS
+from streamkpi.config.schema import KAFKA_FILE_OPTIONS, KAFKA_TOKEN_PROVIDERS
 from streamkpi.connectors.kafka.messages import Messages
+from streamkpi.connectors.kafka.tokens import TokenProvider
 from streamkpi.errors import ConfigError, SourceError, shown
 
 Offsets = dict[int, int]  # by partition
@@ -74,6 +75,8 @@ class Client(ABC):
             is_file = key in KAFKA_FILE_OPTIONS and value not in (None, "", "probe")
             if is_file and not Path(str(value)).exists():
                 raise ConfigError(f"kafka.options.{key}: {value} is not a file")
+        named = (key for key in KAFKA_TOKEN_PROVIDERS if isinstance(options.get(key), str))
+        options = {**options, **{key: TokenProvider(key, options[key]) for key in named}}
         return {key: value for key, value in options.items() if key not in cls.FIXED}
 
     @abstractmethod

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -14,25 +13,41 @@ import pyarrow.compute as pc
 
 from streamkpi.connectors.formats.json_records import JsonDecoder
 from streamkpi.connectors.kafka.envelopes import header_columns, is_on_envelope, key_column
-from streamkpi.connectors.kafka.framing import Refused, Schemas, Unsupported, frame_of
+from streamkpi.connectors.kafka.framing import (
+    Refused,
+    Schemas,
+    Unsupported,
+    foreign_frame,
+    frame_of,
+    message_indexes,
+    wanted_keys,
+)
 from streamkpi.connectors.kafka.messages import Messages
 from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
 from streamkpi.errors import SourceError
 from streamkpi.ingest.decoding import column_at
 from streamkpi.ingest.fields import rows_matching
-from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest
+from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest, pause
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.times import LATEST, NO_TIME
 
 _MAX_BACKOFF = 5
+_APICURIO_HEADERS = "apicurio.value.globalId", "apicurio.value.contentId"
 
 log = logging.getLogger("streamkpi")
 
 
 class MessageDecoder:
-    def __init__(self, request: ReadRequest, registry: Registry | None) -> None:
-        self._request, self._json = request, JsonDecoder(request)
-        self._schemas = Schemas(registry)
+    def __init__(self, request: ReadRequest, registry: Registry | None, topic: str) -> None:
+        self._request, self._json = request, JsonDecoder(request.projection, request.encoding)
+        self._schemas = Schemas(registry, f"{topic}-value", request.projection)
+        self._key_schemas = Schemas(registry, f"{topic}-key")
+        self._protobuf: Callable[[bytes], Any] | None = None
+        if (table := request.config.table_of(request.side)).descriptor:
+            from streamkpi.connectors.formats.protobuf import reader_in_file  # it is an extra
+
+            wanted = wanted_keys(request.projection)
+            self._protobuf = reader_in_file(table.descriptor, table.message, wanted, request.side)
         self._envelope_where = {
             field: value
             for field, value in request.projection.where.items()
@@ -59,7 +74,7 @@ class MessageDecoder:
                 if not attempt:
                     log.warning("Pausing, since %s. Nothing is rejected.", error)
                 yield error
-                yield from _pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
+                yield from pause(min(0.25 * 2 ** min(attempt, 10), _MAX_BACKOFF))
         if attempt:
             log.warning("The schema registry answers again.")
         yield batch
@@ -67,19 +82,23 @@ class MessageDecoder:
     def _decode(self, messages: Messages, place: Callable[[int], str]) -> Batch:
         """Safe to retry if the registry is unavailable."""
         self._schemas.forget_unknown()
+        self._key_schemas.forget_unknown()
         projection, refused = self._request.projection, dict[int, Refused]()
         envelopes = header_columns(messages, projection)
         if KEY in projection.keys or projection.sample_filter:
-            envelopes[KEY], refused = key_column(messages, self._schemas)
+            envelopes[KEY], refused = key_column(messages, self._key_schemas)
         values = messages.values
         if self._envelope_where and not (wanted := self._wanted(envelopes, len(values))).all():
             # Other models' messages may be in any format, so they are never decoded.
             values = pc.if_else(wanted, values, None)
         headers = messages.header("__value_schema_id")
         unsupported: list[int] = []
-        if refused or headers is not None or pc.any(pc.starts_with(values, "\0")).as_py():
+        by_apicurio = [x for x in map(messages.header, _APICURIO_HEADERS) if x is not None]
+        has_frames = headers is not None or by_apicurio or _may_be_framed(values)
+        if refused or has_frames or self._protobuf:
             headers = [None] * len(values) if headers is None else headers.to_pylist()
-            values = list(map(self._unframed, values.to_pylist(), headers))
+            marked = np.any([np.zeros(len(values)), *(x.is_valid() for x in by_apicurio)], axis=0)
+            values = list(map(self._unframed, values.to_pylist(), headers, marked.tolist()))
             for row, error in refused.items():
                 values[row] = error
             unsupported = [row for row, x in enumerate(values) if isinstance(x, Unsupported)]
@@ -100,22 +119,25 @@ class MessageDecoder:
         columns = {field: batch.column(field) if x is None else x for field, x in found.items()}
         return rows_matching(Batch(size=size, columns=columns), where)
 
-    def _unframed(self, value: bytes | None, header: bytes | None) -> Any:
+    def _unframed(self, value: bytes | None, header: bytes | None, by_apicurio: bool) -> Any:
         if value is None:
             return b"{}"
-        if not (frame := frame_of(value, header)):
-            return value
+        frame = frame_of(value, header)
+        if not header and (
+            error := foreign_frame(value, has_apicurio_header=by_apicurio and not self._protobuf)
+        ):
+            return error
         try:
-            return self._schemas.open(frame)
+            if self._protobuf and not value.startswith(b"{"):
+                return self._protobuf(message_indexes(frame.payload)[1] if frame else value)
+            return self._schemas.open(frame) if frame else value
         except ValueError as error:
             return error
 
 
-def _pause(seconds: float) -> Iterator[None]:
-    end = time.monotonic() + seconds
-    while time.monotonic() < end:
-        time.sleep(0.05)
-        yield None
+def _may_be_framed(values: Any) -> bool:
+    """Whether any starts with 0 or 3, the first bytes of the registries' frames."""
+    return bool(pc.any(pc.less(values, pa.scalar(b"\4", values.type))).as_py())
 
 
 def _as_shown(value: Any, message: bytes) -> bytes:

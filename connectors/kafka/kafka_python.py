@@ -9,12 +9,14 @@ from typing import Any, ClassVar
 
 import msgspec
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, Mark, Offsets
 from streamkpi.connectors.kafka.fetches import WholeFetch
 from streamkpi.connectors.kafka.messages import Messages
 from streamkpi.connectors.kafka.sockets import bulk_client
+from streamkpi.connectors.kafka.tokens import TokenProvider
 from streamkpi.errors import ConfigError, shown, suggestion
 
 _DEFAULTS = {
@@ -29,6 +31,8 @@ _DEFAULTS = {
     "metrics_enabled": False,
     "kafka_client": bulk_client,
 }
+
+AbstractTokenProvider.register(TokenProvider)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A Kafka topic of JSON or Avro messages."""
+"""A Kafka topic of JSON, Avro or Protobuf messages."""
 
 import logging
 import time
@@ -196,7 +196,7 @@ class KafkaSource(Source):
 
     def _read(self, request: ReadRequest) -> Iterator[Batch | None]:
         goal = dict(self._ends)
-        decoder = MessageDecoder(request, self._registry)
+        decoder = MessageDecoder(request, self._registry, self.topic)
         while self.waits_for_more or not self._has_reached(goal):
             polled = self._client.poll()
             if self._client.topic_id() != self.identity:

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from streamkpi.connectors.files.delta import table_around
 from streamkpi.connectors.files.reader import FileReader, name_of, stat_file
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.known_files import fingerprint, is_hidden, matching_files
@@ -59,7 +60,12 @@ class Folder(Input):
             if must_exist:
                 raise SourceError(f"{self.name}: no such file")
             log.warning("No file matches %s yet. Waiting for one.", self.name)
-        files = matching_files(self._pattern) if self._is_local else []
+        files = list(matching_files(self._pattern)) if self._is_local else []
+        for table in filter(None, map(table_around, {Path(file.name).parent for file in files})):
+            raise ConfigError(
+                f"{name_of(str(table))} is a Delta table, whose removed files Spark would count "
+                "here. Read it without Spark, or pass its DataFrame to `evaluate`"
+            )
         if hidden := [file.name for file in files if file.size and is_hidden(file)]:
             log.warning("Spark passes over names that start with _, as %s", storable(min(hidden)))
         log.info("Spark reads each file of %s once, so move it there when it is whole", self.name)

@@ -16,6 +16,7 @@ from streamkpi.engine.distributed.join_input import ENTRY, EntryKind
 from streamkpi.engine.distributed.join_output import OUTPUT_COLUMNS
 from streamkpi.ingest.source import Side
 from streamkpi.state.maturity import label_span
+from streamkpi.state.windows import Windowing
 from streamkpi.times import SECOND
 
 _NEVER = 4 * 10**17  # later than any expiry
@@ -26,7 +27,7 @@ def joined_results(
 ) -> DataFrame:
     config = tasks.config
     assert config.labels
-    span = label_span(config)
+    span = label_span(config) + Windowing.of(config).slack  # Spark takes one for all windows
     # One row in each batch, whether records come or not.
     heartbeats = (
         spark.readStream.format("rate-micro-batch").options(rowsPerBatch=1, numPartitions=1).load()

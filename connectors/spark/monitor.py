@@ -39,6 +39,8 @@ class SparkMonitor(Monitor):
         addresses = list(config.addresses().values())
         if STANDARD_INPUT in addresses:
             raise ConfigError("Spark cannot read standard input: name a topic or a folder")
+        if any(config.table_of(side).query for side in config.addresses()):
+            raise ConfigError("a database cannot be read on Spark: run without it")
         if not is_local(master) and config.labels and not config.spark.checkpoint:
             raise ConfigError(
                 "spark.checkpoint is not set: the executors keep the waiting predictions there, so "

@@ -12,6 +12,7 @@ from msgspec import to_builtins
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.config.loading import expand
+from streamkpi.config.schema import KAFKA_TOKEN_PROVIDERS
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.kafka.decoding import MessageDecoder
 from streamkpi.connectors.kafka.messages import HEADER_LISTS, Messages
@@ -20,6 +21,7 @@ from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.tasks import Tables, screened
 from streamkpi.engine.distributed.executor import ExecutorTask
+from streamkpi.errors import ConfigError
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
@@ -91,6 +93,8 @@ class Topic(Input):
 
 def _java_options(options: Mapping[str, Any]) -> dict[str, str]:
     """Translates either Python client's login and TLS options for the Java client."""
+    for key in options.keys() & KAFKA_TOKEN_PROVIDERS:
+        raise ConfigError(f"kafka.options.{key}: Spark's client is Java, and cannot call it")
     options = {_FROM_CONFLUENT.get(key, key.replace(".", "_")): x for key, x in options.items()}
     java = {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
     java |= {key.replace("_", "."): options[key] for key in _SAME_IN_JAVA if options.get(key)}
@@ -137,7 +141,7 @@ class _TopicReader:
 
     def _batches(self, tables: Tables, request: ReadRequest) -> Iterator[Batch]:
         registry = Registry(self.registry, is_expanded=True) if self.registry else None
-        message_decoder = MessageDecoder(request, registry)
+        message_decoder = MessageDecoder(request, registry, self.topic)
         decoder = Decoder(request, "topic")
         for table in tables:
             for number, messages in _by_partition(table):

@@ -197,6 +197,8 @@ cdef class HistoryUpdate:
     cdef bint serves_many, is_logged, labels_keep_up
     cdef Counts[COUNTED_WINDOWS] counted
     cdef _Output counts, logged
+    cdef const int64_t[::1] uneven, excess
+    cdef Py_ssize_t uneven_count
     # Of the key in hand:
     cdef History history
     cdef int64_t window
@@ -253,6 +255,21 @@ cdef class HistoryUpdate:
     def log(self):
         return self.logged.take(LOGGED)
 
+    def set_uneven(self, starts, excess):
+        """The windows, in rising order, that are longer than the usual, and by how much."""
+        if len(starts) != len(excess):
+            raise ValueError("each window needs its excess")
+        self.uneven, self.excess, self.uneven_count = starts, excess, len(starts)
+
+    cdef inline int64_t _deadline(self, int64_t start, int64_t span) noexcept nogil:
+        cdef Py_ssize_t low = 0, high = self.uneven_count, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.uneven[middle] == start:
+                return start + span + self.excess[middle]
+            low, high = (middle + 1, high) if self.uneven[middle] < start else (low, middle)
+        return start + span
+
     cdef int64_t _update(self, int64_t span, Groups new, Py_ssize_t key) except -1 nogil:
         """Returns the span by which the labels are now counted."""
         cdef Py_ssize_t at, new_predictions = 0
@@ -262,7 +279,7 @@ cdef class HistoryUpdate:
             new_predictions += self.predictions[at].is_new
         if self.window != NO_TIME and new_predictions == self.prediction_count:
             if not self.serves_many:  # a label that has served must not serve a late repeat too
-                _choose(&self.history, self.window + span, True, &self.history)
+                _choose(&self.history, self._deadline(self.window, span), True, &self.history)
                 self.window = NO_TIME
         if not new_predictions and new.bounds[key] == new.bounds[key + 1]:
             return span
@@ -289,15 +306,15 @@ cdef class HistoryUpdate:
             _trim(&self.history)
             self._count(self.span, -1)
         for at in range(self.prediction_count):
-            if not _is_late(&item, self.predictions[at].start + self.span):
+            if not _is_late(&item, self._deadline(self.predictions[at].start, self.span)):
                 self._match(&self.predictions[at], &before, self.is_logged)
         return 0
 
     cdef int _match(self, Prediction* prediction, const History* before, bint log) except -1 nogil:
         """The latest label that was in time stands."""
         cdef History old, new
-        _choose(before, prediction.start + self.span, False, &old)
-        _choose(&self.history, prediction.start + self.span, False, &new)
+        _choose(before, self._deadline(prediction.start, self.span), False, &old)
+        _choose(&self.history, self._deadline(prediction.start, self.span), False, &new)
         if not new.count:
             return 0
         if not old.count or old.items[old.count - 1].value != new.items[new.count - 1].value:
@@ -319,9 +336,9 @@ cdef class HistoryUpdate:
         cdef History chosen
         if self.window == NO_TIME:
             return self._count_some(&self.history, UNMATCHED, sign)
-        _choose(&self.history, self.window + span, False, &chosen)
+        _choose(&self.history, self._deadline(self.window, span), False, &chosen)
         self._count_some(&chosen, MATCHED, sign)
-        _choose(&self.history, self.window + span, True, &chosen)
+        _choose(&self.history, self._deadline(self.window, span), True, &chosen)
         return self._count_some(&chosen, OVERDUE, sign)
 
     cdef inline int _count_some(self, const History* some, int outcome, int sign) except -1 nogil:

@@ -12,7 +12,7 @@ from streamkpi.accumulators.histogram import Histogram
 from streamkpi.accumulators.sketch import MOST_CATEGORIES as MOST_CATEGORIES
 from streamkpi.accumulators.sketch import OTHER as OTHER
 from streamkpi.metrics.inputs.columns import Column, Floats, RowErrors, encode, read_distinct
-from streamkpi.metrics.values import is_missing_or_nan, read_number, text_of
+from streamkpi.metrics.values import composed, is_missing_or_nan, read_number, text_of
 
 MISSING = "(missing)"
 LONGEST_VALUE = 500
@@ -68,7 +68,7 @@ def read_value(field: str, value: object, is_categorical: bool) -> float | str |
         return None
     if isinstance(value, numbers.Number) and not isinstance(value, bool) and not is_categorical:
         return read_number(field, value)
-    text = text_of(field, value).strip()
+    text = composed(text_of(field, value).strip())
     return OTHER if len(text) > LONGEST_VALUE else None if text in ("", MISSING) else text
 
 

@@ -73,6 +73,7 @@ class Monitor:
         self.config = replace(config, state=str(Path(config.state or "").absolute()))
         targets = notifiers_for(self.config)
         self._store = Store(self.config, writing=True)
+        self.config = self._store.config
         try:
             load_reference(self._store, reference)
             self._engine = self._new_engine()
@@ -140,7 +141,7 @@ class Monitor:
             given["labels"] = labels
         if records is not None or not given:
             given["predictions"] = records
-        sources = {side: as_source(each, self.config) for side, each in given.items()}
+        sources = {side: as_source(each, self.config, side) for side, each in given.items()}
         self._consume(sources, ReadRequest(self.config, {}, accept_gap=accept_gap))
 
     def run(self, *, until_end: bool = False, accept_gap: bool = False) -> None:

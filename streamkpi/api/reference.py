@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from streamkpi.connectors.files.listing import files_at
 from streamkpi.connectors.files.reader import name_of
-from streamkpi.connectors.files.source import files_at
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.connectors.sources import as_source
 from streamkpi.engine.reference import check_pinned, pin_reference, release_reference

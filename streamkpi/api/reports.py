@@ -52,7 +52,7 @@ def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
     if config.labels:
         if labels is None:
             raise ConfigError("labels.source is not set, so there are no labels to join")
-        sources["labels"] = _source_of(labels, config)
+        sources["labels"] = _source_of(labels, config, "labels")
     return sources
 
 
@@ -102,7 +102,7 @@ def explain_store(config: Config, since: object, until: object, against: object)
     from streamkpi.outputs.explanation import Explanation  # rich is slow to import
 
     with closing(Store(config, writing=False)) as store:
-        return Explanation(explain_range(store, since, until, against))
+        return Explanation(explain_range(store, since, until, against), store.config.shown_zone)
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:
@@ -147,8 +147,8 @@ def comparison_config(
     return inferred_config(as_role("y_score" if is_score else "y_pred"), sources)
 
 
-def _source_of(records: object, config: Config) -> Source:
-    source = as_source(records, config)
+def _source_of(records: object, config: Config, side: Side = "predictions") -> Source:
+    source = as_source(records, config, side)
     if not isinstance(source, Source):
         return RecordSource(source)
     if source.waits_for_more:

@@ -62,7 +62,8 @@ class Display:
     def _frame(self) -> RenderableType:
         status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status_line())
         windows = self._monitor.latest_windows(max(min(status_console.height - 8, _MAX_WINDOWS), 1))
-        table = windows_table(self._config.task, windows) if windows else Text("No events yet.")
+        task, zone = self._config.task, self._config.shown_zone
+        table = windows_table(task, windows, zone) if windows else Text("No events yet.")
         rules = self._monitor.firing_rules()[:3]
         firing = [Text(f"Firing: {printable(name)}", "bold red") for name in rules]
         return Group(status, *firing, Text(), table)

@@ -1,7 +1,5 @@
 """The flags that several commands share, and the configuration's keys that they stand for."""
 
-import glob
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -89,15 +87,17 @@ def open_files(
         raise ConfigError("--labels: standard input cannot give the predictions too")
     reference = settings.reference.source if settings.reference else None
     check_output(output, [*files, address, reference, config, settings.state])
-    return source, source_at(address, settings, until_end=True) if address else None
+    return source, source_at(address, settings, "labels", until_end=True) if address else None
 
 
 def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> None:
-    """Refuses an output that is one of the inputs, which are paths or globs."""
+    """Refuses an output that is one of the inputs, which are paths, folders or globs."""
+    from streamkpi.connectors.files.listing import files_at
+
     if not output:
         return
     for pattern in map(str, filter(None, inputs)):
-        matches = [] if os.path.lexists(pattern) else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        matches = files_at(pattern)
         if output.resolve() in (Path(name).resolve() for name in [pattern, *matches]):
             raise ConfigError(f"--output would overwrite the input {output}")
 

@@ -49,8 +49,8 @@ def explain(
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.explanation import render
 
-    found = explain_store(monitor_config(toml), since, until, against)
-    write_figures(found.to_dict(), render, output_format)
+    found = explain_store(config := monitor_config(toml), since, until, against)
+    write_figures(found.to_dict(), lambda x: render(x, config.shown_zone), output_format)
 
 
 def rejects(

@@ -42,13 +42,12 @@ def run(
     for side in ("predictions", "labels"):
         if (table := getattr(config, side)) and not table.source:
             raise ConfigError(f"{side}.source is not set, so there are no {side} to read")
-    addresses = config.addresses().values()
     # Making each source refuses a wrong address or option before a store is created.
     names = " and ".join(
         name_of(address)
-        if spark and not address.startswith(KAFKA_SCHEME)
-        else source_at(address, config, until_end=False).name
-        for address in addresses
+        if spark and not (address.startswith(KAFKA_SCHEME) or config.table_of(side).query)
+        else source_at(address, config, side, until_end=False).name
+        for side, address in config.addresses().items()
     )
     if spark is not None:
         from streamkpi.connectors.spark.monitor import SparkMonitor
@@ -62,7 +61,7 @@ def run(
         supervisor.start(lambda: monitor.run(until_end=until_end, accept_gap=accept_gap))
         display.show()
     # Nothing can wake a read of standard input, and there is nothing to tidy up after it.
-    supervisor.finish(timeout=0.2 if STANDARD_INPUT in addresses else 5)
+    supervisor.finish(timeout=0.2 if STANDARD_INPUT in config.addresses().values() else 5)
     display.log_line()
     log.info("Stopped after a last checkpoint")
     status = monitor.progress()

@@ -16,9 +16,7 @@ from streamkpi.ingest.inference.field_names import AmbiguousSchema, is_name_for_
 from streamkpi.ingest.inference.ids import unique_id
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
-from streamkpi.ingest.parsing.dates import order_evidence
-from streamkpi.ingest.parsing.format_inference import decisive_format
-from streamkpi.ingest.parsing.numbers import decimal_evidence
+from streamkpi.ingest.parsing.evidence import decimal_evidence, decisive_format, order_evidence
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.times import NO_TIME, parse_duration
@@ -135,9 +133,8 @@ class StarterConfig:
         ):
             if not found:
                 continue
-            evidence = Counter({each: int(rows.sum()) for each, rows in found.evidence.items()})
             is_needed = (found.ambiguous & (self._sample.favours_commas | ~found.customary)).any()
-            if (answer := decisive_format(evidence)) and (is_needed or answer != "."):
+            if (answer := decisive_format(found.votes)) and (is_needed or answer != "."):
                 yield _line(key, answer, "as the values show")
             elif is_needed:
                 self.questions.append(f"{key}, which is {choices}")

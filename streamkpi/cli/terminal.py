@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console, RenderableType
@@ -69,7 +70,8 @@ def progress_bar(name: str) -> Iterator[OnBatch]:
 
 
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
-    write_figures(report.summary, render, output_format, path, lambda _: report.to_html())
+    draw = partial(render, zone=report.zone)
+    write_figures(report.summary, draw, output_format, path, lambda _: report.to_html())
 
 
 def write_figures(

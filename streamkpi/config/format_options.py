@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
@@ -25,7 +26,8 @@ class FormatOptions:
     decimal: str | None = None
     date_order: str | None = None
     zone: tzinfo = UTC
-    encoding: str | None = None  # of text that is not UTF-8
+    encoding: str | None = None
+    has_serial_dates: bool = False  # numbers count days, as in a spreadsheet
     warn: Callable[[str], None] = logging.getLogger("streamkpi").warning
 
     def instants(self, wall_times: Times) -> Times:
@@ -44,7 +46,7 @@ def encoding_named(name: str) -> str:
     try:
         encoding = codecs.lookup(name).name
         # These are detected from a file's content, and converted to UTF-8 on reading.
-        if encoding.startswith(("utf-8", "utf-16")):
+        if encoding.startswith(("utf-8", "utf-16", "utf-32")):
             return "utf-8"
         if _ASCII.encode().decode(encoding) == _ASCII and "é".encode(encoding, "replace"):
             return encoding
@@ -53,6 +55,7 @@ def encoding_named(name: str) -> str:
     raise ValueError(f"{shown(name)} is no encoding that extends ASCII, as cp1250 and gbk do")
 
 
+@lru_cache(64)
 def zone_named(name: str) -> tzinfo:
     if name.upper() == "UTC":
         return UTC

@@ -4,16 +4,25 @@ import glob
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from streamkpi.config.schema import KAFKA_FILE_OPTIONS, STANDARD_INPUT, Config
+from streamkpi.config.schema import (
+    KAFKA_FILE_OPTIONS,
+    KAFKA_TOKEN_PROVIDERS,
+    REGISTRY_FILES,
+    STANDARD_INPUT,
+    Config,
+    is_database,
+)
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.errors import ConfigError, shown
 
-SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
+SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config|token$")
 _TABLES_WITH_SECRETS = ("kafka", "spark", "notify", "serve")
+_RELATIVE_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)([^/$].*)")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _VARIABLE_OR_ESCAPE = re.compile(rf"{_VARIABLE.pattern}|\$\$\{{")
 
@@ -25,7 +34,12 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         # Secrets are filled in on connecting, so that `query` works without them.
         for key, value in keys.items():
-            keys[key] = value if key in _TABLES_WITH_SECRETS else expand(value, key)
+            source = value.get("source") if isinstance(value, dict) else None
+            kept = {"source": source} if isinstance(source, str) and is_database(source) else {}
+            if kept:
+                keys[key] = expand(value | {"source": ""}, key) | kept
+            elif key not in _TABLES_WITH_SECRETS:
+                keys[key] = expand(value, key)
         return _resolve_paths(file, keys)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
@@ -51,6 +65,10 @@ def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
             pattern = _expand_home(source)
             literal = (folder / pattern).exists()
             keys[side]["source"] = str((folder if literal else glob.escape(str(folder))) / pattern)
+        elif source and (database := _RELATIVE_SQLITE.fullmatch(source)):
+            keys[side]["source"] = database[1] + quote(f"{folder}/") + database[2]
+        if descriptor := keys.get(side, {}).get("descriptor"):
+            keys[side]["descriptor"] = resolved(descriptor)
     checkpoint = expand(config.spark.checkpoint, "spark.checkpoint")
     if checkpoint:
         keys["spark"]["checkpoint"] = checkpoint if "://" in checkpoint else resolved(checkpoint)
@@ -60,13 +78,18 @@ def _resolve_paths(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
         value = options.get(option)
         if isinstance(value, str) and value != "probe" and not _VARIABLE.match(value):
             options[option] = resolved(value)
-    cafile = getattr(config.kafka.schema_registry, "cafile", None)
-    if cafile and not _VARIABLE.match(cafile):
-        keys["kafka"]["schema_registry"]["cafile"] = resolved(cafile)
+    for option in options.keys() & KAFKA_TOKEN_PROVIDERS:
+        module, colon, attribute = str(options[option]).partition(":")
+        if (folder / f"{module}.py").is_file():
+            options[option] = f"{folder / module}.py{colon}{attribute}"
+    for key in REGISTRY_FILES:
+        path = getattr(config.kafka.schema_registry, key, None)
+        if path and not _VARIABLE.match(path):
+            keys["kafka"]["schema_registry"][key] = resolved(path)
     return keys
 
 
-def expand(value: Any, place: str) -> Any:
+def expand(value: Any, place: str, escape: Callable[[str], str] = str) -> Any:
     """Fills in each ${NAME} from the environment. $${ stands for a plain ${."""
 
     def lookup(match: re.Match[str]) -> str:
@@ -74,7 +97,7 @@ def expand(value: Any, place: str) -> Any:
             return "${"
         if match[1] not in os.environ:
             raise ConfigError(f"{place}: the environment variable {match[1]} is not set")
-        return os.environ[match[1]]
+        return escape(os.environ[match[1]])
 
     if isinstance(value, dict):
         return {key: expand(child, f"{place}.{key}") for key, child in value.items()}

@@ -1,10 +1,12 @@
 """The configuration: the same keys as keyword arguments and in a TOML file."""
 
+import re
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
@@ -32,6 +34,14 @@ KAFKA_FILE_OPTIONS = (
     *("ssl_cafile", "ssl_certfile", "ssl_keyfile"),
     *(f"ssl.{file}.location" for file in ("ca", "certificate", "key", "keystore")),
 )
+KAFKA_TOKEN_PROVIDERS = "sasl_oauth_token_provider", "oauth_cb"
+REGISTRY_FILES = "cafile", "certfile", "keyfile"
+
+_DATABASE = re.compile(r"(postgres(ql)?|sqlite|mysql|mariadb|mssql|oracle)(\+\w+)?://")
+
+
+def is_database(address: str | None) -> bool:
+    return bool(address and _DATABASE.match(address))
 
 
 def _check_distinct(names: list[str]) -> None:
@@ -55,6 +65,10 @@ class Fields(Table, frozen=True):
 class Predictions(Table, frozen=True):
     source: str | None = None
     where: dict[str, Scalar] = {}
+    query: str | None = None
+    cursor: str | None = None
+    descriptor: str | None = None
+    message: str | None = None
 
 
 class LabelFields(Table, frozen=True):
@@ -83,6 +97,10 @@ class Labels(FormatKeys, frozen=True):
     on: list[str] = []
     value: Scalar | list[Scalar] | None = None
     default: Scalar | list[Scalar] | None = None
+    query: str | None = None
+    cursor: str | None = None
+    descriptor: str | None = None
+    message: str | None = None
 
 
 class Reference(FormatKeys, frozen=True):
@@ -103,6 +121,10 @@ class SchemaRegistry(Table, frozen=True):
     username: str | None = None
     password: str | None = None
     cafile: str | None = None
+    token: str | None = None
+    certfile: str | None = None
+    keyfile: str | None = None
+    key_password: str | None = None
 
 
 class Kafka(Table, frozen=True):
@@ -141,6 +163,12 @@ class Config(FormatKeys, frozen=True):
     # A pickle holds the keys by position, so new ones go last.
     categorical: Annotated[list[str], _check_distinct] = []
     reference: Reference | None = None
+    window_zone: Annotated[str, zone_named] | None = None
+
+    @property
+    def shown_zone(self) -> str:
+        """The zone in which text and pages show times."""
+        return self.timezone or self.window_zone or "UTC"
 
     @property
     def wait_length(self) -> int | None:
@@ -179,7 +207,15 @@ class Config(FormatKeys, frozen=True):
 
     def without_secrets(self) -> "Config":
         """All that a reader of the store needs."""
-        return msgspec.structs.replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None)
+        hidden = {
+            side: replace(self.table_of(side), source=address.partition("://")[0] + "://")
+            for side, address in self.addresses().items()
+            if is_database(address) or self.table_of(side).query
+        }
+        return replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None, **hidden)
+
+    def table_of(self, side: Side) -> Predictions | Labels:
+        return self.labels if side == "labels" and self.labels else self.predictions
 
     def addresses(self) -> dict[Side, str]:
         """The address of each source that is set."""
@@ -201,7 +237,8 @@ class Config(FormatKeys, frozen=True):
 
     def spread_fields(self) -> list[str]:
         """The fields that may stand for a column for each class."""
-        if ValueType.CLASS_SCORES not in TASKS[self.task].roles.values():
+        task = TASKS[self.task]
+        if not (task.has_positive_class or ValueType.CLASS_SCORES in task.roles.values()):
             return []
         named = self.fields.y_score, self.fields.prior, self.fields.challenger
         return [field for field in named if field and is_spread(field)]

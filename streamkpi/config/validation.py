@@ -17,7 +17,16 @@ from streamkpi.config.error_messages import explain_error
 from streamkpi.config.features import Features
 from streamkpi.config.rule_validation import check_rules
 from streamkpi.config.rules import LOSS, PREDICTION
-from streamkpi.config.schema import DEFAULT_WINDOW, STANDARD_INPUT, Config, Labels, Reference
+from streamkpi.config.schema import (
+    DEFAULT_WINDOW,
+    KAFKA_SCHEME,
+    STANDARD_INPUT,
+    Config,
+    Labels,
+    Predictions,
+    Reference,
+    is_database,
+)
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown
 from streamkpi.metrics.task import TASKS, Task
 from streamkpi.metrics.values import class_name
@@ -67,6 +76,8 @@ def _checked(config: Config) -> Config:
     _check_task_keys(config)
     _check_fields(config)
     _check_features(config)
+    for side in ("predictions", "labels"):
+        _check_source(config.table_of(side), side)
     if config.labels:
         _check_labels(config, config.labels)
     if config.reference:
@@ -135,6 +146,19 @@ def _check_features(config: Config) -> None:
     for name in config.categorical:
         if not features.may_have(name):
             raise ConfigError(f"categorical: {shown(name)} is no feature: add it to features")
+
+
+def _check_source(table: Predictions | Labels, side: str) -> None:
+    source = table.source or ""
+    if is_database(source) and not table.query:
+        raise ConfigError(f"{side}.query: give the SELECT statement to read the database with")
+    if table.query and source and ("://" not in source or source.startswith(KAFKA_SCHEME)):
+        raise ConfigError(
+            f"{side}.query: applies only to a database, such as postgresql://HOST/NAME"
+        )
+    for key, needed in (("cursor", "query"), ("message", "descriptor")):
+        if getattr(table, key) and not getattr(table, needed):
+            raise ConfigError(f"{side}.{key}: set {side}.{needed} too")
 
 
 def _check_reference(config: Config, reference: Reference) -> None:

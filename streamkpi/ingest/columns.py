@@ -30,7 +30,7 @@ _WIDENED = {
     pa.float16().id: pa.float64(),
 }
 # A table with a null in a column of integers writes them all as floats, such as 3,0 or 3.0e+00.
-_WHOLE = re.compile(r"\s*(-?(?:0|[1-9][0-9]{0,14}))(?:,00?|,0{4,})\s*")
+WHOLE_WITH_COMMA = r"^\s*(-?(?:0|[1-9][0-9]{0,14})),0+\s*$"
 _SCIENTIFIC = re.compile(r"\s*-?[0-9]\.[0-9]+e\+[01][0-9]\s*")
 
 
@@ -84,9 +84,10 @@ def as_coded(column: Any) -> Coded:
     return encode(as_values(column))
 
 
-def as_labels(column: Any) -> Coded:
+def as_labels(column: Any, decimal: str | None = None) -> Coded:
     coded = as_coded(column)
-    return Coded([_as_integer(x) if type(x) is str else x for x in coded.distinct], coded.codes)
+    labels = [_as_integer(x, decimal) if type(x) is str else x for x in coded.distinct]
+    return Coded(labels, coded.codes)
 
 
 def as_text(column: Any) -> Any:
@@ -184,8 +185,8 @@ def _without_nan(values: list[Any]) -> list[Any]:
     return [None if (isnan(x) if type(x) is float else is_nan(x)) else x for x in values]
 
 
-def _as_integer(label: str) -> str:
-    if whole := _WHOLE.fullmatch(label):
+def _as_integer(label: str, decimal: str | None) -> str:
+    if decimal == "," and (whole := re.match(WHOLE_WITH_COMMA, label)):
         return whole[1]
     if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
         return str(int(float(label)))

@@ -32,7 +32,7 @@ def numbered(origins: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp]]:
-    lengths = np.array([_lengths(batch.columns[name]) for name in listed])
+    lengths = np.array([batch_lengths(batch.columns[name]) for name in listed])
     longest = lengths.max(axis=0)
     row_errors = _length_errors(listed, lengths, longest) | batch.decode_errors
     is_split = longest >= 0
@@ -59,15 +59,15 @@ def _split_once(batch: Batch, listed: list[str]) -> tuple[Batch, NDArray[np.intp
     return split, parents
 
 
-def _lengths(column: Any) -> NDArray[np.intp]:
+def batch_lengths(column: Any) -> NDArray[np.intp]:
     """The number of rows in each record, and -1 where it has one value for them all."""
     if not holds_batches(column):
         return np.full(len(column), -1)
     if isinstance(column, NestedArray):
         return column.lengths
     if isinstance(column, MixedArray):
-        lengths = _lengths(column.plain).copy()
-        lengths[column.rows] = _lengths(column.others)
+        lengths = batch_lengths(column.plain).copy()
+        lengths[column.rows] = batch_lengths(column.others)
         return lengths
     return np.array([len(x.values) if type(x) is Several else -1 for x in column.to_pylist()])
 

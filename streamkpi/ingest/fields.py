@@ -30,11 +30,11 @@ def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
 
 def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
     """The field's column, in the form that a task validates for this type of value."""
-    if kind is ValueType.NUMBER:
-        return column_of(batch, field, partial(as_numbers, decimal=batch.format_options.decimal))
-    container = list if kind is ValueType.CLASS_SET else dict
-    convert = partial(as_entries, container=container) if kind.is_compound else as_labels
-    return column_of(batch, field, convert)
+    if kind.is_compound:
+        container = list if kind is ValueType.CLASS_SET else dict
+        return column_of(batch, field, partial(as_entries, container=container))
+    convert = as_numbers if kind is ValueType.NUMBER else as_labels
+    return column_of(batch, field, partial(convert, decimal=batch.format_options.decimal))
 
 
 def unless_scored(labels: Coded, scores: Matrix | Entries | list[Any]) -> Coded:

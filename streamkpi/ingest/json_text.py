@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 DEEPEST = 64
 TOO_DEEP = f"the record is nested too deeply: the limit is {DEEPEST} levels"
+NOT_DECODED = "is not text in the source's encoding. The option encoding names another"
 
 _PIECE = 2**20
 _IS_TOKEN = np.isin(np.arange(256), list(b'"{}[],\n\r'))
@@ -79,5 +80,4 @@ def _decoded(text: bytes, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         if encoding:
             return text.decode(encoding)
-        cause = f"byte {error.start + 1} is not UTF-8, and the option encoding names no other"
-        raise ValueError(f"not JSON: {cause}") from None
+        raise ValueError(f"not JSON: byte {error.start + 1} {NOT_DECODED}") from None

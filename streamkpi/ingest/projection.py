@@ -13,7 +13,7 @@ from streamkpi.config.schema import Config
 from streamkpi.errors import near_miss, shown
 from streamkpi.ingest.paths import ROW, Several, find, has_batches, routes_of
 from streamkpi.metrics.task import TASKS, ValueType
-from streamkpi.metrics.values import is_missing
+from streamkpi.metrics.values import caseless, is_missing
 
 WORD_GAPS = re.compile(r"[\s_-]+")
 MOST_MATCHED = 5000  # fields, in case a pattern matches keys that are ids
@@ -26,6 +26,8 @@ class Projection:
     one_of: dict[str, str] = field(default_factory=dict)  # at least one of these is required
     spread: list[str] = field(default_factory=list)  # fields that may have a column for each class
     numbers: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    features: Container[str] = ()  # the named ones
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
     compounds: list[str] = field(default_factory=list)  # fields that hold lists or mappings
@@ -34,6 +36,7 @@ class Projection:
         str
     ]().__contains__  # whether one of those may take this name
     needs_patterns: bool = True  # each must match a column of a table
+    supplied: Container[str] = ()  # fields that a file need not have, since its path does
     sample_filter: Callable[[str], bool] | None = None  # for a sample: which other fields to read
     known_names: Collection[str] = ()  # for a sample: names that tell a header from a title
 
@@ -70,6 +73,8 @@ class Projection:
             one_of={fields[role]: role for role in task.outputs if role in fields},
             spread=config.spread_fields(),
             numbers=numbers + ([] if has_compounds else challengers),
+            classes=[x for role, x in fields.items() if task.roles[role] is ValueType.CLASS],
+            features={name for name in features.named if not features.is_categorical(name)},
             time=time,
             where=config.predictions.where,
             compounds=compounds + (challengers if has_compounds else []),
@@ -91,6 +96,7 @@ class Projection:
             fields=_distinct([*needed, truth, time]),
             needed=needed,
             numbers=[truth] if task.roles["y_true"] is ValueType.NUMBER else [],
+            classes=[truth] if task.roles["y_true"] is ValueType.CLASS else [],
             time=time,
             where=config.labels.where,
             compounds=[truth] if task.roles["y_true"].is_compound else [],
@@ -107,6 +113,16 @@ class Projection:
         return _distinct([*self.fields, *roots])
 
     @cached_property
+    def steps(self) -> set[str]:
+        """Each key on the way to a field, at any depth."""
+        routes = (route for path in self.paths for route in routes_of(path))
+        return {*self.keys, *(step.key for route in routes for step in route.steps if step.key)}
+
+    @property
+    def needs_all_keys(self) -> bool:
+        return bool(self.spread or self.sample_filter or self.patterns)
+
+    @cached_property
     def has_batches(self) -> bool:
         return any(map(has_batches, self.paths))
 
@@ -114,6 +130,9 @@ class Projection:
     def pattern_parents(self) -> list[str]:
         """The paths of the objects whose keys the patterns match. "" is the record itself."""
         return list(dict.fromkeys(["", *map(parent_of, self.patterns)])) if self.patterns else []
+
+    def is_only_a_feature(self, name: str) -> bool:
+        return name not in self.numbers and (name in self.features or self.is_matched(name))
 
     def may_lack(self, pattern: str) -> bool:
         """Whether it is no mistake that the pattern finds no field but those that are named."""
@@ -156,7 +175,7 @@ class Projection:
     def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
         """Each required field that is not among those found, with its purpose."""
         for name, role in self.needed.items():
-            if name not in found and name != ROW:
+            if name not in found and name not in self.supplied and name != ROW:
                 yield name, role
         if self.one_of and not any(name in found for name in self.one_of):
             yield next(iter(self.one_of)), " or ".join(self.one_of.values())
@@ -188,5 +207,5 @@ def _distinct(names: Iterable[str | None]) -> list[str]:
 
 
 def folded(name: str) -> str:
-    """Normalises a name's case and word separators, and drops the # of a NumPy header."""
-    return WORD_GAPS.sub("_", name.strip().removeprefix("# ").casefold())
+    """Normalises a name's case, accents and word separators."""
+    return WORD_GAPS.sub("_", caseless(name.strip()))

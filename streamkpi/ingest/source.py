@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from functools import cached_property
@@ -178,6 +179,14 @@ class ReadRequest:
                 f"{missed}. To {remedy}, run once with --accept-gap (accept_gap=True in Python)"
             )
         return missed
+
+
+def pause(seconds: float) -> Iterator[None]:
+    """For a source that waits: it yields often, so that the read can be stopped."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)
+        yield None
 
 
 class Source(LoadsFormat1, ABC):

@@ -40,13 +40,13 @@ class Matcher:
         self._pending, self._codes, self._log, self._seen = pending, pending.codes, log, seen
         self._predictions = PredictionIndex(config, pending)
         self._histories = HistoryIndex(config, pending)
-        self._start_of, self._span = Windowing.of(config).start_of, label_span(config)
+        self._windows, self._span = Windowing.of(config), label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
         self._codec, self._is_logged = TableCodec(config), needs_match_log(config)
 
     def add_predictions(self, events: Events, keys: Keys, ids: Ids, delta: Delta) -> Events:
         """Returns the events that are not repeats."""
-        starts = self._start_of(events.times)
+        starts = self._windows.start_of(events.times)
         if not (is_new := self._are_new(keys, ids, starts)).all():
             delta.count("duplicate", starts[~is_new])
             events, keys, starts = events.where(is_new), keys[is_new], starts[is_new]
@@ -69,7 +69,7 @@ class Matcher:
             labels, rows = np.zeros(len(order), LABEL), order + at
             labels["key"], labels["value"] = keys.take(rows), codes[rows]
             labels["time"], labels["is_dated"] = times[rows], dated[rows]
-            new = Groups(labels, edges, self._start_of(times[rows]))
+            new = Groups(labels, edges, self._windows.start_of(times[rows]))
             self._update(keys.take(rows[edges[:-1]]), new, np.zeros(0, np.uint32), delta)
 
     def release_rows(self, window: PendingWindow, stop: int) -> Addresses:
@@ -91,11 +91,12 @@ class Matcher:
         if window.holds_labels:
             is_current &= self._predictions.has(keys)
         elif not self._serves_many:  # nearly all have one label, which has served
-            is_late = labels["is_dated"] & (labels["time"] >= labels["window"] + labels["span"])
+            soonest = labels["window"] + (labels["span"] - self._windows.slack)
+            is_late = labels["is_dated"] & (labels["time"] >= soonest)
             is_current &= (labels["count"] > 1) | is_late
         keys, known = keys[is_current], self._load(handles[is_current])
         predictions, _ = self._predictions_of(keys)
-        update = HistoryUpdate(self._span, self._serves_many)
+        update = self._new_update(known, predictions)
         self._store(*update.run(known, _none(len(keys)), predictions), predictions)
 
     def forget(self, window: PendingWindow) -> None:
@@ -129,8 +130,8 @@ class Matcher:
             is_new = np.isin(handles, new_predictions) if self._serves_many else True
             predictions.records["is_new"] = is_new
         timeline = self._log.timeline if self._is_logged else None
-        update = HistoryUpdate(self._span, self._serves_many, timeline)
-        labels, edges = update.run(self._load(old), new, predictions)
+        update = self._new_update(known := self._load(old), predictions, timeline)
+        labels, edges = update.run(known, new, predictions)
         is_gone = edges[1:] == edges[:-1]
         self._histories.remove(keys[is_gone], old[is_gone])
         replaced = self._histories.handles.addresses(old[old != ABSENT])
@@ -145,6 +146,17 @@ class Matcher:
             for outcome, count in zip(OUTCOMES, outcomes["of"][rows].sum(0).tolist(), strict=True):
                 if count:
                     delta.counters[start, outcome] += count
+
+    def _new_update(
+        self, known: Groups, predictions: Groups, timeline: tuple[int, bool] | None = None
+    ) -> HistoryUpdate:
+        update, windows = HistoryUpdate(self._span, self._serves_many, timeline), self._windows
+        if windows.slack:
+            starts = np.union1d(known.records["window"], predictions.records["start"])
+            starts = starts[starts != NO_TIME]
+            ends = windows.start_at(windows.number_of(starts) + 1)
+            update.set_uneven(starts, ends - starts - windows.length)
+        return update
 
     def _predictions_of(self, keys: Keys) -> tuple[Groups, Handles]:
         (handles, edges), space = self._predictions.find(keys), self._predictions.handles
@@ -161,7 +173,7 @@ class Matcher:
             shifts = np.repeat(addresses - edges[:-1][is_found], counts[is_found])
             labels = self._pending.labels.gather(addresses := np.arange(edges[-1]) + shifts)
         self._codes.load(addresses, labels["value"])
-        return Groups(labels, edges, self._start_of(labels["time"].copy()))
+        return Groups(labels, edges, self._windows.start_of(labels["time"].copy()))
 
     def _store(self, labels: Items, edges: Addresses, predictions: Groups | None) -> None:
         """Each history goes to the window of its latest prediction, if those are given."""
@@ -170,7 +182,7 @@ class Matcher:
             rows = np.flatnonzero(np.diff(predictions.edges))
             homes[rows] = np.maximum.reduceat(predictions.records["start"], predictions.edges[rows])
         rows = np.flatnonzero((homes == NO_TIME) & (counts > 0))
-        homes[rows] = self._start_of(labels["time"][edges[rows + 1] - 1]) + OF_LABELS
+        homes[rows] = self._windows.start_of(labels["time"][edges[rows + 1] - 1]) + OF_LABELS
         handles, space = np.empty(len(labels), np.uint32), self._histories.handles
         for window, rows in self._by_window(np.repeat(homes, counts)):
             self._pending.add_labels(window, labels.take(rows))

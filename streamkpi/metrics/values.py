@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import TypeVar
+from unicodedata import normalize
 
 import numpy as np
 
@@ -115,12 +116,25 @@ def text_of(field: str, value: object) -> str:
         raise InvalidEvent(f"{field} cannot be written as text, got {shown(value)}") from None
 
 
-def class_name(field: str, value: object) -> str:
-    """As `text_of`, but "1.0", "true" and 1 are one class, since tables and JSON keys vary."""
+def composed(text: str) -> str:
+    """In Unicode's NFC, since macOS writes é as an e and an accent."""
+    return normalize("NFC", text)
+
+
+def canonical_text(field: str, value: object) -> str:
+    """As `text_of`, but "1.0", "true" and 1 are one, since tables and JSON keys vary."""
     text = text_of(field, value).strip()
     if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
         text = whole[1]
     return {"true": "1", "false": "0", "-0": "0"}.get(text.lower(), text)
+
+
+def class_name(field: str, value: object) -> str:
+    return composed(canonical_text(field, value))
+
+
+def caseless(name: str) -> str:
+    return composed(name.casefold())
 
 
 class BinaryLabels:
@@ -141,7 +155,7 @@ class BinaryLabels:
         if is_missing_or_nan(value) and not (isinstance(value, str) and value == self.positive):
             return None
         name = class_name(field, value)
-        if name == self.positive:
+        if self.positive and caseless(name) == caseless(self.positive):
             return True
         if field == "y_pred" and _FRACTION.fullmatch(name) and not self._has_fraction:
             raise InvalidEvent(

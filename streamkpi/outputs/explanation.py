@@ -26,8 +26,10 @@ _KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
 class Explanation:
     """Where a model has got worse since its baseline. `print` shows it as tables."""
 
-    def __init__(self, figures: Figures) -> None:
-        self._figures = figures
+    _zone = "UTC"  # for a pickle that has none
+
+    def __init__(self, figures: Figures, zone: str = "UTC") -> None:
+        self._figures, self._zone = figures, zone
 
     def to_dict(self) -> Figures:
         """What `streamkpi explain` prints as JSON."""
@@ -37,13 +39,13 @@ class Explanation:
         return f"<pre>{html.escape(str(self))}</pre>"
 
     def __str__(self) -> str:
-        return as_plain_text(render(self._figures))
+        return as_plain_text(render(self._figures, self._zone))
 
     __repr__ = __str__
 
 
-def render(figures: Figures) -> RenderableType:
-    sections: list[RenderableType] = [Text(figures["summary"], "bold"), _periods(figures)]
+def render(figures: Figures, zone: str) -> RenderableType:
+    sections: list[RenderableType] = [Text(figures["summary"], "bold"), _periods(figures, zone)]
     if figures["causes"]:
         sections.append(_causes(figures["causes"], Subject.of_loss(loss_named(figures["loss"]))))
     if figures["shifts"]:
@@ -52,11 +54,13 @@ def render(figures: Figures) -> RenderableType:
     return spaced([*sections, *notes_text(figures["notes"])])
 
 
-def _periods(figures: Figures) -> Table:
+def _periods(figures: Figures, zone: str) -> Table:
     grid = Table.grid(padding=(0, 2))
     for name in ("baseline", "recent"):
         each = figures[name]
-        span = origin(each) + " UTC" * ("start" in each) if each.get("start", True) else ""
+        span = (
+            origin(each, zone) + f" {zone}" * ("start" in each) if each.get("start", True) else ""
+        )
         grid.add_row(Text(name, "cyan"), Text(span), f"{each['count']:,} events")
     return grid
 

@@ -31,6 +31,11 @@ class Report(LoadsFormat1):
             store, since, until, which, window, keep=keep, most_windows=most_windows
         )
 
+    @property
+    def zone(self) -> str:
+        """In which its text and its page show times."""
+        return self._panes.config.shown_zone
+
     def to_dict(self) -> dict[str, Any]:
         """What the commands print as JSON. An undefined metric is None."""
         return {key: _copied(value) for key, value in self.summary.items()}
@@ -56,7 +61,7 @@ class Report(LoadsFormat1):
     def __str__(self) -> str:
         from streamkpi.outputs.text import formatting, summary  # rich is slow to import
 
-        return formatting.as_plain_text(summary.render(self.summary))
+        return formatting.as_plain_text(summary.render(self.summary, self.zone))
 
     __repr__ = __str__
 

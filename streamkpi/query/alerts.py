@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from streamkpi.config.format_options import zone_named
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.state.alerts import (
@@ -14,7 +15,7 @@ from streamkpi.state.alerts import (
 )
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
-from streamkpi.times import format_duration, format_time
+from streamkpi.times import format_duration, in_words
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 
@@ -22,7 +23,9 @@ _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run wit
 def lagging_rules(store: Store) -> dict[str, int]:
     """Those that are behind by more than the window that has just closed, each with its lag."""
     lags = store.state.get(RULE_LAGS)
-    return {name: lag for name, lag in lags.items() if lag > store.windows.length}
+    return {
+        name: lag for name, lag in lags.items() if lag > store.windows.length + store.windows.slack
+    }
 
 
 def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[Figures, list[str]]:
@@ -61,10 +64,11 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
             f"state is not the present one.{others}"
         )
     if disproved:
+        zone = zone_named(store.config.shown_zone)
         last = max(disproved, key=lambda alert: alert.opened)
         notes.append(
             f"Late records disproved {counted(len(disproved), 'alert')} that had been announced. "
-            f"The last was {shown(last.name)}, at {format_time(last.opened)}."
+            f"The last was {shown(last.name)}, at {in_words(last.opened, zone)}."
         )
     for target, count in Counter(target for target, _ in state.read(OUTBOX).values()).items():
         notes.append(f"The target {shown(target)} has yet to take {counted(count, 'message')}.")

@@ -94,7 +94,7 @@ def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
         if figures := baseline.figures(which):
             return {"baseline": baseline.origin() | {"rule": rule} | figures}
     end = min(before, counted_before(store))
-    since = max(end - baseline_length(None, store.windows.length), NO_TIME)
+    since = max(store.windows.before(end, baseline_length(None, store.windows.length)), NO_TIME)
     if (start := store.panes.first_start(Window(since, end))) is None:
         return {}
     span = Window(start, end)

@@ -21,7 +21,7 @@ def explain_range(store: Store, since: object, until: object, against: object) -
     with store.transaction():
         span = range_of(store, since, until)
         length = baseline_length(rule.baseline if rule else None, store.windows.length)
-        start = max(span.start - length, NO_TIME)
+        start = max(store.windows.before(span.start, length), NO_TIME)
         if against is not None:
             start = range_of(store, against, None, "against").start
             if start >= span.start:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.analysis.fields import MISSING, OTHER
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
@@ -12,7 +13,7 @@ from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.panes import Pane, Panes
 from streamkpi.state.windows import Slice, Window
-from streamkpi.times import DAY, HOUR, NO_TIME, format_time, now
+from streamkpi.times import DAY, HOUR, NO_TIME, format_time, in_words, now
 
 _MOST_GAPS = 3
 _WIDEST_ZONES = 26 * HOUR
@@ -129,7 +130,7 @@ def of_last_label(config: Config, outcomes: Counter[str], clock: StreamClock) ->
     last = (
         "No label has come yet"
         if time == NO_TIME
-        else f"The last label came at {format_time(time)}"
+        else f"The last label came at {in_words(time, zone_named(config.shown_zone))}"
     )
     if (overdue := outcomes["overdue window"]) > 1:
         return [

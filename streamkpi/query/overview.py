@@ -62,10 +62,10 @@ def trailing_figures(store: Store, over: str) -> tuple[Trailing, MonitorStatus]:
 
     with store.transaction():
         span = range_of(store, over, None)
-        present = windows.shifted(span.start, windows.count_in(parse_duration(over)))
         slices = latest = read(span)
         if (counted := counted_before(store)) != END_OF_TIME:
-            slices = read(Window(max(span.start - max(present - counted, 0), NO_TIME), counted))
+            first = windows.shifted(counted, -windows.count_in(parse_duration(over)))
+            slices = read(Window(max(min(span.start, first), NO_TIME), counted))
         traffic = {which: figures["traffic"] for which, figures in latest.items()}
         return Trailing(slices, traffic, _field_figures(store, span)), _status(store)
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from datetime import timedelta
 
+import numpy as np
+
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
@@ -11,10 +14,12 @@ from streamkpi.state.windows import OVERALL, Slice, Window, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import (
     END_OF_TIME,
+    HOUR,
     NO_TIME,
     duration_text,
     format_duration,
     format_time,
+    now,
     parse_duration,
     read_time,
 )
@@ -32,8 +37,8 @@ def range_of(
         reached = max(store.panes.latest_starts(1, END_OF_TIME), default=0)
     # From the end of the current window, so that "24h" is exactly 24 hourly windows.
     present = windows.end_of(reached)
-    first = NO_TIME if since is None else _instant(name, since, present)
-    last = END_OF_TIME if until is None else _instant("until", until, present)
+    first = NO_TIME if since is None else _instant(store, windows, name, since, present)
+    last = END_OF_TIME if until is None else _instant(store, windows, "until", until, present)
     if first >= last:
         raise ConfigError(f"since, {format_time(first)}, must be before until, {format_time(last)}")
     if until is None and _is_duration(since):  # it leaves out what is dated far ahead
@@ -48,35 +53,46 @@ def groups_of(store: Store, window: object) -> Windowing | None:
     """The longer windows that a user asks to merge the store's into, if any."""
     if window is None:
         return None
+    text, own = (
+        duration_text(window) if isinstance(window, timedelta) else str(window),
+        store.windows,
+    )
     try:
-        length = parse_duration(
-            duration_text(window) if isinstance(window, timedelta) else str(window)
-        )
+        groups = Windowing.of(store.config, text or " ")
     except ValueError as error:
         raise ConfigError(f"window: {error}") from None
-    if length % (own := store.windows.length):
+    if not (groups.calendar or own.calendar) and groups.length % own.length:
         raise ConfigError(
-            f"window: {format_duration(length)} is not a multiple of the stored windows, which are "
-            f"{format_duration(own)} long and cannot be split. Try "
-            f"{format_duration(store.windows.count_in(length) * own)}"
+            f"window: {format_duration(groups.length)} is not a multiple of the stored windows, "
+            f"which are {format_duration(own.length)} long and cannot be split. Try "
+            f"{format_duration(own.count_in(groups.length) * own.length)}"
         )
-    return Windowing(length, is_global=False)
+    starts = groups.start_at(groups.number_of(now()) - np.arange(400))
+    if (own.start_of(starts) != starts).any():
+        fitting = own.count_in(groups.length) * (own.calendar.count if own.calendar else own.length)
+        advice = f"{fitting}{own.calendar.unit}" if own.calendar else f"{fitting / HOUR:.15g}h"
+        raise ConfigError(
+            f"window: a window of {text} would begin inside a stored one of {store.config.window}, "
+            f"which cannot be split. Try {advice}"
+        )
+    return groups
 
 
 def _is_duration(value: object) -> bool:
-    is_text = isinstance(value, str) and value.endswith(tuple("wdhms"))
+    is_text = isinstance(value, str) and value.endswith((*"wdhms", "mo"))
     return is_text or isinstance(value, timedelta)
 
 
-def _instant(name: str, value: object, present: int) -> int:
+def _instant(store: Store, windows: Windowing, name: str, value: object, present: int) -> int:
     if isinstance(value, timedelta):
         value = duration_text(value)
     try:
         if _is_duration(value):
-            return present - parse_duration(str(value))
+            return windows.before(present, parse_duration(str(value)))
         # "24" is far more likely to have lost its unit than to mean a moment in 1970.
         too_short = isinstance(value, str) and value.isdecimal() and len(value) < 9
-        if not too_short and (instant := read_time(name, value)) is not None:
+        zone = zone_named(store.config.shown_zone)
+        if not too_short and (instant := read_time(name, value, zone)) is not None:
             return instant
     except ValueError:
         pass

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.sessions import Session, with_times
+from streamkpi.config.format_options import zone_named
 from streamkpi.rules.registry import new_alert
 from streamkpi.rules.rule import Rule
 from streamkpi.state.alerts import RuleStatus
@@ -15,7 +16,7 @@ from streamkpi.times import (
     NO_TIME,
     Times,
     are_credible,
-    format_time,
+    in_words,
     now,
     parse_duration,
 )
@@ -71,8 +72,11 @@ class SilenceRule(Rule[_SilenceRuleState]):
                 )
         return until
 
+    def _in_words(self, time: int) -> str:
+        return in_words(time, zone_named(self._monitor.shown_zone))
+
     def _summary(self, last: int) -> str:
-        return f"No usable prediction came for {self.config.silence} after {format_time(last)}."
+        return f"No usable prediction came for {self.config.silence} after {self._in_words(last)}."
 
     def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
         state = self._state
@@ -80,5 +84,5 @@ class SilenceRule(Rule[_SilenceRuleState]):
             detail = self._summary(state.opened - self._pause)
             yield OVERALL.key, {"state": "firing", "detail": detail}
         elif state.sessions:
-            last = format_time(state.sessions[-1][1])
+            last = self._in_words(state.sessions[-1][1])
             yield OVERALL.key, {"state": "ok", "detail": f"The latest prediction is from {last}."}

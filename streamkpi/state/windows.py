@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
-from streamkpi.times import END_OF_TIME, NO_TIME, format_time, parse_duration
+from streamkpi.state.calendars import Calendar
+from streamkpi.times import END_OF_TIME, NO_TIME, format_duration, format_time, parse_duration
 
 Segment: TypeAlias = tuple[str, ...]  # the fields that events are grouped by
+
+_MONTH = parse_duration("1mo")
 
 
 class Window(NamedTuple):
@@ -30,24 +34,36 @@ ALL_TIME = Window(NO_TIME, END_OF_TIME)
 
 @dataclass(frozen=True)
 class Windowing:
-    """Assigns times to tumbling windows, which are aligned to the epoch.
+    """Assigns times to tumbling windows, which follow a calendar or are aligned to the epoch.
 
     A window is known by its start. The methods take one time, or an array of times.
     """
 
-    length: int = 1
+    length: int = 1  # the usual one, for a calendar's
     is_global: bool = True  # a report without `window` has one window, which starts at 0
+    calendar: Calendar | None = None
 
     @classmethod
-    def of(cls, config: Config) -> Self:
-        return cls(parse_duration(config.window), is_global=False) if config.window else cls()
+    def of(cls, config: Config, window: str | None = None) -> Self:
+        """The configuration's windows, or others in its zone."""
+        if not (window := window or config.window):
+            return cls()
+        zone = zone_named(config.window_zone or config.timezone or "UTC")
+        return cls(parse_duration(window), is_global=False, calendar=Calendar.of(window, zone))
+
+    @property
+    def slack(self) -> int:
+        """How far a window can be from `length`."""
+        return self.calendar.slack if self.calendar else 0
 
     def number_of(self, times: Any) -> Any:
         """Neighbouring windows have consecutive numbers."""
+        if self.calendar:
+            return self.calendar.number_of(times)
         return times * 0 if self.is_global else times // self.length
 
     def start_at(self, numbers: Any) -> Any:
-        return numbers * self.length
+        return self.calendar.start_at(numbers) if self.calendar else numbers * self.length
 
     def start_of(self, times: Any) -> Any:
         return self.start_at(self.number_of(times))
@@ -62,6 +78,15 @@ class Windowing:
     def span(self, first: int, last: int) -> Window:
         """From the window that starts at `first` to the end of the one that starts at `last`."""
         return Window(first, self.end_of(last))
+
+    def before(self, end: int, duration: int) -> int:
+        """That long before the end of a window. Seven days are seven daily windows in any week."""
+        count, rest = divmod(duration, self.length)
+        return self.shifted(end, -count) - rest if self.calendar else end - duration
+
+    def format(self, duration: int) -> str:
+        is_monthly = self.calendar and self.calendar.unit == "mo" and not duration % _MONTH
+        return f"{duration // _MONTH}mo" if is_monthly else format_duration(duration)
 
     def count_in(self, duration: int) -> int:
         """How many windows it takes to cover the duration."""

@@ -4,12 +4,15 @@ import json
 import logging
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamkpi.config.schema import Config, FormatKeys
 from streamkpi.errors import ConfigError, counted
+from streamkpi.metrics.values import caseless
 from streamkpi.state.checkpoint import MapState
 from streamkpi.state.progress import POSITIONS
+from streamkpi.state.windows import Windowing
 from streamkpi.store.state_table import StateTable
-from streamkpi.times import format_duration, parse_duration
 
 _SETTINGS: MapState[Any] = MapState("setting", Any)
 _READ_SETTINGS: MapState[Any] = MapState("reading", Any)
@@ -20,7 +23,32 @@ log = logging.getLogger("streamkpi")
 
 
 def save_settings(config: Config, state: StateTable) -> None:
-    state.write(_SETTINGS, _settings_of(config))
+    zone = config.window_zone or config.timezone or "UTC"
+    state.write(_SETTINGS, _settings_of(config) | {"alignment": [config.window, zone]})
+
+
+def with_stored_alignment(config: Config, state: StateTable, store: object | None) -> Config:
+    """The configuration with the windows that the store has. Warns, if the store is named.
+
+    Format 1 counted every window from the epoch, in UTC.
+    """
+    stored = state.read(_SETTINGS)
+    window, zone = stored.get("alignment", [stored.get("window"), "UTC"])
+    kept = replace(config, window=window, window_zone=zone)
+    if stored.get("window") != _window_of(config) or Windowing.of(kept) == Windowing.of(config):
+        return config
+    if store:
+        log.warning(
+            "%s keeps the windows that it was made with, which are %s in %s. Only a new state "
+            "aligns them otherwise.",
+            *(store, window, zone),
+        )
+    return kept
+
+
+def _window_of(config: Config) -> str | None:
+    windows = Windowing.of(config)
+    return windows.format(windows.length) if config.window else None
 
 
 def _settings_of(config: Config) -> dict[str, Any]:
@@ -28,7 +56,7 @@ def _settings_of(config: Config) -> dict[str, Any]:
     settings = config.new_metrics(bins=2).settings
     return {
         "task": config.task,
-        "window": format_duration(parse_duration(config.window)) if config.window else None,
+        "window": _window_of(config),
         "fields.weight": "set" if config.fields.weight else "not set",
         "labels": _kind_of_join(config),
         "labels.default": "set" if config.has_default else "not set",
@@ -39,7 +67,10 @@ def _settings_of(config: Config) -> dict[str, Any]:
 def check_settings(config: Config, state: StateTable, store: object) -> None:
     stored = state.read(_SETTINGS)
     for key, value in _settings_of(config).items():
-        if stored.get(key) != value:
+        is_alike = (
+            key == "positive" and value and caseless(stored.get(key) or "") == caseless(value)
+        )
+        if stored.get(key) != value and not is_alike:
             raise ConfigError(
                 f"{key} is {value!r}, but {store} was made with {stored.get(key)!r}: {_ADVICE}"
             )

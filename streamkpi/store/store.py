@@ -22,7 +22,12 @@ from streamkpi.store.blobs import Blobs
 from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.parts import parts_of
 from streamkpi.store.rollups import RollupTable
-from streamkpi.store.settings import check_settings, save_read_settings, save_settings
+from streamkpi.store.settings import (
+    check_settings,
+    save_read_settings,
+    save_settings,
+    with_stored_alignment,
+)
 from streamkpi.store.state_table import StateTable
 from streamkpi.times import EARLIEST, NO_TIME, format_time
 
@@ -36,8 +41,6 @@ class Store:
     """One writer at a time, and any number of readers beside it. Each is for one thread."""
 
     def __init__(self, config: Config, *, writing: bool) -> None:
-        self.config, self.schema = config, PaneSchema(config)
-        self.windows = self.schema.windows
         self._path = path = Path(config.state) if config.state else None
         if path and not writing and not path.exists():
             raise StoreError(f"{path} does not exist: no monitor has run with this state yet")
@@ -47,7 +50,9 @@ class Store:
             self._database = opened.enter_context(closing(database.connect(path, writing=writing)))
             self.transaction = self._database.transaction
             self.state, self.blobs = StateTable(self._database), Blobs(self._database)
-            self.panes = PaneTable(self._database, self.schema)
+            self.config = self._aligned(config, writing=writing)
+            self.schema = PaneSchema(self.config)
+            self.windows, self.panes = self.schema.windows, PaneTable(self._database, self.schema)
             if writing:
                 self._open_for_writing()
             else:
@@ -91,6 +96,13 @@ class Store:
         """The latest rejected records, the oldest of them first."""
         query = "SELECT place, reason, text FROM rejects ORDER BY id DESC LIMIT ?"
         return [Reject._make(row) for row in self._database.execute(query, [count])][::-1]
+
+    def _aligned(self, config: Config, *, writing: bool) -> Config:
+        with self.transaction():
+            if (version := schema.format_of(self._database)) is None:
+                return config
+            state = format1.Format1State(self._database) if version == 1 else self.state
+            return with_stored_alignment(config, state, self._path if writing else None)
 
     def _open_for_reading(self) -> None:
         self._database.execute("BEGIN")

@@ -115,7 +115,7 @@ def test_a_monitor_equals_the_library_by_window(kind, labels_apart, tmp_path):
 
 
 def test_a_broken_challenger_costs_the_champion_nothing(caplog):
-    outputs = [0.9, float("nan"), "oops", [1], {"a": 1}, None, 0.2]
+    outputs = [0.9, float("nan"), "oops", [1, 2, 3], {"a": 1}, None, 0.2]
     records = [{"y_true": 1, "y_score": 0.8, "new": output} for output in outputs]
     summary = report(records, task="binary", fields={"challenger": "new"}).to_dict()
     assert (summary["metrics"]["count"], summary["events"]["rejected"]) == (7, 0)

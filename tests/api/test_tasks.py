@@ -159,7 +159,7 @@ def test_a_binary_report_equals_the_same_events_as_two_classes():
         ("multiclass", [("a", {"a": 1, "b": 0}), ("b", {"b": 1})], "Every score is 0 or 1"),
         ("multiclass", [("Cat", {"cat": 0.9})], "No y_score names 1 true class, such as 'Cat'"),
         ("multiclass", [("Cat.", {"cat": 0.9})], "look alike, such as 'Cat.' and 'cat'"),
-        ("multilabel", [(["caf\u00e9"], ["cafe\u0301"])], "Some classes look alike"),
+        ("multilabel", [(["caf\u00e9"], ["Caf\u00e9"])], "Some classes look alike"),
         ("regression", [(1, 5), (2, 0)], "r2 is negative"),
     ],
 )

@@ -98,7 +98,6 @@ def test_rejects_are_warnings_until_nothing_is_usable():
     ("arguments", "status", "message"),
     [
         ("report nothing.csv", 1, "nothing.csv: no such file"),
-        ("report .", 1, "is a folder"),
         ("report log.csv --segment contry", 2, "did you mean 'country'?"),
         ("report log.csv --window 1x", 2, "window: '1x' is not a duration"),
         ("report log.csv --where country", 2, "expected FIELD=VALUE"),

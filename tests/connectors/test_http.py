@@ -55,13 +55,16 @@ def _no_proxies(monkeypatch):
 
 @pytest.fixture
 def serve():
-    def start(answer, *, pem=None, hangs=False):
+    def start(answer, *, pem=None, hangs=False, checks_clients=False):
         server = LocalServer(Handler)
         server.reply, server.seen, server.may_close = answer, [], threading.Event()
         if not hangs:
             server.may_close.set()
         if pem:
             (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(pem)
+            if checks_clients:
+                tls.verify_mode = ssl.CERT_REQUIRED
+                tls.load_verify_locations(pem)
             server.socket = tls.wrap_socket(server.socket, server_side=True)
             server.url = server.url.replace("http", "https")
         stack.enter_context(server)
@@ -169,24 +172,34 @@ def test_https_asks_its_proxy_for_a_tunnel(serve, monkeypatch, pem):
 def test_a_certificate_is_trusted_only_through_its_authority(serve, pem, monkeypatch):
     server = serve(reply(), pem=pem)
     with pytest.raises(SourceError, match=r"cannot trust .*self.signed.*schema_registry\.cafile"):
-        Registry(server.url).schema(1)
+        Registry(server.url).schema(1, "t")
     with pytest.raises(SourceError, match=r"cannot trust .*mismatch"):
-        Registry({"url": server.url.replace("127.0.0.1", "localhost"), "cafile": pem}).schema(1)
+        Registry({"url": server.url.replace("127.0.0.1", "localhost"), "cafile": pem}).schema(
+            1, "t"
+        )
     with pytest.raises(targets.DeliveryError, match="CERTIFICATE_VERIFY_FAILED"):
         notify(server.url)
-    assert Registry({"url": server.url, "cafile": pem}).schema(1).schema == "int"
+    assert Registry({"url": server.url, "cafile": pem}).schema(1, "t").schema == "int"
     monkeypatch.setenv("SSL_CERT_FILE", pem)
     notify(server.url)
-    assert [line for line, _ in server.seen] == ["GET /schemas/ids/1", "POST /SECRET"]
+    assert [line for line, _ in server.seen] == ["GET /schemas/ids/1?subject=t", "POST /SECRET"]
+
+
+def test_the_registry_takes_a_client_certificate(serve, pem):
+    keys = {"url": serve(reply(), pem=pem, checks_clients=True).url, "cafile": pem}
+    # The refusal may come as an alert, or as a connection that is simply reset.
+    with pytest.raises((SourceError, RegistryUnavailable)):
+        Registry(keys).schema(1, "t")
+    assert Registry(keys | {"certfile": pem}).schema(1, "t").schema == "int"
 
 
 def test_the_registry_follows_a_redirect_and_keeps_its_login_from_the_other_host(serve):
     second = serve(reply())
     first = serve(reply(307, f"Location: {second.url}/moved"))
-    assert Registry(with_login(first.url)).schema(1).schema == "int"
+    assert Registry(with_login(first.url)).schema(1, "t").schema == "int"
     assert [each.seen[0][1]["Authorization"] for each in (first, second)] == [LOGIN, None]
     with pytest.raises(SourceError, match="answers with HTTP status 302"):
-        Registry(serve(reply(302, "Location: /again")).url).schema(1)
+        Registry(serve(reply(302, "Location: /again")).url).schema(1, "t")
 
 
 @pytest.mark.parametrize(
@@ -196,8 +209,8 @@ def test_the_registry_fails_over_to_its_next_address(serve, answer):
     broken = serve(answer)
     registry = Registry(f"{broken.url}, {serve(reply()).url}")
     with pytest.raises(RegistryUnavailable, match=f"{broken.url} does not answer"):
-        registry.schema(1)
-    assert (registry.schema(1).schema, len(broken.seen)) == ("int", 1)
+        registry.schema(1, "t")
+    assert (registry.schema(1, "t").schema, len(broken.seen)) == ("int", 1)
 
 
 def test_the_client_is_not_imported_before_the_first_request():

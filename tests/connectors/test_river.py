@@ -7,6 +7,7 @@ from itertools import product
 
 import pytest
 from river import (
+    active,
     anomaly,
     bandit,
     datasets,
@@ -201,3 +202,25 @@ def test_labels_that_need_positive_are_rejected_with_that_advice(caplog):
     rows = [(x, "bad" if y else "good") for x, y in datasets.Phishing().take(20)]
     assert report(RiverSource(rows, naive_bayes.GaussianNB())).to_dict()["events"]["rejected"] == 20
     assert "set `positive`" in caplog.text
+
+
+def test_a_data_sets_weights_train_the_model_as_in_river():
+    rows = [(x, y, {"w": 3.0 if y else 0.2}) for x, y in datasets.Phishing().take(400)]
+    theirs = evaluate.progressive_val_score(copy.deepcopy(rows), logistic(), metrics.Accuracy())
+    plain = report(RiverSource([row[:2] for row in rows], logistic())).to_dict()
+    ours = report(RiverSource(rows, logistic())).to_dict()
+    assert ours["metrics"]["accuracy"] == pytest.approx(theirs.get())
+    assert ours["metrics"]["accuracy"] != plain["metrics"]["accuracy"]
+    weighted = report(RiverSource(rows, logistic()), fields={"weight": "w"}).to_dict()
+    assert sum(map(sum, weighted["confusion"]["counts"])) == pytest.approx(
+        sum(row[2]["w"] for row in rows)
+    )
+
+
+def test_an_active_learner_learns_only_what_it_asks_for():
+    def learner():
+        return active.EntropySampler(logistic(), seed=1)
+
+    theirs = evaluate.progressive_val_score(datasets.Phishing(), learner(), metrics.LogLoss())
+    ours = report(RiverSource(datasets.Phishing(), learner())).to_dict()
+    assert ours["metrics"]["log_loss"] == pytest.approx(theirs.get())

@@ -321,7 +321,7 @@ def test_a_column_changes_its_type_a_million_rows_in(tmp_path, monkeypatch):
     [("Köln €", "cp1252", []), ("Łódź", "cp1250", ["--encoding", "windows-1250"])],
 )
 def test_text_that_is_not_utf8(tmp_path, town, encoding, flags):
-    text = f"y_true,y_score,{town}\n1,0.5,{town}\n".encode(encoding) + f"0,0.5,{town}\n".encode()
+    text = f"y_true,y_score,{town}\n1,0.5,{town}\n0,0.5,{town}\n".encode(encoding)
     done = streamkpi("report", written(tmp_path, text), "--segment", town, *flags)
     assert re.search(rf"^{town} +2 ", done.stdout, re.M)
     assert ("read as Windows-1252" in done.stderr) == (not flags)

@@ -61,7 +61,7 @@ def outcome(request, batch):
 @pytest.mark.parametrize("case", CASES)
 def test_the_scanner_reads_what_the_parser_reads(case):
     (keys, make), rng = CASES[case], random.Random(case)
-    decoder = JsonDecoder(request := request_for(keys))
+    decoder = JsonDecoder((request := request_for(keys)).projection)
     for chance in [0, 0.002, 0.02, 0.1] * (settings().max_examples // 20):
         messages = [message_of(rng, make(rng), chance) for _ in range(50)]
         scanned = decoder.decode(pa.array([b"before", *messages]).slice(1))
@@ -72,7 +72,7 @@ def test_the_scanner_reads_what_the_parser_reads(case):
 @pytest.mark.parametrize("case", CASES)
 def test_only_an_odd_record_goes_to_the_parser(case, monkeypatch):
     (keys, make), rng = CASES[case], random.Random(case)
-    decoder, parsed = JsonDecoder(request_for(keys)), []
+    decoder, parsed = JsonDecoder(request_for(keys).projection), []
     parse = decoder.parse
     monkeypatch.setattr(decoder, "parse", lambda odd: parsed.extend(odd) or parse(odd))
     messages = [message_of(rng, make(rng), 0) for _ in range(100)]
@@ -89,7 +89,7 @@ def test_other_models_records_are_not_decoded():
     request = request_for({"predictions": {"where": {"model": "ours"}}})
     ours = b'{"y_score": 0.5, "model": " ours", "timestamp": 1}'
     theirs = b'{"y_score": {"cat": 1}, "model": "theirs", "timestamp": 2}'
-    columns = JsonDecoder(request).decode([ours, theirs] * 20).columns
+    columns = JsonDecoder(request.projection).decode([ours, theirs] * 20).columns
     assert columns["y_score"].equals(pa.array([0.5, None] * 20))
     assert columns["timestamp"].equals(pa.array([1, 2] * 20))
 
@@ -106,7 +106,7 @@ def test_numbers_are_rounded_as_python_rounds_them():
         texts += [repr(number), f"{tie:.{rng.randrange(15, 22)}e}", f"{tie:.1f}"]
         texts.append(json.dumps(-anywhere))
     messages = [b'{"y_score":%s}' % text.encode() for text in texts]
-    column = JsonDecoder(request_for({})).decode(messages).columns["y_score"]
+    column = JsonDecoder(request_for({}).projection).decode(messages).columns["y_score"]
     assert column.type == pa.float64()
     assert list(map(repr, column.to_pylist())) == [repr(float(text)) for text in texts]
 
@@ -115,5 +115,5 @@ def test_numbers_are_rounded_as_python_rounds_them():
 @pytest.mark.parametrize(("depth", "is_read"), [(63, True), (64, False), (100_000, False)])
 def test_the_limit_on_depth_is_the_parsers(key, depth, is_read):
     message = b'{"%s":%s}' % (key.encode(), b"[" * depth + b"]" * depth)
-    decoder = JsonDecoder(request_for({"fields": {"y_score": "y_score[0][0].p"}}))
+    decoder = JsonDecoder(request_for({"fields": {"y_score": "y_score[0][0].p"}}).projection)
     assert len(decoder.decode([message] * 32).decode_errors) == (0 if is_read else 32)

@@ -149,3 +149,39 @@ def test_the_sagemaker_example(tmp_path):
             (folder := tmp_path / kind / f"2024/03/01/0{hour}").mkdir(parents=True)
             written(folder, as_jsonl(records[60 * hour :][:60]), f"{hour}.jsonl")
     run_example("sagemaker", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda rows: ",".join(str(row["y_score"]) for row in rows),
+        lambda rows: "".join(f"{row['y_score']}\n" for row in rows),
+        lambda rows: "".join(f"{row['y_score'] > 0.5:d},{row['y_score']}\n" for row in rows),
+        lambda rows: "\n".join(f"{row['y_score'] > 0.5:.1f},{row['y_score']}" for row in rows),
+        lambda rows: json.dumps({"predictions": [{"score": row["y_score"]} for row in rows]}),
+    ],
+    ids=["commas", "lines", "autopilot", "float labels", "json"],
+)
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_sagemaker_example_reads_every_row_of_a_batch(tmp_path, write, size):
+    captures, truths = [], []
+    for at in range(0, len(RECORDS), size):
+        rows, metadata = RECORDS[at : at + size], {"eventId": f"e{at}"}
+        output = {"endpointOutput": in_base64(write(rows))}
+        time = {"inferenceTime": rows[0]["timestamp"]}
+        captures.append({"captureData": output, "eventMetadata": metadata | time})
+        labels = ",".join(str(row["y_true"]) for row in rows)
+        truths.append({"groundTruthData": {"data": labels}, "eventMetadata": metadata})
+    for kind, records in (("capture", captures), ("ground-truth", truths)):
+        (tmp_path / kind).mkdir()
+        written(tmp_path / kind, as_jsonl(records), "0.jsonl")
+    run_example("sagemaker", tmp_path)
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_a_flat_tensor_has_the_rows_of_its_shape(tmp_path, count):
+    tensor = {"shape": [2, 3], "data": [0.7, 0.2, 0.1, 0.1, 0.5, 0.4]}
+    records = written(tmp_path, as_jsonl([{"labels": [0, 2], "outputs": [tensor]}] * count))
+    fields = {"y_true": "labels[*]", "y_score": "outputs[0].@rows[*]"}
+    metrics = report(records, task="multiclass", fields=fields).to_dict()["metrics"]
+    assert (metrics["count"], metrics["accuracy"]) == (2 * count, 0.5)

@@ -242,7 +242,7 @@ def test_a_y_pred_that_overrules_the_threshold_is_pointed_out(caplog):
     [
         ([at(0, y_true="ham")], {"positive": "spam"}, "The positive label 'spam' never occurred"),
         ([at(0), at(0, y_score=None, y_pred=1)], {}, "leave out 1 event without a y_score"),
-        ([at(0, timestamp=46082)], {"window": "1d"}, "Some times are in 1970"),
+        ([at(0, timestamp=7200)], {"window": "1d"}, "Some times are in 1970"),
         ([at(0, y_score=2.5)], {}, "outside [0, 1] in 1 event"),
         ([at(0)], {"fields": {"y_true": "label"}}, "No record has a label in the field 'label'"),
         ([at(0)], {"segments": ["land"]}, "No record has a value for the segment 'land'"),

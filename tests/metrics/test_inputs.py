@@ -132,7 +132,7 @@ def test_wrong_columns_are_refused(columns, message):
     ("positive", "positives", "negatives"),
     [
         (None, [1, 1.0, True, "1", "1.0", "TRUE", " yes", np.int8(1)], [0, -1, "-1.0", "No"]),
-        ("fraud", ["fraud", Verdict.FRAUD], ["Fraud", "fine", 1, Verdict.FINE, "none"]),
+        ("fraud", ["fraud", "Fraud", Verdict.FRAUD], ["frauds", "fine", 1, Verdict.FINE, "none"]),
         (7, [7, 7.0, "7", "7.0", Decimal(7)], ["07", 1, 0]),
         (0, [0, False, "0", -0.0], [1, True]),
         ("NA", ["NA"], ["EU"]),

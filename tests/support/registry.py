@@ -4,7 +4,7 @@ import base64
 import json
 import uuid
 from http.server import BaseHTTPRequestHandler
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from support.servers import LocalServer
 
@@ -13,7 +13,8 @@ class Registry(LocalServer):
     def __init__(self):
         super().__init__(_Handler)
         self.schemas, self.subjects = [], {}
-        self.login = None
+        self.login = self.token = None
+        self.only_subject = None  # as for schemas in another context
         self.outage = None  # a status to answer with, or "hang up"
         self.requests = 0
 
@@ -40,6 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests += 1
         login = server.login and f"Basic {base64.b64encode(server.login.encode()).decode()}"
+        login = login or (server.token and f"Bearer {server.token}")
+        query = dict(parse_qsl(urlsplit(self.path).query))
         if server.outage == "hang up":
             return None
         if server.outage or (login and self.headers["Authorization"] != login):
@@ -48,11 +51,19 @@ class _Handler(BaseHTTPRequestHandler):
             found = server.look_up(self._path())
         except LookupError:
             return self._answer(404, {"error_code": 404, "message": "HTTP 404 Not Found"})
+        if server.only_subject not in (None, query.get("subject")):
+            found = None
+        is_protobuf = found and found.get("schemaType") == "PROTOBUF"
+        if is_protobuf and query.get("format") != "serialized":
+            found = found | {"schema": 'syntax = "proto3";'}  # the real one gives the file's text
         return self._answer(200 if found else 404, found or {"error_code": 40403, "message": ""})
 
     def do_POST(self):
         schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self._answer(200, self.server.register(self._path()[1], schema))
+        subject = self._path()[1]
+        if self._path()[-1] != "versions":  # it asks for the version that it has registered
+            return self._answer(200, self.server.subjects[subject][-1])
+        return self._answer(200, self.server.register(subject, schema))
 
     def log_message(self, *_):
         pass

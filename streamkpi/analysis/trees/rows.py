@@ -1,5 +1,6 @@
 """Rows held in memory, for the analyses that need more than counts."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,13 @@ from streamkpi.analysis.fields import MOST_CATEGORIES, NO_CATEGORY, OTHER, Codes
 from streamkpi.metrics.classifier import class_order
 from streamkpi.metrics.inputs.columns import Floats
 
+_PADDED = re.compile(r"\s*[0-9]+\.[0-9]*[1-9]0+\s*")
+
+
+def is_padded(value: object) -> bool:
+    """Whether it is text such as 5.10, which as a number would equal 5.1."""
+    return isinstance(value, str) and bool(_PADDED.fullmatch(value))
+
 
 @dataclass(frozen=True)
 class Attribute:
@@ -19,9 +27,10 @@ class Attribute:
 
     @classmethod
     def of(cls, name: str, values: Values) -> "Attribute":
-        """Where most values are numbers, the others are missing."""
+        """Where most values are numbers, the others are missing. A 5.10 shows that none is."""
         is_category = values.codes != NO_CATEGORY
-        if np.count_nonzero(~np.isnan(values.numbers)) > np.count_nonzero(is_category):
+        has_numbers = np.count_nonzero(~np.isnan(values.numbers)) > np.count_nonzero(is_category)
+        if has_numbers and not any(map(is_padded, values.categories)):
             return cls(name, values.numbers, None)
         texts = [
             values.categories[code] if code != NO_CATEGORY else None if x != x else f"{x:.15g}"

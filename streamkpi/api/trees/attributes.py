@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.analysis.trees.rows import is_padded
 from streamkpi.errors import ConfigError, shown, suggestion
 from streamkpi.ingest.inference.field_names import is_name_for
 from streamkpi.ingest.inference.sample import Sample
@@ -14,10 +15,12 @@ from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 UNKNOWN = "?"  # as Weka writes a missing value
 
 _CODE = re.compile(r"\s*0[0-9]+\s*")  # such as a postcode
+_VERSION = re.compile(r"(?i)(version|release|build|firmware)$")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4}")
 _MIN_NUMERIC_SHARE = 0.9
 _MIN_VALUES = 10
 _MAX_LISTED = 10
+_MOST_VERSIONS = 50
 
 
 class AttributeSelection:
@@ -26,6 +29,7 @@ class AttributeSelection:
     ) -> None:
         self.names: list[str] = []
         self.numeric: list[str] = []
+        self.unpadded: set[str] = set()  # numeric fields in which a later 5.10 would be a code
         self._left_out: dict[str, list[str]] = {}  # by the reason
         for name in _leaves(sample):
             if name in excluded:
@@ -35,8 +39,13 @@ class AttributeSelection:
                 self._left_out.setdefault(reason, []).append(name)
                 continue
             self.names.append(name)
-            if name not in categorical and _are_numbers(values):
+            if name not in categorical and _are_numbers(values) and not _are_versions(name, values):
                 self.numeric.append(name)
+                self.unpadded |= (
+                    {name}
+                    if _may_be_versions(values) and not any(map(is_padded, values))
+                    else set()
+                )
         if not self.names:
             notes = "".join(f" {note}" for note in self.notes())
             raise ConfigError(f"{sample.source} has no other field to split on.{notes}")
@@ -80,3 +89,14 @@ def _are_numbers(values: list[Any]) -> bool:
     if any(isinstance(x, bool) or (isinstance(x, str) and _CODE.fullmatch(x)) for x in values):
         return False
     return not values or bool(np.mean(~np.isnan(numbers_in(values))) >= _MIN_NUMERIC_SHARE)
+
+
+def _may_be_versions(values: list[Any]) -> bool:
+    return 0 < len({x for x in values if isinstance(x, str) and "." in x}) <= _MOST_VERSIONS
+
+
+def _are_versions(name: str, values: list[Any]) -> bool:
+    """Numbers end in a zero only where all have as many decimals."""
+    widths = {len(x.strip().partition(".")[2]) for x in values if isinstance(x, str)} - {0}
+    has_odd_zero = len(widths) > 1 and any(map(is_padded, values))
+    return _may_be_versions(values) and (has_odd_zero or bool(_VERSION.search(name)))

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkpi.analysis.fields import MISSING, NO_CATEGORY, Values
+from streamkpi.analysis.trees.rows import is_padded
 from streamkpi.api.trees.attributes import UNKNOWN, AttributeSelection, check_fields
 from streamkpi.api.trees.targets import ErrorTarget, FieldTarget
 from streamkpi.errors import ConfigError, SourceError, counted
-from streamkpi.ingest.columns import as_labels
+from streamkpi.ingest.columns import as_coded, as_labels
 from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.inference.sample import take_sample
 from streamkpi.ingest.inference.schema import provisional_config
 from streamkpi.ingest.source import Batch, OnBatch, ReadRequest, Source
 from streamkpi.ingest.validation.features import read_feature
 from streamkpi.ingest.validation.rejects import RejectLog
-from streamkpi.metrics.inputs.columns import Floats
+from streamkpi.metrics.inputs.columns import Coded, Floats
 
 _MODEL_KEYS = {"task", "positive", "threshold", "y_true", "y_pred", "y_score"}
 
@@ -112,14 +113,29 @@ class TreeDataset:
     def _values(self, batch: Batch, name: str) -> Values:
         column = batch.column(name)
         if name not in self.attributes.numeric:
-            return Values.read(name, as_labels(column), {}, is_categorical=True).without(UNKNOWN)
+            labels = as_labels(column, batch.format_options.decimal)
+            return Values.read(name, labels, {}, is_categorical=True).without(UNKNOWN)
         observed = read_feature(column, batch.format_options.decimal)
         assert observed.numbers is not None
         codes, words = np.full(batch.size, NO_CATEGORY), observed.categories
         if words is not None:
             codes[words.is_filled] = words.entry_codes()
         values = Values(observed.numbers, [] if words is None else words.names, codes)
+        if name in self.attributes.unpadded:
+            values = _with_codes(values, as_coded(column))
         return values.without(UNKNOWN).without(MISSING)
+
+
+def _with_codes(values: Values, cells: Coded) -> Values:
+    """Each cell such as 5.10 becomes a category."""
+    padded = [at for at, value in enumerate(cells.distinct) if is_padded(value)]
+    is_code = np.isin(cells.codes, padded)
+    codes = len(values.categories) + np.searchsorted(padded, cells.codes)
+    return Values(
+        np.where(is_code, np.nan, values.numbers),
+        [*values.categories, *(cells.distinct[at].strip() for at in padded)],
+        np.where(is_code, codes, values.codes),
+    )
 
 
 def _check(options: TreeOptions) -> None:

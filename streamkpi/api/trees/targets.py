@@ -52,7 +52,7 @@ class FieldTarget:
     def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
         row_errors = dict(batch.decode_errors)
         wanted = rows_matching(batch, self.projection.where)
-        labels = as_labels(batch.column(self.name))
+        labels = as_labels(batch.column(self.name), batch.format_options.decimal)
         distinct = [None if isinstance(x, str) and x == UNKNOWN else x for x in labels.distinct]
         reader = ClassReader((), np.inf)
         classes = reader.labels(self.name, Coded(distinct, labels.codes), row_errors, optional=True)

@@ -18,6 +18,7 @@ from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.inference.field_names import ALL_NAMES
 from streamkpi.ingest.paths import paths_in
 from streamkpi.ingest.projection import Projection
+from streamkpi.ingest.scores import label_key
 from streamkpi.ingest.source import HEADERS, WHOLE, Batch, ReadRequest, Side, Source
 from streamkpi.metrics.values import is_missing_or_nan
 
@@ -72,13 +73,16 @@ def _add_rows(sample: Sample, batch: Batch, rows: Any, keep: Callable[[str], boo
         for row, value in enumerate(as_compound(take_rows(batch.columns[name], rows)), sample.size):
             if name in (WHOLE, HEADERS) or (is_table and isinstance(value, dict | list)):
                 found = paths_in(value, "" if name == WHOLE else name)
-                _add_paths(
-                    sample, (each for each in found if each[0] == name or keep(each[0])), row
-                )
+                kept = (x for x in found if x[0] == name or keep(x[0]) or _lists_labels(x[1]))
+                _add_paths(sample, kept, row)
             elif value is not None:
                 sample.cells[name].setdefault(row, value)
     sample.size += len(rows)
     sample.favours_commas |= batch.favours_commas
+
+
+def _lists_labels(value: object) -> bool:
+    return isinstance(value, list) and bool(value and label_key(value[0]))
 
 
 def _add_paths(sample: Sample, found: Iterator[tuple[str, Any]], row: int) -> None:

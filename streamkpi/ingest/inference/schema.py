@@ -12,14 +12,28 @@ from streamkpi.config.class_columns import is_spread
 from streamkpi.config.features import Features
 from streamkpi.config.schema import Config, Fields, Predictions
 from streamkpi.config.validation import make_config
-from streamkpi.errors import shown
+from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.inference import value_types
-from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
+from streamkpi.ingest.inference.class_scores import (
+    ScoredClasses,
+    column_patterns,
+    may_hold_class_scores,
+    scored_classes,
+)
+from streamkpi.ingest.inference.field_names import (
+    AmbiguousSchema,
+    field_for,
+    is_name_for,
+    is_name_for_any_role,
+)
 from streamkpi.ingest.inference.sample import Sample, take_sample
+from streamkpi.ingest.scores import label_key, no_position
 from streamkpi.ingest.source import Side, Source
 from streamkpi.metrics.task import TASKS, Task, ValueType
+from streamkpi.metrics.values import class_name
 
 _MIN_VALUES = 20
+_BINARY_NAMES = {"0", "1", "yes", "no", "label_0", "label_1"}
 
 log = logging.getLogger("streamkpi")
 
@@ -70,7 +84,7 @@ class SchemaInference:
         self,
         keys: Mapping[str, Any],
         sources: Mapping[Side, Source],
-        keep: Callable[[str], bool] = is_name_for_any_role,
+        keep: Callable[[str], bool] = lambda x: is_name_for_any_role(x) or may_hold_class_scores(x),
     ) -> None:
         """`keep` selects the fields to sample, besides those that the keys name."""
         self._keep = keep
@@ -80,6 +94,7 @@ class SchemaInference:
         self._sources, self._samples = sources, dict[Side, Sample]()
         self.task: str | None = keys.get("task") or _task_of_keys(keys)
         self._is_task_given = "task" in keys
+        self._truth: str | None = None
 
     def sample(self, side: Side = "predictions") -> Sample:
         if side not in self._samples:
@@ -94,11 +109,11 @@ class SchemaInference:
     def choose_truth(self) -> str | None:
         config, labels = self.config, self.config.labels
         if not labels:
-            return self._choose("y_true", "fields", config.fields.y_true, "predictions")
-        if labels.value is not None:
-            return None
-        given = config.fields.y_true if labels.fields.y_true is None else labels.fields.y_true
-        return self._choose("y_true", "labels.fields", given, "labels")
+            self._truth = self._choose("y_true", "fields", config.fields.y_true, "predictions")
+        elif labels.value is None:
+            given = config.fields.y_true if labels.fields.y_true is None else labels.fields.y_true
+            self._truth = self._choose("y_true", "labels.fields", given, "labels")
+        return self._truth
 
     def choose_time(self) -> str | None:
         return self._choose("timestamp", "fields", self.config.fields.timestamp, "predictions")
@@ -119,10 +134,62 @@ class SchemaInference:
         roles = [role for role in ("y_pred", "y_score") if getattr(fields, role) is None]
         roles = [role for role in roles if not self.task or role in TASKS[self.task].outputs]
         found: dict[str, str | None] = {role: role for role in roles if role in sample.cells}
-        found = found or {
-            role: field_for(role, self._unassigned(sample), sample.source) for role in roles
-        }
+        names = self._unassigned(sample)
+        if "y_score" in roles and "y_score" not in found and (score := self._find_class_scores()):
+            names = [x for x in names if not is_name_for("y_score", x) and not _is_in(x, score)]
+            label = field_for("y_pred", names, sample.source) if "y_pred" in roles else None
+            return label, score
+        found = found or {role: field_for(role, names, sample.source) for role in roles}
         return found.get("y_pred"), found.get("y_score")
+
+    def _find_class_scores(self) -> str | None:
+        """The list, or the pattern of columns, that has a score for each class."""
+        sample, truth = self.sample(), self._truth or ""
+        if self._truth_kind() in ("lists", "fractions") or self.config.fields.y_pred == "":
+            return None
+        names = [x for x in self._unassigned(sample) if "[*]" not in x and not _is_in(truth, x)]
+        found = [
+            name
+            for name in names
+            if is_name_for_any_role(name)
+            or may_hold_class_scores(name)
+            or _lists_objects(sample, name)
+            if (scored := self._scored(name)) and not scored.is_mapping
+        ]
+        found = [x for x in found if not any(x != y and _is_in(x, y) for y in found)]
+        found += (
+            [] if any(is_name_for("y_score", x) for x in names) else column_patterns(sample, names)
+        )
+        if len(found) > 1:
+            raise AmbiguousSchema(
+                f"{sample.source} has {' and '.join(map(shown, found[:5]))}, and each could be "
+                "y_score. Say which with --y-score (fields.y_score)"
+            )
+        return found[0] if found else None
+
+    def _scored(self, name: str | None) -> ScoredClasses | None:
+        sample = self.sample()
+        if name in sample.cells or not name:
+            return scored_classes(sample.values(name))
+        columns = column_patterns(sample, self._unassigned(sample)).get(name)
+        return ScoredClasses(set(columns), len(columns), False, False) if columns else None
+
+    def _truth_kind(self) -> value_types.ValueKind:
+        return self._kind(self._truth, "labels" if self.config.labels else "predictions")
+
+    def _check_classes(self, score: str, scored: ScoredClasses) -> None:
+        """Scores of other classes than the labels' would make every prediction wrong."""
+        values = self.sample("labels" if self.config.labels else "predictions").values(self._truth)
+        counts = Counter(class_name("y_true", str(value)) for value in values)
+        unknown = Counter({name: n for name, n in counts.items() if name not in scored.classes})
+        if scored.is_by_position and unknown.total() > len(values) / 100 + 1:
+            cause = no_position(unknown.most_common(1)[0][0], scored.most)
+            raise ConfigError(f"{self.sample().source}: {cause}")
+        if values and unknown.total() == len(values) >= _MIN_VALUES and not scored.is_mapping:
+            raise ConfigError(
+                f"{shown(score)} in {self.sample().source} scores the classes "
+                f"{shown(sorted(scored.classes))}, but the labels are {shown(sorted(counts))}"
+            )
 
     def choose_task(self, truth: str | None, label: str | None, score: str | None) -> None:
         """Chooses the task, and then the role of each field that `find_outputs` found."""
@@ -131,8 +198,12 @@ class SchemaInference:
         if not (self._is_task_given and is_named):
             self.task = self.task or self._infer_task(truth, label, score)
             if not is_named:
-                self._check_list_rows(truth, label or score)
+                self._check_list_rows(truth, label)
+                self._check_list_rows(truth, score)
                 self._choose_outputs(TASKS[self.task], label, score)
+        scored = self._scored(score) if self.task == "multiclass" else None
+        if score and scored:
+            self._check_classes(score, scored)
         if not self._is_task_given and self.task != "binary":
             self.chosen = {"task": self.task, **self.chosen}
 
@@ -141,6 +212,12 @@ class SchemaInference:
         labels, scores = self._kind(label), self._kind(score)
         truths = self._kind(truth, "labels" if self.config.labels else "predictions")
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
+        if truths != "lists" and (scored := self._scored(score)):
+            is_binary = truths in ("binary", "nothing") and len(scored.classes) <= 2
+            has_positive = not _BINARY_NAMES.isdisjoint(map(str.lower, scored.classes))
+            return (
+                "binary" if is_binary and has_positive and not scored.is_mapping else "multiclass"
+            )
         if scores == "mappings":
             return "multiclass"
         if "lists" in kinds and self.sample().size == 1:
@@ -189,7 +266,15 @@ class SchemaInference:
         score_type = task.roles.get("y_score")
         is_binary = score_type is ValueType.NUMBER and task.roles.get("y_pred") is ValueType.CLASS
         is_default = label in (None, "y_pred") and score in (None, "y_score")
-        if is_binary and self._kind(label) == "fractions" and self.config.fields.y_score is None:
+        if score_type and score and not is_default and (scored := self._scored(score)):
+            if not is_binary and scored.most == 1:  # only the likeliest class's, which is no loss
+                key = label_key(next(iter(self.sample().values(score)[0]), None))
+                label, score = label or f"{score}[0].{key}", None
+            elif label and is_binary and self.config.threshold is not None:
+                label = None
+            # Unless it is named, scores that are named would overrule it.
+            self.chosen |= {"fields.y_pred": label} if label else {}
+        elif is_binary and self._kind(label) == "fractions" and self.config.fields.y_score is None:
             if score and not is_default:
                 raise AmbiguousSchema(
                     f"{self.sample().source} has {shown(label)} and {shown(score)}, and each could "
@@ -266,6 +351,14 @@ class SchemaInference:
     def _record(self, role: str, table: str, name: str | None) -> None:
         if name and name != role:
             self.chosen[f"{table}.{role}"] = name
+
+
+def _is_in(name: str, parent: str) -> bool:
+    return name == parent or name.startswith((f"{parent}.", f"{parent}["))
+
+
+def _lists_objects(sample: Sample, name: str) -> bool:
+    return any(isinstance(x, list) and x and label_key(x[0]) for x in sample.values(name)[:1])
 
 
 def _task_of_keys(keys: Mapping[str, Any]) -> str | None:

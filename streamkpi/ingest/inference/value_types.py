@@ -49,7 +49,7 @@ def has_amounts(values: list[Any]) -> bool:
 def numbers_in(values: list[Any]) -> NDArray[np.float64]:
     """The values as floats, with NaN for each that is not a number."""
     numbers = np.full(len(values), np.nan)
-    for row, value in enumerate(cast("list[Any]", as_numbers(values))):
+    for row, value in enumerate(cast("list[Any]", as_numbers(values, "."))):
         with suppress(TypeError, ValueError, OverflowError):
             numbers[row] = np.nan if _compound_kind(value) else float(value)
     return numbers
@@ -57,7 +57,7 @@ def numbers_in(values: list[Any]) -> NDArray[np.float64]:
 
 def binary_labels_in(values: list[Any], positive: object = None) -> NDArray[np.float64]:
     """The values as 1 and 0, with NaN for each that is not a binary label."""
-    coded, labels = as_labels(values), BinaryLabels(positive)
+    coded, labels = as_labels(values, ","), BinaryLabels(positive)
     parsed = read_distinct(coded, lambda value: labels.read("y_true", value), {}, None)
     return np.array(parsed, np.float64).take(coded.codes)
 

@@ -1,47 +1,49 @@
-"""Evidence of a text column's format, and fast tests of the text that find it."""
+"""What some values show about the format options `decimal` and `date_order`."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from streamkpi.ingest.parsing.dates import NUMERIC_DATE, WEEKDAY, dates_by_order
+from streamkpi.ingest.parsing.matching import matching
+from streamkpi.ingest.parsing.numbers import fitting_marks
 from streamkpi.metrics.inputs.columns import Mask
+
+_DECISIVE_RATIO = 10
 
 
 class FormatEvidence(NamedTuple):
-    evidence: dict[str, Mask]  # for each format, the values that fit no other
+    votes: Counter[str]  # for each format, the values that fit no other
     ambiguous: Mask  # the values whose meaning depends on the format
-    customary: Mask  # the doubtful values that have a conventional meaning, such as 1.234
+    customary: Mask  # those that are read without it: 1.234 by custom, and 03/03/2024 by luck
 
 
-def matching(text: Any, pattern: str, *, among: Mask | None = None) -> Mask:
-    """Which values match. `among` is a prefilter: a regex costs ten times a test of the bytes."""
-    if among is None or among.all():
-        return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
-    found = among.copy()
-    if among.any():
-        found[among] = matching(text.filter(among), pattern)
-    return found
+def decimal_evidence(text: Any) -> FormatEvidence:
+    fits = fitting_marks(text)
+    both = fits["."] & fits[","]
+    votes = Counter({mark: int((fit & ~both).sum()) for mark, fit in fits.items()})
+    return FormatEvidence(+votes, both, matching(text, r"\.", among=both))
 
 
-def start_with_digits(text: Any, count: int) -> Mask:
-    offsets, data = _buffers(text)
-    found: Mask = np.diff(offsets) >= count
-    for place in range(count if len(data) else 0):
-        found &= data.take(offsets[:-1] + place, mode="clip") - np.uint8(ord("0")) < 10
-    return found
+def order_evidence(text: Any) -> FormatEvidence:
+    (days,) = pc.extract_regex(text, rf"{WEEKDAY}(?P<day>{NUMERIC_DATE})(?:\D|$)").flatten()
+    days, votes, readings = days.fill_null("").dictionary_encode(), Counter[str](), []
+    codes = np.asarray(days.indices)
+    for day, count in zip(days.dictionary.to_pylist(), np.bincount(codes).tolist(), strict=True):
+        dates = dict(dates_by_order(day)) if day and not day[:4].isdigit() else {}
+        votes.update(dict.fromkeys(dates, count) if len(dates) == 1 else {})
+        readings.append(len(set(dates.values())))
+    counts = np.array(readings)[codes]
+    return FormatEvidence(votes, counts > 1, counts == 1)
 
 
-def may_hold(text: Any, mark: str) -> bool:
-    offsets, data = _buffers(text)
-    return bool((data[offsets[0] : offsets[-1]] == ord(mark)).any())
+def decisive_format(votes: Counter[str]) -> str | None:
+    """The format that outnumbers the others ten to one, if any does."""
+    leading = (x for x, count in votes.items() if count >= _DECISIVE_RATIO * against(votes, x))
+    return next(leading, None)
 
 
-def _buffers(text: Any) -> tuple[NDArray[np.integer[Any]], NDArray[np.uint8]]:
-    """The offsets and the data buffer of an Arrow string or binary array."""
-    _, offsets, data = text.buffers()
-    kind = np.int64 if text.type in (pa.large_string(), pa.large_binary()) else np.int32
-    starts = np.frombuffer(offsets, kind, text.offset + len(text) + 1) if len(text) else [0]
-    return np.asarray(starts[-len(text) - 1 :]), np.frombuffer(data or b"", np.uint8)
+def against(votes: Counter[str], choice: str | None) -> int:
+    return votes.total() - votes[choice] if choice else 0

@@ -5,35 +5,38 @@ a format. If the votes are not decisive, the ambiguous rows are rejected.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any, Literal, NamedTuple
+from functools import cache
+from itertools import islice
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from streamkpi.config.class_columns import spread_over
 from streamkpi.errors import ConfigError, shown
-from streamkpi.ingest.columns import as_text
+from streamkpi.ingest.columns import WHOLE_WITH_COMMA, as_text
 from streamkpi.ingest.fields import rows_matching
-from streamkpi.ingest.parsing.dates import may_need_order, order_evidence
-from streamkpi.ingest.parsing.evidence import FormatEvidence, may_hold
-from streamkpi.ingest.parsing.numbers import decimal_evidence
+from streamkpi.ingest.parsing.dates import WEEKDAY
+from streamkpi.ingest.parsing.evidence import (
+    FormatEvidence,
+    against,
+    decimal_evidence,
+    decisive_format,
+    order_evidence,
+)
+from streamkpi.ingest.parsing.matching import count_of, matching, start_with_digits
+from streamkpi.ingest.parsing.timestamps import serial_days
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask, RowErrors
 
 Origin = Literal["files", "topic", "memory"]
 
-_DECISIVE_RATIO = 10  # of the votes for a format to those against
 _FEW = 10
-_ADVICE = {
-    "decimal": 'the decimal mark from that for thousands. Set decimal (--decimal) to "." or ","',
-    "date_order": "day, month and year apart. Set date_order (--date-order) to DMY, MDY or YMD",
-}
+_NONE = np.zeros(0, np.bool_)
 
 
 class FormatInference:
@@ -43,21 +46,24 @@ class FormatInference:
         """`flatten` resolves the field paths of batches that are read ahead."""
         self._given = replace(request.config.format_options(request.side), warn=request.warn)
         self._is_per_file, self._is_report = origin == "files", request.config.is_report
-        new = partial(_OptionInference, request, origin, flatten)
-        self._inferences = cache(lambda file: [new(option) for option in _ADVICE])
+        given = request, origin, flatten
+        self._inferences = cache(lambda file: (_DecimalMark(*given), _DateOrder(*given)))
 
     def apply(self, batch: Batch) -> Batch:
         """Sets the batch's format options, and marks the rows that stay ambiguous unreadable."""
         errors: RowErrors = {}
-        inferences = self._inferences(batch.partition if self._is_per_file else "")
-        decimal, order = (each.infer(batch, errors) for each in inferences)
+        marks, dates = self._inferences(batch.partition if self._is_per_file else "")
+        decimal, order = marks.infer(batch, errors), dates.infer(batch, errors)
         options = replace(self._given, decimal=decimal, date_order=order)
         # A report has its own limit, on the share of such rows.
-        fixable = dict(batch.fixable)
-        fixable |= dict.fromkeys(() if self._is_report else errors, ConfigError)
-        errors |= batch.decode_errors
-        batch = replace(batch, inconclusive=None if order else inferences[1].inconclusive)
-        return replace(batch, format_options=options, decode_errors=errors, fixable=fixable)
+        fixable = {**batch.fixable, **dict.fromkeys(() if self._is_report else errors, ConfigError)}
+        return replace(
+            batch,
+            format_options=replace(options, has_serial_dates=dates.are_serial(batch)),
+            decode_errors=errors | batch.decode_errors,
+            fixable=fixable,
+            inconclusive=None if order else dates.inconclusive,
+        )
 
     def apply_again(self, batch: Batch) -> Batch:
         """For rows that were held back: later values may have settled what they mean."""
@@ -66,125 +72,94 @@ class FormatInference:
         return self.apply(replace(batch, decode_errors=errors, fixable={})) if doubtful else batch
 
 
-class _Inspection(NamedTuple):
-    """What one batch shows about an option."""
-
-    votes: Counter[str]
-    fields: tuple[str, ...] = ()
-    text: Any = None  # the values of the fields, concatenated
-    evidence: FormatEvidence | None = None
-
-
 class _OptionInference:
     """Infers one option, for one file or topic."""
 
+    option: str
+    advice: str
+    inconclusive: Mask | None  # the latest batch's values of a form that may need the option
+
     def __init__(
-        self, request: ReadRequest, origin: Origin, flatten: Callable[[Batch], Batch], option: str
+        self, request: ReadRequest, origin: Origin, flatten: Callable[[Batch], Batch]
     ) -> None:
-        self._request, self._origin, self._flatten, self._option = request, origin, flatten, option
-        self._given: str | None = getattr(request.config.format_options(request.side), option)
+        self._request, self._origin, self._flatten = request, origin, flatten
+        self._given: str | None = getattr(request.config.format_options(request.side), self.option)
         self._votes: Counter[str] = Counter()
         self._rows = self._rejected = 0
         self._has_read_ahead = False
-        self.inconclusive: Mask | None = None  # in the latest batch
         self._applied: str | None = None  # the last format that decided an ambiguous value
 
     def infer(self, batch: Batch, row_errors: RowErrors) -> str | None:
-        found = self._inspect(batch)
-        is_date = found.evidence and self._option == "date_order"
-        self.inconclusive = may_need_order(found.text) if is_date else None
+        fields, found = self._inspect(batch)
+        self.inconclusive = found.ambiguous | found.customary if fields else None
         self._votes += found.votes
         self._rows += batch.size
-        if not self._given and self._ambiguous(found, batch).any():
-            self._read_ahead(batch)
+        if self._doubtful(found, batch).any() and not (self._given or self._has_read_ahead):
+            # The first twelve days of a month give no votes, but the rest of the file may.
+            self._has_read_ahead = True
+            for other in () if self._votes else self._from_the_start(batch):
+                self._votes += self._inspect(other)[1].votes
+                if self._votes.total() >= _FEW:
+                    break
         choice = self._given or decisive_format(self._votes)
-        if not self._given and _against(found.votes, choice) >= _FEW:
+        if not self._given and against(found.votes, choice) >= _FEW:
             choice = choice if choice == decisive_format(found.votes) else None
-        ambiguous = self._ambiguous(found, batch)
-        if ambiguous.any() and choice:
+        if (doubtful := self._doubtful(found, batch)).any() and choice:
             self._applied = choice
-        elif ambiguous.any():
-            row_errors |= self._reject(found, batch, ambiguous)
+        elif doubtful.any():
+            row_errors |= self._reject(batch, fields, doubtful.reshape(-1, batch.size))
         self._warn(batch.source)
         return choice
 
-    def _inspect(self, batch: Batch) -> _Inspection:
-        is_decimal = self._option == "decimal"
-        columns = {name: as_text(batch.columns[name]) for name in self._fields(batch)}
-        texts = {name: text for name, text in columns.items() if text is not None}
-        if not texts:
-            return _Inspection(Counter())
+    def _inspect(self, batch: Batch) -> tuple[list[str], FormatEvidence]:
+        """Some fields, and what their values show, one field after another."""
+        raise NotImplementedError
+
+    def _doubtful(self, found: FormatEvidence, batch: Batch) -> Mask:
+        return found.ambiguous
+
+    def _texts(self, batch: Batch, fields: list[str]) -> dict[str, Any]:
+        texts = {x: as_text(batch.columns[x]) for x in fields if x in batch.columns}
+        return {name: text for name, text in texts.items() if text is not None}
+
+    def _joined(self, batch: Batch, texts: dict[str, Any]) -> Any:
         text = pa.concat_arrays([each.cast(pa.large_string()) for each in texts.values()])
-        if not is_decimal and not may_need_order(text).any():
-            return _Inspection(Counter())
         wanted = np.tile(rows_matching(batch, self._request.projection.where), len(texts))
-        text = text if wanted.all() else pc.if_else(wanted, text, None)
-        if is_decimal and not (may_hold(text, ",") and _counts(text, ",").any()):
-            points = _counts(text, ".")
-            choice = self._given or decisive_format(self._votes)
-            is_usual = choice == "." or not (choice or batch.favours_commas or self._votes[","])
-            if is_usual and points.max() < 2:
-                return _Inspection(Counter({".": int(points.sum())}))
-        evidence = decimal_evidence(text) if is_decimal else order_evidence(text)
-        votes = Counter({choice: int(rows.sum()) for choice, rows in evidence.evidence.items()})
-        return _Inspection(votes, tuple(texts), text, evidence)
+        return text if wanted.all() else pc.if_else(wanted, text, None)
 
-    def _fields(self, batch: Batch) -> list[str]:
-        projection = self._request.projection
-        if self._option == "date_order":
-            return [name for name in batch.columns if name == projection.time]
-        fields = [name for name in projection.numbers if name in batch.columns]
-        for name in projection.spread:
-            fields += spread_over(name, batch.columns, projection.fields)
-        return fields
+    def _from_the_start(self, batch: Batch) -> Iterator[Batch]:
+        if batch.reread:
+            with closing(batch.reread()) as batches:
+                yield from (self._flatten(each) for each in batches if each and each.size)
 
-    def _ambiguous(self, found: _Inspection, batch: Batch) -> Mask:
-        if not found.evidence:
-            return np.zeros(0, np.bool_)
-        if self._votes[","] > self._votes["."] or self._given == "," or batch.favours_commas:
-            return found.evidence.ambiguous
-        return found.evidence.ambiguous & ~found.evidence.customary
-
-    def _read_ahead(self, batch: Batch) -> None:
-        """The first twelve days of a month give no votes, but the rest of the file may."""
-        if self._votes or self._has_read_ahead or not batch.reread:
-            return
-        self._has_read_ahead = True
-        with closing(batch.reread()) as batches:
-            for other in batches:
-                if other and other.size:
-                    self._votes += self._inspect(self._flatten(other)).votes
-                if self._votes.total() >= _FEW:
-                    return
-
-    def _reject(self, found: _Inspection, batch: Batch, ambiguous: Mask) -> RowErrors:
+    def _reject(self, batch: Batch, fields: list[str], doubtful: Mask) -> RowErrors:
         cause = "the values disagree, so nothing" if self._votes else "nothing"
-        errors: RowErrors = {}
-        values = found.text.filter(ambiguous).to_pylist()
-        for at, value in zip(np.flatnonzero(ambiguous).tolist(), values, strict=True):
-            column, row = divmod(at, batch.size)
-            if row not in errors:
-                subject = f"{found.fields[column]} is {shown(value)}"
-                errors[row] = f"{subject}, and {cause} tells {_ADVICE[self._option]}"
+        projection, errors = self._request.projection, RowErrors()
+        for name, rows in zip(fields, map(np.flatnonzero, doubtful), strict=True):
+            values = as_text(batch.columns[name]).take(rows).to_pylist()
+            reasons = [f"{name} is {shown(x)}, and {cause} tells {self.advice}" for x in values]
+            if reasons and projection.is_only_a_feature(name):  # which never costs its record
+                self._request.warn(f"{batch.source}: {reasons[0]}.", about=self.advice)
+            else:
+                errors = dict(zip(rows.tolist(), reasons, strict=True)) | errors
         self._rejected += len(errors)
-        if self._request.config.is_report and self._has_rejected_too_many():
+        # A stray value costs only its row. Rejecting more would bias a report.
+        most = (
+            max(self._rows / 100, 1) if self._origin == "files" else max(self._rows / 2, _FEW) - 1
+        )
+        is_all = self._origin == "files" and self._rejected == self._rows
+        if errors and self._request.config.is_report and (is_all or self._rejected > most):
             raise ConfigError(f"{batch.place(min(errors))}: {errors[min(errors)]}")
         return errors
 
-    def _has_rejected_too_many(self) -> bool:
-        """A stray value costs only its row. Rejecting more would bias a report."""
-        if self._origin == "files":
-            return self._rejected == self._rows or self._rejected > max(self._rows / 100, 1)
-        return self._rejected >= max(self._rows / 2, _FEW)
-
     def _warn(self, source: str) -> None:
+        setting = f"{self.option} = {self._applied!r}"
         if not self._given and min(self._votes["."], self._votes[","]) >= _FEW:
             self._request.warn(
                 f"{source} has both decimal points and decimal commas, so a value such as "
                 "1.234 may be misread. Set decimal (--decimal) to say which it has."
             )
-        setting = f"{self._option} = {self._applied!r}"
-        if _against(self._votes, self._applied):
+        if against(self._votes, self._applied):
             self._request.warn(
                 f"{source} has values that do not fit {setting}. They are read "
                 "in the one way that they can be, but others like them may be misread."
@@ -196,17 +171,63 @@ class _OptionInference:
             )
 
 
-def decisive_format(votes: Counter[str]) -> str | None:
-    """The format that has a decisive majority of the votes, if any has."""
-    for choice, count in votes.most_common(1):
-        if count and count >= _DECISIVE_RATIO * _against(votes, choice):
-            return choice
-    return None
+class _DecimalMark(_OptionInference):
+    option = "decimal"
+    advice = 'the decimal mark from that for thousands. Set decimal (--decimal) to "." or ","'
+
+    def _inspect(self, batch: Batch) -> tuple[list[str], FormatEvidence]:
+        projection, fields = self._request.projection, [*self._request.projection.numbers]
+        for name in projection.spread:
+            fields += spread_over(name, batch.columns, projection.fields)
+        texts, choice = self._texts(batch, fields), self._given or decisive_format(self._votes)
+        points = sum(count_of(text, ".") for text in texts.values())
+        # A feature such as 1,5 may be a list, so it has no say against the scores' points.
+        if not choice and (batch.favours_commas or not points):
+            features = self._texts(batch, [*filter(projection.is_only_a_feature, batch.columns)])
+            marks = ",." if batch.favours_commas else ","
+            texts |= {x: y for x, y in features.items() if any(count_of(y, mark) for mark in marks)}
+            classes = self._texts(batch, projection.classes if batch.is_table else [])
+            classes = {name: text for name, text in classes.items() if count_of(text, ",")}
+            # A table that writes whole numbers as 3,0 writes them all so.
+            if all(matching(x.drop_null(), WHOLE_WITH_COMMA).all() for x in classes.values()):
+                texts |= classes
+        is_usual = choice == "." or not (choice or batch.favours_commas or self._votes[","])
+        if not texts or (is_usual and all(map(_has_only_points, texts.values()))):
+            return [], FormatEvidence(+Counter({".": points}), _NONE, _NONE)
+        return list(texts), decimal_evidence(self._joined(batch, texts))
+
+    def _doubtful(self, found: FormatEvidence, batch: Batch) -> Mask:
+        if self._votes[","] > self._votes["."] or self._given == "," or batch.favours_commas:
+            return found.ambiguous
+        return found.ambiguous & ~found.customary
 
 
-def _against(votes: Counter[str], choice: str | None) -> int:
-    return votes.total() - votes[choice] if choice else 0
+class _DateOrder(_OptionInference):
+    option = "date_order"
+    advice = "day, month and year apart. Set date_order (--date-order) to DMY, MDY or YMD"
+    _are_serial: bool | None = None
+
+    def are_serial(self, batch: Batch) -> bool:
+        """A file's first rows decide, since seconds from its start may pass through that range."""
+        if self._are_serial is None:
+            time = self._request.projection.time or ""
+            days = serial_days(batch.column(time).slice(0, 100)) if batch.reread else np.zeros(0)
+            self._are_serial = bool((days > 0).any()) and any(
+                np.mean(serial_days(first.column(time).slice(0, 100)) > 0) > 0.5
+                for first in islice(self._from_the_start(batch), 1)
+            )
+            if self._are_serial:
+                self._request.warn(f"{batch.source}: {time} is read as a spreadsheet's days.")
+        return self._are_serial
+
+    def _inspect(self, batch: Batch) -> tuple[list[str], FormatEvidence]:
+        texts = self._texts(batch, [self._request.projection.time or ""])
+        for text in texts.values():
+            if matching(text, WEEKDAY + r"\d\d?[./-]", among=~start_with_digits(text, 3)).any():
+                return list(texts), order_evidence(self._joined(batch, texts))
+        return [], FormatEvidence(Counter(), _NONE, _NONE)
 
 
-def _counts(text: Any, mark: str) -> NDArray[np.int64]:
-    return np.asarray(pc.count_substring(text, mark).fill_null(0))
+def _has_only_points(text: Any) -> bool:
+    """Whether there is no comma, and no value with several points."""
+    return not count_of(text, ",") and (pc.max(pc.count_substring(text, ".")).as_py() or 0) < 2

@@ -18,7 +18,7 @@ from streamkpi.ingest.arrays import MixedArray
 from streamkpi.ingest.columns import as_coded, as_values
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
-from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, text_of
+from streamkpi.metrics.values import canonical_text, is_missing_or_nan, missing, text_of
 
 Keys = NDArray[np.bytes_]
 Offsets = NDArray[np.int64]
@@ -179,4 +179,4 @@ def _text(field: str, value: Any) -> str:
         # A table's dates are midnights.
         return str(value.date() if value.time() == time.min else value.replace(tzinfo=None))
     word = text_of(field, value).strip().lower()  # as classes, but not as ids, true and 1 are one
-    return word if word in ("true", "false") else class_name(field, value)
+    return word if word in ("true", "false") else canonical_text(field, value)

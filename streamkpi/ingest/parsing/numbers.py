@@ -7,12 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from streamkpi.ingest.parsing.evidence import FormatEvidence, matching
+from streamkpi.ingest.parsing.matching import matching
+from streamkpi.metrics.inputs.columns import Mask
 
 _SIGN = "[-+\u2212]?"
 _SPACE = " \u00a0\u202f\u2009"
 _CURRENCY = "[$€£¥₹]"
 _PLAIN = r"^-?[0-9]{1,40}(\.[0-9]{1,40})?([eE][-+]?[0-9]{1,2})?$"
+_IN_DOUBT = r"^\D*[1-9]\d?\d?,\d{3}[^\deE]*$"
 
 
 def _pattern(mark: str, other: str) -> str:
@@ -35,7 +37,8 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 def read_numerals(text: Any, decimal: str | None) -> NDArray[np.float64]:
     """NaN where the text is no number. `decimal` decides only where both marks would do."""
     numbers = np.full(len(text), np.nan)
-    unread = np.arange(len(text))
+    unread = np.arange(len(text)) if decimal else np.flatnonzero(~matching(text, _IN_DOUBT))
+    text = text if decimal else text.take(unread)
     forms = [(_PATTERNS[mark], mark) for mark in (",." if decimal == "," else ".,")]
     for pattern, mark in forms if decimal == "," else [(_PLAIN, None), *forms]:
         fits = matching(text, pattern)
@@ -45,14 +48,10 @@ def read_numerals(text: Any, decimal: str | None) -> NDArray[np.float64]:
     return numbers
 
 
-def decimal_evidence(text: Any) -> FormatEvidence:
-    fits = {mark: matching(text, pattern) for mark, pattern in _PATTERNS.items()}
-    has_point, has_comma = (matching(text, f"[{mark}]") for mark in ".,")
-    both = fits["."] & fits[","]
-    evidence = {mark: fit & ~both for mark, fit in fits.items()}
-    return FormatEvidence(
-        evidence, ambiguous=both & (has_point | has_comma), customary=both & has_point
-    )
+def fitting_marks(text: Any) -> dict[str, Mask]:
+    """For each decimal mark, the values with a point or a comma that are numbers under it."""
+    has_mark = matching(text, "[.,]")
+    return {mark: matching(text, pattern, among=has_mark) for mark, pattern in _PATTERNS.items()}
 
 
 def _as_plain(text: Any, mark: str) -> Any:

@@ -1,20 +1,24 @@
 """Reads a column of times. Each value is parsed by the fastest parser that accepts it."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from streamkpi.config.format_options import FormatOptions
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.ingest.arrays import ObjectArray
-from streamkpi.ingest.columns import as_coded, as_text, is_number, take_rows, value_at
+from streamkpi.ingest.columns import as_coded, as_numbers, as_text, is_number, take_rows, value_at
 from streamkpi.ingest.parsing.dates import NO_SUCH_DATE, read_compact, read_dates
-from streamkpi.ingest.parsing.evidence import matching
+from streamkpi.ingest.parsing.matching import matching
 from streamkpi.metrics.inputs.columns import RowErrors, read_distinct
-from streamkpi.times import EARLIEST, LATEST, NO_TIME, Times, from_epoch, read_time
+from streamkpi.times import EARLIEST, LATEST, NO_TIME, SECOND, Times, from_epoch, read_time
 
 _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,9})?)?"
@@ -25,13 +29,14 @@ _PLAIN = {
     "^-?[0-9]{1,19}$": pa.int64(),
     r"^-?[0-9]{1,19}\.[0-9]+$": pa.float64(),
 }
+_SERIAL_EPOCH = 25_569  # 1 January 1970
 
 
 def read_times(column: Any, row_errors: RowErrors, format_options: FormatOptions) -> Times:
     """NO_TIME where a time is missing or invalid."""
     times = np.full(len(column), NO_TIME)
     rest = np.arange(len(column))
-    for read in (_read_typed, _read_iso_or_epoch, _read_free_form):
+    for read in _READERS:
         if (found := read(column, format_options)) is not None:
             known = (found >= EARLIEST) & (found < LATEST)
             if len(rest) == len(times) and known.all():
@@ -97,35 +102,48 @@ def _from_numbers(column: Any, format_options: FormatOptions) -> Times:
     return from_epoch(numbers) if compact is None else format_options.instants(compact)
 
 
-def _read_iso_or_epoch(column: Any, format_options: FormatOptions) -> Times | None:
+def _read_serial(column: Any, format_options: FormatOptions) -> Times | None:
+    if not format_options.has_serial_dates:
+        return None
+    days = serial_days(column)
+    # Spreadsheets keep milliseconds at best, and write 13:00 as 0.541666666.
+    seconds = np.round(np.nan_to_num(days - _SERIAL_EPOCH) * 86_400).astype(np.int64)
+    return format_options.instants(np.where(np.isnan(days), NO_TIME, seconds * SECOND))
+
+
+def serial_days(column: Any) -> NDArray[np.float64]:
+    """The numbers that a spreadsheet has for the days from 1982 to 2064, and NaN for all else."""
+    numbers: Any = as_numbers(column)
+    days = (
+        x if isinstance(x, int | float | np.number) and 30_000 <= x < 60_000 else np.nan
+        for x in numbers
+    )
+    return np.fromiter(days, np.float64)
+
+
+def _read_cast(pattern: str, kind: Any, column: Any, format_options: FormatOptions) -> Times | None:
     if (text := as_text(column)) is None:
         return None
     # Python's own patterns, since each call to Arrow waits for the GIL behind a busy reader.
-    first = (text.drop_null() if text.null_count else text).slice(0, 64)
-    sample = first.view(pa.binary() if first.type == pa.string() else pa.large_binary()).to_pylist()
-    most, pattern = 0, ""
-    for other in _PLAIN:
-        if (count := sum(map(bool, map(re.compile(other.encode()).fullmatch, sample)))) > most:
-            most, pattern = count, other
-        if 2 * most > len(sample):
-            break
-    if not most:
+    first = (text.drop_null() if text.null_count else text).slice(0, 16).cast(pa.large_binary())
+    if not any(fits := [re.fullmatch(pattern.encode(), each) for each in first.to_pylist()]):
         return None
-    kind = _PLAIN[pattern]
     # A cast to a number also takes forms such as 0x10, so those are always matched first.
-    if pa.types.is_timestamp(kind) and most == len(sample):
+    if pa.types.is_timestamp(kind) and all(fits):
         with suppress(pa.ArrowInvalid):
             return _read_typed(text.cast(kind), format_options)
-    fits = matching(text, pattern)
-    times = np.full(len(text), NO_TIME)
     with suppress(pa.ArrowInvalid):
-        times[fits] = _read_typed(text.filter(fits).cast(kind), format_options)
-    return times
+        plain = pc.if_else(matching(text, pattern), text, None)
+        return _read_typed(plain.cast(kind), format_options)
+    return None
 
 
 def _read_free_form(column: Any, format_options: FormatOptions) -> Times | None:
-    if (text := as_text(column)) is None:
-        return None
-    times, is_local = read_dates(text, format_options.date_order)
-    times[is_local] = format_options.instants(times[is_local])
-    return times
+    return None if (text := as_text(column)) is None else read_dates(text, format_options)
+
+
+_READERS: list[Callable[[Any, FormatOptions], Times | None]] = [
+    *(_read_serial, _read_typed),
+    *(partial(_read_cast, pattern, kind) for pattern, kind in _PLAIN.items()),
+    _read_free_form,
+]

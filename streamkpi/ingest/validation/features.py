@@ -13,13 +13,23 @@ from streamkpi.config.patterns import matches
 from streamkpi.config.rules import PREDICTION
 from streamkpi.config.schema import Config
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.ingest.columns import as_array, as_coded, as_numbers, is_number, take_rows
+from streamkpi.ingest.columns import (
+    as_array,
+    as_coded,
+    as_labels,
+    as_numbers,
+    as_text,
+    is_number,
+    take_rows,
+)
 from streamkpi.ingest.events import FieldValues
+from streamkpi.ingest.parsing.evidence import decimal_evidence, decisive_format
+from streamkpi.ingest.parsing.matching import count_of
 from streamkpi.ingest.projection import MOST_MATCHED
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.class_rows import ClassRows, concatenate
 from streamkpi.metrics.inputs.columns import NO_LABEL, Numbers
-from streamkpi.metrics.values import class_name, is_missing_or_nan, read_number, text_of
+from streamkpi.metrics.values import class_name, composed, is_missing_or_nan, read_number, text_of
 
 log = logging.getLogger("streamkpi")
 
@@ -39,8 +49,8 @@ class FeatureReader:
     def read(self, batch: Batch) -> dict[str, FieldValues]:
         found = {}
         for name in (*self._named, *filter(self._admits, self._matched(batch))):
-            values = read_feature(batch.column(name), batch.format_options.decimal)
-            found[name] = _as_codes(values) if self._features.is_categorical(name) else values
+            read = _read_codes if self._features.is_categorical(name) else read_feature
+            found[name] = read(batch.column(name), batch.format_options.decimal)
         return found
 
     def _matched(self, batch: Batch) -> list[str]:
@@ -63,20 +73,25 @@ class FeatureReader:
         return name in self._admitted
 
 
-def _as_codes(values: FieldValues) -> FieldValues:
-    """Each number becomes a category, and 7.0 the same one as 7."""
-    assert values.numbers is not None
-    is_number, size = ~np.isnan(values.numbers), len(values.numbers)
-    distinct, codes = np.unique(values.numbers[is_number], return_inverse=True)
-    named = ClassRows.single([class_name("a feature", x) for x in distinct.tolist()], codes)
-    rows = np.where(is_number, np.cumsum(is_number) - 1, len(codes) + np.arange(size))
-    both = named if values.categories is None else concatenate([named, values.categories])
-    return FieldValues(np.full(size, np.nan), both[rows])
+def _read_codes(column: Any, decimal: str | None) -> FieldValues:
+    """Each value is a category: 7.0 is the same one as 7, and 5.10 another than 5.1."""
+    coded = as_labels(column, decimal)
+    return FieldValues.of(list(map(_code, coded.distinct)))[coded.codes]
+
+
+def _code(value: object) -> str:
+    found = _number_or_category(value)
+    if isinstance(found, str):
+        return found
+    return name if len(name := class_name("a feature", value)) <= LONGEST_VALUE else OTHER
 
 
 def read_feature(column: Any, decimal: str | None) -> FieldValues:
     """No value is rejected: a bad feature must never keep a record out of the metrics."""
     column = as_array(column)
+    if (text := as_text(column)) is not None and count_of(text, "." if decimal == "," else ","):
+        # Whatever the file's mark is, 0,750 and 1,250 in one column have the same.
+        decimal = decisive_format(decimal_evidence(text).votes) or decimal
     if not (is_number(column) or _starts_with_numbers(column, decimal)):
         return _read_distinct(column, decimal)
     numbers: Any = as_numbers(column, decimal)
@@ -133,7 +148,7 @@ def _number_or_category(value: object) -> float | str:
             if isinstance(value, str | float) and not abs(float(value)) <= LARGEST_NUMBER:
                 return OTHER
     try:
-        text = text_of("a feature", value).strip()
+        text = composed(text_of("a feature", value).strip())
     except InvalidEvent:
         return OTHER
     return text if len(text) <= LONGEST_VALUE else OTHER

@@ -18,6 +18,7 @@ from streamkpi.ingest.columns import as_coded, as_numbers
 from streamkpi.ingest.events import Events, FieldValues
 from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_ids
 from streamkpi.ingest.projection import Projection
+from streamkpi.ingest.scores import plain_scores
 from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
@@ -145,7 +146,7 @@ class PredictionValidator:
     ) -> ValidatedPredictions:
         config = self._config
         id_columns = self._ids(batch, wanted, row_errors)
-        raw = self._columns(batch)
+        raw = self._columns(batch, row_errors)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
         segments = {
             field: read_segment(field, batch.read(fields.coded_column, field, {}), row_errors)
@@ -208,7 +209,7 @@ class PredictionValidator:
             self._warn_once(_NO_ID.format(" or ".join(map(shown, id_fields))))
         return join_ids, ids
 
-    def _columns(self, batch: Batch) -> dict[str, Any]:
+    def _columns(self, batch: Batch, row_errors: RowErrors) -> dict[str, Any]:
         task = self._template.task
         columns: dict[str, Any] = {}
         for role, field in self._fields.items():
@@ -216,15 +217,19 @@ class PredictionValidator:
                 columns[role] = matrix
             elif field in batch.columns or role not in task.outputs or len(task.outputs) == 1:
                 columns[role] = fields.column_for(task.roles[role], batch, field)
+        if self._config.labels:
+            if _has_values(fields.column_of(batch, self._fields["y_true"], as_coded)):
+                self._warn_once(_OWN_LABELS)
+            columns["y_true"] = fields.absent(batch)
+        if "y_score" in columns:
+            columns["y_score"] = plain_scores(
+                self._template, columns["y_score"], columns["y_true"], row_errors
+            )
         if self._may_overrule and _has_values(columns.get("y_pred")):
             if task.has_positive_class:
                 self._warn_once(_OVERRULED)
             elif "y_score" in columns:
                 columns["y_pred"] = fields.unless_scored(columns["y_pred"], columns["y_score"])
-        if self._config.labels:
-            if _has_values(fields.column_of(batch, self._fields["y_true"], as_coded)):
-                self._warn_once(_OWN_LABELS)
-            columns["y_true"] = fields.absent(batch)
         return columns
 
     def _warn_once(self, message: str) -> None:

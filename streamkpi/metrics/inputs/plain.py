@@ -8,6 +8,7 @@ import numpy as np
 
 from streamkpi.metrics.inputs.class_rows import ClassRows, concatenate
 from streamkpi.metrics.inputs.columns import NO_LABEL, Mask, encode
+from streamkpi.metrics.values import composed
 
 
 def as_plain(column: Any) -> list[Any]:
@@ -37,7 +38,9 @@ def from_plain(values: Sequence[Any], like: Any) -> Any:
     numbers = None
     if like.values is not None:
         numbers = np.fromiter(chain.from_iterable(map(dict.values, values)), np.float64)
-    return ClassRows(coded.distinct, edges[:-1], edges[1:], coded.codes.astype(np.int32), numbers)
+    names = encode(list(map(composed, coded.distinct)))  # format 1 kept any form of an accent
+    codes = names.codes[coded.codes].astype(np.int32)
+    return ClassRows(names.distinct, edges[:-1], edges[1:], codes, numbers)
 
 
 def filled(column: Any, rows: Mask, value: Any) -> Any:

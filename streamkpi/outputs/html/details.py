@@ -41,7 +41,7 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "comparison": comparison
         and comparison_figures(comparison, ("champion", "challenger"), is_alone=False),
         "drift": sorted(drift, key=lambda row: -row["psi"]),
-        "drift_chart": drift_over_time(summary) if drift and summary["windows"] else None,
+        "drift_chart": drift_over_time(config, summary) if drift and summary["windows"] else None,
         "alerts": sorted(alerts, key=lambda x: (not x["resolved"], x["opened"]), reverse=True),
         "rules": sorted(summary.get("rules", []), key=lambda rule: STATES.index(rule["state"])),
     }

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -20,14 +20,15 @@ class Script(NamedTuple):
 
 
 def fill(template: str, /, **values: Any) -> str:
-    page: str = _environment().get_template(template).render(values)
+    zone = values["config"].shown_zone if "config" in values else "UTC"
+    page: str = _environment(zone).get_template(template).render(values)
     return page
 
 
-def prepare(*templates: str) -> None:
+def prepare(zone: str, *templates: str) -> None:
     """Compiles templates ahead of time, so that the first request need not wait."""
     for name in templates:
-        _environment().get_template(name)
+        _environment(zone).get_template(name)
 
 
 @cache
@@ -41,7 +42,7 @@ def script(name: str) -> Script:
 
 
 @cache
-def _environment() -> Any:
+def _environment(zone: str) -> Any:
     import jinja2  # only pages need it
 
     environment = jinja2.Environment(
@@ -57,19 +58,20 @@ def _environment() -> Any:
         "number": cells.number,
         "amount": cells.amount,
         "percent": cells.percent,
-        "minute": cells.minute,
-        "span": _span,
+        "minute": partial(cells.minute, zone=zone),
+        "span": partial(_span, zone=zone),
     }
+    environment.globals["zone"] = zone
     return environment
 
 
-def _span(edges: dict[str, str]) -> str:
+def _span(edges: dict[str, str], zone: str) -> str:
     if "source" in edges:
         return f"the reference, {edges['source']}"
-    ends = [cells.minute(edges[edge]) for edge in ("start", "end")]
+    ends = [cells.minute(edges[edge], zone) for edge in ("start", "end")]
     if all(end.endswith(" 00:00") for end in ends):
         ends = [end.removesuffix(" 00:00") for end in ends]
-    return f"{ends[0]} to {ends[1]} UTC"
+    return f"{ends[0]} to {ends[1]} {zone}"
 
 
 def _as_json(value: object, **_: object) -> str:

@@ -1,16 +1,18 @@
 """Figures over time: any metric, and each field's drift."""
 
+import re
 from typing import Any
 
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
-from streamkpi.outputs.text.formatting import counted_windows
+from streamkpi.outputs.text.formatting import counted_windows, minute
 from streamkpi.times import format_time, latest_credible, now
 
 _MOST_BANDS = 40
 _MOST_FIELDS = 5
+_OFFSET = re.compile(r"[-+][0-9]{2}:[0-9]{2}$")
 
 
 def lead_metric(summary: Figures) -> str:
@@ -23,7 +25,7 @@ def lead_metric(summary: Figures) -> str:
 def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     if not summary["windows"]:
         return None
-    times = _TimeAxis(summary)
+    times = _TimeAxis(summary, config.shown_zone)
     names = [*summary["metrics"], "coverage"]
     variants = [
         {"y": axis(name), "series": _lines(times, name), "marks": _marks(config, summary, name)}
@@ -40,8 +42,8 @@ def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     }
 
 
-def drift_over_time(summary: Figures) -> Chart:
-    times = _TimeAxis(summary)
+def drift_over_time(config: Config, summary: Figures) -> Chart:
+    times = _TimeAxis(summary, config.shown_zone)
     worst = sorted(summary["drift"], key=lambda row: -row["psi"])[:_MOST_FIELDS]
     lines = (
         series(row["field"], None, times.values("drift", row["field"], "psi"), tone=f"series-{at}")
@@ -53,8 +55,8 @@ def drift_over_time(summary: Figures) -> Chart:
 class _TimeAxis:
     """The windows in order, with a None wherever some are missing, so that a line breaks there."""
 
-    def __init__(self, summary: Figures) -> None:
-        self._summary = summary
+    def __init__(self, summary: Figures, zone: str) -> None:
+        self._summary, self._zone = summary, zone
         self._counted = {window["start"] for window in counted_windows(summary)}
         self._windows: list[Figures | None] = []
         self._times: list[str] = []
@@ -81,18 +83,22 @@ class _TimeAxis:
         ]
 
     def chart(self, y: Chart, *lines: Chart, **more: Any) -> Chart:
-        first, last = self._times[0], self._end
+        first, last, zone = self._times[0], self._end, self._zone
+
+        def local(time: str) -> str:
+            return time if zone == "UTC" else _OFFSET.sub("", minute(time, zone))
+
         bands = [
             {
-                "from": max(alert["opened"], first),
-                "to": min(alert["resolved"] or last, last),
+                "from": local(max(alert["opened"], first)),
+                "to": local(min(alert["resolved"] or last, last)),
                 "label": " ".join([alert["name"], *alert["segment"].values()]),
             }
             for alert in self._summary["alerts"][-_MOST_BANDS:]
             if alert["opened"] <= last and (alert["resolved"] or last) > first
         ]
-        x = axis("window's start (UTC)", type="date")
-        return chart(x, y, *lines, times=self._times, bands=bands, **more)
+        x = axis(f"window's start ({zone})", type="date")
+        return chart(x, y, *lines, times=list(map(local, self._times)), bands=bands, **more)
 
 
 def _lookup(figures: Any, path: tuple[str, ...]) -> Any:

@@ -56,7 +56,7 @@ class View(NamedTuple):
 class Dashboard:
     def __init__(self, config: Config, span: str) -> None:
         self._config = config
-        prepare(*_FIRST_SCREEN)
+        prepare(config.shown_zone, *_FIRST_SCREEN)
         self._scripts = [
             f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
         ]

@@ -23,25 +23,29 @@ _STYLES["ok"] = "green"
 STATES = list(_STYLES)  # of a rule, in the order that they are shown
 
 
-def alert_sections(summary: Figures) -> Iterator[RenderableType]:
+def alert_sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
     if summary["alerts"]:
-        yield alerts_table(summary["alerts"])
+        yield alerts_table(summary["alerts"], zone)
     if "rules" in summary:
         yield _rules_table(summary["rules"])
     if "drift" in summary:
-        yield _drift_table(summary["drift"])
+        yield _drift_table(summary["drift"], zone)
 
 
-def alerts_table(alerts: list[Figures]) -> RenderableType:
-    table = _prose_table("alert", "opened (UTC)", "resolved", "when it opened")
+def alerts_table(alerts: list[Figures], zone: str = "UTC") -> RenderableType:
+    table = _prose_table("alert", f"opened ({zone})", "resolved", "when it opened")
     shown = sorted(alerts, key=lambda alert: alert["resolved"] is None)[-_MOST_ALERTS:]
     for alert in shown:
-        end = Text(minute(alert["resolved"])) if alert["resolved"] else Text("firing", "bold red")
+        end = (
+            Text(minute(alert["resolved"], zone))
+            if alert["resolved"]
+            else Text("firing", "bold red")
+        )
         closed = f" Closed by {alert['closed_by']}." if alert["closed_by"] else ""
         summary = Text(printable(alert["summary"]) + closed)
         for cause in [] if alert["segment"] else alert["causes"][:_MOST_CAUSES]:
             summary.append(f"\n{cause['summary']}", "cyan")
-        table.add_row(_title(alert), minute(alert["opened"]), end, summary)
+        table.add_row(_title(alert), minute(alert["opened"], zone), end, summary)
     if len(shown) == len(alerts):
         return table
     return Group(table, Text(f"{len(shown)} of {len(alerts):,} alerts. JSON has them all.", "dim"))
@@ -60,12 +64,12 @@ def _rules_table(rules: list[Figures]) -> Table:
     return table
 
 
-def _drift_table(rows: list[Figures]) -> Table:
-    zone = " (UTC)" * any("start" in row["baseline"] for row in rows)
-    table = new_table(["drift", "count", "psi", "ks", "js", f"against the baseline{zone}"])
+def _drift_table(rows: list[Figures], zone: str) -> Table:
+    named = f" ({zone})" * any("start" in row["baseline"] for row in rows)
+    table = new_table(["drift", "count", "psi", "ks", "js", f"against the baseline{named}"])
     for row in rows:
         distances = (number(row[name]) for name in ("psi", "ks", "js"))
-        baseline = Text(origin(row["baseline"]))
+        baseline = Text(origin(row["baseline"], zone))
         table.add_row(Text(short_name(row["field"])), f"{row['count']:,}", *distances, baseline)
     return table
 

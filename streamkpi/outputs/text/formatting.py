@@ -3,15 +3,18 @@
 import io
 import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from streamkpi.config.format_options import zone_named
 from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
 from streamkpi.query.notes import rough_metrics
+from streamkpi.times import instant_of, local_time
 
 UNDEFINED = "n/a"
 _LONGEST_NAME = 32
@@ -71,15 +74,15 @@ def percent(share: float) -> str:
     return f"{math.floor(share * 100 + 1e-9)}%"  # rounded down, so that 100% means all
 
 
-def minute(time: str) -> str:
-    return time[:-1].replace("T", " ").removesuffix(":00")
+def minute(time: str, zone: str) -> str:
+    return local_time(instant_of(datetime.fromisoformat(time)), zone_named(zone))
 
 
-def origin(baseline: Figures) -> str:
+def origin(baseline: Figures, zone: str) -> str:
     """Where a baseline's events are from: a span of time, or reference data."""
     if "source" in baseline:
         return printable(baseline["source"])
-    return f"{minute(baseline['start'])} to {minute(baseline['end'])}"
+    return f"{minute(baseline['start'], zone)} to {minute(baseline['end'], zone)}"
 
 
 def notes_text(notes: list[str]) -> list[Text]:

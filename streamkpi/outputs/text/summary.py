@@ -39,20 +39,21 @@ _TREND_WIDTH = 48
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def render(summary: Figures) -> RenderableType:
-    return spaced(_sections(summary))
+def render(summary: Figures, zone: str = "UTC") -> RenderableType:
+    return spaced(_sections(summary, zone))
 
 
-def windows_table(task: str, windows: list[Figures]) -> Table:
-    # Drop the seconds, and then the time of day, where they say nothing.
-    edges = [window[edge] for window in windows for edge in ("start", "end")]
-    kept = next(n for n in (10, 16, 19) if all(not edge[n:].strip("T:0Z") for edge in edges))
-    rows = [(window["start"][:kept].replace("T", " "), window) for window in windows]
-    return _slices_table(task, "window (UTC)", rows)
+def windows_table(task: str, windows: list[Figures], zone: str = "UTC") -> Table:
+    edges = [minute(window[edge], zone) for edge in ("start", "end") for window in windows]
+    if all(edge.endswith(" 00:00") for edge in edges):
+        edges = [edge[:10] for edge in edges]
+    elif any(len(edge) == 19 for edge in edges):
+        edges = [edge + ":00" * (len(edge) == 16) for edge in edges]
+    return _slices_table(task, f"window ({zone})", list(zip(edges, windows, strict=False)))
 
 
-def _sections(summary: Figures) -> Iterator[RenderableType]:
-    yield _heading(summary)
+def _sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
+    yield _heading(summary, zone)
     if summary["metrics"]["count"]:
         yield _metrics(summary)
         if bounds := _bounds(summary):
@@ -63,7 +64,7 @@ def _sections(summary: Figures) -> Iterator[RenderableType]:
     everything = summary.get("abridged", {}).get("count", len(latest))
     windows, count = listed_windows(summary) if counted_windows(summary) else (latest, everything)
     if windows:
-        table = windows_table(summary["task"], windows[-_MOST_ROWS:])
+        table = windows_table(summary["task"], windows[-_MOST_ROWS:], zone)
         yield _with_caption(
             table, "latest", count, "windows" if count == everything else "mature windows"
         )
@@ -72,12 +73,12 @@ def _sections(summary: Figures) -> Iterator[RenderableType]:
     for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
         named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
-        table = _slices_table(summary["task"], field, named)
+        table = _slices_table(summary["task"], short_name(field), named)
         yield _with_caption(table, "largest", len(rows), "values")
-    yield from _estimates(summary)
+    yield from _estimates(summary, zone)
     if comparison := summary.get("comparison"):
         yield from comparison_sections(comparison)
-    yield from alert_sections(summary)
+    yield from alert_sections(summary, zone)
     yield from notes_text(_notes(summary) + (own_notes(comparison) if comparison else []))
 
 
@@ -86,7 +87,7 @@ def _latest_windows(summary: Figures) -> list[Figures]:
     return windows
 
 
-def _heading(summary: Figures) -> Text:
+def _heading(summary: Figures, zone: str) -> Text:
     events, windows = summary["events"], counted_windows(summary)
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
@@ -94,11 +95,12 @@ def _heading(summary: Figures) -> Text:
     for field, value in summary.get("where", {}).items():
         heading.append(f" with {short_name(field)} = {short_name(value)}{',' * bool(windows)}")
     if windows:
-        heading.append(f" from {windows[0]['start']} to {windows[-1]['end']}")
+        span = {"start": windows[0]["start"], "end": windows[-1]["end"]}
+        heading.append(f" from {origin(span, zone)} {zone}")
     if "matched" in events and summary["coverage"] not in (None, 1):
         heading.append(f"\n{percent(summary['coverage'])} of the predictions have a label")
     if last_label := summary.get("last_label"):
-        heading.append(f"\nThe last label came at {minute(last_label)} UTC")
+        heading.append(f"\nThe last label came at {minute(last_label, zone)} {zone}")
     if events["read"] != count:
         others = [f"{n:,} {kind}" for kind, n in events.items() if n and kind != "read"]
         heading.append(f"\nOf {events['read']:,} read: {', '.join(others)}", "yellow")
@@ -130,7 +132,7 @@ def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Tab
     partial = any(row["coverage"] != 1 for _, row in rows)
     waiting = not all(row.get("mature", True) for _, row in rows)
     headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task].headlines]
-    table = new_table([short_name(title), *headers])
+    table = new_table([title, *headers])
     for name, row in rows:
         coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
@@ -165,19 +167,21 @@ def _mean(windows: list[Figures], metric: str) -> float | None:
     return sum(each[metric] * (each["count"] / count) for each in known) if count else None
 
 
-def _estimates(summary: Figures) -> Iterator[RenderableType]:
+def _estimates(summary: Figures, zone: str) -> Iterator[RenderableType]:
     windows = [
         x for x in _latest_windows(summary) if "estimates" in x and (x["coverage"] < _FEW_LABELS)
     ]
     if not (windows and (basis := summary.get("estimate_baseline"))):
         return
-    table = new_table(["estimated (UTC)", *ESTIMATED])
+    table = new_table([f"estimated ({zone})", *ESTIMATED])
     for window in windows[-_MOST_ESTIMATES:]:
-        table.add_row(minute(window["start"]), *(_estimate(window, name) for name in ESTIMATED))
+        table.add_row(
+            minute(window["start"], zone), *(_estimate(window, name) for name in ESTIMATED)
+        )
     caption = (
         "These are estimates from the scores alone, with 95% intervals, for the latest windows "
         f"that lack labels. Their baseline is {basis['count']:,} events from "
-        f"{origin(basis)}. {basis['caveat']}"
+        f"{origin(basis, zone)}. {basis['caveat']}"
     )
     yield Group(table, Text(caption, "dim"))
 

@@ -102,7 +102,9 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         self._recovery = recovery_time(window, self._baseline_length)
         self._detectors: dict[tuple[str, str], RiverDetector] = {}
         self._causes = CauseFinder(self._store, config, self._kinds, self._round)
-        self._wording = Wording(config, self._loss, self._windows, self._fewest, self._offered)
+        self._wording = Wording(
+            config, self._loss, self._windows, self._fewest, self._offered, self._monitor.shown_zone
+        )
 
     def _clear(self, time: int, closed_by: str) -> None:
         super()._clear(time, closed_by)

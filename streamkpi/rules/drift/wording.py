@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from streamkpi.alerts.cusum import Level
 from streamkpi.alerts.drift_state import DriftState, recovery_time
 from streamkpi.analysis.sentences import figure, percent
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
 from streamkpi.config.rules import ADVISED_WINDOWS, PREDICTION, RuleConfig, baseline_length
 from streamkpi.errors import counted
@@ -33,12 +35,14 @@ class Wording:
         windows: Windowing,
         fewest: int,
         reference: Baseline | None,
+        zone: str,
     ) -> None:
         """`fewest` is the number of windows that a baseline needs."""
         self._config, self._loss, self._windows, self._fewest = config, loss, windows, fewest
         self._length = baseline_length(config.baseline, windows.length)
         self._recovery, self._reference = recovery_time(windows.length, self._length), reference
         self._write = figure if loss else percent
+        self._when = partial(in_words, zone=zone_named(zone))
 
     def opening(self, listed: Listed, end: int) -> tuple[str, float]:
         """The summary of an alert on these fields, and its value."""
@@ -48,7 +52,9 @@ class Wording:
             assert each.drift
             assert each.episode
             at, level = each.episode.at, each.episode.level
-            sentence = self._averaged(field, each, at, level, f"in the {{}} up to {in_words(end)}")
+            sentence = self._averaged(
+                field, each, at, level, f"in the {{}} up to {self._when(end)}"
+            )
             # Broken values differ by what is wrong with them, and drift says enough with one.
             fault = each.drift.checks.checks[at] if each.drift.checks else ""
             faults.setdefault(fault, (f"{sentence}.", _shown(each.drift, at, level.mean)))
@@ -60,7 +66,7 @@ class Wording:
         value = float(f"{present.mean:.9g}")
         return (
             f"The {self._loss.title} has surged while its alert is open. It averaged "
-            f"{figure(value)} in the {counted(present.windows, 'window')} up to {in_words(end)}, "
+            f"{figure(value)} in the {counted(present.windows, 'window')} up to {self._when(end)}, "
             f"where it had been {figure(usual)} at worst."
         ), value
 
@@ -95,7 +101,7 @@ class Wording:
             state, (detail, value) = "ok", self._ok(list(limited), field, each)
         if cursor - (last := max(x.last for x in series.values())) > self._recovery:
             state = "firing" if firing else "no data"
-            detail = f"It has had no events since {in_words(self._windows.end_of(last))}."
+            detail = f"It has had no events since {self._when(self._windows.end_of(last))}."
         elif learning := len(series) - len(limited):
             detail += f" It still learns the baseline of {counted(learning, 'other field')}."
         return {
@@ -113,7 +119,7 @@ class Wording:
     def _learning(self, series: Listed, cursor: int) -> str:
         learning = min((x.learning for x in series.values() if x.learning), key=lambda x: x.ends)
         if learning.ends >= cursor:
-            return f"It learns its baseline until {in_words(learning.ends)}."
+            return f"It learns its baseline until {self._when(learning.ends)}."
         lacking = max(self._fewest - len(learning.windows), 1)
         return f"It learns its baseline for {counted(lacking, 'more window')} with events."
 
@@ -130,7 +136,11 @@ class Wording:
         if latest is not None:
             sentence += f", and was {self._write(_shown(drift, at, latest))} in the latest one"
         opened = min(alert.opened or 0 for alert in alerts)
-        sentences = [f"Firing since {in_words(opened)}.", *self._roll_call(firing), f"{sentence}."]
+        sentences = [
+            f"Firing since {self._when(opened)}.",
+            *self._roll_call(firing),
+            f"{sentence}.",
+        ]
         if all(alert.turned is not None for alert in alerts):
             lasting = format_duration(drift.patience(self._recovery))
             sentences.append(

@@ -154,7 +154,7 @@ class _Estimate(Measure):
         return f"The estimated {self._metric.removeprefix(rules.ESTIMATE)}"
 
     def lacks(self, span: Window) -> str | None:
-        last = span.end - self._store.windows.length
+        last = self._store.windows.shifted(span.end, -1)
         if (day := self._store.windows.start_of(last - last % DAY)) != self._day:
             self._day, self._estimator = day, Estimator.of(self._store, day)
         return None if self._estimator else "It waits for labels to calibrate the scores with."

@@ -8,6 +8,7 @@ import msgspec
 
 from streamkpi.alerts.alert_state import AlertState
 from streamkpi.analysis.sentences import figure
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.rules import ADVISED_WINDOWS
 from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader
@@ -54,10 +55,10 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         self._prepare()  # what it has cached may be of another baseline
 
     def needs_from(self) -> int:
-        return max(self.cursor - self._span - self._looks_back, NO_TIME)
+        return max(self._windows.before(self.cursor, self._span + self._looks_back), NO_TIME)
 
     def reads_from(self) -> int:
-        return max(self.cursor - self._span, NO_TIME)
+        return max(self._windows.before(self.cursor, self._span), NO_TIME)
 
     def _unsettled(self) -> list[str]:
         if self.is_count:  # its alerts are about that very absence
@@ -104,14 +105,16 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         assert start is not None
         end = self._windows.end_of(start)
         if has_records:
-            state.busy_before = end + self._span + self._recovery + self._windows.length
+            state.busy_before = (
+                end + self._span + self._recovery + self._windows.length + self._windows.slack
+            )
         panes = {which.key: pane for which, pane in self._trailing.ending_at(end).items()}
         state.slices |= {key: _ThresholdSlice(start) for key in panes if key not in state.slices}
-        has_expired = end - self._span < self._store.state.get(EXPIRED_BEFORE)
+        span = Window(self._windows.before(end, self._span), end)
+        has_expired = span.start < self._store.state.get(EXPIRED_BEFORE)
         if any(each.is_retired for each in state.slices.values()):
             for which in self._reader.at(start):
                 state.slices[which.key].is_retired = False
-        span = Window(end - self._span, end)
         lacks = self._measure.lacks(span)
         for key, each in list(state.slices.items()):
             each.lacks = lacks
@@ -146,18 +149,23 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
 
     def _evaluate(self, key: str, each: _ThresholdSlice, value: float, start: int) -> None:
         time, end = self._time_of(start), self._windows.end_of(start)
+        windows = self._windows
         if self._limit_passed(value):
-            if each.alert.breach(time, self._lasting):
-                first = (
-                    end - self._span - self._lasting // self._windows.length * self._windows.length
-                )
-                spans = Window(end - self._span - self._looks_back, first), Window(first, end)
+            if each.alert.breach(time, self._at_least(self._lasting)):
+                lasted = self._lasting // windows.length * windows.length
+                first = windows.before(end, self._span + lasted)
+                earliest = windows.before(end, self._span + self._looks_back)
+                spans = Window(earliest, first), Window(first, end)
                 is_fall = self.config.below is not None and value < self.config.below
                 causes = self._causes.between(*spans, self._slice(key), is_fall=is_fall)
                 summary, fields = self._sentence(each), self.config.watched
                 self._open(key, time, summary, value=value, causes=causes, fields=fields)
-        elif (resolved := each.alert.recover(time, self._recovery)) is not None:
+        elif (resolved := each.alert.recover(time, self._at_least(self._recovery))) is not None:
             self._resolve(key, resolved)
+
+    def _at_least(self, duration: int) -> int:
+        """Two days are two windows, even if one of them has 23 hours."""
+        return max(duration - self._windows.slack, min(duration, 1))
 
     def _limit_passed(self, value: float) -> str | None:
         below, above = self.config.below, self.config.above
@@ -166,7 +174,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return f"above {above:.10g}" if above is not None and value > above else None
 
     def _sentence(self, each: _ThresholdSlice) -> str:
-        span, subject = format_duration(self._span), self._measure.subject
+        span, subject = self._windows.format(self._span), self._measure.subject
         events = counted(each.count, "event")
         if each.value is not None:
             behind = "" if self.is_count else f" ({events})"
@@ -189,7 +197,8 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
             if state == "ok" and each.value is None:
                 state = "learning" if each.lacks else "no data"
             elif (opened := each.alert.opened) is not None:
-                detail = f"Firing since {in_words(opened)}. {detail}"
+                since = in_words(opened, zone_named(self._monitor.shown_zone))
+                detail = f"Firing since {since}. {detail}"
                 if each.alert.turned is not None:
                     detail += (
                         f" It resolves once that has lasted {format_duration(self._recovery)}."

@@ -95,7 +95,7 @@ def test_parquet_files_are_told_apart_by_their_data(tmp_path):
     labels.to_parquet(first := tmp_path / "a.log")
     labels.assign(y_pred=[1, 0] * 200).to_parquet(second := tmp_path / "b")
     with first.open("rb") as one, second.open("rb") as other:
-        assert len({fingerprint.parquet_fingerprint(x)["footer"] for x in (one, other)}) == 1
+        assert len({fingerprint.table_fingerprint(x)["footer"] for x in (one, other)}) == 1
     shutil.copy(first, tmp_path / "copy.log")
     assert run(tmp_path) == 400
     written(tmp_path, gzip.compress(first.read_bytes()), "zipped.log")

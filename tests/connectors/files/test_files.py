@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamkpi import ConfigError, Monitor, SourceError, report
-from streamkpi.connectors.files import FileSource
+from streamkpi.connectors.files import FileSource, streams
 from streamkpi.connectors.files import text as text_files
 from streamkpi.connectors.formats import tables
 from support.commands import wait_until
@@ -76,6 +76,23 @@ FILES = {
         + FRAME[100:200].iloc[:, ::-1].rename(columns=str.upper).to_csv(index=False)
         + FRAME[200:].to_csv()
     ).encode(),
+    "twice the carriage return": CSV.replace("\n", "\r\r\n").encode(),
+    "utf-32": CSV.encode("utf-32"),
+    "numpy's savetxt": ("# " + as_csv(RECORDS, " ")).encode(),
+    "a repeated name": FRAME[[*FRAME, "y_score"]].to_csv().encode(),
+    **{
+        f"r's write.table with {mark!r}{quoting}": FRAME.rename(lambda row: str(row + 1))
+        .to_csv(sep=mark, index_label=False, quoting=quoting, decimal=".,"[mark == ";"])
+        .encode()
+        for mark in " \t,;"
+        for quoting in (csv.QUOTE_NONNUMERIC, csv.QUOTE_MINIMAL)
+    },
+    **{
+        f"to_json by {orient}{indent}": FRAME.to_json(orient=orient, indent=indent).encode()
+        for orient in ("columns", "index", "split")
+        for indent in (0, 2)
+    },
+    "to_json with ids": FRAME.rename("row {}".format).to_json().encode("utf-16"),
     "csv.zst": zstandard.compress(CSV[:999].encode()) + zstandard.compress(CSV[999:].encode()),
     "json array": json.dumps(RECORDS).encode(),
     "indented array": json.dumps([r | {"x": ['\\", ]\\']} for r in RECORDS], indent=2).encode(),
@@ -166,14 +183,14 @@ def test_a_restart_carries_on_after_any_batch(tmp_path, kind, clean):
         (CSV, b"2024-03-01,1,0.5,DE,extra", "and this row 5"),
         (CSV, b'2024-03-01,1,0.5,"DE', "a quoted value is not closed"),
         (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL), b'"2024-03-01","1', "not closed"),
-        (CSV, b"2024-03-01,1,0.5,\x81", "is not UTF-8"),
+        (CSV, b"2024-03-01,1,0.5,\x81", "The option encoding names another"),
         (CSV, b"2024-03-01,1,0x10,DE", "y_score must be a number, got '0x10'"),
         (CSV, b"2024-03-01,1,inf,DE", "y_score must be a finite number"),
         (CSV, b"2024-03-01,1,,DE", "y_score and y_pred are both missing"),
         (CSV, b"2024-02-30,1,0.5,DE", "timestamp must be"),
         (JSONL, b'{"y_true": 1, "y_sc', "not JSON"),
         (JSONL, b'{"y_true": 1} {"y_true": 1}', "not JSON"),
-        (JSONL, b'{"country": "\xff"}', "not UTF-8"),
+        (JSONL, b'{"country": "\x81"}', "The option encoding names another"),
         (JSONL, b"[1, 2]", "expected a JSON object, got an array"),
         (JSONL, b'{"a":' * 100_000, "nested too deeply"),
         (JSONL, b'{"timestamp": 0, "y_true": 1, "y_score": true}', "goes in y_pred"),
@@ -230,14 +247,18 @@ def test_cells_read_as_pythons_csv_wrote_them(tmp_path_factory, names, quoting):
             "(did you mean 'y_scor'?). It has 'y_true', 'y_scor'",
         ),
         ("fraud,y_score\n1,0.5\n", ConfigError, "has no column 'y_true'"),
-        ("y_true,y_score,y_score\n", SourceError, "more than one column named 'y_score'"),
+        (
+            "y_true,y_score,y_score\n1,0.5,0.5\n1,0.5,0.6\n",
+            SourceError,
+            "has '0.5' where another has '0.6'",
+        ),
         ('[\n{"y_true": 1},\n{"y_', SourceError, "cut short or damaged: its JSON is not closed"),
         ('[\n{"y_true": 1},\n{"y_: 1},\n{}]', SourceError, "has no partner on line 3"),
         ("A title\n\ny_true;y_scor\n1;0,5\n", ConfigError, "It has 'y_true', 'y_scor'"),
-        ("Y_true,y_score,Y True\n1,0.5,1\n", SourceError, "more than one column named 'y_true'"),
+        ("Y_true,y_score,Y True\n1,0.5,0\n", SourceError, "more than one column named 'y_true'"),
         (CSV + "timestamp,y_true,country\n", ConfigError, "a later header of"),
         (FILES["csv.zst"][:-50], SourceError, "cut short or damaged"),
-        (b"PK\x03\x04 and so on", SourceError, "a zip archive or a spreadsheet"),
+        (b"PK\x03\x04 and so on", SourceError, "cut short or damaged"),
         (b"\x89PNG\0\0\0", SourceError, "is not UTF-8 text"),
         (FILES["csv.gz"][:-50], SourceError, "cut short or damaged"),
         (FILES["parquet"][:-50], SourceError, "cut short or damaged"),
@@ -286,6 +307,8 @@ def test_following_waits_for_whole_lines_and_new_files(tmp_path, clean):
 def test_a_file_is_never_loaded_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 2**16)
     monkeypatch.setattr(text_files, "SAMPLE_BYTES", 2**16)
+    monkeypatch.setattr(streams, "ENCODING_SAMPLE", 2**16)
+    report(written(tmp_path, JSONL))  # it loads the libraries
     padded = as_jsonl(record | {"padding": "x" * 1000} for record in RECORDS)
     path = written(tmp_path, gzip.compress(padded.encode() * 100, compresslevel=1))
     tracemalloc.start()

@@ -40,20 +40,30 @@ def test_binary_keys_stay_apart_as_ids(broker, topic, label_topic):
 
 
 def test_the_kserve_example(broker, topic, label_topic, tmp_path):
-    def event(kind, service, at, body):
+    def event(kind, service, at, body, component="predictor"):
         attributes = {
             "ce_id": f"r{at}",
             "ce_type": f"org.kubeflow.serving.inference.{kind}",
             "ce_time": LOTS[at][0]["timestamp"],
             "ce_inferenceservicename": service,
+            "ce_component": component,
         }
         return body, None, [(name, text.encode()) for name, text in attributes.items()]
 
     events, labels = [], []
     for at, rows in enumerate(LOTS):
+        scores = [row["y_score"] for row in rows]
+        both = [[1 - score, score] for score in scores]
+        bodies = [
+            {"predictions": scores},
+            {"predictions": both},
+            {"outputs": [{"name": "p", "shape": [6, 1], "data": scores}]},
+            {"outputs": [{"name": "p", "shape": [6, 2], "data": [x for y in both for x in y]}]},
+        ]
         events += [
+            event("response", "fraud", at, {"predictions": [0.5] * 6}, "transformer"),
             event("request", "fraud", at, {"instances": [[1, 2]] * 6}),
-            event("response", "fraud", at, {"predictions": [row["y_score"] for row in rows]}),
+            event("response", "fraud", at, bodies[at % 4]),
             event("response", "churn", at, {"predictions": [0.5]}),
         ]
         labels += (
@@ -63,4 +73,4 @@ def test_the_kserve_example(broker, topic, label_topic, tmp_path):
     produce_whole(broker, topic, events)
     produce(broker, label_topic, labels)
     addresses = {"inference-log": broker.url(topic), "labels": broker.url(label_topic)}
-    assert run_example("kserve", tmp_path, **addresses)["events"]["filtered"] == 40
+    assert run_example("kserve", tmp_path, **addresses)["events"]["filtered"] == 60

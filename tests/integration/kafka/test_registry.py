@@ -1,10 +1,13 @@
 """Avro and JSON Schema, as confluent-kafka's own serializers write them to a real broker."""
 
+import io
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
 
+import fastavro
 import pytest
 from confluent_kafka.schema_registry import (
     Schema,
@@ -131,7 +134,7 @@ def test_a_bad_message_costs_only_itself(broker, topic, registry, client, clean,
         b"\0\0\0\0\x63rest": "has no schema 99",
         chain[0][:5] + b"\2" * 500_000 + b"\0": "the limit is 64 levels",
         chain[0][:5] + b"\2" * 70 + b"\0": "the limit is 64 levels",
-        proto[0]: "is Protobuf",
+        proto[0][:-1]: "not Protobuf of the type google.protobuf.DoubleValue",
         b"\0": "not JSON",
     }
     produce_whole(broker, topic, [*good[:60], *((each, None, []) for each in bad), *good[60:]])
@@ -216,18 +219,17 @@ def test_only_a_long_run_stops_and_all_of_it_is_read_again(
     assert drain(right) == {"count": 1010, "read": 1063, "rejected": 53}
 
 
-def test_protobuf_is_refused_by_name_and_no_secret_shows(broker, topic, registry, client, tmp_path):
-    serializer = ProtobufSerializer(DoubleValue, client, SUBJECTS)
-    produce_whole(broker, topic, serialized(serializer, [DoubleValue(value=0.5)]))
+def test_no_secret_shows(broker, topic, registry, client, tmp_path):
+    produce(broker, topic, [b"\0\0\0\0\x63rest"])
     registry.login = "ann:hunter2"
     toml, address = tmp_path / "m.toml", registry.url.replace("//", "//ann:hunter2@")
     toml.write_text(
         f'predictions.source = "{broker.url(topic)}"\nkafka.schema_registry = "{address}"'
     )
     log = streamkpi("run", toml, "--until-end", status=1).stderr
-    assert "schema 1 is Protobuf, and only Avro and JSON can be read" in log
+    assert "has no schema 99" in log
     log += streamkpi("run", toml, "--until-end", "--accept-gap", status=1).stderr
-    assert "is Protobuf" in streamkpi("rejects", toml).stdout
+    assert "has no schema 99" in streamkpi("rejects", toml).stdout
     assert "hunter2" not in log
     assert b"hunter2" not in (tmp_path / "m.db").read_bytes()
 
@@ -257,3 +259,59 @@ def test_a_wrong_address_is_refused_at_once(address):
     with pytest.raises(ConfigError, match="schema_registry: expected http") as caught:
         KafkaSource("kafka://127.0.0.1:1/t", schema_registry=address)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ({"type": "long", "logicalType": "timestamp-millis"}, 2**62),
+        (["null", {"type": "int", "logicalType": "date"}], 2**30),
+        ({"type": "array", "items": {"type": "string", "logicalType": "uuid"}}, ["none"]),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 5}, b"1"),
+        ("string", "\0"),
+    ],
+)
+def test_an_avro_field_that_is_not_used_rejects_nothing(
+    broker, topic, registry, clean, kind, value
+):
+    def written_as(schema):
+        return re.sub(r', "logicalType": "[-\w]+"', "", schema)
+
+    schema = avro(TYPES | {"meta": json.loads(avro({"unused": kind}, "Meta"))})
+    registry.register("t-value", {"schema": schema})
+    messages = []
+    for record in RECORDS:
+        body = io.BytesIO()
+        fastavro.schemaless_writer(
+            body, json.loads(written_as(schema)), record | {"meta": {"unused": value}}
+        )
+        payload = body.getvalue()
+        messages.append(b"\0\0\0\0\1" + (payload[:-1] + b"\xff" if kind == "string" else payload))
+    produce(broker, topic, messages)
+    assert_close(read(broker, topic, registry.url), clean)
+
+
+@pytest.mark.parametrize(
+    ("message", "headers", "name"),
+    [
+        (b"\3\0" + bytes(range(16)) + b"payload", [], "AWS Glue"),
+        (b"\3\5" + bytes(range(16)) + b"payload", [], "AWS Glue"),
+        (b"\0" + (7).to_bytes(8) + b"payload", [], "Apicurio"),
+        (b"\2payload", [("apicurio.value.globalId", (7).to_bytes(8))], "Apicurio"),
+    ],
+)
+def test_other_registries_frames_are_named_and_nothing_is_lost(
+    broker, topic, tmp_path, message, headers, name
+):
+    produce_whole(broker, topic, [(message, None, headers)] * 30)
+    with Monitor(state=tmp_path / "s.db") as monitor, pytest.raises(SourceError, match=name):
+        monitor.consume(broker.url(topic))
+    assert stored(state=tmp_path / "s.db")["events"]["read"] == 0
+
+
+def test_a_schema_in_another_context_behind_a_token(broker, topic, registry, client, clean):
+    produce_whole(broker, topic, as_avro(client, avro(TYPES), RECORDS))
+    registry.token, registry.only_subject = "t0ken", f"{topic}-value"
+    with pytest.raises(SourceError, match="HTTP status 401"):
+        read(broker, topic, registry.url)
+    assert_close(read(broker, topic, {"url": registry.url, "token": "t0ken"}), clean)

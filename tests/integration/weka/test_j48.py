@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from streamkpi import report
 from streamkpi.analysis.trees.rows import Attribute, Rows
 from streamkpi.analysis.trees.tree import Tree
 from streamkpi.outputs.text.formatting import as_plain_text
 from streamkpi.outputs.tree import render
+from support.files import written
 from support.maven import jars
 
 
@@ -72,9 +74,17 @@ def test_it_is_the_tree_of_j48_and_predicts_as_that_does(seed, needs_java, tmp_p
     assert shape(ours) == shape(theirs)
     assert weights(ours) == pytest.approx(weights(theirs), abs=0.011)
     form = "weka.classifiers.evaluation.output.prediction.CSV -distribution -decimals 9"
-    table = j48(tmp_path, "-T", "test.arff", "-classifications", form).split("distribution")[1]
+    output = j48(tmp_path, "-T", "test.arff", "-classifications", form)
+    table = output.split("distribution")[1]
     lines = list(csv.reader(io.StringIO(table.replace("*", ""))))[1 : len(held) + 1]
     assert tree.probabilities(held) == pytest.approx(np.array(lines)[:, 4:].astype(float), abs=1e-8)
+    read = report(written(tmp_path, output)).to_dict()["metrics"]
+    rows = zip(data.classes[held], tree.probabilities(held), strict=True)
+    records = [{"y_true": y, "y_score": dict(enumerate(p))} for y, p in rows]
+    assert (read["count"], read["accuracy"]) == (len(held), np.mean([x[1] == x[2] for x in lines]))
+    assert read["log_loss"] == pytest.approx(
+        report(records).to_dict()["metrics"]["log_loss"], abs=1e-5
+    )
 
 
 def shape(text):

@@ -10,7 +10,7 @@ from streamkpi.connectors.formats.column_names import merged_columns
 from streamkpi.connectors.formats.csv_header import ROW_NAMES, Header, header_of, split_line
 from streamkpi.connectors.formats.csv_rows import CsvRows
 from streamkpi.connectors.formats.lines import Chunk
-from streamkpi.connectors.formats.weka import WekaClasses, weka_columns
+from streamkpi.connectors.formats.weka import WekaClasses
 from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.json_text import NOT_DECODED
 from streamkpi.ingest.parsing.matching import matching, start_with_digits
@@ -68,8 +68,7 @@ class CsvFormat:
             is_table=True,
             favours_commas=delimiter == b";",
         )
-        batch = self._weka.read(batch, wanted, names) if weka_columns(names) else batch
-        return Chunk(batch, rows.lines[kept], int(rows.starts[-1]))
+        return Chunk(self._weka.read(batch, wanted), rows.lines[kept], int(rows.starts[-1]))
 
     def _may_be_header(self, cells: list[Any], rows: CsvRows) -> Any:
         words = (re.findall("[a-z0-9]+", name[:100].lower()) for name in self._header.names[:200])

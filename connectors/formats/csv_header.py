@@ -88,7 +88,9 @@ def _names(delimiter: bytes, line: bytes, below: list[bytes]) -> list[str]:
     """R starts each row with a distinct name, for which the header has no cell."""
     names, rows = split_line(delimiter, line), [split_line(delimiter, x[: 2**20]) for x in below]
     longer = [row for row in rows if len(row) == len(names) + 1 > 2]
-    is_named = len({row[0] for row in longer}) == len(longer) > 1 and any(x[-1] for x in longer)
+    is_named = len({row[0] for row in longer}) == len(longer) > 1 and any(
+        x[len(names) - (not names[-1])] for x in longer
+    )
     # Bare decimal commas add a cell too.
     is_clear = delimiter != b"," or re.search(rb'(?m)^"|[0-9]\.[0-9]', b"".join(below))
     has_row_names = is_named and is_clear and mode(map(len, rows)) == len(names) + 1

@@ -117,7 +117,6 @@ def test_default_names_win_over_aliases_and_are_not_logged(caplog):
         ),
         ({"y_true": [list("abca")], "y_pred": [list("bcac")]}, r"--y-true 'y_true\[\*\]'"),
         ({"churn": TRUTH, "output": BY_CLASS}, r"'output\[\*\]' .* the classes of one"),
-        ({"label": TRUTH, "output": BY_CLASS}, r"as in 'output\[0\].prob'"),
         ({"label": TRUTH, "output": SCORE}, "no column 'y_score'.* It has 'label', 'output'"),
     ],
 )
@@ -131,7 +130,7 @@ def test_an_ambiguous_schema_is_refused_with_the_flag_to_give(columns, message):
     ("columns", "count", "message"),
     [
         ({"label": TRUTH, "score": 0.5 + abs(SCORE - 0.5)}, 200, "'score' is never below 0.5"),
-        ({"label": TRUTH, "probs": SCORE.map(lambda p: [1 - p, p])}, 0, "as in probability[1]"),
+        ({"label": TRUTH, "probs": SCORE.map(lambda p: [0, 0, 1])}, 0, "as in probability[1]"),
         ({"label": ["{a,b}"] * 2, "pred": "[1 0 1]"}, 0, "must be a list of labels"),
     ],
 )

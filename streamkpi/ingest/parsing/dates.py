@@ -65,7 +65,7 @@ def read_dates(text: Any, options: FormatOptions) -> Times:
 
 def read_compact(numbers: NDArray[Any]) -> Times | None:
     """20240301, 202403011230 or 20240301123000, if that is what most of the numbers are."""
-    for scale in (1, 10**4, 10**6):
+    for scale in (1, 10**4, 10**6) if numbers.itemsize >= 4 else ():
         fits = (numbers >= 19_000_000 * scale) & (numbers < 21_000_000 * scale)
         if 2 * np.count_nonzero(fits) > len(numbers):
             whole = np.where(fits & (numbers % 1 == 0), numbers, 0).astype(np.int64)

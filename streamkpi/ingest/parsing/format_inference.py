@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +29,7 @@ from streamkpi.ingest.parsing.evidence import (
     order_evidence,
 )
 from streamkpi.ingest.parsing.matching import count_of, matching, start_with_digits
-from streamkpi.ingest.parsing.timestamps import serial_days
+from streamkpi.ingest.parsing.serial_dates import are_serial_dates
 from streamkpi.ingest.source import Batch, ReadRequest
 from streamkpi.metrics.inputs.columns import Mask, RowErrors
 
@@ -211,10 +211,9 @@ class _DateOrder(_OptionInference):
         """A file's first rows decide, since seconds from its start may pass through that range."""
         if self._are_serial is None:
             time = self._request.projection.time or ""
-            days = serial_days(batch.column(time).slice(0, 100)) if batch.reread else np.zeros(0)
-            self._are_serial = bool((days > 0).any()) and any(
-                np.mean(serial_days(first.column(time).slice(0, 100)) > 0) > 0.5
-                for first in islice(self._from_the_start(batch), 1)
+            both = chain([batch], islice(self._from_the_start(batch), 1))
+            self._are_serial = bool(batch.reread) and all(
+                are_serial_dates(x.column(time)) for x in both
             )
             if self._are_serial:
                 self._request.warn(f"{batch.source}: {time} is read as a spreadsheet's days.")

@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
+from streamkpi.connectors.files.delta import table_around
 from streamkpi.errors import storable
 from streamkpi.ingest.decoding import has_any_value
 from streamkpi.ingest.projection import folded
@@ -22,7 +23,10 @@ def partitions_of(path: str | os.PathLike[str]) -> dict[str, str | None]:
 
 
 def may_be_copies(*paths: PurePath) -> bool:
-    """Equal files in two partitions hold different records."""
+    """Equal files in two partitions, or in one Delta table, hold different records."""
+    tables = {table_around(Path(path).parent) for path in paths}
+    if len(tables) == 1 and None not in tables:
+        return False
     first, second = map(partitions_of, paths)
     return all(first[name] == second[name] for name in first.keys() & second.keys())
 
@@ -34,10 +38,12 @@ class PartitionColumns:
         projection = request.projection
         fields = {folded(name): name for name in projection.fields}
         is_wanted = projection.sample_filter or projection.is_matched
+        # A folder such as label=v2 must not be inferred to hold the labels.
+        unasked = set(map(folded, projection.known_names))
         self._values = {
             fields.get(folded(name), name): value
             for name, value in partitions_of(path).items()
-            if folded(name) in fields or is_wanted(name)
+            if folded(name) in fields or (is_wanted(name) and folded(name) not in unasked)
         }
         self.request = request  # for the file itself
         if self._values:

@@ -20,6 +20,8 @@ _UNSUPPORTED = {
 }
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # the second is how pzstd starts
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()  # noqa: SIM905
+# chardet takes text with such bytes, as with DOS's end of file, for binary data.
+_NO_CONTROLS = bytes.maketrans(bytes(range(14, 32)), b" " * 18)
 _PIECE = 2**16
 ENCODING_SAMPLE = 2**20
 
@@ -90,7 +92,7 @@ def as_lines_of_text(stream: ByteStream) -> tuple[ByteStream, str]:
     import chardet  # it loads 40 MB of models
 
     encoding = chardet.detect(
-        stream.peek_line(ENCODING_SAMPLE),
+        stream.peek_line(ENCODING_SAMPLE).translate(_NO_CONTROLS),
         max_bytes=ENCODING_SAMPLE,
         include_encodings=_ENCODINGS,
         prefer_superset=False,

@@ -53,8 +53,8 @@ class TextFile:
     ) -> None:
         self._name, self._key, self._request, self._growing = name, key, request, growing
         self._stream, found = as_lines_of_text(stream)
-        is_transcoded = found.startswith(("utf-16", "utf-32"))
-        self._encoding = found if is_transcoded else request.encoding or found
+        is_certain = found.startswith(("utf-16", "utf-32", "utf-8-sig"))
+        self._encoding = found if is_certain else request.encoding or found
         if found == "cp1252" and not request.encoding:
             request.warn(
                 f"{name} is not UTF-8, and is read as Windows-1252. "

@@ -4,7 +4,7 @@ import csv
 import re
 from contextlib import suppress
 from itertools import islice
-from statistics import median_high, mode
+from statistics import median_high
 from typing import NamedTuple
 
 from streamkpi.connectors.formats.column_names import choose_columns
@@ -58,6 +58,10 @@ def find_header(
     if titles := [line for line in lines[:at] if not _SEPARATOR_HINT.fullmatch(line)]:
         first = shown(titles[0].strip().decode(errors="replace"))
         request.warn(f"{name}: what is above its header is passed over, from {first} on.")
+    if chosen.names[0] == ROW_NAMES and not lines[at].startswith(b'"'):  # R would quote it
+        request.warn(
+            f"{name}: its rows have one more cell than its header, taken for R's row names."
+        )
     return chosen, found[at].end()
 
 
@@ -79,21 +83,24 @@ def _delimiters(line: bytes, below: list[bytes], name: str) -> list[bytes]:
     if max(map(line.count, _DELIMITERS[:-1])) >= MOST_COLUMNS:
         raise SourceError(f"{name} has more columns than the limit of {MOST_COLUMNS:,}")
     if found := [each for each in _DELIMITERS[:-1] if len(split_line(each, line)) > 1]:
-        return sorted(found, key=lambda each: -len(split_line(each, line)))
+        spaces = [b" "] if b'" "' in line else []  # a quoted name may hold a comma
+        return sorted(found, key=lambda each: -len(split_line(each, line))) + spaces
     # Titles have spaces too, so the row below must show them.
     return [max(_DELIMITERS, key=lambda each: len(split_line(each, b"".join(below[:1]))))]
 
 
 def _names(delimiter: bytes, line: bytes, below: list[bytes]) -> list[str]:
     """R starts each row with a distinct name, for which the header has no cell."""
-    names, rows = split_line(delimiter, line), [split_line(delimiter, x[: 2**20]) for x in below]
+    names = split_line(delimiter, line)
+    rows = [split_line(delimiter, x[: 2**20].replace(b'\\"', b"")) for x in below]
     longer = [row for row in rows if len(row) == len(names) + 1 > 2]
     is_named = len({row[0] for row in longer}) == len(longer) > 1 and any(
         x[len(names) - (not names[-1])] for x in longer
     )
     # Bare decimal commas add a cell too.
     is_clear = delimiter != b"," or re.search(rb'(?m)^"|[0-9]\.[0-9]', b"".join(below))
-    has_row_names = is_named and is_clear and mode(map(len, rows)) == len(names) + 1
+    is_fraction = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]", x[0]) for x in longer[:1])
+    has_row_names = is_named and is_clear and not is_fraction and len(names) not in map(len, rows)
     return [ROW_NAMES, *names] if has_row_names else names
 
 

@@ -107,6 +107,9 @@ class CsvRows:
             if not is_start[line]:
                 continue
             row, match = line - joined, one_line.fullmatch(text, starts[line], starts[line + 1])
+            if not match:  # R and Spark put a backslash before a quote
+                escaped = text[starts[line] : starts[line + 1]].replace(b'\\"', b'""')
+                match = one_line.fullmatch(escaped)
             if not (match or self._is_stray_quote(starts[line : line + 3])):
                 match = whole.match(text, starts[line])
                 if not (match or final) and unfinished.match(text, starts[line]):

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -44,7 +44,13 @@ def workbook_batches(
     table = CsvFormat(name, header, request, position)
     place = f"{name}, sheet {shown(sheet.name)}, row "
     rows = islice(sheet.iter_rows(), done := max(done, position.get("row", 0)), None)
-    while text := _as_csv(islice(rows, BATCH_ROWS)):
+    projection = request.projection
+    numbers_at = {
+        places[0]
+        for field, places in header.wanted.items()
+        if field in projection.numbers or projection.is_only_a_feature(field)
+    }
+    while text := _as_csv(islice(rows, BATCH_ROWS), numbers_at):
         while text:
             batch, lines, used = table.decode(text, done + 1, final=True)
             numbers, done, text = (
@@ -113,20 +119,24 @@ def _choose_sheet(book: Any, name: str, request: ReadRequest) -> tuple[Any, Head
     return book.get_sheet_by_name(fitting[0][0], load_merged_cells=False), *fitting[0][1:]
 
 
-def _as_csv(rows: Iterable[list[Any]]) -> bytes:
+def _as_csv(rows: Iterable[list[Any]], numbers_at: Container[int] = ()) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    cells = ([_cell(x, is_number=at in numbers_at) for at, x in enumerate(row)] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue().encode(errors="replace")
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, *, is_number: bool) -> Any:
     """A workbook keeps every number as a float. Each row must stay on one line."""
     if isinstance(value, str):
         return value.replace("\r", "").replace("\n", " ")
+    if not isinstance(value, float):
+        return value
+    if value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    # Beside text with decimal commas, 1.125 would be read as 1125.
     return (
-        int(value)
-        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-        else value
+        f"{value}0" if is_number and str(value)[-4:-3] == "." and "e" not in str(value) else value
     )
 
 

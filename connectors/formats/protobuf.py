@@ -18,6 +18,8 @@ except ImportError:
 
 _WELL_KNOWN = re.compile(r"google/protobuf/(\w+)\.proto")
 
+FramedReader = Callable[[list[int] | None, bytes], Any]  # of a frame's indexes, and the message
+
 
 class ProtobufSchema:
     """Some .proto files, of which the last has the messages. Raises ValueError if invalid."""
@@ -55,6 +57,15 @@ class ProtobufSchema:
             name, listed = f"{name}.{listed[index].name}", listed[index].nested_type
         return self.reader(name.lstrip("."))
 
+    def indexes_of(self, name: str) -> list[int]:
+        """The path of positions by which a frame names this message in its own file."""
+        file = self._files[self._pool.FindMessageTypeByName(name).file.name]
+        indexes, listed = [], file.message_type
+        for part in name.removeprefix(f"{file.package}.").split("."):
+            indexes.append([each.name for each in listed].index(part))
+            listed = listed[indexes[-1]].nested_type
+        return indexes
+
     def reader(self, name: str) -> Callable[[bytes], Any]:
         if name not in self._readers:
             kind = message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))
@@ -89,7 +100,9 @@ class ProtobufSchema:
         self._pool.Add(file)
 
 
-def reader_in_file(path: str, message: str | None, wanted: Container[str] | None, side: str) -> Any:
+def reader_in_file(
+    path: str, message: str | None, wanted: Container[str] | None, side: str
+) -> FramedReader:
     """For a descriptor set, as `protoc --include_imports --descriptor_set_out` writes it."""
     try:
         files = FileDescriptorSet.FromString(Path(path).read_bytes()).file
@@ -103,11 +116,19 @@ def reader_in_file(path: str, message: str | None, wanted: Container[str] | None
         ) from None
     names = [f"{files[-1].package}.{each.name}".lstrip(".") for each in files[-1].message_type]
     fitting = [name for name in names if not message or name.endswith(f".{message}")]
-    with suppress(KeyError):
-        return schema.reader(fitting[0] if len(fitting) == 1 else message or "")
-    raise ConfigError(
-        f"{side}.message: name the type of the messages: {suggestion(message, names)}"
-    )
+    name = fitting[0] if len(fitting) == 1 else message or ""
+    try:
+        read, own = schema.reader(name), schema.indexes_of(name)
+    except KeyError:
+        advice = suggestion(message, names)
+        raise ConfigError(f"{side}.message: name the type of the messages: {advice}") from None
+
+    def read_own(indexes: list[int] | None, payload: bytes) -> Any:
+        if indexes not in (None, own):
+            raise ValueError(f"not a {name}: its frame names the type at {indexes}, and not {own}")
+        return read(payload)
+
+    return read_own
 
 
 def _well_known(name: str) -> Any:

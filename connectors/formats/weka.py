@@ -17,7 +17,9 @@ def weka_columns(names: list[str]) -> dict[str, list[int]]:
     places = {name.lower(): at for at, name in enumerate(names)}
     if not places.keys() >= {"inst#", "actual", "predicted"}:
         return {}
-    found = {x: places[x] for x in ("actual", "predicted", "prediction") if x in places}
+    found: dict[str, int] = {
+        x: places[x] for x in ("actual", "predicted", "prediction") if x in places
+    }
     if (first := places.get("distribution")) is not None:  # only its first column has a name
         more = takewhile(lambda at: not names[at], range(first + 1, len(names)))
         found |= {str(number): at for number, at in enumerate([first, *more], 1)}

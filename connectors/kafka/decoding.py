@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkpi.connectors.formats.json_records import JsonDecoder
+from streamkpi.connectors.formats.json_records import JsonDecoder, is_whole_record
 from streamkpi.connectors.kafka.envelopes import header_columns, is_on_envelope, key_column
 from streamkpi.connectors.kafka.framing import (
     Refused,
@@ -42,7 +42,7 @@ class MessageDecoder:
         self._request, self._json = request, JsonDecoder(request.projection, request.encoding)
         self._schemas = Schemas(registry, f"{topic}-value", request.projection)
         self._key_schemas = Schemas(registry, f"{topic}-key")
-        self._protobuf: Callable[[bytes], Any] | None = None
+        self._protobuf: Callable[[list[int] | None, bytes], Any] | None = None
         if (table := request.config.table_of(request.side)).descriptor:
             from streamkpi.connectors.formats.protobuf import reader_in_file  # it is an extra
 
@@ -123,16 +123,21 @@ class MessageDecoder:
         if value is None:
             return b"{}"
         frame = frame_of(value, header)
-        if not header and (
-            error := foreign_frame(value, has_apicurio_header=by_apicurio and not self._protobuf)
-        ):
+        if not header and (error := foreign_frame(value, has_apicurio_header=by_apicurio)):
             return error
         try:
-            if self._protobuf and not value.startswith(b"{"):
-                return self._protobuf(message_indexes(frame.payload)[1] if frame else value)
+            if self._protobuf and not _is_json(frame.payload if frame else value):
+                indexes, payload = message_indexes(frame.payload) if frame else (None, value)
+                return self._protobuf(indexes, payload)
             return self._schemas.open(frame) if frame else value
         except ValueError as error:
             return error
+
+
+def _is_json(payload: bytes) -> bool:
+    """Protobuf never starts with a bracket, but it may with a space and a bracket."""
+    start = payload.lstrip()[:1]
+    return start in (b"{", b"[") and (payload.startswith(start) or is_whole_record(payload))
 
 
 def _may_be_framed(values: Any) -> bool:

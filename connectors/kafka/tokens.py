@@ -1,15 +1,20 @@
 """The user's own code that makes tokens for OAUTHBEARER, such as MSK's IAM login."""
 
+import logging
 import pkgutil
 import runpy
+import sys
 import time
 from collections.abc import Callable
 from inspect import signature
+from pathlib import Path
 from typing import Any
 
-from streamkpi.errors import ConfigError, shown
+from streamkpi.errors import ConfigError, printable, shown
 
 _UNKNOWN_LIFETIME = 60  # seconds, after which librdkafka asks again
+
+log = logging.getLogger("streamkpi")
 
 
 class TokenProvider:
@@ -20,8 +25,12 @@ class TokenProvider:
         module, _, attribute = name.rpartition(":")
         if not (module and attribute):
             raise ConfigError(f"kafka.options.{key}: expected module:attribute, got {shown(name)}")
+        self._name, self._failure, is_file = name, "", module.endswith(".py")
+        if (
+            is_file and (folder := str(Path(module).parent)) not in sys.path
+        ):  # for the modules beside it
+            sys.path.append(folder)
         try:
-            is_file = module.endswith(".py")
             found = runpy.run_path(module)[attribute] if is_file else pkgutil.resolve_name(name)
             found = found() if isinstance(found, type) else found
         except Exception as error:  # the user's code may raise anything
@@ -37,7 +46,13 @@ class TokenProvider:
 
     def __call__(self, config: str | None = None) -> tuple[Any, ...]:
         """The token, and when it expires in seconds since the epoch."""
-        made = self._make(config) if self._takes_config else self._make()
+        try:
+            made = self._make(config) if self._takes_config else self._make()
+        except Exception as error:  # either client would report only that no broker answers
+            if self._failure != (failure := printable(repr(error))):
+                log.warning("The token provider %s failed: %s", self._name, failure)
+            self._failure = failure
+            raise
         token, expiry, *rest = (
             (made, time.time() + _UNKNOWN_LIFETIME) if isinstance(made, str) else made
         )

@@ -19,7 +19,7 @@ except ImportError:
 BATCH_ROWS = 2**13
 
 _REFUSED = re.compile(
-    r"authenticat|access denied|login failed|password|pg_hba|does not exist", re.I
+    r"authenticat|access denied|login failed|password|pg_hba|does not exist|invalid", re.I
 )
 # SQLSTATE classes, and SQLite's names, of a lost connection, a conflict or a lack of resources.
 _PASSING = ("08", "40", "53", "55", "57", *(f"SQLITE_{x}" for x in ("BUSY", "LOCKED", "IOERR")))
@@ -35,7 +35,9 @@ class SqlDatabase:
     def __init__(self, address: str, query: str, key: str) -> None:
         """`key` is the address's, for messages."""
         login, at, rest = address.rpartition("@")
-        address = expand(login, key, partial(quote, safe="")) + at + expand(rest, key)
+        place, mark, options = rest.partition("?")
+        login, options = (expand(x, key, partial(quote, safe="")) for x in (login, options))
+        address = login + at + expand(place, key) + mark + options
         try:
             url = sa.make_url(re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", address))
             if "@" in f"{url.host}{url.database}" and url.get_backend_name() != "sqlite":
@@ -59,17 +61,24 @@ class SqlDatabase:
         with self._connected() as connection:
             return list(connection.execute(self._select().where(sa.false())).keys())
 
-    def rows(self, cursor: str | None, after: object = None) -> Iterator[Sequence[Any]]:
+    def rows(
+        self, cursor: str | None, after: object = None, *, is_brief: bool = False
+    ) -> Iterator[Sequence[Any]]:
         """In batches. With a cursor, in its order and without the rows that lack one."""
         statement = self._select()
         if cursor:
-            column: Any = sa.column(cursor)
-            is_later = column.is_not(None) if after is None else column > _bound(after)
-            statement = statement.where(is_later).order_by(column)
+            statement = statement.where(_is_after(cursor, after)).order_by(sa.column(cursor))
         with self._connected() as connection:
+            if not is_brief and _blocks_writers(connection):
+                statement = _copied(statement, connection)
             result = connection.execution_options(yield_per=BATCH_ROWS).execute(statement)
             with result:
                 yield from result.partitions(BATCH_ROWS)
+
+    def has_rows(self, cursor: str, after: object) -> bool:
+        with self._connected() as connection:
+            statement = self._select().where(_is_after(cursor, after)).limit(1)
+            return connection.execute(statement).first() is not None
 
     def count(self, cursor: str, up_to: object) -> int:
         """The rows whose cursor is at most that, or with None those that lack one."""
@@ -113,6 +122,26 @@ def _for_reading(url: Any) -> Any:
     if url.get_driver_name().startswith("psycopg"):
         return url.set(query={**_LIBPQ, "application_name": "streamkpi", **url.query})
     return url
+
+
+def _blocks_writers(connection: Any) -> bool:
+    """Without a write-ahead log, SQLite lets nobody write while a statement is being read."""
+    is_sqlite = connection.dialect.name == "sqlite"
+    return bool(is_sqlite and connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal")
+
+
+def _copied(statement: Any, connection: Any) -> Any:
+    """Reads the rows from a temporary table, so that the lock is held only to copy them."""
+    compiled = statement.compile(connection)
+    connection.exec_driver_sql("DROP TABLE IF EXISTS temp.streamkpi_copy")
+    values = tuple(compiled.params.values())
+    connection.exec_driver_sql(f"CREATE TEMP TABLE streamkpi_copy AS {compiled}", values)
+    return sa.text("SELECT * FROM temp.streamkpi_copy ORDER BY _rowid_")
+
+
+def _is_after(cursor: str, after: object) -> Any:
+    column: Any = sa.column(cursor)
+    return column.is_not(None) if after is None else column > _bound(after)
 
 
 def _bound(value: object) -> Any:

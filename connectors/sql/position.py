@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkpi.errors import shown
 from streamkpi.ingest.source import Positions
 from streamkpi.times import HOUR, now
 
@@ -27,6 +28,10 @@ _BLOCK_ROWS = 2000
 _TYPES: dict[str, Any] = {"datetime": datetime, "date": date, "Decimal": Decimal}
 
 Digests = NDArray[np.uint64]
+
+
+class UnusableCursor(Exception):
+    """Rows would be lost or counted twice by it."""
 
 
 class _DigestBlock(msgspec.Struct):
@@ -111,20 +116,35 @@ class SqlPosition:
 
 
 def with_digests(
-    batches: Iterable[Sequence[Any]], cursor: int, identifying: list[int]
-) -> Iterator[tuple[Sequence[Any], Digests]]:
-    """The rows are in the cursor's order. Equal ones are numbered, so each has its own digest."""
-    current, counts = None, Counter[bytes]()
-    for rows in batches:
-        digests = []
-        for row in rows:
-            if row[cursor] != current:
-                current = row[cursor]
+    batches: Iterable[Sequence[Any]], cursor: int, identifying: list[int], after: Any
+) -> Iterator[tuple[list[Any], list[Any], Digests]]:
+    """The rows after a cursor, their cursors and their digests. Equal rows are numbered."""
+    current, counts = after, Counter[bytes]()
+    for batch in batches:
+        rows, cursors, digests = [], [], []
+        for row in batch:
+            if (value := _in_utc(row[cursor])) == after:  # the driver has rounded it
+                continue
+            if value != current:
+                _check_order(current, value)
+                current = value
                 counts.clear()
-            text = _ENCODER.encode([_in_utc(row[at]) for at in (cursor, *identifying)])
+            text = _ENCODER.encode([value, *(_in_utc(row[at]) for at in identifying)])
             counts[text] += 1
             digests.append(hashlib.blake2b(b"%d%s" % (counts[text], text), digest_size=8).digest())
-        yield rows, np.frombuffer(b"".join(digests), "<u8")
+            rows.append(row)
+            cursors.append(value)
+        if rows:
+            yield rows, cursors, np.frombuffer(b"".join(digests), "<u8")
+
+
+def _check_order(before: Any, value: Any) -> None:
+    """The position compares cursors itself, so the database must sort them as Python does."""
+    if not isinstance(value, int | float | str | date | Decimal):
+        raise UnusableCursor(f"give a number or a time, got {shown(value)}")
+    if before is not None and not value > before:
+        remedy = 'Give a number or a time, or select the text with COLLATE "C"'
+        raise UnusableCursor(f"the database sorts {shown(value)} after {shown(before)}. {remedy}")
 
 
 def dumped(value: Any) -> Any:
@@ -140,7 +160,7 @@ def loaded(value: Any) -> Any:
 
 
 def _in_utc(value: Any) -> Any:
-    """The server's zone may change between two reads."""
+    """Python compares times of one zone by the wall clock, and the server's zone may change."""
     return value.astimezone(UTC) if type(value) is datetime and value.tzinfo else value
 
 

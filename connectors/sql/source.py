@@ -5,15 +5,13 @@ import time
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from datetime import date
-from decimal import Decimal
 from functools import partial
 from itertools import chain, compress
 from typing import Any
 
 from streamkpi.connectors.formats.column_names import choose_columns, merged_columns
 from streamkpi.connectors.sql.database import DatabaseAway, SqlDatabase
-from streamkpi.connectors.sql.position import KEY, SqlPosition, loaded, with_digests
+from streamkpi.connectors.sql.position import KEY, SqlPosition, UnusableCursor, loaded, with_digests
 from streamkpi.errors import ConfigError, SourceError, counted, shown, suggestion
 from streamkpi.ingest.paths import routes_of
 from streamkpi.ingest.projection import folded
@@ -54,7 +52,7 @@ class SqlSource(Source):
         try:
             header, done = self._database.columns(), 0
             wanted = choose_columns(request.projection, f"the query of {self.name}", header)
-            for rows in self._database.rows(None):
+            for rows in self._database.rows(None, is_brief=bool(request.sample_projection)):
                 places = [f"row {done + at + 1}" for at in range(len(rows))]
                 batch = self._batch(rows, wanted, places)
                 yield replace(batch, reread=partial(self._read_once, request))
@@ -83,6 +81,8 @@ class SqlSource(Source):
                 yield Batch(source=self.name, is_unavailable=True)
                 yield from pause(min(POLL_SECONDS * failures, _MOST_BACKOFF))
                 continue
+            except UnusableCursor as error:
+                raise SourceError(f"{self._side}.cursor: {error}") from None
             except TypeError as error:
                 if "not supported between" not in str(error):
                     raise
@@ -101,22 +101,21 @@ class SqlSource(Source):
         wanted = choose_columns(request.projection, f"the query of {self.name}", header)
         cursor, gaps = self._cursor_in(header), list[str]()
         if is_sweep:
+            gaps += self._restarted(request, position, cursor)
             gaps += self._settle_identity(request, position, header, wanted)
             gaps += self._missed(position, cursor)
             position.start_sweep()
             yield Batch(source=self.name, positions=position.changes(), gaps=tuple(gaps))
         at, identifying = header.index(cursor), list(map(header.index, position.saved["columns"]))
-        found = self._database.rows(cursor, position.floor if is_sweep else position.latest)
-        for rows, digests in with_digests(found, at, identifying):
-            last, is_new = rows[-1][at], position.are_new(digests)
-            if not isinstance(last, int | float | str | date | Decimal):
-                raise SourceError(
-                    f"{self._side}.cursor: give a number or a time, got {shown(last)}"
-                )
+        after = position.floor if is_sweep else position.latest
+        found = self._database.rows(cursor, after)
+        for rows, cursors, digests in with_digests(found, at, identifying, after):
+            is_new = position.are_new(digests)
             if rows := list(compress(rows, is_new)):
-                position.add(digests[is_new], rows[0][at], rows[-1][at])
+                new = list(compress(cursors, is_new))
+                position.add(digests[is_new], new[0], new[-1])
             if is_sweep:
-                position.forget(last)
+                position.forget(cursors[-1])
             batch = self._batch(rows, wanted, [f"{cursor} {row[at]}" for row in rows])
             yield replace(batch, positions=position.changes(), behind=frozenset([KEY]))
         if is_sweep:
@@ -163,6 +162,19 @@ class SqlSource(Source):
         position.saved = (
             {"columns": columns} | position.saved | {"cursor": self._cursor, "query": self._query}
         )
+
+    def _restarted(self, request: ReadRequest, position: SqlPosition, cursor: str) -> Iterator[str]:
+        """A table that was emptied may give out its ids again, and those are below the floor."""
+        floor, database = position.floor, self._database
+        if floor is None or position.saved["cursor"] != self._cursor:
+            return
+        if not database.has_rows(cursor, floor) and database.has_rows(cursor, None):
+            yield request.gap(
+                f"{self.name} was read up to {cursor} {position.latest}, and now has only rows "
+                f"up to {floor}, so it seems to have started again",
+                "count all of its rows",
+            )
+            position.reset()
 
     def _missed(self, position: SqlPosition, cursor: str) -> Iterator[str]:
         floor, count = position.saved.get("counted", (None, 0))

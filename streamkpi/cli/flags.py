@@ -23,7 +23,7 @@ Texts = list[str] | None
 Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration.")]
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="CSV, JSON or Parquet; gzip or zstd; - for stdin."),
+    typer.Argument(metavar="FILE...", help="CSV, JSON, Parquet, Excel or a folder; - for stdin."),
 ]
 _FORMAT_OPTION = typer.Option("--format", help="How to write the result.")
 Format = Annotated[Literal["text", "json"], _FORMAT_OPTION]
@@ -46,7 +46,7 @@ Where = Annotated[Texts, option("FIELD=VALUE", "Keep only such records.")]
 Timezone = Annotated[Text, option("ZONE", "Of times that name none (UTC).")]
 DateOrder = Annotated[Text, option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")]
 Decimal = Annotated[Text, option("MARK", ". or , for 1,234.")]
-Encoding = Annotated[Text, option("NAME", "Of text that is not UTF-8 (cp1252).")]
+Encoding = Annotated[Text, option("NAME", "Of text, such as cp1250 (detected).")]
 Port = Annotated[int | None, option("N", "The server's port (9464). 0 takes any free one.")]
 Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
 Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]

@@ -25,7 +25,7 @@ def spread_over(field: str, columns: Iterable[object], fields: Collection[str]) 
         if "," in other or ("*" in other and len(other) > len(field)):
             taken.update(spread_over(other, names, ()))
     start, _, end = field.partition("*")
-    return {
+    found = {
         name: name[len(start) : len(name) - len(end)]
         for name in names
         if len(name) > len(start) + len(end)
@@ -33,6 +33,9 @@ def spread_over(field: str, columns: Iterable[object], fields: Collection[str]) 
         and name.endswith(end)
         and name not in taken
     }
+    # Beside p0 and p1, p* does not stand for price.
+    is_numbered = start[-1:].isalpha() and {"0", "1"} <= set(found.values())
+    return {name: x for name, x in found.items() if x.isdecimal() or not is_numbered}
 
 
 def listed_in(field: str) -> list[str]:

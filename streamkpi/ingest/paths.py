@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamkpi.ingest.json_text import DEEPEST, is_too_deep
+from streamkpi.ingest.server_outputs import lines_in, rows_in
 from streamkpi.metrics.inputs.compounds import parse_literal
 from streamkpi.metrics.values import defensive_copy
 
@@ -21,8 +22,6 @@ ROWS = "@rows"  # a step to the rows of a model server's flat output
 _ALTERNATIVE = re.compile(r'(?:\["[^"]*+"\]|[^|])++')
 _STEP = re.compile(r'\["(?P<quoted>[^"]*+)"\]|\[(?P<index>-?[0-9]{1,9}|\*)\]|\.(?P<name>[^.\[\]]+)')
 _INDEX = re.compile(r"-?[0-9]{1,9}")
-_SCORE = re.compile(r"\s*-?[0-9]*(\.[0-9]*[1-9][0-9]*|(\.[0-9]*)?[eE]-[0-9]+)\s*")
-_FLOAT = re.compile(r"\s*[0-9]*(\.[0-9]+|(\.[0-9]*)?[eE]-[0-9]+)\s*")
 _PLAIN_NAME = re.compile(r"[^.\[\]|]+(?<!\s)")
 
 
@@ -74,7 +73,7 @@ def is_absent(value: object) -> bool:
 def walk(value: Any, steps: tuple[Step, ...]) -> Any:
     for at, (key, item, rest) in enumerate(steps):
         if key == ROWS:
-            value = _rows_in(value)
+            value = rows_in(lines_in(value) or _as_container(value, in_lines=False))
             continue
         if type(value) is not dict:
             value = _as_container(value, in_lines=key is None)
@@ -144,31 +143,6 @@ def _as_container(value: Any, *, in_lines: bool) -> Any:
             if type(value[0][:1] and value[0][0]) is str:
                 return dict(value)  # Arrow's form of a map
     return list(value) if isinstance(value, tuple) else value
-
-
-def _rows_in(value: Any) -> list[Any] | None:
-    """Of a tensor with a `shape`, or of CSV with its rows split by commas or by lines."""
-    if isinstance(value, str) and not value.lstrip().startswith(("{", "[")):
-        lines = [line.split(",") for line in value.strip().splitlines()]
-        return [cell for line in lines for cell in (line[1:] if _has_label(line) else line)] or None
-    value = _as_container(value, in_lines=False)
-    if not isinstance(value, Mapping):
-        return value if isinstance(value, list) else None
-    shape, data = value.get("shape"), value.get("data")
-    if not (isinstance(shape, list) and isinstance(data, list) and shape):
-        return None
-    count = shape[0]
-    if type(count) is not int or count == len(data):
-        return data
-    width, rest = divmod(len(data), count) if count > 0 else (0, 0)
-    return (
-        [data[at : at + width] for at in range(0, len(data), width)] if width and not rest else None
-    )
-
-
-def _has_label(cells: list[str]) -> bool:
-    """Whether the line is a label and its probability, as Autopilot's is, and not two rows."""
-    return len(cells) == 2 and not _SCORE.fullmatch(cells[0]) and bool(_FLOAT.fullmatch(cells[1]))
 
 
 def _from_base64(text: Any) -> Any:

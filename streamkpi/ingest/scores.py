@@ -18,6 +18,7 @@ from streamkpi.metrics.values import BinaryLabels, class_name, is_missing_or_nan
 
 _LABEL_KEYS = ("label", "class", "class_name", "className", "displayName", "name", "category")
 _SCORE_KEYS = ("score", "prob", "probability", "confidence", "proba")
+_SPECIAL_KEYS = {"values", *_LABEL_KEYS}
 _SPARSE = re.compile(r"\((\d{1,6}),(\[[^\]]*\]),(\[[^\]]*\])\)")  # as Spark prints a vector
 _UNNAMED = re.compile(r"LABEL_(?=[01]$)")  # Hugging Face's names for a model that has none
 _MOST_POSITIONS = 100_000
@@ -34,7 +35,9 @@ def as_mapping(value: Any) -> Any:
         size, indices, values = int(sparse[1]), parse_literal(sparse[2]), parse_literal(sparse[3])
         parsed = {"type": 0, "size": size, "indices": indices, "values": values}
     if isinstance(parsed, Mapping):
-        return _of_vector(parsed) or parsed
+        pair = _pair(parsed)  # a label and its score, as a pipeline gives its top class
+        is_top = pair and isinstance(pair[0], str)
+        return dict([pair]) if pair and is_top else _of_vector(parsed) or parsed
     parsed = parsed.toArray() if hasattr(parsed, "toArray") else parsed
     items = parsed.tolist() if isinstance(parsed, np.ndarray) else parsed
     if not (isinstance(items, list | tuple) and items):
@@ -57,7 +60,7 @@ def label_key(item: object) -> str | None:
 def plain_scores(template: Metrics, column: Any, truths: Any, row_errors: RowErrors) -> Any:
     """A column of scores, in the form that the task validates."""
     if template.task.has_positive_class:
-        return _positive_scores(column, template.settings.get("positive"), row_errors)
+        return _positive_scores(column, truths, template.settings.get("positive"), row_errors)
     if template.task.roles.get("y_score") is ValueType.CLASS_SCORES:
         return _class_scores(column, truths, row_errors)
     return column
@@ -65,7 +68,9 @@ def plain_scores(template: Metrics, column: Any, truths: Any, row_errors: RowErr
 
 def _class_scores(column: Any, truths: Coded, row_errors: RowErrors) -> Any:
     def converted(values: list[Any], rows: Any) -> list[Any]:
-        mappings = [x if type(x) is dict and "values" not in x else as_mapping(x) for x in values]
+        mappings = [
+            x if type(x) is dict and _SPECIAL_KEYS.isdisjoint(x) else as_mapping(x) for x in values
+        ]
         for row, scores in zip(rows, mappings, strict=True):
             if type(scores) is ByPosition and not is_position(truth := truths[row], len(scores)):
                 row_errors.setdefault(int(row), no_position(truth, len(scores)))
@@ -90,18 +95,21 @@ def no_position(label: object, size: int) -> str:
     )
 
 
-def _positive_scores(column: Any, positive: object, row_errors: RowErrors) -> Any:
+def _positive_scores(column: Any, truths: Coded, positive: object, row_errors: RowErrors) -> Any:
     labels = BinaryLabels(positive)
     if isinstance(column, Matrix):
         own = [x for at, x in enumerate(column.columns) if _is_positive(column.classes[at], labels)]
         if len(own) == 1:
             return own[0]
-        row_errors |= dict.fromkeys(range(len(column)), _no_positive(column.classes)) | row_errors
+        row_errors |= (
+            dict.fromkeys(range(len(column)), _no_positive(column.classes, labels)) | row_errors
+        )
         return [None] * len(column)
 
     def converted(row: int, value: Any) -> Any:
         try:
-            return value if value is None or type(value) is float else _positive_in(value, labels)
+            is_plain = value is None or type(value) is float
+            return value if is_plain else _positive_in(value, truths[row], labels)
         except InvalidEvent as error:
             row_errors.setdefault(row, str(error))
             return None
@@ -111,7 +119,7 @@ def _positive_scores(column: Any, positive: object, row_errors: RowErrors) -> An
     return [converted(*each) for each in enumerate(column)] if isinstance(column, list) else column
 
 
-def _positive_in(value: Any, labels: BinaryLabels) -> Any:
+def _positive_in(value: Any, truth: object, labels: BinaryLabels) -> Any:
     if not isinstance(scores := as_mapping(value), Mapping):
         return value
     if not has_scores(scores):
@@ -119,15 +127,22 @@ def _positive_in(value: Any, labels: BinaryLabels) -> Any:
     if type(scores) is ByPosition:
         if len(scores) > 1 and (len(scores) > 2 or labels.positive not in (None, "0", "1")):
             return value  # validation says to pick an item
+        # Of the classes 1 and 2, the class 1 would be the first item.
+        if (
+            len(scores) > 1
+            and labels.positive
+            and not (is_position(truth, 2) or truth in (-1, "-1"))
+        ):
+            raise InvalidEvent(no_position(truth, 2))
         return scores[0 if len(scores) == 1 or labels.positive == "0" else 1]
     own = [score for name, score in scores.items() if _is_positive(name, labels)]
     if len(own) == 1:
         return own[0]
-    if (
-        len(scores) == 1 and _is_positive(next(iter(scores)), labels) is False
-    ):  # only the likelier class's
-        return 1 - (read_number("y_score", *scores.values()) or 0)
-    raise InvalidEvent(_no_positive(list(scores)))
+    # Only the likeliest class is listed. Below a half, there are more classes than two.
+    is_other = len(scores) == 1 and _is_positive(next(iter(scores)), labels) is False
+    if is_other and (score := read_number("y_score", *scores.values()) or 0) >= 0.5:
+        return 1 - score
+    raise InvalidEvent(_no_positive(list(scores), labels))
 
 
 def _is_positive(name: object, labels: BinaryLabels) -> bool | None:
@@ -138,7 +153,9 @@ def _is_positive(name: object, labels: BinaryLabels) -> bool | None:
         return None
 
 
-def _no_positive(classes: list[Any]) -> str:
+def _no_positive(classes: list[Any], labels: BinaryLabels) -> str:
+    if labels.positive:
+        return f"y_score has the classes {shown(classes)}, and not {shown(labels.positive)}"
     return f"y_score has the classes {shown(classes)}: set `positive` to name one of them"
 
 

@@ -159,8 +159,13 @@ def test_the_sagemaker_example(tmp_path):
         lambda rows: "".join(f"{row['y_score'] > 0.5:d},{row['y_score']}\n" for row in rows),
         lambda rows: "\n".join(f"{row['y_score'] > 0.5:.1f},{row['y_score']}" for row in rows),
         lambda rows: json.dumps({"predictions": [{"score": row["y_score"]} for row in rows]}),
+        lambda rows: json.dumps({"predictions": [row["y_score"] for row in rows]}),
+        lambda rows: as_jsonl([{"score": row["y_score"]} for row in rows]),
+        lambda rows: "".join(
+            f'''1,0.99,"['1', '0']","{[row["y_score"], 1 - row["y_score"]]}"\n''' for row in rows
+        ),
     ],
-    ids=["commas", "lines", "autopilot", "float labels", "json"],
+    ids=["commas", "lines", "autopilot", "float labels", "json", "bare", "jsonl", "all keys"],
 )
 @pytest.mark.parametrize("size", [1, 2])
 def test_the_sagemaker_example_reads_every_row_of_a_batch(tmp_path, write, size):
@@ -185,3 +190,12 @@ def test_a_flat_tensor_has_the_rows_of_its_shape(tmp_path, count):
     fields = {"y_true": "labels[*]", "y_score": "outputs[0].@rows[*]"}
     metrics = report(records, task="multiclass", fields=fields).to_dict()["metrics"]
     assert (metrics["count"], metrics["accuracy"]) == (2 * count, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("output", "brier"), [("1.0,0.1", 0.005), ("0.0,0.9", 0.905), ("0.1,0.9\n0.8,0.2", 0.025)]
+)
+def test_two_rows_of_csv_stay_two(output, brier):
+    fields = {"y_true": "labels[*]", "y_score": "out.@rows[*]"}
+    result = report([{"labels": [1, 0], "out": output}], task="binary", fields=fields).to_dict()
+    assert (result["metrics"]["count"], result["metrics"]["brier"]) == (2, pytest.approx(brier))

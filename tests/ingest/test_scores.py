@@ -41,7 +41,14 @@ FORMS = {
         "predicted_label_probs": objects(row, score="prob"),
     },
     "p_*": lambda row: {f"p_{at}": score for at, score in enumerate(row)},
-    "tidymodels": lambda row: {f".pred_{at}": score for at, score in enumerate(row)},
+    "h2o": lambda row: (
+        {"predict": int(np.argmax(row)), "price": 5}
+        | {f"p{at}": score for at, score in enumerate(row)}
+    ),
+    "tidymodels": lambda row: (
+        {".pred_class": int(np.argmax(row))}
+        | {f".pred_{at}": score for at, score in enumerate(row)}
+    ),
 }
 
 
@@ -161,3 +168,57 @@ def test_wekas_predictions(tmp_path, text, positive):
         1,
     )
     assert result["metrics"]["log_loss"] == pytest.approx(log_loss([1, 0, 0], [0.9, 0.6, 0.2]))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"feature_scores": [0.7, 0.3]},
+        {"raw_output": [0.5, 0.6]},
+        {"entities": [{"name": "Oslo", "score": 0.9}]},
+    ],
+)
+def test_another_list_does_not_displace_the_score(other):
+    result = report([{"y_true": 1, "score": 0.9} | other, {"y_true": 0, "score": 0.1} | other])
+    assert result.to_dict()["metrics"]["brier"] == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("positive", [None, "cat"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda row, name: {"probs": row},
+        lambda row, name: {f"prob_{at}": score for at, score in enumerate(row)},
+        lambda row, name: {"shap_scores": [-x for x in row]},
+        lambda row, name: {"output": objects(row, name=name)[:1]},
+    ],
+)
+def test_scores_that_cannot_be_used_leave_the_predicted_label(write, positive):
+    labels, scores = made_up(3)
+    name = ["cat", "dog", "eel"].__getitem__
+    records = [
+        {"y_true": name(y), "y_pred": name(np.argmax(p))} | write(p, name)
+        for y, p in zip(labels, scores.tolist(), strict=True)
+    ]
+    metrics = report(records, positive=positive).to_dict()["metrics"]
+    pair = [np.equal(x, 0) if positive else x for x in (labels, scores.argmax(1))]
+    assert (metrics["accuracy"], metrics["log_loss"]) == (accuracy_score(*pair), None)
+
+
+@pytest.mark.parametrize(
+    ("truth", "score", "positive", "message"),
+    [
+        (2, [0.2, 0.8], 1, "its classes are 0 to 1, but y_true is 2"),
+        ("dog", [{"label": "dog", "score": 0.4}], "cat", "['dog'], and not 'cat'"),
+    ],
+)
+def test_a_positive_score_is_never_made_up(tmp_path, truth, score, positive, message):
+    with Monitor(state=tmp_path / "s.db", positive=positive) as monitor:
+        monitor.consume(written(tmp_path, as_jsonl([{"y_true": truth, "y_score": score}])))
+    assert message in rejects(monitor.config)[0][1]
+
+
+def test_a_report_refuses_a_positive_class_that_is_not_its_position():
+    records = [{"y_true": 1, "probs": [0.9, 0.1]}, {"y_true": 2, "probs": [0.2, 0.8]}] * 5
+    with pytest.raises(ConfigError, match="its classes are 0 to 1, but y_true is '2'"):
+        report(records, positive=1)

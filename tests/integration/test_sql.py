@@ -228,3 +228,60 @@ def test_a_missing_sqlite_file_is_not_made(tmp_path):
     with pytest.raises(SourceError, match="unable to open"):
         report(f"sqlite:///{tmp_path}/absent.db", predictions={"query": QUERY})
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_no_row_counts_twice_as_the_servers_clocks_go_back(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_REST_AFTER_SWEEP", 10**6)
+    table.run(f"ALTER DATABASE {table.url.rpartition('/')[2]} SET timezone = 'Europe/Berlin'")
+    with following(monitor := monitor_of(table, tmp_path)) as wait_for:
+        for at, clock in enumerate(["00:59", "01:01", "01:02", "01:03", "02:01"]):
+            table.insert([RECORDS[at] | {"timestamp": f"2024-10-27T{clock}:00+00:00"}])
+            wait_for(at + 1)
+        wait_until(lambda: len(monitor.query().to_dict()["windows"]) == 3)
+    assert fates(monitor.query().to_dict()) == {"count": 5, "read": 5}
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_a_text_cursor_must_sort_by_its_codes(table, tmp_path):
+    table.insert([RECORDS[0] | {"country": name} for name in ("a", "B")])
+    query = "SELECT *, country COLLATE {} AS code FROM log"
+    with pytest.raises(SourceError, match="cursor: the database sorts 'B' after 'a'"):
+        drained(table, tmp_path, "code", query.format("NOCASE"))
+    assert drained(table, tmp_path, "code", query.format("BINARY"))["events"]["read"] == 2
+
+
+@BOTH
+def test_ids_that_start_again_are_noticed(table, tmp_path, monkeypatch):
+    for name, value in (("FEWEST_ROWS", 40), ("MOST_ROWS", 40), ("_BLOCK_ROWS", 10)):
+        monkeypatch.setattr(position, name, value)
+    table.insert(RECORDS)
+    drained(table, tmp_path, "id")
+    table.run("DELETE FROM log")
+    assert "gaps" not in drained(table, tmp_path, "id")
+    table.insert(RECORDS[:5])
+    with pytest.raises(SourceError, match=r"up to id 199.*started again.*--accept-gap"):
+        drained(table, tmp_path, "id")
+    assert drained(table, tmp_path, "id", accept_gap=True)["events"]["read"] == 205
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_sqlite_can_be_written_during_a_read(table):
+    table.insert(RECORDS)
+    with closing(database.SqlDatabase(table.url, QUERY, "source")) as reader:
+        batches = reader.rows("id", 9)
+        first = next(batches)
+        table.insert(RECORDS[:1], writer := table.connect(timeout=0))
+        writer.commit()
+        writer.close()
+        assert [row[0] for rows in (first, *batches) for row in rows] == [*range(10, 200)]
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("kind", ["postgres"])
+def test_a_password_among_the_options_may_hold_any_character(table, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "a&hunter2=b")
+    url = table.url.replace(":${PASSWORD}", "") + "?password=${PASSWORD}"
+    with pytest.raises(SourceError, match="password authentication failed"):
+        report(url, predictions={"query": QUERY})

@@ -7,7 +7,7 @@ from streamkpi.ingest.projection import folded
 
 ALIASES = {
     "y_true": "label labels target truth ground_truth true_label true_labels actual observed y",
-    "y_pred": "prediction predictions predicted pred predicted_label predicted_labels "
+    "y_pred": "prediction predictions predicted predict pred predicted_label predicted_labels "
     "predicted_class prediction_label pred_label pred_class y_hat yhat forecast",
     "y_score": "score scores y_pred_proba y_proba y_prob proba probas prob probs probability "
     "probabilities predicted_probability prediction_score",
@@ -49,5 +49,5 @@ def is_name_for_any_role(name: str) -> bool:
 
 def _matches(name: str, aliases: list[str], *, nested: bool) -> bool:
     """Ignores case and separators. With `nested`, only the last step of a path counts."""
-    normalized = folded(name.rpartition(".")[2] if nested else name).replace("_", "")
+    normalized = folded(name.rpartition(".")[2] if nested else name.lstrip(".")).replace("_", "")
     return any(normalized == alias.replace("_", "") for alias in aliases)

@@ -16,7 +16,9 @@ from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.inference import value_types
 from streamkpi.ingest.inference.class_scores import (
     ScoredClasses,
+    class_scores_among,
     column_patterns,
+    is_in,
     may_hold_class_scores,
     scored_classes,
 )
@@ -27,12 +29,11 @@ from streamkpi.ingest.inference.field_names import (
     is_name_for_any_role,
 )
 from streamkpi.ingest.inference.sample import Sample, take_sample
-from streamkpi.ingest.scores import label_key, no_position
+from streamkpi.ingest.scores import label_key
 from streamkpi.ingest.source import Side, Source
+from streamkpi.metrics.inputs.compounds import parse_literal
 from streamkpi.metrics.task import TASKS, Task, ValueType
-from streamkpi.metrics.values import class_name
 
-_MIN_VALUES = 20
 _BINARY_NAMES = {"0", "1", "yes", "no", "label_0", "label_1"}
 
 log = logging.getLogger("streamkpi")
@@ -136,36 +137,22 @@ class SchemaInference:
         found: dict[str, str | None] = {role: role for role in roles if role in sample.cells}
         names = self._unassigned(sample)
         if "y_score" in roles and "y_score" not in found and (score := self._find_class_scores()):
-            names = [x for x in names if not is_name_for("y_score", x) and not _is_in(x, score)]
+            names = [x for x in names if not is_name_for("y_score", x) and not is_in(x, score)]
             label = field_for("y_pred", names, sample.source) if "y_pred" in roles else None
+            if label and (reason := self._why_unusable(label, score)):
+                self.warnings.append(f"{shown(score)} is not used: {reason}.")
+                self.chosen["fields.y_pred"] = label
+                return label, None
             return label, score
         found = found or {role: field_for(role, names, sample.source) for role in roles}
         return found.get("y_pred"), found.get("y_score")
 
     def _find_class_scores(self) -> str | None:
-        """The list, or the pattern of columns, that has a score for each class."""
         sample, truth = self.sample(), self._truth or ""
         if self._truth_kind() in ("lists", "fractions") or self.config.fields.y_pred == "":
             return None
-        names = [x for x in self._unassigned(sample) if "[*]" not in x and not _is_in(truth, x)]
-        found = [
-            name
-            for name in names
-            if is_name_for_any_role(name)
-            or may_hold_class_scores(name)
-            or _lists_objects(sample, name)
-            if (scored := self._scored(name)) and not scored.is_mapping
-        ]
-        found = [x for x in found if not any(x != y and _is_in(x, y) for y in found)]
-        found += (
-            [] if any(is_name_for("y_score", x) for x in names) else column_patterns(sample, names)
-        )
-        if len(found) > 1:
-            raise AmbiguousSchema(
-                f"{sample.source} has {' and '.join(map(shown, found[:5]))}, and each could be "
-                "y_score. Say which with --y-score (fields.y_score)"
-            )
-        return found[0] if found else None
+        names = [x for x in self._unassigned(sample) if "[*]" not in x and not is_in(truth, x)]
+        return class_scores_among(sample, names)
 
     def _scored(self, name: str | None) -> ScoredClasses | None:
         sample = self.sample()
@@ -177,19 +164,20 @@ class SchemaInference:
     def _truth_kind(self) -> value_types.ValueKind:
         return self._kind(self._truth, "labels" if self.config.labels else "predictions")
 
-    def _check_classes(self, score: str, scored: ScoredClasses) -> None:
-        """Scores of other classes than the labels' would make every prediction wrong."""
-        values = self.sample("labels" if self.config.labels else "predictions").values(self._truth)
-        counts = Counter(class_name("y_true", str(value)) for value in values)
-        unknown = Counter({name: n for name, n in counts.items() if name not in scored.classes})
-        if scored.is_by_position and unknown.total() > len(values) / 100 + 1:
-            cause = no_position(unknown.most_common(1)[0][0], scored.most)
-            raise ConfigError(f"{self.sample().source}: {cause}")
-        if values and unknown.total() == len(values) >= _MIN_VALUES and not scored.is_mapping:
-            raise ConfigError(
-                f"{shown(score)} in {self.sample().source} scores the classes "
-                f"{shown(sorted(scored.classes))}, but the labels are {shown(sorted(counts))}"
-            )
+    def _truths(self) -> list[Any]:
+        return self.sample("labels" if self.config.labels else "predictions").values(self._truth)
+
+    def _why_unusable(self, label: str, score: str) -> str | None:
+        if not (scored := self._scored(score)):
+            return None
+        if scored.most == 1 and len(scored.classes) > 2:
+            return "it has only the likeliest class's score"
+        is_binary = "binary" in (self._truth_kind(), self._kind(label)) and _is_binary(scored)
+        return (
+            None
+            if is_binary
+            else scored.misfit(self._truths() or self.sample().values(label), score)
+        )
 
     def choose_task(self, truth: str | None, label: str | None, score: str | None) -> None:
         """Chooses the task, and then the role of each field that `find_outputs` found."""
@@ -201,9 +189,12 @@ class SchemaInference:
                 self._check_list_rows(truth, label)
                 self._check_list_rows(truth, score)
                 self._choose_outputs(TASKS[self.task], label, score)
-        scored = self._scored(score) if self.task == "multiclass" else None
-        if score and scored:
-            self._check_classes(score, scored)
+        has_own_classes = self.task == "multiclass" or (
+            self.config.positive is not None and not is_named and self._truth_kind() != "binary"
+        )
+        scored = self._scored(score) if has_own_classes else None
+        if score and scored and (reason := scored.misfit(self._truths(), score)):
+            raise ConfigError(f"{self.sample().source}: {reason}")
         if not self._is_task_given and self.task != "binary":
             self.chosen = {"task": self.task, **self.chosen}
 
@@ -213,11 +204,8 @@ class SchemaInference:
         truths = self._kind(truth, "labels" if self.config.labels else "predictions")
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
         if truths != "lists" and (scored := self._scored(score)):
-            is_binary = truths in ("binary", "nothing") and len(scored.classes) <= 2
-            has_positive = not _BINARY_NAMES.isdisjoint(map(str.lower, scored.classes))
-            return (
-                "binary" if is_binary and has_positive and not scored.is_mapping else "multiclass"
-            )
+            is_binary = truths in ("binary", "nothing") and _is_binary(scored)
+            return "binary" if is_binary else "multiclass"
         if scores == "mappings":
             return "multiclass"
         if "lists" in kinds and self.sample().size == 1:
@@ -267,8 +255,10 @@ class SchemaInference:
         is_binary = score_type is ValueType.NUMBER and task.roles.get("y_pred") is ValueType.CLASS
         is_default = label in (None, "y_pred") and score in (None, "y_score")
         if score_type and score and not is_default and (scored := self._scored(score)):
-            if not is_binary and scored.most == 1:  # only the likeliest class's, which is no loss
-                key = label_key(next(iter(self.sample().values(score)[0]), None))
+            # The likeliest class's score alone gives the other's only where there are two.
+            if scored.most == 1 and (not is_binary or len(scored.classes) > 2):
+                first: Any = parse_literal(self.sample().values(score)[0])
+                key = label_key(next(iter(first), None))
                 label, score = label or f"{score}[0].{key}", None
             elif label and is_binary and self.config.threshold is not None:
                 label = None
@@ -310,7 +300,9 @@ class SchemaInference:
 
     def _is_never_low(self, score: str) -> bool:
         numbers = value_types.numbers_in(self.sample().values(score))
-        return len(numbers) >= _MIN_VALUES and bool(((numbers >= 0.5) & (numbers <= 1)).all())
+        return len(numbers) >= value_types.MIN_VALUES and bool(
+            ((numbers >= 0.5) & (numbers <= 1)).all()
+        )
 
     def _is_confidence(self, label: str, score: str) -> bool:
         """Whether `score` is the confidence in the predicted class, and so high for both."""
@@ -325,7 +317,7 @@ class SchemaInference:
         if not len(negatives) or negatives.min() < 0.5:
             return False
         if not len(positives):
-            return len(negatives) >= _MIN_VALUES and bool(negatives.max() <= 1)
+            return len(negatives) >= value_types.MIN_VALUES and bool(negatives.max() <= 1)
         return bool(negatives.max() > positives.min())
 
     def _kind(self, name: str | None, side: Side = "predictions") -> value_types.ValueKind:
@@ -353,12 +345,9 @@ class SchemaInference:
             self.chosen[f"{table}.{role}"] = name
 
 
-def _is_in(name: str, parent: str) -> bool:
-    return name == parent or name.startswith((f"{parent}.", f"{parent}["))
-
-
-def _lists_objects(sample: Sample, name: str) -> bool:
-    return any(isinstance(x, list) and x and label_key(x[0]) for x in sample.values(name)[:1])
+def _is_binary(scored: ScoredClasses) -> bool:
+    has_positive = not _BINARY_NAMES.isdisjoint(map(str.lower, scored.classes))
+    return len(scored.classes) <= 2 and has_positive and not scored.is_mapping
 
 
 def _task_of_keys(keys: Mapping[str, Any]) -> str | None:

@@ -21,6 +21,8 @@ _AMOUNT = re.compile(r"[0-9][.,][0-9]")
 _PLAIN = re.compile(r"[\w.-]+")
 _MIN_SHARE = 0.9  # of the values that must be of a kind; the rest may be invalid
 
+MIN_VALUES = 20  # fewer may have a pattern by chance
+
 
 def value_kind(values: list[Any]) -> ValueKind:
     if not values:

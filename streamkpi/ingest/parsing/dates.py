@@ -28,7 +28,7 @@ _SPLIT = (
     r"(?:(?P<colons>:[0-5]\d(?::[0-5]\d(?:[.,]\d+)?)?)|(?P<points>\.[0-5]\d(?:\.[0-5]\d(?:[.,]\d+)?)?))"
     r"(?:[\s\x{a0}\x{202f}]*(?P<half>[ap])\.?m\.?)?(?P<rest>[^\d.:].*)?)?\s*$"
 )
-_NUMERIC = re.compile(rf"{WEEKDAY}({NUMERIC_DATE})\.?( 00:00.*)")
+_NUMERIC = re.compile(rf"({NUMERIC_DATE})\.?( 00:00.*)")
 # dateutil would take GMT+1 for an hour behind, as POSIX does.
 _NAMES_BY_AN_OFFSET = re.compile(r"(?i)(?:UTC?|GMT)?([+-][\d:]+)(?:\s*(?:[a-z]{3,5}|[\[(].*))?\s*$")
 
@@ -96,7 +96,7 @@ def dates_by_order(text: str, given: str | None = None) -> Iterator[tuple[str, d
 def _midnight(spelling: str, order: str | None) -> tuple[int, bool]:
     """The start of the day, and whether that is wall-clock time for want of a zone."""
     with suppress(ValueError, ArithmeticError, LookupError):
-        spelling = _NAMES_BY_AN_OFFSET.sub(r"\1", spelling[:200])
+        spelling = _NAMES_BY_AN_OFFSET.sub(r"\1", re.sub(WEEKDAY, "", spelling[:200]))
         if numeric := _NUMERIC.fullmatch(spelling):
             dates = dict(dates_by_order(numeric[1], order))
             day = dates.popitem()[1] if len({*dates.values()}) == 1 else dates[order or ""]

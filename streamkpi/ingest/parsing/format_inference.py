@@ -181,11 +181,13 @@ class _DecimalMark(_OptionInference):
             fields += spread_over(name, batch.columns, projection.fields)
         texts, choice = self._texts(batch, fields), self._given or decisive_format(self._votes)
         points = sum(count_of(text, ".") for text in texts.values())
-        # A feature such as 1,5 may be a list, so it has no say against the scores' points.
-        if not choice and (batch.favours_commas or not points):
+        commas = any(count_of(text, ",") for text in texts.values())
+        # A feature may be a list such as 1,5 or a version, so it has no say against the numbers.
+        if not choice and (batch.favours_commas or not (points or commas)):
             features = self._texts(batch, [*filter(projection.is_only_a_feature, batch.columns)])
-            marks = ",." if batch.favours_commas else ","
+            marks = ",." if batch.favours_commas and not commas else ","
             texts |= {x: y for x, y in features.items() if any(count_of(y, mark) for mark in marks)}
+        if not choice and (batch.favours_commas or not points):
             classes = self._texts(batch, projection.classes if batch.is_table else [])
             classes = {name: text for name, text in classes.items() if count_of(text, ",")}
             # A table that writes whole numbers as 3,0 writes them all so.

@@ -10,11 +10,12 @@ from streamkpi.ingest.columns import as_values
 from streamkpi.times import NO_TIME, SECOND, Times
 
 _EPOCH = 25_569  # 1 January 1970
-_SERIAL = re.compile(r"\s*[345][0-9]{4}([.,][0-9]*)?\s*")  # from 1982 to 2064
+_SERIAL = re.compile(r"\s*[0-9]{1,5}([.,][0-9]*)?\s*")
 
 
 def are_serial_dates(column: Any) -> bool:
-    return bool(np.mean(_days(column.slice(0, 100)) > 0) > 0.5)
+    days = _days(column.slice(0, 100))
+    return bool(np.mean((days >= 30_000) & (days < 60_000)) > 0.5)  # from 1982 to 2064
 
 
 def read_serial_dates(column: Any) -> Times:

@@ -69,7 +69,7 @@ MESSAGES = [
 def framed(registry, messages, **settings):
     with SchemaRegistryClient({"url": registry.url}) as client:
         settings |= {"subject.name.strategy.type": "TOPIC"}
-        serializer = ProtobufSerializer(Prediction, client, settings)
+        serializer = ProtobufSerializer(type(messages[0]), client, settings)
         for message in messages:
             context = SerializationContext("t", MessageField.VALUE, headers=[])
             yield serializer(message, context), None, context.headers
@@ -87,6 +87,7 @@ def test_by_the_registry(broker, topic):
 def test_by_a_descriptor_file_with_or_without_a_frame(broker, topic, tmp_path):
     with Registry() as registry:
         produce_whole(broker, topic, framed(registry, MESSAGES[:30]))
+        produce_whole(broker, topic, framed(registry, [Other()]))  # it would read as all zeros
     strays = [Other(note="x").SerializeToString(), b"\xff"]
     produce(broker, topic, [*(each.SerializeToString() for each in MESSAGES[30:]), *strays])
     written(tmp_path, FileDescriptorSet(file=FILES).SerializeToString(), "events.desc")
@@ -104,7 +105,7 @@ def test_by_a_descriptor_file_with_or_without_a_frame(broker, topic, tmp_path):
     with Monitor.from_toml(written(tmp_path, toml, "m.toml")) as monitor:
         monitor.run(until_end=True)
     result = monitor.query().to_dict()
-    assert result["events"]["rejected"] == len(strays)
+    assert result["events"]["rejected"] == len(strays) + 1
     assert_close(result["segments"], CLEAN["segments"])
     assert_close(result["windows"], CLEAN["windows"])
 

@@ -1,9 +1,12 @@
 """OAUTHBEARER, against a broker that takes unsigned tokens."""
 
+import sys
+
 import pytest
 
 from streamkpi import ConfigError, Monitor
 from streamkpi.connectors.kafka import KafkaSource
+from streamkpi.connectors.kafka.tokens import TokenProvider
 from support.files import written
 from support.records import predictions
 from support.topics import produce
@@ -58,3 +61,13 @@ def test_a_provider_beside_the_toml_logs_in(broker, topic, client, tmp_path, nam
 def test_a_wrong_provider_is_refused_at_once(name, message):
     with pytest.raises(ConfigError, match=f"sasl_oauth_token_provider: .*{message}"):
         KafkaSource("kafka://127.0.0.1:1/t", options={"sasl_oauth_token_provider": name})
+
+
+def test_a_providers_own_error_is_shown_once(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    written(tmp_path, "def token(): raise RuntimeError('no credentials')", "own_signer.py")
+    provider = TokenProvider("k", f"{written(tmp_path, 'from own_signer import *', 'a.py')}:token")
+    for _ in range(2):
+        with pytest.raises(RuntimeError):
+            provider.token()
+    assert caplog.text.count("failed: RuntimeError('no credentials')") == 1

@@ -5,6 +5,7 @@ import logging
 import re
 import ssl
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -67,10 +68,12 @@ def request(
     post: bytes | None = None,
     max_redirects: int = 0,
     max_bytes: int = 0,
+    method: str | None = None,
 ) -> HttpResponse:
     """One attempt on a new connection: a GET, or a POST of `post`. Any status is a response.
 
-    The body is read only if `max_bytes` is set. Failures raise an OSError that names no path.
+    The body is read only if `max_bytes` is set, but for the start of a refusal's. Failures raise
+    an OSError that names no path.
     """
     from urllib3 import Retry, exceptions  # slow to import
 
@@ -87,7 +90,7 @@ def request(
         with (
             _pool_for(url, tls) as pool,
             pool.request(
-                "GET" if post is None else "POST",
+                method or ("GET" if post is None else "POST"),
                 url,
                 body=post,
                 headers={"User-Agent": "streamkpi", **headers},
@@ -100,6 +103,9 @@ def request(
             body = response.read(max_bytes, decode_content=False) if max_bytes else b""
             if max_bytes and response.length_remaining:
                 raise OSError("the answer is cut short")
+            if not max_bytes and 400 <= response.status < 500:
+                with suppress(exceptions.HTTPError, OSError):
+                    body = response.read(100, decode_content=False)
             return HttpResponse(response.status, response.headers, body)
     except (exceptions.HTTPError, ValueError) as error:
         # urllib3's own errors may quote the path. The error that they wrap does not.

@@ -18,6 +18,7 @@ __all__ = [
     "Explanation",
     "InvalidEvent",
     "Monitor",
+    "MonitorReader",
     "MulticlassMetrics",
     "MultilabelMetrics",
     "Recent",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from streamkpi.analysis.deserialization import from_bytes
     from streamkpi.analysis.splits import Splits
     from streamkpi.api.monitor import Monitor
+    from streamkpi.api.reader import MonitorReader
     from streamkpi.api.reports import report
     from streamkpi.outputs.explanation import Explanation
     from streamkpi.outputs.report import Report
@@ -48,6 +50,7 @@ else:
         "DriftDetector": "alerts.detector",
         "Explanation": "outputs.explanation",
         "Monitor": "api.monitor",
+        "MonitorReader": "api.reader",
         "report": "api.reports",
         "Report": "outputs.report",
     }

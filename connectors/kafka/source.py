@@ -102,7 +102,7 @@ class KafkaSource(Source):
 
     def open(self, request: ReadRequest) -> Batch:
         """Connects, and checks that nothing after the request's positions is lost."""
-        group = self.options.get(self._kind.GROUP, f"streamkpi-{request.config.name}")
+        group = self.options.get(self._kind.GROUP, f"streamkpi-{request.config.unique_name}")
         if group and not self._reporter:
             self._reporter = OffsetReporter(group, partial(self._connect, group))
         # A partition has no leader for a moment during an election, which is no reason to fail.

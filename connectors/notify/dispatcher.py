@@ -4,14 +4,14 @@ import logging
 import threading
 import time
 
-from streamkpi.connectors.notify.targets import DeliveryError, Notifier
+from streamkpi.connectors.notify.notifier import DeliveryError, FinalRefusal, Notifier
 from streamkpi.errors import counted
 from streamkpi.rules.outbox import Outbox
-from streamkpi.state.alerts import Message
 
 _POLL_SECONDS = 0.1
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 60.0
 _MAX_RETRY_AFTER = 3600
+SECONDS_AFTER_REFUSAL = 300
 _SECONDS_TO_FINISH, _SECONDS_TO_FINISH_HURRIED = 10, 1
 _TRIES_WHILE_FINISHING = 3
 
@@ -40,7 +40,9 @@ class _Sender:
         self.is_finishing, self._is_stopped = threading.Event(), threading.Event()
         self._failures = 0
         self._failed_at: dict[tuple[str, str], float] = {}  # by alert name and segment
+        self._set_aside: dict[str, float] = {}  # the refused messages, each until a time
         self._reminded_at = float("-inf")
+        self._muted: dict[str, str] = {}  # as of the last reminder
         self._thread = threading.Thread(target=self._run, name="streamkpi alerts", daemon=True)
         self._thread.start()
 
@@ -77,23 +79,40 @@ class _Sender:
 
     def _send_next(self) -> bool:
         """Each alert's messages keep their order, and a failing alert blocks no other."""
-        oldest: dict[tuple[str, str], tuple[str, Message]] = {}
-        for name, message in self._outbox.waiting(self._target.name).items():
-            oldest.setdefault((message["name"], str(message["segment"])), (name, message))
+        waiting, oldest = self._outbox.waiting(self._target.name), dict[tuple[str, str], str]()
+        for name, message in waiting.items():
+            if self._set_aside.get(name, float("-inf")) <= time.monotonic():
+                oldest.setdefault((message["name"], str(message["segment"])), name)
         if not oldest:
             return False
         alert = min(oldest, key=lambda each: self._failed_at.get(each, float("-inf")))
-        name, message = oldest[alert]
+        name = oldest[alert]
         self._failed_at[alert] = time.monotonic()
-        self._target.send(message)
+        try:
+            self._target.send(waiting[name])
+        except FinalRefusal as refusal:
+            if name not in self._set_aside:
+                log.warning("A message is refused by %s: %s.", self._target, refusal)
+            self._set_aside[name] = time.monotonic() + SECONDS_AFTER_REFUSAL
+            self._outbox.refused(name, str(refusal))
+            return True
         del self._failed_at[alert]
-        self._outbox.delivered(self._target.name, name)
+        # An earlier message of this alert, which was refused, would now undo this one.
+        for done in [x for x in waiting if x <= name and waiting[x]["id"] == waiting[name]["id"]]:
+            self._set_aside.pop(done, None)
+            self._outbox.delivered(self._target.name, done)
         return True
 
     def _remind(self) -> bool:
-        every, firing = self._target.SECONDS_BETWEEN_REMINDERS, self._outbox.firing
-        if not (every and firing and time.monotonic() >= self._reminded_at + every):
+        every = self._target.SECONDS_BETWEEN_REMINDERS
+        if not (every and (firing := self._outbox.firing.get(self._target.name))):
             return False
-        self._target.remind(firing)
-        self._reminded_at = time.monotonic()
+        muted = {each["id"]: each["muted_until"] for each in firing if each["muted_until"]}
+        if muted == self._muted and time.monotonic() < self._reminded_at + every:
+            return False
+        try:
+            self._target.remind(firing)
+        except FinalRefusal as refusal:
+            log.warning("A reminder is refused by %s: %s.", self._target, refusal)
+        self._reminded_at, self._muted = time.monotonic(), muted
         return True

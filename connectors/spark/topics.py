@@ -73,7 +73,7 @@ class Topic(Input):
             "kafka.max.poll.records": 10_000,
             "fetchOffset.numRetries": _UNLIMITED,
             "fetchOffset.retryIntervalMs": 1000,
-            "groupIdPrefix": f"streamkpi-{self._request.config.name}",
+            "groupIdPrefix": f"streamkpi-{self._request.config.unique_name}",
         } | {f"kafka.{key}": value for key, value in client.items()}
         frame = spark.readStream.format("kafka").options(**options).load().drop("topic")
         # Null lists are slow: Spark rescans a run of them after each row, to size the Arrow batch.

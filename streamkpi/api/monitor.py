@@ -268,7 +268,7 @@ class Monitor:
         )
 
     def firing_rules(self) -> list[str]:
-        return sorted({message["name"] for message in self._engine.rules.outbox.firing})
+        return self._engine.rules.firing_rules
 
     def latest_windows(self, count: int) -> list[Figures]:
         """As of the last checkpoint."""

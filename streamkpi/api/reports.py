@@ -1,7 +1,11 @@
 """One-off results: `report` and `compare` on a source, and a query on a store."""
 
+import logging
+import threading
+import weakref
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -16,6 +20,7 @@ from streamkpi.engine.engine import Engine
 from streamkpi.engine.runner import Runner
 from streamkpi.engine.worker import Worker
 from streamkpi.errors import ConfigError, check_choice
+from streamkpi.ingest.inference.sample import take_sample
 from streamkpi.ingest.inference.schema import SchemaInference, inferred_config, provisional_config
 from streamkpi.ingest.inference.value_types import value_kind
 from streamkpi.ingest.source import OnBatch, ReadRequest, Side, Source
@@ -28,6 +33,8 @@ from streamkpi.store.store import Store
 
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
+
+log = logging.getLogger("streamkpi")
 
 
 def report(records: Any, /, **configuration: Any) -> Report:
@@ -47,7 +54,8 @@ def report(records: Any, /, **configuration: Any) -> Report:
 
 
 def sources_of(records: Any, labels: Any, config: Config) -> dict[Side, Source]:
-    for_report(config)  # a wrong key is refused before anything is read
+    # A wrong key is refused before anything is read. Rules may turn out to need no window.
+    for_report(config if config.window else replace(config, alerts=[]))
     sources: dict[Side, Source] = {"predictions": _source_of(records, config)}
     if config.labels:
         if labels is None:
@@ -63,10 +71,16 @@ def make_report(
     *,
     for_frames: bool = True,
     reference: Any = None,
+    is_gate: bool = False,
 ) -> Report:
-    config = for_report(config)
+    may_lack_times = config.alerts and (is_gate or not config.window)
+    if may_lack_times and _lacks_times(sources["predictions"], config):
+        log.warning("The records have no timestamps, so the rules judge them all at once.")
+        config = replace(config, window=None, state=None, retention=None, notify=[])
+    else:
+        config = for_report(config)
     store = Store(config, writing=True)
-    worker = None
+    worker = kept = None
     try:
         load_reference(store, reference)
         engine = Engine(store, needs_times=True)
@@ -76,10 +90,34 @@ def make_report(
         finally:
             worker.stop()
         engine.finish_report()
-        return Report(store, for_frames=for_frames)
+        kept = _KeptStore(store) if for_frames and config.has_baselines else None
+        return Report(store, for_frames=for_frames, explainer=kept)
     finally:
-        if not (worker and worker.is_running):  # after a second Ctrl-C, it may still use the store
+        # After a second Ctrl-C, the worker may still use the store.
+        if not (kept or (worker and worker.is_running)):
             store.close()
+
+
+def _lacks_times(source: Source, config: Config) -> bool:
+    """A field that the user has named must be there."""
+    if not (field := config.timestamp_field()):
+        return True
+    if config.fields.timestamp or source.is_topic or not source.may_be_sampled:
+        return False
+    sample = take_sample(source, config, "predictions", [field], lambda name: False)
+    return bool(sample.size) and not sample.values(field)
+
+
+class _KeptStore:
+    """A report's temporary store, which lasts as long as the report, to explain it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        weakref.finalize(self, store.close)
+
+    def __call__(self, since: object, until: object, against: object) -> "Explanation":
+        with self._lock:
+            return _explanation(self._store, since, until, against)
 
 
 def query_store(
@@ -94,15 +132,26 @@ def query_store(
 ) -> Report:
     with closing(Store(config, writing=False)) as store:
         return Report(
-            store, since, until, where, window, for_frames=for_frames, most_windows=most_windows
+            store,
+            since,
+            until,
+            where,
+            window,
+            for_frames=for_frames,
+            most_windows=most_windows,
+            explainer=partial(explain_store, config),
         )
 
 
 def explain_store(config: Config, since: object, until: object, against: object) -> "Explanation":
+    with closing(Store(config, writing=False)) as store:
+        return _explanation(store, since, until, against)
+
+
+def _explanation(store: Store, since: object, until: object, against: object) -> "Explanation":
     from streamkpi.outputs.explanation import Explanation  # rich is slow to import
 
-    with closing(Store(config, writing=False)) as store:
-        return Explanation(explain_range(store, since, until, against), store.config.shown_zone)
+    return Explanation(explain_range(store, since, until, against), store.config.shown_zone)
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:

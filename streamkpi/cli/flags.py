@@ -47,6 +47,7 @@ Timezone = Annotated[Text, option("ZONE", "Of times that name none (UTC).")]
 DateOrder = Annotated[Text, option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")]
 Decimal = Annotated[Text, option("MARK", ". or , for 1,234.")]
 Encoding = Annotated[Text, option("NAME", "Of text, such as cp1250 (detected).")]
+Gate = Annotated[bool, typer.Option("--gate", help="Exit with 3 if a rule is firing.")]
 Port = Annotated[int | None, option("N", "The server's port (9464). 0 takes any free one.")]
 Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
 Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]
@@ -100,6 +101,12 @@ def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> No
         matches = files_at(pattern)
         if output.resolve() in (Path(name).resolve() for name in [pattern, *matches]):
             raise ConfigError(f"--output would overwrite the input {output}")
+
+
+def one_slice(where: Texts) -> str | None:
+    if where and len(where) > 1:
+        raise ConfigError("--where: segments are kept one at a time, so give it once")
+    return where[0] if where else None
 
 
 def _conditions(flags: list[str]) -> dict[str, str]:

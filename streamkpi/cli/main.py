@@ -11,6 +11,7 @@ import typer
 
 from streamkpi.cli import flags
 from streamkpi.cli.init import init
+from streamkpi.cli.mute import mute, unmute
 from streamkpi.cli.query import explain, query, rebaseline, rejects
 from streamkpi.cli.report import compare, report
 from streamkpi.cli.run import run
@@ -18,7 +19,10 @@ from streamkpi.cli.serve import serve
 from streamkpi.cli.trees import splits, tree
 from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
-_COMMANDS = (report, init, run, query, serve, rejects, rebaseline, explain, compare, splits, tree)
+_COMMANDS = (
+    *(report, init, run, query, serve, rejects, mute, unmute),
+    *(rebaseline, explain, compare, splits, tree),
+)
 
 app = typer.Typer(
     help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",

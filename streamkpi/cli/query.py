@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from streamkpi.cli import flags
+from streamkpi.cli import gate as gates
 from streamkpi.cli.flags import Text, Texts, option
-from streamkpi.errors import ConfigError
 
 
 def query(
@@ -19,21 +19,25 @@ def query(
     ] = None,
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
+    gate: flags.Gate = False,
 ) -> None:
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
-    from streamkpi.cli.terminal import write_report
+    from streamkpi.cli.terminal import start_logging, write_report
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.text.summary import MOST_WINDOWS
 
     config = monitor_config(toml)
-    if where and len(where) > 1:
-        raise ConfigError("--where: segments are kept one at a time, so give it once")
+    if gate:
+        start_logging(timed=False)
+        gates.require_rules(config)
     labels = config.labels.source if config.labels else None
     flags.check_output(output, [toml, config.state, config.predictions.source, labels])
-    which, most = where[0] if where else None, MOST_WINDOWS if output_format == "text" else None
+    which, most = flags.one_slice(where), MOST_WINDOWS if output_format == "text" else None
     result = query_store(config, since, until, which, window, for_frames=False, most_windows=most)
     write_report(result, output_format, output)
+    if gate:
+        gates.check_rules(result.summary.get("rules", []))
 
 
 def explain(
@@ -75,7 +79,10 @@ def rebaseline(
     ] = None,
     since: Annotated[Text, option("T", "Learn from the stored windows since this time.")] = None,
 ) -> None:
-    """Accept the present as normal: close the rules' alerts, and learn new baselines."""
+    """Accept the present as normal: close the rules' alerts, and learn new baselines.
+
+    To quiet an alert while its fault stands, use `mute`.
+    """
     from streamkpi.api import rebaseline as baselines
     from streamkpi.cli.terminal import start_logging, write_text
     from streamkpi.config.loading import monitor_config

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from streamkpi.cli import flags
+from streamkpi.cli import gate as gates
 from streamkpi.cli.flags import Text, Texts, keys_of, open_files, option
 from streamkpi.errors import SourceError, shown
 
@@ -41,6 +42,7 @@ def report(
     encoding: flags.Encoding = None,
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
+    gate: flags.Gate = False,
 ) -> None:
     """Compute a model's metrics from files of predictions.
 
@@ -64,15 +66,19 @@ def report(
     if not config and files != ["-"]:  # the title of the HTML page
         keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
     settings = make_config(keys) if config else provisional_config(keys)
+    if gate:
+        gates.require_rules(settings)
     source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as on_batch:
         settings = settings if config else inferred_config(keys, sources)
         if reference and not config:
             settings = with_reference_fields(settings, FileSource(reference))
-        result = make_report(sources, settings, on_batch, for_frames=False)
+        result = make_report(sources, settings, on_batch, for_frames=False, is_gate=gate)
     write_report(result, output_format, output)
     require_usable(result, source.name)
+    if gate:
+        gates.check_rules(result.summary.get("rules", []))
 
 
 def compare(
@@ -96,6 +102,9 @@ def compare(
     encoding: flags.Encoding = None,
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit with 3 if the candidate is worse.")
+    ] = False,
 ) -> None:
     """Say which of two models is better, on the same events."""
     from streamkpi.api.reports import comparison_config, make_report, sources_of
@@ -118,3 +127,5 @@ def compare(
         raise SourceError(f"no record in {source.name} has {lacking}")
     page = partial(comparison_page, baseline=baseline, candidate=candidate)
     write_figures(figures, render, output_format, output, page)
+    if gate and figures["verdict"] == "baseline":
+        gates.fail("The gate fails: the candidate is worse.")

@@ -40,6 +40,8 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
                 keys[key] = expand(value | {"source": ""}, key) | kept
             elif key not in _TABLES_WITH_SECRETS:
                 keys[key] = expand(value, key)
+            elif key == "serve" and isinstance(value, dict) and "public_url" in value:
+                value["public_url"] = expand(value["public_url"], "serve.public_url")
         return _resolve_paths(file, keys)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None

@@ -1,12 +1,13 @@
 """The keys of [[alerts]] and [[notify]], and their defaults."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
 from streamkpi.config.patterns import matches
 from streamkpi.config.table import Duration, Finite, Table
-from streamkpi.errors import ConfigError
+from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.task import TASKS
 from streamkpi.times import DAY, parse_duration
 
@@ -33,6 +34,19 @@ _KEYS_BY_KIND = {
     "quality": ("baseline", "false_alarm_every", "min_count", "by"),
     "silence": (),
 }
+_COMMON_KEYS = ("name", "severity", "labels", "runbook")
+_OWN_LABELS = (
+    *("rule", "severity", "alertname", "model"),
+    *("monitor_instance", "segment", "segment_value", "slot"),
+)
+
+
+def _check_labels(labels: dict[str, str]) -> None:
+    for name in labels:
+        if name in _OWN_LABELS:
+            raise ValueError(f"{shown(name)} is a label that every alert is given")
+        if not re.fullmatch("[a-zA-Z][a-zA-Z0-9_]*", name):
+            raise ValueError(f"a label's name takes letters, digits and _, got {shown(name)}")
 
 
 class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
@@ -56,13 +70,15 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     detector: str | None = None
     options: dict[str, Any] | None = None
     silence: Duration | None = None
+    labels: Annotated[dict[str, str], _check_labels] | None = None
+    runbook: str | None = None
 
     def __post_init__(self) -> None:
         given = self.given().keys()
         if len(kinds := given & _KEYS_BY_KIND) != 1:
             raise ValueError("give exactly one of metric, drift, quality and silence")
         (kind,) = kinds
-        self.refuse(f"with {kind}", *(given - {"name", "severity", kind, *_KEYS_BY_KIND[kind]}))
+        self.refuse(f"with {kind}", *(given - {*_COMMON_KEYS, kind, *_KEYS_BY_KIND[kind]}))
         super().__post_init__()
         if kind == "metric" and self.below is None and self.above is None:
             raise ValueError("give below, above or both")
@@ -83,6 +99,11 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
         """The fields and patterns whose distributions it reads."""
         given = self.drift or self.quality or self.field or []
         return [] if self.drift == LOSS else [given] if isinstance(given, str) else given
+
+    def limit_passed(self, value: float) -> str | None:
+        if self.below is not None and value < self.below:
+            return f"below {self.below:.10g}"
+        return f"above {self.above:.10g}" if self.above is not None and value > self.above else None
 
     def watches(self, field: str) -> bool:
         """`field` may be the loss."""
@@ -107,7 +128,7 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
         return not (self.silence or self.watched or self.is_of_traffic)
 
     def timeline(self, config: "Config") -> Timeline:
-        if not (config.labels and self.reads_labels):
+        if not (config.labels and config.window and self.reads_labels):
             return "predictions"
         # With a default label, an immature window holds only the labels that differ from it.
         is_biased = config.has_default and self.metric not in (COVERAGE, REJECTED)
@@ -128,6 +149,14 @@ class TargetConfig(Table, frozen=True, kw_only=True):
     kind: Literal["webhook", "slack", "alertmanager"]
     url: str
     headers: dict[str, str] = {}
+    match: dict[str, str | list[str]] = {}
+
+    def takes(self, rule: RuleConfig) -> bool:
+        labels = {**(rule.labels or {}), "rule": rule.name, "severity": rule.severity}
+        return all(
+            labels.get(name) in ([wanted] if isinstance(wanted, str) else wanted)
+            for name, wanted in self.match.items()
+        )
 
 
 def baseline_length(text: str | None, window: int) -> int:

@@ -27,7 +27,7 @@ KafkaStart = Literal["earliest", "latest"]
 _DateOrder = Annotated[Literal["DMY", "MDY", "YMD"], Meta(description="give DMY, MDY or YMD")]
 _Decimal = Annotated[Literal[".", ","], Meta(description='give "." or ","')]
 
-DEFAULT_WINDOW = "1h"
+DEFAULT_NAME, DEFAULT_WINDOW = "model", "1h"
 KAFKA_SCHEME = "kafka://"
 STANDARD_INPUT = "-"
 KAFKA_FILE_OPTIONS = (
@@ -141,7 +141,7 @@ class Spark(Table, frozen=True):
 
 
 class Config(FormatKeys, frozen=True):
-    name: str = "model"
+    name: str = DEFAULT_NAME
     task: str = "binary"
     state: str | None = None
     window: Duration | None = None
@@ -164,6 +164,12 @@ class Config(FormatKeys, frozen=True):
     categorical: Annotated[list[str], _check_distinct] = []
     reference: Reference | None = None
     window_zone: Annotated[str, zone_named] | None = None
+    instance: str | None = None
+
+    @property
+    def unique_name(self) -> str:
+        """Tells its alerts and its Kafka group from another monitor's."""
+        return f"{self.name}-{self.instance}" if self.instance else self.name
 
     @property
     def shown_zone(self) -> str:
@@ -212,7 +218,9 @@ class Config(FormatKeys, frozen=True):
             for side, address in self.addresses().items()
             if is_database(address) or self.table_of(side).query
         }
-        return replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=None, **hidden)
+        link = self.serve.link if self.serve else None
+        serve = ServeConfig(public_url=link) if link else None
+        return replace(self, kafka=Kafka(), spark=Spark(), notify=[], serve=serve, **hidden)
 
     def table_of(self, side: Side) -> Predictions | Labels:
         return self.labels if side == "labels" and self.labels else self.predictions

@@ -166,6 +166,9 @@ class Engine:
         self.checkpoint()
         while self.catch_up():
             self.checkpoint()
+        with self._store.transaction():
+            self.rules.finish_report(self._delta)
+        self.checkpoint()
 
     def _restore_join(self) -> Join:
         return LabelJoin(self._store, self._watermark, self._seen)

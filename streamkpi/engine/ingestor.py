@@ -219,7 +219,7 @@ class Ingestor:
         A record without a time has the window that its partition had reached, or else NO_TIME.
         """
         is_untimed = times == NO_TIME
-        is_unknown = is_untimed & (reached == NO_TIME)
+        is_unknown = is_untimed & (reached == NO_TIME) & (not self._windows.is_global)
         reached = np.maximum(reached, EARLIEST)
         floors = EARLIEST if self._config.is_report else reached - self._config.grace_length
         starts = self._windows.start_of(np.where(is_untimed, reached, np.maximum(times, floors)))

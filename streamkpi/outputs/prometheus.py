@@ -117,6 +117,16 @@ class Scrape:
             labels |= {"severity": severities[rule["name"]]} if rule["name"] in severities else {}
             samples += [(labels | {"state": each}, rule["state"] == each) for each in STATES]
         yield self._family("alert_state", "1 for the state that a rule is in.", samples)
+        muted = {
+            (x["name"], Slice.of(x["segment"])) for x in self._status.firing if x["muted_until"]
+        }
+        ones = (({"rule": name, **_labels(which)}, 1) for name, which in sorted(muted))
+        yield self._family("alert_muted", "1 for an alert that fires under a mute.", ones)
+        waiting = self._status.undelivered.items()
+        counts = (
+            ({"target": to} | ({"refusal": why} if why else {}), n) for (to, why), n in waiting
+        )
+        yield self._family("undelivered_messages", "Messages that a target has not taken.", counts)
         lags = (({"rule": name}, lag / SECOND) for name, lag in self._status.rule_lags.items())
         yield self._family(
             "rule_lag_seconds", "The event time that a rule has yet to evaluate.", lags

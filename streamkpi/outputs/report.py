@@ -1,17 +1,26 @@
 """The result of `report` and `Monitor.query`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+from streamkpi.errors import ConfigError
 from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.outputs.frames import SegmentPanes, as_frame
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
 from streamkpi.store.store import Store
 
+if TYPE_CHECKING:
+    from streamkpi.outputs.explanation import Explanation
+
+Explainer = Callable[[object, object, object], "Explanation"]  # of since, until and against
+
 
 class Report(LoadsFormat1):
     """Metrics overall, by window and by segment. `print` shows them as tables."""
+
+    _explainer: Explainer | None = None
+    _range: tuple[object, object] = None, None
 
     def __init__(
         self,
@@ -23,7 +32,9 @@ class Report(LoadsFormat1):
         *,
         for_frames: bool = True,
         most_windows: int | None = None,
+        explainer: Explainer | None = None,
     ) -> None:
+        self._explainer, self._range = explainer, (since, until)
         self._panes = SegmentPanes(store.config)
         which = slice_of(store.config, where)
         keep = self._panes.keep if for_frames else None
@@ -46,6 +57,23 @@ class Report(LoadsFormat1):
         By default it is by window, or has one row if the report has no windows.
         """
         return as_frame(self.summary, self._panes, by)
+
+    def explain(
+        self, since: object = None, until: object = None, *, against: object = None
+    ) -> "Explanation":
+        """As `Monitor.explain`. By default it is of the query's own range, or of the last day."""
+        if not self._explainer:
+            raise ConfigError(
+                "this report keeps no windows to explain: it needs `window` or `reference`, "
+                "and a copy or one from Spark has none"
+            )
+        since, until = (
+            (self._range[0], until or self._range[1]) if since is None else (since, until)
+        )
+        return self._explainer(since or "24h", until, against)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}
 
     def to_html(self) -> str:
         """A page with charts that needs no other file and no network."""

@@ -5,17 +5,21 @@ from collections import Counter
 from streamkpi.config.format_options import zone_named
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
+from streamkpi.query.alert_links import links_of
 from streamkpi.state.alerts import (
     FIRING_ALERTS,
     LATE_RECORDS,
+    MUTES,
     OUTBOX,
     PAST_ALERTS,
+    REFUSALS,
     RULE_LAGS,
     RULE_STATUSES,
+    muted_until,
 )
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
-from streamkpi.times import format_duration, in_words
+from streamkpi.times import format_duration, in_words, now
 
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 
@@ -26,6 +30,12 @@ def lagging_rules(store: Store) -> dict[str, int]:
     return {
         name: lag for name, lag in lags.items() if lag > store.windows.length + store.windows.slack
     }
+
+
+def undelivered(store: Store) -> Counter[tuple[str, str]]:
+    """The messages that wait, by their target and by the reason why it refuses them, if it does."""
+    refusals, waiting = store.state.read(REFUSALS), store.state.read(OUTBOX)
+    return Counter((target, refusals.get(key, "")) for key, (target, _) in waiting.items())
 
 
 def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[Figures, list[str]]:
@@ -70,7 +80,16 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
             f"Late records disproved {counted(len(disproved), 'alert')} that had been announced. "
             f"The last was {shown(last.name)}, at {in_words(last.opened, zone)}."
         )
-    for target, count in Counter(target for target, _ in state.read(OUTBOX).values()).items():
-        notes.append(f"The target {shown(target)} has yet to take {counted(count, 'message')}.")
-    figures = {"alerts": [alert.to_json() for alert in alerts]}
-    return figures | ({"rules": rules} if rules else {}), notes
+    for (target, refusal), count in undelivered(store).items():
+        verb, why = ("has refused", f": {refusal}") if refusal else ("has yet to take", "")
+        notes.append(f"The target {shown(target)} {verb} {counted(count, 'message')}{why}.")
+    mutes = [mute for mute in state.read(MUTES).values() if mute.until > now()]
+    notes += [mute.in_words(store.config.shown_zone) for mute in mutes]
+    listed = [
+        alert.to_json()
+        | links_of(store.config, alert)
+        | {"muted_until": None if alert.resolved else muted_until(mutes, alert.name, alert.segment)}
+        for alert in alerts
+    ]
+    optional = {"rules": rules, "mutes": [mute.to_json() for mute in mutes]}
+    return {"alerts": listed} | {key: each for key, each in optional.items() if each}, notes

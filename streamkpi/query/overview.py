@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from streamkpi.analysis.fields import MISSING
 from streamkpi.metrics.base import Figures
-from streamkpi.query.alerts import alert_figures
+from streamkpi.query.alerts import alert_figures, undelivered
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
 from streamkpi.query.reader import PaneReader
@@ -26,6 +26,7 @@ class MonitorStatus(NamedTuple):
     rules: list[Figures]
     last_label: int | None
     rule_lags: dict[str, int]
+    undelivered: dict[tuple[str, str], int]  # by target and refusal
 
 
 class Trailing(NamedTuple):
@@ -95,4 +96,4 @@ def _status(store: Store) -> MonitorStatus:
     health, label = store.state.get(HEALTH), StreamClock.restore(store.state).last_label()
     rules = figures.get("rules", [])
     last_label, lags = None if label == NO_TIME else label, store.state.get(RULE_LAGS)
-    return MonitorStatus(health, figures["alerts"], rules, last_label, lags)
+    return MonitorStatus(health, figures["alerts"], rules, last_label, lags, undelivered(store))

@@ -18,10 +18,12 @@ from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
 from streamkpi.rules.rounds import Round
+from streamkpi.rules.router import Router
 from streamkpi.rules.rule import RULES, Rule, RuleContext
 from streamkpi.rules.silence import SilenceRule
 from streamkpi.rules.snapshots import Snapshots
 from streamkpi.rules.threshold.rule import ThresholdRule
+from streamkpi.rules.threshold.whole_file import judge_whole_file
 from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RULE_LAGS, RULE_STATUSES
 from streamkpi.state.baselines import field_owner, rule_owner
@@ -42,7 +44,9 @@ class RuleEvaluator(Checkpointed):
         self._store, self._watermark, self._join = store, watermark, join
         self._is_report = store.config.is_report
         self.outbox = Outbox(store)
-        self._registry, self._baselines = AlertRegistry(store, self.outbox), Baselines(store)
+        self._router = Router(store, self.outbox)
+        self._registry, self._baselines = AlertRegistry(store, self._router), Baselines(store)
+        self.outbox.firing = self._router.firing_by_target()
         self._round = Round()
         self._context = RuleContext(store, self._registry, self._baselines, self._round)
         self._rules = self._restore_rules(delta)
@@ -51,6 +55,11 @@ class RuleEvaluator(Checkpointed):
         self._window_rules = [rule for rule in self._rules if isinstance(rule, WindowRule)]
         self._rested_at, self.lags = 0.0, store.state.get(RULE_LAGS)
         self._timelines = {rule.timeline for rule in self._all_rules}
+
+    @property
+    def firing_rules(self) -> list[str]:
+        """Those with an alert that has been announced. For any thread."""
+        return self._registry.firing_rules
 
     def on_predictions(self, times: Times) -> None:
         for rule in self._silences if len(times) else ():
@@ -69,6 +78,8 @@ class RuleEvaluator(Checkpointed):
         self.close_windows(settle=settle)
         if self._is_report:
             self._close_every_window(delta)
+        elif self._rules:
+            self._router.read_mutes()
         if "mature" in self._timelines:
             mature, final = self._watermark.timelines["mature"], self._join.final_before
             mature.reach(final)
@@ -111,7 +122,16 @@ class RuleEvaluator(Checkpointed):
         rules = {rule.config.name: rule for rule in self._rules}
         for silence in self._silences:
             silence.check_wall_clock(is_listening=self._watermark.feeds.are_listening())
+        self._router.review()
         return self._registry.announce(is_current)
+
+    def finish_report(self, delta: Delta) -> None:
+        """Without windows, no rule has run."""
+        if self._store.windows.is_global:
+            for rule in self._store.config.alerts:
+                delta.put(
+                    RULE_STATUSES, rule.name, judge_whole_file(rule, self._store, self._baselines)
+                )
 
     def needs_from(self) -> int:
         """The start of the first window that must not expire yet."""
@@ -121,7 +141,7 @@ class RuleEvaluator(Checkpointed):
         return min([END_OF_TIME, *(rule.needs_from() for rule in begun), *rereading])
 
     def stage(self, delta: Delta) -> None:
-        for part in (*self._all_rules, self._baselines, self._registry, self.outbox):
+        for part in (*self._all_rules, self._baselines, self._registry, self._router, self.outbox):
             part.stage(delta)
         if not self._is_report and (lags := self._lags()) != self.lags:
             delta.set(RULE_LAGS, lags)
@@ -177,7 +197,7 @@ class RuleEvaluator(Checkpointed):
     def _restore_rules(self, delta: Delta) -> list[Rule[Any]]:
         stored = self._store.state.read(RULES)
         rules: list[Rule[Any]] = []
-        for config in self._store.config.alerts:
+        for config in () if self._store.windows.is_global else self._store.config.alerts:
             rules.append(_kind_of(config)(config, self._context, stored.pop(config.name, None)))
         for name, removed in stored.items():
             if removed.fingerprint:

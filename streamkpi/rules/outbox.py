@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections import Counter
+from collections.abc import Container
 
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted
-from streamkpi.state.alerts import OUTBOX, Message
+from streamkpi.state.alerts import OUTBOX, REFUSALS, Message
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.store.store import Store
 
@@ -24,7 +25,7 @@ def target_names(config: Config) -> list[str]:
 
 
 class Outbox(Checkpointed):
-    """`waiting`, `delivered` and `firing` are for any thread, and the rest for the engine's."""
+    """`firing`, `waiting`, `delivered` and `refused` are for any thread."""
 
     def __init__(self, store: Store) -> None:
         self._lock = threading.Lock()
@@ -38,21 +39,25 @@ class Outbox(Checkpointed):
             dropped = counted(len(self._done), "message")
             log.warning("Dropping %s for a target that is no longer under [[notify]].", dropped)
         self._unsaved = {name: at for name, at in stored.items() if at[0] in self._waiting}
-        self.firing: list[Message] = []
-        self._firing_once_saved: list[Message] | None = None
+        self._refusals: dict[str, str] = {}
+        self.firing: dict[str, list[Message]] = {}  # by the target that has been told of them
+        self._firing_once_saved: dict[str, list[Message]] | None = None
         self.committed()
 
-    def post(self, message: Message) -> None:
-        for target in self._waiting:
+    def post(self, message: Message, targets: Container[str]) -> None:
+        for target in filter(targets.__contains__, self._waiting):
             self._unsaved[f"{self._next:012}"] = target, message
             self._next += 1
 
-    def set_firing(self, messages: list[Message]) -> None:
+    def set_firing(self, messages: dict[str, list[Message]]) -> None:
         self._firing_once_saved = messages
 
     def stage(self, delta: Delta) -> None:
         with self._lock:
             done, self._done = self._done, []
+            refusals, self._refusals = self._refusals, {}
+        for name, reason in ({**refusals, **dict.fromkeys(done)}).items():
+            delta.put(REFUSALS, name, reason)
         for name, item in (dict.fromkeys(done) | self._unsaved).items():
             delta.put(OUTBOX, name, item)
 
@@ -73,3 +78,7 @@ class Outbox(Checkpointed):
         with self._lock:
             del self._waiting[target][name]
             self._done.append(name)
+
+    def refused(self, name: str, reason: str) -> None:
+        with self._lock:
+            self._refusals[name] = reason

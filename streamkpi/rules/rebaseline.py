@@ -34,5 +34,5 @@ def request_baseline(store: Store, rules: Sequence[str], since: object) -> str:
     if first is not None and first > now():
         raise ConfigError("since: a baseline cannot start in the future")
     name = f"{now()} {uuid.uuid4().hex}"
-    store.send_to_writer(REQUESTS, name, RebaselineRequest(list(rules), first))
+    store.send_to_writer(REQUESTS, {name: RebaselineRequest(list(rules), first)})
     return name

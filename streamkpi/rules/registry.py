@@ -1,4 +1,4 @@
-"""Opens and resolves alerts, and announces them through the outbox."""
+"""Opens and resolves alerts, and announces them through the router."""
 
 import hashlib
 import json
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from streamkpi.alerts.grouping import free_slot
 from streamkpi.config.rules import RuleConfig
+from streamkpi.config.schema import Config
 from streamkpi.errors import shown
-from streamkpi.rules.outbox import Outbox
+from streamkpi.query.alert_links import links_of
 from streamkpi.rules.revision import paired
+from streamkpi.rules.router import Router
 from streamkpi.state.alerts import (
     FIRING_ALERTS,
     LATE_RECORDS,
@@ -30,7 +32,7 @@ log = logging.getLogger("streamkpi")
 
 
 def new_alert(
-    monitor: str,
+    monitor: Config,
     rule: RuleConfig,
     which: Slice,
     time: int,
@@ -39,19 +41,28 @@ def new_alert(
     slot: int = 0,
 ) -> Alert:
     """`run` counts the rule's fresh starts, so that an alert at the same time gets a new id."""
-    identity = json.dumps([monitor, rule.name, which.to_json(), time, run, *[slot] * bool(slot)])
+    identity = json.dumps(
+        [monitor.unique_name, rule.name, which.to_json(), time, run, *[slot] * bool(slot)]
+    )
     key = hashlib.sha256(identity.encode()).hexdigest()[:20]
     alert = Alert(key, rule.name, which.to_json(), time, summary, None, rule.severity)
-    return replace(alert, run=run, kind=rule.kind, slot=slot)
+    return replace(
+        alert,
+        run=run,
+        kind=rule.kind,
+        slot=slot,
+        labels=rule.labels or {},
+        instance=monitor.instance,
+    )
 
 
 class AlertRegistry(Checkpointed):
-    def __init__(self, store: Store, outbox: Outbox) -> None:
-        self._config, self._state, self._outbox = store.config, store.state, outbox
+    def __init__(self, store: Store, router: Router) -> None:
+        self._config, self._state, self._router = store.config, store.state, router
         stored = store.state.read(FIRING_ALERTS).values()
         self._firing = {alert.firing_key: alert for alert in stored}
         self._unsaved: dict[tuple[MapState[Alert], str], Alert | None] = {}
-        outbox.firing = self._firing_messages()
+        self._share_firing()
 
     def firing(self, name: str) -> list[Alert]:
         return [alert for alert in self._firing.values() if alert.name == name]
@@ -101,6 +112,7 @@ class AlertRegistry(Checkpointed):
             alert.announced_slot = announced.announced_slot if announced else None
             if announced:
                 alert.announced_as = announced.announced_as or announced.id
+                alert.labels, alert.instance = announced.labels, announced.instance
             elif alert.id in known_ids:  # a target would take its messages for repeats
                 alert.announced_as = f"{alert.id[:10]}{now() % 16**10:010x}"
             if alert.resolved is None:
@@ -141,7 +153,7 @@ class AlertRegistry(Checkpointed):
             for (state, key), alert in self._unsaved.items():
                 delta.put(state, key, alert)
             self._unsaved = {}
-            self._outbox.set_firing(self._firing_messages())
+            self._share_firing()
 
     def _fresh_since(self) -> int:
         return now() - self._config.grace_length - RECENT
@@ -160,8 +172,10 @@ class AlertRegistry(Checkpointed):
         if is_kept:
             self._unsaved[_past_key(alert)] = alert
 
-    def _firing_messages(self) -> list[Message]:
-        return [self._message(alert) for alert in self._firing.values() if alert.is_announced]
+    def _share_firing(self) -> None:
+        announced = [alert for alert in self._firing.values() if alert.is_announced]
+        self.firing_rules = sorted({alert.name for alert in announced})
+        self._router.set_firing(list(map(self._message, announced)))
 
     def _message(self, alert: Alert) -> Message:
         status = "firing" if alert.resolved is None else "resolved"
@@ -170,7 +184,9 @@ class AlertRegistry(Checkpointed):
         return (
             heading
             | alert.to_json()
-            | {"id": known_as}
+            | links_of(self._config, alert)
+            | {"id": known_as, "muted_until": None}
+            | ({"instance": alert.instance} if alert.instance else {})
             | ({"slot": alert.announced_slot} if alert.announced_slot else {})
         )
 
@@ -181,11 +197,13 @@ class AlertRegistry(Checkpointed):
             beside = (x for x in self.firing(alert.name) if x.segment == alert.segment)
             taken = {x.announced_slot or 0 for x in beside if x.is_announced and x is not alert}
             alert.announced_slot = free_slot(taken)
-        self._outbox.post(self._message(alert))
+        self._router.post(self._message(alert))
         where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())
         if alert.resolved is None:
             text = " ".join([alert.summary, *(cause.summary for cause in alert.causes[:1])])
             log.warning("The alert %s is firing%s. %s", shown(alert.name), where, text)
+        elif alert.closed_by:
+            log.info("The alert %s is closed%s, by %s.", shown(alert.name), where, alert.closed_by)
         else:
             log.info("The alert %s is resolved%s.", shown(alert.name), where)
 

@@ -149,7 +149,7 @@ class Rule(Checkpointed, ABC, Generic[S]):
 
     def _open(self, key: str, time: int, summary: str, slot: int = 0, **details: Any) -> None:
         """`details` are further attributes of the alert."""
-        about = self._monitor.name, self.config, self._slice(key)
+        about = self._monitor, self.config, self._slice(key)
         alert = new_alert(*about, time, summary, self._record.run, slot)
         self._alerts.open(msgspec.structs.replace(alert, **details))
 

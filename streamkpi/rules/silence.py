@@ -66,7 +66,7 @@ class SilenceRule(Rule[_SilenceRuleState]):
         while len(state.sessions) > 1 and state.sessions[1][0] < until:
             last, first = state.sessions.pop(0)[1], state.sessions[0][0]
             if last >= state.known_before and first - last > self._pause:
-                about = self._monitor.name, self.config, OVERALL
+                about = self._monitor, self.config, OVERALL
                 self._registry.end(
                     new_alert(*about, last + self._pause, self._summary(last)), first
                 )

@@ -1,14 +1,17 @@
 """What is stored of alerts and rules, for the rules to write and for queries to read."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from streamkpi.analysis.causes import Cause
+from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
+from streamkpi.errors import printable, shown
 from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.state.windows import Slice
-from streamkpi.times import format_time
+from streamkpi.times import format_time, in_words, now
 
 Message: TypeAlias = dict[str, Any]  # an alert as its targets are told of it
 RuleStatus: TypeAlias = dict[str, Any]  # one slice of a rule, as queries give it in JSON
@@ -42,6 +45,9 @@ class Alert(msgspec.Struct):
     fields: list[str] = []  # those that moved
     slot: int = 0  # the alerts of one rule and slice that are open together each have their own
     announced_slot: int | None = None  # the one that the targets know, which late records keep
+    # As it opened, since Alertmanager knows an alert by these:
+    labels: dict[str, str] = {}
+    instance: str | None = None
 
     @property
     def firing_key(self) -> FiringKey:
@@ -53,11 +59,42 @@ class Alert(msgspec.Struct):
 
     def to_json(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self)
-        for private in ("is_announced", "run", "announced_as", "slot", "announced_slot"):
+        for private in (
+            "is_announced",
+            "run",
+            "announced_as",
+            "slot",
+            "announced_slot",
+            "instance",
+        ):
             del fields[private]
         resolved = None if self.resolved is None else format_time(self.resolved)
         causes = [cause.to_json() for cause in self.causes]
         return fields | {"opened": format_time(self.opened), "resolved": resolved, "causes": causes}
+
+
+class Mute(msgspec.Struct):
+    rule: str | None  # None for every rule
+    segment: dict[str, str]
+    until: int  # by the wall clock
+    reason: str | None = None
+
+    def covers(self, rule: str, segment: dict[str, str]) -> bool:
+        return self.rule in (None, rule) and self.segment.items() <= segment.items()
+
+    def in_words(self, zone: str) -> str:
+        rule = f"The rule {shown(self.rule)}" if self.rule else "Every rule"
+        where = "".join(f" for {field} {shown(value)}" for field, value in self.segment.items())
+        why = f": {printable(self.reason).rstrip('.')}" if self.reason else ""
+        return f"{rule} is muted{where} until {in_words(self.until, zone_named(zone))}{why}."
+
+    def to_json(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self) | {"until": format_time(self.until)}
+
+
+def muted_until(mutes: Iterable[Mute], rule: str, segment: dict[str, str]) -> str | None:
+    ends = [mute.until for mute in mutes if mute.until > now() and mute.covers(rule, segment)]
+    return format_time(max(ends)) if ends else None
 
 
 FIRING_ALERTS: MapState[Alert] = MapState("alert", Alert)  # by id
@@ -68,3 +105,5 @@ RULE_STATUSES: MapState[list[RuleStatus]] = MapState("rule status", list[RuleSta
 RULE_LAGS = ValueState(MapState[dict[str, int]]("rule lag", dict[str, int]), "all", {})
 # By a rising number: the target's name, and a message that it has yet to take.
 OUTBOX: MapState[tuple[str, Message]] = MapState("outbox", tuple[str, Message])
+REFUSALS: MapState[str] = MapState("refusal", str)  # by that number: why the target refuses it
+MUTES: MapState[Mute] = MapState("mute", Mute)  # only commands write them, and never the monitor

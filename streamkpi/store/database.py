@@ -1,5 +1,6 @@
 """How a store's SQLite file is opened and locked, and how its failures are worded."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ LEAST_SQLITE = (3, 32)
 
 class Database(sqlite3.Connection):
     name: object  # for messages
+    unlocked: tuple[Path, int] | None = None  # a file that is read without locks, and its time
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[None]:
@@ -30,6 +32,8 @@ class Database(sqlite3.Connection):
                 self.execute("COMMIT")
             finally:
                 self.rollback()
+                if self.unlocked and self.unlocked[0].stat().st_mtime_ns != self.unlocked[1]:
+                    raise StoreError(f"{self.name} was written to during the read: try again")
 
     def damaged(self, cause: object) -> StoreError:
         return _damaged(self.name, cause)
@@ -43,16 +47,29 @@ def connect(path: Path | None, *, writing: bool) -> Database:
             f"has {sqlite3.sqlite_version}: upgrade the system's SQLite, or use another Python"
         )
     address = f"{path.absolute().as_uri()}?mode={'rwc' if writing else 'ro'}" if path else ""
+    unlocked = (
+        (path, path.stat().st_mtime_ns) if path and not writing and _is_at_rest(path) else None
+    )
     database = sqlite3.connect(
-        address,
+        address + "&immutable=1" * bool(unlocked),
         timeout=30,
         uri=True,
         isolation_level=None,
         check_same_thread=False,
         factory=Database,
     )
-    database.name = name_of(path)
+    database.name, database.unlocked = name_of(path), unlocked
     return database
+
+
+def _is_at_rest(path: Path) -> bool:
+    """Whether no monitor has it open, and we may not make the files that SQLite locks with.
+
+    If we made them beside another user's store, that user's monitor could not write to them.
+    """
+    path = path.resolve()
+    may_write = all(os.access(each, os.W_OK) for each in (path, path.parent))
+    return not (may_write or Path(f"{path}-wal").exists())
 
 
 def lock(path: Path) -> sqlite3.Connection:

@@ -2,11 +2,12 @@
 
 import json
 import logging
+import secrets
 from typing import Any
 
 from msgspec.structs import replace
 
-from streamkpi.config.schema import Config, FormatKeys
+from streamkpi.config.schema import DEFAULT_NAME, Config, FormatKeys
 from streamkpi.errors import ConfigError, counted
 from streamkpi.metrics.values import caseless
 from streamkpi.state.checkpoint import MapState
@@ -44,6 +45,15 @@ def with_stored_alignment(config: Config, state: StateTable, store: object | Non
             *(store, window, zone),
         )
     return kept
+
+
+def with_instance(config: Config, state: StateTable) -> Config:
+    """Gives a monitor without a name an instance, which its store keeps."""
+    if config.is_report or config.instance or config.name != DEFAULT_NAME:
+        return config
+    instance = state.read(_SETTINGS).get("instance") or secrets.token_hex(4)
+    state.write(_SETTINGS, {"instance": instance})
+    return replace(config, instance=instance)
 
 
 def _window_of(config: Config) -> str | None:

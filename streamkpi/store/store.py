@@ -1,7 +1,7 @@
 """The store: panes, checkpoint state and rejected records, changed one transaction at a time."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ from streamkpi.store.settings import (
     check_settings,
     save_read_settings,
     save_settings,
+    with_instance,
     with_stored_alignment,
 )
 from streamkpi.store.state_table import StateTable
@@ -75,14 +76,14 @@ class Store:
                 self._expire(expire_before, before_expiry)
             self.panes.compact()
 
-    def send_to_writer(self, state: MapState[V], key: str, value: V) -> None:
-        """For a reader: saves one item of state, where the monitor will find it."""
+    def send_to_writer(self, state: MapState[V], values: Mapping[str, V | None]) -> None:
+        """For a reader: saves items of state, where the monitor will find them."""
         self._database.rollback()  # the view of a store of format 1 may hold a lock
         with (
             database.store_errors(self._path),
             closing(database.connect(self._path, writing=True)) as connection,
         ):
-            type(self.state)(connection).write(state, {key: value})
+            type(self.state)(connection).write(state, values)
 
     def counters(self, span: Window) -> Counter[str]:
         """By outcome, for the windows that start in the span."""
@@ -137,6 +138,7 @@ class Store:
                 format1.migrate(self._database, self.schema)
             if save_read_settings(config, self.state, self._database.name):
                 self._rewind_labels()
+            self.config = with_instance(config, self.state)
 
     def _rewind_labels(self) -> None:
         states: list[MapState[Any]] = [

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from streamkpi import SourceError
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
-from streamkpi.connectors.notify import targets
+from streamkpi.connectors.notify import notifier, targets
 from support.servers import LocalServer
 
 SCHEMA = b'{"schema": "int"}'
@@ -115,13 +115,15 @@ def test_a_webhooks_path_stays_out_of_debug_logs_and_other_requests_are_logged(s
         (reply(429, "retry-after: 7"), "HTTP status 429", 7),
         (reply(503, "Retry-After: soon"), "HTTP status 503", 0),
         (reply(307, "Location: /elsewhere"), "HTTP status 307", 0),
+        (reply(410, body=b"channel_is_archived"), "HTTP status 410, channel_is_archived", 0),
+        (reply(404, body=b"Cannot POST /SECRET"), "HTTP status 404", 0),
         (b"", "Remote end closed connection without response", 0),
         (b"not HTTP", "not HTTP", 0),
     ],
 )
 def test_a_failed_delivery_is_one_request_and_gives_its_cause(serve, answer, cause, pause):
     server = serve(answer)
-    with pytest.raises(targets.DeliveryError) as caught:
+    with pytest.raises(notifier.DeliveryError) as caught:
         notify(server.url)
     assert (str(caught.value), caught.value.pause, len(server.seen)) == (cause, pause, 1)
 
@@ -129,14 +131,14 @@ def test_a_failed_delivery_is_one_request_and_gives_its_cause(serve, answer, cau
 def test_a_closed_port_is_named_without_the_path():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        with pytest.raises(targets.DeliveryError, match=r"^\[Errno \d+\] Connection refused$"):
+        with pytest.raises(notifier.DeliveryError, match=r"^\[Errno \d+\] Connection refused$"):
             notify(f"http://127.0.0.1:{closed.getsockname()[1]}")
 
 
 def test_a_delivery_waits_a_limited_time_for_the_status_and_none_for_the_body(serve, monkeypatch):
-    monkeypatch.setattr(targets, "TIMEOUT", 1)
+    monkeypatch.setattr(notifier, "TIMEOUT", 1)
     notify(serve(reply(200, "Content-Length: 999"), hangs=True).url)
-    with pytest.raises(targets.DeliveryError, match=r"^timed out$"):
+    with pytest.raises(notifier.DeliveryError, match=r"^timed out$"):
         notify(serve(b"", hangs=True).url)
 
 
@@ -162,7 +164,7 @@ def test_the_proxy_variables_apply(serve, monkeypatch, scheme):
 def test_https_asks_its_proxy_for_a_tunnel(serve, monkeypatch, pem):
     server, proxy = serve(reply(), pem=pem), serve(reply(407))
     monkeypatch.setenv("HTTPS_PROXY", with_login(proxy.url))
-    with pytest.raises(targets.DeliveryError, match=r"^Tunnel connection failed: 407 X$"):
+    with pytest.raises(notifier.DeliveryError, match=r"^Tunnel connection failed: 407 X$"):
         notify(server.url)
     ((line, headers),) = proxy.seen
     assert line == f"CONNECT 127.0.0.1:{server.server_port}"
@@ -177,7 +179,7 @@ def test_a_certificate_is_trusted_only_through_its_authority(serve, pem, monkeyp
         Registry({"url": server.url.replace("127.0.0.1", "localhost"), "cafile": pem}).schema(
             1, "t"
         )
-    with pytest.raises(targets.DeliveryError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(notifier.DeliveryError, match="CERTIFICATE_VERIFY_FAILED"):
         notify(server.url)
     assert Registry({"url": server.url, "cafile": pem}).schema(1, "t").schema == "int"
     monkeypatch.setenv("SSL_CERT_FILE", pem)

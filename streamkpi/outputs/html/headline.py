@@ -89,7 +89,9 @@ def _banner(firing: list[Figures], rules: list[Figures]) -> Banner:
         title = f"{counted(len(firing), 'alert')} {verb} firing"
         return Banner("bad", title, detail if rules else "")
     if states["firing"]:
-        return Banner("bad", "An alert has opened since this range", detail)
+        has_times = any(rule.get("as_of") for rule in rules)
+        title = "An alert has opened since this range" if has_times else "A rule is firing"
+        return Banner("bad", title, detail)
     if not rules:
         return Banner("faint", "No rule watches this model", "Add [[alerts]] to its configuration.")
     if states["pending"]:

@@ -28,6 +28,9 @@ def validated(config: ServeConfig) -> ServeConfig:
             f"serve.host: on {shown(config.host)} other machines could read the figures. "
             "Set serve.token, or else serve.allow_anonymous = true"
         )
+    if config.public_url and (config.allowed_hosts or _is_loopback(config.host)):
+        hosts = [*config.allowed_hosts, config.public_url.split("/")[2]]
+        return msgspec.structs.replace(config, allowed_hosts=hosts)
     return config
 
 

@@ -39,12 +39,14 @@ def alerts_table(alerts: list[Figures], zone: str = "UTC") -> RenderableType:
         end = (
             Text(minute(alert["resolved"], zone))
             if alert["resolved"]
-            else Text("firing", "bold red")
+            else Text("firing" + ", muted" * bool(alert.get("muted_until")), "bold red")
         )
         closed = f" Closed by {alert['closed_by']}." if alert["closed_by"] else ""
         summary = Text(printable(alert["summary"]) + closed)
         for cause in [] if alert["segment"] else alert["causes"][:_MOST_CAUSES]:
             summary.append(f"\n{cause['summary']}", "cyan")
+        if alert.get("runbook") and not alert["resolved"]:
+            summary.append(f"\nRunbook: {printable(alert['runbook'])}", "dim")
         table.add_row(_title(alert), minute(alert["opened"], zone), end, summary)
     if len(shown) == len(alerts):
         return table

@@ -150,7 +150,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
     def _evaluate(self, key: str, each: _ThresholdSlice, value: float, start: int) -> None:
         time, end = self._time_of(start), self._windows.end_of(start)
         windows = self._windows
-        if self._limit_passed(value):
+        if self.config.limit_passed(value):
             if each.alert.breach(time, self._at_least(self._lasting)):
                 lasted = self._lasting // windows.length * windows.length
                 first = windows.before(end, self._span + lasted)
@@ -167,18 +167,12 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         """Two days are two windows, even if one of them has 23 hours."""
         return max(duration - self._windows.slack, min(duration, 1))
 
-    def _limit_passed(self, value: float) -> str | None:
-        below, above = self.config.below, self.config.above
-        if below is not None and value < below:
-            return f"below {below:.10g}"
-        return f"above {above:.10g}" if above is not None and value > above else None
-
     def _sentence(self, each: _ThresholdSlice) -> str:
         span, subject = self._windows.format(self._span), self._measure.subject
         events = counted(each.count, "event")
         if each.value is not None:
             behind = "" if self.is_count else f" ({events})"
-            passed = self._limit_passed(each.value)
+            passed = self.config.limit_passed(each.value)
             sentence = f"{subject} is {figure(each.value)} over {span}{behind}"
             return f"{sentence}, {passed}." if passed else f"{sentence}."
         if each.lacks:

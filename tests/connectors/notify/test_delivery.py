@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+from urllib.request import urlopen
 
 import pytest
 
@@ -52,7 +53,7 @@ def test_a_brief_recent_alert_sends_both_messages(receiver):
     assert receiver.heard() == [("floor", "firing"), ("floor", "resolved")]
 
 
-@pytest.mark.parametrize("status", [500, 429, 404, 302])
+@pytest.mark.parametrize("status", [500, 429, 408, 302])
 def test_a_refused_message_is_tried_again_under_its_key_after_a_restart_too(
     receiver, tmp_path, caplog, status
 ):
@@ -146,3 +147,27 @@ def test_slack_and_the_page_tell_one_rules_alerts_apart(receiver):
         monitor.consume(log[hours(log) >= 55])
         assert ">Now:<" in monitor.query().to_html()
     assert receiver.taken[2]["text"].startswith("RESOLVED: q (model)\nIt was about f1.")
+
+
+@pytest.mark.parametrize("status", [410, 404, 400])
+def test_a_final_refusal_is_shown_and_holds_up_nothing(receiver, tmp_path, status):
+    receiver.answer = lambda body: status if body["status"] == "firing" else 200
+    with monitor_for(receiver.url, state=tmp_path / "s.db", serve={"port": 0}) as monitor:
+        monitor.consume(stream(6, [(2, 6)]))
+        note = f"The target 'webhook' has refused 1 message: HTTP status {status}."
+        wait_until(lambda: note in monitor.query().to_dict()["notes"])
+        with urlopen(f"{monitor.url}/metrics") as scrape:
+            labels = f'model="fraud",refusal="HTTP status {status}",target="webhook"'
+            assert f"streamkpi_undelivered_messages{{{labels}}} 1" in scrape.read().decode()
+        monitor.consume(stream(6, first=6))
+    assert (receiver.heard(), len(receiver.tries)) == ([("floor", "resolved")], 2)
+    assert "The target" not in str(monitor.query())
+
+
+def test_a_refused_message_arrives_once_its_target_is_mended(receiver, monkeypatch):
+    monkeypatch.setattr(dispatcher, "SECONDS_AFTER_REFUSAL", 0.05)
+    receiver.answer = lambda body: 404 if len(receiver.tries) < 3 else 200
+    with monitor_for(receiver.url) as monitor:
+        monitor.consume(stream(6, [(2, 6)]))
+        wait_until(lambda: receiver.taken)
+    assert receiver.heard() == [("floor", "firing")]

@@ -1,0 +1,41 @@
+"""`--gate`: an exit status by which a deployment can be stopped."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from streamkpi.errors import ConfigError, shown
+
+if TYPE_CHECKING:
+    from streamkpi.config.schema import Config
+    from streamkpi.metrics.base import Figures
+
+_FAILED = 3
+
+log = logging.getLogger("streamkpi")
+
+
+def require_rules(config: "Config") -> None:
+    if not config.alerts:
+        raise ConfigError(
+            "--gate: there are no [[alerts]] in a configuration, so it could not fail"
+        )
+
+
+def check_rules(rules: list["Figures"]) -> None:
+    if firing := _names(x for x in rules if x["state"] == "firing"):
+        fail(f"The gate fails. Firing: {firing}.")
+    judged = {x["name"] for x in rules if x["state"] in ("ok", "pending")}
+    if unjudged := _names(x for x in rules if x["name"] not in judged):
+        log.warning("The gate passes, but some rules had nothing to judge: %s.", unjudged)
+
+
+def fail(message: str) -> NoReturn:
+    log.error("%s", message)
+    raise typer.Exit(_FAILED)
+
+
+def _names(rules: Iterable["Figures"]) -> str:
+    return ", ".join(dict.fromkeys(shown(rule["name"]) for rule in rules))

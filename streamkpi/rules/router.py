@@ -1,0 +1,93 @@
+"""Decides which targets hear of an alert, by their `match` and by the mutes."""
+
+import logging
+
+import msgspec
+
+from streamkpi.errors import shown
+from streamkpi.rules.outbox import Outbox, target_names
+from streamkpi.state.alerts import MUTES, Message, muted_until
+from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
+from streamkpi.store.store import Store
+from streamkpi.times import SECOND, now
+
+log = logging.getLogger("streamkpi")
+
+
+class Route(msgspec.Struct, frozen=True):
+    """Of an alert that is firing."""
+
+    told: list[str] = []  # the targets that know of it, and so must hear of its end
+    muted_until: str | None = None
+
+
+ROUTES: MapState[Route] = MapState("route", Route)  # by the id in the alert's messages
+
+
+class Router(Checkpointed):
+    def __init__(self, store: Store, outbox: Outbox) -> None:
+        self._store, self._outbox, config = store, outbox, store.config
+        self._targets = target_names(config)
+        named = list(zip(self._targets, config.notify, strict=True))
+        self._matching = {
+            x.name: [name for name, to in named if to.takes(x)] for x in config.alerts
+        }
+        for rule in (name for name, targets in self._matching.items() if named and not targets):
+            log.warning(
+                "No target under [[notify]] matches the rule %s, so it pages nobody.", shown(rule)
+            )
+        self._routes, self._mutes = store.state.read(ROUTES), store.state.read(MUTES)
+        self._unsaved: dict[str, Route | None] = {}
+        self._firing: list[Message] = []
+        self._has_changed = False
+
+    def set_firing(self, messages: list[Message]) -> None:
+        self._firing, self._has_changed = messages, True
+        for message in messages:
+            if (key := message["id"]) not in self._routes:  # as in a store of format 1
+                self._routes[key] = self._unsaved[key] = self._usual_route(message)
+
+    def post(self, message: Message) -> None:
+        if message["status"] == "firing":
+            self._announce(message, Route())
+            return
+        self._outbox.post(message, self._routes.pop(message["id"], self._usual_route(message)).told)
+        self._unsaved[message["id"]] = None
+
+    def read_mutes(self) -> None:
+        with self._store.transaction():
+            self._mutes = self._store.state.read(MUTES)
+
+    def review(self) -> None:
+        """Pages for the alerts whose mute has ended, and tells targets that have come to match."""
+        for message in self._firing:
+            if route := self._routes.get(message["id"]):
+                self._announce(message, route)
+
+    def stage(self, delta: Delta) -> None:
+        for key, route in self._unsaved.items():
+            delta.put(ROUTES, key, route)
+        if self._unsaved or self._has_changed:
+            self._outbox.set_firing(self.firing_by_target())
+        self._unsaved, self._has_changed = {}, False
+
+    def firing_by_target(self) -> dict[str, list[Message]]:
+        routed = [(x, route) for x in self._firing if (route := self._routes.get(x["id"]))]
+        return {
+            name: [x | {"muted_until": to.muted_until} for x, to in routed if name in to.told]
+            for name in self._targets
+        }
+
+    def _usual_route(self, message: Message) -> Route:
+        return Route(self._matching.get(message["name"], self._targets))
+
+    def _announce(self, message: Message, route: Route) -> None:
+        until = muted_until(self._mutes.values(), message["name"], message["segment"])
+        matching = [] if until else self._matching.get(message["name"], [])
+        new = [name for name in matching if name not in route.told]
+        self._outbox.post(message, new)
+        if route.muted_until and (again := [name for name in matching if name in route.told]):
+            # Under the first message's key, a target would take it for a repeat.
+            self._outbox.post(message | {"key": f"{message['key']}-{now() // SECOND}"}, again)
+        if (route := Route(route.told + new, until)) != self._routes.get(message["id"]):
+            self._routes[message["id"]] = self._unsaved[message["id"]] = route

@@ -24,8 +24,8 @@ log = logging.getLogger("streamkpi")
 class Alertmanager(Notifier):
     SECONDS_BETWEEN_REMINDERS = 60  # Alertmanager loses its alerts when it restarts
 
-    def __init__(self, name: str, keys: TargetConfig, place: str) -> None:
-        super().__init__(name, keys, place)
+    def __init__(self, keys: TargetConfig, place: str) -> None:
+        super().__init__(keys, place)
         parts = urlsplit(self._url)
         self._api = parts._replace(
             path=parts.path.rstrip("/").removesuffix(f"{_API}/alerts") + _API
@@ -39,6 +39,9 @@ class Alertmanager(Notifier):
             self._silence([message])
         if message["resolved"]:
             self._checked.discard(message["id"])
+
+    def identity(self, message: Message) -> object:
+        return _labels_of(message)
 
     def remind(self, firing: list[Message]) -> None:
         self._post_alerts(firing)
@@ -77,8 +80,10 @@ class Alertmanager(Notifier):
         own = {x["comment"]: x["id"] for x in silences if x["comment"].startswith(about)}
         self._checked.discard(message["id"])
         if until and not own.pop(about + until, None):
-            # An absent slot counts too, or the rule's other alerts would be silenced with it.
-            labels = {"slot": ""} | _labels_of(message)
+            # Absent labels count too, or alerts that have them would be silenced with it.
+            labels = dict.fromkeys(("slot", "monitor_instance", "segment"), "") | _labels_of(
+                message
+            )
             silence = {
                 "matchers": [{"name": x, "value": y, "isRegex": False} for x, y in labels.items()],
                 "startsAt": format_time(now() + self._skew),

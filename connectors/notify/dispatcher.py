@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from itertools import takewhile
 
 from streamkpi.connectors.notify.notifier import DeliveryError, FinalRefusal, Notifier
 from streamkpi.errors import counted
@@ -20,7 +21,9 @@ log = logging.getLogger("streamkpi")
 
 class Dispatcher:
     def __init__(self, targets: list[Notifier], outbox: Outbox) -> None:
-        self._senders = [_Sender(target, outbox) for target in targets]
+        self._senders = [
+            _Sender(*each, outbox) for each in zip(targets, outbox.targets, strict=True)
+        ]
 
     def finish(self, *, is_hurried: bool) -> None:
         """Allows a few seconds for pending messages. The rest stay for the next run."""
@@ -35,8 +38,8 @@ class Dispatcher:
 class _Sender:
     """The thread that delivers to one target, with exponential backoff."""
 
-    def __init__(self, target: Notifier, outbox: Outbox) -> None:
-        self._target, self._outbox = target, outbox
+    def __init__(self, target: Notifier, name: str, outbox: Outbox) -> None:
+        self._target, self._name, self._outbox = target, name, outbox
         self.is_finishing, self._is_stopped = threading.Event(), threading.Event()
         self._failures = 0
         self._failed_at: dict[tuple[str, str], float] = {}  # by alert name and segment
@@ -49,7 +52,7 @@ class _Sender:
     def stop_by(self, end: float) -> None:
         self._thread.join(max(end - time.monotonic(), 0))
         self._is_stopped.set()
-        if waiting := len(self._outbox.waiting(self._target.name)):
+        if waiting := len(self._outbox.waiting(self._name)):
             log.warning(
                 "%s for %s will go with the next run.", counted(waiting, "message"), self._target
             )
@@ -60,7 +63,7 @@ class _Sender:
             self.is_finishing.wait(_POLL_SECONDS if pause is None else pause)
         self._failures = 0
         while self._failures < _TRIES_WHILE_FINISHING and (pause := self._attempt()) is not None:
-            if not self._outbox.waiting(self._target.name) or self._is_stopped.wait(pause):
+            if not self._outbox.waiting(self._name) or self._is_stopped.wait(pause):
                 return
 
     def _attempt(self) -> float | None:
@@ -79,8 +82,12 @@ class _Sender:
 
     def _send_next(self) -> bool:
         """Each alert's messages keep their order, and a failing alert blocks no other."""
-        waiting, oldest = self._outbox.waiting(self._target.name), dict[tuple[str, str], str]()
+        waiting, oldest = self._outbox.waiting(self._name), dict[tuple[str, str], str]()
+        muted = self._mutes() if waiting else {}
         for name, message in waiting.items():
+            if message["status"] == "firing" and message["id"] in muted:
+                self._outbox.delivered(self._name, name)  # another comes when the mute ends
+                return True
             if self._set_aside.get(name, float("-inf")) <= time.monotonic():
                 oldest.setdefault((message["name"], str(message["segment"])), name)
         if not oldest:
@@ -98,16 +105,18 @@ class _Sender:
             return True
         del self._failed_at[alert]
         # An earlier message of this alert, which was refused, would now undo this one.
-        for done in [x for x in waiting if x <= name and waiting[x]["id"] == waiting[name]["id"]]:
+        identity = self._target.identity
+        earlier = takewhile(lambda each: each <= name, waiting)
+        for done in [x for x in earlier if identity(waiting[x]) == identity(waiting[name])]:
             self._set_aside.pop(done, None)
-            self._outbox.delivered(self._target.name, done)
+            self._outbox.delivered(self._name, done)
         return True
 
     def _remind(self) -> bool:
         every = self._target.SECONDS_BETWEEN_REMINDERS
-        if not (every and (firing := self._outbox.firing.get(self._target.name))):
+        if not (every and (firing := self._outbox.firing.get(self._name))):
             return False
-        muted = {each["id"]: each["muted_until"] for each in firing if each["muted_until"]}
+        muted = self._mutes()
         if muted == self._muted and time.monotonic() < self._reminded_at + every:
             return False
         try:
@@ -116,3 +125,7 @@ class _Sender:
             log.warning("A reminder is refused by %s: %s.", self._target, refusal)
         self._reminded_at, self._muted = time.monotonic(), muted
         return True
+
+    def _mutes(self) -> dict[str, str]:
+        firing = self._outbox.firing.get(self._name, [])
+        return {each["id"]: each["muted_until"] for each in firing if each["muted_until"]}

@@ -36,8 +36,8 @@ class Notifier:
     SECONDS_BETWEEN_MESSAGES: ClassVar[float] = 0
     SECONDS_BETWEEN_REMINDERS: ClassVar[float | None] = None
 
-    def __init__(self, name: str, keys: TargetConfig, place: str) -> None:
-        self.name = name
+    def __init__(self, keys: TargetConfig, place: str) -> None:
+        self._kind = keys.kind
         url = expand(keys.url, f"{place}.url").strip()
         self._url, login_headers = parse_address(f"{place}.url", url, is_path_secret=True)
         self._headers = {"Content-Type": "application/json"} | login_headers
@@ -47,10 +47,14 @@ class Notifier:
             self._headers[header.title()] = value  # to override ours, whatever its case
 
     def __str__(self) -> str:
-        return f"{self.name} at {urlsplit(self._url).netloc}"  # the path may be the secret
+        return f"{self._kind} at {urlsplit(self._url).netloc}"  # the path may be the secret
 
     def send(self, message: Message) -> None:
         self._post(message, {"Idempotency-Key": message["key"]})
+
+    def identity(self, message: Message) -> object:
+        """What the target tells alerts apart by."""
+        return message["id"]
 
     def remind(self, firing: list[Message]) -> None:
         """Sends the firing alerts again, for a target that does not persist them."""

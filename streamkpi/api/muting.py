@@ -1,14 +1,17 @@
 """Mutes are kept in the store, so the monitor may be another process, or not be running."""
 
 import json
+import logging
 from contextlib import closing
 
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, check_choice, shown
 from streamkpi.query.ranges import slice_of
-from streamkpi.state.alerts import MUTES, Mute
+from streamkpi.state.alerts import MUTES, RULE_STATUSES, Mute
 from streamkpi.store.store import Store
 from streamkpi.times import SECOND, now, parse_duration
+
+log = logging.getLogger("streamkpi")
 
 
 def mute(config: Config, rule: str | None, where: object, span: str, reason: str | None) -> Mute:
@@ -22,6 +25,9 @@ def mute(config: Config, rule: str | None, where: object, span: str, reason: str
     with closing(Store(config, writing=False)) as store:
         ended = [key for key, each in store.state.read(MUTES).items() if each.until <= now()]
         store.send_to_writer(MUTES, dict.fromkeys(ended) | {json.dumps([rule, segment]): made})
+        statuses = store.state.read(RULE_STATUSES).items()
+    if not any(made.covers(name, x["segment"]) for name, each in statuses for x in each):
+        log.warning("No rule has seen that so far, so check its spelling.")
     return made
 
 

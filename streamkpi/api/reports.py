@@ -105,7 +105,7 @@ def _lacks_times(source: Source, config: Config) -> bool:
     if config.fields.timestamp or source.is_topic or not source.may_be_sampled:
         return False
     sample = take_sample(source, config, "predictions", [field], lambda name: False)
-    return bool(sample.size) and not sample.values(field)
+    return field not in sample.cells
 
 
 class _KeptStore:
@@ -139,7 +139,7 @@ def query_store(
             window,
             for_frames=for_frames,
             most_windows=most_windows,
-            explainer=partial(explain_store, config),
+            explainer=None if where else partial(explain_store, config),
         )
 
 

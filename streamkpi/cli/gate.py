@@ -24,12 +24,21 @@ def require_rules(config: "Config") -> None:
         )
 
 
-def check_rules(rules: list["Figures"]) -> None:
+def check_rules(summary: "Figures") -> None:
+    rules = summary.get("rules", [])
     if firing := _names(x for x in rules if x["state"] == "firing"):
         fail(f"The gate fails. Firing: {firing}.")
+    if "where" in summary and not summary["events"]["read"]:
+        raise ConfigError("--gate: no record in the range fits --where, so it could not fail")
     judged = {x["name"] for x in rules if x["state"] in ("ok", "pending")}
-    if unjudged := _names(x for x in rules if x["name"] not in judged):
-        log.warning("The gate passes, but some rules had nothing to judge: %s.", unjudged)
+    doubts = {
+        "had nothing to judge": (x for x in rules if x["name"] not in judged),
+        "are pending": (x for x in rules if x["state"] == "pending"),
+        "fired earlier": summary["alerts"],
+    }
+    for doubt, found in doubts.items():
+        if names := _names(found):
+            log.warning("The gate passes, but some rules %s: %s.", doubt, names)
 
 
 def fail(message: str) -> NoReturn:

@@ -37,7 +37,7 @@ def query(
     result = query_store(config, since, until, which, window, for_frames=False, most_windows=most)
     write_report(result, output_format, output)
     if gate:
-        gates.check_rules(result.summary.get("rules", []))
+        gates.check_rules(result.summary)
 
 
 def explain(

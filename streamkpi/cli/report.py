@@ -78,7 +78,7 @@ def report(
     write_report(result, output_format, output)
     require_usable(result, source.name)
     if gate:
-        gates.check_rules(result.summary.get("rules", []))
+        gates.check_rules(result.summary)
 
 
 def compare(

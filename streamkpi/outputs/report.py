@@ -64,8 +64,8 @@ class Report(LoadsFormat1):
         """As `Monitor.explain`. By default it is of the query's own range, or of the last day."""
         if not self._explainer:
             raise ConfigError(
-                "this report keeps no windows to explain: it needs `window` or `reference`, "
-                "and a copy or one from Spark has none"
+                "this report keeps no windows to explain. It needs `window` or `reference`, and "
+                "must not be under `where`, from Spark or from a pickle"
             )
         since, until = (
             (self._range[0], until or self._range[1]) if since is None else (since, until)

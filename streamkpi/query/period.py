@@ -49,7 +49,8 @@ class Period:
 
     def origin(self) -> Figures:
         """Where its events are from."""
-        return self.span.to_json() if self.span else {"start": None, "end": None}
+        is_timed = self.span and not self.store.windows.is_global
+        return self.span.to_json() if self.span and is_timed else {"start": None, "end": None}
 
     def figures(self, which: Slice) -> Figures | None:
         """The slice's metrics, if it has a label."""

@@ -122,7 +122,7 @@ class RuleEvaluator(Checkpointed):
         rules = {rule.config.name: rule for rule in self._rules}
         for silence in self._silences:
             silence.check_wall_clock(is_listening=self._watermark.feeds.are_listening())
-        self._router.review()
+        self._router.review(is_current)
         return self._registry.announce(is_current)
 
     def finish_report(self, delta: Delta) -> None:

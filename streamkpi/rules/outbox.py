@@ -2,11 +2,10 @@
 
 import logging
 import threading
-from collections import Counter
 from collections.abc import Container
 
-from streamkpi.config.schema import Config
 from streamkpi.errors import counted
+from streamkpi.rules.target_names import TARGETS, named_targets
 from streamkpi.state.alerts import OUTBOX, REFUSALS, Message
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.store.store import Store
@@ -14,24 +13,16 @@ from streamkpi.store.store import Store
 log = logging.getLogger("streamkpi")
 
 
-def target_names(config: Config) -> list[str]:
-    """Targets are not known by their addresses, which are secret and may be corrected."""
-    seen: Counter[str] = Counter()
-    names = []
-    for target in config.notify:
-        seen[target.kind] += 1
-        names.append(target.kind + f" {seen[target.kind]}" * (seen[target.kind] > 1))
-    return names
-
-
 class Outbox(Checkpointed):
     """`firing`, `waiting`, `delivered` and `refused` are for any thread."""
 
     def __init__(self, store: Store) -> None:
         self._lock = threading.Lock()
-        self._waiting: dict[str, dict[str, Message]] = {
-            name: {} for name in target_names(store.config)
-        }
+        known = store.state.read(TARGETS)
+        named = named_targets(store.config.notify, known)
+        self.targets = list(named)  # in the order of [[notify]]
+        self._unsaved_targets = {name: x for name, x in named.items() if known.get(name) != x}
+        self._waiting: dict[str, dict[str, Message]] = {name: {} for name in named}
         stored = dict(sorted(store.state.read(OUTBOX).items()))
         self._next = max(map(int, stored), default=0) + 1
         self._done = [name for name, (target, _) in stored.items() if target not in self._waiting]
@@ -42,7 +33,7 @@ class Outbox(Checkpointed):
         self._refusals: dict[str, str] = {}
         self.firing: dict[str, list[Message]] = {}  # by the target that has been told of them
         self._firing_once_saved: dict[str, list[Message]] | None = None
-        self.committed()
+        self._release()
 
     def post(self, message: Message, targets: Container[str]) -> None:
         for target in filter(targets.__contains__, self._waiting):
@@ -60,8 +51,14 @@ class Outbox(Checkpointed):
             delta.put(REFUSALS, name, reason)
         for name, item in (dict.fromkeys(done) | self._unsaved).items():
             delta.put(OUTBOX, name, item)
+        for name in self._unsaved_targets:
+            delta.put(TARGETS, name, self._unsaved_targets[name])
 
     def committed(self) -> None:
+        self._unsaved_targets = {}
+        self._release()
+
+    def _release(self) -> None:
         with self._lock:
             if self._firing_once_saved is not None:
                 self.firing, self._firing_once_saved = self._firing_once_saved, None

@@ -1,11 +1,12 @@
 """Decides which targets hear of an alert, by their `match` and by the mutes."""
 
 import logging
+from collections.abc import Callable
 
 import msgspec
 
 from streamkpi.errors import shown
-from streamkpi.rules.outbox import Outbox, target_names
+from streamkpi.rules.outbox import Outbox
 from streamkpi.state.alerts import MUTES, Message, muted_until
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.store.store import Store
@@ -27,7 +28,7 @@ ROUTES: MapState[Route] = MapState("route", Route)  # by the id in the alert's m
 class Router(Checkpointed):
     def __init__(self, store: Store, outbox: Outbox) -> None:
         self._store, self._outbox, config = store, outbox, store.config
-        self._targets = target_names(config)
+        self._targets = outbox.targets
         named = list(zip(self._targets, config.notify, strict=True))
         self._matching = {
             x.name: [name for name, to in named if to.takes(x)] for x in config.alerts
@@ -58,10 +59,14 @@ class Router(Checkpointed):
         with self._store.transaction():
             self._mutes = self._store.state.read(MUTES)
 
-    def review(self) -> None:
-        """Pages for the alerts whose mute has ended, and tells targets that have come to match."""
+    def review(self, is_current: Callable[[str], bool]) -> None:
+        """Pages for the alerts whose mute has ended, and tells targets that have come to match.
+
+        A rule that has yet to reach the present may find that its alert is over.
+        """
         for message in self._firing:
-            if route := self._routes.get(message["id"]):
+            route = self._routes.get(message["id"])
+            if route and (self._muted_until(message) or is_current(message["name"])):
                 self._announce(message, route)
 
     def stage(self, delta: Delta) -> None:
@@ -74,15 +79,18 @@ class Router(Checkpointed):
     def firing_by_target(self) -> dict[str, list[Message]]:
         routed = [(x, route) for x in self._firing if (route := self._routes.get(x["id"]))]
         return {
-            name: [x | {"muted_until": to.muted_until} for x, to in routed if name in to.told]
+            name: [x | {"muted_until": self._muted_until(x)} for x, to in routed if name in to.told]
             for name in self._targets
         }
+
+    def _muted_until(self, message: Message) -> str | None:
+        return muted_until(self._mutes.values(), message["name"], message["segment"])
 
     def _usual_route(self, message: Message) -> Route:
         return Route(self._matching.get(message["name"], self._targets))
 
     def _announce(self, message: Message, route: Route) -> None:
-        until = muted_until(self._mutes.values(), message["name"], message["segment"])
+        until = self._muted_until(message)
         matching = [] if until else self._matching.get(message["name"], [])
         new = [name for name in matching if name not in route.told]
         self._outbox.post(message, new)

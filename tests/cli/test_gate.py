@@ -23,7 +23,8 @@ def test_a_query_fails_while_a_rule_fires(tmp_path):
     fed(toml := toml_for(tmp_path), stream(8, [(2, 8)]))
     streamkpi("query", toml, "--gate", status=3)
     fed(toml, stream(8, first=8))
-    streamkpi("query", toml, "--gate")
+    assert "fired earlier: 'by-country', 'floor'" in streamkpi("query", toml, "--gate").stderr
+    streamkpi("query", toml, "--gate", "--where", "country=br", status=2)
 
 
 def test_a_gate_needs_a_rule(tmp_path):
@@ -70,3 +71,10 @@ def test_each_figure_is_judged_over_the_whole_of_a_file_without_times(has_join):
     assert states == ["ok", "firing", "firing", "no data", "no data"]
     assert "count is 792 in all" in str(result)
     assert "A rule is firing" in result.to_html()
+
+
+def test_a_file_whose_first_times_are_blank_is_judged_by_window(tmp_path):
+    log = stream(40, [(34, 40)])
+    log.loc[:2500, "timestamp"] = None
+    path = written(tmp_path, log.to_csv())
+    streamkpi("report", path, "--config", toml_for(tmp_path), "--gate", status=3)

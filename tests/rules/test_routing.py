@@ -154,3 +154,41 @@ def test_two_unnamed_monitors_differ_and_each_keeps_its_ids(receiver, tmp_path):
     assert ids[:2] == ids[2:]
     assert len({body["key"] for body in receiver.taken}) == 4
     assert monitor.config.unique_name == f"model-{ids[1][1]}"
+
+
+def test_a_target_keeps_its_own_messages_when_another_is_removed(receiver, tmp_path):
+    with Receiver() as risk:
+        risk.answer = lambda body: 410
+        growth = "webhook", receiver.url, 'team = "growth"'
+        fed(toml_for(tmp_path, ("webhook", risk.url, RISK), growth), BAD)
+    fed(toml_for(tmp_path, growth), MENDED)
+    assert receiver.heard() == [("by-country", "firing")] * 3 + [("by-country", "resolved")] * 3
+
+
+def test_a_page_that_waits_is_not_sent_under_a_mute(receiver, tmp_path):
+    receiver.answer = lambda body: 403
+    fed(toml := toml_for(tmp_path, ("webhook", receiver.url, RISK)), BAD)
+    muting.mute(config := monitor_config(toml), "floor", None, "4h", None)
+    receiver.answer = lambda body: 200
+    fed(toml)
+    assert not receiver.taken
+    muting.unmute(config, None, None)
+    fed(toml)
+    assert receiver.heard() == [("floor", "firing")]
+
+
+def test_a_mutes_end_does_not_page_for_what_a_backlog_resolves(receiver, tmp_path):
+    fed(toml := toml_for(tmp_path, ("webhook", receiver.url, RISK)), GOOD)
+    muting.mute(config := monitor_config(toml), "floor", None, "4h", None)
+    fed(toml, BAD)
+    muting.unmute(config, None, None)
+    fed(toml, stream(1500, first=8))
+    assert not receiver.taken
+
+
+def test_alertmanager_gets_no_refused_resolution_after_a_later_alert(receiver, tmp_path):
+    receiver.answer = lambda body: 403 if "resolved" in body[0]["annotations"] else 200
+    toml = toml_for(tmp_path, ("alertmanager", receiver.url, RISK))
+    fed(toml, BAD)
+    assert "has refused 1 message" in str(fed(toml, MENDED)["notes"])
+    assert "has refused" not in str(fed(toml, stream(5, [(16, 21)], first=16))["notes"])

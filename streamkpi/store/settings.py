@@ -49,7 +49,7 @@ def with_stored_alignment(config: Config, state: StateTable, store: object | Non
 
 def with_instance(config: Config, state: StateTable) -> Config:
     """Gives a monitor without a name an instance, which its store keeps."""
-    if config.is_report or config.instance or config.name != DEFAULT_NAME:
+    if config.is_report or config.instance is not None or config.name != DEFAULT_NAME:
         return config
     instance = state.read(_SETTINGS).get("instance") or secrets.token_hex(4)
     state.write(_SETTINGS, {"instance": instance})

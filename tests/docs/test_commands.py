@@ -25,7 +25,10 @@ fields = { y_true = "label", y_score = "score" }
 segments = ["country"]
 features = ["app_version"]
 predictions.source = "predictions.csv"
-alerts = [{ name = "loss", drift = "loss", baseline = "2d" }]
+alerts = [
+    { name = "loss", drift = "loss", baseline = "2d" },
+    { name = "never", metric = "accuracy", below = 0, by = "country" },
+]
 """
 # The rest need a broker or Spark, and tests/integration/ runs them.
 COMMANDS = [
@@ -72,7 +75,8 @@ def test_a_command_in_the_manual(template, tmp_path, monkeypatch, line):
     flags = dict(pairwise([*arguments, ""]))
     # Each subcommand runs once in a new interpreter, where nothing has done its imports for it.
     is_first = line == next(each for each in COMMANDS if each.split()[1] == arguments[0])
-    output = streamkpi(*arguments, subprocess_only=is_first).stdout
+    status = 3 if "--gate" in arguments else 0  # the rule on the loss fires
+    output = streamkpi(*arguments, status=status, subprocess_only=is_first).stdout
     if "--output" in flags:
         assert output == ""
         output = Path(flags["--output"]).read_text()
@@ -148,7 +152,7 @@ def check_rebaseline(text, flags):
     assert text.startswith("Done")
     result = streamkpi_json("query", "fraud.toml")
     assert result["alerts"][0]["closed_by"] == "a new baseline"
-    (rule,) = result["rules"]
+    (rule,) = (each for each in result["rules"] if each["name"] == "loss")
     if "--since" in flags:
         assert pd.Timestamp(rule["baseline"]["start"]) == TIMES[is_in_last(flags["--since"])].min()
         assert rule["state"] == "firing"  # it has evaluated the stored windows again
@@ -156,7 +160,19 @@ def check_rebaseline(text, flags):
         assert not rule.get("baseline")
 
 
+def check_mute(text, flags):
+    result = streamkpi_json("query", "fraud.toml")
+    assert text in result["notes"]
+    assert bool(result["alerts"][-1]["muted_until"]) == ("--rule" in flags)
+
+
+def check_unmute(text, flags):
+    assert text == "Ended 0 mutes."
+
+
 CHECKS = {
+    "mute": check_mute,
+    "unmute": check_unmute,
     "report": check_report,
     "query": check_query,
     "explain": check_explain,

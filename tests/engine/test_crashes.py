@@ -33,6 +33,7 @@ def write_logs(folder, events):
 def test_a_kill_before_any_statement_changes_nothing(tmp_path):
     write_logs(tmp_path, 600)
     keys = {
+        "name": "fraud",
         "state": str(tmp_path / "s.db"),
         "window": "2d",
         "retention": "8d",

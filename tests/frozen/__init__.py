@@ -96,6 +96,7 @@ def alarms(detector, events):
 def keys_for(folder):
     return {
         "state": folder / "store.sqlite",
+        "instance": "",  # so that new alerts have the ids that the release gave them
         "window": "1h",
         "segments": ["class"],
         "features": ["other"],

@@ -12,6 +12,7 @@ FIRST_PART = 720
 def keys_for(folder):
     return {
         "state": folder / "store.sqlite",
+        "instance": "",  # so that new alerts have the ids that the release gave them
         "window": "1h",
         "retention": "3h",
         "segments": ["class"],

@@ -25,7 +25,7 @@ def apart(log, hours_late):
 def both_ways(predictions, labels, rules, **keys):
     """What a monitor says, which a report must say too."""
     table = {"wait": "5d"} | keys.pop("table", {})
-    with Monitor(labels=table, alerts=rules, **keys) as monitor:
+    with Monitor(instance="", labels=table, alerts=rules, **keys) as monitor:
         monitor.consume(predictions, labels=labels)
     replayed = report(
         predictions, task="binary", labels=table | {"source": labels}, alerts=rules, **keys

@@ -32,14 +32,14 @@ def test_an_incident_in_late_records_pages_once_and_is_dated_when_it_happened(
     log = stream(100, [(81, 85)], per_hour=300, where="BR")
     rules = [BY_COUNTRY, QUALITY | {"by": "country"}]
     keys = {"alerts": rules, "state": tmp_path / "s.db", **notifying(receiver)}
-    monitor = Monitor(**keys)
+    monitor = Monitor(instance="", **keys)
     for name, part in zip(("a.csv", "b.csv", "a.csv"), cut_off(log, 80, 92), strict=True):
         path = tmp_path / (name if is_own_partition else "a.csv")
         part.to_csv(path, index=False, mode="a", header=not path.exists())
         assert not (name == "b.csv" and spans(monitor.query()))
         if restarts:
             monitor.close()
-            monitor = Monitor(**keys)
+            monitor = Monitor(instance="", **keys)
         monitor.consume(path)
     monitor.close()
     in_order = report(log, task="binary", alerts=rules, segments=["country"])
@@ -55,7 +55,7 @@ def test_with_labels_too(late, table):
     log = stream(40, [(21, 25)], per_hour=300, where="BR")
     keys = {"alerts": [BY_COUNTRY], "segments": ["country"], "labels": {"wait": "1d"} | table}
     keys["labels"]["wait"] = "14h" if table else "1d"
-    with Monitor(**keys) as monitor:
+    with Monitor(instance="", **keys) as monitor:
         cut = cut_off(log, 20, 32)
         whole = [pd.concat(cut[:2]).sort_index(), log[:0], cut[2]]
         sides = (whole if late == each else cut for each in ("labels", "predictions"))
@@ -122,7 +122,7 @@ def test_late_records_are_judged_beside_retention():
 def test_however_disordered_the_records_the_alerts_are_a_reports():
     rules = [rule for rule in RULES if rule.get("metric") != "rejected"]
     records, keys = messy(), {"task": "binary", "segments": ["country"], "alerts": rules}
-    with Monitor(**keys) as monitor:
+    with Monitor(instance="", **keys) as monitor:
         for first in range(0, len(records), 700):
             monitor.consume(records[first : first + 700])
 

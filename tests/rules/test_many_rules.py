@@ -62,7 +62,7 @@ def test_more_rules_read_no_more_panes(log, monkeypatch):
 @pytest.mark.parametrize("late_hour", [3, 12])
 def test_rules_that_learn_again_from_late_records_still_share_one_baseline(log, late_hour):
     is_late = (late_hour == HOURS) & (log.country == "BR")
-    with Monitor(alerts=RULES, **KEYS) as monitor:
+    with Monitor(instance="", alerts=RULES, **KEYS) as monitor:
         for hour in range(24):
             monitor.consume(log[(hour == HOURS) & ~is_late])
             monitor.query(since="1h")

@@ -52,7 +52,7 @@ def test_the_alert_of_a_value_that_is_gone_closes_and_says_so(rule):
     rule = rule | BY | ({"below": 0.87, "min_count": 3000} if "over" in rule else {})
     keys = {"task": "binary", "segments": ["country"], "alerts": [rule]}
     log = rolled_back(160)
-    with Monitor(**keys) as monitor:
+    with Monitor(instance="", **keys) as monitor:
         monitor.consume(log[log.index < 139 * 200])
         assert states(monitor.query())[f"{rule['name']} BR"] == "firing"
         monitor.consume(log[log.index >= 139 * 200])

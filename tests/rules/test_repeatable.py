@@ -14,7 +14,7 @@ def test_batch_sizes_and_restarts(tmp_path):
     def judged(name, batch, batches_a_run):
         keys = {"segments": ["country"], "alerts": RULES, "state": tmp_path / name}
         for first in range(0, len(records), batch * batches_a_run):
-            with Monitor(**keys) as monitor:
+            with Monitor(instance="", **keys) as monitor:
                 for at in range(first, first + batch * batches_a_run, batch):
                     monitor.consume(records[at : at + batch])
         return monitor.query()
@@ -47,6 +47,6 @@ def test_reference_limits_groups_canaries_and_surges_are_repeatable_too(tmp_path
     is_late = hours(log).between(33, 38) & (log.country == "BR")
     pieces = [x for _, x in log[~is_late].groupby(log.index[~is_late] // 1100)]
     for piece in (*pieces[:8], log[is_late], *pieces[8:]):
-        with Monitor(state=tmp_path / "s.db", **keys) as monitor:
+        with Monitor(instance="", state=tmp_path / "s.db", **keys) as monitor:
             monitor.consume(piece)
     assert_close(alerts_of(monitor.query()), expected, 1e-6)

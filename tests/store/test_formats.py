@@ -76,7 +76,7 @@ def parsed(page):
 
 def test_there_is_a_pickle_of_every_public_class():
     classes = {type(released(name)).__name__ for name in OBJECTS}
-    assert set(streamkpi.__all__) - classes == {"Monitor", "from_bytes", "report"}
+    assert set(streamkpi.__all__) - classes == {"Monitor", "MonitorReader", "from_bytes", "report"}
     assert classes >= {"FileSource", "KafkaSource", "RiverSource"}
 
 

@@ -34,7 +34,8 @@ from streamkpi.store import database
 def connect(*arguments, plain=database.connect, **options):
     connection, left = plain(*arguments, **options), iter(range(int(sys.argv[2])))
     def count(statement):
-        if statement.startswith(("CREATE", "INSERT", "DELETE", "DROP", "COMMIT")):
+        is_saving = statement == "COMMIT" and connection.total_changes  # and not ending a read
+        if is_saving or statement.startswith(("CREATE", "INSERT", "DELETE", "DROP")):
             if next(left, None) is None:
                 os.kill(os.getpid(), signal.SIGKILL)
             if statement == "COMMIT":

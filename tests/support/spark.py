@@ -45,6 +45,7 @@ class Twins:
     """Two stores of one configuration. Spark feeds the first, and one process the second."""
 
     def __init__(self, folder, **keys):
+        keys |= {"instance": ""}  # so that their alerts have the same ids
         self.keys = keys | {"state": folder / "spark.db", "spark": {"interval": "1s"}}
         self.alone = keys | {"state": folder / "alone.db"}
 

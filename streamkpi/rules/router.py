@@ -15,14 +15,14 @@ from streamkpi.times import SECOND, now
 log = logging.getLogger("streamkpi")
 
 
-class Route(msgspec.Struct, frozen=True):
+class Audience(msgspec.Struct, frozen=True):
     """Of an alert that is firing."""
 
     told: list[str] = []  # the targets that know of it, and so must hear of its end
     muted_until: str | None = None
 
 
-ROUTES: MapState[Route] = MapState("route", Route)  # by the id in the alert's messages
+AUDIENCES: MapState[Audience] = MapState("audience", Audience)  # by the id in the alert's messages
 
 
 class Router(Checkpointed):
@@ -37,22 +37,24 @@ class Router(Checkpointed):
             log.warning(
                 "No target under [[notify]] matches the rule %s, so it pages nobody.", shown(rule)
             )
-        self._routes, self._mutes = store.state.read(ROUTES), store.state.read(MUTES)
-        self._unsaved: dict[str, Route | None] = {}
+        self._audiences, self._mutes = store.state.read(AUDIENCES), store.state.read(MUTES)
+        self._unsaved: dict[str, Audience | None] = {}
         self._firing: list[Message] = []
         self._has_changed = False
 
     def set_firing(self, messages: list[Message]) -> None:
         self._firing, self._has_changed = messages, True
         for message in messages:
-            if (key := message["id"]) not in self._routes:  # as in a store of format 1
-                self._routes[key] = self._unsaved[key] = self._usual_route(message)
+            if (key := message["id"]) not in self._audiences:  # as in a store of format 1
+                self._audiences[key] = self._unsaved[key] = self._usual_audience(message)
 
     def post(self, message: Message) -> None:
         if message["status"] == "firing":
-            self._announce(message, Route())
+            self._announce(message, Audience())
             return
-        self._outbox.post(message, self._routes.pop(message["id"], self._usual_route(message)).told)
+        self._outbox.post(
+            message, self._audiences.pop(message["id"], self._usual_audience(message)).told
+        )
         self._unsaved[message["id"]] = None
 
     def read_mutes(self) -> None:
@@ -65,37 +67,37 @@ class Router(Checkpointed):
         A rule that has yet to reach the present may find that its alert is over.
         """
         for message in self._firing:
-            route = self._routes.get(message["id"])
-            if route and (self._muted_until(message) or is_current(message["name"])):
-                self._announce(message, route)
+            audience = self._audiences.get(message["id"])
+            if audience and (self._muted_until(message) or is_current(message["name"])):
+                self._announce(message, audience)
 
     def stage(self, delta: Delta) -> None:
-        for key, route in self._unsaved.items():
-            delta.put(ROUTES, key, route)
+        for key, audience in self._unsaved.items():
+            delta.put(AUDIENCES, key, audience)
         if self._unsaved or self._has_changed:
             self._outbox.set_firing(self.firing_by_target())
         self._unsaved, self._has_changed = {}, False
 
     def firing_by_target(self) -> dict[str, list[Message]]:
-        routed = [(x, route) for x in self._firing if (route := self._routes.get(x["id"]))]
+        known = [(x, audience) for x in self._firing if (audience := self._audiences.get(x["id"]))]
         return {
-            name: [x | {"muted_until": self._muted_until(x)} for x, to in routed if name in to.told]
+            name: [x | {"muted_until": self._muted_until(x)} for x, to in known if name in to.told]
             for name in self._targets
         }
 
     def _muted_until(self, message: Message) -> str | None:
         return muted_until(self._mutes.values(), message["name"], message["segment"])
 
-    def _usual_route(self, message: Message) -> Route:
-        return Route(self._matching.get(message["name"], self._targets))
+    def _usual_audience(self, message: Message) -> Audience:
+        return Audience(self._matching.get(message["name"], self._targets))
 
-    def _announce(self, message: Message, route: Route) -> None:
+    def _announce(self, message: Message, audience: Audience) -> None:
         until = self._muted_until(message)
         matching = [] if until else self._matching.get(message["name"], [])
-        new = [name for name in matching if name not in route.told]
+        new = [name for name in matching if name not in audience.told]
         self._outbox.post(message, new)
-        if route.muted_until and (again := [name for name in matching if name in route.told]):
+        if audience.muted_until and (again := [name for name in matching if name in audience.told]):
             # Under the first message's key, a target would take it for a repeat.
             self._outbox.post(message | {"key": f"{message['key']}-{now() // SECOND}"}, again)
-        if (route := Route(route.told + new, until)) != self._routes.get(message["id"]):
-            self._routes[message["id"]] = self._unsaved[message["id"]] = route
+        if (audience := Audience(audience.told + new, until)) != self._audiences.get(message["id"]):
+            self._audiences[message["id"]] = self._unsaved[message["id"]] = audience

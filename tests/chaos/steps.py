@@ -60,7 +60,7 @@ def outcome_of(keys, name, kill_at=None):
 
 def outcome_after_kill(keys, number, step, at):
     """The two sources race, so a run may have fewer of a statement than the last one had."""
-    for attempt, earlier in enumerate([at, 1, 1, 1]):
+    for attempt, earlier in enumerate([at, *[1] * 40]):  # only one run in three has some of them
         if (outcome := outcome_of(keys, f"{number}-{attempt}", (step, earlier)))["killed"]:
             break
     return outcome

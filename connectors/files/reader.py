@@ -113,8 +113,9 @@ class FileReader:
     def _read(self, stream: ByteStream, file: io.FileIO | None, position: Any) -> Iterator[Batch]:
         name, key, request = self._name, self._key, self._partitions.request
         stream = decompressed(stream, name)
-        read_table = workbook_batches if is_workbook(stream) else parquet_batches
-        if not (is_parquet(stream) or is_workbook(stream)):
+        is_book = is_workbook(stream)
+        read_table = workbook_batches if is_book else parquet_batches
+        if not (is_book or is_parquet(stream)):
             growing = request.may_grow and stream.is_file
             text = TextFile(stream, name, key, request, growing=growing)
             for batch in text.batches(position):

@@ -89,7 +89,7 @@ def unsupported(name: str, kind: str) -> SourceError:
 
 def as_lines_of_text(stream: ByteStream) -> tuple[ByteStream, str]:
     """The text with a record on each line, and its encoding. UTF-16 and -32 come as UTF-8."""
-    import chardet  # it loads 40 MB of models
+    import chardet  # its models are slow to load
 
     encoding = chardet.detect(
         stream.peek_line(ENCODING_SAMPLE).translate(_NO_CONTROLS),

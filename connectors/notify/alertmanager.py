@@ -14,7 +14,7 @@ from streamkpi.state.alerts import Message
 from streamkpi.times import DAY, SECOND, format_time, instant_of, now
 
 _API = "/api/v2"
-# Its Date header has whole seconds, so a resolution ends more than this before its present.
+# Its Date header has only whole seconds. A resolution is dated 2 s back, which covers this much.
 _TOLERATED_SKEW = 3 * SECOND // 2
 _NOTES = ("summary", "value", "opened", "resolved", "closed_by", "id", "kind")
 

@@ -20,7 +20,7 @@ from streamkpi.times import now
 
 POLL_SECONDS = 1.0
 _MOST_BACKOFF = 5
-# How many times as long as it took each kind of read is put off, to spare the database.
+# To spare the database, the next read waits this many times as long as the last one took.
 _REST_AFTER_POLL, _REST_AFTER_SWEEP = 4, 50
 
 log = logging.getLogger("streamkpi")

@@ -172,6 +172,11 @@ class Config(FormatKeys, frozen=True):
         return f"{self.name}-{self.instance}" if self.instance else self.name
 
     @property
+    def calendar_zone(self) -> str:
+        """The zone that days, weeks and months follow."""
+        return self.window_zone or self.timezone or "UTC"
+
+    @property
     def shown_zone(self) -> str:
         """The zone in which text and pages show times."""
         return self.timezone or self.window_zone or "UTC"

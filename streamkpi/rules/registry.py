@@ -21,6 +21,7 @@ from streamkpi.state.alerts import (
     Alert,
     FiringKey,
     Message,
+    for_slice,
 )
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.watermark import RECENT
@@ -198,7 +199,7 @@ class AlertRegistry(Checkpointed):
             taken = {x.announced_slot or 0 for x in beside if x.is_announced and x is not alert}
             alert.announced_slot = free_slot(taken)
         self._router.post(self._message(alert))
-        where = "".join(f" for {field} {shown(value)}" for field, value in alert.segment.items())
+        where = for_slice(alert.segment)
         if alert.resolved is None:
             text = " ".join([alert.summary, *(cause.summary for cause in alert.causes[:1])])
             log.warning("The alert %s is firing%s. %s", shown(alert.name), where, text)

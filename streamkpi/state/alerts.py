@@ -84,12 +84,17 @@ class Mute(msgspec.Struct):
 
     def in_words(self, zone: str) -> str:
         rule = f"The rule {shown(self.rule)}" if self.rule else "Every rule"
-        where = "".join(f" for {field} {shown(value)}" for field, value in self.segment.items())
+        where = for_slice(self.segment)
         why = f": {printable(self.reason).rstrip('.')}" if self.reason else ""
         return f"{rule} is muted{where} until {in_words(self.until, zone_named(zone))}{why}."
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self) | {"until": format_time(self.until)}
+
+
+def for_slice(segment: dict[str, str]) -> str:
+    """For a sentence, as in " for country 'BR'". Empty for the whole stream."""
+    return "".join(f" for {field} {shown(value)}" for field, value in segment.items())
 
 
 def muted_until(mutes: Iterable[Mute], rule: str, segment: dict[str, str]) -> str | None:

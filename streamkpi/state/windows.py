@@ -48,7 +48,7 @@ class Windowing:
         """The configuration's windows, or others in its zone."""
         if not (window := window or config.window):
             return cls()
-        zone = zone_named(config.window_zone or config.timezone or "UTC")
+        zone = zone_named(config.calendar_zone)
         return cls(parse_duration(window), is_global=False, calendar=Calendar.of(window, zone))
 
     @property

@@ -24,8 +24,9 @@ log = logging.getLogger("streamkpi")
 
 
 def save_settings(config: Config, state: StateTable) -> None:
-    zone = config.window_zone or config.timezone or "UTC"
-    state.write(_SETTINGS, _settings_of(config) | {"alignment": [config.window, zone]})
+    state.write(
+        _SETTINGS, _settings_of(config) | {"alignment": [config.window, config.calendar_zone]}
+    )
 
 
 def with_stored_alignment(config: Config, state: StateTable, store: object | None) -> Config:

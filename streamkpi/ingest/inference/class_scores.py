@@ -13,9 +13,9 @@ from streamkpi.ingest.inference.field_names import (
     is_name_for,
     is_name_for_any_role,
 )
-from streamkpi.ingest.inference.sample import Sample
+from streamkpi.ingest.inference.sample import Sample, lists_labels
 from streamkpi.ingest.inference.value_types import MIN_VALUES, numbers_in
-from streamkpi.ingest.scores import ByPosition, as_mapping, label_key, no_position
+from streamkpi.ingest.scores import ByPosition, as_mapping, no_position
 from streamkpi.metrics.inputs.compounds import parse_literal
 from streamkpi.metrics.values import class_name
 
@@ -101,7 +101,7 @@ def is_in(name: str, parent: str) -> bool:
 
 
 def _lists_objects(sample: Sample, name: str) -> bool:
-    return any(isinstance(x, list) and x and label_key(x[0]) for x in sample.values(name)[:1])
+    return any(map(lists_labels, sample.values(name)[:1]))
 
 
 def column_patterns(sample: Sample, names: Collection[str]) -> dict[str, dict[str, str]]:

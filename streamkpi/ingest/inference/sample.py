@@ -45,7 +45,7 @@ def take_sample(
     source: Source, config: Config, side: Side, named: Iterable[str], keep: Callable[[str], bool]
 ) -> Sample:
     """Samples the `named` fields, and every other field whose name `keep` accepts."""
-    where = config.labels.where if side == "labels" and config.labels else config.predictions.where
+    where = config.table_of(side).where
     fields = list(dict.fromkeys([*named, *where]))
     keep = lru_cache(_MAX_FIELDS)(keep)
     projection = Projection(fields=fields, needed=dict.fromkeys(where, "where"), where=where)
@@ -73,7 +73,7 @@ def _add_rows(sample: Sample, batch: Batch, rows: Any, keep: Callable[[str], boo
         for row, value in enumerate(as_compound(take_rows(batch.columns[name], rows)), sample.size):
             if name in (WHOLE, HEADERS) or (is_table and isinstance(value, dict | list)):
                 found = paths_in(value, "" if name == WHOLE else name)
-                kept = (x for x in found if x[0] == name or keep(x[0]) or _lists_labels(x[1]))
+                kept = (x for x in found if x[0] == name or keep(x[0]) or lists_labels(x[1]))
                 _add_paths(sample, kept, row)
             elif value is not None:
                 sample.cells[name].setdefault(row, value)
@@ -81,7 +81,7 @@ def _add_rows(sample: Sample, batch: Batch, rows: Any, keep: Callable[[str], boo
     sample.favours_commas |= batch.favours_commas
 
 
-def _lists_labels(value: object) -> bool:
+def lists_labels(value: object) -> bool:
     return isinstance(value, list) and bool(value and label_key(value[0]))
 
 

@@ -96,6 +96,7 @@ class SchemaInference:
         self.task: str | None = keys.get("task") or _task_of_keys(keys)
         self._is_task_given = "task" in keys
         self._truth: str | None = None
+        self._truth_side: Side = "labels" if self.config.labels else "predictions"
 
     def sample(self, side: Side = "predictions") -> Sample:
         if side not in self._samples:
@@ -162,10 +163,10 @@ class SchemaInference:
         return ScoredClasses(set(columns), len(columns), False, False) if columns else None
 
     def _truth_kind(self) -> value_types.ValueKind:
-        return self._kind(self._truth, "labels" if self.config.labels else "predictions")
+        return self._kind(self._truth, self._truth_side)
 
     def _truths(self) -> list[Any]:
-        return self.sample("labels" if self.config.labels else "predictions").values(self._truth)
+        return self.sample(self._truth_side).values(self._truth)
 
     def _why_unusable(self, label: str, score: str) -> str | None:
         if not (scored := self._scored(score)):
@@ -201,7 +202,7 @@ class SchemaInference:
     def _infer_task(self, truth: str | None, label: str | None, score: str | None) -> str:
         """Chooses among the built-in tasks. Any other task must be named by the user."""
         labels, scores = self._kind(label), self._kind(score)
-        truths = self._kind(truth, "labels" if self.config.labels else "predictions")
+        truths = self._kind(truth, self._truth_side)
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
         if truths != "lists" and (scored := self._scored(score)):
             is_binary = truths in ("binary", "nothing") and _is_binary(scored)

@@ -50,6 +50,16 @@ def _races(broker: Broker, registry: Registry) -> Iterator[Race]:
     yield race("Avro", topics.avro(broker, PREDICTIONS, registry))
     keys = flat.keys | {"kafka": {"client": "confluent-kafka"}}
     yield race("Flat JSON through confluent-kafka", flat._replace(keys=keys))
+    yield _cost_of_sample("Flat JSON", flat)
+    yield _cost_of_sample("Flat JSON with ids", topics.flat(broker, PREDICTIONS, has_ids=True))
+    yield _cost_of_sample("Late labels", joined)
+    yield _cost_of_sample("Late labels with rules and features", with_rules)
+
+
+def _cost_of_sample(work: str, set_up: SetUp) -> Race:
+    without = set_up._replace(keys=set_up.keys | {"examples": 0})
+    ours, peer = (lambda: _run(set_up)["count"]), (lambda: _run(without)["count"])
+    return Race(f"{work}, with its sample", "`examples = 0`", ours, peer, PREDICTIONS, 0.9)
 
 
 def _run(set_up: SetUp) -> dict[str, float]:

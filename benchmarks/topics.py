@@ -25,8 +25,9 @@ class SetUp(NamedTuple):
         return self.predictions * len(self.topics)
 
 
-def flat(broker: Any, count: int, **options: Any) -> SetUp:
-    topic = filled_topic(broker, binary_log(count, HOURS), **options)
+def flat(broker: Any, count: int, *, has_ids: bool = False, **options: Any) -> SetUp:
+    log = binary_log(count, HOURS)
+    topic = filled_topic(broker, with_ids(log) if has_ids else log, **options)
     keys = {"predictions": {"source": broker.url(topic)}, "segments": SEGMENTS}
     return SetUp([topic], keys, count)
 

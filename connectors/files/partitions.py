@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamkpi.connectors.files.delta import table_around
 from streamkpi.errors import storable
-from streamkpi.ingest.decoding import has_any_value
+from streamkpi.ingest.arrays import has_any_value
 from streamkpi.ingest.projection import folded
 from streamkpi.ingest.source import Batch, ReadRequest
 

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 from streamkpi.config.rules import TargetConfig
 from streamkpi.connectors.notify.notifier import DeliveryError, Notifier, causes_in, closing_caveat
 from streamkpi.state.alerts import Message
+from streamkpi.state.windows import Slice
 from streamkpi.times import DAY, SECOND, format_time, instant_of, now
 
 _API = "/api/v2"
@@ -108,8 +109,7 @@ def _labels_of(message: Message) -> dict[str, str]:
         "model": message["monitor"],
     }
     labels |= {"severity": message["severity"], "monitor_instance": message.get("instance")}
-    for field, value in message["segment"].items():
-        labels |= {"segment": field, "segment_value": value}
+    labels |= Slice.of(message["segment"]).to_labels()
     # So that the end of one alert does not resolve another of the same rule.
     labels |= {"slot": message.get("slot") or None}
     return {name: str(value) for name, value in labels.items() if value is not None}

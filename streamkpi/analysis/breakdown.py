@@ -24,6 +24,7 @@ class Breakdown(msgspec.Struct):
     features: dict[str, SketchDump] = {}  # in weights, and not in events
     largest: float = 0  # of the losses, unless each is 0 or 1
     count: int = 0  # with uneven weights, `events` is the effective sample size of these
+    crosses: dict[tuple[str, ...], dict[tuple[str, ...], Pair]] = {}  # by fields, then values
 
     @property
     def rate(self) -> float:
@@ -78,7 +79,7 @@ def _of_feature(field: str, before: Breakdown, after: Breakdown) -> Iterator[Sli
 
     def name_of(row: int) -> dict[str, Any]:
         at = row - len(names)
-        return names[row] if at < 0 else _range_name(edges, int(starts[at]), int(stops[at]))
+        return names[row] if at < 0 else range_name(edges, int(starts[at]), int(stops[at]))
 
     yield Slices(field, name_of, tables[0], tables[1], cells[0], cells[1], tests, is_feature=True)
 
@@ -110,7 +111,7 @@ def _ranges(sketches: list[FieldSketch]) -> tuple[Floats, list[Floats]]:
     return edges, [np.add.reduceat(table, firsts) for table in tables]
 
 
-def _range_name(edges: Floats, start: int, stop: int) -> dict[str, Any]:
+def range_name(edges: Floats, start: int, stop: int) -> dict[str, Any]:
     low, high = float(edges[start, 0]), float(edges[stop - 1, 1])
     digits = next((n for n in range(4, 17) if f"{low:.{n}g}" != f"{high:.{n}g}"), 15)
     first, last = (f"{float(f'{edge:.{digits}g}'):.15g}" for edge in (low, high))

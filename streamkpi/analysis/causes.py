@@ -24,17 +24,31 @@ _SLIGHT = 0.1  # an unexplained rise below this share of the rate is not a decli
 _CLEAR_Z = 2.0  # standard errors
 
 
+Ends = list[float | None]  # the least and the greatest number in a range, where it has them
+
+
 class Cause(msgspec.Struct):
-    field: str
-    value: str
+    field: str | None  # these two are None for a cause of several fields
+    value: str | None
     kind: Kind
     gain: float  # bits for each recent event
     before: float | None  # the slice's loss rate, or for a shift its share
     after: float | None
     share_before: float | None
     share_after: float | None
-    range: list[float | None] | None = None
+    range: Ends | None = None
     summary: str = ""
+    segment: dict[str, str] = {}
+    ranges: dict[str, Ends] = {}  # for those of its fields that are numbers
+    estimated: bool = False  # its figures are from a sample
+
+    def __post_init__(self) -> None:
+        if self.field is not None and self.value is not None and not self.segment:
+            self.segment = {self.field: self.value}
+            self.ranges = {self.field: self.range} if self.range else {}
+        is_one = len(self.segment) == 1
+        self.field, self.value = next(iter(self.segment.items())) if is_one else (None, None)
+        self.range = self.ranges.get(self.field or "")
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
@@ -56,7 +70,7 @@ def explain(before: Breakdown, after: Breakdown) -> Finding:
     mixes = {each: cause for each in fields if (cause := each.mix(z_min))}
     if not mixes:
         verdict: Verdict = "decline" if causes or overall_z > _CLEAR_Z else "unchanged"
-        return Finding("improved" if overall_z < -_CLEAR_Z else verdict, _top(causes), None)
+        return Finding("improved" if overall_z < -_CLEAR_Z else verdict, strongest(causes), None)
 
     def explains_rise(effect: float) -> bool:
         left = rise - effect
@@ -74,21 +88,21 @@ def explain(before: Breakdown, after: Breakdown) -> Finding:
         # Panes are by one field at a time, so they do not show whether two shifts are the same.
         could_add_up = explains_rise(sum(each.effect for each in mixes))
         verdict = "unclear" if could_add_up and not causes else "decline"
-    return Finding(verdict, _top([*causes, *mixes.values()]), mixed)
+    return Finding(verdict, strongest([*causes, *mixes.values()]), mixed)
 
 
 def shifts(before: Breakdown, after: Breakdown, *, of_falls: bool = False) -> list[Cause]:
     """The slices whose share of the events has changed most, whatever their losses."""
     fields = [_FieldTests(each, before, after) for each in slices_of(before, after)]
     z_min = _critical_z(fields)
-    return _top([cause for each in fields if (cause := each.shift(z_min, of_falls=of_falls))])
+    return strongest([cause for each in fields if (cause := each.shift(z_min, of_falls=of_falls))])
 
 
-def own_cause(field: str, value: str, before: Breakdown, after: Breakdown) -> Cause:
+def own_cause(segment: dict[str, str], before: Breakdown, after: Breakdown) -> Cause:
     """The cause for a rule that watches one slice, which is all that the periods hold."""
-    gain = _bits(_overall_z(before, after), after.events)
-    rates = _rounded(before.rate), _rounded(after.rate)
-    return Cause(field, value, "decline", gain, *rates, None, None)
+    gain = bits(_overall_z(before, after), after.events)
+    rates = rounded(before.rate), rounded(after.rate)
+    return Cause(None, None, "decline", gain, *rates, None, None, segment=segment)
 
 
 class _FieldTests:
@@ -177,9 +191,9 @@ class _FieldTests:
 
     def _cause(self, at: int, kind: Kind, z: float) -> Cause:
         shares = float(self._old_share[at]), float(self._new_share[at])
-        rates = [_rounded(rate(table[at])) for table in (self._old, self._new)]
+        rates = [rounded(rate(table[at])) for table in (self._old, self._new)]
         before, after = shares if kind == "shift" else rates
-        name, gain = self._slices.name_of(at), _bits(z, self._all_new[0])
+        name, gain = self._slices.name_of(at), bits(z, self._all_new[0])
         return Cause(
             self._slices.field, name["value"], kind, gain, before, after, *shares, name.get("range")
         )
@@ -196,11 +210,11 @@ def _rest(table: Floats, totals: Floats) -> Floats:
     return np.where(rest > 1e-9 * totals, rest, 0)
 
 
-def _rounded(value: float) -> float | None:
+def rounded(value: float) -> float | None:
     return None if math.isnan(value) else float(f"{value:.9g}")
 
 
-def _bits(z: float, events: float) -> float:
+def bits(z: float, events: float) -> float:
     return float(f"{z**2 / (2 * math.log(2) * events):.9g}")
 
 
@@ -209,6 +223,6 @@ def _critical_z(fields: list[_FieldTests]) -> float:
     return NormalDist().inv_cdf(1 - _ALPHA / max(sum(each.tests for each in fields), 4))
 
 
-def _top(causes: list[Cause]) -> list[Cause]:
-    causes = sorted(causes, key=lambda cause: (-cause.gain, cause.field, cause.value))
+def strongest(causes: list[Cause]) -> list[Cause]:
+    causes = sorted(causes, key=lambda cause: (-cause.gain, [*cause.segment.items()]))
     return [x for x in causes[:MOST_CAUSES] if x.gain >= _MIN_RELATIVE_GAIN * causes[0].gain]

@@ -1,11 +1,12 @@
 """Describes causes in sentences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import starmap
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes import Cause, Ends
 from streamkpi.errors import printable
 from streamkpi.metrics.task import Loss
 
@@ -31,9 +32,14 @@ class Subject(NamedTuple):
         return cls(loss.title, percent if loss.is_zero_one else figure)
 
 
-def slice_name(field: str, value: str, ends: list[float | None] | None) -> str:
-    field, value = (printable(text[:_LONGEST_NAME]) for text in (field, value))
-    return f"{field} {value}" if ends and ends[0] != ends[1] else f"{field} = {value}"
+def slice_name(segment: Mapping[str, str], ranges: Mapping[str, Ends]) -> str:
+    def condition(field: str, value: str) -> str:
+        is_range = (ends := ranges.get(field)) and ends[0] != ends[1]
+        return (" " if is_range else " = ").join(
+            printable(x[:_LONGEST_NAME]) for x in (field, value)
+        )
+
+    return " and ".join(starmap(condition, segment.items()))
 
 
 def with_summaries(causes: list[Cause], subject: Subject) -> list[Cause]:
@@ -42,7 +48,8 @@ def with_summaries(causes: list[Cause], subject: Subject) -> list[Cause]:
 
 
 def _summary(cause: Cause, subject: Subject) -> str:
-    return f"{slice_name(cause.field, cause.value, cause.range)}: {_description(cause, subject)}."
+    source = " (estimated from a sample)" * cause.estimated
+    return f"{slice_name(cause.segment, cause.ranges)}: {_description(cause, subject)}{source}."
 
 
 def _description(cause: Cause, subject: Subject) -> str:

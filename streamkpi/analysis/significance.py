@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamkpi.analysis import information
-from streamkpi.metrics.inputs.columns import Floats
+from streamkpi.metrics.inputs.columns import Floats, Mask
 
 Dispersion = float | None  # the losses' variance over their squared mean, or None for a 0-1 loss
 Dispersions = tuple[Dispersion, Dispersion]  # in the baseline, and recently
@@ -73,6 +73,28 @@ def rate_ratio_z(
     std_error = np.sqrt(np.maximum((scale / events).sum(axis=0), 1e-12))
     z: Floats = np.array([1, -1, -1, 1]) @ np.log(rates) / std_error
     return z
+
+
+def permutation_z(scores: Floats, copies: Floats, is_chosen: Mask) -> float:
+    """How unlikely it is that rows chosen at random have so high a sum. The scores sum to 0.
+
+    It is from Chernoff's bound, so it holds for a few rows with uneven weights and heavy tails.
+    """
+    share, total = copies[is_chosen].sum() / copies.sum(), scores[is_chosen] @ copies[is_chosen]
+    if not (0 < share < 1 and total > 0):
+        return 0
+    scale = np.abs(scores).max()
+    scores, total, odds = scores / scale, total / scale, math.log(share / (1 - share))
+
+    def exponent(tilt: float) -> float:
+        return float(
+            tilt * total - copies @ (np.logaddexp(0, odds + tilt * scores) + math.log1p(-share))
+        )
+
+    best, tilt = 0.0, total / (copies @ scores**2) / 4
+    while tilt < 1e6 and (found := exponent(tilt)) > best + 1e-9:  # it is concave
+        best, tilt = found, tilt * 1.2
+    return math.sqrt(2 * best)
 
 
 def mix_effect(old: Floats, new: Floats, dispersion: Dispersion) -> tuple[float, float]:

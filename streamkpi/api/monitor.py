@@ -171,15 +171,20 @@ class Monitor:
         return query_store(self.config, since, until, where, window)
 
     def explain(
-        self, since: object = "24h", until: object = None, *, against: object = None
+        self,
+        since: object = "24h",
+        until: object = None,
+        *,
+        against: object = None,
+        where: Mapping[str, object] | None = None,
     ) -> "Explanation":
         """Where the model has got worse in that range, beside its baseline.
 
-        With `against`, the baseline is the time from then until `since`.
+        With `against`, the baseline is the time from then until `since`. `where` is as in `query`.
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return explain_store(self.config, since, until, against)
+        return explain_store(self.config, since, until, against, where)
 
     def rebaseline(self, *rules: str, since: object = None) -> None:
         """Accepts the present as normal: the rules close their alerts, and learn new baselines.

@@ -5,8 +5,9 @@ import logging
 from contextlib import closing
 
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import segment_title
 from streamkpi.errors import ConfigError, check_choice, shown
-from streamkpi.query.ranges import slice_of
+from streamkpi.query.ranges import conditions_of
 from streamkpi.state.alerts import MUTES, RULE_STATUSES, Mute
 from streamkpi.store.store import Store
 from streamkpi.times import SECOND, now, parse_duration
@@ -16,7 +17,7 @@ log = logging.getLogger("streamkpi")
 
 def mute(config: Config, rule: str | None, where: object, span: str, reason: str | None) -> Mute:
     """Takes the place of any mute of the same rule and slice."""
-    segment = slice_of(config, where).to_json()
+    segment = conditions_of(config, where)
     _check_scope(config, rule, segment)
     try:
         made = Mute(rule, segment, now() // SECOND * SECOND + parse_duration(span), reason)
@@ -24,7 +25,9 @@ def mute(config: Config, rule: str | None, where: object, span: str, reason: str
         raise ConfigError(f"--for: {error}") from None
     with closing(Store(config, writing=False)) as store:
         ended = [key for key, each in store.state.read(MUTES).items() if each.until <= now()]
-        store.send_to_writer(MUTES, dict.fromkeys(ended) | {json.dumps([rule, segment]): made})
+        store.send_to_writer(
+            MUTES, dict.fromkeys(ended) | {json.dumps([rule, segment], sort_keys=True): made}
+        )
         statuses = store.state.read(RULE_STATUSES).items()
     if not any(made.covers(name, x["segment"]) for name, each in statuses for x in each):
         log.warning("No rule has seen that so far, so check its spelling.")
@@ -33,7 +36,7 @@ def mute(config: Config, rule: str | None, where: object, span: str, reason: str
 
 def unmute(config: Config, rule: str | None, where: object) -> tuple[list[Mute], list[Mute]]:
     """The mutes that it has ended, and those that are left."""
-    scope = Mute(rule, slice_of(config, where).to_json(), 0)
+    scope = Mute(rule, conditions_of(config, where), 0)
     with closing(Store(config, writing=False)) as store:
         mutes = {key: each for key, each in store.state.read(MUTES).items() if each.until > now()}
         ended = [key for key, each in mutes.items() if scope.covers(each.rule or "", each.segment)]
@@ -51,7 +54,8 @@ def _check_scope(config: Config, rule: str | None, segment: dict[str, str]) -> N
         check_choice("rule", rule, [each.name for each in config.alerts])
     elif not segment:
         raise ConfigError("say what to mute, with --rule, --where or both")
-    watched = {each.by for each in config.alerts if rule in (None, each.name)}
-    for field in segment.keys() - watched:
+    watched = (each.segment for each in config.alerts if rule in (None, each.name))
+    if not any(segment.keys() <= set(each) for each in watched):
         which = f"the rule {shown(rule)} is not" if rule else "no rule is"
-        raise ConfigError(f"where: {which} by {shown(field)}, so no alert is of that slice alone")
+        fields = shown(segment_title(segment))
+        raise ConfigError(f"where: {which} by {fields}, so no alert is of that slice alone")

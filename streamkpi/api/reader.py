@@ -34,7 +34,12 @@ class MonitorReader:
         return query_store(self.config, since, until, where, window)
 
     def explain(
-        self, since: object = "24h", until: object = None, *, against: object = None
+        self,
+        since: object = "24h",
+        until: object = None,
+        *,
+        against: object = None,
+        where: Mapping[str, object] | None = None,
     ) -> "Explanation":
         """As `Monitor.explain`."""
-        return explain_store(self.config, since, until, against)
+        return explain_store(self.config, since, until, against, where)

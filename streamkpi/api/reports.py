@@ -28,6 +28,7 @@ from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.outputs.report import Report
 from streamkpi.query.explanation import explain_range
+from streamkpi.query.ranges import slice_of
 from streamkpi.state.windows import ALL_TIME
 from streamkpi.store.store import Store
 
@@ -79,6 +80,8 @@ def make_report(
         config = replace(config, window=None, state=None, retention=None, notify=[])
     else:
         config = for_report(config)
+    if not (for_frames or config.alerts):  # nothing would read a sample
+        config = replace(config, examples=0)
     store = Store(config, writing=True)
     worker = kept = None
     try:
@@ -115,9 +118,11 @@ class _KeptStore:
         self._store, self._lock = store, threading.Lock()
         weakref.finalize(self, store.close)
 
-    def __call__(self, since: object, until: object, against: object) -> "Explanation":
+    def __call__(
+        self, since: object, until: object, against: object, where: object = None
+    ) -> "Explanation":
         with self._lock:
-            return _explanation(self._store, since, until, against)
+            return _explanation(self._store, since, until, against, where)
 
 
 def query_store(
@@ -139,19 +144,24 @@ def query_store(
             window,
             for_frames=for_frames,
             most_windows=most_windows,
-            explainer=None if where else partial(explain_store, config),
+            explainer=partial(explain_store, config),
         )
 
 
-def explain_store(config: Config, since: object, until: object, against: object) -> "Explanation":
+def explain_store(
+    config: Config, since: object, until: object, against: object, where: object = None
+) -> "Explanation":
     with closing(Store(config, writing=False)) as store:
-        return _explanation(store, since, until, against)
+        return _explanation(store, since, until, against, where)
 
 
-def _explanation(store: Store, since: object, until: object, against: object) -> "Explanation":
+def _explanation(
+    store: Store, since: object, until: object, against: object, where: object = None
+) -> "Explanation":
     from streamkpi.outputs.explanation import Explanation  # rich is slow to import
 
-    return Explanation(explain_range(store, since, until, against), store.config.shown_zone)
+    which = slice_of(store.config, where)
+    return Explanation(explain_range(store, since, until, against, which), store.config.shown_zone)
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:

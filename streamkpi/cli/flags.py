@@ -103,12 +103,6 @@ def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> No
             raise ConfigError(f"--output would overwrite the input {output}")
 
 
-def one_slice(where: Texts) -> str | None:
-    if where and len(where) > 1:
-        raise ConfigError("--where: segments are kept one at a time, so give it once")
-    return where[0] if where else None
-
-
 def _conditions(flags: list[str]) -> dict[str, str]:
     conditions: dict[str, str] = {}
     for flag in flags:

@@ -22,7 +22,7 @@ def mute(
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config
 
-    made = muting.mute(config := monitor_config(toml), rule, flags.one_slice(where), span, reason)
+    made = muting.mute(config := monitor_config(toml), rule, where, span, reason)
     write_text(made.in_words(config.shown_zone) + "\n")
 
 
@@ -32,7 +32,7 @@ def unmute(toml: flags.Toml, rule: _Rule = None, where: _Where = None) -> None:
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config
 
-    ended, left = muting.unmute(config := monitor_config(toml), rule, flags.one_slice(where))
+    ended, left = muting.unmute(config := monitor_config(toml), rule, where)
     lines = [
         f"Ended {counted(len(ended), 'mute')}.",
         *(x.in_words(config.shown_zone) for x in left),

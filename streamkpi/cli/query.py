@@ -8,12 +8,14 @@ from streamkpi.cli import flags
 from streamkpi.cli import gate as gates
 from streamkpi.cli.flags import Text, Texts, option
 
+_Where = Annotated[Texts, option("FIELD=VALUE", "Only this slice. Repeatable, for a cross.")]
+
 
 def query(
     toml: flags.Toml,
     since: flags.Since = None,
     until: flags.Until = None,
-    where: Annotated[Texts, option("FIELD=VALUE", "Only this value of one segment.")] = None,
+    where: _Where = None,
     window: Annotated[
         Text, option("LENGTH", "Merge the windows into longer ones, such as 1d.")
     ] = None,
@@ -33,8 +35,8 @@ def query(
         gates.require_rules(config)
     labels = config.labels.source if config.labels else None
     flags.check_output(output, [toml, config.state, config.predictions.source, labels])
-    which, most = flags.one_slice(where), MOST_WINDOWS if output_format == "text" else None
-    result = query_store(config, since, until, which, window, for_frames=False, most_windows=most)
+    most = MOST_WINDOWS if output_format == "text" else None
+    result = query_store(config, since, until, where, window, for_frames=False, most_windows=most)
     write_report(result, output_format, output)
     if gate:
         gates.check_rules(result.summary)
@@ -45,6 +47,7 @@ def explain(
     since: Annotated[str, typer.Option(metavar="T", help="A time, or a duration.")] = "24h",
     until: flags.Until = None,
     against: Annotated[Text, option("T", "Compare with the time from then to --since.")] = None,
+    where: _Where = None,
     output_format: flags.Format = "text",
 ) -> None:
     """Say where a monitor's model has got worse since its baseline."""
@@ -53,7 +56,7 @@ def explain(
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.explanation import render
 
-    found = explain_store(config := monitor_config(toml), since, until, against)
+    found = explain_store(config := monitor_config(toml), since, until, against, where)
     write_figures(found.to_dict(), lambda x: render(x, config.shown_zone), output_format)
 
 

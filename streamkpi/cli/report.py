@@ -27,7 +27,8 @@ def report(
     timestamp: flags.Timestamp = None,
     window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
     segments: Annotated[
-        Texts, option("FIELD", "Also report by it. Repeatable.", "--segment")
+        Texts,
+        option("FIELD", "Also report by it, or by a cross: country,app. Repeatable.", "--segment"),
     ] = None,
     features: Annotated[
         Texts, option("FIELD", "Measure its drift. Repeatable, or 'f*'.", "--feature")
@@ -53,6 +54,7 @@ def report(
     from streamkpi.config.loading import read_toml
     from streamkpi.config.validation import make_config
     from streamkpi.connectors.files import FileSource
+    from streamkpi.ingest.inference.crosses import segment_meant, split_at_commas
     from streamkpi.ingest.inference.schema import (
         inferred_config,
         provisional_config,
@@ -63,6 +65,8 @@ def report(
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
         keys.get("labels", {}).setdefault("wait", retention)
     keys = keys_of(context, keys)
+    if segments:  # as they will be, unless a column has a comma in its name
+        keys["segments"] = list(map(split_at_commas, segments))
     if not config and files != ["-"]:  # the title of the HTML page
         keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
     settings = make_config(keys) if config else provisional_config(keys)
@@ -71,7 +75,9 @@ def report(
     source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as on_batch:
-        settings = settings if config else inferred_config(keys, sources)
+        if segments:
+            keys["segments"] = [segment_meant(each, source, settings) for each in segments]
+        settings = make_config(keys) if config else inferred_config(keys, sources)
         if reference and not config:
             settings = with_reference_fields(settings, FileSource(reference))
         result = make_report(sources, settings, on_batch, for_frames=False, is_gate=gate)

@@ -57,7 +57,7 @@ class Features:
         """The fields and patterns whose distributions a segment's panes keep, or the overall."""
         config, rules = self._config, [rule for rule in self._config.alerts if rule.watched]
         if segment:  # a drift rule without `by` looks there for its causes
-            rules = [x for x in rules if x.by in segment or (x.drift and not x.by)]
+            rules = [x for x in rules if x.segment == segment or (x.drift and not x.by)]
         names = [name for rule in rules for name in rule.watched]
         has_reader = config.state or config.features or any(x.has_baseline for x in config.alerts)
         # A monitor always keeps the prediction's, so that a later rule has a past to learn from.
@@ -66,7 +66,7 @@ class Features:
                 PREDICTION,
                 *self.named,
                 *self.patterns,
-                *(x for x in names if x in config.segments),
+                *(x for x in names if x in config.segment_fields),
             ]
         return list(dict.fromkeys(names))
 
@@ -85,7 +85,7 @@ class Features:
 
 
 def _fields_with_a_role(config: Config) -> list[str]:
-    fields = [*config.metric_fields().values(), *config.id_fields(), *config.segments]
+    fields = [*config.metric_fields().values(), *config.id_fields(), *config.segment_fields]
     fields += [*config.predictions.where, config.timestamp_field() or ""]
     fields += [config.fields.challenger or ""]
     fields += [*config.labels.on, config.label_fields().truth] if config.labels else []

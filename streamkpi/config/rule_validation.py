@@ -7,6 +7,7 @@ from streamkpi.config.features import Features
 from streamkpi.config.patterns import is_pattern
 from streamkpi.config.rules import COVERAGE, LOSS, PREDICTION, REJECTED, RuleConfig
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import advice_to_add
 from streamkpi.errors import ConfigError, check_choice, shown
 from streamkpi.metrics.task import SHARE, TASKS
 from streamkpi.times import parse_duration
@@ -36,10 +37,12 @@ def _check_common(config: Config, rule: RuleConfig) -> None:
         if span and parse_duration(span) < least * window:
             windows = "one window" if least == 1 else "two windows"
             raise ConfigError(f"{key}: {span} is less than {windows} of {config.window}")
-    if rule.by is not None:
-        if not config.segments:
-            raise ConfigError(f"by: add {shown(rule.by)} to segments")
-        check_choice("by", rule.by, config.segments)
+    if rule.by is not None and rule.segment not in config.all_segments:
+        if not rule.segment:
+            raise ConfigError("by: name a segment")
+        for field in rule.segment if config.segments and len(rule.segment) == 1 else ():
+            check_choice("by", field, config.segment_fields)
+        raise ConfigError(f"by: {advice_to_add(rule.segment)}")
     if rule.mature and config.labels and not (config.labels.wait or config.retention):
         raise ConfigError("mature: set labels.wait, which says when a window is mature")
 
@@ -74,11 +77,11 @@ def _check_watched(config: Config, features: Features, rule: RuleConfig, key: st
         return
     if not rule.watched:
         raise ConfigError(f"{key}: name a field")
-    known = dict.fromkeys([PREDICTION, *features.named, *config.segments])
+    known = dict.fromkeys([PREDICTION, *features.named, *config.segment_fields])
     for name in rule.watched:
         if name == LOSS and key == "drift":
             raise ConfigError("drift: give 'loss' a rule of its own, and not a place in a list")
-        if name == rule.by:
+        if name in rule.segment:
             raise ConfigError("by: a field cannot be watched within each of its own values")
         if key == "field" and is_pattern(name):
             raise ConfigError("field: name one feature. For many at once, use `quality` or `drift`")

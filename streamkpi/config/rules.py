@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from msgspec import Meta
 
 from streamkpi.config.patterns import matches
+from streamkpi.config.segments import Segment, as_segment
 from streamkpi.config.table import Duration, Finite, Table
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.task import TASKS
@@ -52,7 +53,7 @@ def _check_labels(labels: dict[str, str]) -> None:
 class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     name: str
     severity: str | None = None
-    by: str | None = None
+    by: str | list[str] | None = None
     min_count: Annotated[int, Meta(ge=0, description="must not be negative")] | None = None
     mature: bool | None = None
     metric: str | None = None
@@ -93,6 +94,10 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     @property
     def kind(self) -> str:
         return "threshold" if self.metric else next(x for x in _KEYS_BY_KIND if getattr(self, x))
+
+    @property
+    def segment(self) -> Segment:
+        return as_segment(self.by)
 
     @property
     def watched(self) -> list[str]:

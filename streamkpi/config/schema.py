@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
 from streamkpi.config.rules import RuleConfig, TargetConfig
+from streamkpi.config.segments import Segment, as_segment, check_segments, column_name
 from streamkpi.config.serve import ServeConfig
 from streamkpi.config.table import Duration, Finite, Table
 from streamkpi.errors import ConfigError, shown
@@ -146,7 +147,7 @@ class Config(FormatKeys, frozen=True):
     state: str | None = None
     window: Duration | None = None
     retention: Duration | None = None
-    segments: Annotated[list[str], _check_distinct] = []
+    segments: Annotated[list[str | list[str]], check_segments] = []
     max_segment_values: Annotated[int, Meta(ge=1, description="must be at least 1")] = 1000
     features: Annotated[list[str], _check_distinct] = []
     grace: Duration | None = None
@@ -165,6 +166,25 @@ class Config(FormatKeys, frozen=True):
     reference: Reference | None = None
     window_zone: Annotated[str, zone_named] | None = None
     instance: str | None = None
+    examples: Annotated[int, Meta(ge=0, le=10**5, description="give 0 to 100,000")] = 200
+
+    @property
+    def all_segments(self) -> list[Segment]:
+        return list(map(as_segment, self.segments))
+
+    @property
+    def segment_fields(self) -> list[str]:
+        """Each field that is a segment, or is in a cross."""
+        return list(dict.fromkeys(field for each in self.all_segments for field in each))
+
+    @property
+    def segment_columns(self) -> list[str]:
+        return list(map(column_name, self.all_segments))
+
+    @property
+    def keeps_samples(self) -> bool:
+        """A sample serves to find causes, which need a baseline and some fields."""
+        return bool(self.examples and self.has_baselines and (self.segments or self.features))
 
     @property
     def unique_name(self) -> str:

@@ -27,6 +27,7 @@ from streamkpi.config.schema import (
     Reference,
     is_database,
 )
+from streamkpi.config.segments import as_key, with_fields
 from streamkpi.errors import ConfigError, InvalidEvent, check_choice, shown
 from streamkpi.metrics.task import TASKS, Task
 from streamkpi.metrics.values import class_name
@@ -45,7 +46,16 @@ def make_config(keys: Mapping[str, Any]) -> Config:
         raise ConfigError(explain_error(error, plain)) from None
     except UnicodeEncodeError as error:  # a lone surrogate in a key or a choice
         raise ConfigError(f"{shown(error.object)} is not valid text") from None
-    return _checked(config)
+    return _checked(_with_known_crosses(config))
+
+
+def _with_known_crosses(config: Config) -> Config:
+    """Writes each rule's `by` as `segments` has it, whatever the order of its fields."""
+    replace, alerts = msgspec.structs.replace, []
+    for rule in config.alerts:
+        known = with_fields(config.all_segments, rule.segment)
+        alerts.append(replace(rule, by=as_key(known)) if known else rule)
+    return replace(config, segments=list(map(as_key, config.all_segments)), alerts=alerts)
 
 
 def with_window(config: Config) -> Config:

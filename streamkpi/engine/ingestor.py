@@ -11,6 +11,7 @@ import numpy as np
 from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.config.rules import REJECTED
 from streamkpi.config.schema import Config, Side
+from streamkpi.config.segments import column_name
 from streamkpi.errors import shown
 from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.ingest.source import Batch
@@ -74,8 +75,8 @@ class IngestState(msgspec.Struct):
 def segment_uses(store: Store) -> SegmentUses:
     uses: SegmentUses = {}
     for which, starts in store.panes.slices().items():
-        for field, value in which.to_json().items():
-            uses.setdefault(field, {})[value] = starts
+        if which.fields:
+            uses.setdefault(column_name(which.fields), {})[which.key] = starts
     return uses
 
 

@@ -11,25 +11,27 @@ import msgspec
 import numpy as np
 
 from streamkpi.alerts.fields.vocabulary import VocabularyBuilder
-from streamkpi.analysis.fields import MISSING
+from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.analysis.sketch import has_values
 from streamkpi.config.patterns import matches
 from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.config.schema import Config, FormatKeys, Predictions
 from streamkpi.errors import ConfigError, SourceError, counted, shown
-from streamkpi.ingest.decoding import decoded, has_any_value
+from streamkpi.ingest.arrays import has_any_value
+from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 from streamkpi.ingest.validation.predictions import PredictionValidator
 from streamkpi.ingest.validation.segments import SegmentLimit
 from streamkpi.query.estimates import pin_expiring
+from streamkpi.query.samples import most_rows
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.baselines import PINS, REFERENCE_OWNER, VOCABULARIES, pin
 from streamkpi.state.checkpoint import Delta, MapState, ValueState
 from streamkpi.state.components import SketchComponent
 from streamkpi.state.panes import Pane, PaneKey, Panes
-from streamkpi.state.windows import OVERALL, Slice, Window
+from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
@@ -138,7 +140,8 @@ class _ReferenceReading:
         events = self._limit.apply(result.events, result.events.times)
         kept = self._schema.features.chosen(self._schema.sketched[()], events.features)
         events.features = {name: events.features[name] for name in kept}
-        aggregate(self._panes, self._schema, events)
+        events.identities = None  # a baseline outlives retention
+        aggregate(self._panes, self._schema, events, examples=most_rows(len(kept)))
         self._count_categories(events)
 
     def _count_categories(self, events: Events) -> None:
@@ -152,9 +155,10 @@ class _ReferenceReading:
         """A field that the reference lacks has not gone missing there."""
         config, overall = self._schema.config, panes[OVERALL]
         absent = [field for field, x in overall.sketches().items() if not has_values(x)]
-        for field in config.segments:
-            if [which.key for which in panes if which.fields == (field,)] == [MISSING]:
-                del panes[Slice((field,), (MISSING,))]
+        for field in config.segment_fields:
+            having = [which for which in panes if field in which.fields]
+            if {which.to_json()[field] for which in having} <= {MISSING, OTHER}:
+                panes = {which: pane for which, pane in panes.items() if field not in which.fields}
                 absent.append(field)
         for component in (each for pane in panes.values() for each in pane.components.values()):
             for field in absent if isinstance(component, SketchComponent) else ():

@@ -186,3 +186,9 @@ def from_numpy(kind: Any, is_valid: Mask, *buffers: NDArray[Any]) -> Any:
 
 def holds_batches(array: Any) -> bool:
     return isinstance(array, ObjectArray) and Several in array.value_types
+
+
+def has_any_value(column: Any) -> bool:
+    if isinstance(column, ObjectArray):
+        return bool(column.value_types)
+    return bool(column.null_count < len(column))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamkpi.config.patterns import matches
-from streamkpi.ingest.arrays import ObjectArray, from_numpy
+from streamkpi.ingest.arrays import from_numpy, has_any_value
 from streamkpi.ingest.columns import as_compound, as_values
 from streamkpi.ingest.explode import numbered, split_rows
 from streamkpi.ingest.fields import rows_matching
@@ -131,9 +131,3 @@ def column_at(field: str, batch: Batch) -> list[Any] | None:
 
 def _may_lead_on(batch: Batch, root: str) -> bool:
     return root in batch.columns and (not batch.has_paths or has_any_value(batch.columns[root]))
-
-
-def has_any_value(column: Any) -> bool:
-    if isinstance(column, ObjectArray):
-        return bool(column.value_types)
-    return bool(column.null_count < len(column))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamkpi.accumulators.sketch import FieldColumn
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes
 from streamkpi.metrics.inputs.columns import NO_LABEL, Coded, Floats, Mask
@@ -77,6 +78,17 @@ class FieldRows(Mapping[str, FieldValues]):
         return self._columns[without]
 
 
+@dataclass(frozen=True)
+class Identities:
+    """What finds each event's record again. It stays with the event through the label join."""
+
+    ids: Ids
+    times: Times
+
+    def __getitem__(self, rows: Any) -> "Identities":
+        return Identities(self.ids[rows], self.times[rows])
+
+
 @dataclass(slots=True)
 class Events:
     """Predictions, with a label or without. Every column has an item for each event."""
@@ -89,6 +101,7 @@ class Events:
     challenger: Validated | None = None  # its `labelled` marks the events that it has output for
     # False for events that were counted as predictions before, and now come with their labels.
     are_new: bool = True
+    identities: Identities | None = None  # only where they are sampled
 
     def __len__(self) -> int:
         return len(self.times)
@@ -104,6 +117,7 @@ class Events:
             challenger
             and Validated(select_rows(challenger.columns, rows), _taken(challenger.labelled, rows)),
             self.are_new,
+            _taken(self.identities, rows),
         )
 
     def where(self, mask: Mask) -> "Events":

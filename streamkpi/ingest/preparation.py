@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from streamkpi.config.schema import Config
 from streamkpi.ingest.fields import coded_column, event_times, rows_matching
-from streamkpi.ingest.parsing.ids import read_ids
+from streamkpi.ingest.parsing.ids import read_any_ids, read_ids
 from streamkpi.ingest.source import Batch
 from streamkpi.times import NO_TIME
 
@@ -26,7 +26,7 @@ def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) ->
         time, ids, where, segments = fields.time, fields.keys, labels.where, []
     else:
         ids = (labels and labels.on) or config.id_fields()
-        time, where, segments = config.time_field(), config.predictions.where, config.segments
+        time, where, segments = config.time_field(), config.predictions.where, config.segment_fields
     if not (labels or is_engine_busy()):
         return NO_TIME
     times = batch.prepare(event_times, time)
@@ -35,6 +35,8 @@ def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) ->
             batch.prepare(read_ids, tuple(ids)).keys()
         elif config.drops_repeats:
             batch.prepare(read_ids, tuple(ids))
+        elif config.keeps_samples:
+            batch.prepare(read_any_ids, tuple(ids))
         for field in takewhile(lambda _: is_engine_busy(), segments):
             batch.prepare(coded_column, field)
     return int(times[-1]) if labels else NO_TIME

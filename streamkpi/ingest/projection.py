@@ -50,13 +50,14 @@ class Projection:
         needed = {name: role for role, name in fields.items() if role not in optional}
         if (time := config.time_field()) and (needs_times or config.fields.timestamp):
             needed[time] = "timestamp"
-        needed |= dict.fromkeys(config.segments, "a segment")
+        needed |= dict.fromkeys(config.segment_fields, "a segment")
         features = Features(config)
         needed |= {name: "a feature" for name in features.named if name not in needed}
         needed |= dict.fromkeys(config.predictions.where, "where")
         challengers = [config.fields.challenger] if config.fields.challenger else []
         needed |= dict.fromkeys(challengers, "the challenger")
-        ids = config.id_fields() if config.labels or config.drops_repeats else []
+        has_ids = config.labels or config.drops_repeats or config.keeps_samples
+        ids = config.id_fields() if has_ids else []
         # Even where no window needs it, the time tells a repeat from another record of one id.
         stamps = [config.timestamp_field()] if config.drops_repeats else []
         if config.labels:

@@ -11,15 +11,18 @@ import numpy as np
 
 from streamkpi.config.rules import COVERAGE
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import column_name
 from streamkpi.ingest.events import Events
 from streamkpi.join.arrays import Items, by_value
 from streamkpi.join.format1.tables import Format1Tables
 from streamkpi.join.pending import PendingWindow, PendingWindows
-from streamkpi.join.tables import TableCodec
 from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
+from streamkpi.state.samples.component import EventSample
+from streamkpi.state.tables import TableCodec
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window, Windowing
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
@@ -68,12 +71,14 @@ class MatchAggregator:
     def add_by_label_time(self, logged: Items, panes: dict[PaneKey, Pane]) -> None:
         pending, rows = self._pending, logged["row"].copy()
         for some, table in pending.read_rows(rows):
-            events = self._codec.events_of(table, logged["window"][some], self._config.segments)
+            events = self._codec.events_of(
+                table, logged["window"][some], self._config.segment_columns
+            )
             valued = some[has_value := logged["has_value"][some]]
             truth = pending.codes.decode(rows[valued], logged["value"][valued])
             labelled = _labelled(events.where(has_value), truth)
             aggregate(panes, self._schema, labelled, PaneKind.FOR_RULES)
-            if _coverage_fields(self._config):
+            if _coverage_segments(self._config):
                 is_first = logged["is_first"][some] > 0
                 starts = pending.attribute_of(rows[some[is_first]], "start")
                 add_coverage(panes, self._schema, events.where(is_first), starts)
@@ -84,25 +89,25 @@ def add_coverage(
 ) -> None:
     """For the rules, of first labels by their own time: the windows of their predictions."""
     numbers = schema.windows.number_of(starts).astype(np.float64)
-    for field in _coverage_fields(schema.config):
+    for segment in _coverage_segments(schema.config):
         for start, rows in by_value(events.times):
-            for which, own in _by_slice(events, field, rows):
+            for which, own in _by_slice(events, segment, rows):
                 pane = schema.pane_in(panes, PaneKey(PaneKind.FOR_RULES, start, which))
                 pane.distribution(PREDICTION_WINDOW).numbers.add(numbers[own])
 
 
-def _coverage_fields(config: Config) -> set[str | None]:
+def _coverage_segments(config: Config) -> set[Segment]:
     rules = (rule for rule in config.alerts if rule.metric == COVERAGE)
-    return {rule.by for rule in rules if rule.timeline(config) == "labels"}
+    return {rule.segment for rule in rules if rule.timeline(config) == "labels"}
 
 
-def _by_slice(events: Events, field: str | None, rows: Any) -> Iterator[tuple[Slice, Any]]:
-    if not field:
+def _by_slice(events: Events, segment: Segment, rows: Any) -> Iterator[tuple[Slice, Any]]:
+    if not segment:
         yield OVERALL, rows
-    elif isinstance(column := events.segments.get(field), Coded):
+    elif isinstance(column := events.segments.get(column_name(segment)), Coded):
         for code, own in by_value(column.codes[rows].astype(np.int64)):
             if (value := column.distinct[code]) is not None:
-                yield Slice((field,), (value,)), rows[own]
+                yield Slice.from_key(segment, value), rows[own]
 
 
 def _labelled(events: Events, truth: Any) -> Events:
@@ -120,13 +125,15 @@ class UnaggregatedMatches:
         self._pending = Format1Tables.of(store) or PendingWindows(store.blobs, store.config)
 
     def panes(
-        self, span: Window, groups: Windowing, segments: Collection[Segment]
+        self, span: Window, groups: Windowing, selection: Selection
     ) -> Iterator[tuple[PaneKey, Pane]]:
         """Of the windows that start in the span, in order. Ask for each window only once.
 
         A pane has several windows of one group, and the start of the first of those.
         """
-        fields = [field for segment in segments for field in segment]
+        examples = None if EventSample.TYPE in selection.components else 0
+        # A sample has every segment's values.
+        fields = None if examples is None else list(map(column_name, selection.segments))
         waiting = (at for at, x in self._pending.by_start.items() if x.aggregated < x.matches)
         starts = sorted(at for at in waiting if span.start <= at < span.end)
         for at in range(0, len(starts), _MOST_WINDOWS):
@@ -135,10 +142,11 @@ class UnaggregatedMatches:
             firsts = np.array([next(own) for _, own in groupby(some, groups.start_of)])
             for events in self._events(some, fields):
                 times = firsts[firsts.searchsorted(events.times, "right") - 1]
-                aggregate(panes, self._schema, replace(events, times=times), PaneKind.PROVISIONAL)
+                grouped = replace(events, times=times)
+                aggregate(panes, self._schema, grouped, PaneKind.PROVISIONAL, examples)
             yield from sorted(panes.items(), key=lambda item: item[0].start)
 
-    def _events(self, starts: list[int], fields: list[str]) -> Iterator[Events]:
+    def _events(self, starts: list[int], fields: list[str] | None) -> Iterator[Events]:
         if isinstance(pending := self._pending, Format1Tables):
             yield from chain.from_iterable(map(pending.unaggregated, starts))
             return

@@ -20,10 +20,11 @@ from streamkpi.join.index import Handles, HistoryIndex, PredictionIndex, edges_o
 from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.pending import OF_LABELS, PendingWindow, PendingWindows
 from streamkpi.join.seen import SeenDigests
-from streamkpi.join.tables import TableCodec
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Delta
+from streamkpi.state.column_blocks import rows_of
 from streamkpi.state.maturity import label_span
+from streamkpi.state.tables import TableCodec
 from streamkpi.state.windows import Windowing
 from streamkpi.times import NO_TIME, Times
 
@@ -52,7 +53,7 @@ class Matcher:
             events, keys, starts = events.where(is_new), keys[is_new], starts[is_new]
         table, handles = self._codec.table_of(events), np.empty(len(keys), np.uint32)
         for window, rows in self._by_window(starts):
-            own = table if len(rows) == len(keys) else {x: table[x][rows] for x in table}
+            own = table if len(rows) == len(keys) else rows_of(table, rows)
             self._pending.add_rows(window, keys.take(rows), own, len(keys))
             span = window.rows - len(rows), window.rows
             handles[rows] = self._predictions.handles.between(window, *span)

@@ -14,7 +14,6 @@ import numpy as np
 from streamkpi.accumulators.histories import LABEL
 from streamkpi.config.schema import Config
 from streamkpi.ingest.parsing.ids import KEY, Keys
-from streamkpi.join import column_blocks
 from streamkpi.join.arrays import (
     PLACE,
     PLACE_BITS,
@@ -25,10 +24,11 @@ from streamkpi.join.arrays import (
     by_value,
     span_of,
 )
-from streamkpi.join.column_blocks import Table
 from streamkpi.join.label_codes import Codes, LabelCodes
 from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.state import column_blocks
 from streamkpi.state.checkpoint import BlobChanges
+from streamkpi.state.column_blocks import Table
 from streamkpi.store.blobs import Blobs
 from streamkpi.times import SECOND
 

@@ -10,13 +10,13 @@ import numpy as np
 from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.join.tables import role_types
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import encode
 from streamkpi.metrics.inputs.plain import as_plain, from_plain
 from streamkpi.metrics.task import TASKS, Columns
 from streamkpi.state.checkpoint import Delta, MapState, StateReader
+from streamkpi.state.tables import role_types
 from streamkpi.times import Times
 
 _LAYOUT: MapState[list[str]] = MapState("segments", list[str])
@@ -44,7 +44,7 @@ class RowLayout(msgspec.Struct):
         return cls(stored.get("fields", []), stored.get("extras", []))
 
     def extend(self, config: Config, delta: Delta) -> Self:
-        self.segments = list(dict.fromkeys([*self.segments, *config.segments]))
+        self.segments = list(dict.fromkeys([*self.segments, *config.segment_columns]))
         self.extras = list(dict.fromkeys([*self.extras, *_extras_of(config)]))
         delta.put(_LAYOUT, "fields", self.segments)
         delta.put(_LAYOUT, "extras", self.extras)
@@ -127,7 +127,9 @@ class RowCodec:
 
 def _extras_of(config: Config) -> dict[str, str | None]:
     """By its name in the layout: a feature, or None for the challenger's output."""
-    watched = (name for rule in config.alerts for name in rule.watched if name in config.segments)
+    watched = (
+        name for rule in config.alerts for name in rule.watched if name in config.segment_fields
+    )
     chosen = Features(config)
     features = [*chosen.named, *chosen.patterns, *watched] if config.window else []
     extras: dict[str, str | None] = {f"feature {name}": name for name in features}

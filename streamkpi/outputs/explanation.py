@@ -3,11 +3,14 @@
 import copy
 import html
 
-from rich.console import RenderableType
+import msgspec
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamkpi.analysis.sentences import Subject, percent, slice_name
+from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.sentences import Subject, figure, percent, slice_name
+from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import loss_named
 from streamkpi.outputs.text.formatting import (
@@ -20,6 +23,7 @@ from streamkpi.outputs.text.formatting import (
     spaced,
 )
 
+_ROLES = ("y_true", "y_pred", "y_score")
 _KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
 
 
@@ -36,7 +40,9 @@ class Explanation:
         return copy.deepcopy(self._figures)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        """Without the examples, since a notebook is saved and passed on."""
+        text = as_plain_text(render(self._figures, self._zone, has_examples=False))
+        return f"<pre>{html.escape(text)}</pre>"
 
     def __str__(self) -> str:
         return as_plain_text(render(self._figures, self._zone))
@@ -44,10 +50,18 @@ class Explanation:
     __repr__ = __str__
 
 
-def render(figures: Figures, zone: str) -> RenderableType:
-    sections: list[RenderableType] = [Text(figures["summary"], "bold"), _periods(figures, zone)]
+def render(figures: Figures, zone: str, *, has_examples: bool = True) -> RenderableType:
+    where = f"With {slice_name(figures['where'], {})}: " if "where" in figures else ""
+    heading = Text(where + figures["summary"], "bold")
+    sections: list[RenderableType] = [heading, _periods(figures, zone)]
     if figures["causes"]:
         sections.append(_causes(figures["causes"], Subject.of_loss(loss_named(figures["loss"]))))
+    if has_examples:
+        named = [(f"Examples of {_name(x)}", x.get("examples")) for x in figures["causes"]]
+        named = [x for x in named if x[1]] or [
+            ("The highest losses in the sample", figures.get("examples"))
+        ]
+        sections += [_examples(title, records) for title, records in named if records]
     if figures["shifts"]:
         rows = ([_name(each), *_shares_and_gain(each)] for each in figures["shifts"])
         sections.append(new_table(["traffic", "share before", "after", "gain"], rows))
@@ -65,18 +79,39 @@ def _periods(figures: Figures, zone: str) -> Table:
     return grid
 
 
-def _causes(causes: list[Figures], subject: Subject) -> Table:
+def _causes(causes: list[Figures], subject: Subject) -> RenderableType:
     headers = ["cause", "", f"{subject.name} before", "after", "share before", "after", "gain"]
     rows = []
     for each in causes:
         rates = each["before"], each["after"]
-        cells = [UNDEFINED if rate is None else subject.write(rate) for rate in rates]
+        about = "~" if each.get("estimated") else ""
+        cells = [UNDEFINED if rate is None else about + subject.write(rate) for rate in rates]
         rows.append([_name(each), _KINDS[each["kind"]], *cells, *_shares_and_gain(each)])
-    return new_table(headers, rows)
+    table = new_table(headers, rows)
+    if any(each.get("estimated") for each in causes):
+        return Group(table, Text("~ estimated from a sample", "dim"))
+    return table
+
+
+def _examples(title: str, records: list[Figures]) -> RenderableType:
+    """A line each, since a table would cut a long id."""
+    lines = [Text(f"{title}:", "cyan")]
+    for each in records:
+        roles = [f"{role} {_value(each[role])}" for role in _ROLES if each.get(role) is not None]
+        cells = filter(None, [each["id"], each["timestamp"], *roles])
+        lines.append(Text(printable("  " + "  ".join(cells))))
+    if not any(each["id"] for each in records):
+        lines.append(Text("  They have no ids. Name that field in fields.id.", "dim"))
+    return Group(*lines)
+
+
+def _value(value: object) -> str:
+    return figure(value) if isinstance(value, float) else str(value)
 
 
 def _name(cause: Figures) -> str:
-    return slice_name(cause["field"], cause["value"], cause["range"])
+    own = msgspec.convert(cause, Cause)
+    return slice_name(own.segment, own.ranges)
 
 
 def _shares_and_gain(cause: Figures) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import Segment, advice_to_add, segment_title, with_fields
 from streamkpi.errors import shown, suggestion
 from streamkpi.metrics.base import Figures
 from streamkpi.state.panes import PaneKind, Panes, PaneSchema
@@ -38,11 +39,11 @@ class SegmentPanes:
         """Takes those of one window."""
         self._sizes.append(self._file.write(msgspec.msgpack.encode((start, list(parts)))))
 
-    def rows(self, field: str) -> list[Figures]:
+    def rows(self, segment: Segment) -> list[Figures]:
         rows, schema = [], PaneSchema(self.config)
         for start, parts in self._windows():
             panes: Panes = {}
-            for part in (part for part in parts if part.slice.fields == (field,)):
+            for part in (part for part in parts if part.slice.fields == segment):
                 part.add_to(schema.pane_in(panes, part.slice))
             for which in sorted(panes):
                 place = {"start": format_time(start), "segment": which.to_json()}
@@ -74,7 +75,7 @@ def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | No
     except ImportError:
         raise ImportError("to_frame needs pandas: pip install pandas") from None
 
-    choices = [*([WINDOW] if panes.config.window else []), *panes.config.segments]
+    choices = [*([WINDOW] if panes.config.window else []), *panes.config.segment_fields]
     if by is None:
         by = choices[:1] if panes.config.window else []
     keys = [by] if isinstance(by, str) else list(dict.fromkeys(by))
@@ -85,18 +86,20 @@ def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | No
             )
             raise ValueError(f"the report is not by {shown(key)}: {advice}")
     fields = [key for key in keys if key != WINDOW or not panes.config.window]
-    if len(fields) > 1:
-        raise ValueError(f"segments are kept one at a time, so choose one of {shown(fields)}")
+    segment = with_fields(panes.config.all_segments, fields) or ()
+    if fields and not segment:
+        title = shown(segment_title(fields))
+        raise ValueError(f"the report is not by {title}: {advice_to_add(fields)}")
 
     rows: list[Figures]
     if not keys:
         rows = [summary]
     elif not fields:
         rows = summary["windows"]
-    elif len(keys) == 1:
-        rows = [row for row in summary["segments"] if fields[0] in row["segment"]]
+    elif keys == fields:
+        rows = [row for row in summary["segments"] if tuple(row["segment"]) == segment]
     else:
-        rows = panes.rows(fields[0])
+        rows = panes.rows(segment)
 
     figures = [row["metrics"] | {"coverage": row["coverage"]} for row in rows]
     frame = pd.DataFrame(figures, columns=[*summary["metrics"], "coverage"], dtype=float)

@@ -33,7 +33,7 @@ class Scrape:
         self, config: Config, over: str, trailing: Trailing, status: MonitorStatus
     ) -> None:
         self._config, self._over, self._status = config, over, status
-        self._slices = [(_labels(which), x) for which, x in sorted(trailing.slices.items())]
+        self._slices = [(which.to_labels(), x) for which, x in sorted(trailing.slices.items())]
         self._trailing = trailing
 
     def collect(self) -> list[Metric]:
@@ -69,7 +69,7 @@ class Scrape:
     def _traffic(self) -> Iterator[Metric]:
         slices, fields = sorted(self._trailing.traffic.items()), self._trailing.fields.items()
         for name, meaning in _TRAFFIC.items():
-            samples = ((_labels(which), figures[name]) for which, figures in slices)
+            samples = ((which.to_labels(), figures[name]) for which, figures in slices)
             yield self._family(f"traffic_{name}", f"{meaning} over the last {self._over}.", samples)
         for name, meaning in _OF_FIELDS.items():
             samples = (({"field": field}, figures[name]) for field, figures in fields)
@@ -113,14 +113,14 @@ class Scrape:
         samples = []
         for rule in self._status.rules:
             which = Slice.of(rule["segment"])
-            labels = {"rule": rule["name"], **_labels(which)}
+            labels = {"rule": rule["name"], **which.to_labels()}
             labels |= {"severity": severities[rule["name"]]} if rule["name"] in severities else {}
             samples += [(labels | {"state": each}, rule["state"] == each) for each in STATES]
         yield self._family("alert_state", "1 for the state that a rule is in.", samples)
         muted = {
             (x["name"], Slice.of(x["segment"])) for x in self._status.firing if x["muted_until"]
         }
-        ones = (({"rule": name, **_labels(which)}, 1) for name, which in sorted(muted))
+        ones = (({"rule": name, **which.to_labels()}, 1) for name, which in sorted(muted))
         yield self._family("alert_muted", "1 for an alert that fires under a mute.", ones)
         waiting = self._status.undelivered.items()
         counts = (
@@ -143,7 +143,3 @@ class Scrape:
             if value is not None:
                 family.add_sample(name, {"model": self._config.name, **labels}, float(value))
         return family
-
-
-def _labels(which: Slice) -> Labels:
-    return {"segment": ",".join(which.fields), "segment_value": which.key} if which.fields else {}

@@ -1,6 +1,6 @@
 """The result of `report` and `Monitor.query`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streamkpi.errors import ConfigError
@@ -13,7 +13,9 @@ from streamkpi.store.store import Store
 if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
 
-Explainer = Callable[[object, object, object], "Explanation"]  # of since, until and against
+Explainer = Callable[
+    [object, object, object, object], "Explanation"
+]  # since, until, against, where
 
 
 class Report(LoadsFormat1):
@@ -59,18 +61,23 @@ class Report(LoadsFormat1):
         return as_frame(self.summary, self._panes, by)
 
     def explain(
-        self, since: object = None, until: object = None, *, against: object = None
+        self,
+        since: object = None,
+        until: object = None,
+        *,
+        against: object = None,
+        where: Mapping[str, object] | None = None,
     ) -> "Explanation":
-        """As `Monitor.explain`. By default it is of the query's own range, or of the last day."""
+        """As `Monitor.explain`. Its defaults are the query's range and slice, or the last day."""
         if not self._explainer:
             raise ConfigError(
                 "this report keeps no windows to explain. It needs `window` or `reference`, and "
-                "must not be under `where`, from Spark or from a pickle"
+                "must not be from Spark or from a pickle"
             )
         since, until = (
             (self._range[0], until or self._range[1]) if since is None else (since, until)
         )
-        return self._explainer(since or "24h", until, against)
+        return self._explainer(since or "24h", until, against, where or self.summary.get("where"))
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}

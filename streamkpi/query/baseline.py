@@ -5,6 +5,7 @@ Drift rules, PSI, causes, estimates and the dashboard all read theirs from here.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -18,8 +19,11 @@ from streamkpi.metrics.task import Loss
 from streamkpi.query.period import Period
 from streamkpi.query.ranges import counted_before
 from streamkpi.query.reader import PaneReader
+from streamkpi.query.samples import PeriodSample, sample_in
 from streamkpi.state.baselines import PINS, REFERENCE_OWNER, Pin, rule_owner
 from streamkpi.state.checkpoint import ValueState
+from streamkpi.state.panes import Panes
+from streamkpi.state.samples.component import EventSample
 from streamkpi.state.windows import Slice, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -41,8 +45,15 @@ class Baseline(Period):
     def load(store: Store, pin: Pin, selection: Selection) -> "Baseline":
         if pin.summary:
             return _SummarisedBaseline(store, pin.span, {}, summary=pin.summary)
-        parts = store.panes.baseline_parts(pin.id, selection)
-        return Baseline(store, pin.span, store.panes.merge(parts, {}), pin.source, pin.version)
+
+        def read(wanted: Selection) -> Panes:
+            return store.panes.merge(store.panes.baseline_parts(pin.id, wanted), {})
+
+        @cache
+        def sampled() -> PeriodSample:
+            return sample_in(store, read(Selection(components=[EventSample.TYPE])))
+
+        return Baseline(store, pin.span, read(selection), pin.source, pin.version, sampled=sampled)
 
     @staticmethod
     def of(store: Store, owner: str, selection: Selection) -> "Baseline | None":
@@ -65,7 +76,7 @@ class _SummarisedBaseline(Baseline):
 
     def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
         overall = self.summary["overall"]
-        return msgspec.convert(overall, Breakdown) if overall else None
+        return msgspec.convert(overall, Breakdown) if overall and not self.which.fields else None
 
     def bin_share(self, field: str, drift: DriftState, at: int) -> Breakdown:
         return msgspec.convert(self.summary["bins"][at], Breakdown)

@@ -1,23 +1,29 @@
 """Explains a range of windows against a baseline, on demand."""
 
-from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import Finding, explain, shifts
+from streamkpi.analysis.causes import Cause, Finding, shifts
 from streamkpi.analysis.sentences import Subject, with_summaries
 from streamkpi.config.rules import baseline_length
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
 from streamkpi.query.baseline import loss_baselines, loss_rules
-from streamkpi.query.period import Period, for_breakdowns
+from streamkpi.query.period import Explained, Period, explain_losses, for_breakdowns
 from streamkpi.query.ranges import counted_before, range_of
-from streamkpi.state.windows import Window
+from streamkpi.query.samples import PeriodSample
+from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, format_time
 
 
-def explain_range(store: Store, since: object, until: object, against: object) -> Figures:
+def explain_range(
+    store: Store, since: object, until: object, against: object, which: Slice = OVERALL
+) -> Figures:
     rule, selection = next(iter(loss_rules(store.config)), None), for_breakdowns(store)
     loss = store.schema.task.loss(rule.loss if rule else None)
+
+    def read(span: Window) -> Period:
+        return Period.read(store, span, selection).within(which)
+
     with store.transaction():
         span = range_of(store, since, until)
         length = baseline_length(rule.baseline if rule else None, store.windows.length)
@@ -26,29 +32,31 @@ def explain_range(store: Store, since: object, until: object, against: object) -
             start = range_of(store, against, None, "against").start
             if start >= span.start:
                 raise ConfigError(f"against, {format_time(start)}, must be a window before since")
-        counted = Window(span.start, min(span.end, counted_before(store)))
-        recent = Period.read(store, counted, selection)
-        after = recent.losses(loss)
+        recent = read(counted := Window(span.start, min(span.end, counted_before(store))))
         name, pinned = next(loss_baselines(store, selection), (None, None))
-        pinned = pinned if pinned and against is None and pinned.span.end <= span.start else None
-        if after and pinned and (before := pinned.losses(loss)):
-            baseline = pinned.origin() | {"rule": name}
-            return _of_losses(loss, before, after, baseline, recent.origin())
-        earlier = Period.read(store, Window(start, span.start), selection)
-        if after and (before := earlier.losses(loss)):
-            return _of_losses(loss, before, after, earlier.origin(), recent.origin())
-        whole = recent if counted == span else Period.read(store, span, selection)
-        return _of_traffic(pinned if pinned and pinned.source else earlier, whole)
+        is_earlier = against is None and pinned and pinned.span.end <= span.start
+        pinned = pinned.within(which) if pinned and is_earlier else None
+        if pinned and (found := explain_losses(pinned, recent, loss)):
+            figures = _of_losses(loss, found, pinned, recent)
+            figures["baseline"]["rule"] = name
+        elif found := explain_losses(earlier := read(Window(start, span.start)), recent, loss):
+            figures = _of_losses(loss, found, earlier, recent)
+        else:
+            whole = recent if counted == span else read(span)
+            figures = _of_traffic(pinned if pinned and pinned.source else earlier, whole)
+        _add_examples(figures, recent.sample(), loss, found.finding.causes if found else [])
+    return ({"where": which.to_json()} if which.fields else {}) | figures
 
 
-def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures) -> Figures:
-    finding, subject = explain(before, after), Subject.of_loss(loss)
+def _of_losses(loss: Loss, found: Explained, earlier: Period, later: Period) -> Figures:
+    (before, after, finding), subject = found, Subject.of_loss(loss)
     baseline, recent = (
-        span | {"count": each.count, "mean": each.rate}
-        for span, each in zip(spans, (before, after), strict=True)
+        period.origin() | {"count": each.count, "mean": each.rate}
+        for period, each in ((earlier, before), (later, after))
     )
     change = f"went from {subject.write(before.rate)} to {subject.write(after.rate)}"
-    conclusion = _conclusion(finding, subject, has_fields=bool(after.segments or after.features))
+    config = later.store.config
+    conclusion = _conclusion(finding, subject, has_fields=bool(config.segments or config.features))
     return {
         "loss": loss.name,
         "baseline": baseline,
@@ -65,6 +73,12 @@ def _of_losses(loss: Loss, before: Breakdown, after: Breakdown, *spans: Figures)
             if not (before.segments.get(field) or field in before.features)
         ],
     }
+
+
+def _add_examples(figures: Figures, sample: PeriodSample, loss: Loss, causes: list[Cause]) -> None:
+    figures["examples"], *of_causes = sample.examples(loss, [None, *causes])
+    for cause, examples in zip(figures["causes"], of_causes, strict=True):
+        cause["examples"] = examples
 
 
 def _conclusion(finding: Finding, subject: Subject, *, has_fields: bool) -> str:

@@ -6,6 +6,7 @@ from streamkpi.accumulators.clock import CLOCK_SKEW
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import segment_title
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
@@ -58,11 +59,13 @@ def of_metrics(config: Config, total: Pane) -> list[str]:
 
 def of_segments(config: Config, total: Pane, slices: Panes) -> list[str]:
     notes = []
-    for field in config.segments:
-        panes = {which.key: pane for which, pane in slices.items() if which.fields == (field,)}
+    for segment in config.all_segments:
+        field = segment_title(segment)
+        panes = {which.key: pane for which, pane in slices.items() if which.fields == segment}
         if list(panes) == [MISSING]:
             notes.append(f"No record has a value for the segment {field!r}.")
-        notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
+        if len(segment) == 1:
+            notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
         if OTHER in panes:
             pooled = counted(panes[OTHER].predictions, "record")
             notes.append(f"The segment {field!r} is past its limits: {OTHER} pools {pooled}.")
@@ -77,8 +80,8 @@ def of_segments(config: Config, total: Pane, slices: Panes) -> list[str]:
 def of_filter(which: Slice, outcomes: Counter[str], count: int) -> list[str]:
     if count or outcomes["pending"] or outcomes["expired"] or outcomes["unlabelled"]:
         return []
-    ((field, value),) = which.to_json().items()
-    return [f"No record in the range has {shown(value)} for the segment {field!r}."]
+    values = (f"{shown(x)} for the segment {field!r}" for field, x in which.to_json().items())
+    return [f"No record in the range has {' and '.join(values)}."]
 
 
 def of_gaps(gaps: list[dict[str, str]]) -> list[str]:

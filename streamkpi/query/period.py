@@ -1,23 +1,38 @@
 """The merged panes of some windows, and the breakdowns that causes are found in."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple, Self, TypeAlias
 
 from streamkpi.alerts.drift_state import DriftState, readings
 from streamkpi.alerts.fields.sample import FieldSample
 from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.breakdown import Breakdown
+from streamkpi.analysis.causes import Finding, explain
+from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
 from streamkpi.query.reader import PaneReader
+from streamkpi.query.samples import PeriodSample, read_sample
 from streamkpi.state.components import EventWeights, FeatureLosses
 from streamkpi.state.panes import COUNTED, DISTRIBUTIONS, METRICS, Pane, PaneKind, Panes
-from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
+from streamkpi.state.windows import OVERALL, Segment, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
+from streamkpi.times import NO_TIME
+
+_WINDOWS_BEFORE = 24
+
+_Cells: TypeAlias = dict[tuple[str, ...], Pair]  # by the values of some fields
+
+
+class Explained(NamedTuple):
+    before: Breakdown
+    after: Breakdown
+    finding: Finding
 
 
 def for_breakdowns(store: Store, kinds: Collection[PaneKind] = COUNTED) -> Selection:
@@ -31,6 +46,11 @@ class Period:
     store: Store
     span: Window | None  # from its first window to its last, or None if it has none
     panes: Panes
+    _: KW_ONLY
+    which: Slice = OVERALL  # its breakdowns take this slice for all there is
+    kinds: Collection[PaneKind] = COUNTED
+    # Reads its sample when that is first needed.
+    sampled: Callable[[], PeriodSample] | None = None
 
     @classmethod
     def read(
@@ -41,11 +61,27 @@ class Period:
             if not any(first <= start <= last for first, last in without):
                 reader.merge(parts, panes)
                 starts.append(start)
-        return cls(store, store.windows.span(starts[0], starts[-1]) if starts else None, panes)
+        overall = panes.get(OVERALL) or store.schema.new_pane()
+        sampled = cache(partial(read_sample, store, span, overall, selection.kinds, without))
+        own = store.windows.span(starts[0], starts[-1]) if starts else None
+        return cls(store, own, panes, kinds=selection.kinds, sampled=sampled)
 
     @property
     def overall(self) -> Pane:
-        return self.store.schema.pane_in(self.panes, OVERALL)
+        return self.store.schema.pane_in(self.panes, self.which)
+
+    def within(self, which: Slice) -> Self:
+        return replace(self, which=which)
+
+    def just_before(self) -> "Period":
+        assert self.span
+        start = max(self.store.windows.shifted(self.span.start, -_WINDOWS_BEFORE), NO_TIME)
+        selection = for_breakdowns(self.store, self.kinds)
+        return Period.read(self.store, Window(start, self.span.start), selection).within(self.which)
+
+    def sample(self) -> PeriodSample:
+        whole = self.sampled() if self.sampled else PeriodSample(self.store.schema, {})
+        return whole.within(self.which)
 
     def origin(self) -> Figures:
         """Where its events are from."""
@@ -62,7 +98,7 @@ class Period:
         overall = self.overall
         if not (found := losses_of(overall.metrics, loss)):
             return None
-        weight, weights = overall.metrics.total_weight(), overall.get(EventWeights)
+        weight, weights = overall.metrics.total_weight(), self.panes[OVERALL].get(EventWeights)
         events = found.events * (weights.sums.effective_share if weights else 1)
 
         def measure(pane: Pane) -> Pair | None:
@@ -74,15 +110,16 @@ class Period:
         features = self._features(FeatureLosses.named(loss.name), (weight, weight * found.mean))
         spread = found.variance and found.variance / max(found.mean**2, 1e-300)
         largest = 0 if spread is None else float(found.values[found.weights > 0].max())
-        segments, count = self._by_segment(measure), int(found.events)
-        return Breakdown(events, events * found.mean, spread, segments, features, largest, count)
+        (segments, crosses), count = self._by_segment(measure), int(found.events)
+        total = events * found.mean
+        return Breakdown(events, total, spread, segments, features, largest, count, crosses)
 
     def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
         """The number of predictions, with a label or without. `only` chooses fields."""
         if not (overall := self.overall).predictions:
             return None
         features = self._features(DISTRIBUTIONS, (overall.predictions, 0), only)
-        segments = self._by_segment(lambda x: (x.predictions, 0) if x.predictions else None)
+        segments, _ = self._by_segment(lambda x: (x.predictions, 0) if x.predictions else None)
         segments = {name: x for name, x in segments.items() if only is None or name in only}
         return Breakdown(overall.predictions, 0, None, segments, features)
 
@@ -95,13 +132,17 @@ class Period:
             count, shares = readings(drift.reader, FieldSample(sketch, pane.outputs.positive_rate))
             return count, count * shares[at]
 
-        segments = {name: x for name, x in self._by_segment(measure).items() if name != field}
+        segments, crosses = self._by_segment(measure)
+        segments = {name: x for name, x in segments.items() if name != field}
+        crosses = {fields: x for fields, x in crosses.items() if field not in fields}
         count, share = measure(self.overall) or (0, 0)
-        return Breakdown(count, share, None, segments)
+        return Breakdown(count, share, None, segments, crosses=crosses)
 
     def _features(
         self, component: str, totals: Pair, only: Collection[str] | None = None
     ) -> dict[str, SketchDump]:
+        if self.which != OVERALL:  # only the sample has a slice's features
+            return {}
         found, features, dumps = self.overall.sketches(component), self.store.schema.features, {}
         bins = DISTRIBUTION_BINS if component == DISTRIBUTIONS else LOSS_BINS
         for name in features.among(found if only is None else only):
@@ -114,9 +155,41 @@ class Period:
                 dumps[name] = sketch.dump()
         return dumps
 
-    def _by_segment(self, measure: Callable[[Pane], Pair | None]) -> dict[str, dict[str, Pair]]:
-        found: dict[str, dict[str, Pair]] = {field: {} for field in self.store.config.segments}
-        for which, pane in self.panes.items():
-            if which.fields and (pair := measure(pane)):
-                found[which.fields[0]][which.key] = pair
-        return found
+    def _by_segment(
+        self, measure: Callable[[Pane], Pair | None]
+    ) -> tuple[dict[str, dict[str, Pair]], dict[Segment, _Cells]]:
+        """By each field, and by each cross. A field that is only in a cross has that one's sums."""
+        own = self.which.to_json()
+        cells: dict[Segment, _Cells] = {
+            each: {} for each in self.store.config.all_segments if own.keys() < set(each)
+        }
+        for which, pane in sorted(self.panes.items()):
+            values = which.to_json()
+            if which.fields in cells and own.items() <= values.items() and (pair := measure(pane)):
+                cells[which.fields][tuple(values[x] for x in values if x not in own)] = pair
+        crosses = {tuple(x for x in each if x not in own): table for each, table in cells.items()}
+        by_field: dict[str, dict[str, Pair]] = {}
+        for fields in sorted(crosses, key=len):
+            for at, field in enumerate(fields):
+                by_field[field] = by_field.get(field) or _margin(crosses[fields], at)
+        return by_field, {fields: table for fields, table in crosses.items() if len(fields) > 1}
+
+
+def explain_losses(before: Period, after: Period, loss: Loss) -> Explained | None:
+    """None unless both periods have the loss."""
+    if not ((new := after.losses(loss)) and (old := before.losses(loss))):
+        return None
+    samples = None
+    if recent := after.sample().events(loss):
+        # A baseline that was pinned without a sample lasts for ever, so another must stand in.
+        earlier = before.sample().events(loss) or after.just_before().sample().events(loss)
+        samples = (earlier, recent) if earlier else None
+    return Explained(old, new, with_pairs(explain(old, new), old, new, samples))
+
+
+def _margin(cells: _Cells, at: int) -> dict[str, Pair]:
+    sums: dict[str, Pair] = {}
+    for values, (events, loss) in cells.items():
+        before = sums.get(values[at], (0, 0))
+        sums[values[at]] = before[0] + events, before[1] + loss
+    return sums

@@ -1,12 +1,13 @@
 """Which panes a user means: by a time, a duration back from the event time, or a segment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 import numpy as np
 
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import advice_to_add, segment_title, with_fields
 from streamkpi.errors import ConfigError, InvalidEvent, shown, suggestion
 from streamkpi.ingest.validation.segments import segment_name
 from streamkpi.state.clock import EVENT_TIME, MATURE_BEFORE, StreamClock
@@ -103,26 +104,45 @@ def _instant(store: Store, windows: Windowing, name: str, value: object, present
 
 
 def slice_of(config: Config, where: object) -> Slice:
-    """`where` is None, a mapping of one segment to its value, or the text FIELD=VALUE."""
-    if isinstance(where, str):
-        # A field's name may have an equals sign of its own.
-        named = [field for field in config.segments if where.startswith(f"{field}=")]
-        field = max(named, key=len, default=where.partition("=")[0])
-        where = {field: where[len(field) + 1 :]} if "=" in where else where
-    if where is None or where == {}:
+    """The slice that has these conditions, which must be of one segment or cross."""
+    if not (values := conditions_of(config, where)):
         return OVERALL
-    if not isinstance(where, Mapping) or len(where) > 1:
+    if not (segment := with_fields(config.all_segments, values)):
         raise ConfigError(
-            f"where: give one segment and its value, as FIELD=VALUE, not {shown(where)}"
+            f"where: no figures are kept by {shown(segment_title(values))}: {advice_to_add(values)}"
         )
-    ((field, value),) = where.items()
-    if field not in config.segments:
-        advice = suggestion(field, config.segments) if config.segments else "`segments` names none"
-        raise ConfigError(f"where: {shown(field)} is not a segment: {advice}")
-    try:
-        return Slice.of({field: segment_name(field, value)})
-    except InvalidEvent as error:
-        raise ConfigError(f"where: {error}") from None
+    return Slice(segment, tuple(map(values.__getitem__, segment)))
+
+
+def conditions_of(config: Config, where: object) -> dict[str, str]:
+    """`where` is None, a mapping of fields to values, the text FIELD=VALUE, or a list of those."""
+    pairs: Iterable[tuple[str, object]]
+    if isinstance(where, Mapping):
+        pairs = where.items()
+    else:
+        texts = where if isinstance(where, list | tuple) else [] if where is None else [where]
+        pairs = (_condition(config, text) for text in texts)
+    known, values = config.segment_fields, dict[str, str]()
+    for field, value in pairs:
+        if field not in known:
+            advice = suggestion(field, known) if known else "`segments` names none"
+            raise ConfigError(f"where: {shown(field)} is not a segment: {advice}")
+        try:
+            name = segment_name(field, value)
+        except InvalidEvent as error:
+            raise ConfigError(f"where: {error}") from None
+        if values.setdefault(field, name) != name:
+            raise ConfigError(f"where: no record can have two values for {shown(field)}")
+    return values
+
+
+def _condition(config: Config, text: object) -> tuple[str, str]:
+    if not (isinstance(text, str) and "=" in text):
+        raise ConfigError(f"where: give a segment and its value, as FIELD=VALUE, not {shown(text)}")
+    # A field's name may have an equals sign of its own.
+    named = [field for field in config.segment_fields if text.startswith(f"{field}=")]
+    field = max(named, key=len, default=text.partition("=")[0])
+    return field, text[len(field) + 1 :]
 
 
 def mature_before(store: Store) -> int:

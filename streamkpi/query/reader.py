@@ -85,7 +85,7 @@ class PaneReader:
 
     def _matched(self, span: Window, groups: Windowing) -> Iterator[Part]:
         matches = UnaggregatedMatches(self._store)
-        for (_, start, which), pane in matches.panes(span, groups, self.selection.segments):
+        for (_, start, which), pane in matches.panes(span, groups, self.selection):
             yield from filter(self.selection.has, parts_of(start, which, pane))
 
     def _edge(self, span: Window, *, last: bool) -> int | None:

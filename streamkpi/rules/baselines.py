@@ -1,13 +1,16 @@
 """Pins the rules' baselines. Those with the same span and panes are read and stored once."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from streamkpi.alerts.fields.vocabulary import Vocabulary, VocabularyBuilder
 from streamkpi.alerts.incidents import Span
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.period import Period, for_breakdowns
+from streamkpi.query.samples import sample_in
 from streamkpi.state.baselines import PINS, REFERENCE_OWNER, VOCABULARIES, Pin, pin
 from streamkpi.state.checkpoint import Checkpointed, Delta
+from streamkpi.state.samples.component import EventSample
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -33,15 +36,25 @@ class Baselines(Checkpointed):
 
     def load(self, found: Pin, selection: Selection) -> Baseline:
         if found.id in self._unsaved.baselines:
-            return Baseline(self._store, found.span, self._unsaved.baselines[found.id])
+            panes = self._unsaved.baselines[found.id]
+            sampled = partial(sample_in, self._store, panes)
+            return Baseline(self._store, found.span, panes, sampled=sampled)
         return Baseline.load(self._store, found, selection)
 
     def pin(
-        self, owner: str, span: Window, selection: Selection, without: Sequence[Span] = ()
+        self,
+        owner: str,
+        span: Window,
+        selection: Selection,
+        without: Sequence[Span] = (),
+        *,
+        with_sample: bool = False,
     ) -> None:
-        if (key := repr((span, selection, without))) not in self._shared:
-            panes = Period.read(self._store, span, selection, without).panes
-            self._shared[key] = pin(self._unsaved, span, panes)
+        if (key := repr((span, selection, without, with_sample))) not in self._shared:
+            period = Period.read(self._store, span, selection, without)
+            if with_sample and (table := period.sample().table):
+                period.overall.component(EventSample.TYPE).add_anonymous(table)
+            self._shared[key] = pin(self._unsaved, span, period.panes)
         self._put(owner, self._shared[key])
 
     def pin_reference(self, owner: str) -> None:

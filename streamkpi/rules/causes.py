@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from streamkpi.alerts.drift_state import DriftState, Reader
 from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, shifts
+from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, rounded, shifts
+from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sentences import Subject, with_summaries
 from streamkpi.config.rules import PREDICTION, PREDICTIONS, RuleConfig
 from streamkpi.metrics.task import Loss
-from streamkpi.query.period import Period, for_breakdowns
+from streamkpi.query.period import Period, explain_losses, for_breakdowns
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.rounds import Round
 from streamkpi.state.panes import PaneKind
@@ -38,7 +39,7 @@ class CauseFinder:
         """`drift` is that of the first of the alert's fields."""
         recent = self._period(span, OVERALL)
         if self._loss:
-            return _of_loss(baseline.losses(self._loss), recent.losses(self._loss), self._loss)
+            return _of_loss(baseline, recent, self._loss)
         # Any feature may have moved the prediction, but one feature does not explain another.
         moved = _shifts(baseline, recent, None if PREDICTION in fields else fields)
         if not drift.binning:  # quality checks follow the windows, and cannot read a whole period
@@ -46,10 +47,10 @@ class CauseFinder:
         at, found = drift.strongest(), []
         before, after = (each.bin_share(fields[0], drift, at) for each in (baseline, recent))
         if before.events and after.events:
-            found = explain(before, after).causes
+            found = with_pairs(explain(before, after), before, after).causes
         found = [replace(each, kind="change") if each.kind == "decline" else each for each in found]
         found = list(map(_complement, found)) if drift.binning.is_fall(at) else found
-        named = {each.field for each in found}
+        named = {field for each in found for field in each.segment}
         found += [each for each in moved if each.field not in named]
         return with_summaries(found[:MOST_CAUSES], _share_of(drift.binning, at))
 
@@ -77,26 +78,57 @@ class CauseFinder:
             found = [] if by else shifts(before, after, of_falls=is_fall)
             return with_summaries(found, Subject(""))
         if by:
-            return with_summaries([own_cause(by, which.key, before, after)], Subject.of_loss(loss))
-        return _of_loss(before, after, loss)
+            own = own_cause(which.to_json(), before, after)
+            found = [*self._inside(which, earlier, recent, loss), own]
+            return with_summaries(found, Subject.of_loss(loss))
+        return _of_loss(periods[0], periods[1], loss)
 
     def of_slice(
-        self, which: Slice, drift: DriftState, baseline_events: float, *, is_new: bool
+        self, which: Slice, span: Window, drift: DriftState, baseline_events: float, *, is_new: bool
     ) -> list[Cause]:
-        """Panes are by one field at a time, so a slice's alert can name only that slice."""
+        """For the alert of one slice, which has drifted in that span."""
         cusum = drift.cusums[at := drift.strongest()]
         limits, recent, spread = cusum.limits, cusum.recent, None
         if self._loss and not self._loss.is_zero_one:
             spread = limits.variance / max(limits.mean**2, 1e-300)
         before = Breakdown(baseline_events, baseline_events * limits.mean, spread)
         after = Breakdown(recent.events, recent.events * recent.mean, spread)
-        cause = own_cause(self._rule.by or "", which.key, before, after)
+        cause = own_cause(which.to_json(), before, after)
         if self._loss:
             cause = replace(cause, kind="new") if is_new else cause
-            return with_summaries([cause], Subject.of_loss(self._loss))
+            found = self._inside(which, None, span, self._loss)  # a slice has no pinned baseline
+            return with_summaries([*found, cause], Subject.of_loss(self._loss))
         assert drift.reader
         cause = replace(_complement(cause) if drift.reader.is_fall(at) else cause, kind="change")
         return with_summaries([cause], _share_of(drift.reader, at))
+
+    def _inside(
+        self, which: Slice, earlier: Window | None, recent: Window, loss: Loss
+    ) -> list[Cause]:
+        """The parts of a slice that have got far worse than the rest of it."""
+        config = self._store.config
+        if len(config.segment_fields) == len(which.fields) and not config.features:
+            return []
+        if not (after := self._period(recent, OVERALL)).span:
+            return []
+        key = "before", recent, *self.selection.kinds
+        before = self._period(earlier, OVERALL) if earlier else self._once(key, after.just_before)
+        if not (found := explain_losses(before.within(which), after.within(which), loss)):
+            return []
+        was, now = (
+            each.panes[which].metrics.total_weight() / each.overall.metrics.total_weight()
+            for each in (before, after)
+        )
+        return [
+            replace(
+                each,
+                segment=which.to_json() | each.segment,
+                share_before=rounded(was * (each.share_before or 0)),
+                share_after=rounded(now * (each.share_after or 0)),
+            )
+            for each in found.finding.causes[: MOST_CAUSES - 1]
+            if each.kind != "mix"
+        ]
 
     def _period(self, span: Window, which: Slice) -> Period:
         """The slice, as if it were all there is."""
@@ -108,9 +140,9 @@ class CauseFinder:
         return Period(self._store, span, {OVERALL: panes[which]} if panes else {})
 
 
-def _of_loss(before: Breakdown | None, after: Breakdown | None, loss: Loss) -> list[Cause]:
-    found = explain(before, after).causes if before and after else []
-    return with_summaries(found, Subject.of_loss(loss))
+def _of_loss(before: Period, after: Period, loss: Loss) -> list[Cause]:
+    found = explain_losses(before, after, loss)
+    return with_summaries(found.finding.causes, Subject.of_loss(loss)) if found else []
 
 
 def _shifts(

@@ -63,7 +63,7 @@ class Rule(Checkpointed, ABC, Generic[S]):
         self._alerts = draft or self._registry
         self._monitor, self._windows = self._store.config, self._store.windows
         self.config, self.timeline = config, config.timeline(self._monitor)
-        self._segment, self._owner = (config.by,) if config.by else (), rule_owner(config.name)
+        self._segment, self._owner = config.segment, rule_owner(config.name)
         self._kinds = [PaneKind.FOR_RULES if self.timeline == "labels" else PaneKind.FINAL]
         self._prepare()
         fingerprint = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._settings()]))

@@ -7,14 +7,22 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from streamkpi.config.segments import segment_in
 from streamkpi.ingest.events import Events
 from streamkpi.state.panes import Pane, PaneKey, PaneKind, PaneSchema
+from streamkpi.state.samples.component import EventSample
 from streamkpi.state.windows import OVERALL, Slice
 
 
 def aggregate(
-    panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, kind: PaneKind = PaneKind.FINAL
+    panes: dict[PaneKey, Pane],
+    schema: PaneSchema,
+    events: Events,
+    kind: PaneKind = PaneKind.FINAL,
+    examples: int | None = None,
 ) -> None:
+    """`examples` is the size of each window's sample, where it is not the configuration's."""
+    examples = schema.config.examples if examples is None else examples
     parts = [events]
     if (labelled := events.labelled) is not None:
         parts = [replace(events, labelled=None).where(labelled), events.where(~labelled)]
@@ -23,8 +31,17 @@ def aggregate(
         first = int(numbers.min())
         numbers -= first
         _add_to_slices(panes, schema, part, kind, [OVERALL], first, numbers)
-        for field, coded in part.segments.items():
-            slices = [None if x is None else Slice((field,), (x,)) for x in coded.distinct]
+        if schema.sampler and examples and part.labelled is None:
+            keys = (
+                (PaneKey(kind, schema.windows.start_at(first + number), OVERALL), rows)
+                for number, rows in _groups(numbers)
+            )
+            samples = ((schema.pane_in(panes, x).component(EventSample.TYPE), y) for x, y in keys)
+            # A pane of label time outlives the window of its predictions.
+            schema.sampler.offer(part, samples, examples, is_anonymous=kind == PaneKind.FOR_RULES)
+        for column, coded in part.segments.items():
+            segment = segment_in(column)
+            slices = [None if x is None else Slice.from_key(segment, x) for x in coded.distinct]
             groups = numbers * len(slices) + coded.codes
             _add_to_slices(panes, schema, part, kind, slices, first, groups)
 
@@ -42,24 +59,34 @@ def _add_to_slices(
     segment = next(filter(None, slices), OVERALL).fields
     names = schema.components(segment, events)
     # Only the columns that some component reads are sorted.
-    needed = replace(events, segments={})
+    needed = replace(events, segments={}, identities=None)
     if segment:
         sketched = schema.sketched.get(segment, []) if events.are_new else []
         features = {
             x: events.features[x] for x in schema.features.chosen(sketched, events.features)
         }
         needed = replace(needed, features=features, challenger=None)
-    # NumPy sorts 16-bit integers by radix, in linear time.
-    keys = groups.astype(np.uint16) if groups.max() < 2**16 else groups
-    order = np.argsort(keys, kind="stable")
+    order = _order_of(groups)
     ordered = needed[order]
-    for group, rows in _runs(keys[order]):
+    for group, rows in _runs(groups[order]):
         number, code = divmod(group, len(slices))
         if which := slices[code]:
             key = PaneKey(kind, schema.windows.start_at(first_window + number), which)
             pane, own = schema.pane_in(panes, key), ordered[rows]
             for name in names:
                 pane.component(name).update(own)
+
+
+def _order_of(groups: NDArray[np.intp]) -> NDArray[np.intp]:
+    # NumPy sorts 16-bit integers by radix, in linear time.
+    return np.argsort(groups.astype(np.uint16) if groups.max() < 2**16 else groups, kind="stable")
+
+
+def _groups(groups: NDArray[np.intp]) -> Iterator[tuple[int, NDArray[np.intp] | slice]]:
+    if (groups[1:] >= groups[:-1]).all():
+        return _runs(groups)
+    order = _order_of(groups)
+    return ((group, order[rows]) for group, rows in _runs(groups[order]))
 
 
 def _runs(groups: NDArray[np.integer]) -> Iterator[tuple[int, slice]]:

@@ -51,10 +51,6 @@ class Component(ABC):
         """`template` is an empty accumulator, which gives the task and its settings."""
 
     @abstractmethod
-    def update(self, events: Events) -> None:
-        """Either all of the events have a label, or none has."""
-
-    @abstractmethod
     def merge(self, other: Self) -> None: ...
 
     @abstractmethod
@@ -63,6 +59,14 @@ class Component(ABC):
     @abstractmethod
     def load(self, data: bytes, version: int) -> None:
         """Adds what `dump` gave, in this version or an earlier one."""
+
+
+class Aggregate(Component):
+    """A component that takes in every event of its pane."""
+
+    @abstractmethod
+    def update(self, events: Events) -> None:
+        """Either all of the events have a label, or none has."""
 
 
 class OutputSums(NamedTuple):
@@ -105,7 +109,7 @@ class OutputSums(NamedTuple):
 _NO_OUTPUTS = OutputSums()
 
 
-class TaskMetrics(Component):
+class TaskMetrics(Aggregate):
     """The predictions' number and sums, and the task's accumulator for those with a label."""
 
     TYPE, VERSION = "metrics", 2
@@ -146,7 +150,7 @@ class TaskMetrics(Component):
         self.predictions += predictions
 
 
-class SketchComponent(Component):
+class SketchComponent(Aggregate):
     """A sketch for each field. They are one component, as each alone would be mostly overhead."""
 
     BINS: ClassVar[int]
@@ -207,7 +211,7 @@ class WeightSums(NamedTuple):
         return min(total / squares * total / events, 1) if 0 < squares < np.inf else 1
 
 
-class EventWeights(Component):
+class EventWeights(Aggregate):
     """The weights of the events with a label, which tell how much evidence those events are."""
 
     TYPE = "weights"
@@ -228,7 +232,7 @@ class EventWeights(Component):
         self.sums = self.sums.plus(msgspec.msgpack.decode(data, type=WeightSums))
 
 
-class ScoreDistribution(Component):
+class ScoreDistribution(Aggregate):
     """For estimates without labels: the weight predicted negative and positive at each score."""
 
     TYPE = "scores"
@@ -265,7 +269,7 @@ class ScoreDistribution(Component):
         self.weights = self.weights.plus(weights)
 
 
-class ChallengerComparison(Component):
+class ChallengerComparison(Aggregate):
     """The model against a challenger. The subject is the challenger's field."""
 
     TYPE = "comparison"

@@ -22,6 +22,7 @@ from streamkpi.state.components import (
     ScoreDistribution,
     TaskMetrics,
 )
+from streamkpi.state.samples.sampler import Sampler
 from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing, segments_of
 
 SEGMENT_BINS = 4096
@@ -126,6 +127,7 @@ class PaneSchema:
         self.features = features = Features(config)
         self.sketched = {segment: features.sketched(segment) for segment in segments_of(config)}
         self._overall, self._of_slices = map(config.new_metrics, (DEFAULT_BINS, SEGMENT_BINS))
+        self.sampler = Sampler(config, features) if config.keeps_samples else None
         self.has_estimates = config.has_baselines and self.task.has_positive_class
 
     def new_pane(self, which: Slice = OVERALL) -> Pane:

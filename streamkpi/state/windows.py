@@ -1,16 +1,17 @@
 """Where an event belongs: in a window of event time, and in one slice of each segment."""
 
-import json
+import csv
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import Segment as Segment
+from streamkpi.ingest.validation.segments import slice_key, values_in
 from streamkpi.state.calendars import Calendar
 from streamkpi.times import END_OF_TIME, NO_TIME, format_duration, format_time, parse_duration
-
-Segment: TypeAlias = tuple[str, ...]  # the fields that events are grouped by
 
 _MONTH = parse_duration("1mo")
 
@@ -108,20 +109,33 @@ class Slice(NamedTuple):
 
     @classmethod
     def from_key(cls, fields: Segment, key: str) -> "Slice":
-        return cls(fields, tuple(json.loads(key)) if len(fields) > 1 else (key,) * len(fields))
+        return cls(fields, values_in(key, len(fields)))
 
     @property
     def key(self) -> str:
         """Tells it from the other slices of its segment, in stored state."""
-        return json.dumps(self.values) if len(self.values) > 1 else "".join(self.values)
+        return slice_key(self.values)
 
     def to_json(self) -> dict[str, str]:
         return dict(zip(self.fields, self.values, strict=True))
+
+    def to_labels(self) -> dict[str, str]:
+        """For Prometheus and Alertmanager. A cross's fields and values are each a row of CSV."""
+        if not self.fields:
+            return {}
+        return {"segment": _joined(self.fields), "segment_value": _joined(self.values)}
 
 
 OVERALL = Slice()
 
 
+def _joined(texts: tuple[str, ...]) -> str:
+    if len(texts) == 1:
+        return texts[0]
+    csv.writer(row := io.StringIO()).writerow(texts)
+    return row.getvalue().removesuffix("\r\n")
+
+
 def segments_of(config: Config) -> list[Segment]:
     """The whole stream, and then each configured segment."""
-    return [OVERALL.fields, *((field,) for field in config.segments)]
+    return [OVERALL.fields, *config.all_segments]

@@ -133,10 +133,12 @@ class PaneTable:
             found.setdefault(start, set()).add(key)
         return found
 
-    def count_windows(self, span: Window, which: Slice = OVERALL) -> int:
-        """How many that start in the span have a counted pane of the slice."""
+    def count_windows(
+        self, span: Window, which: Slice = OVERALL, kinds: Collection[PaneKind] = COUNTED
+    ) -> int:
+        """How many that start in the span have a pane of the slice, of these kinds."""
         query = "SELECT count(DISTINCT start) FROM components WHERE start >= ? AND start < ?"
-        test, arguments = _having(COUNTED, which)
+        test, arguments = _having(kinds, which)
         query += f" AND {test}"
         return int(self._database.execute(query, [*span, *arguments]).fetchone()[0])
 

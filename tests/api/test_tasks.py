@@ -202,7 +202,7 @@ def test_frames_by_window_segment_or_both():
     [
         ("contry", "did you mean 'country'"),
         ("window", "not asked for"),
-        (["country", "kind"], "one at a time"),
+        (["country", "kind"], r'add \["country", "kind"\] to segments'),
     ],
 )
 def test_a_frame_that_cannot_be_made(by, message):

@@ -48,7 +48,7 @@ def test_a_filter_gives_one_value_of_a_segment_with_late_labels():
         result = monitor.query(where={"a=b": "NA"})
         assert monitor.query(where="a=b=NA").to_dict() == result.to_dict()
         assert "No record in the range has 'FR'" in str(monitor.query(where={"a=b": "FR"}))
-        with pytest.raises(ConfigError, match="give one segment"):
+        with pytest.raises(ConfigError, match="'c' is not a segment"):
             monitor.query(where={"a=b": "NA", "c": "d"})
     rows = log.assign(y_true=log.y_true[::2])[log["a=b"] == "NA"]
     figures = result.to_dict()

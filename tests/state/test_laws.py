@@ -17,6 +17,7 @@ from streamkpi.ingest.validation.predictions import PredictionValidator
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.components import COMPONENTS
 from streamkpi.state.panes import PaneKind, PaneSchema
+from streamkpi.state.samples.component import CHANCE, COPIES, KEY, EventSample, weighted
 from streamkpi.state.windows import OVERALL
 from support.compare import assert_close
 
@@ -24,6 +25,7 @@ CONFIG = make_config(
     {
         "window": "1h",
         "features": ["amount"],
+        "examples": 6,
         "fields": {"weight": "weight", "challenger": "other"},
         "alerts": [{"name": "loss", "drift": "loss", "loss": "log_loss"}],
     }
@@ -31,7 +33,7 @@ CONFIG = make_config(
 SCHEMA = PaneSchema(CONFIG)
 NAMES = [
     *("metrics", "weights", "scores", "comparison other"),
-    *("distributions", "losses error", "losses log_loss"),
+    *("distributions", "losses error", "losses log_loss", "sample"),
 ]
 
 scores = st.integers(0, 40).map(lambda n: n / 40)
@@ -73,6 +75,9 @@ def reading(value):
         return [reading(value.numbers), value.categories]
     if isinstance(value, SketchTable):
         return {field: reading(sketch) for field, sketch in value.sketches.items()}
+    if isinstance(value, EventSample):
+        table = weighted([value])
+        return [table[name].tolist() for name in (KEY, COPIES, CHANCE)] if table else []
     if hasattr(value, "result"):
         return value.result()
     if type(value) in COMPONENTS.values():

@@ -95,13 +95,13 @@ def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypat
                 str(value),
                 parsed(value.to_html()),
             )
+        if name == "explanation":
+            return without(value.to_dict(), "examples")
         if name == "kafka_source":
             return [str(getattr(value, attribute)) for attribute in vars(OBJECTS[name]())]
         if name.endswith("source"):
             return report(value).to_dict()
-        return getattr(
-            value, {"explanation": "to_dict", "river_metric": "get"}.get(name, "result")
-        )()
+        return value.get() if name == "river_metric" else value.result()
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("y_true,y_score\n1,0.7\n0,0.6\n")

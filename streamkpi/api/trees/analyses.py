@@ -11,25 +11,24 @@ from streamkpi.analysis.trees.hotspots import hotspots
 from streamkpi.analysis.trees.rows import Attribute, Reservoir, Rows
 from streamkpi.analysis.trees.tree import DEEPEST, Tree, cross_validated, stratified_folds
 from streamkpi.api.reports import make_report
-from streamkpi.api.trees.dataset import TreeDataset, TreeOptions
+from streamkpi.api.trees.dataset import Dataset
 from streamkpi.api.trees.targets import WRONG
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, counted, shown
-from streamkpi.ingest.source import OnBatch, Source
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import class_order, lookalike_warning
 
 _CLASSES, _WEIGHTS = 0, 1  # their keys in the reservoir; integers never clash with a field's name
 
 
-def rank_fields(source: Source, options: TreeOptions, base: str, on_batch: OnBatch) -> Figures:
+def rank_fields(dataset: Dataset, base: str) -> Figures:
     try:
         units_per_bit(base)
     except ValueError as error:
         raise ConfigError(f"--{error}") from None
-    dataset, splits = TreeDataset(source, options), Splits()
-    for classes, weights, fields in dataset.chunks(on_batch):
+    splits = Splits()
+    for classes, weights, fields in dataset.chunks():
         present, codes = np.unique(classes.codes, return_inverse=True)
         try:
             indices = splits.class_codes([classes.categories[code] for code in present])
@@ -40,30 +39,41 @@ def rank_fields(source: Source, options: TreeOptions, base: str, on_batch: OnBat
     return result | {"base": base} | dataset.figures(result["notes"])
 
 
-def grow_tree(
-    source: Source, options: TreeOptions, folds: str | None, size: int, on_batch: OnBatch
-) -> Figures:
-    is_number = folds is not None and folds.lstrip("-").isdecimal()
-    if is_number and not 2 <= int(folds or 0) <= 1000:
+def fold_field(folds: str | None) -> str | None:
+    """The field that `--folds` names, unless it is a number."""
+    if folds is None or not folds.lstrip("-").isdecimal():
+        return folds
+    if not 2 <= int(folds) <= 1000:
         raise ConfigError(f"--folds: give a number from 2 to 1,000, or a field, got {folds}")
-    dataset, sample = TreeDataset(source, options, None if is_number else folds), Reservoir(size)
-    for classes, weights, fields in dataset.chunks(on_batch):
+    return None
+
+
+def grow_tree(dataset: Dataset, folds: str | None, size: int) -> Figures:
+    sample = Reservoir(size)
+    for classes, weights, fields in dataset.chunks():
         rows = np.flatnonzero(weights > 0)
-        weight_column = Values(weights, [], np.full(len(weights), NO_CATEGORY))
+        weight_column = Values(weights / dataset.unit, [], np.full(len(weights), NO_CATEGORY))
         columns = [(_CLASSES, classes), (_WEIGHTS, weight_column), *fields.items()]
         sample.add(len(rows), {name: values[rows] for name, values in columns})
-    data = _rows(sample, dataset.attributes.names)
+    data = _rows(sample, dataset.names)
     count = len(data.classes)
     tree = Tree(data, np.arange(count))
     sampled_from = sample.seen if sample.seen > count else None
-    figures = tree.figures() | {"count": count, "sampled_from": sampled_from}
-    if options.errors:
+    figures: Figures = tree.figures() | {"count": count, "sampled_from": sampled_from}
+    _rescale(figures["tree"], dataset.unit)
+    if dataset.is_of_errors:
         is_wrong = np.array(data.class_names)[data.classes] == WRONG
         figures["hotspots"] = list(hotspots(data, is_wrong))
     if folds:
-        codes = _make_folds(data, int(folds)) if is_number else _read_folds(folds, sample)
+        codes = _read_folds(folds, sample) if fold_field(folds) else _make_folds(data, int(folds))
         figures["validation"] = _cross_validation(data, codes) | {"folds": len(np.unique(codes))}
-    return figures | dataset.figures(list(_notes(sample, data, tree)))
+    return figures | dataset.figures(list(_notes(sample, data, tree, dataset.unit)))
+
+
+def _rescale(node: Figures, unit: float) -> None:
+    node["weight"], node["errors"] = node["weight"] * unit, node["errors"] * unit
+    for branch in node.get("branches", []):
+        _rescale(branch, unit)
 
 
 def _rows(sample: Reservoir, names: list[str]) -> Rows:
@@ -114,7 +124,7 @@ def _cross_validation(data: Rows, folds: Codes) -> Figures:
     return make_report({"predictions": RecordSource(records)}, config, for_frames=False).to_dict()
 
 
-def _notes(sample: Reservoir, data: Rows, tree: Tree) -> Iterator[str]:
+def _notes(sample: Reservoir, data: Rows, tree: Tree, unit: float) -> Iterator[str]:
     if sample.seen > len(data.classes):
         yield (
             f"It is from a random sample of {len(data.classes):,} of the {sample.seen:,} rows. "
@@ -129,7 +139,7 @@ def _notes(sample: Reservoir, data: Rows, tree: Tree) -> Iterator[str]:
         if each.categories is None and values.categories:
             word = shown(values.categories[0])
             yield f"{name} has text among its numbers, such as {word}, which is taken as missing."
-    if not 0.5 <= (mean := float(data.weights.mean())) <= 2:
+    if unit == 1 and not 0.5 <= (mean := float(data.weights.mean())) <= 2:
         yield f"Weights count as rows, so their mean of {mean:.3g} changes the tree's size."
     if tree.is_cut_short:
         yield f"The tree stops at a depth of {DEEPEST}."

@@ -1,5 +1,6 @@
 """Reads a source as chunks of attributes and a target class, for `splits` and `tree`."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -22,7 +23,7 @@ from streamkpi.ingest.validation.features import read_feature
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.metrics.inputs.columns import Coded, Floats
 
-_MODEL_KEYS = {"task", "positive", "threshold", "y_true", "y_pred", "y_score"}
+_MODEL_KEYS = {"task", "positive", "threshold", "y_true", "y_pred", "y_score", "labels", "id"}
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,30 @@ class TrainingChunk(NamedTuple):
     fields: dict[str, Values]
 
 
-class TreeDataset:
-    def __init__(self, source: Source, options: TreeOptions, folds: str | None = None) -> None:
+class Dataset(ABC):
+    names: list[str]  # of the attributes
+    is_of_errors: bool
+    unit = 1.0  # the weight that is as much evidence as one row
+
+    @abstractmethod
+    def chunks(self) -> Iterator[TrainingChunk]: ...
+
+    @abstractmethod
+    def figures(self, notes: list[str]) -> dict[str, Any]:
+        """The counts and notes for the result. Call it after reading the last chunk."""
+
+
+class FileDataset(Dataset):
+    def __init__(
+        self,
+        source: Source,
+        labels: Source | None,
+        options: TreeOptions,
+        folds: str | None,
+        on_batch: OnBatch,
+    ) -> None:
         """`folds` names a field to read besides the attributes."""
+        self._on_batch, self.is_of_errors = on_batch, options.errors
         self._source, self._folds = source, [folds] if folds else []
         _check(options)
         named = [*options.categorical, *self._folds, *filter(None, [options.target])]
@@ -64,14 +86,15 @@ class TreeDataset:
         if options.target:
             self.target = FieldTarget(options.target, options.keys, sample, options.categorical)
         else:
-            self.target = ErrorTarget(options.keys, source, sample, options.tolerance)
+            self.target = ErrorTarget(options.keys, source, labels, sample, options.tolerance)
         within = tuple(f"{name}." for name in options.ignore)
         excluded = {*self.target.source_fields, *options.ignore, *self._folds}
         excluded |= {name for name in sample.cells if name.startswith(within)}
         self.attributes = AttributeSelection(sample, excluded, options.categorical)
+        self.names = self.attributes.names
         self._counts = Counter(dict.fromkeys(("read", "rejected", "filtered", "unlabelled"), 0))
 
-    def chunks(self, on_batch: OnBatch) -> Iterator[TrainingChunk]:
+    def chunks(self) -> Iterator[TrainingChunk]:
         own, rejects, count = self.target.projection, RejectLog(), 0
         fields = list(dict.fromkeys([*own.fields, *self.attributes.names, *self._folds]))
         projection = replace(own, fields=fields, numbers=[*own.numbers, *self.attributes.numeric])
@@ -81,14 +104,13 @@ class TreeDataset:
                 if batch and batch.size:
                     chunk = self._chunk(batch, rejects)
                     count += len(chunk.weights)
-                    on_batch(batch)
+                    self._on_batch(batch)
                     yield chunk
         if not count:
             counts = ", ".join(f"{n:,} {outcome}" for outcome, n in self._counts.items())
             raise SourceError(f"no usable record in {self._source.name}: {counts}")
 
     def figures(self, notes: list[str]) -> dict[str, Any]:
-        """The counts and notes for the result. Call it after reading the last chunk."""
         counts, own = dict(self._counts), [*self.target.notes, *self.attributes.notes()]
         for outcome, why in (("rejected", "had to be rejected"), ("unlabelled", "had no class")):
             if counts[outcome]:

@@ -5,30 +5,34 @@ returns each row's validation outcome, its class (which may be missing) and its 
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamkpi.analysis.fields import NO_CATEGORY, Values
 from streamkpi.api.trees.attributes import UNKNOWN, check_fields
+from streamkpi.api.trees.labels import LabelLookup
 from streamkpi.config.class_columns import spread_over
+from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config
-from streamkpi.errors import ConfigError, shown
+from streamkpi.errors import ConfigError, counted, shown
 from streamkpi.ingest.columns import as_labels, as_numbers
 from streamkpi.ingest.fields import rows_matching
 from streamkpi.ingest.inference.sample import Sample
 from streamkpi.ingest.inference.schema import inferred_config
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.projection import Projection
-from streamkpi.ingest.source import Batch, Source
+from streamkpi.ingest.source import Batch, Side, Source
 from streamkpi.ingest.validation.predictions import PredictionValidator, ValidationResult
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Coded, Floats, read_weights
-from streamkpi.metrics.task import LARGEST_LOSS
+from streamkpi.metrics.task import LARGEST_LOSS, TASKS
 
 RIGHT, WRONG = "right", "wrong"
 
 _WORST_SHARE = 0.1
+_FIRST_LABELLED = 2000
 
 
 class FieldTarget:
@@ -67,10 +71,23 @@ class FieldTarget:
 
 class ErrorTarget:
     def __init__(
-        self, keys: Mapping[str, Any], source: Source, sample: Sample, tolerance: float | None
+        self,
+        keys: Mapping[str, Any],
+        source: Source,
+        labels: Source | None,
+        sample: Sample,
+        tolerance: float | None,
     ) -> None:
         self.name, self.notes = "errors", list[str]()
-        self.config = config = inferred_config(keys, {"predictions": source})
+        sources: dict[Side, Source] = {"predictions": source}
+        self.config = config = inferred_config(
+            keys, sources | ({"labels": labels} if labels else {})
+        )
+        self._labels = LabelLookup(labels, config) if labels else None
+        if self._labels and self._labels.rejected:
+            self.notes.append(
+                f"Left out {counted(self._labels.rejected, 'label')} that had to be rejected."
+            )
         self.projection = projection = Projection.of_predictions(config)
         spread = (spread_over(each, sample.cells, projection.fields) for each in projection.spread)
         within = tuple(f"{field}{step}" for field in projection.fields for step in ".[")
@@ -78,36 +95,60 @@ class ErrorTarget:
         self.source_fields += [name for name in sample.cells if name.startswith(within)]
         self._validator = PredictionValidator(config)
         self._template = config.new_metrics(bins=2)
-        self._loss, self._tolerance = self._template.task.loss(), 0.0
-        if not self._loss.is_zero_one:
-            self._tolerance = self._choose_tolerance(sample, tolerance)
-        elif tolerance is not None:
-            raise ConfigError(f"--tolerance: applies to regression, and the task is {config.task}")
-
-    def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
-        result, codes = self._validator.validate(batch), np.full(batch.size, NO_CATEGORY)
-        events, rows = result.events, np.flatnonzero(result.usable)
-        assert events.labelled is not None
-        if events.labelled.any():
-            losses = self._loss.of_events(self._template, events.where(events.labelled).columns)
-            codes[rows[events.labelled]] = losses > self._tolerance
-        weights = np.ones(batch.size)
-        weights[rows] = 1 if events.columns["weight"] is None else events.columns["weight"]
-        return result, Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes), weights
-
-    def _choose_tolerance(self, sample: Sample, tolerance: float | None) -> float:
-        if tolerance is None:
-            fields, columns = self.config.metric_fields(), {}
+        self._loss = self._template.task.loss()
+        self._tolerance = Tolerance(config, tolerance, self.notes)
+        if not (self._tolerance.is_known or labels):
+            fields, columns = config.metric_fields(), {}
             rows = sample.cells.get(fields["y_true"], {})
             for role, name in fields.items():
                 columns[role] = numbers_in([sample.cells.get(name, {}).get(row) for row in rows])
             losses = self._loss.of_events(self._template, columns)
-            sizes = losses[losses < LARGEST_LOSS]  # NaN and infinity are invalid values
-            tolerance = float(f"{np.quantile(sizes, 1 - _WORST_SHARE):.2g}") if len(sizes) else 0
-            why = f", as in about a tenth of the first {sample.size:,} rows. --tolerance sets that."
-        elif tolerance >= 0:
-            why = "."
-        else:
-            raise ConfigError(f"--tolerance: must be 0 or more, got {tolerance}")
-        self.notes.append(f"A prediction is wrong if it is off by more than {tolerance:.15g}{why}")
-        return tolerance
+            self._tolerance.learn(losses, f"the first {sample.size:,} rows")
+
+    def read(self, batch: Batch) -> tuple[ValidationResult, Values, Floats | None]:
+        result, codes = self._validator.validate(batch), np.full(batch.size, NO_CATEGORY)
+        events, rows = result.events, np.flatnonzero(result.usable)
+        if self._labels:
+            events, is_repeat = self._labels.labelled(result)
+            result = replace(result, usable=result.usable.copy(), filtered=result.filtered.copy())
+            result.usable[rows[is_repeat]], result.filtered[rows[is_repeat]] = False, True
+        assert events.labelled is not None
+        if events.labelled.any():
+            losses = self._loss.of_events(self._template, events.where(events.labelled).columns)
+            if not self._tolerance.is_known:
+                first = losses[:_FIRST_LABELLED]
+                self._tolerance.learn(first, f"the first {len(first):,} rows with a label")
+            codes[rows[events.labelled]] = losses > self._tolerance.value
+        weights = np.ones(batch.size)
+        weights[rows] = 1 if events.columns["weight"] is None else events.columns["weight"]
+        return result, Values(np.full(batch.size, np.nan), [RIGHT, WRONG], codes), weights
+
+
+class Tolerance:
+    """The greatest loss of a prediction that is not wrong."""
+
+    def __init__(self, config: Config, given: float | None, notes: list[str]) -> None:
+        self.value, self.is_known, self._notes = 0.0, TASKS[config.task].loss().is_zero_one, notes
+        if given is None:
+            return
+        if self.is_known:
+            raise ConfigError(f"--tolerance: applies to regression, and the task is {config.task}")
+        if not given >= 0:
+            raise ConfigError(f"--tolerance: must be 0 or more, got {given}")
+        self._set(given, ".")
+
+    def learn(self, losses: Floats, which: str, weights: Floats | None = None) -> None:
+        is_valid, value = losses < LARGEST_LOSS, 0.0  # NaN and infinity are invalid values
+        if weights is not None:
+            order = np.argsort(losses)
+            reached = np.cumsum(weights[order])
+            value = losses[order[reached.searchsorted(reached[-1] * (1 - _WORST_SHARE))]]
+        elif is_valid.any():
+            value = float(np.quantile(losses[is_valid], 1 - _WORST_SHARE))
+        self._set(
+            float(f"{value:.2g}"), f", as in about a tenth of {which}. --tolerance sets that."
+        )
+
+    def _set(self, value: float, why: str) -> None:
+        self.value, self.is_known = value, True
+        self._notes.append(f"A prediction is wrong if it is off by more than {value:.15g}{why}")

@@ -74,7 +74,7 @@ class JoinOutput:
         result, starts = self._task.result, prediction.start[which]
         self._count_waiting(starts, 1)
         result.delta.count("late", starts[starts < self._context.evicted_before])
-        events = self._codec.unpack(rows, None, starts, self._config.segments)
+        events = self._codec.unpack(rows, None, starts, self._config.segment_columns)
         outputs = FieldValues(*result.schema.task.prediction(events.columns))
         events.features = {PREDICTION: outputs, **events.features}
         aggregate(result.delta.panes, result.schema, events)
@@ -88,7 +88,7 @@ class JoinOutput:
         starts, own = prediction.start[which], label.slot[which]
         floors = np.where((own != NO_TIME) & context.labels_keep_up, own, context.closed_before)
         windows = np.maximum(np.maximum(starts, own), floors)
-        events = self._codec.unpack(rows, labels, windows, self._config.segments)
+        events = self._codec.unpack(rows, labels, windows, self._config.segment_columns)
         aggregate(result.delta.panes, result.schema, events, PaneKind.FOR_RULES)
         add_coverage(result.delta.panes, result.schema, events, starts)
         result.report.latest_label = max(result.report.latest_label, int(windows.max()))

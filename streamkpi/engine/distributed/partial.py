@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from streamkpi.config.schema import Config, Side
+from streamkpi.config.segments import column_name
 from streamkpi.engine.ingestor import CLASSES, TIMED
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
@@ -117,9 +118,9 @@ class PartialResult:
         for key, pane in panes.items():
             sizes[key.slice] += pane.predictions
         for key in sorted(panes, key=lambda key: (key.start, -sizes[key.slice], key.slice)):
-            values = tuple(limit.admit(*pair, key.start) for pair in key.slice.to_json().items())
-            if values != key.slice.values:
-                pooled = key._replace(slice=key.slice._replace(values=values))
+            fields, own = key.slice.fields, key.slice.key
+            if fields and (admitted := limit.admit(column_name(fields), own, key.start)) != own:
+                pooled = key._replace(slice=Slice.from_key(fields, admitted))
                 self.schema.pane_in(panes, pooled).merge(panes.pop(key))
 
     def pack(self, shards: int = 1) -> Iterator[tuple[int, bytes]]:

@@ -101,7 +101,7 @@ class SchemaInference:
     def sample(self, side: Side = "predictions") -> Sample:
         if side not in self._samples:
             config = self.config
-            named = [*config.metric_fields().values(), *config.id_fields(), *config.segments]
+            named = [*config.metric_fields().values(), *config.id_fields(), *config.segment_fields]
             named += Features(config).named
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
@@ -327,7 +327,7 @@ class SchemaInference:
     def _unassigned(self, sample: Sample) -> list[str]:
         """The sampled fields that the configuration gives no other role."""
         config = self.config
-        taken = {*config.segments, *config.predictions.where, *config.id_fields()}
+        taken = {*config.segment_fields, *config.predictions.where, *config.id_fields()}
         taken |= {getattr(config.fields, role) for role in config.fields.__struct_fields__[1:]}
         return [name for name in sample.cells if name not in taken]
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.ids import concatenated, keys, may_change
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.ingest.arrays import MixedArray
+from streamkpi.ingest.arrays import MixedArray, has_any_value
 from streamkpi.ingest.columns import as_coded, as_values
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors, read_distinct
@@ -42,6 +42,10 @@ class Ids:
         encoded = [text.encode(errors="surrogatepass") for text in texts]
         edges = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(np.frombuffer(b"".join(encoded), np.uint8), edges[:-1], edges[1:])
+
+    @classmethod
+    def blank(cls, size: int) -> "Ids":
+        return cls(np.zeros(0, np.uint8), np.zeros(size, np.int64), np.zeros(size, np.int64))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -93,6 +97,12 @@ def read_ids(batch: Batch, fields: Sequence[str], row_errors: RowErrors) -> Ids:
     for row, reason in errors.items():
         row_errors.setdefault(row, reason)
     return ids.replacing(list(errors), Ids.of([""])) if errors else ids
+
+
+def read_any_ids(batch: Batch, fields: Sequence[str], row_errors: RowErrors) -> Ids:
+    """Where a record need not have one."""
+    has_all = fields and all(has_any_value(batch.column(field)) for field in fields)
+    return read_ids(batch, fields, {}) if has_all else Ids.blank(batch.size)
 
 
 def _as_tuples(columns: list[Ids]) -> Ids:

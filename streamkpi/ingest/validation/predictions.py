@@ -15,15 +15,15 @@ from streamkpi.errors import shown
 from streamkpi.ingest import fields
 from streamkpi.ingest.arrays import Rows
 from streamkpi.ingest.columns import as_coded, as_numbers
-from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_ids
+from streamkpi.ingest.events import Events, FieldValues, Identities
+from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_any_ids, read_ids
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.scores import plain_scores
 from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.features import FeatureReader
-from streamkpi.ingest.validation.segments import read_segment
+from streamkpi.ingest.validation.segments import read_segments
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors
@@ -148,10 +148,9 @@ class PredictionValidator:
         id_columns = self._ids(batch, wanted, row_errors)
         raw = self._columns(batch, row_errors)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
-        segments = {
-            field: read_segment(field, batch.read(fields.coded_column, field, {}), row_errors)
-            for field in config.segments
-        }
+        segments = read_segments(
+            config, lambda x: batch.read(fields.coded_column, x, {}), row_errors
+        )
         # A prediction that waits for its label will need its classes later.
         counted = Validated(checked.columns) if config.labels else checked
         within_limit = partial(self._class_limit.refusals, counted)
@@ -162,6 +161,10 @@ class PredictionValidator:
             features = {PREDICTION: prediction, **features}
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
+        if config.keeps_samples:
+            known = next(filter(len, id_columns[::-1]), None)
+            known = known or batch.read(read_any_ids, tuple(config.id_fields()), {})
+            events.identities = Identities(known, times)
         join_ids, ids = (column.where(result.usable) for column in id_columns)
         return ValidatedPredictions(
             **vars(result),

@@ -1,27 +1,65 @@
 """Names each record's segment, and keeps a column with too many values from taking over."""
 
+import json
 import logging
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from streamkpi.analysis.fields import MISSING, OTHER, read_value
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import column_name, segment_in, segment_title
 from streamkpi.ingest.events import Events
 from streamkpi.metrics.inputs.columns import Coded, RowErrors, encode, read_distinct
 from streamkpi.times import DAY, END_OF_TIME, NO_TIME, Times, parse_duration
 
-# By field and value: the starts of the first and the last window in which it had events.
+# By a segment's column and a slice's key: the starts of its first and last windows.
 SegmentUses: TypeAlias = dict[str, dict[str, tuple[int, int]]]
 
 log = logging.getLogger("streamkpi")
 
 
-def read_segment(field: str, column: Coded, row_errors: RowErrors) -> Coded:
-    names = read_distinct(column, partial(segment_name, field), row_errors, MISSING)
-    return Coded(names, column.codes)
+def read_segments(
+    config: Config, column_of: Callable[[str], Coded], row_errors: RowErrors
+) -> dict[str, Coded]:
+    """For each segment, by its column's name: the key of each record's slice."""
+    fields = {}
+    for field in config.segment_fields:
+        column = column_of(field)
+        names = read_distinct(column, partial(segment_name, field), row_errors, MISSING)
+        fields[field] = Coded(names, column.codes)
+    return {column_name(x): _crossed([fields[field] for field in x]) for x in config.all_segments}
+
+
+def _crossed(columns: list[Coded]) -> Coded:
+    if len(columns) == 1:
+        return columns[0]
+    codes, slices = np.zeros(len(columns[0]), np.int64), [tuple[str, ...]()]
+    for column in columns:
+        size = len(column.distinct)
+        coded = pa.array(codes * size + column.codes).dictionary_encode()
+        pairs = (divmod(pair, size) for pair in coded.dictionary.to_pylist())
+        slices = [(*slices[before], column.distinct[code]) for before, code in pairs]
+        codes = coded.indices.to_numpy().astype(np.int64)
+    return Coded(list(map(slice_key, slices)), codes)
+
+
+@lru_cache(2**14)
+def slice_key(values: tuple[str, ...]) -> str:
+    """A cross has one pool, and one slice for the records that lack all of its fields."""
+    if len(values) < 2 or set(values) in ({OTHER}, {MISSING}):
+        return "".join(values[:1])
+    return json.dumps(values)
+
+
+@lru_cache(2**14)
+def values_in(key: str, fields: int) -> tuple[str, ...]:
+    is_one = fields < 2 or key in (OTHER, MISSING)
+    return (key,) * fields if is_one else tuple(json.loads(key))
 
 
 def segment_name(field: str, value: object) -> str:
@@ -114,5 +152,5 @@ class SegmentLimit:
             log.warning(
                 "The segment %r has more than %d values in use, so the rest are pooled under %s. "
                 "The key max_segment_values raises the limit.",
-                *(field, self._limit, OTHER),
+                *(segment_title(segment_in(field)), self._limit, OTHER),
             )

@@ -14,8 +14,8 @@ from streamkpi.join.format1.tables import Format1Entry, Format1Tables, Format1Wi
 from streamkpi.join.match_log import MatchLog
 from streamkpi.join.pending import OF_LABELS, PendingWindow, PendingWindows
 from streamkpi.join.seen import SeenDigests
-from streamkpi.join.tables import TableCodec
 from streamkpi.state.checkpoint import Delta, MapState
+from streamkpi.state.tables import TableCodec
 from streamkpi.store.format1 import JOIN_TABLES
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, SECOND

@@ -41,7 +41,7 @@ def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         **headline(config, summary | {"span": span}, firing, summary.get("rules", [])),
         "config": config,
         "heading": config.name,
-        "where": next(iter(summary.get("where", {}).items()), None),
+        "where": summary.get("where"),
         "live": None,
         "link": None,
     }

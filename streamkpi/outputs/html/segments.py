@@ -3,6 +3,7 @@
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from streamkpi.config.segments import segment_title
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS, Metric
 from streamkpi.outputs.html.timeline import lead_metric
@@ -22,15 +23,17 @@ def segment_tables(summary: Figures) -> dict[str, Any]:
     task, lead = TASKS[summary["task"]], lead_metric(summary)
     names = list(dict.fromkeys([lead, *task.headlines]))
     tables = {}
-    for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
+    for fields, group in groupby(summary["segments"], key=lambda row: tuple(row["segment"])):
         values = list(group)
         ranks = {name: _ranks(task.metric(name), values) for name in names}
         rows = []
         for at, figures in enumerate(values):
             cells = [(metric_text(figures, name), ranks[name][at]) for name in names]
             is_small = figures["metrics"]["count"] < FEW_EVENTS
-            rows.append(SegmentRow(figures["segment"][field], figures, is_small, cells))
-        tables[field] = sorted(rows, key=lambda row: row.cells[0][1])
+            rows.append(
+                SegmentRow(segment_title(figures["segment"].values()), figures, is_small, cells)
+            )
+        tables[segment_title(fields)] = sorted(rows, key=lambda row: row.cells[0][1])
     return {"names": names, "lead": lead, "tables": tables, "few": FEW_EVENTS}
 
 

@@ -125,7 +125,7 @@ def _marks(config: Config, summary: Figures, name: str) -> list[Chart]:
     marks = [] if baseline is None or name == "count" else [mark("y", baseline, "baseline")]
     for rule in config.alerts:
         # A count's rule is on its own span, which need not be one window.
-        if rule.metric == name != "count" and rule.by == next(iter(summary.get("where", [None]))):
+        if rule.metric == name != "count" and rule.segment == tuple(summary.get("where", ())):
             limits = (at for at in (rule.below, rule.above) if at is not None)
             marks += [mark("y", at, rule.name, "bad") for at in limits]
     return marks

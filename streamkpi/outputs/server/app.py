@@ -24,14 +24,14 @@ from streamkpi.query.overview import trailing_figures
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
 from streamkpi.state.progress import HEALTH
-from streamkpi.state.windows import OVERALL, Windowing
+from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store
 
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
 
 _PROBES = ("/healthz", "/readyz")
-_VIEW = ("since", "until", "where")
-_QUERY = (*_VIEW, "window")
+_RANGE = ("since", "until")
+_QUERY = (*_RANGE, "where", "window")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
@@ -122,13 +122,12 @@ class App:
         for name, values in request.args.lists():
             if name not in _QUERY:
                 raise ConfigError(f"unknown parameter {shown(name)}: {suggestion(name, _QUERY)}")
-            if len(values) > 1:
+            if len(values) > 1 and name != "where":
                 raise ConfigError(f"{name}: give it once")
-        since, until, where, window = (request.args.get(name) or None for name in _QUERY)
+        since, until, _, window = (request.args.get(name) or None for name in _QUERY)
         since = None if since == ALL else since
         with self._queries.turn(), self._store() as store:
-            which = slice_of(self._config, where)
-            return _json(summarise(store, since, until, which, window).figures)
+            return _json(summarise(store, since, until, self._slice(request), window).figures)
 
     def _metrics(self, request: Request) -> Response:
         with self._scrapes.turn(), self._store() as store:
@@ -145,9 +144,14 @@ class App:
             return Response("The store cannot be read. /api/query says why.\n", 503)
 
     def _view(self, request: Request, store: Store | None) -> View:
-        since, until, where = (request.args.get(name, "").strip() or None for name in _VIEW)
+        since, until = (request.args.get(name, "").strip() or None for name in _RANGE)
         since = since or (self._dashboard.opening_range(store) if store else self._span)
-        return View(since, until, slice_of(self._config, where))
+        return View(since, until, self._slice(request))
+
+    def _slice(self, request: Request) -> Slice:
+        return slice_of(
+            self._config, [x.strip() for x in request.args.getlist("where") if x.strip()]
+        )
 
     def _store(self) -> closing[Store]:
         """Opened anew each time, since it may not exist yet, or be replaced by a backup."""

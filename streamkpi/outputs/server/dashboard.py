@@ -1,9 +1,11 @@
 """The dashboard's page, and the two parts of it that refresh."""
 
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from streamkpi.config.schema import Config
+from streamkpi.config.segments import with_fields
 from streamkpi.config.serve import SPANS
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.headline import headline, live_figures
@@ -42,15 +44,12 @@ class View(NamedTuple):
     def range(self) -> tuple[str | None, str | None]:
         return None if self.since == ALL else self.since, self.until
 
-    @property
-    def where(self) -> tuple[str, str] | None:
-        """The field that it filters on, and its value."""
-        return next(iter(self.which.to_json().items()), None)
-
-    def link(self, **changes: str | None) -> str:
-        where = self.where and "=".join(self.where)
-        keys = {"since": self.since, "until": self.until, "where": where} | changes
-        return "?" + urlencode({key: value for key, value in keys.items() if value})
+    def link(self, **changes: Any) -> str:
+        """`where` is a mapping of fields to values."""
+        where = changes.pop("where", self.which.to_json()) or {}
+        keys = {"since": self.since, "until": self.until, **changes}
+        keys["where"] = list(map("=".join, where.items()))
+        return "?" + urlencode({key: value for key, value in keys.items() if value}, doseq=True)
 
 
 class Dashboard:
@@ -102,7 +101,8 @@ class Dashboard:
             heading=self._config.name,
             since=view.since,
             until=view.until,
-            where=view.where,
+            where=view.which.to_json(),
+            can_filter=partial(with_fields, self._config.all_segments),
             link=view.link,
             **values,
         )

@@ -43,7 +43,9 @@ def alerts_table(alerts: list[Figures], zone: str = "UTC") -> RenderableType:
         )
         closed = f" Closed by {alert['closed_by']}." if alert["closed_by"] else ""
         summary = Text(printable(alert["summary"]) + closed)
-        for cause in [] if alert["segment"] else alert["causes"][:_MOST_CAUSES]:
+        own = alert["segment"]  # its summary has said as much as that cause would
+        causes = [x for x in alert["causes"] if not own or x.get("segment", own) != own]
+        for cause in causes[:_MOST_CAUSES]:
             summary.append(f"\n{cause['summary']}", "cyan")
         if alert.get("runbook") and not alert["resolved"]:
             summary.append(f"\nRunbook: {printable(alert['runbook'])}", "dim")

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from streamkpi.analysis.estimates import ESTIMATED
+from streamkpi.config.segments import segment_title
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
@@ -70,10 +71,10 @@ def _sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
         )
         if count > _MOST_ROWS and summary["metrics"]["count"]:
             yield _trends(summary["task"], counted_windows(summary))
-    for field, group in groupby(summary["segments"], key=lambda row: next(iter(row["segment"]))):
+    for fields, group in groupby(summary["segments"], key=lambda row: tuple(row["segment"])):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
-        named = [(row["segment"][field], row) for row in rows[:_MOST_ROWS]]
-        table = _slices_table(summary["task"], short_name(field), named)
+        named = [(segment_title(row["segment"].values()), row) for row in rows[:_MOST_ROWS]]
+        table = _slices_table(summary["task"], short_name(segment_title(fields)), named)
         yield _with_caption(table, "largest", len(rows), "values")
     yield from _estimates(summary, zone)
     if comparison := summary.get("comparison"):
@@ -92,8 +93,9 @@ def _heading(summary: Figures, zone: str) -> Text:
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
     heading = Text.assemble((title, "bold"))
-    for field, value in summary.get("where", {}).items():
-        heading.append(f" with {short_name(field)} = {short_name(value)}{',' * bool(windows)}")
+    if where := summary.get("where"):
+        values = (f"{short_name(field)} = {short_name(value)}" for field, value in where.items())
+        heading.append(f" with {' and '.join(values)}{',' * bool(windows)}")
     if windows:
         span = {"start": windows[0]["start"], "end": windows[-1]["end"]}
         heading.append(f" from {origin(span, zone)} {zone}")

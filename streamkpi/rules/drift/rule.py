@@ -214,7 +214,9 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         first = fitted[next(iter(due))]
         if first.drift and first.baseline and not (has_baseline or self.config.by):
             incidents = first.drift.incidents if self._loss else ()
-            self._baselines.pin(self._owner, first.baseline, self._causes.selection, incidents)
+            self._baselines.pin(
+                self._owner, first.baseline, self._causes.selection, incidents, with_sample=True
+            )
 
     def _fitted(self, series: BaselineSeries) -> SeriesState:
         starts, drift = series.starts, series.fit(self._tolerance, self.series_count)
@@ -289,17 +291,21 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         """The first of the fields has the most evidence."""
         each, causes = self._state.series[key][fields[0]], self._causes
         assert each.drift
+        windows = each.drift.cusums[each.drift.strongest()].recent.windows
+        end, which = self._windows.end_of(start), self._slice(key)
+        starts = self._store.panes.latest_starts(
+            windows, end, self._kinds, which if self._segment else None
+        )
+        span = Window(min(starts, default=start), end)
         if self.config.by:
-            is_new = each.basis == "peers"
-            return causes.of_slice(self._slice(key), each.drift, each.events, is_new=is_new)
+            return causes.of_slice(
+                which, span, each.drift, each.events, is_new=each.basis == "peers"
+            )
         if not (causes.has_fields and (pin := self._baselines.pin_of(self._owner))):
             return []
-        windows = each.drift.cusums[each.drift.strongest()].recent.windows
-        end = self._windows.end_of(start)
-        first = self._store.panes.latest_starts(windows, end, self._kinds)[-1]
         load: Callable[[], Baseline] = partial(self._baselines.load, pin, causes.selection)
         baseline = self._round.once(("baseline", pin.id or self._owner), load)
-        return causes.of_drift(baseline, Window(first, end), each.drift, fields)
+        return causes.of_drift(baseline, span, each.drift, fields)
 
     def _detects(self, key: str, field: str, sample: Sample, start: int) -> bool:
         """River's states cannot be stored, so one is rebuilt from the windows that it has seen."""

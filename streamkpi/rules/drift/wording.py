@@ -11,6 +11,7 @@ from streamkpi.analysis.sentences import figure, percent
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
 from streamkpi.config.rules import ADVISED_WINDOWS, PREDICTION, RuleConfig, baseline_length
+from streamkpi.config.segments import segment_title
 from streamkpi.errors import counted
 from streamkpi.metrics.task import Loss
 from streamkpi.query.baseline import Baseline
@@ -196,7 +197,7 @@ class Wording:
 
     def _baseline(self, each: SeriesState, drift: DriftState) -> dict[str, Any]:
         limits = drift.cusums[0].limits
-        origin: dict[str, Any] = {"peers": self._config.by}
+        origin: dict[str, Any] = {"peers": segment_title(self._config.segment)}
         if each.baseline:
             origin = each.baseline.to_json() | {"window_count": each.windows}
         elif each.basis == "reference" and self._reference:

@@ -25,7 +25,7 @@ def judge_whole_file(rule: RuleConfig, store: Store, baselines: Baselines) -> li
             "timestamps or reference data" if rule.metric and rule.has_baseline else "timestamps"
         )
         return [{"segment": {}, "state": "no data", "detail": f"It needs {needs}."}]
-    segment, kinds = (rule.by,) if rule.by else (), measure.kinds or COUNTED
+    segment, kinds = rule.segment, measure.kinds or COUNTED
     panes = PaneReader(store, Selection([segment], measure.components, kinds)).merged(ALL_TIME)
     panes = panes or {OVERALL: store.schema.new_pane(OVERALL)}
     return [{"segment": x.to_json()} | _status(rule, measure, panes[x]) for x in sorted(panes)]

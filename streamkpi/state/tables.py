@@ -1,4 +1,4 @@
-"""Turns events into the table that waits for their labels, and that table back into events."""
+"""Turns events into a table, which waits for their labels or is sampled, and back."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,13 +8,16 @@ import numpy as np
 
 from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
-from streamkpi.ingest.events import Events, FieldValues
-from streamkpi.join.column_blocks import Table, missing
+from streamkpi.ingest.events import Events, FieldValues, Identities
+from streamkpi.ingest.parsing.ids import Ids
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Coded
 from streamkpi.metrics.task import Columns
+from streamkpi.state.column_blocks import Table, missing
 from streamkpi.times import Times
+
+ID, TIME = "id", "time"
 
 _SEGMENT = "segment "
 _OF_FEATURES = "numbers ", "categories "
@@ -27,6 +30,31 @@ def role_types(config: Config) -> Columns:
     return template.read_columns({role: [] for role in roles}, {}, as_records=True).columns
 
 
+def table_of_fields(events: Events, features: Features) -> Table:
+    """All but the task's inputs."""
+    table: Table = {_SEGMENT + name: _as_lists(column) for name, column in events.segments.items()}
+    for name in features.among(events.features):
+        values = events.features[name]
+        table[f"numbers {name}"], table[f"categories {name}"] = values.numbers, values.categories
+    if events.identities:
+        table |= {ID: events.identities.ids, TIME: events.identities.times}
+    return {name: column for name, column in table.items() if column is not None}
+
+
+def segments_in(table: Table, only: Collection[str] | None = None) -> dict[str, Coded]:
+    names = (name.removeprefix(_SEGMENT) for name in table if name.startswith(_SEGMENT))
+    return {x: _as_coded(table[_SEGMENT + x]) for x in names if only is None or x in only}
+
+
+def feature_names_in(table: Table) -> set[str]:
+    return {name.partition(" ")[2] for name in table if name.startswith(_OF_FEATURES)}
+
+
+def feature_in(table: Table, name: str, size: int) -> FieldValues:
+    numbers = table[key] if (key := f"numbers {name}") in table else missing(np.float64, size)
+    return FieldValues(numbers, table.get(f"categories {name}"))
+
+
 class TableCodec:
     """A table that lacks a column is from before its field was configured."""
 
@@ -36,15 +64,7 @@ class TableCodec:
         self._challenger = f"challenger {field}" if (field := config.fields.challenger) else None
 
     def table_of(self, events: Events) -> Table:
-        table = self._of_roles("", events.columns)
-        for field, column in events.segments.items():
-            table[_SEGMENT + field] = _as_lists(column)
-        for name in self._features.among(events.features):
-            values = events.features[name]
-            table[f"numbers {name}"], table[f"categories {name}"] = (
-                values.numbers,
-                values.categories,
-            )
+        table = self._of_roles("", events.columns) | table_of_fields(events, self._features)
         if self._challenger and events.challenger:
             table |= self._of_roles(f"{self._challenger} ", events.challenger.columns)
             table[self._challenger] = events.challenger.labelled
@@ -53,26 +73,20 @@ class TableCodec:
     def events_of(self, table: Table, times: Times, fields: Collection[str] | None) -> Events:
         """Without their labels, and with the segments of these fields, or else with all."""
         size = len(times)
-        segments = {
-            name.removeprefix(_SEGMENT): _as_coded(column)
-            for name, column in table.items()
-            if name.startswith(_SEGMENT) and (fields is None or name[len(_SEGMENT) :] in fields)
-        }
-        kept = {name.partition(" ")[2] for name in table if name.startswith(_OF_FEATURES)}
-        names = [*self._features.named, *self._features.matched(kept)] if self._has_windows else []
-        features = {
-            name: FieldValues(
-                table[key] if (key := f"numbers {name}") in table else missing(np.float64, size),
-                table.get(f"categories {name}"),
-            )
-            for name in names
-        }
+        segments = segments_in(table, fields)
+        kept = self._features.matched(feature_names_in(table))
+        names = [*self._features.named, *kept] if self._has_windows else []
+        features = {name: feature_in(table, name, size) for name in names}
+        identities = None
+        if TIME in table:
+            own_times = np.where(table[TIME] == NO_LABEL, times, table[TIME])
+            identities = Identities(table.get(ID) or Ids.blank(size), own_times)
         challenger = None
         if name := self._challenger:
             has_output = table.get(name, missing(np.bool_, size))
             challenger = Validated(self._roles(f"{name} ", table, size), has_output)
         columns = self._roles("", table, size)
-        return Events(times, columns, None, segments, features, challenger, are_new=False)
+        return Events(times, columns, None, segments, features, challenger, False, identities)
 
     def _of_roles(self, prefix: str, columns: Columns) -> Table:
         return {

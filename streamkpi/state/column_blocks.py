@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamkpi.join.arrays import Addresses
-from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.accumulators.ids import concatenated
+from streamkpi.ingest.parsing.ids import Ids
+from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes
 from streamkpi.metrics.inputs.columns import NO_LABEL, encode
 
-Table = dict[str, Any]  # each column is an array, or ClassRows
+Table = dict[str, Any]  # each column is an array, ClassRows or Ids
 
 _MISSING = {"f": np.nan, "i": NO_LABEL, "b": False}  # by the kind of an array
 
@@ -27,6 +28,7 @@ class _Block(msgspec.Struct, array_like=True, gc=False):
     size: int
     arrays: dict[str, tuple[str, memoryview]]  # with the name of their type
     lists: dict[str, _Lists]
+    texts: dict[str, tuple[str, memoryview, memoryview]] = {}  # lengths, with their type, and data
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -34,12 +36,17 @@ _decode = msgspec.msgpack.Decoder(_Block).decode
 
 
 def bytes_per_row(table: Table, size: int) -> float:
-    return sum(
-        (x.stops - x.starts).sum() / size * (1 if x.values is None else 9)
-        if isinstance(x, ClassRows)
-        else x.itemsize
-        for x in table.values()
-    )
+    def width(column: Any) -> Any:
+        if isinstance(column, np.ndarray):
+            return column.itemsize
+        has_values = isinstance(column, ClassRows) and column.values is not None
+        return (column.stops - column.starts).sum() / size * (9 if has_values else 1)
+
+    return float(sum(map(width, table.values())))
+
+
+def rows_of(table: Table, rows: Any) -> Table:
+    return {name: column[rows] for name, column in table.items()}
 
 
 def pack(table: Table, edges: list[int]) -> list[bytes]:
@@ -52,6 +59,11 @@ def pack(table: Table, edges: list[int]) -> list[bytes]:
                 if lists.names:
                     block.lists[name] = lists
             continue
+        if isinstance(column, Ids):
+            for block, texts in zip(blocks, _cut_texts(column, spans), strict=True):
+                if len(texts[2]):
+                    block.texts[name] = texts
+            continue
         kind, data = column.dtype.str, np.ascontiguousarray(column).data
         for block, (start, stop) in zip(blocks, spans, strict=True):
             block.arrays[name] = kind, data[start:stop]
@@ -62,10 +74,14 @@ def merge(blocks: list[bytes]) -> bytes:
     if len(blocks) == 1:
         return blocks[0]
     size = sum(_decode(block).size for block in blocks)
-    return pack(unpack(blocks, np.zeros(size, np.int64), np.arange(size)), [0, size])[0]
+    return pack(unpack_all(blocks, size), [0, size])[0]
 
 
-def unpack(data: Sequence[bytes], which: Addresses, places: Addresses) -> Table:
+def unpack_all(blocks: Sequence[bytes], size: int) -> Table:
+    return unpack(blocks, np.zeros(size, np.int64), np.arange(size))
+
+
+def unpack(data: Sequence[bytes], which: Indexes, places: Indexes) -> Table:
     """The rows at these places of these blocks. A column that a block lacks has missing values."""
     blocks = list(map(_decode, data))
     rows = np.cumsum([0, *(block.size for block in blocks)])[which] + places
@@ -76,6 +92,8 @@ def unpack(data: Sequence[bytes], which: Addresses, places: Addresses) -> Table:
         table[name] = np.frombuffer(b"".join(pieces), kind).take(rows)
     for name in dict.fromkeys(chain.from_iterable(block.lists for block in blocks)):
         table[name] = _take_lists(blocks, name, rows)
+    for name in dict.fromkeys(chain.from_iterable(block.texts for block in blocks)):
+        table[name] = _joined_texts(blocks, name)[rows]
     return table
 
 
@@ -105,7 +123,7 @@ def _cut_lists(column: ClassRows, spans: list[tuple[int, int]]) -> Iterator[_Lis
         yield _Lists(names, renamed.data, own_lengths, values[own].data)
 
 
-def _take_lists(blocks: list[_Block], name: str, rows: Addresses) -> ClassRows:
+def _take_lists(blocks: list[_Block], name: str, rows: Indexes) -> ClassRows:
     found = [block.lists.get(name) for block in blocks]
     parts = [each for each in found if each]
     codes = [np.frombuffer(each.codes, _code_type(each.names)) for each in parts]
@@ -130,3 +148,24 @@ def _lengths(block: _Block, lists: _Lists | None) -> Any:
     if lists is None or lists.lengths is None:
         return np.full(block.size, lists is not None)
     return np.frombuffer(lists.lengths, np.uint32)
+
+
+def _cut_texts(
+    column: Ids, spans: list[tuple[int, int]]
+) -> Iterator[tuple[str, memoryview, memoryview]]:
+    data, starts, stops = column.spans
+    if (starts[1:] != stops[:-1]).any():
+        data, edges, _ = concatenated([column.spans], [b"", b""])
+        starts, stops = edges[:-1], edges[1:]
+    lengths = stops - starts
+    lengths = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))
+    for start, stop in spans:
+        own = data[starts[start] : stops[stop - 1]] if stop > start else data[:0]
+        yield lengths.dtype.str, lengths[start:stop].data, own.data
+
+
+def _joined_texts(blocks: list[_Block], name: str) -> Ids:
+    found = [x.texts.get(name) or ("u1", bytes(x.size), b"") for x in blocks]
+    lengths = np.concatenate([np.frombuffer(own, kind) for kind, own, _ in found], dtype=np.int64)
+    stops, data = np.cumsum(lengths), b"".join(own for _, _, own in found)
+    return Ids(np.frombuffer(data, np.uint8), stops - lengths, stops)

@@ -1,0 +1,1 @@
+"""Causes that need two fields at once, which figures by one field at a time cannot show."""

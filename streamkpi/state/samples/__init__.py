@@ -1,0 +1,1 @@
+"""A bounded sample of each window's labelled events."""

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from streamkpi.accumulators.hash_index import grouped
 from streamkpi.config.schema import Config
-from streamkpi.ingest.digests import digests_of_column
 from streamkpi.join.arrays import PLACE_BITS, Addresses
+from streamkpi.join.digests import digests_of_column
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.plain import as_plain, from_plain
 from streamkpi.state.checkpoint import BlobChanges

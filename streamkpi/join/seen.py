@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.accumulators.hash_index import ABSENT
-from streamkpi.ingest.digests import Digests
 from streamkpi.join.arrays import BLOCK_BYTES, by_value
-from streamkpi.join.digests import NO_DIGEST
+from streamkpi.join.digests import NO_DIGEST, Digests
 from streamkpi.join.scratch import new_index
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Checkpointed, Delta

@@ -1,26 +1,27 @@
 """Offers a batch's labelled events to the samples of their windows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from streamkpi.accumulators.digests import combined, of_spans, of_texts
+from streamkpi.accumulators.digests import of_texts
+from streamkpi.accumulators.draws import RowHashes
 from streamkpi.analysis.fields import MISSING
 from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
-from streamkpi.ingest.digests import Digests, digests_of_column
 from streamkpi.ingest.events import Events
-from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes
+from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, concatenate
+from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.metrics.task import ValueType
 from streamkpi.state.column_blocks import Table, pack
 from streamkpi.state.samples.component import COPIES, KEY, PRIORITY, EventSample, loss_column
-from streamkpi.state.samples.selection import TIE_BITS, draws_of
+from streamkpi.state.samples.selection import TIE_BITS, Hashes, draws_of
 from streamkpi.state.tables import ID, TIME, table_of_fields
 
 _TIES = np.uint64(2**TIE_BITS - 1)
-(_OF_MISSING,) = digests_of_column(ClassRows.single([MISSING], np.zeros(1)), 1)
+(_OF_MISSING,) = of_texts([MISSING])
 
 
 class Sampler:
@@ -48,11 +49,14 @@ class Sampler:
             limits = sample.limits.narrowed(draws[own], priorities[own], size, are_distinct=False)
             offers.append((sample, limits, own[limits.admit(draws[own], priorities[own])]))
         chosen = np.concatenate([own for _, _, own in offers])
-        table = self._table(some := events[chosen])
-        table[KEY] = keys[chosen] & ~_TIES | _digests(table, len(chosen)) & _TIES
+        some = events[chosen]
+        losses = {
+            loss_column(loss.name): loss.of_events(self._template, some.columns)
+            for loss in (self._losses if len(some) else ())
+        }
+        table = self._roles_of(some) | losses | table_of_fields(some, self._features)
+        table[KEY] = keys[chosen] & ~_TIES | self._hash_all(some, losses) & _TIES
         table |= {PRIORITY: priorities[chosen], COPIES: np.ones(len(chosen))}
-        for loss in self._losses if len(chosen) else ():
-            table[loss_column(loss.name)] = loss.of_events(self._template, some.columns)
         if is_anonymous:
             table = {name: column for name, column in table.items() if name not in (ID, TIME)}
         blocks = pack(table, [0, *accumulate(len(own) for _, _, own in offers)])
@@ -64,27 +68,48 @@ class Sampler:
         weights = events.columns["weight"]
         return losses if weights is None else losses * weights.clip(max=1e200)
 
-    def _keys(self, events: Events) -> Digests:
+    def _keys(self, events: Events) -> Hashes:
         """From the id, the time and the output, or without an id, from all that is kept."""
-        size, known = len(events), events.identities
-        times = (known.times if known else events.times).view(np.uint64)
-        if not (known and known.ids.is_filled.any()):
-            return combined([times, _digests(self._table(events), size)])
-        output = events.columns[self._task.numeric_output or "y_pred"]
-        keys = combined([of_spans(*known.ids.spans), times, digests_of_column(output, size)])
-        if len(lacking := np.flatnonzero(~known.ids.is_filled)):
-            keys[lacking] = self._keys(events[lacking])
+        known = events.identities
+        if not (known and (has_id := known.ids.is_filled).any()):
+            return self._hash_all(events)
+        hashes, output = RowHashes(len(events)), self._task.numeric_output or "y_pred"
+        hashes.add_texts(*known.ids.spans)
+        _add(hashes, {TIME: known.times, output: events.columns[output]})
+        keys = hashes.result()
+        if not has_id.all():
+            keys[~has_id] = self._hash_all(events.where(~has_id))
         return keys
 
-    def _table(self, events: Events) -> Table:
-        roles = {x: column for x in self._roles if (column := events.columns[x]) is not None}
-        return roles | table_of_fields(events, self._features)
+    def _hash_all(self, events: Events, more: Table | None = None) -> Hashes:
+        hashes = RowHashes(len(events))
+        _add(hashes, more or {})
+        _add(hashes, self._roles_of(events) | {TIME: (events.identities or events).times})
+        _add(hashes, {f"segment {name}": column for name, column in events.segments.items()})
+        for name in self._features.among(events.features):
+            values = events.features[name]
+            _add(hashes, {f"numbers {name}": values.numbers, f"words {name}": values.categories})
+        return hashes.result()
+
+    def _roles_of(self, events: Events) -> Table:
+        return {x: column for x in self._roles if (column := events.columns[x]) is not None}
 
 
-def _digests(table: Table, size: int) -> Digests:
-    """Of each row's values. A missing one adds nothing, as another batch may lack its column."""
-    total, names = np.zeros(size, np.uint64), [name for name in table if name not in (ID, TIME)]
-    for name, of_name in zip(names, of_texts(names), strict=True):
-        own = digests_of_column(table[name], size)
-        total += own * (of_name | np.uint64(1)) * (own != _OF_MISSING)
-    return total
+def _add(hashes: RowHashes, columns: Mapping[str, Any]) -> None:
+    for salt, column in zip(of_texts(list(columns)).tolist(), columns.values(), strict=True):
+        if isinstance(column, Coded):
+            hashes.add_names(
+                salt, _digests(column.distinct), column.codes.astype(np.int64, copy=False)
+            )
+        elif isinstance(column, ClassRows) and column.names:
+            lists = concatenate([column]) if column.codes is None else column
+            assert lists.codes is not None
+            hashes.add_lists(salt, _digests(lists.names), lists.codes, lists.starts, lists.stops)
+        elif isinstance(column, np.ndarray):
+            hashes.add_numbers(salt, column)
+
+
+def _digests(names: list[Any]) -> Hashes:
+    """A missing value is 0, as it is in a batch that lacks its column."""
+    digests = of_texts([MISSING if name is None else name for name in names])
+    return np.where(digests == _OF_MISSING, 0, digests)

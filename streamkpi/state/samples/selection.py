@@ -9,15 +9,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamkpi.ingest.digests import Digests
 from streamkpi.metrics.inputs.columns import Floats, Mask
+
+Hashes = NDArray[np.uint64]
 
 # A key's high bits are the draw. The rest tell apart events that have the same one.
 TIE_BITS = 24
 
 
-def draws_of(keys: Digests) -> Floats:
+def draws_of(keys: Hashes) -> Floats:
     return ((keys >> TIE_BITS).view(np.int64) + 0.5) * 2.0 ** (TIE_BITS - 64)
 
 

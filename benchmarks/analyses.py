@@ -40,6 +40,21 @@ def causes():
     return met
 
 
+def pairs():
+    pair, one = {"c0": "v2", "c2": "v5"}, {"c0": "v2"}
+    found = [[analyses.pair_outcome(x, broken) for x in range(RUNS)] for broken in (pair, one, {})]
+    right = found[0].count((pair, True))
+    wrong = sum(len(segment or ()) > 1 for segment, _ in found[1])
+    quiet = found[2].count((None, False))
+    print("\n| What breaks | Runs in which | Of 100 | Target |\n|---|---|---|---|")
+    print(
+        f"| One pair | It is the first cause, with only its own examples | {right} | 90 or more |"
+    )
+    print(f"| One value | A pair is the first cause | {wrong} | 10 or fewer |")
+    print(f"| Nothing | No cause is named | {quiet} | 90 or more |", flush=True)
+    return right >= 90 and wrong <= 10 and quiet >= 90
+
+
 def first_verdict(truths, baseline, candidate, by_window):
     """As `analyses.first_verdict`, without the metrics, which would take ten times as long."""
     differences = (candidate != truths) * 1.0 - (baseline != truths)
@@ -99,4 +114,4 @@ def estimates():
 
 
 def report():
-    return causes() & verdicts() & estimates()
+    return causes() & pairs() & verdicts() & estimates()

@@ -47,6 +47,31 @@ def first_cause(seed, **situation):
     return (causes[0]["field"], causes[0]["value"]) if causes else None
 
 
+def paired(seed, broken, *, events=20_000, rate=0.8):
+    """48 hours of four columns with eight values each. In the last 24, one slice may break."""
+    random, rows = np.random.default_rng(seed), np.arange(2 * events)
+    fields = {
+        name: np.char.add("v", random.integers(8, size=len(rows)).astype(str))
+        for name in COLUMNS[:4]
+    }
+    is_broken = np.logical_and.reduce(
+        [rows >= events, *(fields[x] == y for x, y in broken.items())]
+    )
+    is_wrong = random.random(len(rows)) < np.where(is_broken & bool(broken), rate, 0.1)
+    return log_of(
+        is_wrong, rows * 24 / events, random, id=np.char.add("e", rows.astype(str)), **fields
+    )
+
+
+def pair_outcome(seed, broken):
+    """The first cause's segment, and whether it has examples, which are all in it."""
+    log = paired(seed, broken)
+    if not (causes := explained(log, "24h", segments=COLUMNS[:4])["causes"]):
+        return None, False
+    segment, rows = causes[0]["segment"], log[log.id.isin([x["id"] for x in causes[0]["examples"]])]
+    return segment, len(rows) > 0 and all((rows[x] == y).all() for x, y in segment.items())
+
+
 def two_models(seed, events=100_000, *, rates=(0.1, 0.1), correlation=0.0):
     """The labels, and two models' predictions. `correlation` is that of the paired loss."""
     random = np.random.default_rng(seed)

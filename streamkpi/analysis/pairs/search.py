@@ -23,6 +23,7 @@ _ALPHA = 0.01  # the probability that chance alone gives a pair
 _CLEAR_Z = 2.5
 _MOST_FOUND, _MOST_TESTED, _MOST_FIRSTS, _MOST_FIELDS = 3, 12, 24, 40
 _FEWEST_EVENTS = 10
+_PRIOR_EVENTS, _TAKEN_AS_EXACT = 20, 1000
 
 
 def with_pairs(
@@ -138,25 +139,34 @@ class _Search:
 
     def _singles(self, alone: Floats) -> Iterator[tuple[float, tuple[int, ...]]]:
         z = np.minimum(self._z_rise(alone), self._z_above(alone, self._values[self._left].sum(0)))
-        return ((score, (at,)) for score, at in self._leaders(z * self._are_open(), 3))
+        scores = self._scores(alone, z * self._are_open())
+        return ((score, (at,)) for score, at in self._leaders(scores, 3))
 
     def _pairs(self, alone: Floats) -> Iterator[tuple[float, tuple[int, ...]]]:
         conditions, seen = self._conditions, set[tuple[int, ...]]()
-        for _, first in self._leaders(self._z_rise(alone), 8, least=0)[:_MOST_FIRSTS]:
+        for _, first in self._leaders(self._z_rise(alone), 8)[:_MOST_FIRSTS]:
             both = conditions.sums(self._left & conditions.rows(first), self._values)
             z = np.minimum(self._z_above(both, alone[first]), self._z_above(both, alone))
             z = np.minimum(z, self._z_rise(both)) * self._are_open(first)
-            for score, second in self._leaders(z, 2):
+            for score, second in self._leaders(self._scores(both, z), 2):
                 if (pair := (min(first, second), max(first, second))) not in seen:
                     seen.add(pair)
                     yield score, pair
 
-    def _leaders(
-        self, z: Floats, per_field: int, least: float = _CLEAR_Z
-    ) -> list[tuple[float, int]]:
+    def _scores(self, sums: Floats, z: Floats) -> Floats:
+        """Of those with nearly enough evidence, the best is the one that has risen most.
+
+        The evidence itself would favour a range that is too wide, for its rows in the baseline.
+        """
+        whole = self._values[:, :2].sum(axis=0)
+        usual = sums[:, :2].clip(0) + _PRIOR_EVENTS * whole / whole[0]
+        scores = rate_z(sums[:, 2:].clip(0), usual * _TAKEN_AS_EXACT, self._spread)
+        return np.where(z > 0.85 * self._z_alone, scores, 0)
+
+    def _leaders(self, z: Floats, per_field: int) -> list[tuple[float, int]]:
         """The best conditions, with only a few of each field."""
         z, counts, found = z.round(9), np.zeros(len(self._conditions.fields)), []
-        for at in np.argsort(-z, kind="stable")[: np.count_nonzero(z > least)].tolist():
+        for at in np.argsort(-z, kind="stable")[: np.count_nonzero(z > 0)].tolist():
             counts[field := self._conditions.field_of[at]] += 1
             if counts[field] <= per_field:
                 found.append((float(z[at]), at))

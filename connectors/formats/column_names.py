@@ -59,7 +59,8 @@ def choose_columns(
         wanted.update(sampled or names[:1])
     places = defaultdict(list)
     for at, name in enumerate(names):
-        if name in wanted and not (projection.sample_filter and name in places):
+        first_will_do = projection.sample_filter or name in projection.incidental
+        if name in wanted and not (first_will_do and name in places):
             places[name].append(at)
     return dict(places)
 

@@ -58,7 +58,12 @@ class CsvFormat:
             self._request.warn(f"{place} {about}", about=f"{self._name} {about}")
         if len(kept) > 1 and self._is_totals(text, rows.raw(kept[-1])):
             errors.setdefault(int(kept[-1]), "the row holds the totals of the rows above it")
-        texts = [_as_text(column, errors) for column in cells]
+        incidental = self._request.projection.incidental
+        owners = (name for name, places in wanted.items() for _ in places)
+        texts = [
+            _as_text(x, {} if y in incidental else errors)
+            for x, y in zip(cells, owners, strict=True)
+        ]
         texts = texts if is_record.all() else [column.take(kept) for column in texts]
         batch = Batch(
             size=len(kept),

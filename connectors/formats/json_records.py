@@ -37,10 +37,15 @@ class JsonDecoder:
             for at, key in enumerate(self._keys)
         ]
         self._decode: Callable[[Any], Any] = _refuse
+        self._decode_needed: Callable[[Any], Any] = _refuse
         if not projection.needs_all_keys:
+            needed = [
+                x
+                for x, key in zip(slots, self._keys, strict=True)
+                if key not in projection.incidental
+            ]
             with suppress(ValueError):  # a key with a quote or a backslash in it
-                record_type = msgspec.defstruct("Record", slots, gc=False)
-                self._decode = msgspec.json.Decoder(record_type).decode
+                self._decode, self._decode_needed = map(_struct_decoder, (slots, needed))
         self._reshaped = [path for path in projection.paths if ROWS in path]
         self._scanner = FieldScanner(projection) if can_scan(projection) else None
 
@@ -99,8 +104,8 @@ class JsonDecoder:
                 try:
                     record = _record_in(message, self._encoding)
                 except ValueError as error:
-                    errors[len(values) // width] = str(error)
-                    record = {}
+                    if not (record := self._without_incidental(message)):
+                        errors[len(values) // width] = str(error)
                 has_arrays |= isinstance(record, list)
                 values += (self._value(record, key) for key in self._keys)
         columns = {key: values[at::width] for at, key in enumerate(self._keys)}
@@ -111,9 +116,14 @@ class JsonDecoder:
         )
 
     def _decode_within_limits(self, message: Any) -> Any:
-        if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):
-            raise ValueError
-        return self._decode(message)
+        return self._decode(_checked(message))
+
+    def _without_incidental(self, message: Any) -> dict[str, Any]:
+        """Empty unless only such a field was unreadable."""
+        with suppress(ValueError, TypeError, RecursionError):
+            keys = (key for key in self._keys if key not in self._projection.incidental)
+            return dict(zip(keys, astuple(self._decode_needed(_checked(message))), strict=True))
+        return {}
 
     def _value(self, record: Any, key: str) -> Any:
         if isinstance(record, list):
@@ -147,6 +157,16 @@ def _follow(record: dict[str, Any], path: str) -> Any:
         return find(record, path)
     rows = zip(*(each.values for each in record.values()), strict=True)
     return Several([find(dict(zip(record, row, strict=True)), path) for row in rows])
+
+
+def _struct_decoder(slots: Sequence[tuple[str, Any, Any]]) -> Callable[[Any], Any]:
+    return msgspec.json.Decoder(msgspec.defstruct("Record", slots, gc=False)).decode
+
+
+def _checked(message: Any) -> bytes:
+    if type(message) is not bytes or len(message) > LARGEST_RECORD or is_too_deep(message):
+        raise ValueError
+    return message
 
 
 def _is_within_limits(messages: Sequence[Any]) -> bool:

@@ -48,7 +48,7 @@ def parquet_batches(
             fresh = table.slice(max(table.num_rows - (done - counted), 0))
             positions = {key: {"row": done, **fingerprint}}
             rows = range(done - fresh.num_rows, done)
-            columns = columns_at(fresh, paths, name)
+            columns = columns_at(fresh, paths, name, request)
             columns |= {x: columns[x].cast(pa.timestamp("us", "UTC")) for x in instants}
             batch = batch_of(name, key, columns, rows, total, positions, base=1)
             yield replace(batch, rewind=partial(_rewound, key, rows))
@@ -95,7 +95,7 @@ class FrameSource(Source):
             self._sampled += [table] if self._reader else []
             for start in range(0, table.num_rows, size := _rows_for(request)):
                 piece = table.slice(start, size)
-                yield piece.num_rows, columns_at(piece, paths, self.name)
+                yield piece.num_rows, columns_at(piece, paths, self.name, request)
 
     def _pandas_columns(self, request: ReadRequest) -> Iterator[tuple[int, dict[str, Any]]]:
         # Column by column, since Arrow refuses a whole frame for one column of mixed types.
@@ -157,8 +157,11 @@ def _paths(fields: Iterable[Any]) -> Iterator[list[str]]:
     yield from ([field.name] for field in fields)
 
 
-def columns_at(table: Any, paths: dict[str, list[str]], source: str) -> dict[str, Any]:
+def columns_at(
+    table: Any, paths: dict[str, list[str]], source: str, request: ReadRequest
+) -> dict[str, Any]:
     places = {first: table.schema.get_all_field_indices(first) for first, *_ in paths.values()}
+    places |= {name: places[name][:1] for name in request.projection.incidental if name in places}
     named = merged_columns(places, map(table.column, chain.from_iterable(places.values())), source)
     return {
         field: pc.struct_field(named[first], rest) if rest else named[first]

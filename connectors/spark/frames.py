@@ -85,7 +85,7 @@ def _read(
     name = f"{FrameSource.name}, partition {spark_task.partitionId()}"
     for table in tables:
         rows = range(done, done := done + table.num_rows)
-        values = columns_at(table.rename_columns(columns), paths, name)
+        values = columns_at(table.rename_columns(columns), paths, name, _request(task.config))
         values = {field: _in_utc(column) for field, column in values.items()}
         batch = batch_of(name, "", values, rows, None, {}, base=0)
         yield decoder.decode(replace(batch, source=FrameSource.name))

@@ -54,6 +54,9 @@ class Values:
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(self.numbers[rows], self.categories, self.codes[rows])
 
+    def are(self, category: str) -> NDArray[np.bool_]:
+        return np.array([*(name == category for name in self.categories), False])[self.codes]
+
     def without(self, category: str) -> Self:
         """A copy in which that category's rows are missing."""
         if category not in self.categories:

@@ -81,9 +81,9 @@ def permutation_z(scores: Floats, copies: Floats, is_chosen: Mask) -> float:
     It is from Chernoff's bound, so it holds for a few rows with uneven weights and heavy tails.
     """
     share, total = copies[is_chosen].sum() / copies.sum(), scores[is_chosen] @ copies[is_chosen]
+    total -= (scale := np.abs(scores).max()) / 2  # a correction for continuity
     if not (0 < share < 1 and total > 0):
         return 0
-    scale = np.abs(scores).max()
     scores, total, odds = scores / scale, total / scale, math.log(share / (1 - share))
 
     def exponent(tilt: float) -> float:

@@ -12,7 +12,6 @@ from streamkpi.analysis.best_splits import MOST_TRIED_IN_FULL, best_cut, best_ha
 from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
 from streamkpi.analysis.fields import (
     MISSING,
-    MOST_CATEGORIES,
     OTHER,
     ClassCounts,
     Codes,
@@ -215,10 +214,7 @@ class _FieldSplit:
     def notes(self, field: str) -> Iterator[str]:
         yield from lookalike_warning(list(self._branches), f"values of {field!r}")
         if OTHER in self._branches:
-            yield (
-                f"{field!r} has values past the first {MOST_CATEGORIES:,}, or huge ones. "
-                f"They are pooled under {OTHER}."
-            )
+            yield (f"{field!r} has too many values, or huge ones. Some are pooled under {OTHER}.")
         if len(self._edges) > 1 and (texts := sorted(self._branches.keys() - {MISSING})):
             yield (
                 f"{field!r} has text among its numbers, such as {shown(texts[0])}. "

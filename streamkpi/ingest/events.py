@@ -101,7 +101,9 @@ class Events:
     challenger: Validated | None = None  # its `labelled` marks the events that it has output for
     # False for events that were counted as predictions before, and now come with their labels.
     are_new: bool = True
-    identities: Identities | None = None  # only where they are sampled
+    # These two are only for the sample.
+    identities: Identities | None = None
+    crossed: Mapping[str, Coded] = field(default_factory=dict)  # a cross may pool their values
 
     def __len__(self) -> int:
         return len(self.times)
@@ -112,16 +114,21 @@ class Events:
             self.times[rows],
             select_rows(self.columns, rows),
             _taken(self.labelled, rows),
-            {name: Coded(each.distinct, each.codes[rows]) for name, each in self.segments.items()},
+            _coded_rows(self.segments, rows),
             FieldRows.of(self.features, len(self)).take(rows) if self.features else {},
             challenger
             and Validated(select_rows(challenger.columns, rows), _taken(challenger.labelled, rows)),
             self.are_new,
             _taken(self.identities, rows),
+            _coded_rows(self.crossed, rows),
         )
 
     def where(self, mask: Mask) -> "Events":
         return self if mask.all() else self[np.flatnonzero(mask)]
+
+
+def _coded_rows(columns: Mapping[str, Coded], rows: Any) -> dict[str, Coded]:
+    return {name: Coded(each.distinct, each.codes[rows]) for name, each in columns.items()}
 
 
 def _taken(column: Any, rows: Any) -> Any:

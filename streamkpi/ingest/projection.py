@@ -24,6 +24,7 @@ class Projection:
     fields: list[str]
     needed: dict[str, str]  # the required fields, each with its purpose for messages
     one_of: dict[str, str] = field(default_factory=dict)  # at least one of these is required
+    incidental: Collection[str] = ()  # fields that cost no record if they cannot be read
     spread: list[str] = field(default_factory=list)  # fields that may have a column for each class
     numbers: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
@@ -56,8 +57,7 @@ class Projection:
         needed |= dict.fromkeys(config.predictions.where, "where")
         challengers = [config.fields.challenger] if config.fields.challenger else []
         needed |= dict.fromkeys(challengers, "the challenger")
-        has_ids = config.labels or config.drops_repeats or config.keeps_samples
-        ids = config.id_fields() if has_ids else []
+        ids = config.id_fields() if config.labels or config.drops_repeats else []
         # Even where no window needs it, the time tells a repeat from another record of one id.
         stamps = [config.timestamp_field()] if config.drops_repeats else []
         if config.labels:
@@ -68,8 +68,11 @@ class Projection:
         compounds = [name for role, name in fields.items() if task.roles[role].is_compound]
         has_compounds = any(kind.is_compound for kind in task.roles.values())
         numbers = [name for role, name in fields.items() if role not in others]
+        used = _distinct([*fields.values(), time, *needed, *ids, *stamps])
+        of_examples = [x for x in config.id_fields() if config.keeps_samples and x not in used]
         return cls(
-            fields=_distinct([*fields.values(), time, *needed, *ids, *stamps]),
+            fields=[*used, *of_examples],
+            incidental=of_examples,
             needed=needed,
             one_of={fields[role]: role for role in task.outputs if role in fields},
             spread=config.spread_fields(),

@@ -1,5 +1,6 @@
 """Explains a range of windows against a baseline, on demand."""
 
+from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import Cause, Finding, shifts
 from streamkpi.analysis.sentences import Subject, with_summaries
 from streamkpi.config.rules import baseline_length
@@ -13,6 +14,8 @@ from streamkpi.query.samples import PeriodSample
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, format_time
+
+_NEW_SLICE = "The baseline has no figures for this slice, so all of the baseline stands in for it."
 
 
 def explain_range(
@@ -49,7 +52,7 @@ def explain_range(
 
 
 def _of_losses(loss: Loss, found: Explained, earlier: Period, later: Period) -> Figures:
-    (before, after, finding), subject = found, Subject.of_loss(loss)
+    (before, after, finding, is_new), subject = found, Subject.of_loss(loss)
     baseline, recent = (
         period.origin() | {"count": each.count, "mean": each.rate}
         for period, each in ((earlier, before), (later, after))
@@ -66,13 +69,17 @@ def _of_losses(loss: Loss, found: Explained, earlier: Period, later: Period) -> 
         "summary": f"The {subject.name} {change}. {conclusion}",
         "causes": [each.to_json() for each in with_summaries(finding.causes, subject)],
         "shifts": [each.to_json() for each in with_summaries(shifts(before, after), subject)],
-        "notes": [
-            f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later one "
-            "with `against`, or rebaseline."
-            for field in {**after.segments, **after.features}
-            if not (before.segments.get(field) or field in before.features)
-        ],
+        "notes": [_NEW_SLICE] if is_new else [] if later.which.fields else _lacking(before, after),
     }
+
+
+def _lacking(before: Breakdown, after: Breakdown) -> list[str]:
+    return [
+        f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later one "
+        "with `against`, or rebaseline."
+        for field in {**after.segments, **after.features}
+        if not (before.segments.get(field) or field in before.features)
+    ]
 
 
 def _add_examples(figures: Figures, sample: PeriodSample, loss: Loss, causes: list[Cause]) -> None:
@@ -110,7 +117,8 @@ def _of_traffic(earlier: Period, recent: Period) -> Figures:
     summary = "Without labels in both periods, only the traffic can be compared."
     if not (before and after):
         where = "before the range: choose a later `since`" if after else "in the range"
-        summary = f"There is nothing to compare, since no events are stored {where}."
+        events = "events of this slice" if recent.which.fields else "events"
+        summary = f"There is nothing to compare, since no {events} are stored {where}."
     baseline, since = (
         each.origin() | {"count": each.overall.predictions, "mean": None}
         for each in (earlier, recent)

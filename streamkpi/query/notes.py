@@ -77,10 +77,12 @@ def of_segments(config: Config, total: Pane, slices: Panes) -> list[str]:
     return notes
 
 
-def of_filter(which: Slice, outcomes: Counter[str], count: int) -> list[str]:
+def of_filter(which: Slice, outcomes: Counter[str], count: int, *, has_pool: bool) -> list[str]:
     if count or outcomes["pending"] or outcomes["expired"] or outcomes["unlabelled"]:
         return []
     values = (f"{shown(x)} for the segment {field!r}" for field, x in which.to_json().items())
+    if has_pool:
+        return [f"Any records with {' and '.join(values)} are pooled under {OTHER}."]
     return [f"No record in the range has {' and '.join(values)}."]
 
 

@@ -1,5 +1,6 @@
 """The merged panes of some windows, and the breakdowns that causes are found in."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
@@ -11,6 +12,7 @@ from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import Finding, explain
+from streamkpi.analysis.fields import OTHER
 from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
@@ -25,6 +27,7 @@ from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
 _WINDOWS_BEFORE = 24
+_NEARLY_ALL = 0.99
 
 _Cells: TypeAlias = dict[tuple[str, ...], Pair]  # by the values of some fields
 
@@ -33,6 +36,7 @@ class Explained(NamedTuple):
     before: Breakdown
     after: Breakdown
     finding: Finding
+    is_new: bool  # the baseline lacks the slice, so `before` is of all its events
 
 
 def for_breakdowns(store: Store, kinds: Collection[PaneKind] = COUNTED) -> Selection:
@@ -158,16 +162,25 @@ class Period:
     def _by_segment(
         self, measure: Callable[[Pane], Pair | None]
     ) -> tuple[dict[str, dict[str, Pair]], dict[Segment, _Cells]]:
-        """By each field, and by each cross. A field that is only in a cross has that one's sums."""
-        own = self.which.to_json()
-        cells: dict[Segment, _Cells] = {
-            each: {} for each in self.store.config.all_segments if own.keys() < set(each)
-        }
+        """By each field, and by each cross. A field that is only in a cross has that one's sums.
+
+        A cross is left out if it lacks events, as when it is newer, or has pooled some.
+        """
+        own, all_segments = self.which.to_json(), self.store.config.all_segments
+        cells: dict[Segment, _Cells] = {x: {} for x in all_segments if own.keys() < set(x)}
+        held = Counter[Segment]()
         for which, pane in sorted(self.panes.items()):
             values = which.to_json()
-            if which.fields in cells and own.items() <= values.items() and (pair := measure(pane)):
-                cells[which.fields][tuple(values[x] for x in values if x not in own)] = pair
-        crosses = {tuple(x for x in each if x not in own): table for each, table in cells.items()}
+            if which.fields in cells and own.items() <= values.items():
+                held[which.fields] += (pane.predictions or pane.labelled) * (which.key != OTHER)
+                if pair := measure(pane):
+                    cells[which.fields][tuple(values[x] for x in values if x not in own)] = pair
+        least = _NEARLY_ALL * (self.overall.predictions or self.overall.labelled)
+        crosses = {
+            tuple(field for field in each if field not in own): table
+            for each, table in cells.items()
+            if len(each) == 1 or held[each] >= least
+        }
         by_field: dict[str, dict[str, Pair]] = {}
         for fields in sorted(crosses, key=len):
             for at, field in enumerate(fields):
@@ -176,15 +189,20 @@ class Period:
 
 
 def explain_losses(before: Period, after: Period, loss: Loss) -> Explained | None:
-    """None unless both periods have the loss."""
-    if not ((new := after.losses(loss)) and (old := before.losses(loss))):
+    """None unless both periods have the loss. A slice that is new is compared with everything."""
+    if not (new := after.losses(loss)):
         return None
+    if is_new := not (old := before.losses(loss)):
+        if not (before.which.fields and (old := (before := before.within(OVERALL)).losses(loss))):
+            return None
+        old = Breakdown(old.events, old.loss, old.spread, largest=old.largest, count=old.count)
+    assert old
     samples = None
     if recent := after.sample().events(loss):
         # A baseline that was pinned without a sample lasts for ever, so another must stand in.
         earlier = before.sample().events(loss) or after.just_before().sample().events(loss)
         samples = (earlier, recent) if earlier else None
-    return Explained(old, new, with_pairs(explain(old, new), old, new, samples))
+    return Explained(old, new, with_pairs(explain(old, new), old, new, samples), is_new)
 
 
 def _margin(cells: _Cells, at: int) -> dict[str, Pair]:

@@ -10,7 +10,6 @@ from streamkpi.alerts.incidents import Span
 from streamkpi.analysis.causes import Cause
 from streamkpi.analysis.fields import MISSING, NO_CATEGORY, Values
 from streamkpi.analysis.pairs.events import WeightedEvents
-from streamkpi.config.segments import column_name
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, encode
@@ -27,7 +26,7 @@ from streamkpi.state.samples.component import (
     loss_column,
     weighted,
 )
-from streamkpi.state.tables import ID, TIME, feature_in, feature_names_in, segments_in
+from streamkpi.state.tables import ID, TIME, crossed_in, feature_in, feature_names_in, segments_in
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -85,9 +84,9 @@ class PeriodSample:
     def within(self, which: Slice) -> "PeriodSample":
         if which == OVERALL:
             return self
-        if (column := segments_in(self.table).get(column_name(which.fields))) is None:
-            return PeriodSample(self.schema, {}, which)
-        rows = np.array([key == which.key for key in column.distinct])[column.codes]
+        fields, rows = self.fields(), np.ones(len(self), np.bool_)
+        for field, value in which.to_json().items():
+            rows &= fields[field].are(value) if field in fields else value == MISSING
         return PeriodSample(self.schema, rows_of(self.table, rows) if rows.any() else {}, which)
 
     def weights(self) -> Floats:
@@ -103,17 +102,11 @@ class PeriodSample:
 
     def fields(self) -> dict[str, Values]:
         """Those that the configuration names, and that have a value in some event."""
-        size, columns, found = len(self), segments_in(self.table), dict[str, Values]()
-        for segment in sorted(self.schema.config.all_segments, key=len):
-            if column := columns.get(column_name(segment)):
-                slices = [x and Slice.from_key(segment, x).to_json() for x in column.distinct]
-                for field in (field for field in segment if field not in found):
-                    names = encode([each[field] if each else "" for each in slices])
-                    values = Values(
-                        np.full(size, np.nan), names.distinct, names.codes[column.codes]
-                    )
-                    found[field] = values.without("")
-        found = {x: found[x] for x in self.schema.config.segment_fields if x in found}
+        columns, found = crossed_in(self.table) | segments_in(self.table), dict[str, Values]()
+        for field in filter(columns.__contains__, self.schema.config.segment_fields):
+            names, codes = encode([x or "" for x in columns[field].distinct]), columns[field].codes
+            values = Values(np.full(len(self), np.nan), names.distinct, names.codes[codes])
+            found[field] = values.without("")
         for name in self.schema.features.among(feature_names_in(self.table) - found.keys()):
             found[name] = self._feature(name)
         return {name: values for name, values in found.items() if _has_values(values)}

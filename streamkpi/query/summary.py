@@ -75,6 +75,11 @@ def summarise(
         outcomes.update(store.counters(span) if is_whole else {})
         baseline = baseline_metrics(store, span.start, which)
         alerts, alert_notes = alert_figures(store, span, which)
+        pool = Slice.from_key(which.fields, OTHER)
+        has_pool = (
+            not (is_whole or total.predictions)
+            and store.panes.first_start(span, which=pool) is not None
+        )
         sample_ids = store.state.read(SAMPLE_IDS)
         gaps = [
             {"accepted": format_time(gap.accepted), "missed": gap.missed}
@@ -116,7 +121,7 @@ def summarise(
             *(
                 notes.of_segments(config, total, slices)
                 if is_whole
-                else notes.of_filter(which, outcomes, count)
+                else notes.of_filter(which, outcomes, count, has_pool=has_pool)
             ),
             *notes.of_accuracy(figures, windows["windows"] + by_segment),
         ],

@@ -12,9 +12,11 @@ from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sentences import Subject, with_summaries
 from streamkpi.config.rules import PREDICTION, PREDICTIONS, RuleConfig
 from streamkpi.metrics.task import Loss
+from streamkpi.query.baseline import Baseline
 from streamkpi.query.period import Period, explain_losses, for_breakdowns
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.rounds import Round
+from streamkpi.state.baselines import REFERENCE_OWNER
 from streamkpi.state.panes import PaneKind
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.pane_table import Selection
@@ -62,6 +64,8 @@ class CauseFinder:
         if not (self.has_fields and (self._loss or (rule.is_of_traffic and not rule.by))):
             return []
         periods = [self._period(span, which) for span in (earlier, recent)]
+        if self._loss and not (periods[0].overall.labelled or rule.by):
+            periods[0] = self._or_reference(periods[0])
         if not self._loss:
             is_count = rule.metric == PREDICTIONS
             found = _shifts(periods[0], periods[1], None, of_falls=is_fall and is_count)
@@ -72,7 +76,9 @@ class CauseFinder:
             if before and after:
                 break
         else:
-            return []
+            is_new = rule.by and rule.metric != "count"
+            found = self._inside(which, earlier, recent, self._loss) if is_new else []
+            return with_summaries(found, Subject.of_loss(self._loss))
         by = rule.by
         if rule.metric == "count":
             found = [] if by else shifts(before, after, of_falls=is_fall)
@@ -113,10 +119,11 @@ class CauseFinder:
             return []
         key = "before", recent, *self.selection.kinds
         before = self._period(earlier, OVERALL) if earlier else self._once(key, after.just_before)
+        before = self._or_reference(before)
         if not (found := explain_losses(before.within(which), after.within(which), loss)):
             return []
         was, now = (
-            each.panes[which].metrics.total_weight() / each.overall.metrics.total_weight()
+            each.within(which).overall.metrics.total_weight() / each.overall.metrics.total_weight()
             for each in (before, after)
         )
         return [
@@ -129,6 +136,11 @@ class CauseFinder:
             for each in found.finding.causes[: MOST_CAUSES - 1]
             if each.kind != "mix"
         ]
+
+    def _or_reference(self, earlier: Period) -> Period:
+        """A stream may be broken from its first window."""
+        load = partial(Baseline.of, self._store, REFERENCE_OWNER, for_breakdowns(self._store))
+        return earlier if earlier.overall.labelled else self._once(("reference",), load) or earlier
 
     def _period(self, span: Window, which: Slice) -> Period:
         """The slice, as if it were all there is."""

@@ -59,7 +59,7 @@ def _add_to_slices(
     segment = next(filter(None, slices), OVERALL).fields
     names = schema.components(segment, events)
     # Only the columns that some component reads are sorted.
-    needed = replace(events, segments={}, identities=None)
+    needed = replace(events, segments={}, identities=None, crossed={})
     if segment:
         sketched = schema.sketched.get(segment, []) if events.are_new else []
         features = {

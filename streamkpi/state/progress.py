@@ -42,6 +42,7 @@ class Health(msgspec.Struct, frozen=True):
     sums: dict[str, int] = {}
     # A label out of order can turn a repeat into a correction, but a counter must never fall.
     outcomes: dict[str, int] = {}
+    failure: str | None = None  # the error that stopped the last run
 
     @property
     def is_running(self) -> bool:

@@ -19,7 +19,7 @@ from streamkpi.times import Times
 
 ID, TIME = "id", "time"
 
-_SEGMENT = "segment "
+_SEGMENT, _CROSSED = "segment ", "crossed "
 _OF_FEATURES = "numbers ", "categories "
 
 
@@ -33,6 +33,7 @@ def role_types(config: Config) -> Columns:
 def table_of_fields(events: Events, features: Features) -> Table:
     """All but the task's inputs."""
     table: Table = {_SEGMENT + name: _as_lists(column) for name, column in events.segments.items()}
+    table |= {_CROSSED + name: _as_lists(column) for name, column in events.crossed.items()}
     for name in features.among(events.features):
         values = events.features[name]
         table[f"numbers {name}"], table[f"categories {name}"] = values.numbers, values.categories
@@ -44,6 +45,11 @@ def table_of_fields(events: Events, features: Features) -> Table:
 def segments_in(table: Table, only: Collection[str] | None = None) -> dict[str, Coded]:
     names = (name.removeprefix(_SEGMENT) for name in table if name.startswith(_SEGMENT))
     return {x: _as_coded(table[_SEGMENT + x]) for x in names if only is None or x in only}
+
+
+def crossed_in(table: Table) -> dict[str, Coded]:
+    names = (name for name in table if name.startswith(_CROSSED))
+    return {name.removeprefix(_CROSSED): _as_coded(table[name]) for name in names}
 
 
 def feature_names_in(table: Table) -> set[str]:
@@ -86,7 +92,17 @@ class TableCodec:
             has_output = table.get(name, missing(np.bool_, size))
             challenger = Validated(self._roles(f"{name} ", table, size), has_output)
         columns = self._roles("", table, size)
-        return Events(times, columns, None, segments, features, challenger, False, identities)
+        return Events(
+            times,
+            columns,
+            None,
+            segments,
+            features,
+            challenger,
+            False,
+            identities,
+            crossed_in(table),
+        )
 
     def _of_roles(self, prefix: str, columns: Columns) -> Table:
         return {

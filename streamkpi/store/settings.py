@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamkpi.config.schema import DEFAULT_NAME, Config, FormatKeys
+from streamkpi.config.segments import with_fields
 from streamkpi.errors import ConfigError, counted
 from streamkpi.metrics.values import caseless
 from streamkpi.state.checkpoint import MapState
@@ -85,6 +86,19 @@ def check_settings(config: Config, state: StateTable, store: object) -> None:
             raise ConfigError(
                 f"{key} is {value!r}, but {store} was made with {stored.get(key)!r}: {_ADVICE}"
             )
+
+
+def save_crosses(config: Config, state: StateTable, store: object) -> None:
+    """A cross's panes are stored under its fields in order, so another order would lose them."""
+    stored = [tuple(each) for each in state.read(_SETTINGS).get("crosses", [])]
+    for cross in (each for each in config.all_segments if len(each) > 1 and each not in stored):
+        if known := with_fields(stored, cross):
+            raise ConfigError(
+                f"segments: {store} has the cross {json.dumps(known, ensure_ascii=False)}: "
+                "write its fields in that order"
+            )
+        stored.append(cross)
+        state.write(_SETTINGS, {"crosses": stored})
 
 
 def save_read_settings(config: Config, state: StateTable, store: object) -> bool:

@@ -24,6 +24,7 @@ from streamkpi.store.parts import parts_of
 from streamkpi.store.rollups import RollupTable
 from streamkpi.store.settings import (
     check_settings,
+    save_crosses,
     save_read_settings,
     save_settings,
     with_instance,
@@ -136,6 +137,7 @@ class Store:
             check_settings(config, state, self._database.name)
             if version == 1:
                 format1.migrate(self._database, self.schema)
+            save_crosses(config, self.state, self._database.name)
             if save_read_settings(config, self.state, self._database.name):
                 self._rewind_labels()
             self.config = with_instance(config, self.state)

@@ -132,3 +132,9 @@ def test_a_filter_says_which_cross_to_add():
         for method in (monitor.query, monitor.explain):
             with pytest.raises(ConfigError, match=re.escape('add ["country", "app"] to segments')):
                 method(where={"country": "BR", "app": "old"})
+
+
+def test_a_store_keeps_the_order_of_the_fields_of_a_cross(tmp_path):
+    Monitor(state=tmp_path / "m.db", segments=[CROSS]).close()
+    with pytest.raises(ConfigError, match=re.escape('has the cross ["country", "app"]')):
+        Monitor(state=tmp_path / "m.db", segments=[CROSS[::-1]])

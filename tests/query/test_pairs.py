@@ -138,3 +138,63 @@ def test_examples_are_in_explain_alone():
     assert hook.taken[0]["causes"][0]["segment"] == {"country": "BR", "app": "3"}
     others = json.dumps([hook.taken, result.to_dict()]), result.to_html(), explanation._repr_html_()
     assert not any("secret-" in text or '"examples"' in text for text in others)
+
+
+@pytest.mark.parametrize("named", [[], ["country"], ["country", "app"]])
+def test_a_cross_that_has_pooled_values_hides_no_pair(named):
+    log = incident().sort_values(["country", "app"], ascending=False, kind="stable")
+    log = pd.concat([log.groupby(["country", "app"], sort=False).head(1)[:6], incident()])
+    keys = {"segments": [*named, ["country", "app"]], "max_segment_values": 5}
+    with Monitor(**keys) as monitor:
+        monitor.consume(log)
+        pair = {"country": "BR", "app": "3"}
+        assert segments(monitor.explain("8h").to_dict()["causes"]) == [pair]
+        assert "are pooled under (other)" in monitor.query(where=pair).to_dict()["notes"][-1]
+
+
+def test_a_cross_or_a_segment_that_is_added_later_hides_no_pair(tmp_path):
+    log, state, both = incident(), tmp_path / "m.db", ["country", "app"]
+    for named, first, last in ((both[:1], 0, 50), (both, 50, 68), ([*both, both], 68, 72)):
+        with Monitor(state=state, segments=named) as monitor:
+            monitor.consume(log[first * 600 : last * 600])
+    (cause,) = monitor.explain("8h").to_dict()["causes"]
+    assert cause["share_before"] == pytest.approx(1 / 12, rel=0.2)
+    assert segments(monitor.explain("8h", where={"country": "BR"}).to_dict()["causes"]) == [
+        {"app": "3"}
+    ]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [{"drift": "loss", "baseline": "60h"}, {"metric": "accuracy", "below": 0.8, "over": "2h"}],
+)
+def test_a_new_slice_is_explained_against_the_whole_baseline(rule):
+    log = incident()
+    log = log[(log.app != "3") | (log.index >= 64 * 600)]
+    result = report(
+        log, segments=["country", "app"], alerts=[{"name": "r", "by": "app", **rule}], window="1h"
+    )
+    assert result.to_dict()["alerts"][0]["causes"][0]["segment"] == {"country": "BR", "app": "3"}
+    found = result.explain("8h", where={"app": "3"}).to_dict()
+    assert segments(found["causes"]) == [{"country": "BR"}]
+    assert "all of the baseline" in found["notes"][0]
+
+
+@pytest.mark.parametrize("by", [{}, {"by": "country"}])
+def test_a_stream_that_is_broken_from_the_start_is_explained_against_the_reference(by):
+    rule = {"name": "r", "metric": "accuracy", "below": 0.88, "min_count": 300, "over": "4h"} | by
+    keys = {"segments": ["country", "app"], "window": "4h", "alerts": [rule]}
+    result = report(incident(1, 16, broken_from=0), reference=incident(2, 24), **keys).to_dict()
+    assert {"country": "BR", "app": "3"} in [
+        x["causes"][0]["segment"] for x in result["alerts"] if x["causes"]
+    ]
+
+
+def test_a_sample_without_a_right_event_of_the_pair_does_not_claim_that_all_are_wrong():
+    rates = [
+        explained(incident(x, 26, 24, 3000), "2h", segments=["country", "app"])["causes"][0][
+            "after"
+        ]
+        for x in range(6)
+    ]
+    assert 0.6 < min(rates) <= max(rates) < 0.99

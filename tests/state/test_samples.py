@@ -130,3 +130,23 @@ def test_an_unusable_id_costs_no_record(odd, caplog):
     with caplog.at_level(logging.WARNING):
         result = report(log.to_dict("records"), task="binary", segments=["country"], window="1h")
     assert (result.to_dict()["metrics"]["count"], caplog.text) == (200, "")
+
+
+@pytest.mark.parametrize("name", ["twice.csv", "bytes.csv", "bytes.jsonl"])
+def test_nor_does_one_in_a_file(tmp_path, name):
+    log = stream(2).assign(id=lambda x: "e" + x.id.astype(str) + "e")
+    log = pd.concat([log, log.id + "x"], axis=1) if name == "twice.csv" else log
+    text = log.to_json(orient="records", lines=True) if "json" in name else log.to_csv(index=False)
+    (tmp_path / name).write_bytes(
+        text.encode().replace(b"e77e", b"caf\xe9" if "bytes" in name else b"7")
+    )
+    result = report(tmp_path / name, segments=["country"], window="1h", encoding="utf-8")
+    assert result.to_dict()["metrics"]["count"] == 200
+
+
+def test_the_key_of_the_join_stands_in_for_an_id():
+    log = stream(2).rename(columns={"id": "user"})
+    labels = {"source": log[["user", "y_true"]], "on": ["user"]}
+    result = report(log.drop(columns="y_true"), labels=labels, segments=["country"], window="1h")
+    users = [int(each["id"]) for each in result.explain("1h").to_dict()["examples"]]
+    assert users == log[log.y_true != (log.y_score >= 0.5)].user.tolist()[::-1][:5]

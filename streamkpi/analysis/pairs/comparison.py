@@ -40,11 +40,11 @@ class PeriodComparison:
     def within(self, cause: Cause) -> Mask:
         return np.concatenate([each.within(cause) for each in self.periods])
 
-    def totals(self, rows: Mask) -> Floats:
+    def totals(self, rows: Mask, among: Mask | bool = True) -> Floats:
         """For each period, the rows' share of its weight, and that share times their mean loss."""
         found = []
         for period in (~self.is_recent, self.is_recent):
-            mass = self.mass[rows & period] / self.mass[period].sum()
+            mass = self.mass[rows & period] / (self.mass[period & among].sum() or 1)
             found.append((mass.sum(), mass @ self.losses[rows & period]))
         return np.array(found)
 

@@ -1,6 +1,6 @@
 """Weighted events with several fields: a sample, or the cells of a cross."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -42,6 +42,12 @@ class WeightedEvents:
         fields = {name: values[rows] for name, values in self.fields.items()}
         return type(self)(fields, self.losses[rows], self.weights[rows], self.copies[rows])
 
+    def have(self, fields: Iterable[str]) -> Mask:
+        """The rows from when all of these fields were read."""
+        own = (self.fields[name] for name in fields)
+        rows: Mask = np.logical_and.reduce([(x.codes >= 0) | ~np.isnan(x.numbers) for x in own])
+        return rows
+
     def within(self, cause: Cause) -> Mask:
         """No row is in a cause whose field it lacks."""
         rows = np.full(len(self), cause.segment.keys() <= self.fields.keys())
@@ -51,9 +57,7 @@ class WeightedEvents:
                 rows &= values.numbers >= (-np.inf if ends[0] is None else ends[0])
                 rows &= values.numbers <= (np.inf if ends[1] is None else ends[1])
             else:
-                rows &= np.array([*(name == value for name in values.categories), False])[
-                    values.codes
-                ]
+                rows &= values.are(value)
         return rows
 
 

@@ -37,13 +37,21 @@ def with_pairs(
         return finding
     sources = [(each, False) for each in _crosses(before, after)]
     sources += [(samples, True)] if samples else []
-    covered = [{field} for field in (*after.segments, *after.features)]
+    covered = [
+        {x}
+        for x in (*after.segments, *after.features)
+        if before.segments.get(x) or x in before.features
+    ]
     singles, found = finding.causes, list[Cause]()
     for periods, is_sample in sources:
         if fields := [x for x in periods[1].fields if x in periods[0].fields]:
             search = _Search(periods, fields, (before, after), singles, covered)
-            found += [replace(x, estimated=is_sample) for x in search.causes(found)]
-            singles = [x for x in singles if not search.accounts_for(x)]
+            for cause in search.causes(found):
+                # The gains of exact and of sampled figures compare badly, so it takes their place.
+                own = [each for each in singles if search.accounts_for(cause, each)]
+                gain = max(each.gain for each in (cause, *own))
+                found.append(replace(cause, gain=gain, estimated=is_sample))
+                singles = [each for each in singles if each not in own]
             covered.append(set(fields))
     if not found:
         return finding
@@ -94,13 +102,15 @@ class _Search:
             self._left &= ~rows
         return found
 
-    def accounts_for(self, cause: Cause) -> bool:
-        """Whether a cause has only got worse where it overlaps those that were found."""
-        events, rows = self._events, self._events.within(cause)
-        if cause.kind == "mix" or not (rows & ~self._left).any():
+    def accounts_for(self, found: Cause, single: Cause) -> bool:
+        """Whether the second has only got worse where it overlaps the first, or others found."""
+        events = self._events
+        rows, overlap = events.within(single), events.within(single) & events.within(found)
+        if single.kind == "mix" or not overlap.any() or events.excess(overlap) <= 0:
             return False
-        is_mostly = events.excess(rows & ~self._left) > events.excess(rows) / 2
-        return is_mostly and not events.rise(rows & self._left).exceeds(_CLEAR_Z)
+        is_mostly = events.excess(rows & ~self._left) > events.excess(rows) * 2 / 3
+        is_mostly &= events.excess(overlap) > events.excess(rows) / 3
+        return is_mostly and not events.rise(rows & self._left).exceeds(2)
 
     def _effective(self) -> Floats:
         """For each row: its events and losses before, and after. They sum to effective sizes."""
@@ -209,9 +219,22 @@ class _Search:
             return False
         return events.is_new(rows) or events.z_above(rows & recent, rows & ~recent) > self._z_alone
 
+    def _unseen(self, rows: Mask) -> float:
+        """A sample of few events that are right may have none here, and a rate of 1 is not meant.
+
+        It is then the share of the recent weight that half of one would have.
+        """
+        events = self._events
+        are_right = events.is_recent & (events.losses == 0)
+        if self._spread is not None or (rows & are_right).any() or not are_right.any():
+            return 0
+        thinned = events.weights[are_right].mean() - events.weights[rows & events.is_recent].mean()
+        return float(max(thinned, 0) / 2 / events.mass[events.is_recent].sum())
+
     def _cause(self, chosen: tuple[int, ...], rows: Mask) -> Cause:
         events, names = self._events, list(map(self._conditions.name, chosen))
-        own, rest = events.totals(rows), events.totals(~rows)
+        known = np.concatenate([x.have(each["field"] for each in names) for x in events.periods])
+        own, rest = events.totals(rows, known), events.totals(known & ~rows, known)
         sizes = np.array([[each.events] for each in self._totals])
         old, new, old_rest, new_rest = np.vstack((own * sizes, rest * sizes))[:, None]
         spreads, is_new = (self._totals[0].spread, self._spread), events.is_new(rows)
@@ -222,7 +245,7 @@ class _Search:
             kind="new" if is_new else "decline",
             gain=bits(z, self._totals[1].events),
             before=rounded(rate(own[0])),
-            after=rounded(rate(own[1])),
+            after=rounded(rate(own[1] + [self._unseen(rows), 0])),
             share_before=rounded(own[0, 0]),
             share_after=rounded(own[1, 0]),
             segment={each["field"]: each["value"] for each in names},
@@ -232,4 +255,4 @@ class _Search:
 
 def _critical_z(tests: float) -> float:
     """With a Bonferroni correction."""
-    return NormalDist().inv_cdf(1 - _ALPHA / max(tests, 4))
+    return NormalDist().inv_cdf(1 - _ALPHA / max(tests, 16))

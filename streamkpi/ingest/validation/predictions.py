@@ -148,7 +148,7 @@ class PredictionValidator:
         id_columns = self._ids(batch, wanted, row_errors)
         raw = self._columns(batch, row_errors)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
-        segments = read_segments(
+        segments, crossed = read_segments(
             config, lambda x: batch.read(fields.coded_column, x, {}), row_errors
         )
         # A prediction that waits for its label will need its classes later.
@@ -162,9 +162,8 @@ class PredictionValidator:
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
         if config.keeps_samples:
-            known = next(filter(len, id_columns[::-1]), None)
-            known = known or batch.read(read_any_ids, tuple(config.id_fields()), {})
-            events.identities = Identities(known, times)
+            events.crossed = crossed
+            events.identities = Identities(self._example_ids(batch, *id_columns), times)
         join_ids, ids = (column.where(result.usable) for column in id_columns)
         return ValidatedPredictions(
             **vars(result),
@@ -211,6 +210,11 @@ class PredictionValidator:
         if wanted[list(lacking)].any():
             self._warn_once(_NO_ID.format(" or ".join(map(shown, id_fields))))
         return join_ids, ids
+
+    def _example_ids(self, batch: Batch, join_ids: Ids, ids: Ids) -> Ids:
+        if not (ids and join_ids):
+            return ids or join_ids or batch.read(read_any_ids, tuple(self._config.id_fields()), {})
+        return ids.replacing(~ids.is_filled, join_ids[~ids.is_filled])
 
     def _columns(self, batch: Batch, row_errors: RowErrors) -> dict[str, Any]:
         task = self._template.task

@@ -25,14 +25,15 @@ log = logging.getLogger("streamkpi")
 
 def read_segments(
     config: Config, column_of: Callable[[str], Coded], row_errors: RowErrors
-) -> dict[str, Coded]:
-    """For each segment, by its column's name: the key of each record's slice."""
+) -> tuple[dict[str, Coded], dict[str, Coded]]:
+    """The key of each record's slice, by segment, and the fields that are only in crosses."""
     fields = {}
     for field in config.segment_fields:
         column = column_of(field)
         names = read_distinct(column, partial(segment_name, field), row_errors, MISSING)
         fields[field] = Coded(names, column.codes)
-    return {column_name(x): _crossed([fields[field] for field in x]) for x in config.all_segments}
+    keys = {column_name(x): _crossed([fields[field] for field in x]) for x in config.all_segments}
+    return keys, {field: column for field, column in fields.items() if field not in keys}
 
 
 def _crossed(columns: list[Coded]) -> Coded:

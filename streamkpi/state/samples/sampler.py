@@ -86,6 +86,7 @@ class Sampler:
         _add(hashes, more or {})
         _add(hashes, self._roles_of(events) | {TIME: (events.identities or events).times})
         _add(hashes, {f"segment {name}": column for name, column in events.segments.items()})
+        _add(hashes, {f"crossed {name}": column for name, column in events.crossed.items()})
         for name in self._features.among(events.features):
             values = events.features[name]
             _add(hashes, {f"numbers {name}": values.numbers, f"words {name}": values.categories})

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from streamkpi.cli import flags
+from streamkpi.cli.backfill import backfill
 from streamkpi.cli.init import init
 from streamkpi.cli.mute import mute, unmute
 from streamkpi.cli.query import explain, query, rebaseline, rejects
@@ -21,7 +22,7 @@ from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
 _COMMANDS = (
     *(report, init, run, query, serve, rejects, mute, unmute),
-    *(rebaseline, explain, compare, splits, tree),
+    *(backfill, rebaseline, explain, compare, splits, tree),
 )
 
 app = typer.Typer(

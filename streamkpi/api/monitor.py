@@ -304,7 +304,7 @@ def _server_for(config: Config) -> "ServerProcess | None":
     from streamkpi.outputs.server.access import validated
     from streamkpi.outputs.server.process import ServerProcess
 
-    return ServerProcess(config, validated(config.serve))
+    return ServerProcess([config], validated(config.serve))
 
 
 def _collect(inbox: Inbox, decoder: Decoder) -> Batch | None:

@@ -25,6 +25,7 @@ def serve(
     from streamkpi.config.loading import monitor_config
     from streamkpi.config.serve import ServeConfig
     from streamkpi.outputs.server.access import validated
+    from streamkpi.outputs.server.app import App
     from streamkpi.outputs.server.listener import Listener
     from streamkpi.store.store import Store
 
@@ -36,7 +37,7 @@ def serve(
         Store(config, writing=False).close()
     except StoreError as error:
         log.warning("%s. Serving starts all the same.", error)
-    listener = Listener(config, keys)
+    listener = Listener(App(config, keys), keys)
     log.info("Serving %s at %s", config.name, replace(keys, port=listener.port).url)
     supervisor.start(listener.run)
     supervisor.wait(None)

@@ -3,7 +3,7 @@
 import gzip
 import json
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
@@ -45,10 +45,9 @@ _SMALLEST_COMPRESSED = 1400
 
 
 class App:
-    def __init__(self, config: Config, serve: ServeConfig) -> None:
-        self._config, self._serve = config, serve
-        self._span = serve.span(Windowing.of(config).length)
-        self._dashboard = Dashboard(config, self._span)
+    def __init__(self, configs: Config | Sequence[Config], serve: ServeConfig) -> None:
+        self._serve = serve
+        self.update([configs] if isinstance(configs, Config) else configs, {})
         # What is quick never waits for what is slow, and a scrape waits for nothing else.
         self._scrapes, self._overviews, self._queries = Lane(), Lane(), Lane()
         self._run = secrets.token_hex(4)
@@ -62,6 +61,11 @@ class App:
             "/readyz": self._readiness,
             **{f"/scripts/{name}": partial(_script, name) for name in SCRIPTS},
         }
+
+    def update(self, configs: Sequence[Config], failures: Mapping[str, str]) -> None:
+        for config in configs[:1]:
+            self._config, self._span = config, self._serve.span(Windowing.of(config).length)
+            self._dashboard = Dashboard(config, self._span)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)

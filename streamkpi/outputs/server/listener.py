@@ -7,7 +7,6 @@ from typing import Any
 
 from waitress.server import create_server
 
-from streamkpi.config.schema import Config
 from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import ConfigError
 from streamkpi.outputs.server.app import THREADS, App
@@ -16,7 +15,7 @@ from streamkpi.outputs.server.app import THREADS, App
 class Listener:
     """Accepts connections once it is made, and answers them once it runs."""
 
-    def __init__(self, config: Config, serve: ServeConfig) -> None:
+    def __init__(self, app: App, serve: ServeConfig) -> None:
         """`serve` comes from `access.validated`."""
         family = socket.AF_INET6 if ":" in serve.host else socket.AF_INET
         try:
@@ -29,7 +28,7 @@ class Listener:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         # Waitress gives a thread only to a whole request, and sends the answer itself.
         self._server: Any = create_server(
-            App(config, serve),
+            app,
             sockets=[bound],
             threads=THREADS,
             ident="streamkpi",

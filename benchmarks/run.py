@@ -14,6 +14,7 @@ PARTS = (
     "speed",
     "reports",
     "streaming",
+    "fleet",
     "footprint",
     "reading",
     "accuracy",

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 
-from msgspec import to_builtins
-
 from streamkpi.config.schema import KAFKA_SCHEME, Config, is_database
 from streamkpi.connectors.files import FileSource
 from streamkpi.connectors.formats.tables import FrameSource
@@ -16,17 +14,9 @@ def source_at(
     address: str, config: Config, side: Side = "predictions", *, until_end: bool
 ) -> Source:
     if address.startswith(KAFKA_SCHEME):
-        from streamkpi.connectors.kafka import KafkaSource
+        from streamkpi.connectors.kafka.source import KafkaSource, options_of
 
-        kafka = config.kafka
-        return KafkaSource(
-            address,
-            client=kafka.client,
-            options=kafka.options,
-            start=kafka.start,
-            until_end=until_end,
-            schema_registry=to_builtins(kafka.schema_registry),
-        )
+        return KafkaSource(address, until_end=until_end, **options_of(config))
     table = config.table_of(side)
     if is_database(address) or ("://" in address and table.query):
         from streamkpi.connectors.sql.source import SqlSource

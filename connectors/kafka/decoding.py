@@ -61,14 +61,9 @@ class MessageDecoder:
 
         Before that, it yields the error of each failed attempt, and None during each backoff.
         """
-        messages = messages.without_tombstones()
-
-        def place(row: int) -> str:
-            return f"{partition} offset {messages.offsets[row]}"
-
         for attempt in count():
             try:
-                batch = self._decode(messages, place)
+                batch = self.decode(messages, partition)
                 break
             except RegistryUnavailable as error:
                 if not attempt:
@@ -79,8 +74,9 @@ class MessageDecoder:
             log.warning("The schema registry answers again.")
         yield batch
 
-    def _decode(self, messages: Messages, place: Callable[[int], str]) -> Batch:
+    def decode(self, messages: Messages, partition: str) -> Batch:
         """Safe to retry if the registry is unavailable."""
+        messages = messages.without_tombstones()
         self._schemas.forget_unknown()
         self._key_schemas.forget_unknown()
         projection, refused = self._request.projection, dict[int, Refused]()
@@ -108,7 +104,7 @@ class MessageDecoder:
             batch,
             columns=columns | envelopes,
             fixable=dict.fromkeys(unsupported, SourceError),
-            place=place,
+            place=lambda row: f"{partition} offset {messages.offsets[row]}",
             raw=lambda row: _as_shown(values[row], messages.values[row].as_py()),
             arrival=np.where((millis >= 0) & (millis < LATEST // 1000), millis * 1000, NO_TIME),
         )

@@ -8,8 +8,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, get_args
 
+from msgspec import to_builtins
+
 from streamkpi.config.loading import expand, flattened
-from streamkpi.config.schema import KafkaClient, KafkaStart
+from streamkpi.config.schema import Config, KafkaClient, KafkaStart
 from streamkpi.connectors.kafka import client
 from streamkpi.connectors.kafka.client import Client, ClientError, Mark, Offsets, parse_url
 from streamkpi.connectors.kafka.decoding import MessageDecoder
@@ -78,6 +80,10 @@ class KafkaSource(Source):
         self.name = f"the topic {self.topic}"
 
     @property
+    def group_option(self) -> str:
+        return self._kind.GROUP
+
+    @property
     def _client(self) -> Client:
         assert self._connected
         return self._connected
@@ -89,7 +95,7 @@ class KafkaSource(Source):
             yield batch
 
     def _read_with_reconnections(self, request: ReadRequest) -> Iterator[Batch | None]:
-        yield self.open(request)
+        yield from self._begin(request)
         try:
             while True:
                 try:
@@ -99,6 +105,9 @@ class KafkaSource(Source):
                     yield from self._reconnect(request)  # which finds any gap
         except ClientError as error:
             raise self._unreadable(error) from error
+
+    def _begin(self, request: ReadRequest) -> Iterator[Batch]:
+        yield self.open(request)
 
     def open(self, request: ReadRequest) -> Batch:
         """Connects, and checks that nothing after the request's positions is lost."""
@@ -257,13 +266,16 @@ class KafkaSource(Source):
         """The offset advances only after decoding, however long the registry is unavailable."""
         for step in decoder.decode_with_retries(messages, f"{self.topic}[{partition}]"):
             if isinstance(step, Batch):
-                mark = Mark(int(messages.offsets[-1]) + 1, int(messages.leader_epochs[-1]))
-                self._marks, self.offsets[partition] = {**self._marks, partition: mark}, mark.offset
-                rewind = partial(self._rewound, partition, messages)
-                step = replace(step, partition=self._key(partition), rewind=rewind)
-                yield self._batch([partition], step)
+                yield self._batch([partition], self._passed(partition, messages, step))
             else:
                 yield replace(self._batch([]), is_unavailable=True) if step else None
+
+    def _passed(self, partition: int, messages: Messages, content: Batch) -> Batch:
+        """Moves the partition's offset past the messages, of which this is the batch."""
+        mark = Mark(int(messages.offsets[-1]) + 1, int(messages.leader_epochs[-1]))
+        self._marks, self.offsets[partition] = {**self._marks, partition: mark}, mark.offset
+        rewind = partial(self._rewound, partition, messages)
+        return replace(content, partition=self._key(partition), rewind=rewind)
 
     def _rewound(
         self, partition: int, messages: Messages, positions: Positions, record: int
@@ -342,6 +354,18 @@ class KafkaSource(Source):
             is_unavailable=self._is_unavailable,
             drained_at=self._drained_at(),
         )
+
+
+def options_of(config: Config) -> dict[str, Any]:
+    """The arguments of a source that the keys under [kafka] stand for."""
+    kafka = config.kafka
+    registry = to_builtins(kafka.schema_registry)
+    return {
+        "client": kafka.client,
+        "options": kafka.options,
+        "start": kafka.start,
+        "schema_registry": registry,
+    }
 
 
 def _gaps(missed: list[str], request: ReadRequest) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import closing, suppress
@@ -18,7 +19,6 @@ from msgspec.structs import replace
 from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.api.reports import explain_store, query_store
 from streamkpi.config.loading import read_toml
-from streamkpi.config.schema import Config
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.memory import RECORDS_PER_BATCH, Inbox, RecordSource
 from streamkpi.connectors.notify.dispatcher import Dispatcher
@@ -28,7 +28,7 @@ from streamkpi.engine.distributed.driver_state import DRIVER
 from streamkpi.engine.engine import Engine
 from streamkpi.engine.runner import IsStopped, ReadLoop, Runner
 from streamkpi.engine.worker import Worker
-from streamkpi.errors import ConfigError
+from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, ReadRequest, Side, Source
 from streamkpi.metrics.base import Figures
@@ -51,6 +51,7 @@ class Progress(NamedTuple):
     rejected: int
     latest: Mapping[Side, Batch]
     rules_lag: int  # the event time that the slowest rule has yet to evaluate
+    opened_at: float  # by the monotonic clock
 
 
 class Monitor:
@@ -63,7 +64,7 @@ class Monitor:
     def __init__(self, **configuration: Any) -> None:
         reference = take_reference(configuration)
         config = with_window(make_config(configuration))
-        self._pid = os.getpid()
+        self._pid, self._opened_at = os.getpid(), time.monotonic()
         self._is_temporary = not config.state
         if self._is_temporary:
             folder = tempfile.mkdtemp(prefix="streamkpi-")
@@ -77,7 +78,7 @@ class Monitor:
         try:
             load_reference(self._store, reference)
             self._engine = self._new_engine()
-            self._server = _server_for(self.config)
+            self._server = self._new_server()
         except BaseException:
             self._store.close()
             raise
@@ -90,7 +91,7 @@ class Monitor:
             for request in requests
         ]
         self._engine.health.open()
-        self._worker = Worker(self._engine, collectors)
+        self._worker = Worker(self._engine, collectors, self._thread_name())
         self._runner = Runner(self._engine, self._worker)
         self._dispatcher = Dispatcher(targets, self._engine.rules.outbox)
         self._closing = threading.Lock()
@@ -149,8 +150,7 @@ class Monitor:
 
         With `accept_gap`, records that a source has lost are passed over, and the gap is recorded.
         """
-        sources = configured_sources(self.config, until_end=until_end)
-        self._consume(sources, ReadRequest(self.config, {}, accept_gap=accept_gap, may_grow=True))
+        self._run(configured_sources(self.config, until_end=until_end), accept_gap=accept_gap)
 
     def query(
         self,
@@ -163,7 +163,7 @@ class Monitor:
         """The metrics of the windows that overlap [since, until), with every record taken so far.
 
         Each is a time, or a duration such as "24h" that counts back from the stream's event time.
-        `where` keeps one value of one segment, as in {"country": "DE"}.
+        `where` keeps one slice of a segment or a cross, as in {"country": "DE"}.
         `window` regroups the windows into longer ones, such as "1d".
         """
         self._check_process()
@@ -233,6 +233,28 @@ class Monitor:
             )
         return Engine(self._store)
 
+    def _new_server(self) -> "ServerProcess | None":
+        if not self.config.serve:
+            return None
+        from streamkpi.outputs.server.access import validated
+        from streamkpi.outputs.server.process import ServerProcess
+
+        return ServerProcess([self.config], validated(self.config.serve))
+
+    def _thread_name(self) -> str:
+        return "streamkpi"
+
+    def _run(self, sources: Mapping[Side, Source], *, accept_gap: bool) -> None:
+        """What stops it is kept in the store, for the dashboard."""
+        self._worker.submit(self._engine.health.open)
+        try:
+            self._consume(
+                sources, ReadRequest(self.config, {}, accept_gap=accept_gap, may_grow=True)
+            )
+        except (ConfigError, SourceError) as error:
+            self._worker.submit(partial(self._engine.health.fail, str(error)), checkpoint=True)
+            raise
+
     def _push(self, side: Side, record: object) -> bool:
         self._check_process()
         if self._worker.broken:
@@ -268,9 +290,8 @@ class Monitor:
 
     def progress(self) -> Progress:
         engine, latest = self._engine, dict(self._runner.latest)
-        return Progress(
-            engine.records, engine.rejected, latest, max(engine.rules.lags.values(), default=0)
-        )
+        lag = max(engine.rules.lags.values(), default=0)
+        return Progress(engine.records, engine.rejected, latest, lag, self._opened_at)
 
     def firing_rules(self) -> list[str]:
         return self._engine.rules.firing_rules
@@ -296,15 +317,6 @@ class Monitor:
     def _close_at_exit(self) -> None:
         if os.getpid() == self._pid:
             self.close()
-
-
-def _server_for(config: Config) -> "ServerProcess | None":
-    if not config.serve:
-        return None
-    from streamkpi.outputs.server.access import validated
-    from streamkpi.outputs.server.process import ServerProcess
-
-    return ServerProcess([config], validated(config.serve))
 
 
 def _collect(inbox: Inbox, decoder: Decoder) -> Batch | None:

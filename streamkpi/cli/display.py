@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -11,7 +11,7 @@ from rich.text import Text
 
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
-from streamkpi.errors import printable
+from streamkpi.errors import counted, printable
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.text.formatting import number
 from streamkpi.outputs.text.summary import windows_table
@@ -21,6 +21,7 @@ from streamkpi.times import format_duration
 _SECONDS_BETWEEN_FRAMES = 0.5
 _SECONDS_BETWEEN_LINES = 10
 _MAX_WINDOWS = 16
+_MOST_NAMED = 5
 
 log = logging.getLogger("streamkpi")
 
@@ -32,7 +33,7 @@ class Display:
         self._monitor, self._wait = monitor, wait
         self._config = monitor.config
         self._window = Windowing.of(self._config).length
-        self._read_counts = deque([(time.monotonic(), 0)], maxlen=8)
+        self._read_counts = deque([(monitor.progress().opened_at, 0)], maxlen=8)
 
     def show(self) -> None:
         if not status_console.is_terminal or status_console.is_dumb_terminal:
@@ -69,7 +70,7 @@ class Display:
         return Group(status, *firing, Text(), table)
 
     def _status_line(self) -> str:
-        read, rejected, latest, rules_lag = self._monitor.progress()
+        read, rejected, latest, rules_lag, _ = self._monitor.progress()
         then, before = self._read_counts[0]
         self._read_counts.append((time.monotonic(), read))
         rate = (read - before) / max(time.monotonic() - then, 1e-3)
@@ -85,3 +86,34 @@ class Display:
         if rules_lag > self._window:
             status += f", rules {format_duration(rules_lag)} behind"
         return status
+
+
+class FleetDisplay:
+    """One log line now and then, for all the models."""
+
+    def __init__(
+        self, monitors: Sequence[Monitor], failed: Sequence[str], wait: Callable[[float], bool]
+    ) -> None:
+        self._monitors, self._failed, self._wait = monitors, failed, wait
+
+    def show(self) -> None:
+        while not self._wait(_SECONDS_BETWEEN_LINES):
+            progress = {each.config.name: each.progress() for each in self._monitors}
+            read, rejected = (
+                sum(x.read for x in progress.values()),
+                sum(x.rejected for x in progress.values()),
+            )
+            line = (
+                f"{counted(len(progress), 'model')} running, {read:,} read, {rejected:,} rejected"
+            )
+            groups = {
+                "behind": [
+                    name for name, x in progress.items() if any(y.behind for y in x.latest.values())
+                ],
+                "firing": [each.config.name for each in self._monitors if each.firing_rules()],
+                "failed": self._failed,
+            }
+            for state, names in groups.items():
+                more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+                line += f"; {state}: {', '.join(names[:_MOST_NAMED])}{more}" * bool(names)
+            log.info("%s", line)

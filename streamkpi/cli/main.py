@@ -18,10 +18,11 @@ from streamkpi.cli.report import compare, report
 from streamkpi.cli.run import run
 from streamkpi.cli.serve import serve
 from streamkpi.cli.trees import splits, tree
+from streamkpi.cli.validate import validate
 from streamkpi.errors import ConfigError, SourceError, StoreError, printable
 
 _COMMANDS = (
-    *(report, init, run, query, serve, rejects, mute, unmute),
+    *(report, init, validate, run, query, serve, rejects, mute, unmute),
     *(backfill, rebaseline, explain, compare, splits, tree),
 )
 

@@ -1,19 +1,31 @@
-"""`streamkpi run`: one thread reads, while the main one shows progress and takes signals."""
+"""`streamkpi run`: other threads read, while the main one shows progress and takes signals."""
 
 import logging
-from typing import Annotated
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamkpi.cli.flags import Text, Toml, option
+from streamkpi.cli.flags import Text, option
 from streamkpi.cli.signals import Supervisor
-from streamkpi.errors import ConfigError
+from streamkpi.errors import ConfigError, SourceError, counted
+
+if TYPE_CHECKING:
+    from streamkpi.api.fleet.fleet import Fleet
+    from streamkpi.api.monitor import Monitor
+    from streamkpi.config.schema import Config
+
+Tomls = Annotated[
+    list[Path],
+    typer.Argument(metavar="TOML...|FOLDER", help="The monitors' configurations, or their folder."),
+]
 
 log = logging.getLogger("streamkpi")
 
 
 def run(
-    toml: Toml,
+    paths: Tomls,
     until_end: Annotated[
         bool, typer.Option("--until-end", help="Stop once the sources are drained.")
     ] = False,
@@ -25,47 +37,121 @@ def run(
         Text, option("MASTER", "Read and count on Spark: local[*], yarn, spark://...")
     ] = None,
 ) -> None:
-    """Monitor a topic or files until stopped. A restart carries on."""
-    supervisor = Supervisor()
-    from streamkpi.api.monitor import Monitor
+    """Monitor topics or files until stopped. A restart carries on, and SIGHUP reloads."""
+    supervisor = Supervisor(reloads=spark is None)
+    from streamkpi.api.fleet.fleet import Fleet
+    from streamkpi.cli.terminal import start_logging
+
+    start_logging(timed=True)
+    if spark is not None:
+        if len(paths) > 1 or paths[0].is_dir():
+            raise ConfigError("--spark: runs one model, so give one TOML file")
+        _run_on_spark(paths[0], spark, supervisor, until_end=until_end, accept_gap=accept_gap)
+        return
+    if len(paths) > 1 or paths[0].is_dir():
+        logging.getLogger("streamkpi").handlers[0].addFilter(_with_model)
+    with closing(
+        Fleet(paths, supervisor.wake, until_end=until_end, accept_gap=accept_gap)
+    ) as fleet:
+        _supervise(fleet, supervisor)
+    if fleet.is_one_file:
+        (model,) = fleet.models.values()
+        if model.failure:
+            raise model.failure
+        assert model.monitor
+        _conclude(model.monitor, supervisor, _names(model.config))
+        return
+    fleet.look()
+    log.info("Stopped after a last checkpoint")
+    if failed := fleet.failures:
+        raise SourceError(f"{counted(len(failed), 'model')} failed: {', '.join(failed)}")
+
+
+def _supervise(fleet: "Fleet", supervisor: Supervisor) -> None:
+    from streamkpi.cli.display import Display, FleetDisplay
+
+    announced = set()
+    while not supervisor.interrupted:
+        fleet.look()
+        for model in fleet.models.values():
+            if model.monitor and model not in announced:
+                announced.add(model)
+                _announce(model.monitor.config, _names(model.config))
+        if fleet.has_ended:
+            return
+        monitors = [x.monitor for x in fleet.models.values() if x.monitor and not x.has_ended]
+        if fleet.is_one_file and monitors:
+            Display(monitors[0], supervisor.wait).show()
+        else:
+            FleetDisplay(monitors, list(fleet.failures), supervisor.wait).show()
+        if supervisor.must_reload and not supervisor.interrupted:
+            supervisor.must_reload = False
+            fleet.reload()
+
+
+def _run_on_spark(
+    toml: Path, master: str, supervisor: Supervisor, *, until_end: bool, accept_gap: bool
+) -> None:
+    from streamkpi.api.fleet.checks import require_sources
     from streamkpi.cli.display import Display
-    from streamkpi.cli.terminal import require_usable, start_logging
     from streamkpi.config.loading import read_toml
-    from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT
     from streamkpi.config.validation import make_config
+
+    require_sources(config := make_config(keys := read_toml(toml)))
+    names = _names(config, is_on_spark=True)
+    from streamkpi.connectors.spark.monitor import SparkMonitor
+
+    with SparkMonitor(master, **keys) as monitor:
+        _announce(config, names)
+        if monitor.url:
+            log.info("Serving %s at %s", config.name, monitor.url)
+        supervisor.start(lambda: monitor.run(until_end=until_end, accept_gap=accept_gap))
+        Display(monitor, supervisor.wait).show()
+    supervisor.finish(timeout=5)
+    _conclude(monitor, supervisor, names)
+
+
+def _names(config: "Config", *, is_on_spark: bool = False) -> str:
+    from streamkpi.config.schema import KAFKA_SCHEME
     from streamkpi.connectors.files.reader import name_of
     from streamkpi.connectors.sources import source_at
 
-    start_logging(timed=True)
-    keys = read_toml(toml)
-    config = make_config(keys)
-    for side in ("predictions", "labels"):
-        if (table := getattr(config, side)) and not table.source:
-            raise ConfigError(f"{side}.source is not set, so there are no {side} to read")
-    # Making each source refuses a wrong address or option before a store is created.
-    names = " and ".join(
+    return " and ".join(
         name_of(address)
-        if spark and not (address.startswith(KAFKA_SCHEME) or config.table_of(side).query)
+        if is_on_spark and not (address.startswith(KAFKA_SCHEME) or config.table_of(side).query)
         else source_at(address, config, side, until_end=False).name
         for side, address in config.addresses().items()
     )
-    if spark is not None:
-        from streamkpi.connectors.spark.monitor import SparkMonitor
-    with Monitor(**keys) if spark is None else SparkMonitor(spark, **keys) as monitor:
-        log.info("Monitoring %s from %s into %s", config.name, names, config.state)
-        if monitor.url:
-            log.info("Serving %s at %s", config.name, monitor.url)
-        if config.labels and not (config.labels.wait or config.retention):
-            log.warning("labels.wait is not set, so every prediction waits in the state for ever.")
-        display = Display(monitor, supervisor.wait)
-        supervisor.start(lambda: monitor.run(until_end=until_end, accept_gap=accept_gap))
-        display.show()
-    # Nothing can wake a read of standard input, and there is nothing to tidy up after it.
-    supervisor.finish(timeout=0.2 if STANDARD_INPUT in config.addresses().values() else 5)
-    display.log_line()
+
+
+def _announce(config: "Config", names: str) -> None:
+    log.info("Monitoring %s from %s into %s", config.name, names, config.state)
+    if config.labels and not (config.labels.wait or config.retention):
+        log.warning(
+            "labels.wait is not set, so every prediction of %s waits in the state for ever.",
+            config.name,
+        )
+
+
+def _conclude(monitor: "Monitor", supervisor: Supervisor, names: str) -> None:
+    from streamkpi.cli.display import Display
+    from streamkpi.cli.terminal import require_usable
+
+    Display(monitor, supervisor.wait).log_line()
     log.info("Stopped after a last checkpoint")
     status = monitor.progress()
     # With a join, a run that read only labels succeeds: their predictions may come later.
-    may_be_empty = not config.labels or status.rejected == status.read
+    may_be_empty = not monitor.config.labels or status.rejected == status.read
     if status.read and may_be_empty and not (monitor.latest_windows(1) or supervisor.interrupted):
         require_usable(monitor.query(), names)
+
+
+def _with_model(record: logging.LogRecord) -> bool:
+    from streamkpi.api.fleet.member import THREAD_PREFIX
+
+    if (thread := record.threadName or "").startswith(THREAD_PREFIX):
+        record.msg, record.args = (
+            f"[{thread.removeprefix(THREAD_PREFIX)}] {record.getMessage()}",
+            (),
+        )
+    return True

@@ -9,14 +9,20 @@ from queue import Empty, SimpleQueue
 class Supervisor:
     """Once one exists, SIGINT and SIGTERM end `wait` instead of killing the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, reloads: bool = False) -> None:
+        """With `reloads`, so does SIGHUP, which then sets `must_reload`."""
         # Unlike an Event, a SimpleQueue is safe to use in a signal handler.
         self._outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         self._failure: BaseException | None = None
         self._thread = threading.Thread()
-        self.interrupted = False
+        self.interrupted = self.must_reload = False
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
+        if reloads and hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, self._hang_up)
+
+    def wake(self) -> None:
+        self._outcomes.put(None)
 
     def start(self, work: Callable[[], None]) -> None:
         self._thread = threading.Thread(target=self._work, args=[work], daemon=True)
@@ -47,3 +53,7 @@ class Supervisor:
     def _interrupt(self, *_: object) -> None:
         self.interrupted = True
         self._outcomes.put(None)
+
+    def _hang_up(self, *_: object) -> None:
+        self.must_reload = True
+        self.wake()

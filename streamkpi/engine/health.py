@@ -22,10 +22,13 @@ class HealthTracker(Checkpointed):
         self._saved = self._staged = saved = store.state.get(HEALTH)
         self._last_prediction_at, self._last_event = saved.last_prediction_at, saved.last_event
         self._lags: dict[str, Lag] = {}
-        self._is_open = False
+        self._is_open, self._failure = False, saved.failure
 
     def open(self) -> None:
-        self._is_open = True
+        self._is_open, self._failure = True, None
+
+    def fail(self, error: str) -> None:
+        self._failure = error
 
     def close(self) -> None:
         self._is_open = False
@@ -47,7 +50,8 @@ class HealthTracker(Checkpointed):
         """It comes last. An idle monitor still writes now and then, to show that it is alive."""
         saved, time = self._saved, now()
         is_due = self._is_open and not 0 <= time - (saved.saved_at or 0) < HEARTBEAT
-        if not (delta or is_due or (self._is_open, self._lags) != (saved.is_open, saved.lags)):
+        status = self._is_open, self._lags, self._failure
+        if not (delta or is_due or status != (saved.is_open, saved.lags, saved.failure)):
             return
         sums = Counter(saved.sums)
         sums.update(self._increments(delta))
@@ -58,6 +62,7 @@ class HealthTracker(Checkpointed):
             last_event=self._last_event,
             is_open=self._is_open,
             lags=dict(self._lags),
+            failure=self._failure,
             sums=dict(sums),
             outcomes={name: max(sums[name], saved.outcomes.get(name, 0)) for name in OUTCOMES},
         )

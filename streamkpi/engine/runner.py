@@ -173,8 +173,10 @@ def _run_all(inline: list[ReadLoop], threaded: list[ReadLoop], is_closed: IsStop
         else:
             outcomes.put(None)
 
+    name = threading.current_thread().name  # by which a fleet tells whose a log line is
     threads = [
-        threading.Thread(target=run_on_thread, args=[read], daemon=True) for read in threaded
+        threading.Thread(target=run_on_thread, args=[read], name=name, daemon=True)
+        for read in threaded
     ]
     try:
         for thread in threads:

@@ -50,7 +50,12 @@ class Ticket:
 
 
 class Worker:
-    def __init__(self, engine: Engine, inboxes: Sequence[Callable[[], Batch | None]] = ()) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        inboxes: Sequence[Callable[[], Batch | None]] = (),
+        name: str = "streamkpi",
+    ) -> None:
         """Each of the `inboxes` gives the records that were pushed one at a time."""
         self._engine = engine
         self._inboxes = inboxes
@@ -64,7 +69,7 @@ class Worker:
         self._finished = threading.Event()  # after a Ctrl-C, a thread's `join` can return early
         self._has_thread = False
         try:
-            threading.Thread(target=self._run, name="streamkpi", daemon=True).start()
+            threading.Thread(target=self._run, name=name, daemon=True).start()
             self._has_thread = True
         except RuntimeError:
             pass  # Python is shutting down, so callers do the work themselves

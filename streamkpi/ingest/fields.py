@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamkpi.config.format_options import FormatOptions
 from streamkpi.ingest.columns import as_coded, as_entries, as_labels, as_numbers
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
@@ -22,10 +23,16 @@ def rows_matching(batch: Batch, where: Mapping[str, object]) -> Mask:
     matches = np.ones(batch.size, np.bool_)
     matches[list(batch.decode_errors)] = False
     for field, wanted in where.items():
-        column = column_of(batch, field, as_coded)
-        names = read_distinct(column, comparable, {}, None)
-        matches &= np.array([name == comparable(wanted) for name in names])[column.codes]
+        if field not in batch.columns:
+            return np.zeros(batch.size, np.bool_)
+        names, codes = batch.made_of(field, _comparables)
+        matches &= np.array([name == comparable(wanted) for name in names]).take(codes)
     return matches
+
+
+def _comparables(values: Any) -> tuple[list[str | None], Any]:
+    column = as_coded(values)
+    return read_distinct(column, comparable, {}, None), column.codes
 
 
 def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
@@ -54,8 +61,15 @@ def unless_scored(labels: Coded, scores: Matrix | Entries | list[Any]) -> Coded:
 def event_times(batch: Batch, field: str | None, row_errors: RowErrors) -> Times:
     """The records' event times, with NO_TIME where one is missing or invalid."""
     if field and field in batch.columns:
-        return read_times(batch.columns[field], row_errors, batch.format_options)
+        times, errors = batch.made_of(field, _times_in, batch.format_options)
+        row_errors |= errors | row_errors
+        return times.copy() if batch.shared else times
     return np.full(batch.size, NO_TIME)
+
+
+def _times_in(column: Any, options: FormatOptions) -> tuple[Times, RowErrors]:
+    errors: RowErrors = {}
+    return read_times(column, errors, options), errors
 
 
 def arrival_times(batch: Batch) -> Times:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
@@ -45,6 +46,20 @@ def is_on_envelope(field: str) -> bool:
     return {root for root, _ in routes_of(field) or [(field, ())]} <= {KEY, HEADERS}
 
 
+class SharedWork:
+    """What has been made of a batch's columns, so that each further model need not do it again."""
+
+    def __init__(self) -> None:
+        self._lock, self._made = threading.Lock(), dict[Any, tuple[Any, Any]]()
+
+    def once(self, make: Callable[..., T], column: Any, *arguments: Hashable) -> T:
+        """The result must not be changed."""
+        with self._lock:
+            if (key := (make, id(column), arguments)) not in self._made:
+                self._made[key] = make(column, *arguments), column  # which keeps its id its own
+            return cast(T, self._made[key][0])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Batch:
     """Records from one partition, as columns. It may be empty, and only move the positions."""
@@ -80,6 +95,7 @@ class Batch:
     # Reads the whole file or table again, so that format inference can look ahead.
     reread: "Callable[[], Generator[Batch | None, None, None]] | None" = None
     format_options: FormatOptions = dataclasses.field(default_factory=FormatOptions)
+    shared: SharedWork | None = None  # where several models read these columns
     # What `prepare` has read. A changed copy of the batch starts with none.
     _prepared: dict[Any, tuple[Any, RowErrors]] = dataclasses.field(
         default_factory=dict, init=False, compare=False, repr=False
@@ -92,6 +108,13 @@ class Batch:
     def column(self, field: str) -> Any:
         """The field's array, which is all null if the source lacks the field."""
         return self.columns[field] if field in self.columns else pa.nulls(self.size)
+
+    def made_of(self, field: str, make: Callable[..., T], *arguments: Hashable) -> T:
+        """What `make` gives for a column. The result must not be changed."""
+        column = self.columns[field]
+        return (
+            self.shared.once(make, column, *arguments) if self.shared else make(column, *arguments)
+        )
 
     def prepare(self, reader: Callable[["Batch", F, RowErrors], T], field: F) -> T:
         """Does the work of one later call to `read`."""
@@ -121,6 +144,7 @@ class Batch:
             arrival=None if self.arrival is None else self.arrival[rows],
             fixable=renumbered(self.fixable, rows),
             inconclusive=None,
+            shared=None,
             records=None if self.records is None else self.records[rows],
         )
 

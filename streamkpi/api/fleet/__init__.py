@@ -1,0 +1,1 @@
+"""Several monitors in one process."""

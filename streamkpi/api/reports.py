@@ -71,6 +71,7 @@ def make_report(
     on_batch: OnBatch = lambda batch: None,
     *,
     for_frames: bool = True,
+    for_export: bool = False,
     reference: Any = None,
     is_gate: bool = False,
 ) -> Report:
@@ -94,7 +95,7 @@ def make_report(
             worker.stop()
         engine.finish_report()
         kept = _KeptStore(store) if for_frames and config.has_baselines else None
-        return Report(store, for_frames=for_frames, explainer=kept)
+        return Report(store, for_frames=for_frames or for_export, explainer=kept)
     finally:
         # After a second Ctrl-C, the worker may still use the store.
         if not (kept or (worker and worker.is_running)):

@@ -28,6 +28,8 @@ Files = Annotated[
 _FORMAT_OPTION = typer.Option("--format", help="How to write the result.")
 Format = Annotated[Literal["text", "json"], _FORMAT_OPTION]
 PageFormat = Annotated[Literal["text", "json", "html"], _FORMAT_OPTION]
+ReportFormat = Annotated[Literal["text", "json", "html", "csv", "parquet"], _FORMAT_OPTION]
+TABLE_FORMATS = ("csv", "parquet")
 Output = Annotated[Path | None, option("PATH", "Write to this file.")]
 TASK_OPTION = option("TASK", "binary, multiclass, multilabel or regression.")
 Task = Annotated[Text, TASK_OPTION]

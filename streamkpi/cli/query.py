@@ -19,16 +19,17 @@ def query(
     window: Annotated[
         Text, option("LENGTH", "Merge the windows into longer ones, such as 1d.")
     ] = None,
-    output_format: flags.PageFormat = "text",
+    output_format: flags.ReportFormat = "text",
     output: flags.Output = None,
     gate: flags.Gate = False,
 ) -> None:
     """Show a monitor's metrics, whether it is running or not."""
     from streamkpi.api.reports import query_store
-    from streamkpi.cli.terminal import start_logging, write_report
+    from streamkpi.cli.terminal import check_destination, start_logging, write_report
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.text.summary import MOST_WINDOWS
 
+    check_destination(output_format, output)
     config = monitor_config(toml)
     if gate:
         start_logging(timed=False)
@@ -36,7 +37,10 @@ def query(
     labels = config.labels.source if config.labels else None
     flags.check_output(output, [toml, config.state, config.predictions.source, labels])
     most = MOST_WINDOWS if output_format == "text" else None
-    result = query_store(config, since, until, where, window, for_frames=False, most_windows=most)
+    by_slice = output_format in flags.TABLE_FORMATS and not where
+    result = query_store(
+        config, since, until, where, window, for_frames=by_slice, most_windows=most
+    )
     write_report(result, output_format, output)
     if gate:
         gates.check_rules(result.summary)

@@ -41,7 +41,7 @@ def report(
     date_order: flags.DateOrder = None,
     decimal: flags.Decimal = None,
     encoding: flags.Encoding = None,
-    output_format: flags.PageFormat = "text",
+    output_format: flags.ReportFormat = "text",
     output: flags.Output = None,
     gate: flags.Gate = False,
 ) -> None:
@@ -50,7 +50,7 @@ def report(
     Without --config, it works out the task and the usual columns where only one answer fits.
     """
     from streamkpi.api.reports import make_report, sources_of
-    from streamkpi.cli.terminal import progress_bar, require_usable, write_report
+    from streamkpi.cli.terminal import check_destination, progress_bar, require_usable, write_report
     from streamkpi.config.loading import read_toml
     from streamkpi.config.validation import make_config
     from streamkpi.connectors.files import FileSource
@@ -61,6 +61,7 @@ def report(
         with_reference_fields,
     )
 
+    check_destination(output_format, output)
     keys = read_toml(config) if config else {}
     if retention := keys.pop("retention", None):  # it may be shorter than a window given here
         keys.get("labels", {}).setdefault("wait", retention)
@@ -80,7 +81,10 @@ def report(
         settings = make_config(keys) if config else inferred_config(keys, sources)
         if reference and not config:
             settings = with_reference_fields(settings, FileSource(reference))
-        result = make_report(sources, settings, on_batch, for_frames=False, is_gate=gate)
+        is_table = output_format in flags.TABLE_FORMATS
+        result = make_report(
+            sources, settings, on_batch, for_frames=False, for_export=is_table, is_gate=gate
+        )
     write_report(result, output_format, output)
     require_usable(result, source.name)
     if gate:

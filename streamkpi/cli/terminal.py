@@ -7,7 +7,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,17 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from streamkpi.errors import SourceError, printable
+from streamkpi.cli.flags import TABLE_FORMATS
+from streamkpi.errors import ConfigError, SourceError, printable
 from streamkpi.ingest.source import Batch, OnBatch
 from streamkpi.metrics.base import Figures
+from streamkpi.outputs.export import FlatTable, csv_lines, write_parquet
 from streamkpi.outputs.report import Report
 from streamkpi.outputs.text.formatting import as_plain_text
 from streamkpi.outputs.text.summary import render
 
 status_console = Console(stderr=True)
+_NOT_FOR_A_TERMINAL = "Parquet is not for a terminal: give --output FILE, or redirect the output"
 
 
 class _ConsoleLogHandler(logging.Handler):
@@ -69,7 +72,16 @@ def progress_bar(name: str) -> Iterator[OnBatch]:
         yield on_batch
 
 
+def check_destination(output_format: str, path: Path | None) -> None:
+    """Refuses Parquet on a terminal before any work is done."""
+    if output_format == "parquet" and not path and sys.stdout.isatty():
+        raise ConfigError(_NOT_FOR_A_TERMINAL)
+
+
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
+    if output_format in TABLE_FORMATS:
+        _write_table(report.flattened(), output_format, path)
+        return
     draw = partial(render, zone=report.zone)
     write_figures(report.summary, draw, output_format, path, lambda _: report.to_html())
 
@@ -94,17 +106,12 @@ def write_figures(
 
 def write_text(text: str, path: Path | None = None) -> None:
     _set_encoding()
-    try:
+    with _write_errors(path):
         if path:
             path.write_text(text, encoding="utf-8")
         else:
             sys.stdout.write(text)
             sys.stdout.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        print(f"error: cannot write {path or 'the result'}: {error.strerror}", file=sys.stderr)
-        sys.exit(1)
 
 
 def require_usable(report: Report, source: str) -> None:
@@ -114,6 +121,32 @@ def require_usable(report: Report, source: str) -> None:
         raise SourceError(f"no usable record in {source}: {counts}")
     if events["rejected"] and events.get("matched") == events["unmatched"] == 0:
         raise SourceError(f"no usable label for {source}: {counts}")
+
+
+def _write_table(table: FlatTable, output_format: str, path: Path | None) -> None:
+    """As bytes, so that neither the locale nor the platform's line ending changes a value."""
+    with _write_errors(path), path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
+        if output_format == "csv":
+            lines = csv_lines(table)
+            if file.isatty():  # a segment's value may hold a control sequence
+                lines = (printable(line.removesuffix("\r\n")) + "\n" for line in lines)
+            file.writelines(map(str.encode, lines))
+        elif file.isatty():  # --output may name one
+            raise ConfigError(_NOT_FOR_A_TERMINAL)
+        else:
+            write_parquet(table, file)
+        file.flush()
+
+
+@contextmanager
+def _write_errors(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        print(f"error: cannot write {path or 'the result'}: {error.strerror}", file=sys.stderr)
+        sys.exit(1)
 
 
 def _set_encoding() -> None:

@@ -40,15 +40,21 @@ class SegmentPanes:
         self._sizes.append(self._file.write(msgspec.msgpack.encode((start, list(parts)))))
 
     def rows(self, segment: Segment) -> list[Figures]:
-        rows, schema = [], PaneSchema(self.config)
+        return [
+            {"start": start, "segment": which.to_json()} | pane.figures()
+            for start, panes in self.by_window([segment])
+            for which, pane in panes.items()
+        ]
+
+    def by_window(self, segments: Sequence[Segment]) -> Iterator[tuple[str, Panes]]:
+        """Each window's start, as in JSON, and its panes in order of segment and then of value."""
+        schema = PaneSchema(self.config)
         for start, parts in self._windows():
             panes: Panes = {}
-            for part in (part for part in parts if part.slice.fields == segment):
+            for part in (part for part in parts if part.slice.fields in segments):
                 part.add_to(schema.pane_in(panes, part.slice))
-            for which in sorted(panes):
-                place = {"start": format_time(start), "segment": which.to_json()}
-                rows.append(place | panes[which].figures())
-        return rows
+            order = sorted(panes, key=lambda which: (segments.index(which.fields), which))
+            yield format_time(start), {which: panes[which] for which in order}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.config,), list(self._windows())
@@ -63,10 +69,13 @@ class SegmentPanes:
             self.keep(start, parts)
 
     def _windows(self) -> Iterator[tuple[int, list[Part]]]:
-        with self._reading:
-            self._file.seek(0)
-            for size in self._sizes:
-                yield msgspec.msgpack.decode(self._file.read(size), type=tuple[int, list[Part]])
+        offset = 0
+        for size in self._sizes:
+            with self._reading:  # never held across a yield, as a reader may stop halfway
+                self._file.seek(offset)
+                data = self._file.read(size)
+            offset += size
+            yield msgspec.msgpack.decode(data, type=tuple[int, list[Part]])
 
 
 def as_frame(summary: Figures, panes: SegmentPanes, by: str | Sequence[str] | None) -> Any:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamkpi.errors import ConfigError
 from streamkpi.format1_pickles import LoadsFormat1
+from streamkpi.outputs.export import FlatTable, flat_table
 from streamkpi.outputs.frames import SegmentPanes, as_frame
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
@@ -59,6 +60,10 @@ class Report(LoadsFormat1):
         By default it is by window, or has one row if the report has no windows.
         """
         return as_frame(self.summary, self._panes, by)
+
+    def flattened(self) -> FlatTable:
+        """What the commands write as CSV or Parquet."""
+        return flat_table(self.summary, self._panes)
 
     def explain(
         self,

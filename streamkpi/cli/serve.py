@@ -1,28 +1,34 @@
-"""`streamkpi serve`: the dashboard and the endpoints of a store, with a monitor or without."""
+"""`streamkpi serve`: the dashboards and the endpoints of stores, with monitors or without."""
 
 import logging
 import os
+from pathlib import Path
 from typing import Annotated
+
+import typer
 
 from streamkpi.cli import flags
 from streamkpi.cli.flags import Text, option
 from streamkpi.cli.signals import Supervisor
-from streamkpi.errors import StoreError
+from streamkpi.errors import ConfigError, StoreError, counted, printable
 
 log = logging.getLogger("streamkpi")
 
 
 def serve(
-    toml: flags.Toml,
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="TOML...|FOLDER", help="The monitors' configurations."),
+    ],
     host: Annotated[Text, option("ADDRESS", "In place of serve.host (127.0.0.1).")] = None,
     port: flags.Port = None,
 ) -> None:
-    """Serve a monitor's dashboard and /metrics from its store, until stopped."""
+    """Serve monitors' dashboards and /metrics from their stores, until stopped."""
     supervisor = Supervisor()
     from msgspec.structs import replace
 
     from streamkpi.cli.terminal import start_logging
-    from streamkpi.config.loading import monitor_config
+    from streamkpi.config.fleet import fleet_serve, load_fleet, with_fleet_links
     from streamkpi.config.serve import ServeConfig
     from streamkpi.outputs.server.access import validated
     from streamkpi.outputs.server.app import App
@@ -30,15 +36,27 @@ def serve(
     from streamkpi.store.store import Store
 
     start_logging(timed=True)
-    config = monitor_config(toml)
+    fleet = with_fleet_links(list(load_fleet(paths).values()))
+    served = [config for config in fleet if config.serve or len(fleet) == 1]
+    if not served:
+        raise ConfigError(
+            f"serve: none of the {len(fleet)} models has a [serve] table, and in a fleet only "
+            "those that have one are served. Add it to them, or to a file that they extend"
+        )
     given = {key: value for key, value in (("host", host), ("port", port)) if value is not None}
-    keys = validated(replace(config.serve or ServeConfig(), **given))
-    try:
-        Store(config, writing=False).close()
-    except StoreError as error:
-        log.warning("%s. Serving starts all the same.", error)
-    listener = Listener(App(config, keys), keys)
-    log.info("Serving %s at %s", config.name, replace(keys, port=listener.port).url)
+    keys = validated(replace(fleet_serve(served) or ServeConfig(), **given))
+    if left_out := [printable(config.name) for config in fleet if config not in served]:
+        log.info("Not served, for lack of a [serve] table: %s", ", ".join(left_out))
+    for config in served:
+        try:
+            Store(config, writing=False).close()
+        except Exception as error:
+            if len(served) == 1 and not isinstance(error, StoreError):
+                raise  # in a fleet, a store that does not fit is that model's fault alone
+            log.warning("%s. Serving starts all the same.", error)
+    listener = Listener(App(served, keys), keys)
+    what = served[0].name if len(served) == 1 else counted(len(served), "model")
+    log.info("Serving %s at %s", what, replace(keys, port=listener.port).url)
     supervisor.start(listener.run)
     supervisor.wait(None)
     supervisor.finish(timeout=0)

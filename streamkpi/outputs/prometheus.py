@@ -1,8 +1,9 @@
-"""A monitor as Prometheus's metric families."""
+"""Monitors as Prometheus's metric families."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
 
 from streamkpi.config.schema import Config
 from streamkpi.outputs.text.alerts import STATES
@@ -26,13 +27,16 @@ _OF_FIELDS = {
 }
 
 
-class Scrape:
+class Scrape(Collector):
     """A collector of one moment's figures. What is undefined is left out, and is never NaN or 0."""
 
     def __init__(
-        self, config: Config, over: str, trailing: Trailing, status: MonitorStatus
+        self, config: Config, over: str | None, trailing: Trailing, status: MonitorStatus
     ) -> None:
-        self._config, self._over, self._status = config, over, status
+        """Without `over`, the help names no span, and so holds for models whose spans differ."""
+        self._config, self._status = config, status
+        self._recent = f"over the last {over}" if over else "over the model's span"
+        self._counted = self._recent + " that is mature" * bool(over and config.has_default)
         self._slices = [(which.to_labels(), x) for which, x in sorted(trailing.slices.items())]
         self._trailing = trailing
 
@@ -47,7 +51,7 @@ class Scrape:
         return [family for family in families if family.samples]
 
     def _performance(self) -> Iterator[Metric]:
-        span = f"over the last {self._over}{' that is mature' * self._config.has_default}"
+        span = self._counted
         for name in self._slices[0][1]["metrics"]:
             samples = [(labels, figures["metrics"][name]) for labels, figures in self._slices]
             if name == "count":  # Prometheus keeps that suffix for histograms
@@ -70,10 +74,10 @@ class Scrape:
         slices, fields = sorted(self._trailing.traffic.items()), self._trailing.fields.items()
         for name, meaning in _TRAFFIC.items():
             samples = ((which.to_labels(), figures[name]) for which, figures in slices)
-            yield self._family(f"traffic_{name}", f"{meaning} over the last {self._over}.", samples)
+            yield self._family(f"traffic_{name}", f"{meaning} {self._recent}.", samples)
         for name, meaning in _OF_FIELDS.items():
             samples = (({"field": field}, figures[name]) for field, figures in fields)
-            yield self._family(name, f"{meaning} over the last {self._over}.", samples)
+            yield self._family(name, f"{meaning} {self._recent}.", samples)
 
     def _records(self) -> Iterator[Metric]:
         health = self._status.health
@@ -88,7 +92,7 @@ class Scrape:
     def _health(self) -> Iterator[Metric]:
         health, last = self._status.health, self._status.health.last_event
         age = None if health.saved_at is None else max(now() - health.saved_at, 0) / SECOND
-        yield self._single("running", "Whether a monitor writes to the store.", health.is_running)
+        yield from _states(self._config, health.is_running, self._status.failure is not None)
         yield self._single("checkpoint_age_seconds", "Since the monitor last saved.", age)
         yield self._single(
             "last_event_timestamp_seconds", "The latest prediction's time.", last and last / SECOND
@@ -136,10 +140,44 @@ class Scrape:
         return self._family(name, meaning, [({}, value)])
 
     def _family(self, name: str, meaning: str, samples: Samples) -> Metric:
-        name = f"streamkpi_{name}"
-        kind = "counter" if name.endswith("_total") else "gauge"
-        family = Metric(name.removesuffix("_total"), meaning, kind)
-        for labels, value in samples:
-            if value is not None:
-                family.add_sample(name, {"model": self._config.name, **labels}, float(value))
-        return family
+        return _family(self._config, name, meaning, samples)
+
+
+class UnreadableScrape(Collector):
+    """All that is known of a model whose store cannot be read."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def collect(self) -> list[Metric]:
+        return list(_states(self._config, is_running=False, has_failed=True))
+
+
+class FleetScrape(Collector):
+    """Several models' samples, with each family declared once."""
+
+    def __init__(self, scrapes: Iterable[Collector]) -> None:
+        self._families: dict[str, Metric] = {}
+        for scrape in scrapes:
+            for family in scrape.collect():
+                if (first := self._families.setdefault(family.name, family)) is not family:
+                    first.samples += family.samples
+
+    def collect(self) -> list[Metric]:
+        return list(self._families.values())
+
+
+def _states(config: Config, is_running: bool, has_failed: bool) -> Iterator[Metric]:
+    yield _family(config, "running", "Whether a monitor writes to the store.", [({}, is_running)])
+    meaning = "Whether an error has stopped the monitor, or its store cannot be read."
+    yield _family(config, "failed", meaning, [({}, has_failed)])
+
+
+def _family(config: Config, name: str, meaning: str, samples: Samples) -> Metric:
+    name = f"streamkpi_{name}"
+    kind = "counter" if name.endswith("_total") else "gauge"
+    family = Metric(name.removesuffix("_total"), meaning, kind)
+    for labels, value in samples:
+        if value is not None:
+            family.add_sample(name, {"model": config.name, **labels}, float(value))
+    return family

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamkpi.analysis.fields import MISSING
-from streamkpi.metrics.base import Figures
+from streamkpi.metrics.base import Figures, finite
 from streamkpi.query.alerts import alert_figures, undelivered
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.ranges import counted_before, range_of
@@ -12,10 +14,12 @@ from streamkpi.query.sections import DriftSection, compared_fields
 from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.progress import HEALTH, Health
-from streamkpi.state.windows import OVERALL, Slice, Window, segments_of
+from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, parse_duration
+
+_MOST_TREND_POINTS = 48
 
 
 class MonitorStatus(NamedTuple):
@@ -28,6 +32,17 @@ class MonitorStatus(NamedTuple):
     rule_lags: dict[str, int]
     undelivered: dict[tuple[str, str], int]  # by target and refusal
 
+    @property
+    def failure(self) -> str | None:
+        """The error that has stopped the monitor, unless it has started again since."""
+        return None if self.health.is_running else self.health.failure
+
+    def with_failure(self, failure: str | None) -> "MonitorStatus":
+        """With an error that its runner reports, and that the store may not have taken."""
+        if failure is None:
+            return self
+        return self._replace(health=replace(self.health, is_open=False, failure=failure))
+
 
 class Trailing(NamedTuple):
     """The figures of the last span, for a scrape."""
@@ -37,20 +52,62 @@ class Trailing(NamedTuple):
     fields: dict[str, Figures]  # likewise: each one's `missing` and `psi`
 
 
+class Digest(NamedTuple):
+    """A model's figures on the overview of a fleet."""
+
+    since: str
+    figures: Figures  # of that range
+    lead: str  # the headline metric
+    trend: list[tuple[int, float | None]]  # its value by time
+    predictions: int  # in the span of the gauges, whether their windows count yet or not
+
+
 def overview_figures(
     store: Store, since: object, until: object, which: Slice
 ) -> tuple[Figures, MonitorStatus]:
     """The figures are those that a summary has under the same keys, and the `span` they cover."""
     with store.transaction():
-        first, end = range_of(store, since, until)
-        span = Window(first, min(end, counted_before(store)))
-        panes = PaneReader(store, Selection.of(which)).merged(span)
-        figures = store.schema.pane_in(panes, which).figures()
-        figures |= baseline_metrics(store, first, which)
-        if (start := store.panes.first_start(span)) is not None:
-            (last,) = store.panes.latest_starts(1, span.end)
-            figures["span"] = store.windows.span(start, last).to_json()
-        return figures, _status(store)
+        return _figures(store, _counted(store, since, until), which), monitor_status(store)
+
+
+def digest_of(store: Store, since: str, over: str) -> Digest:
+    reader, leads = PaneReader(store, Selection()), store.schema.task.leads
+    with store.transaction():
+        span, recent = _counted(store, since, None), range_of(store, over, None)
+        figures = _figures(store, span, OVERALL)
+        lead = next((name for name in leads if figures["metrics"][name] is not None), leads[0])
+        trend = [
+            (start, finite(panes[OVERALL].metrics.get(lead)))
+            for start, panes in reader.scan(span, _trend_groups(store, parse_duration(since)))
+        ]
+        predictions = figures["traffic"]["predictions"]
+        if recent != span:
+            predictions = reader.overall(recent).predictions
+        return Digest(since, figures, lead, trend, predictions)
+
+
+def _trend_groups(store: Store, duration: int) -> Windowing | None:
+    """Longer windows, if the store's own are too many. Those of its rollups are quick to read."""
+    own, least = store.windows.length, duration // _MOST_TREND_POINTS
+    if own >= least:
+        return None
+    unit = max((x for x in store.rollups.lengths if x <= duration // 12), default=own)
+    return Windowing(-(-least // unit) * unit, is_global=False)
+
+
+def _counted(store: Store, since: object, until: object) -> Window:
+    first, end = range_of(store, since, until)
+    return Window(first, min(end, counted_before(store)))
+
+
+def _figures(store: Store, span: Window, which: Slice) -> Figures:
+    panes = PaneReader(store, Selection.of(which)).merged(span)
+    figures = store.schema.pane_in(panes, which).figures()
+    figures |= baseline_metrics(store, span.start, which)
+    if (start := store.panes.first_start(span)) is not None:
+        (last,) = store.panes.latest_starts(1, span.end)
+        figures["span"] = store.windows.span(start, last).to_json()
+    return figures
 
 
 def trailing_figures(store: Store, over: str) -> tuple[Trailing, MonitorStatus]:
@@ -68,7 +125,7 @@ def trailing_figures(store: Store, over: str) -> tuple[Trailing, MonitorStatus]:
             first = windows.shifted(counted, -windows.count_in(parse_duration(over)))
             slices = read(Window(max(min(span.start, first), NO_TIME), counted))
         traffic = {which: figures["traffic"] for which, figures in latest.items()}
-        return Trailing(slices, traffic, _field_figures(store, span)), _status(store)
+        return Trailing(slices, traffic, _field_figures(store, span)), monitor_status(store)
 
 
 def _field_figures(store: Store, span: Window) -> dict[str, Figures]:
@@ -91,7 +148,7 @@ def has_labels(store: Store, since: str) -> bool:
         return store.counters(range_of(store, since, None))["matched"] > 0
 
 
-def _status(store: Store) -> MonitorStatus:
+def monitor_status(store: Store) -> MonitorStatus:
     figures, _ = alert_figures(store, Window(END_OF_TIME, END_OF_TIME))
     health, label = store.state.get(HEALTH), StreamClock.restore(store.state).last_label()
     rules = figures.get("rules", [])

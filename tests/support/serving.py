@@ -3,14 +3,19 @@
 import json
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import numpy as np
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamkpi import Monitor
+from streamkpi.config.loading import monitor_config, read_toml
+from streamkpi.state.progress import HEALTH
+from streamkpi.store.store import Store
+from streamkpi.times import HOUR, now
 from support.commands import COMMAND, wait_until
 from support.records import START, as_jsonl
 
@@ -59,6 +64,31 @@ def filled(folder, task, records=None, more=""):
     return toml
 
 
+def member(folder, stem, name=None, task="binary", records=None, more="serve.port = 0\n"):
+    """The configuration of one model of a fleet's folder, which has read the records."""
+    (folder / f"{stem}.jsonl").write_text(as_jsonl(events(task) if records is None else records))
+    toml = folder / f"{stem}.toml"
+    toml.write_text(
+        f'name = {json.dumps(name or stem, ensure_ascii=False)}\ntask = "{task}"\n'
+        f'segments = ["country"]\npredictions.source = "{stem}.jsonl"\n{more}'
+    )
+    with unserved(toml) as monitor:
+        monitor.run(until_end=True)
+    return toml
+
+
+def unserved(toml):
+    """Its monitor, without the time that a server takes to start."""
+    return Monitor(**read_toml(toml) | {"serve": None})
+
+
+def set_health(toml, **values):
+    """Saves what a monitor would. By default, that it runs, and goes on doing so for an hour."""
+    with closing(Store(monitor_config(toml), writing=True)) as store, store.transaction():
+        values = {"is_open": True, "saved_at": now() + HOUR, "last_prediction_at": now()} | values
+        store.state.write(HEALTH.map, {HEALTH.key: replace(store.state.get(HEALTH), **values)})
+
+
 @contextmanager
 def served(toml, *flags, **options):
     """`streamkpi serve`, on a free port unless the flags name one."""
@@ -89,6 +119,16 @@ def get(url, method="GET", **headers):
         return response
     finally:
         connection.close()
+
+
+def by_model(text, name):
+    """A gauge's value for each whole model in a scrape."""
+    return {
+        sample.labels["model"]: sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == f"streamkpi_{name}" and len(sample.labels) == 1
+    }
 
 
 def get_json(url):

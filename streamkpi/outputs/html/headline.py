@@ -46,7 +46,7 @@ def headline(
     task = TASKS[config.task]
     return {
         "figures": figures,
-        "tiles": [_tile(task.metric(name), figures) for name in task.headlines],
+        "tiles": [tile_of(task.metric(name), figures) for name in task.headlines],
         "banner": _banner(firing, rules),
         "firing": [
             alert | {"now": _detail(alert, firing, rules)} for alert in firing[::-1][:_MOST_FIRING]
@@ -55,7 +55,7 @@ def headline(
     }
 
 
-def _tile(metric: Metric, figures: Figures) -> Tile:
+def tile_of(metric: Metric, figures: Figures) -> Tile:
     name, baseline, value = metric.name, figures.get("baseline"), figures["metrics"][metric.name]
     tile = Tile(name, metric_text(figures, name), baseline and metric_text(baseline, name))
     if not baseline or value is None or (before := baseline["metrics"][name]) is None:
@@ -106,7 +106,8 @@ def live_figures(config: Config, status: MonitorStatus) -> dict[str, Any]:
     health, last, label = status.health, status.health.last_event, status.last_label
     lags = sorted(health.lags.items(), reverse=True) if health.is_running else []
     return {
-        "warnings": _warnings(config, health) + _rule_lag(config, status),
+        "failure": status.failure,
+        "warnings": [] if status.failure else _warnings(config, health) + _rule_lag(config, status),
         "lags": [(side if config.labels else "", _lag(lag)) for side, lag in lags],
         "is_running": health.is_running,
         "last_event": None if last is None else (format_time(last), _ago(last)),
@@ -114,12 +115,18 @@ def live_figures(config: Config, status: MonitorStatus) -> dict[str, Any]:
     }
 
 
+def last_heard(health: Health) -> str:
+    """Of a monitor that is not running."""
+    if health.saved_at is None:
+        return "The monitor is not running"
+    verb = "was last heard from" if health.is_open else "stopped"
+    return f"The monitor {verb} {_ago(health.saved_at)}"
+
+
 def _warnings(config: Config, health: Health) -> list[str]:
     if not health.is_running:
-        when = _ago(health.saved_at or 0)
-        cause = f"was last heard from {when}" if health.is_open else f"stopped {when}"
         return [
-            f"The monitor {cause}, so no new record is counted and no alert can open. "
+            f"{last_heard(health)}, so no new record is counted and no alert can open. "
             "`streamkpi run` carries on from where it was."
         ]
     warnings = [

@@ -1,37 +1,27 @@
-"""The routes, as a WSGI application."""
+"""The WSGI application: who may ask, which routes answer, and what every answer has."""
 
 import gzip
-import json
-import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from prometheus_client.exposition import choose_encoder
 from werkzeug import Request, Response
 
 from streamkpi.config.schema import Config
 from streamkpi.config.serve import ServeConfig
-from streamkpi.errors import ConfigError, StoreError, shown, suggestion
-from streamkpi.outputs.html.rendering import fill, script
-from streamkpi.outputs.prometheus import Scrape
+from streamkpi.errors import ConfigError, StoreError
+from streamkpi.outputs.html.rendering import script
 from streamkpi.outputs.server.access import refusal
-from streamkpi.outputs.server.dashboard import ALL, SCRIPTS, Dashboard, View
-from streamkpi.outputs.server.lanes import PLACES, Busy, Lane
-from streamkpi.query.overview import trailing_figures
-from streamkpi.query.ranges import slice_of
-from streamkpi.query.summary import summarise
-from streamkpi.state.progress import HEALTH
-from streamkpi.state.windows import OVERALL, Slice, Windowing
-from streamkpi.store.store import Store
+from streamkpi.outputs.server.dashboard import SCRIPTS
+from streamkpi.outputs.server.fleet import FleetRoutes
+from streamkpi.outputs.server.lanes import PLACES, Busy, Lanes
+from streamkpi.outputs.server.model import ModelRoutes
+from streamkpi.outputs.server.overview import FleetOverview
+from streamkpi.outputs.server.responses import json_response, status_of
 
 THREADS = 3 * PLACES + 4  # so that some are free while every lane is full
 
 _PROBES = ("/healthz", "/readyz")
-_RANGE = ("since", "until")
-_QUERY = (*_RANGE, "where", "window")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
@@ -45,27 +35,25 @@ _SMALLEST_COMPRESSED = 1400
 
 
 class App:
+    _routes: ModelRoutes | FleetRoutes
+
     def __init__(self, configs: Config | Sequence[Config], serve: ServeConfig) -> None:
-        self._serve = serve
+        self._serve, self._lanes, self._overview = serve, Lanes(), FleetOverview()
+        self._models: dict[str, ModelRoutes] = {}
         self.update([configs] if isinstance(configs, Config) else configs, {})
-        # What is quick never waits for what is slow, and a scrape waits for nothing else.
-        self._scrapes, self._overviews, self._queries = Lane(), Lane(), Lane()
-        self._run = secrets.token_hex(4)
-        self._routes: dict[str, Callable[[Request], Response]] = {
-            "/": self._page,
-            "/parts/overview": lambda request: _html(self._overview(request)[1]),
-            "/parts/details": self._details,
-            "/api/query": self._query,
-            "/metrics": self._metrics,
-            "/healthz": lambda request: Response("ok\n"),
-            "/readyz": self._readiness,
-            **{f"/scripts/{name}": partial(_script, name) for name in SCRIPTS},
-        }
 
     def update(self, configs: Sequence[Config], failures: Mapping[str, str]) -> None:
-        for config in configs[:1]:
-            self._config, self._span = config, self._serve.span(Windowing.of(config).length)
-            self._dashboard = Dashboard(config, self._span)
+        """A request that has begun ends with the models that it began with."""
+        in_fleet, models = len(configs) != 1, {}
+        for config in configs:
+            # One that has not changed keeps what the overview and browsers have cached of it.
+            model = self._models.get(config.name)
+            if not (model and model.config == config and model.in_fleet == in_fleet):
+                model = ModelRoutes(config, self._serve, self._lanes, in_fleet=in_fleet)
+            model.failure = failures.get(config.name)
+            models[config.name] = model
+        self._models, served = models, list(models.values())
+        self._routes = FleetRoutes(served, self._lanes, self._overview) if in_fleet else served[0]
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = Request(environ)
@@ -82,102 +70,27 @@ class App:
     def _answer(self, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
             return Response("This server only reads.\n", 405, {"Allow": "GET, HEAD"})
-        if not (route := self._routes.get(request.path)):
-            return Response("Try /, /metrics, /api/query, /healthz or /readyz.\n", 404)
+        path, routes = request.path, self._routes
+        if path == "/healthz":
+            return Response("ok\n")
+        folder, _, name = path.rpartition("/scripts/")
+        # A slash in a name that was typed unescaped puts the page deeper than it knows.
+        is_deeper = isinstance(routes, FleetRoutes) and folder.startswith("/models")
+        if name in SCRIPTS and (not folder or is_deeper):
+            return _script(name)
+        if not (route := routes.route(path)):
+            # A page that asks for a part that a reload has taken away then loads itself again.
+            status = 410 if "/parts/" in path else 404
+            return Response("Try /, /metrics, /api/query, /healthz or /readyz.\n", status)
         try:
             return route(request)
         except (ConfigError, StoreError, Busy) as error:
-            if request.path == "/api/query":
-                return _json({"error": str(error)}, _status_of(error))
-            return Response(f"{error}\n", _status_of(error))
-
-    def _page(self, request: Request) -> Response:
-        view, overview, status = self._overview(request)
-        # It waits for a store that is not there yet, so that is no failure.
-        return _html(self._dashboard.page(view, overview), 400 if status == 400 else 200)
-
-    def _overview(self, request: Request) -> tuple[View, str, int]:
-        view = View(self._span, None, OVERALL)
-        try:
-            view = self._view(request, None)
-            with self._overviews.turn(), self._store() as store:
-                view = self._view(request, store)
-                return view, self._dashboard.overview(view, store), 200
-        except (ConfigError, StoreError, Busy) as error:
-            return view, fill("trouble.html", message=str(error)), _status_of(error)
-
-    def _details(self, request: Request) -> Response:
-        try:
-            with self._queries.turn(), self._store() as store:
-                with store.transaction():
-                    version = f"{self._run}-{store.state.get(HEALTH).changed_at}"
-                response = Response(status=304)
-                if not request.if_none_match.contains_weak(version):
-                    response = _html(self._dashboard.details(self._view(request, store), store))
-        except ConfigError:  # the overview says what is wrong
-            return _html("")
-        except StoreError as error:
-            is_there = Path(self._config.state or "").exists()
-            return _html(fill("trouble.html", message=str(error)) if is_there else "")
-        response.set_etag(version, weak=True)
-        return response
-
-    def _query(self, request: Request) -> Response:
-        for name, values in request.args.lists():
-            if name not in _QUERY:
-                raise ConfigError(f"unknown parameter {shown(name)}: {suggestion(name, _QUERY)}")
-            if len(values) > 1 and name != "where":
-                raise ConfigError(f"{name}: give it once")
-        since, until, _, window = (request.args.get(name) or None for name in _QUERY)
-        since = None if since == ALL else since
-        with self._queries.turn(), self._store() as store:
-            return _json(summarise(store, since, until, self._slice(request), window).figures)
-
-    def _metrics(self, request: Request) -> Response:
-        with self._scrapes.turn(), self._store() as store:
-            trailing, status = trailing_figures(store, self._span)
-            scrape = Scrape(self._config, self._span, trailing, status)
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(scrape), content_type=content_type)
-
-    def _readiness(self, request: Request) -> Response:
-        try:
-            with self._store():
-                return Response("ready\n")
-        except StoreError:  # whose message has a path, and a probe has shown no token
-            return Response("The store cannot be read. /api/query says why.\n", 503)
-
-    def _view(self, request: Request, store: Store | None) -> View:
-        since, until = (request.args.get(name, "").strip() or None for name in _RANGE)
-        since = since or (self._dashboard.opening_range(store) if store else self._span)
-        return View(since, until, self._slice(request))
-
-    def _slice(self, request: Request) -> Slice:
-        return slice_of(
-            self._config, [x.strip() for x in request.args.getlist("where") if x.strip()]
-        )
-
-    def _store(self) -> closing[Store]:
-        """Opened anew each time, since it may not exist yet, or be replaced by a backup."""
-        try:
-            return closing(Store(self._config, writing=False))
-        except ConfigError as error:  # it is not the request's fault
-            raise StoreError(error) from None
+            if path.endswith("/api/query"):
+                return json_response({"error": str(error)}, status_of(error))
+            return Response(f"{error}\n", status_of(error))
 
 
-def _status_of(error: Exception) -> int:
-    return 400 if isinstance(error, ConfigError) else 503
-
-
-def _html(text: str, status: int = 200) -> Response:
-    return Response(text, status, mimetype="text/html")
-
-
-def _json(value: object, status: int = 200) -> Response:
-    return Response(json.dumps(value, allow_nan=False), status, mimetype="application/json")
-
-
-def _script(name: str, request: Request) -> Response:
+def _script(name: str) -> Response:
     # Its address changes with its text.
     kept = {"Cache-Control": "private, max-age=31536000, immutable"}
     return Response(script(name).text, headers=kept, mimetype="text/javascript")

@@ -1,5 +1,6 @@
 """The dashboard's page, and the two parts of it that refresh."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -27,6 +28,7 @@ _FIRST_SCREEN = (
     "title.html",
     "overview.html",
     "parts.html",
+    "failure.html",
 )
 ALL = "all"
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
@@ -52,13 +54,16 @@ class View(NamedTuple):
         return "?" + urlencode({key: value for key, value in keys.items() if value}, doseq=True)
 
 
+def script_addresses(root: str, names: Iterable[str]) -> list[str]:
+    return [f"{root}scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in names]
+
+
 class Dashboard:
-    def __init__(self, config: Config, span: str) -> None:
-        self._config = config
+    def __init__(self, config: Config, span: str, root: str) -> None:
+        """`root` leads from the page to the fleet's overview, and is empty without one."""
+        self._config, self._root = config, root
         prepare(config.shown_zone, *_FIRST_SCREEN)
-        self._scripts = [
-            f"scripts/{name}?{urlencode({'v': script(name).digest[:12]})}" for name in SCRIPTS
-        ]
+        self._scripts = script_addresses(root, SCRIPTS)
         self._span = self._with_wait = span
         if config.wait_length:
             length = min(parse_duration(span) + config.wait_length, LONGEST_DURATION)
@@ -76,11 +81,17 @@ class Dashboard:
 
     def page(self, view: View, overview: str) -> str:
         return self._fill(
-            "dashboard.html", view, overview=overview, ranges=self._ranges, addresses=self._scripts
+            "dashboard.html",
+            view,
+            overview=overview,
+            ranges=self._ranges,
+            root=self._root,
+            addresses=self._scripts,
         )
 
-    def overview(self, view: View, store: Store) -> str:
+    def overview(self, view: View, store: Store, failure: str | None) -> str:
         figures, status = overview_figures(store, *view.range, view.which)
+        status = status.with_failure(failure)
         values = headline(self._config, figures, status.firing, status.rules)
         return self._fill("overview.html", view, **values, live=live_figures(self._config, status))
 

@@ -45,3 +45,10 @@ class Lane:
         if left <= 0 or self._busy_seconds > _MAX_BUSY_SECONDS:
             time.sleep(max(left, 0))
             self._busy_seconds = 0
+
+
+class Lanes:
+    """All models share these. No page waits for a slow query, and a scrape waits for neither."""
+
+    def __init__(self) -> None:
+        self.scrapes, self.overviews, self.queries = Lane(), Lane(), Lane()

@@ -3,7 +3,7 @@
 
 const LEAST_PAUSE = 3000;
 const PAUSE_FOR_EACH_BUSY_MS = 4;
-const PATIENCE = { overview: 60_000, details: 600_000 };
+const PATIENCE = { overview: 60_000, models: 60_000, details: 600_000 };
 const failures = new Set();
 let answeredAt = new Date();
 
@@ -48,7 +48,7 @@ function tellOfFailures() {
   banner.hidden = !failures.size;
   banner.textContent = !failures.size ? "" :
     `The server does not answer, so this page is as it was at ${answeredAt.toLocaleTimeString()}. It keeps trying.`;
-  const verdict = document.querySelector("#verdict.bad") ? "(!) " : "";
+  const verdict = document.querySelector("#verdict.bad, #failure") ? "(!) " : "";
   document.title = verdict + document.title.replace(/^\(!\) /, "");
 }
 
@@ -57,11 +57,13 @@ async function keepFresh(part) {
   const address = new URL(`parts/${part.id}?${range}`, location.origin + location.pathname);
   const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
   let shown = null;
-  if (part.id === "overview") await pause(LEAST_PAUSE); // it came with the page
+  if (part.id !== "details") await pause(LEAST_PAUSE); // it came with the page
   for (;;) {
     const start = performance.now();
     try {
       const answer = await fetch(address, { signal: AbortSignal.timeout(PATIENCE[part.id]) });
+      // The server has other models now, so this address shows something else.
+      if (answer.status === 410 && part.id !== "details") location.reload();
       if (!answer.ok) throw new Error(answer.statusText);
       const html = await answer.text();
       if (html !== shown) {

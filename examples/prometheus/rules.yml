@@ -7,11 +7,17 @@ groups:
         annotations:
           summary: "The rule {{ $labels.rule }} is firing for {{ $labels.model }}."
 
+      - alert: MonitorFailed
+        expr: streamkpi_failed == 1
+        for: 1m
+        annotations:
+          summary: "The monitor of {{ $labels.model }} has failed, and needs a repair. Its dashboard says why."
+
       - alert: MonitorDown
-        expr: up{job="streamkpi"} == 0 or streamkpi_running == 0
+        expr: up{job="streamkpi"} == 0 or (streamkpi_running == 0 unless streamkpi_failed == 1)
         for: 5m
         annotations:
-          summary: "The monitor at {{ $labels.instance }} is not running, so no alert can open."
+          summary: "The monitor {{ with $labels.model }}of {{ . }} {{ end }}at {{ $labels.instance }} is not running, so no alert can open."
 
       - alert: MonitorSourceDown
         expr: streamkpi_source_up == 0

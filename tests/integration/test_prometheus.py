@@ -1,6 +1,7 @@
 """/metrics, through promtool and a real Prometheus."""
 
 import json
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from support.serving import (
     filled,
     get,
     get_json,
+    member,
     scraped,
     served,
 )
@@ -154,21 +156,50 @@ def test_prometheus_scrapes_a_running_monitor(needs_prometheus, broker, topic, t
             wait_until(lambda expression=expression: query(expression))
 
 
+def test_one_scrape_covers_a_fleet_with_a_damaged_store(needs_prometheus, tmp_path):
+    (folder := tmp_path / "fleet").mkdir()
+    names = dict(zip(TASKS, ["fraud", AWKWARD, HOSTILE, "eu/price"], strict=True))
+    for (task, name), window in zip(names.items(), ["1h", "1d", "1h", "6h"], strict=True):
+        member(folder, task, name, task, more=f'window = "{window}"\nserve.port = 0\n{RULE}')
+    member(folder, "damaged").with_suffix(".db").write_text("x" * 999)
+    with served(folder) as url, prometheus(tmp_path, url) as query:
+        assert promtool("check", "metrics", text=get(f"{url}/metrics").text) == ""
+        failed = wait_until(lambda: query("streamkpi_failed"))
+        expected = dict.fromkeys(names.values(), 0) | {"damaged": 1}
+        assert {labels["model"]: value for labels, value in failed} == expected
+        counts = {x["model"]: value for x, value in query('streamkpi_events{segment=""}')}
+        assert counts == {"fraud": 960, AWKWARD: 1920, HOSTILE: 960, "eu/price": 1920}
+        ((alert, _),) = wait_until(lambda: query('ALERTS{alertname="MonitorFailed"}'))
+        assert alert["model"] == "damaged"
+
+
+def test_every_query_of_the_grafana_example_is_of_the_chosen_model():
+    example = json.loads((EXAMPLES / "grafana.json").read_text())
+    variables = {each["name"]: each["query"] for each in example["templating"]["list"]}
+    assert variables["model"] == "label_values(streamkpi_running, model)"  # a failed one has it
+    queries = [target["expr"] for panel in example["panels"] for target in panel["targets"]]
+    for query in (*queries, variables["segment"]):
+        selectors = re.findall(r"streamkpi_(?:\$\{metric}|\w+)(\{.*?})?", query)
+        assert selectors
+        assert all('model="$model"' in each for each in selectors), query
+
+
 def test_the_example_rules_fire_when_they_should(needs_prometheus, tmp_path):
     promtool("check", "config", EXAMPLES / "prometheus.yml")
     of = 'model="m",job="streamkpi",instance="i"'
     healthy = {
         'up{job="streamkpi",instance="i"}': "1x60",
         f"streamkpi_running{{{of}}}": "1x60",
+        f"streamkpi_failed{{{of}}}": "0x60",
         f'streamkpi_source_up{{{of},source="labels"}}': "1x60",
         f'streamkpi_lag_records{{{of},source="labels"}}': "900000-1000x60",
         f"streamkpi_predictions_total{{{of}}}": "0+1000x60",
         f'streamkpi_records_total{{{of},fate="rejected"}}': "0+5x60",
         f'streamkpi_rule_lag_seconds{{{of},rule="loss"}}': "0x20 3600 0x39",
     }
-    faults = ["0x60", "0x60", "0x60", "200000+1000x60", "0+100x60", "0+50x60", "7200x60"]
-    alerts = ["MonitorDown", "MonitorDown", "MonitorSourceDown", "MonitorFallsBehind"]
-    alerts += ["RecordsRejected", "RecordsRejected", "RulesFallBehind"]
+    faults = ["0x60", "0x60", "1x60", "0x60", "200000+1000x60", "0+100x60", "0+50x60", "7200x60"]
+    alerts = ["MonitorDown", "MonitorDown", "MonitorFailed", "MonitorSourceDown"]
+    alerts += ["MonitorFallsBehind", "RecordsRejected", "RecordsRejected", "RulesFallBehind"]
 
     def case(series, *firing):
         samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
@@ -181,6 +212,8 @@ def test_the_example_rules_fire_when_they_should(needs_prometheus, tmp_path):
 
     broken = zip(healthy, faults, alerts, strict=True)
     tests = [case(healthy), *(case(healthy | {name: at}, alert) for name, at, alert in broken)]
+    failed = {f"streamkpi_running{{{of}}}": "0x60", f"streamkpi_failed{{{of}}}": "1x60"}
+    tests.append(case(healthy | failed, "MonitorFailed"))  # and it does not page twice
     file = tmp_path / "tests.yml"
     file.write_text(json.dumps({"rule_files": [str(EXAMPLES / "rules.yml")], "tests": tests}))
     assert "SUCCESS" in promtool("test", "rules", file)

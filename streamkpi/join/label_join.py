@@ -28,8 +28,8 @@ class LabelJoin(Join):
         migrate(store, self._pending, self._log, seen)
         if not needs_match_log(config):
             self._log.drop_all()
-        self._aggregator = aggregator = MatchAggregator(config, self._pending)
-        self._matcher = Matcher(config, self._pending, self._log, seen)
+        self._aggregator = aggregator = MatchAggregator(config, self._pending, store.thresholds)
+        self._matcher = Matcher(config, self._pending, self._log, seen, store.thresholds)
         self._ids = Format1Ids(self._matcher, self._pending, store.state)
         self._expiry = Expiry(store, watermark, self._matcher, self._pending, aggregator)
 

@@ -21,6 +21,7 @@ from streamkpi.state.aggregation import aggregate
 from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.samples.component import EventSample
 from streamkpi.state.tables import TableCodec
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window, Windowing
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -45,9 +46,9 @@ def one_step(
 
 
 class MatchAggregator:
-    def __init__(self, config: Config, pending: PendingWindows) -> None:
+    def __init__(self, config: Config, pending: PendingWindows, thresholds: Thresholds) -> None:
         self._config, self._schema = config, PaneSchema(config)
-        self._pending, self._codec = pending, TableCodec(config)
+        self._pending, self._codec = pending, TableCodec(config, thresholds)
 
     def add_next(self, windows: Sequence[PendingWindow], panes: dict[PaneKey, Pane]) -> None:
         """Adds some more of each window's matches to its provisional panes."""
@@ -121,7 +122,7 @@ class UnaggregatedMatches:
     """
 
     def __init__(self, store: Store) -> None:
-        self._config, self._schema = store.config, store.schema
+        self._config, self._schema, self._store = store.config, store.schema, store
         self._pending = Format1Tables.of(store) or PendingWindows(store.blobs, store.config)
 
     def panes(
@@ -157,4 +158,4 @@ class UnaggregatedMatches:
     @cached_property
     def _aggregator(self) -> MatchAggregator:
         assert isinstance(self._pending, PendingWindows)
-        return MatchAggregator(self._config, self._pending)
+        return MatchAggregator(self._config, self._pending, self._store.thresholds)

@@ -25,6 +25,7 @@ from streamkpi.state.checkpoint import Delta
 from streamkpi.state.column_blocks import rows_of
 from streamkpi.state.maturity import label_span
 from streamkpi.state.tables import TableCodec
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.state.windows import Windowing
 from streamkpi.times import NO_TIME, Times
 
@@ -35,7 +36,12 @@ class Matcher:
     """A history is kept in its prediction's window, or else in that of its last label."""
 
     def __init__(
-        self, config: Config, pending: PendingWindows, log: MatchLog, seen: SeenDigests
+        self,
+        config: Config,
+        pending: PendingWindows,
+        log: MatchLog,
+        seen: SeenDigests,
+        thresholds: Thresholds,
     ) -> None:
         """`seen` has the ids of the predictions that are not in the index under them."""
         self._pending, self._codes, self._log, self._seen = pending, pending.codes, log, seen
@@ -43,7 +49,7 @@ class Matcher:
         self._histories = HistoryIndex(config, pending)
         self._windows, self._span = Windowing.of(config), label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
-        self._codec, self._is_logged = TableCodec(config), needs_match_log(config)
+        self._codec, self._is_logged = TableCodec(config, thresholds), needs_match_log(config)
 
     def add_predictions(self, events: Events, keys: Keys, ids: Ids, delta: Delta) -> Events:
         """Returns the events that are not repeats."""
@@ -111,6 +117,17 @@ class Matcher:
         rows = np.flatnonzero((handles := self._histories.find(keys)) != ABSENT)
         waits[rows] |= self._histories.handles.starts(handles[rows]) <= start
         return waits
+
+    def are_lacking(self, keys: Keys, times: Times, dated: Mask) -> Mask:
+        """Which labels have a prediction that waits without one, and are in no history."""
+        predictions, handles = self._predictions_of(keys)
+        is_bare = ~self._predictions.handles.are_marked(handles)
+        lacks: Mask = np.diff(edges_of(is_bare)[predictions.edges]) > 0
+        known = self._load(self._histories.find(keys))
+        rows = np.flatnonzero(np.diff(known.edges))
+        # A history loses its oldest labels first.
+        lacks[rows] &= dated[rows] & (times[rows] < known.records["time"][known.edges[rows]])
+        return lacks
 
     def _are_new(self, keys: Keys, ids: Ids, starts: Times) -> Mask:
         if not self._serves_many:

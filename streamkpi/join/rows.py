@@ -17,6 +17,7 @@ from streamkpi.metrics.inputs.plain import as_plain, from_plain
 from streamkpi.metrics.task import TASKS, Columns
 from streamkpi.state.checkpoint import Delta, MapState, StateReader
 from streamkpi.state.tables import role_types
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.times import Times
 
 _LAYOUT: MapState[list[str]] = MapState("segments", list[str])
@@ -52,14 +53,15 @@ class RowLayout(msgspec.Struct):
 
 
 class RowCodec:
-    def __init__(self, config: Config, layout: RowLayout) -> None:
-        self.segments = layout.segments
+    def __init__(self, config: Config, layout: RowLayout, thresholds: Thresholds) -> None:
+        self.segments, self._thresholds = layout.segments, thresholds
         self._types = role_types(config)
         self._roles = [role for role in TASKS[config.task].roles if role != "y_true"]
         extras = _extras_of(config)
         self._extras = {at: extras[name] for at, name in enumerate(layout.extras) if name in extras}
 
     def pack(self, events: Events) -> list[PendingRow]:
+        events = self._thresholds.to_wait(events)
         nothing, segments = [None] * len(events), events.segments
         names = [
             list(map(segments[field].distinct.__getitem__, segments[field].codes.tolist()))
@@ -94,7 +96,7 @@ class RowCodec:
             else:
                 features[feature] = FieldValues.of(values)
         events.features = features
-        return events
+        return self._thresholds.from_waiting(events)
 
     def _segment_values(self, field: str, rows: list[PendingRow]) -> list[str | None]:
         at = self.segments.index(field)

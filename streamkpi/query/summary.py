@@ -17,6 +17,7 @@ from streamkpi.query.estimates import estimate_sections
 from streamkpi.query.ranges import counted_before, groups_of, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import ComparisonSection, DriftSection, Section
+from streamkpi.query.thresholds import threshold_figures
 from streamkpi.query.window_rows import WindowRows
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.maturity import due_before
@@ -75,6 +76,7 @@ def summarise(
         outcomes.update(store.counters(span) if is_whole else {})
         baseline = baseline_metrics(store, span.start, which)
         alerts, alert_notes = alert_figures(store, span, which)
+        thresholds, threshold_notes = threshold_figures(store, span)
         pool = Slice.from_key(which.fields, OTHER)
         has_pool = (
             not (is_whole or total.predictions)
@@ -109,8 +111,10 @@ def summarise(
         **alerts,
         **{key: value for section in sections for key, value in section.figures(count).items()},
         **({"gaps": gaps} if gaps else {}),
+        **thresholds,
         "notes": [
             *notes.of_gaps(gaps),
+            *threshold_notes,
             *alert_notes,
             *(note for section in sections for note in section.notes()),
             *notes.of_rules(config, outcomes),

@@ -15,6 +15,7 @@ from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Coded
 from streamkpi.metrics.task import Columns
 from streamkpi.state.column_blocks import Table, missing
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.times import Times
 
 ID, TIME = "id", "time"
@@ -64,12 +65,14 @@ def feature_in(table: Table, name: str, size: int) -> FieldValues:
 class TableCodec:
     """A table that lacks a column is from before its field was configured."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, thresholds: Thresholds) -> None:
+        self._thresholds = thresholds
         self._types = {role: like for role, like in role_types(config).items() if role != "y_true"}
         self._features, self._has_windows = Features(config), bool(config.window)
         self._challenger = f"challenger {field}" if (field := config.fields.challenger) else None
 
     def table_of(self, events: Events) -> Table:
+        events = self._thresholds.to_wait(events)
         table = self._of_roles("", events.columns) | table_of_fields(events, self._features)
         if self._challenger and events.challenger:
             table |= self._of_roles(f"{self._challenger} ", events.challenger.columns)
@@ -92,7 +95,7 @@ class TableCodec:
             has_output = table.get(name, missing(np.bool_, size))
             challenger = Validated(self._roles(f"{name} ", table, size), has_output)
         columns = self._roles("", table, size)
-        return Events(
+        events = Events(
             times,
             columns,
             None,
@@ -103,6 +106,7 @@ class TableCodec:
             identities,
             crossed_in(table),
         )
+        return self._thresholds.from_waiting(events)
 
     def _of_roles(self, prefix: str, columns: Columns) -> Table:
         return {

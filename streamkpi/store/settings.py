@@ -11,13 +11,14 @@ from streamkpi.config.schema import DEFAULT_NAME, Config, FormatKeys
 from streamkpi.config.segments import with_fields
 from streamkpi.errors import ConfigError, counted
 from streamkpi.metrics.values import caseless
-from streamkpi.state.checkpoint import MapState
+from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.state.progress import POSITIONS
 from streamkpi.state.windows import Windowing
 from streamkpi.store.state_table import StateTable
 
 _SETTINGS: MapState[Any] = MapState("setting", Any)
 _READ_SETTINGS: MapState[Any] = MapState("reading", Any)
+THRESHOLD: ValueState[float | None] = ValueState(_SETTINGS, "threshold", None)  # in force
 _KEY_FIELDS = ("fields.id", "labels.on", "labels.fields.id")
 _ADVICE = "change it back, or start a new state"
 
@@ -58,6 +59,11 @@ def with_instance(config: Config, state: StateTable) -> Config:
     return replace(config, instance=instance)
 
 
+def threshold_of(config: Config) -> float | None:
+    """None for a task that has none."""
+    return config.new_metrics(bins=2).settings.get(THRESHOLD.key)
+
+
 def _window_of(config: Config) -> str | None:
     windows = Windowing.of(config)
     return windows.format(windows.length) if config.window else None
@@ -77,8 +83,10 @@ def _settings_of(config: Config) -> dict[str, Any]:
 
 
 def check_settings(config: Config, state: StateTable, store: object) -> None:
-    stored = state.read(_SETTINGS)
-    for key, value in _settings_of(config).items():
+    """Raises ConfigError for what the store cannot take. It can take another threshold."""
+    stored, settings = state.read(_SETTINGS), _settings_of(config)
+    settings.pop(THRESHOLD.key, None)
+    for key, value in settings.items():
         is_alike = (
             key == "positive" and value and caseless(stored.get(key) or "") == caseless(value)
         )

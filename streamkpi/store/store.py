@@ -16,6 +16,7 @@ from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.clock import CLOCKS, EXPIRED_BEFORE
 from streamkpi.state.panes import PaneKind, PaneSchema
 from streamkpi.state.progress import POSITIONS
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.state.windows import Window
 from streamkpi.store import database, format1, schema
 from streamkpi.store.blobs import Blobs
@@ -27,10 +28,12 @@ from streamkpi.store.settings import (
     save_crosses,
     save_read_settings,
     save_settings,
+    threshold_of,
     with_instance,
     with_stored_alignment,
 )
 from streamkpi.store.state_table import StateTable
+from streamkpi.store.thresholds import THRESHOLD_CHANGES, save_threshold, with_stored_threshold
 from streamkpi.times import EARLIEST, NO_TIME, format_time
 
 V = TypeVar("V")
@@ -52,7 +55,10 @@ class Store:
             self._database = opened.enter_context(closing(database.connect(path, writing=writing)))
             self.transaction = self._database.transaction
             self.state, self.blobs = StateTable(self._database), Blobs(self._database)
-            self.config = self._aligned(config, writing=writing)
+            self.config = self._as_stored(config, writing=writing)
+            # A reader's configuration may be ahead of the monitor's.
+            own = threshold_of(config)
+            self.unapplied_threshold = None if own == threshold_of(self.config) else own
             self.schema = PaneSchema(self.config)
             self.windows, self.panes = self.schema.windows, PaneTable(self._database, self.schema)
             if writing:
@@ -99,12 +105,19 @@ class Store:
         query = "SELECT place, reason, text FROM rejects ORDER BY id DESC LIMIT ?"
         return [Reject._make(row) for row in self._database.execute(query, [count])][::-1]
 
-    def _aligned(self, config: Config, *, writing: bool) -> Config:
+    @property
+    def thresholds(self) -> Thresholds:
+        """For the predictions that wait in the label join."""
+        with self.transaction():
+            return Thresholds.after(self.state.get(THRESHOLD_CHANGES))
+
+    def _as_stored(self, config: Config, *, writing: bool) -> Config:
         with self.transaction():
             if (version := schema.format_of(self._database)) is None:
                 return config
             state = format1.Format1State(self._database) if version == 1 else self.state
-            return with_stored_alignment(config, state, self._path if writing else None)
+            config = with_stored_alignment(config, state, self._path if writing else None)
+            return config if writing else with_stored_threshold(config, state)
 
     def _open_for_reading(self) -> None:
         self._database.execute("BEGIN")
@@ -137,6 +150,7 @@ class Store:
             check_settings(config, state, self._database.name)
             if version == 1:
                 format1.migrate(self._database, self.schema)
+            save_threshold(config, self.state, self.panes, self._database.name)
             save_crosses(config, self.state, self._database.name)
             if save_read_settings(config, self.state, self._database.name):
                 self._rewind_labels()

@@ -102,7 +102,6 @@ def test_a_second_writer_is_refused_until_the_first_closes(state):
     [
         {"task": "regression"},
         {"window": "1d"},
-        {"threshold": 0.3},
         {"positive": "x"},
         {"labels": {}},
     ],

@@ -69,6 +69,7 @@ class DriverEngine(Engine):
         with store.transaction():
             self.state, self.files = store.state.get(DRIVER), store.state.read(_FILES)
             self._row_layout = RowLayout.restore(store.state).extend(store.config, self._delta)
+        self._thresholds = store.thresholds
         self._needs_times, self._is_counting, self._is_drained = needs_times, False, False
         self._source_statuses: dict[Feed, Batch] = {}
         self._warned: set[str] = set()
@@ -107,6 +108,7 @@ class DriverEngine(Engine):
             skipped_files=list(skipped_files),
             resumed_files=dict(resumed_files or {}),
             row_layout=self._row_layout,
+            thresholds=self._thresholds,
             evicted_before=self.state.evicted_before,
             due_before=self._watermark.due_before(),
             labels_keep_up=self._watermark.labels_keep_up,

@@ -8,6 +8,7 @@ from streamkpi.config.schema import Side
 from streamkpi.engine.ingestor import Cutoffs, IngestState
 from streamkpi.join.rows import RowLayout
 from streamkpi.state.checkpoint import MapState, ValueState
+from streamkpi.state.thresholds import Thresholds
 from streamkpi.times import NO_TIME
 
 
@@ -23,6 +24,7 @@ class BatchContext(msgspec.Struct, kw_only=True):
     resumed_files: dict[str, Any] = {}  # the position up to which each repeats another file
     # For the join:
     row_layout: RowLayout
+    thresholds: Thresholds = Thresholds()
     labels_keep_up: bool = False
     evicted_before: int = NO_TIME  # the rows of earlier windows have left it
     due_before: int = NO_TIME  # and these may, once the sources have been read to their ends

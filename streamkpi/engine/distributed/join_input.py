@@ -57,7 +57,7 @@ def as_watermark(starts: Any) -> Any:
 class JoinInput:
     def __init__(self, task: ExecutorTask) -> None:
         self._task, self._config, self._context = task, task.config, task.context
-        self._codec = RowCodec(task.config, task.context.row_layout)
+        self._codec = RowCodec(task.config, task.context.row_layout, task.context.thresholds)
         self._reached: dict[str, int] = {}
         self._places: Counter[str] = Counter()
 

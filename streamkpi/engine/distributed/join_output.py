@@ -49,7 +49,7 @@ class _JoinSide:
 class JoinOutput:
     def __init__(self, task: ExecutorTask) -> None:
         self._task, self._config, self._context = task, task.config, task.context
-        self._codec = RowCodec(task.config, task.context.row_layout)
+        self._codec = RowCodec(task.config, task.context.row_layout, task.context.thresholds)
         self._serves_many = bool(task.config.labels and task.config.labels.on)
         self._last_counted: tuple[bytes, int] = b"", 0  # a label's key, and where it is counted
 

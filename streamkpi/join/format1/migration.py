@@ -41,7 +41,7 @@ class _Migration:
         seen: SeenDigests,
     ) -> None:
         self._store, self._old, self._pending, self._log = store, old, pending, log
-        self._seen, self._codec = seen, TableCodec(store.config)
+        self._seen, self._codec = seen, TableCodec(store.config, store.thresholds)
         self._serves_many = bool(store.config.labels and store.config.labels.on)
         # By a window's old number: the new window, and the old address of each of its rows.
         self._moved: dict[int, tuple[PendingWindow, Addresses]] = {}

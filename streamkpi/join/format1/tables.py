@@ -112,7 +112,8 @@ class Format1Tables:
 
     @cached_property
     def _codec(self) -> RowCodec:
-        return RowCodec(self._store.config, RowLayout.restore(self._store.state))
+        store = self._store
+        return RowCodec(store.config, RowLayout.restore(store.state), store.thresholds)
 
 
 def _entries(found: dict[bytes, bytes]) -> dict[bytes, Format1Entry]:

@@ -15,8 +15,8 @@ def series(name: str, x: Any, y: Any, **style: Any) -> Chart:
     return {"name": name, "x": x, "y": y} | style
 
 
-def mark(axis: str, at: float, label: str, tone: str = "faint") -> Chart:
-    """A line across the chart."""
+def mark(axis: str, at: float | str, label: str, tone: str = "faint") -> Chart:
+    """A line across the chart, at a number or a time."""
     return {"axis": axis, "at": at, "label": label, "tone": tone}
 
 

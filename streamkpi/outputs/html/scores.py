@@ -31,7 +31,8 @@ def score_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     if isinstance(metrics, BinaryMetrics):
         ranking = metrics.score_ranking()
         rankings = {summary["confusion"]["labels"][1]: ranking}
-        rest = _as_predicted(list(metrics.confusion_cells()), ranking, own)
+        otherwise = "as judged when read" if "threshold_changes" in summary else "as y_pred says"
+        rest = _as_predicted(list(metrics.confusion_cells()), ranking, own, otherwise)
         calibrations = [metrics.calibration_curve()]
     elif isinstance(metrics, MulticlassMetrics):
         every = metrics.score_rankings()
@@ -98,12 +99,14 @@ def _are_probabilities(ranking: ScoreRanking) -> bool:
     return bool(ranking.least[-1] >= 0 and ranking.greatest[0] <= 1)
 
 
-def _as_predicted(cells: list[float], ranking: ScoreRanking, threshold: float) -> dict[str, Any]:
-    """The slider's initial stop. A given y_pred need not follow from the scores."""
+def _as_predicted(
+    cells: list[float], ranking: ScoreRanking, threshold: float, otherwise: str
+) -> dict[str, Any]:
+    """The slider's initial stop. A y_pred, or an older threshold, may have decided otherwise."""
     *scored, negatives, positives = ranking.confusions_at(np.array([threshold]))[0]
     follows = np.allclose(cells, scored, 1e-9, negatives + positives)
     stop = _slider_stop(threshold, cells, [0, 0])
-    return stop if follows else stop | {"label": "none: as y_pred says"}
+    return stop if follows else stop | {"label": f"none: {otherwise}"}
 
 
 def _slider_stops(ranking: ScoreRanking, own: float) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from streamkpi.times import format_time, latest_credible, now
 
 _MOST_BANDS = 40
 _MOST_FIELDS = 5
+_MOST_MARKS = 10
 _OFFSET = re.compile(r"[-+][0-9]{2}:[0-9]{2}$")
 
 
@@ -28,7 +29,11 @@ def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     times = _TimeAxis(summary, config.shown_zone)
     names = [*summary["metrics"], "coverage"]
     variants = [
-        {"y": axis(name), "series": _lines(times, name), "marks": _marks(config, summary, name)}
+        {
+            "y": axis(name),
+            "series": _lines(times, name),
+            "marks": _marks(config, summary, name) + times.threshold_marks(),
+        }
         for name in names
     ]
     is_labelled = summary["metrics"]["count"] or "estimates" in summary
@@ -49,7 +54,7 @@ def drift_over_time(config: Config, summary: Figures) -> Chart:
         series(row["field"], None, times.values("drift", row["field"], "psi"), tone=f"series-{at}")
         for at, row in enumerate(worst)
     )
-    return times.chart(axis("PSI", rangemode="tozero"), *lines)
+    return times.chart(axis("PSI", rangemode="tozero"), *lines, marks=times.threshold_marks())
 
 
 class _TimeAxis:
@@ -82,12 +87,16 @@ class _TimeAxis:
             for window in self._windows
         ]
 
+    def threshold_marks(self) -> list[Chart]:
+        changes = self._summary.get("threshold_changes", [])
+        shown = [each for each in changes if each["time"][:19] < self._end[:19]]
+        return [
+            mark("x", self._local(x["time"]), f"threshold {x['from']} → {x['to']}", "ink")
+            for x in shown[-_MOST_MARKS:]
+        ]
+
     def chart(self, y: Chart, *lines: Chart, **more: Any) -> Chart:
-        first, last, zone = self._times[0], self._end, self._zone
-
-        def local(time: str) -> str:
-            return time if zone == "UTC" else _OFFSET.sub("", minute(time, zone))
-
+        first, last, zone, local = self._times[0], self._end, self._zone, self._local
         bands = [
             {
                 "from": local(max(alert["opened"], first)),
@@ -99,6 +108,9 @@ class _TimeAxis:
         ]
         x = axis(f"window's start ({zone})", type="date")
         return chart(x, y, *lines, times=list(map(local, self._times)), bands=bands, **more)
+
+    def _local(self, time: str) -> str:
+        return time if self._zone == "UTC" else _OFFSET.sub("", minute(time, self._zone))
 
 
 def _lookup(figures: Any, path: tuple[str, ...]) -> Any:

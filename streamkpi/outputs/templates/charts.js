@@ -43,7 +43,7 @@ function shapes({ bands = [], marks = [] }) {
   const mark = ({ axis, at, tone }) => {
     const other = axis === "x" ? "y" : "x";
     return {
-      type: "line", [`${axis}0`]: at, [`${axis}1`]: at,
+      type: "line", [`${axis}0`]: position(at), [`${axis}1`]: position(at),
       [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1,
       line: { color: colour(tone), width: 1.5, dash: "dot" },
     };

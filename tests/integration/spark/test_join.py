@@ -116,3 +116,14 @@ def test_the_first_label_stands_and_the_run_says_so(tmp_path, caplog):
     assert fates(result) == {"count": 300, "read": 900, "duplicate": 300, "matched": 300}
     assert result["metrics"]["precision"] == 1
     assert "the first label of an id stands" in caplog.text
+
+
+def test_a_waiting_prediction_keeps_the_threshold_that_it_was_read_under(tmp_path):
+    twins = Folders(tmp_path, {"wait": "1d"})
+    for threshold, name in ((0.5, "first"), (0.95, "second")):
+        twins.keys["threshold"] = twins.alone["threshold"] = threshold
+        twins.add([predicted(name, threshold)], [label(f"stray {name}", 0.1)]).run()
+    twins.keys["threshold"] = twins.alone["threshold"] = 0.8
+    result = twins.add([], [label("first", 1), label("second", 1)]).run()
+    assert (result["metrics"]["recall"], result["traffic"]["positive_rate"]) == (0.5, 0.5)
+    assert [change["to"] for change in result["threshold_changes"]] == [0.95, 0.8]

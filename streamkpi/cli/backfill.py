@@ -1,10 +1,15 @@
 """`streamkpi backfill`: loads old files into a monitor's store."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamkpi.cli.flags import Toml
+from streamkpi.cli.flags import Texts, Toml, option
+from streamkpi.errors import counted, shown
+
+if TYPE_CHECKING:
+    from streamkpi.api.backfill import Backfilled
 
 
 def backfill(
@@ -13,11 +18,38 @@ def backfill(
         list[str], typer.Argument(metavar="FILE...", help="Files, folders or globs of predictions.")
     ],
     labels: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="Their labels. May be repeated.")
+        Texts, option("FILE", "Their labels, if they come apart. Repeatable.")
     ] = None,
+    accept_gap: Annotated[
+        bool, typer.Option("--accept-gap", help="Read a file that has replaced one read before.")
+    ] = False,
 ) -> None:
     """Load old files into a monitor's state. Nobody is paged."""
     from streamkpi.api.backfill import backfill as load
+    from streamkpi.cli.terminal import progress_bar, write_text
     from streamkpi.config.loading import read_toml
 
-    load(read_toml(toml), files, labels or [])
+    with progress_bar(files[0]) as on_batch:
+        loaded = load(read_toml(toml), files, labels or [], on_batch, accept_gap=accept_gap)
+    write_text("".join(f"{line}\n" for line in _lines(loaded)), None)
+
+
+def _lines(loaded: "Backfilled") -> Iterator[str]:
+    if not (loaded.read or loaded.matched):
+        yield "Nothing is new: these files have been read before."
+    else:
+        matched = f", and matched {counted(loaded.matched, 'label')}" if loaded.matched else ""
+        yield f"Loaded {counted(loaded.predictions, 'prediction')}{matched}."
+    for count, noun, outcome in (
+        (loaded.unmatched, "label", "found no waiting prediction"),
+        (loaded.overdue, "label", "came after labels.wait"),
+        (loaded.duplicate, "record", "had been counted before"),
+        (loaded.rejected, "record", "had to be rejected: see `streamkpi rejects`"),
+    ):
+        if count:
+            yield f"{counted(count, noun)} {outcome}."
+    if loaded.unannounced:
+        yield (
+            f"Still firing: {', '.join(map(shown, loaded.unannounced))}. Nobody has been told. The "
+            "monitor pages for what is still firing once it has caught up."
+        )

@@ -40,7 +40,7 @@ class Engine:
         self._store, self._config, self._delta = store, store.config, Delta()
         self.is_report = store.config.is_report
         with store.transaction(writing=True):  # the join may convert tables of format 1
-            self._watermark = Watermark(store.config, store.state)
+            self._watermark = self._restore_watermark()
             state = IngestState.restore(store, self._watermark.clock)
             self._ingestor = Ingestor(store.config, state, needs_times=needs_times)
             self._seen = SeenDigests(store)
@@ -169,6 +169,9 @@ class Engine:
         with self._store.transaction():
             self.rules.finish_report(self._delta)
         self.checkpoint()
+
+    def _restore_watermark(self) -> Watermark:
+        return Watermark(self._config, self._store.state)
 
     def _restore_join(self) -> Join:
         return LabelJoin(self._store, self._watermark, self._seen)

@@ -37,7 +37,7 @@ from streamkpi.times import EARLIEST, NO_TIME, Times, are_credible, now, parse_d
 
 R = TypeVar("R", bound=ValidationResult)
 
-_OUT_OF_ORDER = {"predictions": "too late for rules", "labels": "label out of order"}
+OUT_OF_ORDER = {"predictions": "too late for rules", "labels": "label out of order"}
 
 
 def _further(first: Timed, second: Timed) -> Timed:
@@ -196,7 +196,7 @@ class Ingestor:
                 self._count_for_reject_rules(result, starts.clip(cutoffs.closed_before), delta)
             if batch.side == "predictions" or self._has_label_rule:
                 is_late = result.usable & (times != NO_TIME) & (starts > times)
-                delta.count(_OUT_OF_ORDER[batch.side], self._windows.start_of(times[is_late]))
+                delta.count(OUT_OF_ORDER[batch.side], self._windows.start_of(times[is_late]))
         if not result.usable.all():
             self._count_skipped(batch, result, oldest, delta)
         for state, limit in self.class_limits.items():

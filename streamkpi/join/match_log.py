@@ -64,8 +64,7 @@ class MatchLog:
 
     @property
     def timeline(self) -> tuple[int, bool]:
-        """The first window that is open, and whether labels count by their own time."""
-        return self._watermark.timelines["labels"].closed_before, self._watermark.labels_keep_up
+        return self._watermark.label_timeline
 
     def add(self, logged: Items) -> None:
         if not len(logged):

@@ -61,6 +61,10 @@ class RuleEvaluator(Checkpointed):
         """Those with an alert that has been announced. For any thread."""
         return self._registry.firing_rules
 
+    def keep_quiet(self) -> None:
+        """For a backfill. It announces nothing, and its records end no silence."""
+        self._registry.is_quiet, self._silences = True, []
+
     def on_predictions(self, times: Times) -> None:
         for rule in self._silences if len(times) else ():
             rule.on_predictions(times)
@@ -117,7 +121,7 @@ class RuleEvaluator(Checkpointed):
                 and watermark.is_current(rule.timeline, is_busy=is_busy, is_ending=is_ending)
             )
 
-        if self._is_report:
+        if self._is_report or self._registry.is_quiet:
             return False
         rules = {rule.config.name: rule for rule in self._rules}
         for silence in self._silences:

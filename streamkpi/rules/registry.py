@@ -23,6 +23,7 @@ from streamkpi.state.alerts import (
     Message,
     for_slice,
 )
+from streamkpi.state.backfills import BACKFILLS
 from streamkpi.state.checkpoint import Checkpointed, Delta, MapState
 from streamkpi.state.watermark import RECENT
 from streamkpi.state.windows import Slice
@@ -63,6 +64,8 @@ class AlertRegistry(Checkpointed):
         stored = store.state.read(FIRING_ALERTS).values()
         self._firing = {alert.firing_key: alert for alert in stored}
         self._unsaved: dict[tuple[MapState[Alert], str], Alert | None] = {}
+        self.is_quiet = False  # then the targets hear only of the end of what they know
+        self._backfilled_at = store.state.get(BACKFILLS).last_at
         self._share_firing()
 
     def firing(self, name: str) -> list[Alert]:
@@ -85,7 +88,7 @@ class AlertRegistry(Checkpointed):
         alert.resolved, alert.closed_by = max(time, alert.opened), closed_by
         self._unsaved[_past_key(alert)] = alert
         # An episode that ended before it was announced pages only if it is fresh.
-        if not (alert.is_announced or closed_by) and time >= self._fresh_since():
+        if not (alert.is_announced or closed_by) and self._is_news(alert, time):
             self._post(replace(alert, resolved=None))
             alert.is_announced = True
         if alert.is_announced:
@@ -118,12 +121,12 @@ class AlertRegistry(Checkpointed):
                 alert.announced_as = f"{alert.id[:10]}{now() % 16**10:010x}"
             if alert.resolved is None:
                 self.open(alert)
-                if not overlapped and news_since != END_OF_TIME:
+                if not (overlapped or self.is_quiet) and news_since != END_OF_TIME:
                     alert.is_announced = True
                     self._post(alert)
                 continue
             self._unsaved[_past_key(alert)] = alert
-            if not overlapped and alert.resolved >= min(news_since, self._fresh_since()):
+            if not overlapped and self._is_news(alert, alert.resolved, news_since):
                 self._post(replace(alert, resolved=None))
                 alert.is_announced = True
             if alert.is_announced and not (announced and announced.resolved is not None):
@@ -156,8 +159,11 @@ class AlertRegistry(Checkpointed):
             self._unsaved = {}
             self._share_firing()
 
-    def _fresh_since(self) -> int:
-        return now() - self._config.grace_length - RECENT
+    def _is_news(self, alert: Alert, ended: int, since: int = END_OF_TIME) -> bool:
+        """For an episode that is over. One that began before a backfill may be of its making."""
+        if self.is_quiet or alert.opened < self._backfilled_at:
+            return False
+        return ended >= min(since, now() - self._config.grace_length - RECENT)
 
     def _remove(self, alert: Alert) -> None:
         if alert.resolved is None:

@@ -125,6 +125,11 @@ class Watermark(Checkpointed):
 
     # For the rules.
 
+    @property
+    def label_timeline(self) -> tuple[int, bool]:
+        """The first window that is open, and whether labels count by their own time."""
+        return self.timelines["labels"].closed_before, self.labels_keep_up
+
     def closed_before(self, timeline: Timeline | None = None) -> int:
         """The first window that the rules still hold open. By default in label time, if any."""
         timeline = timeline or ("labels" if self._config.labels else "predictions")

@@ -12,7 +12,7 @@ from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.errors import shown, storable
 from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.fields import event_times
-from streamkpi.ingest.inference.field_names import AmbiguousSchema, is_name_for_any_role
+from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
 from streamkpi.ingest.inference.ids import unique_id
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
@@ -62,9 +62,18 @@ _RULES = (
 class StarterConfig:
     """What inference cannot decide is written as "?", which `run` refuses, or as a comment."""
 
-    def __init__(self, inference: SchemaInference, address: str, kafka: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        inference: SchemaInference,
+        address: str,
+        kafka: Mapping[str, Any],
+        label_address: str | None = None,
+    ) -> None:
         self._inference, self._address, self._kafka = inference, address, kafka
         self._sample = sample = inference.sample()
+        self._label_address = label_address
+        self._truths = inference.sample("labels") if label_address else sample
+        self._where = inference.config.predictions.where
         self.questions: list[str] = []
         truth = self._try(inference.choose_truth)
         label, score = self._try(inference.find_outputs) or (None, None)
@@ -76,6 +85,8 @@ class StarterConfig:
         }
         self._fields["timestamp"] = self._try(inference.choose_time)
         self._fields["id"] = unique_id(sample, has_times=bool(self._fields["timestamp"]))
+        if label_address:
+            self._fields |= {"y_true": truth, "id": self._shared_id()}
         if not self._task:
             self._fields["y_pred"] = label
         if not (label or score):
@@ -99,6 +110,16 @@ class StarterConfig:
             self.questions.append(str(error).partition(". Say which")[0])
             return None
 
+    def _shared_id(self) -> str:
+        """The field to join on: one that the labels have too, named as an id or else unique."""
+        shared = [name for name in self._sample.cells if name in self._truths.cells]
+        found = self._try(lambda: field_for("id", shared, self._sample.source))
+        found = found or self._fields["id"]
+        if found and found in shared:
+            return found
+        self.questions.append("which field joins a label to its prediction")
+        return "?"
+
     def _top_level(self) -> Iterator[str]:
         sample, task = self._sample, self._inference.task
         settings = [*self._positive(), *self._format_options()]
@@ -109,12 +130,14 @@ class StarterConfig:
         yield _line("task", task or "?", ", ".join(TASKS))
         yield from settings
         yield _line("window", "1h", "metrics are kept for each window of this length")
-        yield "# " + _line("retention", "90d", "without it, every window is kept")
+        yield _line(
+            "retention", "90d", "older windows are deleted: without it the state only grows"
+        )
         yield _line("segments", self._segments, "fields with few values, to report by")
         yield _line("features", self._features, "the model's inputs: take out any other field")
 
     def _positive(self) -> Iterator[str]:
-        truths = self._sample.values(self._fields["y_true"])
+        truths = self._truths.values(self._fields["y_true"])
         has_positive = self._task and "positive" in self._task.settings
         if has_positive and value_kind(truths) not in ("binary", "nothing"):
             self.questions.append("which label is the positive one")
@@ -194,11 +217,20 @@ class StarterConfig:
     def _sources(self) -> Iterator[str]:
         yield "[predictions]"
         yield _line("source", self._address)
-        yield '# where = { model = "fraud" }  # if several models share it'
+        if self._where:
+            pairs = (f"{_key(x)} = {_value(y, is_literal=True)}" for x, y in self._where.items())
+            yield f"where = {{ {', '.join(pairs)} }}  # other records are passed over"
+        else:
+            yield '# where = { model = "fraud" }  # if several models share it'
         yield ""
-        yield "# [labels]  # if the labels come apart from the predictions"
-        yield '# source = "labels.csv"  # or kafka://HOST:PORT/TOPIC'
-        yield '# wait = "14d"  # how long a prediction waits for its label'
+        lines = (
+            "[labels]  # if the labels come apart from the predictions",
+            _line(
+                "source", self._label_address or "labels.csv", "a file or kafka://HOST:PORT/TOPIC"
+            ),
+            _line("wait", "14d", "how long a prediction waits for its label"),
+        )
+        yield from (line if self._label_address else f"# {line}" for line in lines)
 
 
 def _without_secrets(key: str, value: Any) -> Any:

@@ -40,10 +40,13 @@ class OffsetReporter:
         committed: Offsets = {}
         warned = last = False
         while not last:
-            self._wake.wait(timeout=10)
+            self._wake.wait(None if self._offsets == committed and not client else 10)
             self._wake.clear()
             last, offsets = self._closing, self._offsets
             if offsets == committed:
+                if client:  # it would keep a thread busy for nothing
+                    client.close()
+                client = None
                 continue
             try:
                 client = client or self._connect()

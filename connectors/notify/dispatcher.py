@@ -30,7 +30,7 @@ class Dispatcher:
         senders, self._senders = self._senders, []
         end = time.monotonic() + (_SECONDS_TO_FINISH_HURRIED if is_hurried else _SECONDS_TO_FINISH)
         for sender in senders:
-            sender.is_finishing.set()
+            sender.finish()
         for sender in senders:
             sender.stop_by(end)
 
@@ -49,6 +49,10 @@ class _Sender:
         self._thread = threading.Thread(target=self._run, name="streamkpi alerts", daemon=True)
         self._thread.start()
 
+    def finish(self) -> None:
+        self.is_finishing.set()
+        self._outbox.has_news[self._name].set()
+
     def stop_by(self, end: float) -> None:
         self._thread.join(max(end - time.monotonic(), 0))
         self._is_stopped.set()
@@ -59,8 +63,13 @@ class _Sender:
 
     def _run(self) -> None:
         while not self.is_finishing.is_set():
-            pause = self._attempt()
-            self.is_finishing.wait(_POLL_SECONDS if pause is None else pause)
+            (has_news := self._outbox.has_news[self._name]).clear()
+            if (pause := self._attempt()) is not None:
+                self.is_finishing.wait(pause)
+            elif self._outbox.waiting(self._name) or self._outbox.firing.get(self._name):
+                has_news.wait(_POLL_SECONDS)  # for a retry or a reminder
+            elif not self.is_finishing.is_set():
+                has_news.wait()
         self._failures = 0
         while self._failures < _TRIES_WHILE_FINISHING and (pause := self._attempt()) is not None:
             if not self._outbox.waiting(self._name) or self._is_stopped.wait(pause):

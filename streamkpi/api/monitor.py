@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from contextlib import closing, suppress
 from datetime import timedelta
 from functools import partial
@@ -91,7 +91,7 @@ class Monitor:
             for request in requests
         ]
         self._engine.health.open()
-        self._worker = Worker(self._engine, collectors, self._thread_name())
+        self._worker = self._new_worker(collectors)
         self._runner = Runner(self._engine, self._worker)
         self._dispatcher = Dispatcher(targets, self._engine.rules.outbox)
         self._closing = threading.Lock()
@@ -241,8 +241,8 @@ class Monitor:
 
         return ServerProcess([self.config], validated(self.config.serve))
 
-    def _thread_name(self) -> str:
-        return "streamkpi"
+    def _new_worker(self, inboxes: Sequence[Callable[[], Batch | None]]) -> Worker:
+        return Worker(self._engine, inboxes)
 
     def _run(self, sources: Mapping[Side, Source], *, accept_gap: bool) -> None:
         """What stops it is kept in the store, for the dashboard."""

@@ -39,6 +39,9 @@ def check_fleet(configs: dict[Path, Config]) -> None:
             if (key := key_of(config)) and seen.setdefault(key, file) != file:
                 raise ConfigError(f"{seen[key]} and {file} {what.format(shown(str(key)))}")
 
+    for file, config in configs.items() if len(configs) > 1 else ():
+        if not config.name.strip("."):  # a browser would take its page's path for another
+            raise ConfigError(f"{file}: name: {shown(config.name)} needs a letter or a digit")
     refuse_shared("have the same name, {}", lambda config: config.name)
     refuse_shared("have the same state, {}", lambda config: Path(config.state or "").resolve())
     refuse_shared(

@@ -21,11 +21,15 @@ class HealthTracker(Checkpointed):
         self._store, self._join, self._mature_before = store, join, join.mature_before
         self._saved = self._staged = saved = store.state.get(HEALTH)
         self._last_prediction_at, self._last_event = saved.last_prediction_at, saved.last_event
+        self._slowest = 0
         self._lags: dict[str, Lag] = {}
         self._is_open, self._failure = False, saved.failure
 
     def open(self) -> None:
         self._is_open, self._failure = True, None
+
+    def slow_down(self, between_beats: int) -> None:
+        self._slowest = between_beats
 
     def fail(self, error: str) -> None:
         self._failure = error
@@ -49,7 +53,9 @@ class HealthTracker(Checkpointed):
     def stage(self, delta: Delta) -> None:
         """It comes last. An idle monitor still writes now and then, to show that it is alive."""
         saved, time = self._saved, now()
-        is_due = self._is_open and not 0 <= time - (saved.saved_at or 0) < HEARTBEAT
+        is_due = self._is_open and not 0 <= time - (saved.saved_at or 0) < max(
+            HEARTBEAT, self._slowest
+        )
         status = self._is_open, self._lags, self._failure
         if not (delta or is_due or status != (saved.is_open, saved.lags, saved.failure)):
             return

@@ -248,7 +248,9 @@ class Ingestor:
         self, batch: Batch, result: ValidationResult, oldest: Times | int, delta: Delta
     ) -> None:
         # A record whose time is unreadable or too old is counted with the nearest earlier one.
-        if len(timed := np.flatnonzero((result.times != NO_TIME) & (result.times >= oldest))):
+        if (is_timed := (result.times != NO_TIME) & (result.times >= oldest)).all():
+            times = result.times
+        elif len(timed := np.flatnonzero(is_timed)):
             nearest = np.searchsorted(timed, np.arange(batch.size), side="right") - 1
             times = result.times[timed[nearest.clip(min=0)]]
         else:

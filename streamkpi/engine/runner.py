@@ -26,6 +26,7 @@ ReadLoop = Callable[[IsStopped], None]  # reads until its records end, or it is 
 _SECONDS_TO_TIDY_UP = 2
 # Batches with the worker while the next is read. A topic's come in bursts, a fetch at a time.
 _MOST_WAITING = 3
+_MOST_POLLING = 4
 
 
 class Runner:
@@ -33,7 +34,7 @@ class Runner:
         self._engine, self._worker = engine, worker
         self._claims, self._pacer = Claims(), LabelPacer()
         self._runs: set[object] = set()  # one for each run that goes on
-        self._is_stopped = False
+        self._stopped = threading.Event()
         self.latest: dict[Side, Batch] = {}
 
     def run(
@@ -84,7 +85,7 @@ class Runner:
         try:
             try:
                 worker.submit(partial(engine.open, feeds))
-                yield lambda: self._is_stopped
+                yield self._stopped.is_set
             finally:
                 worker.submit(partial(engine.close, feeds), checkpoint=True).wait()
             worker.finish(engine.catch_up)
@@ -94,7 +95,7 @@ class Runner:
 
     def stop(self) -> bool:
         """Returns whether anything was being read."""
-        self._is_stopped = True
+        self._stopped.set()
         return bool(self._runs)
 
     def _push_labels(self, push: ReadLoop, feed: Feed, is_stopped: IsStopped) -> None:
@@ -139,6 +140,8 @@ class Runner:
                         if len(tickets) > (_MOST_WAITING if source.is_topic else 1):
                             tickets.popleft().wait()
                         yield batch
+                        if batch.drained_at and not batch.size:
+                            self._rest(source)
                     self._acknowledge(source, side)
                 else:
                     worker.submit(feed.end)
@@ -149,6 +152,12 @@ class Runner:
                 self._claims.end(claim)
                 last.wait()
                 self._acknowledge(source, side)
+
+    def _rest(self, source: Source) -> None:
+        """Among many engines, an idle one polls its files or its database less often."""
+        neighbours = self._worker.neighbours
+        if source.waits_for_more and not source.is_topic and neighbours.count > _MOST_POLLING:
+            self._stopped.wait(neighbours.idle_seconds)
 
     def _acknowledge(self, source: Source, side: Side) -> None:
         """For lag monitors only: a restart seeks from the store."""

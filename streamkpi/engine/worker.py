@@ -15,8 +15,10 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeVar
 
 from streamkpi.engine.engine import Engine
+from streamkpi.engine.neighbours import Neighbours
 from streamkpi.errors import StoreError
 from streamkpi.ingest.source import Batch
+from streamkpi.times import SECOND
 
 _SECONDS_BETWEEN_CHECKPOINTS = 0.75
 _SECONDS_OF_AGGREGATING = 0.25
@@ -55,16 +57,18 @@ class Worker:
         engine: Engine,
         inboxes: Sequence[Callable[[], Batch | None]] = (),
         name: str = "streamkpi",
+        neighbours: Neighbours | None = None,
     ) -> None:
         """Each of the `inboxes` gives the records that were pushed one at a time."""
         self._engine = engine
-        self._inboxes = inboxes
+        self._inboxes, self.neighbours = inboxes, neighbours or Neighbours()
+        self._records, self._has_worked = 0, False  # as of, and since, the last maintenance
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._accepting = threading.Lock()
         self._stopped = self._is_waiting = False
         self.broken: BaseException | None = None
         self._unsaved: StoreError | None = None
-        self._rested_at = 0.0
+        self._rested_at, self._busy_pause = 0.0, _SECONDS_BETWEEN_CHECKPOINTS
         self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         self._finished = threading.Event()  # after a Ctrl-C, a thread's `join` can return early
         self._has_thread = False
@@ -125,18 +129,22 @@ class Worker:
             with suppress(Empty):
                 job = self._jobs.get(timeout=max(self._due - time.monotonic(), 0))
             self._is_waiting = False
-            self._process(job)
+            with self.neighbours.turn():
+                self._process(job)
 
     def _process(self, job: _Job | None) -> None:
         self._collect()
         if job and job.work:
             self._do(job.work)
+        if self._engine.records != self._records:
+            self._due = min(self._due, time.monotonic() + self._busy_pause)
         if (is_full := self._engine.is_full) or time.monotonic() >= self._due:
+            start = time.monotonic()
             if not self._engine.is_report:
                 self._maintain()
             elif is_full:
                 self._checkpoint()
-            self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
+            self._due = (end := time.monotonic()) + self._pause(end - start)
         if job and job.checkpoint:
             self._checkpoint()
         if job:
@@ -145,6 +153,15 @@ class Worker:
             job.outcome.put(self.broken or (self._unsaved if waits_for_disk else None))
             if job.last:
                 self._finished.set()
+
+    def _pause(self, took: float) -> float:
+        """Until the next maintenance."""
+        self._busy_pause = max(self.neighbours.rest_after(took), _SECONDS_BETWEEN_CHECKPOINTS)
+        is_idle = not self._has_worked and self._engine.records == self._records
+        self._records, self._has_worked = self._engine.records, False
+        seconds = self.neighbours.idle_seconds
+        self._engine.health.slow_down(int(2 * seconds * SECOND))
+        return max(seconds * is_idle, self._busy_pause)
 
     def _collect(self) -> None:
         def add(inbox: Callable[[], Batch | None]) -> None:
@@ -168,6 +185,7 @@ class Worker:
         self._checkpoint()
         end = time.monotonic() + seconds
         while not (self._unsaved or self._stopped) and time.monotonic() < end and self._do(step):
+            self._has_worked = True
             self._checkpoint()
 
     def _do(self, work: Callable[[], object]) -> object:

@@ -30,7 +30,9 @@ def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) ->
     if not (labels or is_engine_busy()):
         return NO_TIME
     times = batch.prepare(event_times, time)
-    if is_engine_busy() and rows_matching(batch, where).all():  # or else only some are validated
+    if (
+        is_engine_busy() and not (batch.shared and where) and rows_matching(batch, where).all()
+    ):  # or else only some are validated
         if labels:
             batch.prepare(read_ids, tuple(ids)).keys()
         elif config.drops_repeats:

@@ -14,7 +14,7 @@ log = logging.getLogger("streamkpi")
 
 
 class Outbox(Checkpointed):
-    """`firing`, `waiting`, `delivered` and `refused` are for any thread."""
+    """`firing`, `has_news`, `waiting`, `delivered` and `refused` are for any thread."""
 
     def __init__(self, store: Store) -> None:
         self._lock = threading.Lock()
@@ -33,6 +33,7 @@ class Outbox(Checkpointed):
         self._refusals: dict[str, str] = {}
         self.firing: dict[str, list[Message]] = {}  # by the target that has been told of them
         self._firing_once_saved: dict[str, list[Message]] | None = None
+        self.has_news = {name: threading.Event() for name in named}  # by target
         self._release()
 
     def post(self, message: Message, targets: Container[str]) -> None:
@@ -62,8 +63,11 @@ class Outbox(Checkpointed):
         with self._lock:
             if self._firing_once_saved is not None:
                 self.firing, self._firing_once_saved = self._firing_once_saved, None
+                for event in self.has_news.values():
+                    event.set()
             for name, (target, message) in self._unsaved.items():
                 self._waiting[target][name] = message
+                self.has_news[target].set()
         self._unsaved = {}
 
     def waiting(self, target: str) -> dict[str, Message]:

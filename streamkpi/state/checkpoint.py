@@ -87,8 +87,14 @@ class Delta:
         return self.state.get(state, {})
 
     def count(self, outcome: str, starts: Times, sign: int = 1) -> None:
-        for start, count in zip(*np.unique(starts, return_counts=True), strict=True):
-            self.counters[int(start), outcome] += sign * int(count)
+        if not len(starts):
+            return
+        # A stream is mostly in order, so it has far fewer runs than records.
+        firsts = np.append(0, np.flatnonzero(starts[1:] != starts[:-1]) + 1)
+        distinct, places = np.unique(starts[firsts], return_inverse=True)
+        counts = np.bincount(places, np.diff(firsts, append=len(starts)))
+        for start, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+            self.counters[start, outcome] += sign * int(count)
 
     def add_counts(self, other: Any) -> None:
         """Adds another delta's records, counters and rejects."""

@@ -17,13 +17,14 @@ from streamkpi.connectors.kafka.positions import key_of, mark_key_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.kafka.shared.decoding import JointDecoder, decoding_key
 from streamkpi.connectors.kafka.source import KafkaSource
+from streamkpi.engine.neighbours import Neighbours
 from streamkpi.ingest.source import Batch, ReadRequest
 
 NEAR = 600_000  # messages: more than lie between two checkpoints, so a crash splits no group
 AT_THE_END = 20_000  # a fetcher with fewer left has caught up
 SECONDS_HOLDING_BACK = 3.0  # after which a slow member is left to itself
 
-_MOST_QUEUED = 8
+_MOST_QUEUED = 4
 _SECONDS_TO_GATHER = 5  # that a first fetcher waits for members that are still starting
 _SECONDS_BETWEEN_MERGES = 10
 _MOST_CONNECTING = 4
@@ -47,10 +48,15 @@ class _Group:
     members: list[Member]
     offsets: Offsets  # after what it has handed out
     left: int | None = None  # messages to the end of the topic
+    told: object = None  # the last status that its members were given
+    told_at: float = 0
 
 
 class TopicHub:
-    def __init__(self, topic: str, new_fetcher: Callable[[], KafkaSource]) -> None:
+    def __init__(
+        self, topic: str, new_fetcher: Callable[[], KafkaSource], neighbours: Neighbours
+    ) -> None:
+        self._neighbours = neighbours
         self._topic, self._new_fetcher = topic, new_fetcher
         self._changed = threading.Condition()
         self._members, self._groups = list[Member](), list[_Group]()
@@ -169,7 +175,7 @@ class TopicHub:
             with closing(self._new_fetcher()) as fetcher:
                 for batch in fetcher.batches(request):
                     with self._changed:
-                        if batch:
+                        if batch and self._is_news(group, batch):
                             self._wait_for_room(group)
                             self._hand_out(group, batch, fetcher.offsets)
                             self._merge(group)
@@ -181,6 +187,20 @@ class TopicHub:
                     member.queue.append(error)
                     member.has_news.set()
                     self._detach(member)
+
+    def _is_news(self, group: _Group, batch: Batch) -> bool:
+        """A quiet topic says so often, and each time would wake every member."""
+        status = (
+            batch.behind,
+            batch.total,
+            batch.is_unavailable,
+            len(group.members),
+            bool(batch.drained_at),
+        )
+        is_due = time.monotonic() >= group.told_at + self._neighbours.idle_seconds
+        if is_news := bool(batch.positions or is_due or status != group.told):
+            group.told, group.told_at = status, time.monotonic()
+        return is_news
 
     def _wait_for_room(self, group: _Group) -> None:
         while full := [each for each in group.members if len(each.queue) >= _MOST_QUEUED]:

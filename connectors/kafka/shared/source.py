@@ -17,16 +17,18 @@ from streamkpi.connectors.kafka.registry import RegistryUnavailable
 from streamkpi.connectors.kafka.shared.decoding import Fetched, decoding_key
 from streamkpi.connectors.kafka.shared.hub import Member, TopicHub
 from streamkpi.connectors.kafka.source import KafkaSource, options_of
+from streamkpi.engine.neighbours import Neighbours
 from streamkpi.ingest.source import Batch, ReadRequest
 
-_SECONDS_ASLEEP = 5  # the fetcher reports more often than that
+_SECONDS_ASLEEP = 30  # the fetcher reports more often than that
 _STATUS = ("source", "positions", "behind", "done", "total", "unit", "is_unavailable", "drained_at")
 
 
 class SharedTopics:
     """Makes sources, and lets those of one topic with one login share its messages."""
 
-    def __init__(self) -> None:
+    def __init__(self, neighbours: Neighbours) -> None:
+        self._neighbours = neighbours
         self._hubs, self._lock = dict[str, TopicHub](), threading.Lock()
 
     def source(self, address: str, config: Config, *, until_end: bool) -> KafkaSource:
@@ -38,7 +40,9 @@ class SharedTopics:
         with self._lock:
             key = repr((source.servers, source.topic, config.kafka.client, login))
             new_fetcher = partial(_Fetcher, address, **options)
-            source.hub = self._hubs.setdefault(key, TopicHub(source.topic, new_fetcher))
+            source.hub = self._hubs.setdefault(
+                key, TopicHub(source.topic, new_fetcher, self._neighbours)
+            )
         source.hub.expect()
         return source
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from streamkpi.api.fleet.checks import check_runnable, check_store
@@ -15,6 +16,7 @@ from streamkpi.config.fleet import fleet_serve, load_fleet, with_fleet_links
 from streamkpi.config.schema import STANDARD_INPUT, Config
 from streamkpi.config.serve import ServeConfig
 from streamkpi.connectors.kafka.shared.source import SharedTopics
+from streamkpi.engine.neighbours import Neighbours
 from streamkpi.errors import ConfigError, StoreError
 from streamkpi.outputs.server.access import validated
 from streamkpi.outputs.server.process import ServerProcess
@@ -38,13 +40,16 @@ class Fleet:
     ) -> None:
         self._paths, self._on_change, self._until_end = paths, on_change, until_end
         self.is_one_file = len(paths) == 1 and not paths[0].is_dir()
-        self._topics = None if self.is_one_file else SharedTopics()
+        self._neighbours = Neighbours()
+        self._topics = None if self.is_one_file else SharedTopics(self._neighbours)
         self.models: dict[str, Model] = {}
         self._server: ServerProcess | None = None
         self._serve: ServeConfig | None = None
         self._configs: Sequence[Config] = ()
         self._reported: set[Model] = set()
         configs = self._load(is_reload=False)
+        if not self.is_one_file:  # Arrow's own pool keeps a heap for each of the many threads
+            pa.set_memory_pool(pa.system_memory_pool())
         try:
             self._apply(configs, accept_gap=accept_gap)
         except BaseException:
@@ -123,18 +128,20 @@ class Fleet:
 
     def _apply(self, configs: Sequence[Config], *, accept_gap: bool = False) -> None:
         self._configs, wanted = configs, {each.name: each for each in with_fleet_links(configs)}
+        self._neighbours.count = len(configs)
         ending = [x for name, x in self.models.items() if x.failure or wanted.get(name) != x.config]
         self._stop(ending)
         self.models = {name: x for name, x in self.models.items() if x not in ending}
         new = [Model(x, self._on_change) for name, x in wanted.items() if name not in self.models]
         for model in new:
             self.models[model.config.name] = model
-            model.open(self._topics, until_end=self._until_end)
-        # The store's lock says more than the port would of a monitor that runs already.
-        if not self.has_ended or self._server:
-            self._serve_on(configs)
+            model.open(self._topics, self._neighbours, until_end=self._until_end)
+        has_opened = not self.has_ended
         for model in new:
             model.start(accept_gap=accept_gap)
+        # The store's lock says more than the port would of a monitor that runs already.
+        if has_opened or self._server:
+            self._serve_on(configs)
 
     def _serve_on(self, configs: Sequence[Config]) -> None:
         serve = fleet_serve(configs)

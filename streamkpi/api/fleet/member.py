@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import to_builtins
 
@@ -10,8 +10,10 @@ from streamkpi.api.monitor import Monitor
 from streamkpi.config.schema import KAFKA_SCHEME, Config, Side
 from streamkpi.connectors.kafka.shared.source import SharedTopics
 from streamkpi.connectors.sources import source_at
+from streamkpi.engine.neighbours import Neighbours
+from streamkpi.engine.worker import Worker
 from streamkpi.errors import ConfigError, SourceError, StoreError
-from streamkpi.ingest.source import Source
+from streamkpi.ingest.source import Batch, Source
 
 THREAD_PREFIX = "model "
 
@@ -19,11 +21,15 @@ log = logging.getLogger("streamkpi")
 
 
 class _FleetMonitor(Monitor):
+    def __init__(self, config: Config, neighbours: Neighbours) -> None:
+        self._neighbours = neighbours
+        super().__init__(**to_builtins(config))
+
     def _new_server(self) -> None:
         """The fleet has one for all."""
 
-    def _thread_name(self) -> str:
-        return THREAD_PREFIX + self.config.name
+    def _new_worker(self, inboxes: Sequence[Callable[[], Batch | None]]) -> Worker:
+        return Worker(self._engine, (), THREAD_PREFIX + self.config.name, self._neighbours)
 
     def read(self, sources: dict[Side, Source], *, accept_gap: bool) -> None:
         self._run(sources, accept_gap=accept_gap)
@@ -41,11 +47,11 @@ class Model:
         self._thread: threading.Thread | None = None
         self._sources: dict[Side, Source] = {}
 
-    def open(self, topics: SharedTopics | None, *, until_end: bool) -> None:
+    def open(self, topics: SharedTopics | None, neighbours: Neighbours, *, until_end: bool) -> None:
         thread, config = threading.current_thread(), self.config
         name, thread.name = thread.name, THREAD_PREFIX + config.name
         try:
-            self.monitor = _FleetMonitor(**to_builtins(config))
+            self.monitor = _FleetMonitor(config, neighbours)
             for side, address in config.addresses().items():
                 self._sources[side] = (
                     topics.source(address, config, until_end=until_end)

@@ -222,11 +222,16 @@ class _DateOrder(_OptionInference):
         return self._are_serial
 
     def _inspect(self, batch: Batch) -> tuple[list[str], FormatEvidence]:
-        texts = self._texts(batch, [self._request.projection.time or ""])
-        for text in texts.values():
-            if matching(text, WEEKDAY + r"\d\d?[./-]", among=~start_with_digits(text, 3)).any():
-                return list(texts), order_evidence(self._joined(batch, texts))
+        field = self._request.projection.time or ""
+        if field in batch.columns and batch.made_of(field, _may_need_an_order):
+            return [field], order_evidence(self._joined(batch, self._texts(batch, [field])))
         return [], FormatEvidence(Counter(), _NONE, _NONE)
+
+
+def _may_need_an_order(column: Any) -> bool:
+    if (text := as_text(column)) is None:
+        return False
+    return bool(matching(text, WEEKDAY + r"\d\d?[./-]", among=~start_with_digits(text, 3)).any())
 
 
 def _has_only_points(text: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from rich.markup import escape
 from river import datasets, linear_model, preprocessing
 
 from streamkpi.api.monitor import Monitor
+from streamkpi.cli.demo_fleet import Companions, served_fleet
 from streamkpi.cli.display import Display
 from streamkpi.cli.signals import Supervisor
 from streamkpi.cli.terminal import start_logging, status_console, write_report
@@ -45,20 +47,25 @@ def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
     )
     start_logging(timed=False)
     supervisor = Supervisor()
-    with Monitor(
-        name="shuttle", window="5m", features=SENSORS, alerts=RULES, serve=serve
-    ) as monitor:
+    with ExitStack() as stack:
+        keys = {"name": "shuttle", "window": "5m", "features": SENSORS, "alerts": RULES}
+        monitor, companions, url = stack.enter_context(Monitor(**keys)), None, ""
         pace = _SECONDS_PER_HOUR_SHOWN if status_console.is_terminal else 0
-        if monitor.url:
+        if serve is not None:
+            companions, url = stack.enter_context(served_fleet(monitor, serve))
             pace = _SECONDS_PER_HOUR_SERVED
-            console.print(f"The dashboard is at [bold]{escape(monitor.url)}[/]\n")
-        supervisor.start(lambda: monitor.consume(_predictions(pace)))
+            console.print(
+                "Three more models, which stay healthy, share its dashboard. "
+                f"It is at [bold]{escape(url)}[/]\n",
+                soft_wrap=True,
+            )
+        supervisor.start(lambda: monitor.consume(_predictions(pace, companions)))
         Display(monitor, supervisor.wait).show()
         if not supervisor.interrupted:
             supervisor.finish(timeout=1)
             _print_outcome(monitor, output)
-        if monitor.url and not supervisor.interrupted:
-            console.print(f"The dashboard stays at {escape(monitor.url)} until Ctrl-C.")
+        if url and not supervisor.interrupted:
+            console.print(f"The dashboard stays at {escape(url)} until Ctrl-C.")
             supervisor.wait(None)
     supervisor.finish(timeout=1)
 
@@ -80,7 +87,9 @@ def _print_outcome(monitor: Monitor, output: Path) -> None:
     console.print("Now try your own predictions: streamkpi report FILE")
 
 
-def _predictions(seconds_per_hour: float) -> Iterator[dict[str, Any]]:
+def _predictions(
+    seconds_per_hour: float, companions: Companions | None
+) -> Iterator[dict[str, Any]]:
     rows = iter(datasets.Shuttle())
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     for features, label in islice(rows, TRAINING_ROWS):
@@ -96,6 +105,9 @@ def _predictions(seconds_per_hour: float) -> Iterator[dict[str, Any]]:
             features["f1"] += noise.normal(0, NOISE)
         if row % (ROWS_PER_HOUR // 10) == 0:
             time.sleep(seconds_per_hour / 10)
+            if companions:
+                with suppress(RuntimeError):  # they are closed first, at Ctrl-C
+                    companions.predict(_time_of(row), timedelta(hours=1) / 10)
         score = model.predict_proba_one(features)[True]
         yield {"timestamp": _time_of(row), "y_true": label, "y_score": score, **features}
 

@@ -55,7 +55,7 @@ def _options(
 
 @app.command()
 def demo(
-    serve: Annotated[bool, typer.Option("--serve", help="Watch it on the dashboard.")] = False,
+    serve: Annotated[bool, typer.Option("--serve", help="Watch it in a small fleet.")] = False,
     port: flags.Port = None,
     output: Annotated[Path, typer.Option(metavar="PATH", help="For the HTML report.")] = Path(
         "streamkpi-demo.html"

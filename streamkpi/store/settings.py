@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamkpi.config.schema import DEFAULT_NAME, Config, FormatKeys
-from streamkpi.config.segments import with_fields
+from streamkpi.config.segments import Segment, with_fields
 from streamkpi.errors import ConfigError, counted
 from streamkpi.metrics.values import caseless
 from streamkpi.state.checkpoint import MapState, ValueState
@@ -96,17 +96,30 @@ def check_settings(config: Config, state: StateTable, store: object) -> None:
             )
 
 
-def save_crosses(config: Config, state: StateTable, store: object) -> None:
-    """A cross's panes are stored under its fields in order, so another order would lose them."""
-    stored = [tuple(each) for each in state.read(_SETTINGS).get("crosses", [])]
-    for cross in (each for each in config.all_segments if len(each) > 1 and each not in stored):
-        if known := with_fields(stored, cross):
+def check_order_of_fields(config: Config, state: StateTable, store: object) -> None:
+    """A join's keys and a cross's panes are stored with their fields in order."""
+    stored, reading = state.read(_READ_SETTINGS), _read_settings_of(config)
+    for key in filter(reading.__contains__, _KEY_FIELDS):
+        if _has_moved(now := reading[key], before := stored.get(key, now)):
+            raise ConfigError(
+                f"{key} is {now}, but the keys in {store} have the order {before}: {_ADVICE}"
+            )
+    for cross in config.all_segments:
+        if (known := with_fields(_crosses_in(state), cross)) not in (None, cross):
             raise ConfigError(
                 f"segments: {store} has the cross {json.dumps(known, ensure_ascii=False)}: "
                 "write its fields in that order"
             )
-        stored.append(cross)
-        state.write(_SETTINGS, {"crosses": stored})
+
+
+def save_crosses(config: Config, state: StateTable) -> None:
+    stored = _crosses_in(state)
+    if new := [each for each in config.all_segments if len(each) > 1 and each not in stored]:
+        state.write(_SETTINGS, {"crosses": stored + new})
+
+
+def _crosses_in(state: StateTable) -> list[Segment]:
+    return list(map(tuple, state.read(_SETTINGS).get("crosses", [])))
 
 
 def save_read_settings(config: Config, state: StateTable, store: object) -> bool:
@@ -121,10 +134,6 @@ def save_read_settings(config: Config, state: StateTable, store: object) -> bool
     for key, now in reading.items():
         if (before := stored.get(key, now)) == now:
             continue
-        if key in _KEY_FIELDS and _has_moved(now, before):
-            raise ConfigError(
-                f"{key} is {now}, but the keys in {store} have the order {before}: {_ADVICE}"
-            )
         outcome = (
             f"What {store} holds already stays as it was read: only a new state reads it again"
         )

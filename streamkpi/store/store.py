@@ -24,6 +24,7 @@ from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.parts import parts_of
 from streamkpi.store.rollups import RollupTable
 from streamkpi.store.settings import (
+    check_order_of_fields,
     check_settings,
     save_crosses,
     save_read_settings,
@@ -151,7 +152,8 @@ class Store:
             if version == 1:
                 format1.migrate(self._database, self.schema)
             save_threshold(config, self.state, self.panes, self._database.name)
-            save_crosses(config, self.state, self._database.name)
+            check_order_of_fields(config, self.state, self._database.name)
+            save_crosses(config, self.state)
             if save_read_settings(config, self.state, self._database.name):
                 self._rewind_labels()
             self.config = with_instance(config, self.state)

@@ -169,3 +169,10 @@ def test_sighup_reloads_one_file_too(folder):
         wait_until(lambda: streamkpi_json("query", toml)["alerts"])
         process.terminate()
         assert process.wait() == 0
+
+
+def test_validate_sees_fields_that_a_store_has_in_another_order(folder):
+    write(folder, a='extends = "_common.toml"\nsegments = [["country", "y_true"]]')
+    streamkpi("run", folder, "--until-end")
+    write(folder, a='extends = "_common.toml"\nsegments = [["y_true", "country"]]')
+    assert "write its fields in that order" in streamkpi("validate", folder, status=2).stderr

@@ -2,7 +2,6 @@
 
 import base64
 import gzip
-import json
 import os
 import re
 import signal
@@ -272,8 +271,17 @@ def test_the_demo_serves_its_dashboard_until_it_is_stopped(tmp_path):
     ):
         try:
             url = address_in(log)
-            wait_until(lambda: json.loads(get(f"{url}/api/query").text)["metrics"]["count"])
-            assert "<title>shuttle</title>" in get(url).text
+
+            def metrics(name):
+                return get_json(f"{url}/api/query?model={name}")["metrics"]
+
+            names = "shuttle", "phishing", "image-regions", "polls"
+            wait_until(lambda: all(metrics(name)["count"] > 100 for name in names))
+            assert metrics("phishing")["accuracy"] > 0.8
+            assert metrics("image-regions")["accuracy"] > 0.6
+            assert metrics("polls")["r2"] > 0.5
+            assert all(f'href="models/{name}/' in get(url).text for name in names)
+            assert "<title>shuttle</title>" in get(f"{url}/models/shuttle/").text
         finally:
             demo.terminate()
     assert demo.returncode == 0

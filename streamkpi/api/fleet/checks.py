@@ -1,5 +1,6 @@
 """All that can be checked of a configuration without connecting to anything."""
 
+from contextlib import closing
 from pathlib import Path
 
 from streamkpi.config.schema import Config
@@ -8,6 +9,7 @@ from streamkpi.connectors.notify.targets import notifiers_for
 from streamkpi.connectors.sources import source_at
 from streamkpi.errors import ConfigError
 from streamkpi.outputs.server.access import validated
+from streamkpi.store.settings import check_order_of_fields
 from streamkpi.store.store import Store
 
 
@@ -35,5 +37,6 @@ def check_store(config: Config) -> bool:
     path = Path(config.state or "")
     if not (path.exists() and path.stat().st_size):
         return False
-    Store(config, writing=False).close()
+    with closing(Store(config, writing=False)) as store, store.transaction():
+        check_order_of_fields(config, store.state, path)
     return True

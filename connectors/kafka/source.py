@@ -49,6 +49,7 @@ class KafkaSource(Source):
     """
 
     is_topic = True
+    has_worked = False  # these settings have connected before, so an outage is waited out
     _is_unavailable = False
     _marks: Mapping[int, Mark] = {}  # as `offsets`, but before any transaction markers
 
@@ -107,7 +108,19 @@ class KafkaSource(Source):
             raise self._unreadable(error) from error
 
     def _begin(self, request: ReadRequest) -> Iterator[Batch]:
-        yield self.open(request)
+        while True:
+            try:
+                first = self.open(request)
+            except SourceError as error:
+                outages = client.BrokerUnavailable, client.Unreachable
+                if not (self.has_worked and isinstance(error.__cause__ or error, outages)):
+                    raise
+                self._mark_unavailable()
+                yield Batch(source=self.name, is_unavailable=True)
+            else:
+                self._mark_available()
+                yield replace(first, is_unavailable=False)
+                return
 
     def open(self, request: ReadRequest) -> Batch:
         """Connects, and checks that nothing after the request's positions is lost."""

@@ -110,6 +110,11 @@ class FleetDisplay:
                 "behind": [
                     name for name, x in progress.items() if any(y.behind for y in x.latest.values())
                 ],
+                "no answer from the source": [
+                    name
+                    for name, x in progress.items()
+                    if any(y.is_unavailable for y in x.latest.values())
+                ],
                 "firing": [each.config.name for each in self._monitors if each.firing_rules()],
                 "failed": self._failed,
             }

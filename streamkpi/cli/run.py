@@ -70,15 +70,17 @@ def run(
 def _supervise(fleet: "Fleet", supervisor: Supervisor) -> None:
     from streamkpi.cli.display import Display, FleetDisplay
 
-    announced = set()
+    announced: set[object] = set()
     while not supervisor.interrupted:
         fleet.look()
         for model in fleet.models.values():
             if model.monitor and model not in announced:
-                announced.add(model)
                 _announce(model.monitor.config, _names(model.config))
+        announced = set(fleet.models.values())
         if fleet.has_ended:
-            return
+            fleet.look()  # one may have failed just now, and is then perhaps changed back
+            if fleet.has_ended:
+                return
         monitors = [x.monitor for x in fleet.models.values() if x.monitor and not x.has_ended]
         if fleet.is_one_file and monitors:
             Display(monitors[0], supervisor.wait).show()

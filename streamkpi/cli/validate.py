@@ -8,7 +8,7 @@ from streamkpi.errors import ConfigError, StoreError, printable
 
 def validate(paths: Tomls) -> None:
     """Check configurations, and whether they fit their stores, without connecting to anything."""
-    from streamkpi.api.fleet.checks import check_runnable, check_store
+    from streamkpi.api.fleet.checks import check_reference, check_runnable, check_store
     from streamkpi.cli.terminal import start_logging, write_text
     from streamkpi.config.fleet import check_fleet, monitor_files
     from streamkpi.config.loading import monitor_config
@@ -19,6 +19,7 @@ def validate(paths: Tomls) -> None:
         try:
             configs[file] = config = monitor_config(file)
             check_runnable(config)
+            check_reference(config)
             store = "fits its store" if check_store(config) else "has no store yet"
         except (ConfigError, StoreError) as error:
             faults.append(str(error) if str(file) in str(error) else f"{file}: {error}")

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import socket
 from contextlib import closing
 
 import pytest
@@ -176,3 +177,25 @@ def test_validate_sees_fields_that_a_store_has_in_another_order(folder):
     streamkpi("run", folder, "--until-end")
     write(folder, a='extends = "_common.toml"\nsegments = [["y_true", "country"]]')
     assert "write its fields in that order" in streamkpi("validate", folder, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "wrong", ['state = "no/b.db"', 'state = "."', 'reference.source = "_common.toml"']
+)
+def test_validate_refuses_what_run_would(folder, wrong):
+    write(folder, b=f'extends = "_common.toml"\n{wrong}')
+    assert "b.toml: " in streamkpi("validate", folder, status=2).stderr
+
+
+def test_a_port_that_is_taken_refuses_the_whole_reload(folder, caplog):
+    with (
+        closing(Fleet([folder], lambda: None)) as fleet,
+        socket.create_server(("127.0.0.1", 0)) as taken,
+    ):
+        untouched = dict(fleet.models)
+        write(
+            folder,
+            a=f'extends = "_common.toml"\nthreshold = 0.1\nserve.port = {taken.getsockname()[1]}',
+        )
+        fleet.reload()
+        assert ("cannot listen" in caplog.text, fleet.models) == (True, untouched)

@@ -1,6 +1,7 @@
 """One model's view of a shared topic. It gives the batches that a source of its own would."""
 
 import threading
+import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -72,31 +73,40 @@ class _MemberSource(KafkaSource):
     """It looks for gaps with a client of its own, so that one model's gap stops no other."""
 
     hub: TopicHub
+    _goal: Offsets | None = None  # where the topic ended when it first looked
+
+    def open(self, request: ReadRequest) -> Batch:
+        with self.hub.connecting():
+            first = super().open(request)
+            offsets, self._goal = dict(self.offsets), self._goal or dict(self._ends)
+            self._disconnect()
+        self.offsets, self.has_worked = offsets, True
+        return first
 
     def batches(self, request: ReadRequest) -> Iterator[Batch | None]:
-        positions, failed_at, goal = dict(request.positions), None, None
+        positions, failed_at = dict(request.positions), None
         decoder = MessageDecoder(request, self._registry, self.topic)
         while True:
-            with self.hub.connecting():
-                first = self.open(replace(request, positions=positions))
-                offsets, goal = dict(self.offsets), goal or dict(self._ends)
-                self._disconnect()
-            positions, self.offsets = positions | dict(first.positions), offsets
-            member = Member(request, self._registry, dict(positions), dict(offsets))
+            for first in self._begin(replace(request, positions=positions)):
+                yield first if first.is_unavailable else None
+            positions, joined_at = positions | dict(first.positions), time.monotonic()
+            member = Member(request, self._registry, dict(positions), dict(self.offsets))
             with self.hub.joined(member):
                 yield first
-                error = yield from self._follow(member, decoder, positions, goal)
+                error = yield from self._follow(member, decoder, positions)
             if not error:
                 return
-            if not first.gaps and failed_at == self.offsets:  # and its own look found no gap
+            # Its own look has found nothing, so an error that comes back at once is everyone's.
+            is_back = failed_at == self.offsets and time.monotonic() < joined_at + _SECONDS_ASLEEP
+            if is_back and not first.gaps:
                 raise error
             failed_at = dict(self.offsets)
 
     def _follow(
-        self, member: Member, decoder: MessageDecoder, positions: dict[str, Any], goal: Offsets
+        self, member: Member, decoder: MessageDecoder, positions: dict[str, Any]
     ) -> Generator[Batch | None, None, Exception | None]:
         key = decoding_key(member.request)
-        while self.waits_for_more or not self._has_reached(goal):
+        while self.waits_for_more or not self._has_reached(self._goal or {}):
             if isinstance(item := self.hub.take(member, _SECONDS_ASLEEP), Exception):
                 return item
             if isinstance(item, Fetched):
@@ -122,7 +132,8 @@ class _MemberSource(KafkaSource):
         batch: Batch | None = None
         if is_new.all():
             with suppress(RegistryUnavailable):
-                batch = self.hub.decoder(key).decode(fetched, request)
+                joint = self.hub.decoder(key).decode(fetched, request)
+                batch = joint if _has_own_errors(joint, messages, decoder) else None
         if batch is None:
             messages = messages.take(np.flatnonzero(is_new))
             for step in decoder.decode_with_retries(messages, f"{self.topic}[{number}]"):
@@ -133,3 +144,11 @@ class _MemberSource(KafkaSource):
         assert batch
         rewind = partial(self._rewound, number, messages)
         return replace(batch, **status, partition=fetched.partition, rewind=rewind)
+
+
+def _has_own_errors(joint: Batch, messages: Messages, own: MessageDecoder) -> bool:
+    """A message may be unreadable only in a field that another model wants."""
+    if not joint.decode_errors:
+        return True
+    unread = messages.without_tombstones().take(np.array(sorted(joint.decode_errors)))
+    return len(own.decode(unread, "").decode_errors) == len(unread)

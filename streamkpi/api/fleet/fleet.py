@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 from msgspec.structs import replace
 
-from streamkpi.api.fleet.checks import check_runnable, check_store
+from streamkpi.api.fleet.checks import check_reference, check_runnable, check_store
 from streamkpi.api.fleet.member import Model, is_expected
 from streamkpi.config.fleet import fleet_serve, load_fleet, with_fleet_links
 from streamkpi.config.schema import STANDARD_INPUT, Config
@@ -23,6 +23,7 @@ from streamkpi.outputs.server.process import ServerProcess
 
 _SECONDS_TO_TIDY_UP = 5
 _MOST_CLOSING = 16
+_UNDONE = "A change is undone, and the running configuration stays: %s"
 
 log = logging.getLogger("streamkpi")
 
@@ -45,13 +46,17 @@ class Fleet:
         self.models: dict[str, Model] = {}
         self._server: ServerProcess | None = None
         self._serve: ServeConfig | None = None
-        self._configs: Sequence[Config] = ()
         self._reported: set[Model] = set()
-        configs = self._load(is_reload=False)
+        serve, configs = self._load(is_reload=False)
         if not self.is_one_file:  # Arrow's own pool keeps a heap for each of the many threads
             pa.set_memory_pool(pa.system_memory_pool())
         try:
-            self._apply(configs, accept_gap=accept_gap)
+            new = self._replaced(configs)
+            has_opened = not self.has_ended
+            self._start(new, accept_gap=accept_gap)
+            # The store's lock says more than the port would of a monitor that runs already.
+            if has_opened:
+                self._serve_on(serve)
         except BaseException:
             self.close()
             raise
@@ -69,43 +74,50 @@ class Fleet:
         return all(each.has_ended for each in self.models.values())
 
     def look(self) -> None:
-        """Tells the log and the server of the models that have failed."""
+        """Tells of the models that have failed. One that a reload has broken is changed back."""
         failed = [x for x in self.models.values() if x.failure and x not in self._reported]
-        for model in [] if self.is_one_file else failed:
+        self._reported = {x for x in self.models.values() if x in self._reported or x in failed}
+        for model in failed:
             assert model.failure
-            trace = None if is_expected(model.failure) else model.failure
-            log.error("%s has stopped: %s", model.config.name, model.failure, exc_info=trace)
+            if model.previous and not (model.has_read or _is_alike(model.previous, model.config)):
+                log.error(_UNDONE, f"{model.config.name}: {model.failure}")
+                self._start([self._opened(model.previous, None)], accept_gap=False)
+            elif not self.is_one_file:
+                trace = None if is_expected(model.failure) else model.failure
+                log.error("%s has stopped: %s", model.config.name, model.failure, exc_info=trace)
         if failed:
-            self._reported.update(failed)
             self._update_server()
 
     def reload(self) -> None:
         """Models that have changed or failed start again. If anything is wrong, nothing changes."""
-        running = self._configs
+        running = {name: each.config for name, each in self.models.items() if not each.failure}
+        all_before, serve_before = [each.config for each in self.models.values()], self._serve
         try:
-            configs = self._load(is_reload=True)
+            serve, configs = self._load(is_reload=True)
+            self._serve_on(serve)
         except ConfigError as error:
             log.error("The reload is refused, and the running configuration stays: %s", error)
+            self._serve_on(serve_before)
             return
-        before = {name: each.config for name, each in self.models.items() if not each.failure}
-        try:
-            self._apply(configs)
-            for name, failure in self.failures.items():
-                is_changed = not any(_is_alike(x, self.models[name].config) for x in running)
-                if isinstance(failure, ConfigError) and is_changed:
-                    raise ConfigError(f"{name}: {failure}")
-        except ConfigError as error:  # only opening it could show this
-            log.error("The reload is undone, and the running configuration stays: %s", error)
-            self._apply(running)
+        new = self._replaced(configs)
+        if broken := next((x for x in new if x.failure and x.previous), None):
+            log.error(_UNDONE, f"{broken.config.name}: {broken.failure}")
+            new = self._replaced(all_before)
+            self._serve_on(serve_before)
         else:
-            log.info("Reloaded: %s", _changes(before, with_fleet_links(configs)))
+            log.info(
+                "Reloaded: %s",
+                _changes(running, [x for x in configs if x.name not in self.failures]),
+            )
+        self._start(new, accept_gap=False)
+        self._update_server()
 
     def close(self) -> None:
         self._stop(self.models.values())
         if self._server:
             self._server.stop()
 
-    def _load(self, *, is_reload: bool) -> list[Config]:
+    def _load(self, *, is_reload: bool) -> tuple[ServeConfig | None, list[Config]]:
         """At the start, a store that does not fit stops its own model alone."""
         found = load_fleet(self._paths)
         for file, config in found.items():
@@ -115,7 +127,7 @@ class Fleet:
                     self._check_change(config)
             except ConfigError as error:
                 raise ConfigError(error if self.is_one_file else f"{file}: {error}") from None
-        return list(found.values())
+        return fleet_serve(configs := list(found.values())), with_fleet_links(configs)
 
     def _check_change(self, config: Config) -> None:
         old = self.models.get(config.name)
@@ -123,36 +135,44 @@ class Fleet:
             return
         if old and STANDARD_INPUT in old.config.addresses().values():
             raise ConfigError("a model that reads standard input changes only with a restart")
+        check_reference(config)
         with suppress(StoreError):  # which is its own fault, and no mistake in the configuration
             check_store(config)
 
-    def _apply(self, configs: Sequence[Config], *, accept_gap: bool = False) -> None:
-        self._configs, wanted = configs, {each.name: each for each in with_fleet_links(configs)}
-        self._neighbours.count = len(configs)
-        ending = [x for name, x in self.models.items() if x.failure or wanted.get(name) != x.config]
-        self._stop(ending)
-        self.models = {name: x for name, x in self.models.items() if x not in ending}
-        new = [Model(x, self._on_change) for name, x in wanted.items() if name not in self.models]
-        for model in new:
-            self.models[model.config.name] = model
-            model.open(self._topics, self._neighbours, until_end=self._until_end)
-        has_opened = not self.has_ended
-        for model in new:
-            model.start(accept_gap=accept_gap)
-        # The store's lock says more than the port would of a monitor that runs already.
-        if has_opened or self._server:
-            self._serve_on(configs)
+    def _replaced(self, configs: Sequence[Config]) -> list[Model]:
+        """Stops the models that are not as configured, and returns the new ones, to be started."""
+        wanted, self._neighbours.count = {each.name: each for each in configs}, len(configs)
+        ending = {
+            name: x for name, x in self.models.items() if x.failure or wanted.get(name) != x.config
+        }
+        previous = {name: each.config for name, each in ending.items() if not each.failure}
+        self._stop(ending.values())
+        self.models = {name: x for name, x in self.models.items() if name not in ending}
+        for name in wanted.keys() - self.models.keys():
+            self._opened(wanted[name], previous.get(name))
+        self.models = {name: self.models[name] for name in wanted}
+        return [each for each in self.models.values() if not each.is_started]
 
-    def _serve_on(self, configs: Sequence[Config]) -> None:
-        serve = fleet_serve(configs)
-        if serve != self._serve:
-            if self._server:
-                self._server.stop()
-            self._server = self._serve = None
-            if serve:
-                self._server = ServerProcess(self._served(), validated(serve))
-                log.info("Serving %s at %s", _listed(x.name for x in self._served()), self.url)
-            self._serve = serve
+    def _opened(self, config: Config, previous: Config | None) -> Model:
+        model = self.models[config.name] = Model(config, self._on_change, previous)
+        model.open(self._topics, self._neighbours, until_end=self._until_end)
+        return model
+
+    def _start(self, models: Iterable[Model], *, accept_gap: bool) -> None:
+        for model in models:
+            model.start(accept_gap=accept_gap)
+
+    def _serve_on(self, serve: ServeConfig | None) -> None:
+        if serve == self._serve:
+            return
+        if self._server:
+            self._server.stop()
+        self._server = self._serve = None
+        if serve:
+            self._server = ServerProcess(self._served(), validated(serve))
+            served = self._served()
+            log.info("Serving %s at %s", _listed(x.name for x in served) or "the models", self.url)
+        self._serve = serve
         self._update_server()
 
     def _served(self) -> list[Config]:

@@ -9,6 +9,7 @@ from msgspec import to_builtins
 from streamkpi.api.monitor import Monitor
 from streamkpi.config.schema import KAFKA_SCHEME, Config, Side
 from streamkpi.connectors.kafka.shared.source import SharedTopics
+from streamkpi.connectors.kafka.source import KafkaSource
 from streamkpi.connectors.sources import source_at
 from streamkpi.engine.neighbours import Neighbours
 from streamkpi.engine.worker import Worker
@@ -38,12 +39,14 @@ class _FleetMonitor(Monitor):
 class Model:
     """Any error of its own stops it alone, and is kept as its `failure`."""
 
-    def __init__(self, config: Config, on_end: Callable[[], None]) -> None:
+    def __init__(self, config: Config, on_end: Callable[[], None], previous: Config | None) -> None:
+        """`previous` is what it ran with until a reload."""
+        self.previous = previous
         self.config, self._on_end = config, on_end
         self.monitor: _FleetMonitor | None = None
         self.failure: BaseException | None = None
         self.has_ended = False
-        self._is_stopping = False
+        self.is_started = self._is_stopping = False
         self._thread: threading.Thread | None = None
         self._sources: dict[Side, Source] = {}
 
@@ -58,12 +61,20 @@ class Model:
                     if topics and address.startswith(KAFKA_SCHEME)
                     else source_at(address, config, side, until_end=until_end)
                 )
+                if isinstance(source := self._sources[side], KafkaSource) and (
+                    old := self.previous
+                ):
+                    source.has_worked = (old.addresses().get(side), old.kafka) == (
+                        address,
+                        config.kafka,
+                    )
         except Exception as error:
             self._end(error)
         finally:
             thread.name = name
 
     def start(self, *, accept_gap: bool) -> None:
+        self.is_started = True
         if not self.has_ended:
             name = THREAD_PREFIX + self.config.name
             self._thread = threading.Thread(
@@ -79,6 +90,11 @@ class Model:
                 self.monitor.close()
         except Exception as error:
             self.failure = self.failure or error
+            log.error("%s could not write its last checkpoint: %s", self.config.name, error)
+
+    @property
+    def has_read(self) -> bool:
+        return bool(self.monitor and self.monitor.progress().read)
 
     def join(self, seconds: float) -> None:
         if self._thread:

@@ -221,3 +221,45 @@ def test_each_model_reports_its_own_offsets(broker, tmp_path):
         group = f"streamkpi-m{number}"
         with closing(KafkaConsumer(bootstrap_servers=broker.address, group_id=group)) as consumer:
             assert consumer.committed(TopicPartition(topic, 0)) == 100
+
+
+def test_a_field_that_one_model_cannot_read_costs_no_other_a_record(broker, tmp_path):
+    topic, good = broker.new_topic("fleet", 1), b'{"y_true": 1, "y_score": 0.9, "note": "%s"}'
+    produce(
+        broker, topic, [good % (b"ok" if at % 10 else b"caf\xe9") for at in range(100)] + [b"{"]
+    )
+    source = f'predictions.source = "{broker.url(topic)}"\n'
+    (tmp_path / "a.toml").write_text(source)
+    (tmp_path / "b.toml").write_text(source + 'segments = ["note"]')
+    streamkpi("run", tmp_path, "--until-end")
+    found = (MonitorReader(tmp_path / f"{x}.toml").query().to_dict() for x in "ab")
+    assert [(x["metrics"]["count"], x["events"]["rejected"]) for x in found] == [(100, 1), (90, 11)]
+
+
+def test_a_reload_with_a_misspelt_topic_is_undone(broker, tmp_path):
+    topic = broker.new_topic("fleet", 1)
+    produce(broker, topic, records_of(100))
+    with service(fleet_in(tmp_path, broker.url(topic), 2)) as process:
+        wait_until(lambda: read_by(tmp_path, 0) == read_by(tmp_path, 1) == 100)
+        fleet_in(tmp_path, broker.url(topic + "x"), 2)
+        process.send_signal(signal.SIGHUP)
+        wait_until(lambda: (tmp_path / "log").read_text().count("A change is undone") == 2)
+        produce(broker, topic, records_of(50, first=100))
+        wait_until(lambda: read_by(tmp_path, 0) == read_by(tmp_path, 1) == 150)
+
+
+@pytest.mark.slow
+def test_a_reload_during_an_outage_waits_for_the_broker(broker, tmp_path):
+    topic = broker.new_topic("fleet", 1)
+    produce(broker, topic, records_of(100))
+    fleet_in(tmp_path, broker.url(topic), 2, "kafka.options.bootstrap_timeout_ms = 1000")
+    with service(tmp_path) as process:
+        wait_until(lambda: read_by(tmp_path, 0) == read_by(tmp_path, 1) == 100)
+        with broker.stopped():
+            for number in range(2):
+                with (tmp_path / f"m{number}.toml").open("a") as file:
+                    file.write("\nexamples = 50")
+            process.send_signal(signal.SIGHUP)
+            wait_until(lambda: "[m1] Kafka does not answer" in (tmp_path / "log").read_text())
+        produce(broker, topic, records_of(50, first=100))
+        wait_until(lambda: read_by(tmp_path, 0) == read_by(tmp_path, 1) == 150)

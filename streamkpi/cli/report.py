@@ -60,6 +60,7 @@ def report(
         provisional_config,
         with_reference_fields,
     )
+    from streamkpi.outputs.html.provenance import input_name
 
     check_destination(output_format, output)
     keys = read_toml(config) if config else {}
@@ -69,7 +70,7 @@ def report(
     if segments:  # as they will be, unless a column has a comma in its name
         keys["segments"] = list(map(split_at_commas, segments))
     if not config and files != ["-"]:  # the title of the HTML page
-        keys["name"] = ", ".join(Path(file).name for file in files[:3]) + ", …" * (len(files) > 3)
+        keys["name"] = input_name(files)
     settings = make_config(keys) if config else provisional_config(keys)
     if gate:
         gates.require_rules(settings)
@@ -121,6 +122,7 @@ def compare(
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
     from streamkpi.ingest.inference.schema import provisional_config
     from streamkpi.outputs.html.files import comparison_page
+    from streamkpi.outputs.html.provenance import provenance_of
     from streamkpi.outputs.text.comparison import render
 
     settings = provisional_config(keys := keys_of(context))
@@ -135,7 +137,12 @@ def compare(
     if not figures["baseline"]["metrics"]["count"]:
         lacking = f"a usable {shown(candidate)}" if summary["metrics"]["count"] else "a label"
         raise SourceError(f"no record in {source.name} has {lacking}")
-    page = partial(comparison_page, baseline=baseline, candidate=candidate)
+    page = partial(
+        comparison_page,
+        baseline=baseline,
+        candidate=candidate,
+        provenance=provenance_of(files, where),
+    )
     write_figures(figures, render, output_format, output, page)
     if gate and figures["verdict"] == "baseline":
         gates.fail("The gate fails: the candidate is worse.")

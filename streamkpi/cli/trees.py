@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,11 +55,13 @@ def splits(
     """Rank fields by information gain about a class, or about a model's errors."""
     from streamkpi.api.trees.analyses import rank_fields
     from streamkpi.cli.terminal import write_figures
+    from streamkpi.outputs.html.provenance import provenance_of
     from streamkpi.outputs.splits import page, render
 
     with _open_input(context, files, output) as dataset:
         figures = rank_fields(dataset, base)
-    write_figures(figures, render, output_format, output, page)
+    as_page = partial(page, provenance=provenance_of(files, where))
+    write_figures(figures, render, output_format, output, as_page)
 
 
 def tree(
@@ -91,11 +94,13 @@ def tree(
     """Grow a C4.5 tree for a class, or for a model's errors."""
     from streamkpi.api.trees.analyses import fold_field, grow_tree
     from streamkpi.cli.terminal import write_figures
+    from streamkpi.outputs.html.provenance import provenance_of
     from streamkpi.outputs.tree import page, render
 
     with _open_input(context, files, output, fold_field(folds)) as dataset:
         figures = grow_tree(dataset, folds, sample)
-    write_figures(figures, render, output_format, output, page)
+    as_page = partial(page, provenance=provenance_of(files, where))
+    write_figures(figures, render, output_format, output, as_page)
 
 
 @contextmanager

@@ -87,11 +87,11 @@ class Report(LoadsFormat1):
     def __getstate__(self) -> dict[str, Any]:
         return {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}
 
-    def to_html(self) -> str:
-        """A page with charts that needs no other file and no network."""
+    def to_html(self, *, metric: str | None = None) -> str:
+        """A page with charts that needs no other file and no network. It opens on `metric`."""
         from streamkpi.outputs.html.files import report_page
 
-        return report_page(self._panes.config, self.summary, self._metrics)
+        return report_page(self._panes.config, self.summary, self._metrics, metric)
 
     def _repr_html_(self) -> str:
         from streamkpi.outputs.html.files import notebook_cell

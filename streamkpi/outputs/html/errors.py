@@ -2,15 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamkpi.analysis.comparison import SIDES
 from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
-from streamkpi.outputs.html.charts import UNIT, axis, chart, mark, series
+from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
+from streamkpi.outputs.html.escaping import legible
 from streamkpi.outputs.text import comparison
 from streamkpi.outputs.text.formatting import metric_text, number
 
 _ERROR = "error: y_true − y_pred"  # noqa: RUF001
+_MOST_BARS = 60
+# Errors are skewed if the largest is _SKEW times the size that a share of _BULK stay within.
+_BULK, _SKEW = 0.75, 15
 
 
 def error_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
@@ -23,20 +29,58 @@ def error_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     mad = summary["metrics"]["mad"] or 0
     spread = {"from": median - mad, "to": median + mad, "label": "median ± MAD", "tone": "series-0"}
     is_rough = high - low > ROUGH_WIDTH * max(-low, high, mad)
-    # The outermost bins hold the tails, which would squeeze the rest into a line.
-    inside = pdf["error"][1:-1] if len(pdf["error"]) > 3 else []
-    x = axis(_ERROR, **({"range": [inside[0], inside[-1]]} if inside else {}))
     both = {"marks": [mark("x", median, "median", "ink")], "bands": [spread]}
-    density = series("density", pdf["error"], pdf["density"], kind="bars", width=pdf["width"])
-    share = series("share", cdf["error"], cdf["share"], kind="steps")
+    steps = cdf["error"], cdf["share"]
+    if whole := _whole_errors(metrics):
+        errors, shares = whole
+        ends = [errors[0] - 0.6, errors[-1] + 0.6]
+        x = axis(_ERROR, range=ends, **({"dtick": 1} if ends[1] - ends[0] < 15 else {}))
+        bars = series("share", errors, shares, kind="bars", width=0.8)
+        charts = {"Share of each error": chart(x, axis("share"), bars, **both)}
+        steps = [errors[0] - 1, *steps[0], errors[-1] + 1], [0, *steps[1], 1]
+    else:
+        x = axis(_ERROR, **_middle_range(metrics))
+        bars = series("density", pdf["error"], pdf["density"], kind="bars", width=pdf["width"])
+        charts = {"Density (PDF)": chart(x, axis("density"), bars, **both)}
+    share = series("share", *steps, kind="steps")
+    charts["Cumulative (CDF)"] = chart(x, axis("share at or below", range=UNIT), share, **both)
+    is_cut = not whole and "range" in x
     return {
         "median": "~" * is_rough + number(finite(median)),
         "mad": metric_text(summary, "mad"),
-        "charts": {
-            "Density (PDF)": chart(x, axis("density"), density, **both),
-            "Cumulative (CDF)": chart(x, axis("share at or below", range=UNIT), share, **both),
-        },
+        "extent": "The charts span the middle 99%." if is_cut else "The charts show every error.",
+        "charts": charts,
     }
+
+
+def _whole_errors(metrics: RegressionMetrics) -> tuple[list[float], list[float]] | None:
+    """Each error and its share, if they are whole numbers and few enough for a bar each."""
+    least, greatest, weights, _ = metrics.histogram.bins().T
+    is_whole = np.array_equal(least, greatest) and np.array_equal(least, np.round(least))
+    if not is_whole or greatest.max() > least.min() + _MOST_BARS:
+        return None
+    return least.tolist(), (weights / weights.sum()).tolist()
+
+
+def _middle_range(metrics: RegressionMetrics) -> dict[str, Any]:
+    """Leaves out the tails, which would squeeze the rest into a line."""
+    errors = metrics.error_distribution(absolute=False)
+    low, high = errors.quantiles(np.array([0.005, 0.995])).tolist()
+    margin = high / 50 - low / 50  # many errors may lie exactly at an end
+    return {"range": [low - margin, high + margin]} if margin > 0 else {}
+
+
+def _size_axis(title: str, cdf: Figures) -> Chart:
+    """Logarithmic where a few large errors would press the rest against the left edge."""
+    sizes = np.array(cdf.get("error", []), float)
+    if len(positive := sizes[sizes > 0]) < 2:
+        return axis(title)
+    is_past_bulk = np.minimum(*(cdf[side] for side in SIDES)) >= _BULK
+    bulk = max(sizes[np.argmax(is_past_bulk)], positive[0])
+    if positive[-1] < _SKEW * bulk:
+        return axis(title)
+    ends = np.log10([max(positive[0], bulk / 1000), positive[-1]]) + np.array([-0.05, 0.05])
+    return axis(f"{title} (log scale)", type="log", range=ends.tolist(), dtick=1)
 
 
 def comparison_figures(
@@ -45,13 +89,13 @@ def comparison_figures(
     """`names` are those of the baseline and the candidate."""
     cdf = figures.get("error_cdf", {})
     lines = [
-        series(name, cdf["error"], cdf[side], tone=f"series-{at}")
+        series(legible(name), cdf["error"], cdf[side], kind="steps", tone=f"series-{at}")
         for at, (side, name) in enumerate(zip(SIDES, names, strict=True))
         if cdf
     ]
     has_events = figures["baseline"]["metrics"]["count"]
     size = comparison.error_definition(figures) or "size"
-    x, y = axis(f"error: {size}"), axis("share at or below", range=UNIT)
+    x, y = _size_axis(f"error: {size}", cdf), axis("share at or below", range=UNIT)
     return {
         "names": names,
         "sentences": comparison.verdict_sentences(figures, *(SIDES if is_alone else names)),

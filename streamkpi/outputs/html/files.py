@@ -3,17 +3,27 @@
 from typing import Any
 
 from streamkpi.config.schema import Config
+from streamkpi.errors import ConfigError, shown, suggestion
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.errors import comparison_figures
 from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.html.provenance import Provenance, conditions_of
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
-from streamkpi.outputs.text.comparison import rejected_notes
+
+_SCRIPTS = (*CHART_SCRIPTS, "print.js")
 
 
-def report_page(config: Config, summary: Figures, metrics: Metrics) -> str:
-    scripts = list(map(script, CHART_SCRIPTS))
-    return fill("report.html", scripts=scripts, **_values(config, summary, metrics))
+def report_page(
+    config: Config, summary: Figures, metrics: Metrics, metric: str | None = None
+) -> str:
+    """The chart over time opens on `metric`, or else on the task's leading one."""
+    if metric and metric not in (names := list(summary["metrics"])):
+        raise ConfigError(f"{shown(metric)} is not a metric: {suggestion(metric, names)}")
+    values = _values(config, summary, metrics)
+    if metric and values["timeline"]:
+        values["timeline"]["first"] = metric
+    return fill("report.html", scripts=list(map(script, _SCRIPTS)), **values)
 
 
 def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
@@ -21,14 +31,19 @@ def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
     return fill("notebook.html", **_values(config, summary, metrics))
 
 
-def comparison_page(figures: Figures, *, baseline: str, candidate: str) -> str:
+def comparison_page(
+    figures: Figures, *, baseline: str, candidate: str, provenance: Provenance
+) -> str:
     names = f"baseline: {baseline}", f"candidate: {candidate}"
     return fill(
         "compare.html",
         heading=f"{baseline} against {candidate}",
-        scripts=list(map(script, CHART_SCRIPTS)),
+        scripts=list(map(script, _SCRIPTS)),
         comparison=comparison_figures(figures, names, is_alone=True),
-        notes=rejected_notes(figures),
+        baseline=baseline,
+        candidate=candidate,
+        provenance=provenance,
+        events=figures["events"],
     )
 
 
@@ -42,6 +57,8 @@ def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "config": config,
         "heading": config.name,
         "where": summary.get("where"),
+        "provenance": Provenance(conditions=conditions_of(config.predictions.where)),
+        "events": summary["events"],
         "live": None,
         "link": None,
     }

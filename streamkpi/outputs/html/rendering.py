@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamkpi.errors import printable
+from streamkpi.outputs.html.escaping import legible
 from streamkpi.outputs.text import formatting as cells
 
 CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
@@ -51,7 +51,7 @@ def _environment(zone: str) -> Any:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: legible(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_function"] = _as_json
     environment.filters |= {

@@ -17,7 +17,7 @@ from streamkpi.api.monitor import Monitor
 from streamkpi.cli.demo_fleet import Companions, served_fleet
 from streamkpi.cli.display import Display
 from streamkpi.cli.signals import Supervisor
-from streamkpi.cli.terminal import start_logging, status_console, write_report
+from streamkpi.cli.terminal import start_logging, status_console, write_text
 from streamkpi.errors import printable
 from streamkpi.outputs.text.alerts import alerts_table
 from streamkpi.outputs.text.summary import windows_table
@@ -27,10 +27,10 @@ BREAKS_AT = 30_000
 NOISE = 60
 ROWS_PER_HOUR = 3000
 START = datetime(2026, 1, 1, tzinfo=UTC)
-SENSORS = ["f1", "f2", "f3"]
+SENSORS = ["sensor_1", "sensor_2", "sensor_3"]
 RULES = [
     {"name": "quality", "drift": "loss", "baseline": "6h"},
-    *({"name": f"sensor-{name}", "drift": name, "baseline": "6h"} for name in SENSORS),
+    *({"name": name.replace("_", "-"), "drift": name, "baseline": "6h"} for name in SENSORS),
 ]
 _SECONDS_PER_HOUR_SHOWN = 0.5
 _SECONDS_PER_HOUR_SERVED = 4
@@ -81,7 +81,7 @@ def _print_outcome(monitor: Monitor, output: Path) -> None:
         f"sensor broke at {broke:%H:%M}, and [bold red]{after:.2f}[/] after.\n"
     )
     console.print(alerts_table(summary["alerts"]))
-    write_report(report, "html", output)
+    write_text(report.to_html(metric="f1"), output)  # the metric that the text above quotes
     path = escape(printable(str(output.absolute())))
     console.print(f"\nThe report, with charts, is in [bold]{path}[/]", soft_wrap=True)
     console.print("Now try your own predictions: streamkpi report FILE")
@@ -90,7 +90,7 @@ def _print_outcome(monitor: Monitor, output: Path) -> None:
 def _predictions(
     seconds_per_hour: float, companions: Companions | None
 ) -> Iterator[dict[str, Any]]:
-    rows = iter(datasets.Shuttle())
+    rows = _readings()
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
     for features, label in islice(rows, TRAINING_ROWS):
         model.learn_one(features, label)
@@ -99,10 +99,10 @@ def _predictions(
         if row == BREAKS_AT:
             console.print(
                 f"[yellow]From row {BREAKS_AT:,}, at {_time_of(row):%H:%M}, the demo breaks a "
-                f"sensor: it adds Gaussian noise, σ = {NOISE}, to the field f1.[/]\n"
+                f"sensor: it adds Gaussian noise, σ = {NOISE}, to the field sensor_1.[/]\n"
             )
         if row >= BREAKS_AT:
-            features["f1"] += noise.normal(0, NOISE)
+            features["sensor_1"] += noise.normal(0, NOISE)
         if row % (ROWS_PER_HOUR // 10) == 0:
             time.sleep(seconds_per_hour / 10)
             if companions:
@@ -110,6 +110,12 @@ def _predictions(
                     companions.predict(_time_of(row), timedelta(hours=1) / 10)
         score = model.predict_proba_one(features)[True]
         yield {"timestamp": _time_of(row), "y_true": label, "y_score": score, **features}
+
+
+def _readings() -> Iterator[tuple[dict[str, float], int]]:
+    """The data set calls its sensors f1 to f9, and the first would be taken for the metric."""
+    for features, label in datasets.Shuttle():
+        yield {name.replace("f", "sensor_"): value for name, value in features.items()}, label
 
 
 def _time_of(row: int) -> datetime:

@@ -16,6 +16,7 @@ from streamkpi.config.rules import LOSS, RuleConfig, baseline_length
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
+from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.period import Period
 from streamkpi.query.ranges import counted_before
 from streamkpi.query.reader import PaneReader
@@ -95,19 +96,24 @@ def loss_rules(config: Config) -> list[RuleConfig]:
     return [rule for rule in config.alerts if rule.drift == LOSS and not rule.by]
 
 
+def _figures_of(period: Period, which: Slice) -> Figures | None:
+    figures, pane = period.figures(which), period.panes.get(which)
+    return with_intervals(period.store, pane, figures) if figures and pane else figures
+
+
 def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
     """The metrics to show beside those of a range, or nothing if no baseline has a label.
 
     They are those of a loss rule's baseline or the reference, or else of the time before the range.
     """
-    selection = Selection.of(which)
+    selection = with_weights(store, Selection.of(which))
     for rule, baseline in loss_baselines(store, selection):
-        if figures := baseline.figures(which):
+        if figures := _figures_of(baseline, which):
             return {"baseline": baseline.origin() | {"rule": rule} | figures}
     end = min(before, counted_before(store))
     since = max(store.windows.before(end, baseline_length(None, store.windows.length)), NO_TIME)
     if (start := store.panes.first_start(Window(since, end))) is None:
         return {}
     span = Window(start, end)
-    figures = Period(store, span, PaneReader(store, selection).merged(span)).figures(which)
+    figures = _figures_of(Period(store, span, PaneReader(store, selection).merged(span)), which)
     return {"baseline": span.to_json() | {"rule": None} | figures} if figures else {}

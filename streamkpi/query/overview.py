@@ -8,16 +8,18 @@ from streamkpi.analysis.fields import MISSING
 from streamkpi.metrics.base import Figures, finite
 from streamkpi.query.alerts import alert_figures, undelivered
 from streamkpi.query.baseline import baseline_metrics
-from streamkpi.query.ranges import counted_before, range_of
+from streamkpi.query.intervals import with_intervals, with_weights
+from streamkpi.query.ranges import counted_before, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import DriftSection, compared_fields
 from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
+from streamkpi.state.panes import Pane
 from streamkpi.state.progress import HEALTH, Health
 from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME, parse_duration
+from streamkpi.times import END_OF_TIME, NO_TIME, format_time, parse_duration
 
 _MOST_TREND_POINTS = 48
 
@@ -31,6 +33,7 @@ class MonitorStatus(NamedTuple):
     last_label: int | None
     rule_lags: dict[str, int]
     undelivered: dict[tuple[str, str], int]  # by target and refusal
+    label_silence: int = 0  # the event time that has passed since the last label
 
     @property
     def failure(self) -> str | None:
@@ -101,13 +104,37 @@ def _counted(store: Store, since: object, until: object) -> Window:
 
 
 def _figures(store: Store, span: Window, which: Slice) -> Figures:
-    panes = PaneReader(store, Selection.of(which)).merged(span)
-    figures = store.schema.pane_in(panes, which).figures()
-    figures |= baseline_metrics(store, span.start, which)
+    panes = PaneReader(store, with_weights(store, Selection.of(which))).merged(span)
+    total = store.schema.pane_in(panes, which)
+    figures = with_intervals(store, total, total.figures())
+    figures |= baseline_metrics(store, span.start, which) | _waiting(store, span, which, total)
     if (start := store.panes.first_start(span)) is not None:
         (last,) = store.panes.latest_starts(1, span.end)
         figures["span"] = store.windows.span(start, last).to_json()
     return figures
+
+
+def _waiting(store: Store, span: Window, which: Slice, total: Pane) -> Figures:
+    """The predictions in the span that may still get a label, and where the mature windows end."""
+    matured = mature_before(store)
+    if total.labelled == total.predictions or matured >= span.end:
+        return {}
+    reader, waiting = (
+        PaneReader(store, Selection.of(which)),
+        Window(matured, span.end).overlap(span),
+    )
+
+    def pending_in(windows: Window) -> int:
+        pane = store.schema.pane_in(reader.merged(windows), which)
+        return pane.predictions - pane.labelled
+
+    pending = pending_in(waiting) if matured > span.start else total.predictions - total.labelled
+    # Windows that have no label at all add nothing to the metrics, and so cannot bias them.
+    last = PaneReader(store, Selection()).find(waiting, lambda x: x.labelled > 0, last=True)
+    is_partial = last is not None and pending_in(Window(waiting.start, last + 1)) > 0
+    has_mature = store.panes.first_start(Window(NO_TIME, matured)) is not None
+    final_until = format_time(matured) if has_mature else None
+    return {"pending": pending, "is_partial": is_partial, "final_until": final_until}
 
 
 def trailing_figures(store: Store, over: str) -> tuple[Trailing, MonitorStatus]:
@@ -153,4 +180,16 @@ def monitor_status(store: Store) -> MonitorStatus:
     health, label = store.state.get(HEALTH), StreamClock.restore(store.state).last_label()
     rules = figures.get("rules", [])
     last_label, lags = None if label == NO_TIME else label, store.state.get(RULE_LAGS)
-    return MonitorStatus(health, figures["alerts"], rules, last_label, lags, undelivered(store))
+    silence = _label_silence(store, health, last_label)
+    return MonitorStatus(
+        health, figures["alerts"], rules, last_label, lags, undelivered(store), silence
+    )
+
+
+def _label_silence(store: Store, health: Health, last_label: int | None) -> int:
+    if not store.config.labels or health.last_event is None:
+        return 0
+    if last_label is None:
+        first = store.panes.first_start(Window(NO_TIME, END_OF_TIME))
+        return 0 if first is None else health.last_event - store.windows.end_of(first)
+    return health.last_event - last_label

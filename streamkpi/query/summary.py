@@ -14,6 +14,7 @@ from streamkpi.query import notes
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.estimates import estimate_sections
+from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import counted_before, groups_of, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import ComparisonSection, DriftSection, Section
@@ -58,7 +59,7 @@ def summarise(
         span, clock = range_of(store, since, until, groups=groups), StreamClock.restore(store.state)
         end = _whole_before(counted_before(store), groups)
         counted = span.overlap(Window(NO_TIME, end))
-        slices = PaneReader(store, selection).merged(counted)
+        slices = PaneReader(store, with_weights(store, selection)).merged(counted)
         total = slices.pop(which, None) or store.schema.new_pane(which)
         # These are not counted yet, but their traffic needs no labels.
         immature = PaneReader(store, selection).merged(span.overlap(Window(end, END_OF_TIME)))
@@ -89,11 +90,14 @@ def summarise(
             if gap.accepted >= span.start
         ]
 
-    figures, count = total.figures(immature.get(which)), total.labelled
+    def figures_of(each: Slice, pane: Pane) -> Figures:
+        return with_intervals(store, pane, pane.figures(immature.get(each)))
+
+    figures, count = figures_of(which, total), total.labelled
     slices = slices if is_whole or not total.predictions else {which: total}
     order = segments_of(config).index
     by_segment = [
-        {"segment": each.to_json()} | slices[each].figures(immature.get(each))
+        {"segment": each.to_json()} | figures_of(each, slices[each])
         for each in sorted(slices, key=lambda x: (order(x.fields), x.key in (OTHER, MISSING), x))
     ]
     label = clock.label_time()

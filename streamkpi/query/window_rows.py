@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamkpi.metrics.base import Figures
+from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import mature_before
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import Section
@@ -25,7 +26,8 @@ class WindowRows:
         self._store, self._which, self._sections = store, which, sections
         self._counted_end, self._mature_before = counted_end, mature_before(store)
         needed = [METRICS, *(name for section in sections for name in section.components)]
-        self._reader = PaneReader(store, replace(Selection.of(which), components=needed))
+        selection = with_weights(store, replace(Selection.of(which), components=needed))
+        self._reader = PaneReader(store, selection)
 
     def of(self, span: Window, groups: Windowing | None, most: int | None) -> Figures:
         """The summary's `windows`.
@@ -59,7 +61,8 @@ class WindowRows:
         for start, panes in self._reader.scan(span, groups):
             window, pane = (groups or own).span(start, start).overlap(edges), panes[self._which]
             is_mature = own.start_of(window.end - 1) < self._mature_before
-            row = window.to_json() | pane.figures() | {"mature": is_mature}
+            figures = with_intervals(self._store, pane, pane.figures())
+            row = window.to_json() | figures | {"mature": is_mature}
             for section in self._sections:
                 is_counted = window.start < self._counted_end
                 row |= section.of_window(window.start, pane, is_counted=is_counted)

@@ -176,9 +176,10 @@ class PaneSchema:
         if events.are_new:
             names += [DISTRIBUTIONS] if self.sketched.get(segment) else []
             names += [ScoreDistribution.TYPE] if self.has_estimates and not segment else []
+        if events.labelled is None and fields.weight:
+            names.append(EventWeights.TYPE)
         if events.labelled is None and not segment:
             names += self.feature_losses() if events.features else []
-            names += [EventWeights.TYPE] if fields.weight and self.config.has_baselines else []
             if fields.challenger and events.challenger:
                 names.append(ChallengerComparison.named(fields.challenger))
         return names

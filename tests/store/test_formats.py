@@ -60,6 +60,8 @@ def test_a_store_with_waiting_predictions_and_a_firing_alert_carries_on(version,
         "mean_prediction": None,
     }
     assert_close(result["windows"][-1], expected["windows"][-1])
+    # Nor did it keep a baseline's panes, which its intervals need.
+    del expected["baseline"]["intervals"]
     assert_close(*(without(each, "traffic", "summary") for each in (result, expected)))
     assert all(alert["resolved"] for alert in result["alerts"] if alert["name"] == "floor")
 
@@ -105,7 +107,10 @@ def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypat
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("y_true,y_score\n1,0.7\n0,0.6\n")
-    expected = use(OBJECTS[name]())
+    fresh = OBJECTS[name]()
+    if name == "report":  # the released one has no intervals
+        fresh.summary = without(fresh.summary, "intervals")
+    expected = use(fresh)
     assert_close(use(released(name)), expected)
     assert_close(use(pickle.loads(pickle.dumps(released(name)))), expected)
 

@@ -36,6 +36,12 @@ def class_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
     }
 
 
+def with_class_first(summary: Figures, name: str | None) -> Figures:
+    """For the curves, which take only the worst classes: this one ranks below any real F1."""
+    classes = summary["classes"]
+    return summary | {"classes": classes | {name: classes[name] | {"f1": -1.0}}}
+
+
 def matrix(labels: list[str], counts: list[list[float]]) -> dict[str, Any]:
     """Each cell is a count and its share of the row, which sets the shade."""
     rows = [

@@ -80,6 +80,7 @@ def model_row(config: Config, status: MonitorStatus, digest: Digest, over: str) 
     cells = live | {
         "tile": tile_of(TASKS[config.task].metric(digest.lead), figures),
         "trend": sparkline(digest.trend),
+        "is_waiting": bool(figures.get("is_partial")),
         "since": digest.since,
         "over": over,
         "predictions": digest.predictions,

@@ -4,6 +4,7 @@ from collections import Counter
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from streamkpi.analysis.intervals import chance_margin
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
@@ -14,7 +15,6 @@ from streamkpi.state.progress import Health, Lag
 from streamkpi.state.windows import Windowing
 from streamkpi.times import DAY, SECOND, format_duration, format_time, now
 
-_SLIGHT = 0.02  # a change below this share of the baseline's value gets no colour
 _MOST_FIRING = 5
 _UNITS = {
     "year": 365 * DAY,
@@ -24,6 +24,7 @@ _UNITS = {
     "second": SECOND,
 }
 _SHORTEST_SILENCE = 300 * SECOND
+_LABEL_SILENCE = 7 * DAY  # without `labels.wait`
 
 
 class Tile(NamedTuple):
@@ -32,6 +33,7 @@ class Tile(NamedTuple):
     baseline: str | None
     change: str | None = None
     tone: str = "faint"
+    interval: str | None = None
 
 
 class Banner(NamedTuple):
@@ -40,10 +42,17 @@ class Banner(NamedTuple):
     detail: str
 
 
+class Trouble(NamedTuple):
+    """A reason not to take quiet rules for good news."""
+
+    title: str
+    sentence: str
+
+
 def headline(
     config: Config, figures: Figures, firing: list[Figures], rules: list[Figures]
 ) -> dict[str, Any]:
-    task = TASKS[config.task]
+    task, figures = TASKS[config.task], _waiting(figures) | figures
     return {
         "figures": figures,
         "tiles": [tile_of(task.metric(name), figures) for name in task.headlines],
@@ -55,9 +64,24 @@ def headline(
     }
 
 
+def _waiting(figures: Figures) -> Figures:
+    """What a summary says of the labels that its metrics still lack. An overview has its own."""
+    if "events" not in figures or figures.get("mature_only"):
+        return {"pending": 0, "final_until": None}
+    ends = [window["end"] for window in figures["windows"] if window["mature"]]
+    shares = [x["coverage"] or 0 for x in figures["windows"] if not x["mature"]]
+    pending = figures["events"]["pending"]
+    is_partial = any(0 < share < 1 for share in shares) if shares else pending > 0
+    return {"pending": pending, "is_partial": is_partial, "final_until": ends[-1] if ends else None}
+
+
 def tile_of(metric: Metric, figures: Figures) -> Tile:
     name, baseline, value = metric.name, figures.get("baseline"), figures["metrics"][metric.name]
     tile = Tile(name, metric_text(figures, name), baseline and metric_text(baseline, name))
+    if interval := figures.get("intervals", {}).get(name):  # an old pickled report has none
+        tile = tile._replace(interval=" to ".join(map(number, interval)))
+    if figures.get("is_partial") and value is not None:  # early labels may be a biased sample
+        return tile._replace(change="provisional")
     if not baseline or value is None or (before := baseline["metrics"][name]) is None:
         return tile
     worse = metric.badness(value) - metric.badness(before)
@@ -67,7 +91,7 @@ def tile_of(metric: Metric, figures: Figures) -> Tile:
     # As many decimals as the figures above it have.
     size = f"{gap:.4f}" if gap < 1e-3 <= abs(before) else number(gap)
     change = f"{'▲' if value > before else '▼'} {size}"
-    if abs(worse) <= _SLIGHT * abs(before):
+    if abs(worse) <= chance_margin(name, figures, baseline):
         return tile._replace(change=change)
     word, tone = ("worse", "bad") if worse > 0 else ("better", "good")
     return tile._replace(change=f"{change} {word}", tone=tone)
@@ -105,14 +129,32 @@ def live_figures(config: Config, status: MonitorStatus) -> dict[str, Any]:
     """What only a live page says: whether the monitor runs, and how far behind it is."""
     health, last, label = status.health, status.health.last_event, status.last_label
     lags = sorted(health.lags.items(), reverse=True) if health.is_running else []
+    troubles = _troubles(config, status)
+    is_quiet = {"predictions": _is_quiet(config, health), "labels": _lacks_labels(config, status)}
     return {
         "failure": status.failure,
-        "warnings": [] if status.failure else _warnings(config, health) + _rule_lag(config, status),
-        "lags": [(side if config.labels else "", _lag(lag)) for side, lag in lags],
+        "trouble": troubles[0].title if troubles else None,
+        "warnings": [] if status.failure else [each.sentence for each in troubles],
+        "lags": [
+            (side if config.labels else "", _lag(lag, is_quiet=is_quiet.get(side, False)))
+            for side, lag in lags
+        ],
         "is_running": health.is_running,
         "last_event": None if last is None else (format_time(last), _ago(last)),
         "last_label": None if label is None else (format_time(label), _ago(label)),
     }
+
+
+def live_banner(of_rules: Banner, status: MonitorStatus, trouble: str | None) -> Banner:
+    """Rules that see no records say nothing about the model, so the monitor's trouble leads."""
+    if trouble is None:
+        return of_rules
+    if not status.health.is_running:
+        firing = counted(len(status.firing), "alert")
+        return Banner("bad", trouble, f"Nothing is being checked. It left {firing} firing.")
+    if of_rules.tone == "bad":
+        return of_rules
+    return Banner("warn", trouble, "A problem with the model may go unnoticed.")
 
 
 def last_heard(health: Health) -> str:
@@ -123,41 +165,72 @@ def last_heard(health: Health) -> str:
     return f"The monitor {verb} {_ago(health.saved_at)}"
 
 
-def _warnings(config: Config, health: Health) -> list[str]:
+def _troubles(config: Config, status: MonitorStatus) -> list[Trouble]:
+    """The worst first."""
+    health = status.health
+    if status.failure:
+        return [Trouble("The monitor has failed", status.failure)]
     if not health.is_running:
-        return [
+        sentence = (
             f"{last_heard(health)}, so no new record is counted and no alert can open. "
             "`streamkpi run` carries on from where it was."
-        ]
-    warnings = [
-        f"The source of the {side} does not answer, or has no file yet."
-        for side, lag in health.lags.items()
+        )
+        return [Trouble("The monitor is not running", sentence)]
+    troubles = [
+        Trouble(
+            f"The {side} cannot be read",
+            f"The source of the {side} does not answer, or has no file yet.",
+        )
+        for side, lag in sorted(health.lags.items(), reverse=True)
         if lag.is_unavailable
     ]
-    patience = max(Windowing.of(config).length, _SHORTEST_SILENCE)
-    if health.last_prediction_at and now() - health.last_prediction_at > patience:
-        warnings.append(
-            "The monitor is running, but its last usable prediction came "
-            f"{_ago(health.last_prediction_at)}."
+    if health.last_prediction_at and _is_quiet(config, health):
+        came = _ago(health.last_prediction_at)
+        sentence = f"The monitor is running, but its last usable prediction came {came}."
+        troubles.append(Trouble("Predictions have stopped", sentence))
+    if _lacks_labels(config, status):
+        sentence = (
+            f"No label has come during the last {_length(status.label_silence)} of predictions."
         )
-    return warnings
+        troubles.append(Trouble("No labels are coming", sentence))
+    if (lag := max(status.rule_lags.values(), default=0)) > Windowing.of(config).length:
+        sentence = (
+            f"The rules are up to {format_duration(lag)} behind the stream, so alerts come late."
+        )
+        troubles.append(Trouble("The rules are behind", sentence))
+    return troubles
 
 
-def _rule_lag(config: Config, status: MonitorStatus) -> list[str]:
-    if (lag := max(status.rule_lags.values(), default=0)) <= Windowing.of(config).length:
-        return []
-    return [f"The rules are up to {format_duration(lag)} behind the stream, so alerts come late."]
+def _patience(config: Config) -> int:
+    return max(Windowing.of(config).length, _SHORTEST_SILENCE)
 
 
-def _lag(lag: Lag) -> str:
+def _is_quiet(config: Config, health: Health) -> bool:
+    return now() - (health.last_prediction_at or now()) > _patience(config)
+
+
+def _lacks_labels(config: Config, status: MonitorStatus) -> bool:
+    """Labels may come in batches, so only a whole wait without one shows a dead feed."""
+    if not config.labels or config.labels.idle:  # which says that silence is normal
+        return False
+    return status.label_silence > max(config.wait_length or _LABEL_SILENCE, _patience(config))
+
+
+def _lag(lag: Lag, *, is_quiet: bool) -> str:
     if lag.is_unavailable or lag.behind is None:
         return "unknown"
-    return f"{lag.behind:,} {lag.unit}" if lag.behind else "caught up"
+    if lag.behind:
+        return f"{lag.behind:,} {lag.unit}"
+    return "nothing new" if is_quiet else "caught up"
+
+
+def _length(duration: int) -> str:
+    unit = next((unit for unit, length in _UNITS.items() if duration >= 2 * length), "second")
+    return f"{duration // _UNITS[unit]:,} {unit}s"
 
 
 def _ago(instant: int) -> str:
     age = now() - instant
-    unit = next((unit for unit, length in _UNITS.items() if abs(age) >= 2 * length), None)
-    if unit is None:
+    if abs(age) < 2 * SECOND:
         return "just now"
-    return f"{abs(age) // _UNITS[unit]:,} {unit}s {'ago' if age > 0 else 'from now'}"
+    return f"{_length(abs(age))} {'ago' if age > 0 else 'from now'}"

@@ -13,6 +13,7 @@ from streamkpi.times import format_time, latest_credible, now
 _MOST_BANDS = 40
 _MOST_FIELDS = 5
 _MOST_MARKS = 10
+_NO_ESTIMATES = "Estimates are for the whole model, so they do not show under a filter."
 _OFFSET = re.compile(r"[-+][0-9]{2}:[0-9]{2}$")
 
 
@@ -39,11 +40,15 @@ def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
     is_labelled = summary["metrics"]["count"] or "estimates" in summary
     variants[-1]["y"] = axis("share of the predictions with a label", range=UNIT)
     variants[0]["y"] = axis("events with a label", rangemode="tozero")
+    has_estimates = config.has_baselines and TASKS[config.task].has_positive_class
+    notes = [_NO_ESTIMATES] if has_estimates and "where" in summary else []
     return {
         "names": names,
         "left_out": times.left_out,
         "first": lead_metric(summary) if is_labelled else "coverage",
-        "chart": times.chart(axis(""), choice="kpi", variants=variants),
+        "chart": times.chart(
+            axis(""), choice="kpi", variants=variants, notes=notes, bands=times.waiting_bands()
+        ),
     }
 
 
@@ -87,6 +92,23 @@ class _TimeAxis:
             for window in self._windows
         ]
 
+    def split(self, *path: str) -> tuple[list[Any], list[Any]]:
+        """As `counted`: the values that are final, and those of windows that wait for labels."""
+        pairs = list(zip(self.counted(*path), map(_is_waiting, self._windows), strict=True))
+        return [None if waits else x for x, waits in pairs], [
+            x if waits else None for x, waits in pairs
+        ]
+
+    def waiting_bands(self) -> list[Chart]:
+        waiting = [window for window in self._windows if window and _is_waiting(window)]
+        if not waiting:
+            return []
+        start, end = self._local(waiting[0]["start"]), self._local(waiting[-1]["end"])
+        since = minute(waiting[0]["start"], self._zone)
+        return [
+            {"from": start, "to": end, "tone": "faint", "label": f"labels awaited from {since}"}
+        ]
+
     def threshold_marks(self) -> list[Chart]:
         changes = self._summary.get("threshold_changes", [])
         shown = [each for each in changes if each["time"][:19] < self._end[:19]]
@@ -106,11 +128,16 @@ class _TimeAxis:
             for alert in self._summary["alerts"][-_MOST_BANDS:]
             if alert["opened"] <= last and (alert["resolved"] or last) > first
         ]
+        bands += more.pop("bands", [])
         x = axis(f"window's start ({zone})", type="date")
         return chart(x, y, *lines, times=list(map(local, self._times)), bands=bands, **more)
 
     def _local(self, time: str) -> str:
         return time if self._zone == "UTC" else _OFFSET.sub("", minute(time, self._zone))
+
+
+def _is_waiting(window: Figures | None) -> bool:
+    return window is not None and not window["mature"] and window["coverage"] != 1
 
 
 def _lookup(figures: Any, path: tuple[str, ...]) -> Any:
@@ -124,12 +151,16 @@ def _lines(times: _TimeAxis, name: str) -> list[Chart]:
         return [series(name, None, times.values(name))]
     challenger = times.counted("comparison", "candidate", "metrics", name)
     estimates = times.values("estimates", name)
+    final, waiting = times.split("metrics", name)
     others = [
+        series("waiting for labels", None, waiting, kind="waiting", dash="dot", tone="faint"),
         series("challenger", None, challenger, tone="series-1"),
         series("estimate, without labels", None, estimates, dash="dash", tone="series-2"),
     ]
     shown = [each for each in others if any(value is not None for value in each["y"])]
-    return [series(name, None, times.counted("metrics", name)), *shown]
+    intervals, _ = times.split("intervals", name)
+    drawn = {"intervals": intervals} if any(intervals) else {}
+    return [series(name, None, final, **drawn), *shown]
 
 
 def _marks(config: Config, summary: Figures, name: str) -> list[Chart]:

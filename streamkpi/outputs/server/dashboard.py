@@ -8,15 +8,18 @@ from urllib.parse import urlencode
 from streamkpi.config.schema import Config
 from streamkpi.config.segments import with_fields
 from streamkpi.config.serve import SPANS
+from streamkpi.outputs.html.classes import with_class_first
 from streamkpi.outputs.html.details import details
-from streamkpi.outputs.html.headline import headline, live_figures
+from streamkpi.outputs.html.headline import headline, live_banner, live_figures
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, prepare, script
+from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.query.overview import has_labels, overview_figures
+from streamkpi.query.ranges import mature_before
 from streamkpi.query.summary import summarise
 from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store
-from streamkpi.times import LONGEST_DURATION, format_duration, parse_duration
+from streamkpi.times import LONGEST_DURATION, format_duration, format_time, parse_duration
 
 SCRIPTS = (*CHART_SCRIPTS, "live.js")
 
@@ -24,6 +27,7 @@ _FIRST_SCREEN = (
     "page.html",
     "page.css",
     "report.css",
+    "live.css",
     "dashboard.html",
     "title.html",
     "overview.html",
@@ -93,12 +97,19 @@ class Dashboard:
         figures, status = overview_figures(store, *view.range, view.which)
         status = status.with_failure(failure)
         values = headline(self._config, figures, status.firing, status.rules)
-        return self._fill("overview.html", view, **values, live=live_figures(self._config, status))
+        live = live_figures(self._config, status)
+        values["banner"] = live_banner(values["banner"], status, live["trouble"])
+        if figures.get("final_until"):
+            start = store.windows.before(mature_before(store), parse_duration(self._span))
+            live["final_link"] = view.link(since=format_time(start), until=figures["final_until"])
+        return self._fill("overview.html", view, **values, live=live)
 
-    def details(self, view: View, store: Store) -> str:
-        values = details(
-            self._config, *summarise(store, *view.range, view.which, most_windows=_MOST_POINTS)
-        )
+    def details(self, view: View, store: Store, wanted_class: str | None = None) -> str:
+        summary, metrics = summarise(store, *view.range, view.which, most_windows=_MOST_POINTS)
+        values = details(self._config, summary, metrics)
+        scores = values["scores"]
+        if scores and wanted_class in summary["classes"].keys() - set(scores["names"]):
+            values["scores"] = score_figures(with_class_first(summary, wanted_class), metrics)
         if view.which != OVERALL:  # the other values stay, to choose from
             values["segments"] = segment_tables(
                 summarise(store, *view.range, most_windows=0).figures

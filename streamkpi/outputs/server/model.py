@@ -133,7 +133,8 @@ class ModelRoutes:
                 response = Response(status=304)
                 if not request.if_none_match.contains_weak(version):
                     view = self._view(request, store)
-                    response = html_response(self.dashboard.details(view, store))
+                    wanted = request.args.get("class")
+                    response = html_response(self.dashboard.details(view, store, wanted))
         except ConfigError:  # likewise
             return html_response("")
         except StoreError as error:
@@ -154,6 +155,8 @@ class ModelRoutes:
 
     def _view(self, request: Request, store: Store | None) -> View:
         since, until = (request.args.get(name, "").strip() or None for name in _RANGE)
+        if until and not since:  # as in `query`, since the usual range may start after it
+            since = ALL
         since = since or (self.dashboard.opening_range(store) if store else self.span)
         return View(since, until, self._slice(request))
 

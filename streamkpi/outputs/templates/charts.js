@@ -10,6 +10,12 @@ const plain = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)
 // Plotly would move a time with a zone to the reader's own.
 const position = (at) => (typeof at === "string" ? at.replace("Z", "") : at);
 
+function intervalBars({ y, intervals }, color) {
+  const reach = (end) => intervals.map((each, at) => (each ? Math.abs(each[end] - y[at]) : null));
+  const thickness = y.length > 400 ? 1 : y.length > 100 ? 2 : 5;
+  return { error_y: { array: reach(1), arrayminus: reach(0), symmetric: false, width: 0, thickness, color: `${color}40` } };
+}
+
 function trace(series, times) {
   const { y, kind = "line" } = series;
   const color = colour(series.tone);
@@ -23,12 +29,17 @@ function trace(series, times) {
     hoverinfo: series.name ? undefined : "skip",
   };
   if (kind === "bars") return { ...common, type: "bar", width: series.width, marker: { color } };
+  if (kind === "waiting") {
+    const line = { color, dash: "dot", width: 1.5 };
+    return { ...common, mode: "lines+markers", line, marker: { color, symbol: "circle-open", size: 5 } };
+  }
   if (kind === "points") return { ...common, mode: "markers", marker: { color, opacity: 0.55 } };
   // A point between two gaps has no line to show it.
   const shows = (at) => (y.length <= 40 && !series.dash) || (y[at - 1] == null && y[at + 1] == null);
   const sizes = y.map((value, at) => (value != null && shows(at) ? 6 : 0));
   return {
     ...common,
+    ...(series.intervals && intervalBars(series, color)),
     mode: sizes.includes(6) ? "lines+markers" : "lines",
     line: { color, dash: series.dash, width: y.length > 400 ? 1.2 : 2, shape: kind === "steps" ? "hv" : "linear" },
     marker: { color, size: sizes, opacity: 1, line: { width: 0 } },
@@ -57,6 +68,7 @@ function legend({ series, bands = [], marks = [] }) {
   const alerts = [...new Set(bands.filter((each) => !each.tone).map((each) => each.label))];
   const entries = [
     ...named.map((each) => [each.name, each.tone, each.dash]),
+    ...named.filter((each) => each.intervals).map((each) => ["95% interval", each.tone, "band"]),
     ...marks.map((each) => [each.label, each.tone, "dot"]),
     ...bands.filter((each) => each.tone).map((each) => [each.label, each.tone, "band"]),
   ];
@@ -86,6 +98,7 @@ function drawChart(host, chart, point) {
   nothing.textContent = chart.empty ?? "It is undefined for these events.";
   key.replaceChildren(...(plot.hidden ? [] : legend(chart)));
   if (plot.hidden) return;
+  key.append(...(chart.notes ?? []).map((note) => element("span", "", note)));
 
   const traces = chart.series.map((each) => trace(each, chart.times));
   if (chart.point && point) {

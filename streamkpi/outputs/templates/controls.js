@@ -77,6 +77,10 @@ function show() {
     const options = [...select.options];
     const option = options.find((each) => each.value === chosen.get(select.dataset.choice));
     (option ?? options.find((each) => each.defaultSelected)).selected = true;
+    select.parentNode.querySelector(".note")?.remove();
+    if (!option && chosen.has(select.dataset.choice)) {
+      select.after(element("p", "note", `There is no chart for “${chosen.get(select.dataset.choice)}” here.`));
+    }
   }
   sortRows(document);
   const point = showSlider();
@@ -101,7 +105,10 @@ document.addEventListener("click", ({ target }) => {
 });
 document.addEventListener("submit", (event) => {
   event.preventDefault();
-  for (const [key, value] of new FormData(event.target)) chosen.set(key, value);
+  for (const [key, value] of new FormData(event.target)) {
+    if (value.trim()) chosen.set(key, value);
+    else chosen.delete(key);
+  }
   location.search = chosen;
 });
 dark.addEventListener("change", show);

@@ -112,4 +112,4 @@ def test_a_page_of_many_windows_charts_hours_and_lists_windows(toml):
     page = fill("details.html", **values, config=config, link=None, where=None, live=None)
     assert len(values["timeline"]["chart"]["times"]) == 100
     assert "has 600 windows, so each point merges those of 1h" in page
-    assert "The first 100 of 600 windows" in page
+    assert "The latest 100 of 600 windows" in page

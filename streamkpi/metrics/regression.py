@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.task import NON_NEGATIVE, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_number, read_weight, required
+
+_PERCENTILES = {"error_p90": 0.9, "error_p95": 0.95, "error_p99": 0.99}  # of the absolute error
 
 
 def _ratio_of(part: str, whole: str) -> Callable[[Any], float]:
@@ -103,7 +106,9 @@ class RegressionMetrics(RegressionAccumulator, base.Metrics):
 
     def _binned(self) -> Mapping[str, Callable[[], Estimate]]:
         errors = self.error_distribution(absolute=False)
-        return {"median_absolute_error": lambda: errors.absolute().quantile(0.5), "mad": errors.mad}
+        quantile = errors.absolute().quantile
+        percentiles = {name: partial(quantile, share) for name, share in _PERCENTILES.items()}
+        return {"median_absolute_error": partial(quantile, 0.5), "mad": errors.mad, **percentiles}
 
     def _notes(self) -> list[str]:
         totals, notes = self.totals(), []
@@ -151,6 +156,7 @@ register(
             "absolute": ["mae", "rmse", "mse", "rmsle"],
             "relative": ["r2", "mape", "smape", "wape"],
             "spread": ["mean_error", "max_error", "median_absolute_error", "mad"],
+            "tail": list(_PERCENTILES),
         },
         undefined_without="a varying target",
     ),
@@ -168,5 +174,6 @@ register(
         Metric("max_error", _max_error, "lower", NON_NEGATIVE),
         Metric("median_absolute_error", None, "lower", NON_NEGATIVE),
         Metric("mad", None, "lower", NON_NEGATIVE),
+        *(Metric(name, None, "lower", NON_NEGATIVE) for name in _PERCENTILES),
     ],
 )

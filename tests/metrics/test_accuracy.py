@@ -33,13 +33,14 @@ def test_ranking_on_a_million_events(shape):
 
 
 @pytest.mark.parametrize("shape", [*ERRORS, *HARD_ERRORS])
-def test_medians_on_a_million_events(shape):
+def test_percentiles_on_a_million_events(shape):
     errors = drawn(ERRORS | HARD_ERRORS, shape)
     metrics = RegressionMetrics()
     metrics.update_many(errors, np.zeros(len(errors)))
     exact = {
         "mad": np.median(np.abs(errors - np.median(errors))),
         "median_absolute_error": np.median(np.abs(errors)),
+        **{f"error_p{x}": np.percentile(np.abs(errors), x) for x in (90, 95, 99)},
     }
     for name, value in exact.items():
         assert_within(metrics.bounds(name), value)

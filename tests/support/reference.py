@@ -94,6 +94,7 @@ def regression(y_true, y_pred, weight=None):
         "max_error": sk.max_error(y, p),
         "median_absolute_error": median(np.abs(e), w),
         "mad": median(np.abs(e - median(e, w)), w),
+        **{f"error_p{x}": np.percentile(np.repeat(np.abs(e), w), x) for x in (90, 95, 99)},
     }
 
 

@@ -99,16 +99,20 @@ class Distribution:
 
     def quantile_bounds(self, share: float) -> tuple[float, float]:
         # A quantile cannot fall when values rise, so the edges bound it.
-        low = self._quantile_of(self.least, share)
-        if np.array_equal(self.least, self.greatest):
-            return low, low
-        return low, self._quantile_of(self.greatest, share)
+        bounds = [self._quantile_of(*edges, share) for edges in self._sorted_edges]
+        return bounds[0], bounds[-1]
 
-    def _quantile_of(self, values: Floats, share: float) -> float:
-        order = np.argsort(values, kind="stable")
-        cumulative = np.cumsum(self.weights[order])
+    @cached_property
+    def _sorted_edges(self) -> list[tuple[Floats, Floats]]:
+        """The least values and, if they differ, the greatest, with their cumulative weights."""
+        is_exact = np.array_equal(self.least, self.greatest)
+        sides = [self.least] if is_exact else [self.least, self.greatest]
+        orders = ((edges, np.argsort(edges, kind="stable")) for edges in sides)
+        return [(edges[order], np.cumsum(self.weights[order])) for edges, order in orders]
+
+    def _quantile_of(self, values: Floats, cumulative: Floats, share: float) -> float:
         first, second, mix = self._ranks(share)
-        below, above = values[order[np.searchsorted(cumulative[:-1], [first, second])]].tolist()
+        below, above = values[np.searchsorted(cumulative[:-1], [first, second])].tolist()
         return float(below if below == above else below * (1 - mix) + above * mix)
 
     def _ranks(self, share: float) -> tuple[float, float, float]:

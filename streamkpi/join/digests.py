@@ -99,6 +99,9 @@ def digests_of_column(column: Any, size: int) -> Digests:
         entries = [of_texts(column.names)[column.entry_codes()]]
         if column.values is not None:
             entries.append(digests_of_column(column.values[column.entries()], 0))
+        if column.is_ordered:
+            ranks = column.entries() - np.repeat(column.starts, column.stops - column.starts)
+            entries.append(ranks.astype(np.uint64))
         # A sum, since the order of a row's classes does not matter.
         sums = np.concatenate((np.zeros(1, np.uint64), np.cumsum(combined(entries))))
         ends = np.cumsum(column.stops - column.starts)

@@ -37,10 +37,17 @@ class ValueType(Enum):
     CLASS = auto()
     CLASS_SET = auto()
     CLASS_SCORES = auto()
+    # Items are not classes: there may be millions, so nothing is kept for each.
+    RANKED_ITEMS = auto()
+    GRADED_ITEMS = auto()
 
     @property
     def is_compound(self) -> bool:
-        return self in (ValueType.CLASS_SET, ValueType.CLASS_SCORES)
+        return self.has_items or self in (ValueType.CLASS_SET, ValueType.CLASS_SCORES)
+
+    @property
+    def has_items(self) -> bool:
+        return self in (ValueType.RANKED_ITEMS, ValueType.GRADED_ITEMS)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,11 @@ class Task:
     def has_positive_class(self) -> bool:
         """Whether validated labels are 1 or 0, and a score is one number for the positive class."""
         return "positive" in self.settings
+
+    @property
+    def labels_add_up(self) -> bool:
+        """Whether the labels under one id are parts of its truth, as clicks are."""
+        return self.roles["y_true"] is ValueType.GRADED_ITEMS
 
     @cached_property
     def numeric_output(self) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from typing import TypeVar
@@ -123,10 +123,12 @@ def composed(text: str) -> str:
 
 def canonical_text(field: str, value: object) -> str:
     """As `text_of`, but "1.0", "true" and 1 are one, since tables and JSON keys vary."""
-    text = text_of(field, value).strip()
-    if whole := _WHOLE_WITH_ZEROS.fullmatch(text):
-        text = whole[1]
+    text = without_zero_decimals(text_of(field, value).strip())
     return {"true": "1", "false": "0", "-0": "0"}.get(text.lower(), text)
+
+
+def without_zero_decimals(text: str) -> str:
+    return whole[1] if (whole := _WHOLE_WITH_ZEROS.fullmatch(text)) else text
 
 
 def class_name(field: str, value: object) -> str:
@@ -183,6 +185,8 @@ def defensive_copy(value: object) -> object:
         return dict(value)
     if isinstance(value, np.ndarray):
         return value.copy()
+    if isinstance(value, Set):  # as a list, it would seem to have an order
+        return set(value)
     return list(value) if isinstance(value, Collection) else value
 
 

@@ -1,7 +1,7 @@
 """The sampled events of some windows, weighted back to stand for all of their events."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -177,7 +177,11 @@ def _has_values(values: Values) -> bool:
 
 
 def _plain(column: Any, kind: ValueType) -> list[Any]:
+    if kind is ValueType.RANKED_ITEMS:
+        column = replace(column, is_ordered=True)
     values = as_plain(column)
+    if kind is ValueType.GRADED_ITEMS:  # a block without an entry has no grades either
+        return [each or {} for each in values]
     if isinstance(column, ClassRows):
         return values if kind.is_compound else [next(iter(each), None) for each in values]
     is_missing = np.isnan(column) if column.dtype.kind == "f" else column == NO_LABEL

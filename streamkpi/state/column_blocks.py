@@ -15,6 +15,7 @@ from streamkpi.metrics.inputs.columns import NO_LABEL, encode
 Table = dict[str, Any]  # each column is an array, ClassRows or Ids
 
 _MISSING = {"f": np.nan, "i": NO_LABEL, "b": False}  # by the kind of an array
+_NAMES_MEASURED = 64
 
 
 class _Lists(msgspec.Struct, array_like=True, gc=False):
@@ -39,8 +40,13 @@ def bytes_per_row(table: Table, size: int) -> float:
     def width(column: Any) -> Any:
         if isinstance(column, np.ndarray):
             return column.itemsize
-        has_values = isinstance(column, ClassRows) and column.values is not None
-        return (column.stops - column.starts).sum() / size * (9 if has_values else 1)
+        entries = (column.stops - column.starts).sum() / size
+        if not isinstance(column, ClassRows):
+            return entries
+        # A block names what it lists, and a ranking's items seldom repeat.
+        names = column.names[:_NAMES_MEASURED] if column.is_ordered else []
+        name = sum(map(len, names)) / len(names) if names else 0
+        return entries * (name + (1 if column.values is None else 9))
 
     return float(sum(map(width, table.values())))
 

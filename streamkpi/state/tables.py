@@ -126,7 +126,8 @@ def _like(column: Any, like: Any, size: int) -> Any:
     if not isinstance(like, ClassRows):
         return missing(like.dtype, size) if column is None else column
     column = ClassRows.empty(size) if column is None else column
-    return replace(column, values=None) if like.values is None else column
+    values = None if like.values is None else column.values
+    return replace(column, values=values, is_ordered=like.is_ordered)
 
 
 def _as_lists(column: Coded) -> ClassRows:

@@ -9,6 +9,7 @@ from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs import class_reader
 from streamkpi.metrics.inputs.class_reader import past_the_limit
 from streamkpi.metrics.inputs.class_rows import ClassRows
+from streamkpi.metrics.task import Task
 
 
 class ClassLimit:
@@ -22,8 +23,9 @@ class ClassLimit:
         unsaved, self._unsaved = self._unsaved, set()
         return unsaved
 
-    def refusals(self, events: Validated, usable: NDArray[np.bool_]) -> dict[int, str]:
-        columns = [each for each in events.columns.values() if isinstance(each, ClassRows)]
+    def refusals(self, task: Task, events: Validated, usable: NDArray[np.bool_]) -> dict[int, str]:
+        limited = (x for role, x in events.columns.items() if not task.roles[role].has_items)
+        columns = [each for each in limited if isinstance(each, ClassRows)]
         if all(self.known.issuperset(column.names) for column in columns):
             return {}
         rows = np.flatnonzero(usable if events.labelled is None else usable & events.labelled)

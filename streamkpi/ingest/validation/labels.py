@@ -69,8 +69,7 @@ class LabelValidator:
             for row in np.flatnonzero(~events.labelled).tolist():
                 row_errors.setdefault(row, f"{missing(self._fields.truth, None)}: {_ADVICE}")
         row_errors = time_errors | row_errors
-        result = ValidationResult.of(
-            batch, wanted, times, row_errors, partial(self._class_limit.refusals, events)
-        )
+        within_limit = partial(self._class_limit.refusals, self._template.task, events)
+        result = ValidationResult.of(batch, wanted, times, row_errors, within_limit)
         ids, values = ids.where(result.usable), values[result.usable]
         return ValidatedLabels(**vars(result), ids=ids, values=values, dated=dated)

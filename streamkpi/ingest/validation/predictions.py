@@ -153,7 +153,7 @@ class PredictionValidator:
         )
         # A prediction that waits for its label will need its classes later.
         counted = Validated(checked.columns) if config.labels else checked
-        within_limit = partial(self._class_limit.refusals, counted)
+        within_limit = partial(self._class_limit.refusals, self._template.task, counted)
         result = ValidationResult.of(batch, wanted, times, row_errors, within_limit)
         features = self._features.read(batch)
         if self._features.has_prediction:
@@ -182,7 +182,7 @@ class PredictionValidator:
         row_errors: RowErrors = {}
         events = read_challenger(self._template, columns, champion, outputs, batch, row_errors)
         assert events.labelled is not None
-        row_errors |= self._challenger_limit.refusals(events, usable)
+        row_errors |= self._challenger_limit.refusals(self._template.task, events, usable)
         events.labelled[list(row_errors)] = False
         wrong = (
             row for row, why in row_errors.items() if usable[row] and not why.endswith("missing")

@@ -47,6 +47,7 @@ class ClassRows:
     stops: Indexes
     codes: NDArray[np.int32] | None  # None where every row lists all the names, in order
     values: Floats | None = None
+    is_ordered: bool = False  # whether the order of a row's entries matters, as a ranking's does
 
     @classmethod
     def empty(cls, size: int) -> Self:

@@ -12,13 +12,14 @@ from streamkpi.metrics.values import composed
 
 
 def as_plain(column: Any) -> list[Any]:
-    """Numbers, sorted lists of classes, or mappings of classes to numbers."""
+    """Numbers, lists of classes (sorted, unless order matters), or mappings of classes to numbers."""
     if not isinstance(column, ClassRows):
         return list(column.tolist())
     names = list(map(column.names.__getitem__, column.entry_codes().tolist()))
     spans = pairwise([0, *np.cumsum(column.stops - column.starts).tolist()])
     if column.values is None:
-        return [sorted(names[start:stop]) for start, stop in spans]
+        lists = [names[start:stop] for start, stop in spans]
+        return lists if column.is_ordered else list(map(sorted, lists))
     # The order is kept, since the first of the highest scores is the prediction.
     pairs = list(zip(names, column.values[column.entries()].tolist(), strict=True))
     return [dict(pairs[start:stop]) for start, stop in spans]
@@ -40,7 +41,7 @@ def from_plain(values: Sequence[Any], like: Any) -> Any:
         numbers = np.fromiter(chain.from_iterable(map(dict.values, values)), np.float64)
     names = encode(list(map(composed, coded.distinct)))  # format 1 kept any form of an accent
     codes = names.codes[coded.codes].astype(np.int32)
-    return ClassRows(names.distinct, edges[:-1], edges[1:], codes, numbers)
+    return ClassRows(names.distinct, edges[:-1], edges[1:], codes, numbers, like.is_ordered)
 
 
 def filled(column: Any, rows: Mask, value: Any) -> Any:

@@ -67,3 +67,13 @@ def test_labels_in_a_second_file_give_the_figures_of_one_file(tmp_path, command,
     apart = streamkpi_json(command, tmp_path / "p.csv", "--labels", tmp_path / "l.csv", *flags)
     assert apart.pop("events")["unlabelled"] == 600 + 5
     assert {**apart, "notes": []} == {x: [] if x == "notes" else whole[x] for x in apart}
+
+
+@pytest.mark.parametrize(("order", "wrong"), [("DMY", 20), ("MDY", 10)])
+def test_the_order_of_dates_decides_which_label_is_the_latest(tmp_path, order, wrong):
+    rows = "".join(f"{at},{int(at < 10)},{'ab'[at % 2]},01/01/2024\n" for at in range(30))
+    (tmp_path / "p.csv").write_text("id,y_pred,shop,day\n" + rows)
+    rows = "".join(f"{at},1,01/02/2024\n{at},0,02/01/2024\n" for at in range(30))
+    (tmp_path / "l.csv").write_text("id,y_true,day\n" + rows)
+    flags = "--labels", tmp_path / "l.csv", "--errors", "--timestamp", "day", "--date-order", order
+    assert streamkpi_json("splits", tmp_path / "p.csv", *flags)["classes"]["wrong"] == wrong

@@ -121,11 +121,13 @@ def test_a_query_must_name_one_model(pair, query, message):
     assert message in answer.json["error"]
 
 
-def test_a_single_model_has_no_routes_of_a_fleet(pair):
+def test_a_single_model_is_at_the_root_and_links_from_its_fleet_still_work(pair):
     client = client_of(configs_in(pair)[:1])
     assert "All models" not in text_of(client, "/")
-    assert client.get("/models/fraud/").status_code == 404
-    assert client.get("/api/query?model=fraud").status_code == 400
+    assert client.get("/models/fraud/?since=7d").location == "./../../?since=7d"
+    assert client.get("/models/price/").status_code == 404
+    assert client.get("/api/query?model=fraud").json == client.get("/api/query").json
+    assert client.get("/api/query?model=price").status_code == 400
 
 
 def test_any_name_has_its_own_page(pair):

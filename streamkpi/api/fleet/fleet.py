@@ -103,6 +103,8 @@ class Fleet:
         if broken := next((x for x in new if x.failure and x.previous), None):
             log.error(_UNDONE, f"{broken.config.name}: {broken.failure}")
             new = self._replaced(all_before)
+            for model in new:
+                model.previous = None  # which would be the configuration that was just undone
             self._serve_on(serve_before)
         else:
             log.info(

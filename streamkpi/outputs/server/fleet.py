@@ -15,7 +15,7 @@ from streamkpi.outputs.server.dashboard import script_addresses
 from streamkpi.outputs.server.lanes import Busy, Lanes
 from streamkpi.outputs.server.model import ModelRoutes
 from streamkpi.outputs.server.overview import FleetOverview
-from streamkpi.outputs.server.responses import Route, html_response, metrics_response
+from streamkpi.outputs.server.responses import Route, html_response, metrics_response, redirect
 
 _OF_A_MODEL = ("/", "/parts/overview", "/parts/details", "/api/query", "/metrics", "/readyz")
 
@@ -46,9 +46,9 @@ class FleetRoutes:
             if path.endswith(end) and (model := self._by_path.get(path.removesuffix(end))):
                 return model.route(end)
         if model := self._by_path.get(path):
-            return partial(_redirect, page_of(model.config).removeprefix("models/"))
+            return partial(redirect, page_of(model.config).removeprefix("models/"))
         if path == "/models/":
-            return partial(_redirect, "../")
+            return partial(redirect, "../")
         return _no_such_model if path.endswith("/") else None
 
     def _page(self, request: Request) -> Response:
@@ -88,11 +88,6 @@ def _scrape_of(model: ModelRoutes) -> Collector:
         return model.scrape(names_span=False)
     except StoreError:
         return UnreadableScrape(model.config)
-
-
-def _redirect(relative: str, request: Request) -> Response:
-    query = request.query_string.decode("latin-1")
-    return Response("", 307, {"Location": f"./{relative}{'?' * bool(query)}{query}"})
 
 
 def _no_such_model(request: Request) -> Response:

@@ -4,9 +4,12 @@ import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from urllib.parse import unquote
 
 from werkzeug import Request, Response
 
+from streamkpi.config.fleet import page_of
 from streamkpi.config.schema import Config
 from streamkpi.config.serve import ServeConfig
 from streamkpi.errors import ConfigError, StoreError, shown, suggestion
@@ -19,6 +22,7 @@ from streamkpi.outputs.server.responses import (
     html_response,
     json_response,
     metrics_response,
+    redirect,
     status_of,
 )
 from streamkpi.query.overview import trailing_figures
@@ -30,6 +34,7 @@ from streamkpi.store.store import Store
 
 _RANGE = ("since", "until")
 _QUERY = (*_RANGE, "where", "window")
+_PARAMETERS = (*_QUERY, "model")
 
 log = logging.getLogger("streamkpi")
 
@@ -40,11 +45,13 @@ class ModelRoutes:
         self.span = serve.span(Windowing.of(config).length)
         self.dashboard = Dashboard(config, self.span, root="../../" if in_fleet else "")
         self.failure: str | None = None  # as its runner reports it, since a store may not be able
-        self._parameters = (*_QUERY, "model") if in_fleet else _QUERY
         self._run = secrets.token_hex(4)
         self._logged = ""
 
     def route(self, path: str) -> Route | None:
+        # Alerts still link here after the rest of a fleet has gone.
+        if path == "/" + unquote(page_of(self.config)):
+            return partial(redirect, "../../")
         return {
             "/": self._page,
             "/parts/overview": self._overview_part,
@@ -91,8 +98,8 @@ class ModelRoutes:
 
     def query(self, request: Request) -> Response:
         for name, values in request.args.lists():
-            if name not in self._parameters:
-                advice = suggestion(name, self._parameters)
+            if name not in _PARAMETERS:
+                advice = suggestion(name, _PARAMETERS)
                 raise ConfigError(f"unknown parameter {shown(name)}: {advice}")
             if len(values) > 1 and name != "where":
                 raise ConfigError(f"{name}: give it once")

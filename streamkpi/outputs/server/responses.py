@@ -27,3 +27,8 @@ def json_response(value: object, status: int = 200) -> Response:
 def metrics_response(request: Request, scrape: Collector) -> Response:
     encode, content_type = choose_encoder(request.headers.get("Accept", ""))
     return Response(encode(scrape), content_type=content_type)
+
+
+def redirect(relative: str, request: Request) -> Response:
+    query = request.query_string.decode("latin-1")
+    return Response("", 307, {"Location": f"./{relative}{'?' * bool(query)}{query}"})

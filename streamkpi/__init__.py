@@ -7,6 +7,7 @@ from streamkpi.errors import ConfigError, InvalidEvent, SourceError, StoreError
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
+from streamkpi.metrics.quantile import QuantileMetrics
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.regression import RegressionMetrics
 
@@ -21,6 +22,7 @@ __all__ = [
     "MonitorReader",
     "MulticlassMetrics",
     "MultilabelMetrics",
+    "QuantileMetrics",
     "Recent",
     "RegressionMetrics",
     "Report",

@@ -42,7 +42,7 @@ def choose_columns(
         if field not in found and (spread := spread_over(field, names, projection.fields)):
             for name in [] if "*" in field else listed_in(field):
                 if name not in spread:
-                    raise no_column(name, "a class")
+                    raise no_column(name, projection.spread_over)
             wanted |= spread.keys()
             found.add(field)
     for name, role in projection.lacking(found):

@@ -16,8 +16,7 @@ from streamkpi.metrics.base import FEWEST_BINS, Metrics, checked_columns, finite
 from streamkpi.metrics.binned.distribution import Distribution
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
-from streamkpi.metrics.inputs.matrices import as_matrix
-from streamkpi.metrics.task import TASKS, Columns, Loss, ValueType
+from streamkpi.metrics.task import TASKS, Columns, Loss
 from streamkpi.metrics.values import defensive_copy, missing, read_number, required
 
 SIDES = ("baseline", "candidate")
@@ -77,6 +76,9 @@ class Comparison(BufferedAccumulator):
 
         Events that may be correlated should share a `window`, which is a number such as the hour.
         """
+        if self._models[0].outputs_may_differ:  # which must be found now, and not at a flush
+            self.update_many([y_true], [baseline], [candidate], weight=[weight], window=window)
+            return
         self._validator = self._validator or self._models[0].empty(FEWEST_BINS)
         outputs = defensive_copy(baseline), defensive_copy(candidate)
         score_type = self._task.roles.get("y_score")
@@ -109,14 +111,14 @@ class Comparison(BufferedAccumulator):
         Raises InvalidEvent, and counts none of them, if any row is invalid.
         """
         given = {"y_true": y_true, "baseline": baseline, "candidate": candidate}
-        matrices = SIDES if self._task.roles.get("y_score") is ValueType.CLASS_SCORES else ()
-        given |= {side: as_matrix(side, given[side], classes) for side in matrices}
+        given |= {side: self._models[0].as_output(side, given[side], classes) for side in SIDES}
         if window is not None and np.ndim(window) == 0:
             window = np.full(len(y_true), required("window", window, read_number))
         given |= {name: x for name, x in (("weight", weight), ("window", window)) if x is not None}
-        columns = dict(zip(given, checked_columns(given.items(), matrices), strict=True))
+        columns = dict(zip(given, checked_columns(given.items(), SIDES), strict=True))
         row_errors: RowErrors = {}
         events = [self._read(side, columns, row_errors) for side in SIDES]
+        self._models[0].find_unlike(events[0], events[1], row_errors)
         if window is not None:
             window = read_numbers("window", columns["window"], row_errors, optional=False)
         raise_first(row_errors)

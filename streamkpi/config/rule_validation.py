@@ -52,7 +52,7 @@ def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
     estimates = [rules.ESTIMATE + name for name in ESTIMATED]
     shares = [COVERAGE, REJECTED, rules.MISSING_SHARE]
     shares += [rules.POSITIVE_RATE, *estimates] if task.has_positive_class else []
-    others = [rules.PREDICTIONS, rules.PSI, *[rules.MEAN_PREDICTION] * bool(task.numeric_output)]
+    others = [rules.PREDICTIONS, rules.PSI, *[rules.MEAN_PREDICTION] * task.predicts_number]
     check_choice("metric", metric, [*task.metrics, *shares, *others])
     is_share = metric in shares or (metric not in others and task.metric(metric).range == SHARE)
     for key, limit in (("below", rule.below), ("above", rule.above)):
@@ -110,7 +110,7 @@ def _check_drift(config: Config, rule: RuleConfig) -> None:
         rule.drift == LOSS and task.loss(rule.loss).is_zero_one
     ):
         raise ConfigError(f"detector: {rule.detector} reads only a classifier's errors")
-    if PREDICTION in rule.watched and not task.numeric_output:
+    if PREDICTION in rule.watched and not task.predicts_number:
         raise ConfigError(f"detector: {rule.detector} reads numbers, and not classes")
     try:
         RiverDetector(rule.detector, rule.options or {}).rehearse()

@@ -146,6 +146,8 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
         if self.loss:
             return self.loss
         known = TASKS[task]
+        if self.metric in known.metrics and (own := known.metrics[self.metric].loss):
+            return own.name
         needs_scores = self.metric and known.metric(self.metric).needs_scores
         return ((known.score_loss if needs_scores else None) or known.loss()).name
 

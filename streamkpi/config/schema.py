@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
+from streamkpi.config.quantile_columns import levels_listed
 from streamkpi.config.rules import RuleConfig, TargetConfig
 from streamkpi.config.segments import Segment, as_segment, check_segments, column_name
 from streamkpi.config.serve import ServeConfig
@@ -167,6 +168,7 @@ class Config(FormatKeys, frozen=True):
     window_zone: Annotated[str, zone_named] | None = None
     instance: str | None = None
     examples: Annotated[int, Meta(ge=0, le=10**5, description="give 0 to 100,000")] = 200
+    levels: list[float] | None = None
 
     @property
     def all_segments(self) -> list[Segment]:
@@ -258,6 +260,8 @@ class Config(FormatKeys, frozen=True):
     def new_metrics(self, bins: int) -> Metrics:
         task = TASKS[self.task]
         settings = {key: value for key, value in self.given().items() if key in task.settings}
+        if task.predicts_quantiles and self.levels is None:
+            settings["levels"] = levels_listed(self.fields.y_pred)
         return task.accumulator(**settings, **({"bins": bins} if task.binned else {}))
 
     def metric_fields(self) -> dict[str, str]:
@@ -269,11 +273,14 @@ class Config(FormatKeys, frozen=True):
         return {role: field for role, field in fields.items() if field}
 
     def spread_fields(self) -> list[str]:
-        """The fields that may stand for a column for each class."""
-        task = TASKS[self.task]
-        if not (task.has_positive_class or ValueType.CLASS_SCORES in task.roles.values()):
+        """The fields that may stand for a column for each class, or for each level."""
+        task, fields = TASKS[self.task], self.fields
+        if task.predicts_quantiles:
+            named = [fields.y_pred, fields.challenger]
+        elif task.has_positive_class or ValueType.CLASS_SCORES in task.roles.values():
+            named = [fields.y_score, fields.prior, fields.challenger]
+        else:
             return []
-        named = self.fields.y_score, self.fields.prior, self.fields.challenger
         return [field for field in named if field and is_spread(field)]
 
     def id_fields(self) -> list[str]:

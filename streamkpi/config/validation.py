@@ -15,6 +15,7 @@ import numpy as np
 
 from streamkpi.config.error_messages import explain_error
 from streamkpi.config.features import Features
+from streamkpi.config.quantile_columns import check_columns, with_plain_columns
 from streamkpi.config.rule_validation import check_rules
 from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.config.schema import (
@@ -40,6 +41,10 @@ def make_config(keys: Mapping[str, Any]) -> Config:
     plain = _to_plain(keys)
     if isinstance(task := plain.get("task"), str):  # first, since other keys depend on it
         check_choice("task", task, TASKS)
+        if TASKS[task].predicts_quantiles:
+            for table in (plain, plain.get("reference")):
+                if isinstance(table, dict) and "fields" in table:
+                    table["fields"] = with_plain_columns(table["fields"])
     try:
         config = msgspec.convert(plain, Config)
     except msgspec.ValidationError as error:
@@ -85,6 +90,8 @@ def _checked(config: Config) -> Config:
     _check_retention(config)
     _check_task_keys(config)
     _check_fields(config)
+    if TASKS[config.task].predicts_quantiles:
+        _check_levels(config)
     _check_features(config)
     for side in ("predictions", "labels"):
         _check_source(config.table_of(side), side)
@@ -141,6 +148,17 @@ def _check_fields(config: Config) -> None:
         raise ConfigError("fields.y_true: name the label's field, or delete the line")
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
+
+
+def _check_levels(config: Config) -> None:
+    try:
+        levels = config.new_metrics(bins=2).settings["levels"]
+    except ValueError as error:
+        raise ConfigError(str(error).replace("levels", "levels:", 1)) from None
+    for role in ("y_pred", "challenger"):
+        check_columns(f"fields.{role}", getattr(config.fields, role) or "", levels)
+    if config.reference:
+        check_columns("reference.fields.y_pred", config.reference.fields.y_pred or "", levels)
 
 
 def _check_features(config: Config) -> None:

@@ -143,6 +143,14 @@ def as_entries(column: Any, container: type) -> Entries | list[Any]:
     )
 
 
+def as_quantiles(column: Any, decimal: str | None = None) -> Entries | Column:
+    """Mappings or lists, or else the numbers of a forecast that has one level."""
+    if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
+        return as_numbers(column, decimal)
+    entries = as_entries(column, dict)
+    return as_numbers(entries, decimal) if isinstance(entries, list) else entries
+
+
 def _only_numbers(column: Any) -> Column:
     """The numbers, with a gap for any other value."""
     plain = column.plain if isinstance(column, MixedArray) else column

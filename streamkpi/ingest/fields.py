@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from streamkpi.config.format_options import FormatOptions
-from streamkpi.ingest.columns import as_coded, as_compound, as_entries, as_labels, as_numbers
+from streamkpi.ingest.columns import (
+    as_coded,
+    as_compound,
+    as_entries,
+    as_labels,
+    as_numbers,
+    as_quantiles,
+)
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.class_rows import Entries, Matrix
@@ -39,6 +46,8 @@ def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
     """The field's column, in the form that a task validates for this type of value."""
     if kind.has_items:
         return column_of(batch, field, as_compound)
+    if kind is ValueType.QUANTILES:
+        return column_of(batch, field, partial(as_quantiles, decimal=batch.format_options.decimal))
     if kind.is_compound:
         container = list if kind is ValueType.CLASS_SET else dict
         return column_of(batch, field, partial(as_entries, container=container))

@@ -26,6 +26,7 @@ class Projection:
     one_of: dict[str, str] = field(default_factory=dict)  # at least one of these is required
     incidental: Collection[str] = ()  # fields that cost no record if they cannot be read
     spread: list[str] = field(default_factory=list)  # fields that may have a column for each class
+    spread_over: str = "a class"  # what one of those columns is for
     numbers: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     features: Container[str] = ()  # the named ones
@@ -76,6 +77,7 @@ class Projection:
             needed=needed,
             one_of={fields[role]: role for role in task.outputs if role in fields},
             spread=config.spread_fields(),
+            spread_over="a level" if task.predicts_quantiles else "a class",
             numbers=numbers + ([] if has_compounds else challengers),
             classes=[x for role, x in fields.items() if task.roles[role] is ValueType.CLASS],
             features={name for name in features.named if not features.is_categorical(name)},

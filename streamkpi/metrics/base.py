@@ -15,6 +15,7 @@ from streamkpi.metrics import envelope
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
+from streamkpi.metrics.inputs.matrices import as_matrix
 from streamkpi.metrics.task import Columns, Task, ValueType
 from streamkpi.metrics.values import read_number, read_target
 from streamkpi.threads import map_on_two_threads
@@ -172,6 +173,20 @@ class Metrics(Accumulator):
         rows = read_classes(role, column, errors, optional=optional)
         return rows, rows.is_filled
 
+    def as_output(self, field: str, values: Any, classes: Any = None) -> Any:
+        """One model's outputs, from an argument that may be a table."""
+        if self.task.roles.get("y_score") is ValueType.CLASS_SCORES:
+            return as_matrix(field, values, classes)
+        return as_column(field, values)
+
+    @property
+    def outputs_may_differ(self) -> bool:
+        """Whether `find_unlike` can find anything."""
+        return False
+
+    def find_unlike(self, first: Columns, second: Columns, row_errors: RowErrors) -> None:
+        """Refuses the rows in which two models' valid outputs cannot be compared."""
+
     def _absent_column(self, size: int) -> Any:
         """What `add_columns` gets for a role that the input lacks."""
         return None
@@ -210,18 +225,20 @@ class Metrics(Accumulator):
             raise InvalidEvent(NO_PREDICTION)
         compound = [role for role, kind in self.task.roles.items() if kind.is_compound]
         columns = dict(zip(given, checked_columns(given.items(), compound), strict=True))
-        if not compound and (halves := self._count_halves(columns)) is not None:
-            self._merge(halves)
+        if (counts := self._count_arrays(columns)) is not None:
+            self._merge(counts)
             return
         row_errors: RowErrors = {}
         events = self.read_columns(columns, row_errors, as_records=False)
         raise_first(row_errors)
         self.add_columns(events.columns)
 
-    def _count_halves(self, columns: Columns) -> Self | None:
+    def _count_arrays(self, columns: Columns) -> Self | None:
         """Counts long arrays on two threads. None for other columns, or if a row is invalid."""
         size = len(columns["y_true"])
-        if size < _LONG_ARRAY or not all(isinstance(x, np.ndarray) for x in columns.values()):
+        if size < _LONG_ARRAY or any(kind.is_compound for kind in self.task.roles.values()):
+            return None
+        if not all(isinstance(x, np.ndarray) for x in columns.values()):
             return None
         halves = [(0, size // 2), (size // 2, size)]
         first, second = map_on_two_threads(lambda rows: self._count_rows(columns, *rows), halves)

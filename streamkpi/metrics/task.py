@@ -37,13 +37,14 @@ class ValueType(Enum):
     CLASS = auto()
     CLASS_SET = auto()
     CLASS_SCORES = auto()
+    QUANTILES = auto()  # a number at each level
     # Items are not classes: there may be millions, so nothing is kept for each.
     RANKED_ITEMS = auto()
     GRADED_ITEMS = auto()
 
     @property
     def is_compound(self) -> bool:
-        return self.has_items or self in (ValueType.CLASS_SET, ValueType.CLASS_SCORES)
+        return self not in (ValueType.NUMBER, ValueType.CLASS)
 
     @property
     def has_items(self) -> bool:
@@ -60,6 +61,7 @@ class Metric:
     group: str | None = "other"  # its column in the text summary, or None to leave it out
     needs_scores: bool = False
     needs_classes: bool = True  # False if it reads only totals, which `Recent` restores faster
+    loss: "Loss | None" = None  # explains its alerts, where the task's usual losses would not
 
     def badness(self, value: float) -> float:
         """Rises as the metric gets worse."""
@@ -141,6 +143,21 @@ class Task:
     def numeric_output(self) -> str | None:
         """The role of the model's output that is one number, such as a score, if it has any."""
         return next((x for x in self.outputs if self.roles[x] is ValueType.NUMBER), None)
+
+    @cached_property
+    def predicts_quantiles(self) -> bool:
+        return ValueType.QUANTILES in self.roles.values()
+
+    @property
+    def predicts_number(self) -> bool:
+        """Whether `predicted_numbers` has any."""
+        return bool(self.numeric_output) or self.predicts_quantiles
+
+    def predicted_numbers(self, columns: Columns) -> Floats | None:
+        """For each row a score, a predicted number, or the middle of a forecast."""
+        if self.predicts_quantiles:
+            return self.prediction(columns)[0]
+        return columns.get(self.numeric_output or "")
 
     def add_metrics(self, *metrics: Metric) -> None:
         for metric in metrics:

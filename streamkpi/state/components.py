@@ -81,7 +81,7 @@ class OutputSums(NamedTuple):
     @classmethod
     def of(cls, template: Metrics, events: Events) -> "OutputSums":
         columns, size = events.columns, len(events)
-        numbers = columns.get(template.task.numeric_output or "")
+        numbers = template.task.predicted_numbers(columns)
         if not template.task.has_positive_class:
             return cls(size, 0, *sum_outputs(numbers, None, math.nan))
         return cls(

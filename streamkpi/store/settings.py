@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from streamkpi.config.schema import DEFAULT_NAME, Config, FormatKeys
 from streamkpi.config.segments import Segment, with_fields
 from streamkpi.errors import ConfigError, counted
+from streamkpi.metrics.task import TASKS
 from streamkpi.metrics.values import caseless
 from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.state.progress import POSITIONS
@@ -78,7 +79,7 @@ def _settings_of(config: Config) -> dict[str, Any]:
         "fields.weight": "set" if config.fields.weight else "not set",
         "labels": _kind_of_join(config),
         "labels.default": "set" if config.has_default else "not set",
-        **{key: value for key, value in settings.items() if key != "bins"},
+        **{key: value for key, value in settings.items() if key not in ("bins", "levels")},
     }
 
 
@@ -148,6 +149,8 @@ def _read_settings_of(config: Config) -> dict[str, Any]:
     reading: dict[str, Any] = {f"fields.{role}": at for role, at in config.metric_fields().items()}
     reading["predictions.where"] = json.dumps(config.predictions.where, sort_keys=True)
     reading |= {key: getattr(config, key) for key in FormatKeys.__struct_fields__}
+    if TASKS[config.task].predicts_quantiles:  # each level has its own sums, so they may change
+        reading["levels"] = config.levels
     if labels := config.labels:
         reading |= {f"labels.{key}": getattr(labels, key) for key in FormatKeys.__struct_fields__}
         theirs = config.label_fields()

@@ -18,6 +18,7 @@ BINNED = {
     "average_precision": {"abs": 1e-4},
     "median_absolute_error": {"rel": 1e-4},
     "mad": {"rel": 1e-4},
+    **{f"error_p{x}": {"rel": 1e-4} for x in (90, 95, 99)},
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamkpi.analysis.score_or_label import by_role, has_numbered_classes
-from streamkpi.ingest.columns import as_compound, as_labels, as_numbers
+from streamkpi.ingest.columns import as_compound, as_labels, as_numbers, as_quantiles
 from streamkpi.ingest.scores import plain_scores
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.base import Metrics, Validated
@@ -27,7 +27,10 @@ def read_challenger(
     task, decimal = template.task, batch.format_options.decimal
     if not isinstance(outputs, Matrix):
         is_numeric = any(task.roles[role] is ValueType.NUMBER for role in task.outputs)
-        outputs = as_numbers(outputs, decimal) if is_numeric else as_compound(outputs)
+        if task.predicts_quantiles:
+            outputs = as_quantiles(outputs, decimal)
+        else:
+            outputs = as_numbers(outputs, decimal) if is_numeric else as_compound(outputs)
     outputs = plain_scores(template, outputs, columns["y_true"], row_errors)
     outputs = list(outputs) if isinstance(outputs, Numbers) else outputs
     # Where the champion gives labels such as 1 and 2, so does the challenger.
@@ -40,6 +43,7 @@ def read_challenger(
         roles["y_pred"] = as_labels(roles["y_pred"], decimal)
     roles |= {role: columns[role] for role in ("y_true", "weight") if role in columns}
     events = template.read_columns(roles, row_errors, as_records=True)
+    template.find_unlike(champion.columns, events.columns, row_errors)
     has_output = np.ones(batch.size, np.bool_)
     has_output[list(row_errors)] = False
     return Validated(events.columns, has_output)

@@ -18,14 +18,14 @@ class _Table(NamedTuple):
 
 def as_matrix(field: str, values: Any, classes: Any) -> Matrix | Column:
     """A Matrix for a table, else the plain column."""
-    table = _as_table(field, values, classes)
+    table = as_table(field, values, classes)
     return _to_matrix(field, table, classes) if table else as_column(field, values)
 
 
 def paired_matrices(y_true: Any, y_pred: Any, classes: Any) -> dict[str, Matrix | Column]:
     """As `as_matrix`, for both sides. An unnamed matrix takes the other side's column names."""
     sides = {"y_true": y_true, "y_pred": y_pred}
-    tables = {side: table for side in sides if (table := _as_table(side, sides[side], classes))}
+    tables = {side: table for side in sides if (table := as_table(side, sides[side], classes))}
     if classes is None and len(tables) == len(sides):
         names = tables["y_true"].names or tables["y_pred"].names
         names = names or list(range(len(tables["y_true"].columns)))
@@ -38,7 +38,7 @@ def paired_matrices(y_true: Any, y_pred: Any, classes: Any) -> dict[str, Matrix 
     }
 
 
-def _as_table(field: str, values: Any, classes: Any) -> _Table | None:
+def as_table(field: str, values: Any, classes: Any) -> _Table | None:
     if isinstance(values, Mapping):
         return _Table(list(values), list(values.values()))
     if hasattr(values, "column_names") or hasattr(values, "columns"):

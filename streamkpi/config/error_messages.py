@@ -12,7 +12,7 @@ from streamkpi.errors import ConfigError, shown, suggestion
 
 _ERROR = re.compile(r"(?P<cause>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[\w.\[\]]*)`)?", re.S)
 _UNKNOWN_KEY = re.compile(r"Object contains unknown field `(.*)`", re.S)
-_TABLE_LISTS = ("alerts", "notify")
+_TABLE_LISTS = ("alerts", "notify", "metrics")
 
 
 def explain_error(error: msgspec.ValidationError, keys: dict[str, Any]) -> str:

@@ -53,6 +53,7 @@ def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
     shares = [COVERAGE, REJECTED, rules.MISSING_SHARE]
     shares += [rules.POSITIVE_RATE, *estimates] if task.has_positive_class else []
     others = [rules.PREDICTIONS, rules.PSI, *[rules.MEAN_PREDICTION] * task.predicts_number]
+    others += [each.name for each in config.metrics]
     check_choice("metric", metric, [*task.metrics, *shares, *others])
     is_share = metric in shares or (metric not in others and task.metric(metric).range == SHARE)
     for key, limit in (("below", rule.below), ("above", rule.above)):
@@ -65,7 +66,7 @@ def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
         raise ConfigError(f"field: name the feature whose {metric} is meant")
     unused = ["field"] * (not is_of_field)
     unused += ["by"] * (metric in (REJECTED, rules.PSI) or rule.is_estimate)
-    unused += ["mature"] * (metric == REJECTED or not rule.reads_labels)
+    unused += ["mature"] * (metric == REJECTED or not rule.needs_labels(config))
     unused += ["min_count"] * (metric in ("count", rules.PREDICTIONS))
     rule.refuse(f"to the metric {metric}", *unused)
     if metric == COVERAGE and config.has_default:

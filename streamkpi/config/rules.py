@@ -132,8 +132,12 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
     def reads_labels(self) -> bool:
         return not (self.silence or self.watched or self.is_of_traffic)
 
+    def needs_labels(self, config: "Config") -> bool:
+        """As `reads_labels`, but it knows that a custom metric may read none."""
+        return (config.custom_metric(self.metric) or self).reads_labels
+
     def timeline(self, config: "Config") -> Timeline:
-        if not (config.labels and config.window and self.reads_labels):
+        if not (config.labels and config.window and self.needs_labels(config)):
             return "predictions"
         # With a default label, an immature window holds only the labels that differ from it.
         is_biased = config.has_default and self.metric not in (COVERAGE, REJECTED)
@@ -141,11 +145,11 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
 
     def explained_loss(self, task: str) -> str | None:
         """The loss that explains this rule's alerts. Scores can worsen while errors do not."""
-        if not self.reads_labels or self.metric in (COVERAGE, REJECTED):
+        known = TASKS[task]
+        if not self.reads_labels or (self.metric and self.metric not in known.metrics):
             return None
         if self.loss:
             return self.loss
-        known = TASKS[task]
         if self.metric in known.metrics and (own := known.metrics[self.metric].loss):
             return own.name
         needs_scores = self.metric and known.metric(self.metric).needs_scores

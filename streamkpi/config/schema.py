@@ -9,6 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from streamkpi.config.class_columns import is_spread
+from streamkpi.config.custom_metrics import CustomMetric
 from streamkpi.config.format_options import FormatOptions, encoding_named, zone_named
 from streamkpi.config.quantile_columns import levels_listed
 from streamkpi.config.rules import RuleConfig, TargetConfig
@@ -169,6 +170,10 @@ class Config(FormatKeys, frozen=True):
     instance: str | None = None
     examples: Annotated[int, Meta(ge=0, le=10**5, description="give 0 to 100,000")] = 200
     levels: list[float] | None = None
+    metrics: list[CustomMetric] = []
+
+    def custom_metric(self, name: str | None) -> CustomMetric | None:
+        return next((metric for metric in self.metrics if metric.name == name), None)
 
     @property
     def all_segments(self) -> list[Segment]:

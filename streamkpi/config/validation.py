@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 import numpy as np
 
+from streamkpi.config.custom_metrics import check_custom_metrics
 from streamkpi.config.error_messages import explain_error
 from streamkpi.config.features import Features
 from streamkpi.config.quantile_columns import check_columns, with_plain_columns
@@ -101,6 +102,8 @@ def _checked(config: Config) -> Config:
         _check_reference(config, config.reference)
     if config.serve:
         config.serve.check()
+    has_batches = any("[*]" in field for field in config.metric_fields().values())
+    check_custom_metrics(config.metrics, TASKS[config.task], has_batches)
     check_rules(config)
     return config
 

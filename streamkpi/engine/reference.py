@@ -20,7 +20,7 @@ from streamkpi.errors import ConfigError, SourceError, counted, shown
 from streamkpi.ingest.arrays import has_any_value
 from streamkpi.ingest.decoding import decoded
 from streamkpi.ingest.events import Events
-from streamkpi.ingest.projection import Projection
+from streamkpi.ingest.projection import OF_A_METRIC, Projection
 from streamkpi.ingest.source import Batch, ReadRequest, Source
 from streamkpi.ingest.validation.predictions import PredictionValidator
 from streamkpi.ingest.validation.segments import SegmentLimit
@@ -120,7 +120,7 @@ class _ReferenceReading:
         """Only the model's output is needed, and any field that [reference] itself names."""
         live, whole = self._schema.config, Projection.of_predictions(self._config)
         assert live.reference
-        optional = {"a feature", "a segment", "where", "y_true", "prior"}
+        optional = {"a feature", "a segment", "where", "y_true", "prior", OF_A_METRIC}
         optional -= live.reference.fields.given().keys()
         needed = {name: role for name, role in whole.needed.items() if role not in optional}
         return replace(whole, needed=needed, where={}, needs_patterns=False)

@@ -14,6 +14,10 @@ from streamkpi.metrics.inputs.columns import NO_LABEL, Coded, Floats, Mask
 from streamkpi.metrics.task import Columns, select_rows
 from streamkpi.times import Times
 
+# In an operand or a custom metric's value: the record gives no number. NaN there means that it was
+# read before the metric was defined, and the field was not kept.
+LACKING = np.inf
+
 
 @dataclass(frozen=True)
 class FieldValues:
@@ -104,6 +108,9 @@ class Events:
     # These two are only for the sample.
     identities: Identities | None = None
     crossed: Mapping[str, Coded] = field(default_factory=dict)  # a cross may pool their values
+    # For custom metrics: the fields that they read, and once evaluated, their values by key.
+    operands: Mapping[str, Floats] = field(default_factory=dict)
+    custom: Mapping[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -121,6 +128,8 @@ class Events:
             self.are_new,
             _taken(self.identities, rows),
             _coded_rows(self.crossed, rows),
+            self.operands and select_rows(self.operands, rows),
+            self.custom and select_rows(self.custom, rows),
         )
 
     def where(self, mask: Mask) -> "Events":

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from streamkpi.config.class_columns import listed_in, spread_over
+from streamkpi.config.custom_metrics import field_operands
 from streamkpi.config.features import Features
 from streamkpi.config.patterns import matches, parent_of
 from streamkpi.config.schema import Config
@@ -16,6 +17,7 @@ from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.metrics.values import caseless, is_missing
 
 WORD_GAPS = re.compile(r"[\s_-]+")
+OF_A_METRIC = "a custom metric"
 MOST_MATCHED = 5000  # fields, in case a pattern matches keys that are ids
 
 
@@ -29,7 +31,7 @@ class Projection:
     spread_over: str = "a class"  # what one of those columns is for
     numbers: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    features: Container[str] = ()  # the named ones
+    features: Container[str] = ()  # the named ones, and the numbers that custom metrics read
     time: str | None = None
     where: Mapping[str, object] = field(default_factory=dict)
     compounds: list[str] = field(default_factory=list)  # fields that hold lists or mappings
@@ -47,7 +49,7 @@ class Projection:
         task, fields = TASKS[config.task], config.metric_fields()
         optional = [role for role in task.outputs if not getattr(config.fields, role)]
         # Against a reference, predictions alone show drift and give estimates.
-        wants_labels = config.fields.y_true or any(rule.reads_labels for rule in config.alerts)
+        wants_labels = config.fields.y_true or any(x.needs_labels(config) for x in config.alerts)
         optional += ["y_true"] if config.labels or (config.reference and not wants_labels) else []
         needed = {name: role for role, name in fields.items() if role not in optional}
         if (time := config.time_field()) and (needs_times or config.fields.timestamp):
@@ -69,7 +71,13 @@ class Projection:
         compounds = [name for role, name in fields.items() if task.roles[role].is_compound]
         has_compounds = any(kind.is_compound for kind in task.roles.values())
         numbers = [name for role, name in fields.items() if role not in others]
-        used = _distinct([*fields.values(), time, *needed, *ids, *stamps])
+        operands = field_operands(config.metrics)
+        if config.is_report:  # a monitor must not stop at a file from before the field was logged
+            needed |= {x.name: OF_A_METRIC for x in operands if x.name not in needed}
+        used = _distinct(
+            [*fields.values(), time, *needed, *ids, *stamps, *(x.name for x in operands)]
+        )
+        measured = {name for name in features.named if not features.is_categorical(name)}
         of_examples = [x for x in config.id_fields() if config.keeps_samples and x not in used]
         return cls(
             fields=[*used, *of_examples],
@@ -80,7 +88,7 @@ class Projection:
             spread_over="a level" if task.predicts_quantiles else "a class",
             numbers=numbers + ([] if has_compounds else challengers),
             classes=[x for role, x in fields.items() if task.roles[role] is ValueType.CLASS],
-            features={name for name in features.named if not features.is_categorical(name)},
+            features=measured | {x.name for x in operands if x.text is None},
             time=time,
             where=config.predictions.where,
             compounds=compounds + (challengers if has_compounds else []),

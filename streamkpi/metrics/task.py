@@ -4,8 +4,9 @@ Validation, rules, text, pages and Prometheus all read these definitions, so a t
 needs no code outside the file that registers it. tests/metrics/toys/ has an example of each.
 """
 
+import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -61,6 +62,7 @@ class Metric:
     group: str | None = "other"  # its column in the text summary, or None to leave it out
     needs_scores: bool = False
     needs_classes: bool = True  # False if it reads only totals, which `Recent` restores faster
+    is_total: bool = False  # it grows with the events, so spans of two lengths do not compare
     loss: "Loss | None" = None  # explains its alerts, where the task's usual losses would not
 
     def badness(self, value: float) -> float:
@@ -82,6 +84,12 @@ class Loss:
     # For a loss in the target's unit: how large the targets in a window's accumulator are.
     scale: Callable[[Any], float] | None = None
     definition: str | None = None  # shown with a comparison's errors, where it is not obvious
+    # For a figure that is not itself a loss, which is then `offset + sign * figure`.
+    sign: int = 1
+    offset: float = 0
+
+    def as_figure(self, loss: Any) -> Any:
+        return (loss - self.offset) * self.sign
 
     def of_events(self, metrics: "Metrics", columns: Columns) -> Floats:
         """NaN where an event has no such loss. `metrics` gives the settings."""
@@ -168,6 +176,14 @@ class Task:
                 self.binned.append(metric.name)
             if metric.group and metric.name not in self.groups.setdefault(metric.group, []):
                 self.groups[metric.group].append(metric.name)
+
+    def extended(self, metrics: Sequence[Metric]) -> "Task":
+        """A copy, for what shows one model's figures. No accumulator has these metrics."""
+        task, names = copy.copy(self), tuple(metric.name for metric in metrics)
+        task.metrics = self.metrics | dict(zip(names, metrics, strict=True))
+        task.groups = self.groups | ({"custom": list(names)} if names else {})
+        task.headlines, task.trends = self.headlines + names, self.trends + names
+        return task
 
     def metric(self, name: str) -> Metric:
         if name not in self.metrics:

@@ -21,7 +21,7 @@ def _url(config: Config, rule: RuleConfig | None, alert: Alert) -> str | None:
         return None
     spans = [parse_duration(x) for x in (rule.over, rule.lasting) if x] if rule else []
     # The dashboard goes by prediction time, which is before that of a late label.
-    wait = config.wait_length if rule and rule.reads_labels else None
+    wait = config.wait_length if rule and rule.needs_labels(config) else None
     since = Windowing.of(config).shifted(alert.opened - sum(spans) - (wait or 0), -_WINDOWS_BEFORE)
     filters = [("where", f"{field}={value}") for field, value in alert.segment.items()]
     query = [("since", format_time(max(since, EARLIEST))), *filters]

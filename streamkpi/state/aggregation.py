@@ -26,7 +26,8 @@ def aggregate(
     parts = [events]
     if (labelled := events.labelled) is not None:
         parts = [replace(events, labelled=None).where(labelled), events.where(~labelled)]
-    for part in filter(len, parts):
+    parts = list(filter(len, parts))
+    for part in map(schema.custom.with_values, parts) if schema.custom else parts:
         numbers = schema.windows.number_of(part.times)
         first = int(numbers.min())
         numbers -= first
@@ -65,7 +66,10 @@ def _add_to_slices(
         features = {
             x: events.features[x] for x in schema.features.chosen(sketched, events.features)
         }
-        needed = replace(needed, features=features, challenger=None)
+        custom = {
+            x.key: events.custom[x.key] for x in schema.config.metrics if x.key in events.custom
+        }
+        needed = replace(needed, features=features, challenger=None, custom=custom)
     order = _order_of(groups)
     ordered = needed[order]
     for group, rows in _runs(groups[order]):

@@ -184,11 +184,13 @@ class FeatureLosses(SketchComponent):
     TYPE, BINS = "losses", LOSS_BINS
 
     def update(self, events: Events) -> None:
-        features = FieldRows.of(events.features, len(events))
-        losses = self._template.task.loss(self._subject).of_events(self._template, events.columns)
+        features, losses = FieldRows.of(events.features, len(events)), self._losses(events)
         weights = np.where(np.isnan(losses), 0.0, _weights(events))
         totals = np.minimum(weights, 1e200) * np.nan_to_num(losses)
         self.table.add(features.columns(without=PREDICTION), features.rows, weights, totals)
+
+    def _losses(self, events: Events) -> Floats:
+        return self._template.task.loss(self._subject).of_events(self._template, events.columns)
 
 
 class WeightSums(NamedTuple):

@@ -1,15 +1,16 @@
 """A pane is the state of one window and one slice."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, has_values, with_missing
+from streamkpi.config.custom_metrics import CustomMetric
 from streamkpi.config.features import Features
 from streamkpi.config.schema import Config
 from streamkpi.ingest.events import Events
-from streamkpi.metrics.base import DEFAULT_BINS, Figures, Metrics
+from streamkpi.metrics.base import DEFAULT_BINS, Figures, Metrics, finite
 from streamkpi.metrics.task import TASKS
 from streamkpi.state.components import (
     COMPONENTS,
@@ -22,11 +23,13 @@ from streamkpi.state.components import (
     ScoreDistribution,
     TaskMetrics,
 )
+from streamkpi.state.custom.component import NO_SUMS, CustomSums, FeatureValues, ValueSums
+from streamkpi.state.custom.evaluation import CustomEvaluator
 from streamkpi.state.samples.sampler import Sampler
 from streamkpi.state.windows import OVERALL, Segment, Slice, Windowing, segments_of
 
 SEGMENT_BINS = 4096
-METRICS, DISTRIBUTIONS = TaskMetrics.TYPE, FieldDistributions.TYPE
+METRICS, DISTRIBUTIONS, CUSTOM = TaskMetrics.TYPE, FieldDistributions.TYPE, CustomSums.TYPE
 # Two distributions in the panes that only the rules read.
 RECORD_OUTCOME = "@outcome"  # "usable" or "rejected"
 PREDICTION_WINDOW = "@window"  # for each first label, the number of its prediction's window
@@ -55,9 +58,10 @@ class PaneKey(NamedTuple):
 class Pane:
     """Components by name. Every pane has the task's metrics."""
 
-    __slots__ = ("_main", "_template", "components")
+    __slots__ = ("_custom", "_main", "_template", "components")
 
-    def __init__(self, template: Metrics) -> None:
+    def __init__(self, template: Metrics, custom: Sequence[CustomMetric] = ()) -> None:
+        self._custom = custom
         self._template, self._main = template, TaskMetrics(template, "")
         self.components: dict[str, Any] = {METRICS: self._main}
 
@@ -77,6 +81,18 @@ class Pane:
     @property
     def labelled(self) -> int:
         return int(self._main.metrics.get("count"))
+
+    def custom_sums(self, key: str) -> ValueSums:
+        found = self.get(CustomSums)
+        return found.sums.get(key, NO_SUMS) if found else NO_SUMS
+
+    def uncovered(self, metric: CustomMetric) -> int:
+        """The events that it would count, but that were read while it was not defined."""
+        sums, events = self.custom_sums(metric.key), self.events_for(metric)
+        return events - sums.events - sums.left_out
+
+    def events_for(self, metric: CustomMetric) -> int:
+        return self.labelled if metric.reads_labels else self.predictions
 
     def get(self, kind: type[C], subject: str = "") -> C | None:
         return self.components.get(kind.named(subject))
@@ -106,6 +122,20 @@ class Pane:
     def merge_metrics(self, other: "Pane") -> None:
         self._main.merge(other.components[METRICS])
 
+    def metric_figures(self) -> Figures:
+        """The task's metrics and their bounds, and the custom ones with the events behind each."""
+        figures = self.metrics.figures()
+        for metric in self._custom:
+            sums = self.custom_sums(metric.key)
+            figures["metrics"][metric.name] = finite(sums.value_of(metric))
+            figures.setdefault("custom", {})[metric.name] = {
+                "count": sums.events,
+                "weight": finite(sums.weight),
+                "left_out": sums.left_out,
+                "uncovered": self.uncovered(metric),
+            }
+        return figures
+
     def figures(self, later: "Pane | None" = None) -> Figures:
         """The traffic also takes in the `later` pane."""
         coverage = self.labelled / self.predictions if self.predictions else None
@@ -113,7 +143,7 @@ class Pane:
         if later:
             predictions, outputs = predictions + later.predictions, outputs.plus(later.outputs)
         traffic = {"predictions": predictions} | outputs.covering(predictions).figures()
-        return self.metrics.figures() | {"coverage": coverage, "traffic": traffic}
+        return self.metric_figures() | {"coverage": coverage, "traffic": traffic}
 
 
 Panes: TypeAlias = dict[Slice, Pane]
@@ -128,10 +158,11 @@ class PaneSchema:
         self.sketched = {segment: features.sketched(segment) for segment in segments_of(config)}
         self._overall, self._of_slices = map(config.new_metrics, (DEFAULT_BINS, SEGMENT_BINS))
         self.sampler = Sampler(config, features) if config.keeps_samples else None
+        self.custom = CustomEvaluator(config) if config.metrics else None
         self.has_estimates = config.has_baselines and self.task.has_positive_class
 
     def new_pane(self, which: Slice = OVERALL) -> Pane:
-        return Pane(self._of_slices if which.fields else self._overall)
+        return Pane(self._of_slices if which.fields else self._overall, self.config.metrics)
 
     def pane_in(self, panes: dict[Any, Pane], key: Slice | PaneKey) -> Pane:
         """Added empty if `panes` lacks it."""
@@ -146,11 +177,16 @@ class PaneSchema:
         names = map(FeatureLosses.named, dict.fromkeys(filter(None, losses)))
         return list(names) if config.features else []
 
+    def feature_values(self, keys: Container[str] | None = None) -> list[str]:
+        """The like of those for each custom metric, or for the ones with these keys."""
+        chosen = (x.key for x in self.config.metrics if keys is None or x.key in keys)
+        return [name for key in chosen for name in FeatureValues.names_for(key)]
+
     def values_sketched(self, events: Events) -> int:
         """For each of these events, in all of its panes."""
         chosen, names = self.features.chosen, events.features
         fields = sum(len(chosen(each, names)) for each in self.sketched.values())
-        return fields + len(self.feature_losses()) * len(names)
+        return fields + (len(self.feature_losses()) + len(self.config.metrics)) * len(names)
 
     def sketch(self, pane: Pane, field: str) -> FieldSketch | None:
         """A field's distribution, if the pane keeps it. The result must not be changed."""
@@ -176,6 +212,10 @@ class PaneSchema:
         if events.are_new:
             names += [DISTRIBUTIONS] if self.sketched.get(segment) else []
             names += [ScoreDistribution.TYPE] if self.has_estimates and not segment else []
+        if events.custom:
+            names.append(CUSTOM)
+            if self.config.features and events.features and not segment:
+                names += self.feature_values(events.custom)
         if events.labelled is None and fields.weight:
             names.append(EventWeights.TYPE)
         if events.labelled is None and not segment:

@@ -20,7 +20,7 @@ from streamkpi.times import Times
 
 ID, TIME = "id", "time"
 
-_SEGMENT, _CROSSED = "segment ", "crossed "
+_SEGMENT, _CROSSED, _OPERAND = "segment ", "crossed ", "operand "
 _OF_FEATURES = "numbers ", "categories "
 
 
@@ -74,6 +74,7 @@ class TableCodec:
     def table_of(self, events: Events) -> Table:
         events = self._thresholds.to_wait(events)
         table = self._of_roles("", events.columns) | table_of_fields(events, self._features)
+        table |= {_OPERAND + key: column for key, column in events.operands.items()}
         if self._challenger and events.challenger:
             table |= self._of_roles(f"{self._challenger} ", events.challenger.columns)
             table[self._challenger] = events.challenger.labelled
@@ -105,6 +106,7 @@ class TableCodec:
             False,
             identities,
             crossed_in(table),
+            {x.removeprefix(_OPERAND): table[x] for x in table if x.startswith(_OPERAND)},
         )
         return self._thresholds.from_waiting(events)
 

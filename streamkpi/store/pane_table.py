@@ -9,7 +9,7 @@ from operator import attrgetter, itemgetter
 
 from streamkpi.errors import StoreError
 from streamkpi.state.checkpoint import Delta
-from streamkpi.state.panes import COUNTED, METRICS, PaneKind, Panes, PaneSchema
+from streamkpi.state.panes import COUNTED, CUSTOM, METRICS, PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.parts import NewerComponent, Part, in_lots, map_runs, parts_of, segment_key
@@ -38,8 +38,13 @@ class Selection:
         """One slice's metrics."""
         return cls([which.fields], keys=[which.key])
 
+    @property
+    def all_components(self) -> list[str]:
+        """Custom metrics come with the task's, so that no reader can overlook them."""
+        return [*self.components, *[CUSTOM] * (METRICS in self.components)]
+
     def has(self, part: Part) -> bool:
-        is_wanted = part.component in self.components and part.slice.fields in self.segments
+        is_wanted = part.component in self.all_components and part.slice.fields in self.segments
         return is_wanted and (not self.keys or part.value in self.keys)
 
 
@@ -255,7 +260,7 @@ def _having(kinds: Collection[PaneKind], which: Slice | None) -> tuple[str, list
 def condition(selection: Selection) -> tuple[str, list[str]]:
     choices = {
         "segment": list(map(segment_key, selection.segments)),
-        "component": list(selection.components),
+        "component": selection.all_components,
         **({"value": list(selection.keys)} if selection.keys else {}),
     }
     tests = (f"{column} IN ({placeholders(len(each))})" for column, each in choices.items())

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from streamkpi.state.components import ScoreDistribution
-from streamkpi.state.panes import COUNTED, DISTRIBUTIONS, METRICS, PaneKind
+from streamkpi.state.panes import COUNTED, CUSTOM, DISTRIBUTIONS, METRICS, PaneKind
 from streamkpi.state.windows import OVERALL, Window, Windowing
 from streamkpi.store.database import Database, placeholders
 from streamkpi.store.pane_table import PART_COLUMNS, PaneTable, Selection, condition, of_kinds
@@ -25,8 +25,8 @@ _FEWEST_WINDOWS = 4  # in a period, for its rollup to be worth the room
 # out because each window is one term of its test.
 _OF_OVERALL = (ScoreDistribution.TYPE, DISTRIBUTIONS)
 _IS_ROLLED_UP = (
-    f"{of_kinds(COUNTED)} AND (component = '{METRICS}' OR segment = '{segment_key(())}'"
-    f" AND component IN ({', '.join(map(repr, _OF_OVERALL))}))"
+    f"{of_kinds(COUNTED)} AND (component IN ('{METRICS}', '{CUSTOM}')"
+    f" OR segment = '{segment_key(())}' AND component IN ({', '.join(map(repr, _OF_OVERALL))}))"
 )
 # The time to read a part, in bytes: each also has a fixed cost.
 _COST = "(length(data) + 3000)"
@@ -191,5 +191,5 @@ class RollupTable:
 
 def _is_kept(selection: Selection) -> bool:
     is_overall = set(selection.segments) <= {OVERALL.fields}
-    kept = {METRICS, *(_OF_OVERALL if is_overall else ())}
+    kept = {METRICS, CUSTOM, *(_OF_OVERALL if is_overall else ())}
     return set(selection.kinds) == set(COUNTED) and set(selection.components) <= kept

@@ -23,6 +23,7 @@ from streamkpi.ingest.source import Batch, renumbered
 from streamkpi.ingest.validation.challenger import read_challenger
 from streamkpi.ingest.validation.class_limit import ClassLimit
 from streamkpi.ingest.validation.features import FeatureReader
+from streamkpi.ingest.validation.operands import OperandReader
 from streamkpi.ingest.validation.segments import read_segments
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
@@ -118,7 +119,7 @@ class PredictionValidator:
         self._config = config
         self._fields = config.metric_fields()
         self._projection = Projection.of_predictions(config)
-        self._features = FeatureReader(config)
+        self._features, self._operands = FeatureReader(config), OperandReader(config)
         self._template = config.new_metrics(bins=2)
         self._class_limit = class_limit or ClassLimit(())
         self._challenger_limit = challenger_limit or ClassLimit(())
@@ -161,6 +162,7 @@ class PredictionValidator:
             features = {PREDICTION: prediction, **features}
         challenger = self._challenger(batch, raw, checked, result.usable)
         events = Events(times, *checked, segments, features, challenger)
+        events.operands = self._operands.read(batch, result.usable)
         if config.keeps_samples:
             events.crossed = crossed
             events.identities = Identities(self._example_ids(batch, *id_columns), times)

@@ -16,6 +16,7 @@ from streamkpi.metrics.inputs.class_rows import ClassRows, Indexes, concatenate
 from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.metrics.task import ValueType
 from streamkpi.state.column_blocks import Table, pack
+from streamkpi.state.custom.component import bounded
 from streamkpi.state.samples.component import COPIES, KEY, PRIORITY, EventSample, loss_column
 from streamkpi.state.samples.selection import TIE_BITS, Hashes, draws_of
 from streamkpi.state.tables import ID, TIME, table_of_fields
@@ -31,6 +32,7 @@ class Sampler:
         # A score for each class would outweigh all the rest, so the losses are kept in its place.
         self._roles = [x for x, kind in task.roles.items() if kind is not ValueType.CLASS_SCORES]
         losses = [task.loss().name, *(rule.explained_loss(task.name) for rule in config.alerts)]
+        self._custom = [metric.key for metric in config.metrics]
         self._losses = [task.loss(name) for name in dict.fromkeys(filter(None, losses))]
 
     def offer(
@@ -54,6 +56,8 @@ class Sampler:
             loss_column(loss.name): loss.of_events(self._template, some.columns)
             for loss in (self._losses if len(some) else ())
         }
+        for key in filter(some.custom.__contains__, self._custom):
+            losses[loss_column(key)] = bounded(some.custom[key])
         table = self._roles_of(some) | losses | table_of_fields(some, self._features)
         table[KEY] = keys[chosen] & ~_TIES | self._hash_all(some, losses) & _TIES
         table |= {PRIORITY: priorities[chosen], COPIES: np.ones(len(chosen))}

@@ -14,6 +14,7 @@ from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.fields import event_times
 from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
 from streamkpi.ingest.inference.ids import unique_id
+from streamkpi.ingest.inference.quantiles import columns_of, levels_in
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.parsing.evidence import decimal_evidence, decisive_format, order_evidence
@@ -94,6 +95,8 @@ class StarterConfig:
         if not truth:
             self.questions.append("which field holds the label, or where [labels] come from")
             self._fields["y_true"] = "?"
+        is_forecast = self._task and self._task.predicts_quantiles
+        self._forecast = columns_of(sample, self._fields["y_pred"]) if is_forecast else []
         self._segments = list(filter(self._is_segment, sample.cells))[:_MAX_SEGMENTS]
         self._features = list(filter(self._is_feature, sample.cells))
 
@@ -122,7 +125,7 @@ class StarterConfig:
 
     def _top_level(self) -> Iterator[str]:
         sample, task = self._sample, self._inference.task
-        settings = [*self._positive(), *self._format_options()]
+        settings = [*self._positive(), *self._levels(), *self._format_options()]
         yield _comment(f"From the first {sample.size:,} records of {sample.source}.")
         yield from (_comment(f"To settle: {question}.") for question in self.questions)
         yield from map(_comment, self._inference.warnings)
@@ -144,11 +147,22 @@ class StarterConfig:
             common = [label for label, _ in Counter(map(str, truths)).most_common(5)]
             yield _line("positive", "?", f"one of {', '.join(map(shown, common))}")
 
+    def _levels(self) -> Iterator[str]:
+        config, field = self._inference.config, self._fields["y_pred"]
+        if not (self._task and self._task.predicts_quantiles):
+            return
+        if levels := config.levels or levels_in(self._sample, field):
+            yield _line("levels", levels, "a forecast that lacks one of these is rejected")
+        else:
+            self.questions.append("which levels the forecasts have, such as [0.1, 0.5, 0.9]")
+            yield _line("levels", "?", "in the order of a forecast's values")
+
     def _format_options(self) -> Iterator[str]:
         values, fields = self._sample.values, self._fields
         types = self._task.roles if self._task else {"y_score": ValueType.NUMBER}
         roles = [role for role in fields if types.get(role) in _NUMERIC_TYPES]
-        numbers = as_text([value for role in roles for value in values(fields[role])])
+        names = [*(fields[role] for role in roles), *self._forecast]
+        numbers = as_text([value for name in names for value in values(name)])
         times = as_text(values(fields["timestamp"]))
         for key, found, choices in (
             ("decimal", numbers and decimal_evidence(numbers), '"." or ","'),
@@ -174,7 +188,13 @@ class StarterConfig:
 
     def _is_feature(self, name: str) -> bool:
         """Not ids, versions, times or free text, whose values are all new."""
-        is_taken = name in (*self._fields.values(), *self._segments, LOSS, PREDICTION)
+        is_taken = name in (
+            *self._fields.values(),
+            *self._segments,
+            *self._forecast,
+            LOSS,
+            PREDICTION,
+        )
         if is_taken or "[" in name or name.startswith("@") or is_name_for_any_role(name):
             return False
         if _NO_INPUT.search(name):
@@ -208,7 +228,8 @@ class StarterConfig:
             if role != "y_score" or not self._task or role in self._task.outputs:
                 name = self._fields[role]
                 yield ("# " if name is None else "") + _line(role, name or "", meaning)
-        others = [name for name in self._sample.cells if name not in self._fields.values()]
+        taken = [*self._fields.values(), *self._forecast]
+        others = [name for name in self._sample.cells if name not in taken]
         if others:
             yield "# The records also have these fields, shown with a value of each:"
         for name in others[:_MAX_LISTED_FIELDS]:

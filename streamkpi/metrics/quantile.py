@@ -169,9 +169,16 @@ class QuantileMetrics(QuantileAccumulator, base.Metrics):
     def add_columns(self, columns: Columns) -> None:
         truth, weight = columns["y_true"], columns["weight"]
         for rows, levels, values in by_levels(columns["y_pred"]):
-            self._use_levels(levels)
-            own_weight = None if weight is None else np.ascontiguousarray(weight[rows])
-            self._add_forecasts(np.ascontiguousarray(truth[rows]), list(values.T), own_weight)
+            own_weight = None if weight is None else weight[rows]
+            self.add_arrays(levels, truth[rows], list(values.T), own_weight)
+
+    def add_arrays(
+        self, levels: Levels, truth: Floats, values: list[Floats], weight: Floats | None
+    ) -> bool:
+        """False if a number is not valid, and the state is then of no use."""
+        self._use_levels(levels)
+        weight = None if weight is None else np.ascontiguousarray(weight)
+        return self._add_forecasts(np.ascontiguousarray(truth), values, weight)
 
     def _read_event(self, y_true: object, y_pred: object, weight: object) -> tuple[Any, ...]:
         return (
@@ -200,10 +207,9 @@ class QuantileMetrics(QuantileAccumulator, base.Metrics):
 
         def count(rows: slice) -> Self | None:
             truth, *values = (np.require(x[rows], np.float64, "A") for x in arrays)
-            weights = None if weight is None else np.ascontiguousarray(values.pop())
-            (counts := self.empty())._use_levels(levels)
-            is_valid = counts._add_forecasts(np.ascontiguousarray(truth), values, weights)
-            return counts if is_valid else None
+            weights = None if weight is None else values.pop()
+            counts = self.empty()
+            return counts if counts.add_arrays(levels, truth, values, weights) else None
 
         if len(table) * len(levels) < _MANY_VALUES:
             return count(slice(None))

@@ -1,6 +1,6 @@
 """Finds the field of a sample, or the columns, that hold a quantile forecast."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -26,9 +26,14 @@ def may_hold_quantiles(name: str) -> bool:
 
 def holds_quantiles(sample: Sample, field: str | None) -> bool:
     """Whether the field is a mapping from levels to values, or stands for columns of levels."""
-    if field and field not in sample.cells and is_spread(field):
-        return bool(_levels(list(spread_over(field, sample.cells, ()).values())))
-    return _is_mapping(sample, field)
+    return bool(_levels(list(_spread(sample, field).values()))) or _is_mapping(sample, field)
+
+
+def levels_in(sample: Sample, field: str | None) -> list[float]:
+    """Those of the field's columns, or else the commonest in its mappings."""
+    found = Counter(tuple(_levels(list(each))) for each in _mappings(sample, field))
+    names = list(_spread(sample, field).values()) or [field]
+    return list(found.most_common(1)[0][0] if found else _levels(names))
 
 
 def quantiles_among(sample: Sample, names: Collection[str]) -> str | None:
@@ -56,15 +61,27 @@ def columns_of(sample: Sample, field: str | None) -> list[str]:
     """The sampled fields that a forecast is made of."""
     if not field:
         return []
-    spread = spread_over(field, sample.cells, ()) if is_spread(field) else {}
-    columns = [name for name, level in spread.items() if prefix_of(level) is not None]
+    columns = [
+        name for name, level in _spread(sample, field).items() if prefix_of(level) is not None
+    ]
     return columns + [name for name in sample.cells if is_in(name, field)]
 
 
-def _is_mapping(sample: Sample, field: str | None) -> bool:
+def _spread(sample: Sample, field: str | None) -> dict[str, str]:
+    if not field or field in sample.cells or not is_spread(field):
+        return {}
+    return spread_over(field, sample.cells, ())
+
+
+def _mappings(sample: Sample, field: str | None) -> list[Mapping[Any, Any]]:
+    """Empty unless most of the field's values are mappings."""
     values = list(map(parse_literal, sample.values(field)[:_ROWS]))
     mappings = [value for value in values if isinstance(value, Mapping)]
-    if 2 * len(mappings) <= len(values):
+    return mappings if 2 * len(mappings) > len(values) else []
+
+
+def _is_mapping(sample: Sample, field: str | None) -> bool:
+    if not (mappings := _mappings(sample, field)):
         return False
     keys = list(mappings[0])
     # Classes may be numbered 10, 50 and 90, so whole numbers alone are not enough.

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 from msgspec.structs import replace
 
-from streamkpi.config.class_columns import is_spread
+from streamkpi.config.class_columns import is_spread, spread_over
 from streamkpi.config.features import Features
+from streamkpi.config.quantile_columns import lists_levels
 from streamkpi.config.schema import Config, Fields, Predictions
 from streamkpi.config.validation import make_config
 from streamkpi.errors import ConfigError, shown
@@ -27,6 +28,11 @@ from streamkpi.ingest.inference.field_names import (
     field_for,
     is_name_for,
     is_name_for_any_role,
+)
+from streamkpi.ingest.inference.quantiles import (
+    holds_quantiles,
+    may_hold_quantiles,
+    quantiles_among,
 )
 from streamkpi.ingest.inference.sample import Sample, take_sample
 from streamkpi.ingest.scores import label_key
@@ -70,7 +76,8 @@ def with_reference_fields(config: Config, source: Source) -> Config:
     sample = take_sample(source, bare, "predictions", own.values(), is_name_for_any_role)
     names = [name for name in sample.cells if sample.values(name)]
     roles = ["y_true"] * (own["y_true"] not in names)
-    if not any(own.get(role) in names for role in task.outputs):
+    has_levels = task.predicts_quantiles and own["y_pred"] in config.spread_fields()
+    if not (has_levels or any(own.get(role) in names for role in task.outputs)):
         roles.append("y_score" if "y_score" in task.outputs else "y_pred")
     found = {role: name for role in roles if (name := field_for(role, names, sample.source))}
     if found:
@@ -80,12 +87,16 @@ def with_reference_fields(config: Config, source: Source) -> Config:
     return replace(config, reference=replace(config.reference, fields=Fields(**found)))
 
 
+def _may_have_a_role(name: str) -> bool:
+    return is_name_for_any_role(name) or may_hold_class_scores(name) or may_hold_quantiles(name)
+
+
 class SchemaInference:
     def __init__(
         self,
         keys: Mapping[str, Any],
         sources: Mapping[Side, Source],
-        keep: Callable[[str], bool] = lambda x: is_name_for_any_role(x) or may_hold_class_scores(x),
+        keep: Callable[[str], bool] = _may_have_a_role,
     ) -> None:
         """`keep` selects the fields to sample, besides those that the keys name."""
         self._keep = keep
@@ -105,8 +116,14 @@ class SchemaInference:
             named += Features(config).named
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
-            self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)
+            self._samples[side] = take_sample(
+                source, config, side, filter(None, named), self._is_kept
+            )
         return self._samples[side]
+
+    def _is_kept(self, name: str) -> bool:
+        output = self.config.fields.y_pred or ""
+        return self._keep(name) or (is_spread(output) and bool(spread_over(output, [name], ())))
 
     def choose_truth(self) -> str | None:
         config, labels = self.config, self.config.labels
@@ -146,7 +163,17 @@ class SchemaInference:
                 return label, None
             return label, score
         found = found or {role: field_for(role, names, sample.source) for role in roles}
-        return found.get("y_pred"), found.get("y_score")
+        label, score = found.get("y_pred"), found.get("y_score")
+        if "y_pred" in roles and self._may_lack_quantiles(label, score):
+            label = quantiles_among(sample, names) or label
+        return label, score
+
+    def _may_lack_quantiles(self, label: str | None, score: str | None) -> bool:
+        """Beside a point forecast, quantiles are the output only if the task says so."""
+        if not self.task:
+            return not (label or score)
+        is_forecast = self._kind(label) in ("lists", "mappings")
+        return TASKS[self.task].predicts_quantiles and not is_forecast
 
     def _find_class_scores(self) -> str | None:
         sample, truth = self.sample(), self._truth or ""
@@ -201,6 +228,8 @@ class SchemaInference:
 
     def _infer_task(self, truth: str | None, label: str | None, score: str | None) -> str:
         """Chooses among the built-in tasks. Any other task must be named by the user."""
+        if holds_quantiles(self.sample(), label):
+            return "quantile"
         labels, scores = self._kind(label), self._kind(score)
         truths = self._kind(truth, self._truth_side)
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
@@ -356,6 +385,8 @@ def _task_of_keys(keys: Mapping[str, Any]) -> str | None:
     fields = fields if isinstance(fields, Mapping) else {}
     if keys.get("positive") is not None or keys.get("threshold") is not None:
         return "binary"
+    if keys.get("levels") is not None or lists_levels(fields.get("y_pred")):
+        return "quantile"
     score = fields.get("y_score")
     is_multiclass = fields.get("prior") or (isinstance(score, str) and is_spread(score))
     return "multiclass" if is_multiclass else None

@@ -91,7 +91,7 @@ def tile_of(metric: Metric, figures: Figures) -> Tile:
     # As many decimals as the figures above it have.
     size = f"{gap:.4f}" if gap < 1e-3 <= abs(before) else number(gap)
     change = f"{'▲' if value > before else '▼'} {size}"
-    if abs(worse) <= chance_margin(name, figures, baseline):
+    if not metric.better or abs(worse) <= chance_margin(name, figures, baseline):
         return tile._replace(change=change)
     word, tone = ("worse", "bad") if worse > 0 else ("better", "good")
     return tile._replace(change=f"{change} {word}", tone=tone)

@@ -30,6 +30,7 @@ from streamkpi.outputs.text.formatting import (
     short_name,
     spaced,
 )
+from streamkpi.outputs.text.quantiles import quantile_report
 
 MOST_WINDOWS = 1000  # past this, the trend is drawn from hours or days
 
@@ -61,6 +62,8 @@ def _sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
             yield bounds
         if "classes" in summary:
             yield from classification_report(summary)
+        if "levels" in summary:
+            yield from quantile_report(summary)
     latest = _latest_windows(summary)
     everything = summary.get("abridged", {}).get("count", len(latest))
     windows, count = listed_windows(summary) if counted_windows(summary) else (latest, everything)

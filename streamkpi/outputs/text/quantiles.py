@@ -1,0 +1,51 @@
+"""A quantile forecast's levels and central intervals, as tables."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.console import RenderableType
+
+from streamkpi.metrics.base import Figures
+from streamkpi.outputs.text.formatting import UNDEFINED, new_table, number, percent
+
+
+class Rows(NamedTuple):
+    headers: list[str]
+    cells: list[list[str]]
+
+
+def quantile_report(summary: Figures) -> Iterator[RenderableType]:
+    for headers, cells in (interval_rows(summary), level_rows(summary)):
+        table = new_table(headers)
+        for row in cells:
+            table.add_row(*row)
+        if cells:
+            yield table
+
+
+def interval_rows(summary: Figures) -> Rows:
+    cells = [
+        [
+            f"{nominal(share)} ({each['lower']} to {each['upper']})",
+            _share(each["interval_coverage"]),
+            *(number(each[name]) for name in ("interval_width", "interval_score")),
+        ]
+        for share, each in summary["central_intervals"].items()
+    ]
+    return Rows(["central interval", "y_true inside", "width", "interval score"], cells)
+
+
+def level_rows(summary: Figures) -> Rows:
+    cells = [
+        [level, _share(each["quantile_coverage"]), number(each["pinball_loss"])]
+        for level, each in summary["levels"].items()
+    ]
+    return Rows(["level", "y_true at or below", "pinball loss"], cells)
+
+
+def nominal(share: str) -> str:
+    return f"{100 * float(share):.10g}%"
+
+
+def _share(share: float | None) -> str:
+    return UNDEFINED if share is None else percent(share)

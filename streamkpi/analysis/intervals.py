@@ -62,14 +62,20 @@ def intervals_of(metrics: Metrics, figures: Figures, effective_share: float | No
     return intervals
 
 
-def chance_margin(name: str, first: Figures, second: Figures) -> float:
+def standard_error(name: str, figures: Figures) -> float:
+    """As its interval implies. Infinite without one."""
+    low, high = figures.get("intervals", {}).get(name) or (0, math.inf)
+    return (high - low) / 2 / _Z
+
+
+def chance_margin(name: str, first: Figures, second: Figures, z: float = _Z_OF_A_CHANGE) -> float:
     """How far apart chance may put a metric in two samples, by Newcombe's method."""
     lower, upper = sorted((first, second), key=lambda each: each["metrics"][name])
     below, above = (each.get("intervals", {}).get(name) for each in (lower, upper))
     if not (below and above):
         return math.inf
     reaches = below[1] - lower["metrics"][name], upper["metrics"][name] - above[0]
-    return math.hypot(*reaches) * _Z_OF_A_CHANGE / _Z
+    return math.hypot(*reaches) * z / _Z
 
 
 def _wilson(share: float, size: float) -> Interval:

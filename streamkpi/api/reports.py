@@ -72,6 +72,7 @@ def make_report(
     *,
     for_frames: bool = True,
     for_export: bool = False,
+    for_page: bool = False,
     reference: Any = None,
     is_gate: bool = False,
 ) -> Report:
@@ -95,7 +96,7 @@ def make_report(
             worker.stop()
         engine.finish_report()
         kept = _KeptStore(store) if for_frames and config.has_baselines else None
-        return Report(store, for_frames=for_frames or for_export, explainer=kept)
+        return Report(store, for_frames=for_frames or for_export, for_page=for_page, explainer=kept)
     finally:
         # After a second Ctrl-C, the worker may still use the store.
         if not (kept or (worker and worker.is_running)):
@@ -134,6 +135,7 @@ def query_store(
     window: object = None,
     *,
     for_frames: bool = True,
+    for_page: bool = False,
     most_windows: int | None = None,
 ) -> Report:
     with closing(Store(config, writing=False)) as store:
@@ -144,6 +146,7 @@ def query_store(
             where,
             window,
             for_frames=for_frames,
+            for_page=for_page,
             most_windows=most_windows,
             explainer=partial(explain_store, config),
         )

@@ -39,7 +39,14 @@ def query(
     most = MOST_WINDOWS if output_format == "text" else None
     by_slice = output_format in flags.TABLE_FORMATS and not where
     result = query_store(
-        config, since, until, where, window, for_frames=by_slice, most_windows=most
+        config,
+        since,
+        until,
+        where,
+        window,
+        for_frames=by_slice,
+        for_page=output_format == "html",
+        most_windows=most,
     )
     write_report(result, output_format, output)
     if gate:

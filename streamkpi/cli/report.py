@@ -84,7 +84,13 @@ def report(
             settings = with_reference_fields(settings, FileSource(reference))
         is_table = output_format in flags.TABLE_FORMATS
         result = make_report(
-            sources, settings, on_batch, for_frames=False, for_export=is_table, is_gate=gate
+            sources,
+            settings,
+            on_batch,
+            for_frames=False,
+            for_export=is_table,
+            for_page=output_format == "html",
+            is_gate=gate,
         )
     write_report(result, output_format, output)
     require_usable(result, source.name)

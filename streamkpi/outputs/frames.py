@@ -14,8 +14,13 @@ from streamkpi.config.schema import Config
 from streamkpi.config.segments import Segment, advice_to_add, segment_title, with_fields
 from streamkpi.errors import shown, suggestion
 from streamkpi.metrics.base import Figures
+from streamkpi.query.history import History
+from streamkpi.query.intervals import with_weights
+from streamkpi.query.reader import PaneReader
 from streamkpi.state.panes import PaneKind, Panes, PaneSchema
+from streamkpi.state.windows import Window, Windowing
 from streamkpi.store.format1 import Format1Part
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.parts import Part
 from streamkpi.times import format_time
 
@@ -34,6 +39,24 @@ class SegmentPanes:
         self._sizes: list[int] = []
         self._reading = threading.Lock()
         weakref.finalize(self, self._file.close)
+
+    def copy(self, history: History, selection: Selection) -> None:
+        reader = PaneReader(history.store, with_weights(history.store, selection))
+        for start, parts in reader.parts(history.span, history.windows):
+            self.keep(start, parts)
+
+    def scan(
+        self, selection: Selection, span: Window, groups: Windowing
+    ) -> Iterator[tuple[int, Panes]]:
+        """As `PaneReader.scan`."""
+        schema = PaneSchema(self.config)
+        inside = (x for x in self._windows() if span.start <= x[0] < span.end)
+        for start, windows in groupby(inside, lambda window: groups.start_of(window[0])):
+            panes: Panes = {}
+            for part in (x for _, parts in windows for x in parts if selection.has(x)):
+                part.add_to(schema.pane_in(panes, part.slice))
+            if panes:
+                yield start, panes
 
     def keep(self, start: int, parts: Iterable[Part]) -> None:
         """Takes those of one window."""

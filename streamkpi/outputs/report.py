@@ -1,14 +1,18 @@
 """The result of `report` and `Monitor.query`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from streamkpi.errors import ConfigError
 from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.outputs.export import FlatTable, flat_table
 from streamkpi.outputs.frames import SegmentPanes, as_frame
+from streamkpi.query.history import History
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
+from streamkpi.query.trends.trends import Trends, trends_of
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 
 if TYPE_CHECKING:
@@ -24,6 +28,8 @@ class Report(LoadsFormat1):
 
     _explainer: Explainer | None = None
     _range: tuple[object, object] = None, None
+    _history: History | None = None  # until the page's trends are worked out from it
+    _trends: Trends | None = None
 
     def __init__(
         self,
@@ -34,16 +40,46 @@ class Report(LoadsFormat1):
         window: object = None,
         *,
         for_frames: bool = True,
+        for_page: bool = False,
         most_windows: int | None = None,
         explainer: Explainer | None = None,
     ) -> None:
+        """`for_frames` keeps panes, for frames and a page. `for_page` reads a page's at once."""
         self._explainer, self._range = explainer, (since, until)
         self._panes = SegmentPanes(store.config)
         which = slice_of(store.config, where)
-        keep = self._panes.keep if for_frames else None
-        self.summary, self._metrics = summarise(
-            store, since, until, which, window, keep=keep, most_windows=most_windows
+        with store.transaction():
+            self.summary, self._metrics, history = summarise(
+                store, since, until, which, window, most_windows=most_windows
+            )
+            if for_page:
+                self._trends = trends_of(history, self.summary)
+            elif for_frames:
+                self._history = self._kept(history)
+
+    def _kept(self, history: History) -> History:
+        """One that reads copies of the panes, as the store may move on or be deleted."""
+        config, segments, overall = (
+            self._panes.config,
+            self._panes,
+            SegmentPanes(self._panes.config),
         )
+        if history.which.fields:
+            segments.copy(history, Selection.of(history.which))
+        else:
+            segments.copy(history, Selection(config.all_segments))
+            if config.window:
+                overall.copy(history, Selection(components=history.components))
+
+        def scan(selection: Selection, *rest: Any) -> Any:
+            return (segments if any(selection.segments) else overall).scan(selection, *rest)
+
+        return replace(history, scan=scan)
+
+    def _page_trends(self) -> Trends | None:
+        if history := self._history:
+            self._trends, self._history = trends_of(history, self.summary), None
+        return self._trends
 
     @property
     def zone(self) -> str:
@@ -85,13 +121,16 @@ class Report(LoadsFormat1):
         return self._explainer(since or "24h", until, against, where or self.summary.get("where"))
 
     def __getstate__(self) -> dict[str, Any]:
+        self._page_trends()
         return {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}
 
     def to_html(self, *, metric: str | None = None) -> str:
         """A page with charts that needs no other file and no network. It opens on `metric`."""
         from streamkpi.outputs.html.files import report_page
 
-        return report_page(self._panes.config, self.summary, self._metrics, metric)
+        return report_page(
+            self._panes.config, self.summary, self._metrics, self._page_trends(), metric
+        )
 
     def _repr_html_(self) -> str:
         from streamkpi.outputs.html.files import notebook_cell

@@ -55,7 +55,7 @@ class DriftSection:
         for choice, pin in pins.items():
             fields = store.schema.features.chosen([choice], known[pin.id])
             self._baselines |= {x: loaded[pin.id] for x in fields if x not in self._baselines}
-        self._meters = {
+        self.meters = {
             field: DistanceMeter(sketch)
             for field, baseline in self._baselines.items()
             if (sketch := store.schema.sketch(baseline.overall, field))
@@ -66,20 +66,20 @@ class DriftSection:
             x.span.end: self.read(span.overlap(Window(x.span.end, END_OF_TIME)))
             for x in pins.values()
         }
-        self._totals = {
+        self.totals = {
             field: sketch
-            for field in self._meters
+            for field in self.meters
             if (sketch := store.schema.sketch(later[self._baselines[field].span.end], field))
         }
-        total, baseline = self._totals.get(PREDICTION), self._baselines.get(PREDICTION)
+        total, baseline = self.totals.get(PREDICTION), self._baselines.get(PREDICTION)
         before = baseline.overall.distribution(PREDICTION) if baseline and baseline.source else None
         self._is_unlike = bool(total and before and not are_alike(total, before))
         if self._is_unlike:
-            del self._totals[PREDICTION], self._meters[PREDICTION]
+            del self.totals[PREDICTION], self.meters[PREDICTION]
 
     def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         figures = {}
-        for field, meter in self._meters.items():
+        for field, meter in self.meters.items():
             if start >= self._baselines[field].span.end and (
                 own := self._schema.sketch(pane, field)
             ):
@@ -89,16 +89,16 @@ class DriftSection:
     def figures(self, events: int) -> Figures:
         rows = [
             {"field": field, "count": int(total.total_weight())}
-            | self._meters[field].distances(total)
+            | self.meters[field].distances(total)
             | {"baseline": self._baselines[field].origin()}
-            for field, total in self._totals.items()
+            for field, total in self.totals.items()
         ]
         return {"drift": rows} if rows else {}
 
     def notes(self) -> Iterable[str]:
         if self._is_unlike:
             yield "The reference or the stream has no scores, so predictions are not compared."
-        for field, total in self._totals.items():
+        for field, total in self.totals.items():
             if field != PREDICTION:  # the predicted classes have a warning of their own
                 before = self._baselines[field].overall.distribution(field)
                 names = list({*total.categories, *before.categories})

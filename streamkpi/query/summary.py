@@ -1,8 +1,6 @@
 """Reads a range of windows from a store, and merges their panes into one summary."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from streamkpi.query import notes
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.estimates import estimate_sections
+from streamkpi.query.history import History, scan_of
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import counted_before, groups_of, mature_before, range_of
 from streamkpi.query.reader import PaneReader
@@ -26,7 +25,6 @@ from streamkpi.state.panes import Pane, Panes
 from streamkpi.state.progress import GAPS, SAMPLE_IDS
 from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection
-from streamkpi.store.parts import Part
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, format_time, now
 
@@ -37,6 +35,7 @@ _OUTCOMES = ("rejected", "filtered", *_WITHOUT_LABEL, "duplicate", "corrected", 
 class Summary(NamedTuple):
     figures: Figures  # what `report` and `query` print as JSON
     metrics: Metrics  # of the whole range, for what else a page shows
+    history: History  # likewise
 
 
 def summarise(
@@ -46,13 +45,9 @@ def summarise(
     which: Slice = OVERALL,
     window: object = None,
     *,
-    keep: Callable[[int, Iterable[Part]], None] | None = None,
     most_windows: int | None = None,
 ) -> Summary:
-    """`window` is a length that the windows are merged into. See `WindowRows` for `most_windows`.
-
-    `keep` is given each window's start and the parts of its slices, but for the overall one.
-    """
+    """`window` is a length to merge the windows into. See `WindowRows` for `most_windows`."""
     config, is_whole, groups = store.config, which == OVERALL, groups_of(store, window)
     selection = Selection(segments_of(config)) if is_whole else Selection.of(which)
     with store.transaction():
@@ -68,10 +63,6 @@ def summarise(
         sections = _sections(store, span, counted, total, outcomes.total()) if is_whole else []
         rows = WindowRows(store, which, sections, counted.end)
         windows = rows.of(span, groups, most_windows) if config.window else {"windows": []}
-        if keep:
-            sliced = replace(selection, segments=list(filter(None, selection.segments)))
-            for start, parts in PaneReader(store, sliced).parts(span, groups):
-                keep(start, parts)
         due = Window(mature_before(store), due_before(config, min(clock.present(), now())))
         outcomes["overdue window"] = store.panes.count_windows(span.overlap(due), which)
         outcomes.update(store.counters(span) if is_whole else {})
@@ -134,7 +125,9 @@ def summarise(
             *notes.of_accuracy(figures, windows["windows"] + by_segment),
         ],
     }
-    return Summary(summary, total.metrics)
+    drift = next((x for x in sections if isinstance(x, DriftSection)), None)
+    history = History(store, which, span, groups or store.windows, rows, drift, scan_of(store))
+    return Summary(summary, total.metrics, history)
 
 
 def latest_windows(store: Store, count: int) -> list[Figures]:

@@ -8,7 +8,7 @@ from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import mature_before
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import Section
-from streamkpi.state.panes import METRICS
+from streamkpi.state.panes import METRICS, Pane
 from streamkpi.state.windows import ALL_TIME, Slice, Window, Windowing
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -26,8 +26,8 @@ class WindowRows:
         self._store, self._which, self._sections = store, which, sections
         self._counted_end, self._mature_before = counted_end, mature_before(store)
         needed = [METRICS, *(name for section in sections for name in section.components)]
-        selection = with_weights(store, replace(Selection.of(which), components=needed))
-        self._reader = PaneReader(store, selection)
+        self.selection = with_weights(store, replace(Selection.of(which), components=needed))
+        self._reader = PaneReader(store, self.selection)
 
     def of(self, span: Window, groups: Windowing | None, most: int | None) -> Figures:
         """The summary's `windows`.
@@ -41,9 +41,7 @@ class WindowRows:
         (last,) = panes.latest_starts(1, span.end, which=self._which)
         edges = self._store.windows.span(panes.first_start(span, which=self._which) or 0, last)
         length = next((x for x in lengths if edges.end - edges.start <= most * x), lengths[-1])
-        # No row mixes counted windows with others.
-        cut = max(self._counted_end, span.start)
-        counted, rest = Window(span.start, cut), Window(cut, span.end)
+        counted, rest = self.split(span)
         groups = Windowing(length, is_global=False)
         merged = [row for x in (counted, rest) for row in self.read(x, groups, x.overlap(edges))]
         abridged = {
@@ -57,17 +55,25 @@ class WindowRows:
     def read(
         self, span: Window, groups: Windowing | None = None, edges: Window = ALL_TIME
     ) -> list[Figures]:
-        rows, own = [], self._store.windows
-        for start, panes in self._reader.scan(span, groups):
-            window, pane = (groups or own).span(start, start).overlap(edges), panes[self._which]
-            is_mature = own.start_of(window.end - 1) < self._mature_before
-            figures = with_intervals(self._store, pane, pane.figures())
-            row = window.to_json() | figures | {"mature": is_mature}
-            for section in self._sections:
-                is_counted = window.start < self._counted_end
-                row |= section.of_window(window.start, pane, is_counted=is_counted)
-            rows.append(row)
-        return rows
+        windows = groups or self._store.windows
+        return [
+            self.row(windows.span(start, start).overlap(edges), panes[self._which])
+            for start, panes in self._reader.scan(span, groups)
+        ]
+
+    def row(self, window: Window, pane: Pane) -> Figures:
+        is_mature = self._store.windows.start_of(window.end - 1) < self._mature_before
+        figures = with_intervals(self._store, pane, pane.figures())
+        row = window.to_json() | figures | {"mature": is_mature}
+        for section in self._sections:
+            is_counted = window.start < self._counted_end
+            row |= section.of_window(window.start, pane, is_counted=is_counted)
+        return row
+
+    def split(self, span: Window) -> tuple[Window, Window]:
+        """The counted windows and the rest, which no merged row may mix."""
+        cut = min(max(self._counted_end, span.start), span.end)
+        return Window(span.start, cut), Window(cut, span.end)
 
     def _count(self, span: Window) -> int:
         return self._store.panes.count_windows(span, self._which)

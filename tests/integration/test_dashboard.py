@@ -164,8 +164,10 @@ def test_alerts_estimates_drift_and_the_challenger(browser):
             _, challenger, estimate = traces(page, OVER_TIME)
             assert challenger["y"] == [1] * 97 + [None] * 3
             assert estimate["line"]["dash"] == "dash"
-            assert estimate["y"] == [each["estimates"]["accuracy"] for each in result["windows"]]
-            band, _ = page.locator("#timeline .plot").evaluate("plot => plot.layout.shapes")
+            assert estimate["y"] == [None] * 97 + [
+                x["estimates"]["accuracy"] for x in result["windows"][97:]
+            ]
+            band, *_ = page.locator("#timeline .plot").evaluate("plot => plot.layout.shapes")
             assert band["x0"] + "Z" == alert["opened"]
             expect(page.locator("#timeline .legend")).to_contain_text(rule["name"])
 
@@ -174,8 +176,7 @@ def test_alerts_estimates_drift_and_the_challenger(browser):
             field, _, psi, *_ = rows(page, "#drift")[0]
             assert field == HOSTILE
             assert_shows(psi, max(row["psi"] for row in result["drift"]))
-            page.locator("#drift .plot").hover(position={"x": 1000, "y": 100})
-            expect(page.locator("#drift .hoverlayer")).to_contain_text(HOSTILE)
+            expect(page.locator("#feature-trends summary .name").first).to_have_text(HOSTILE)
 
             colour = estimate["line"]["color"]
             page.emulate_media(color_scheme="light")

@@ -10,6 +10,7 @@ from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.rendering import fill
 from streamkpi.outputs.text import summary as text
 from streamkpi.query.summary import summarise
+from streamkpi.query.trends.trends import trends_of
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close
 from support.records import label, predicted, predictions
@@ -108,7 +109,8 @@ def test_abridged_rows_keep_mature_windows_apart():
 
 def test_a_page_of_many_windows_charts_hours_and_lists_windows(toml):
     with opened(config := config_of(toml)) as store:
-        values = details(config, *summarise(store, most_windows=200))
+        summary, metrics, history = summarise(store, most_windows=200)
+        values = details(config, summary, metrics, trends_of(history, summary))
     page = fill("details.html", **values, config=config, link=None, where=None, live=None)
     assert len(values["timeline"]["chart"]["times"]) == 100
     assert "has 600 windows, so each point merges those of 1h" in page

@@ -108,7 +108,8 @@ def test_a_released_pickle_does_what_a_new_object_does(name, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.csv").write_text("y_true,y_score\n1,0.7\n0,0.6\n")
     fresh = OBJECTS[name]()
-    if name == "report":  # the released one has no intervals
+    if name == "report":  # the released one has no intervals, nor the panes of trends
+        fresh._history = None
         fresh.summary = without(fresh.summary, "intervals")
     expected = use(fresh)
     assert_close(use(released(name)), expected)

@@ -24,7 +24,7 @@ class DistanceMeter:
         self._named = list(dict.fromkeys([*names[:_MOST_CATEGORIES], MISSING]))
         # Those seen once count as unseen, and so give that bin about its natural share.
         self._rare = {x for x in names if baseline.weight_of(x) > 1}.difference(self._named)
-        self._baseline = baseline
+        self.baseline = baseline
         self._shares = self._shares_of(baseline)
 
     def distances(self, sketch: FieldSketch) -> dict[str, float | None]:
@@ -33,12 +33,20 @@ class DistanceMeter:
         divergence = (_relative_entropy(before, middle) + _relative_entropy(after, middle)) / 2
         return {
             "psi": self._psi(after),
-            "ks": self._baseline.largest_gap(sketch),
+            "ks": self.baseline.largest_gap(sketch),
             "js": math.sqrt(max(divergence, 0)),
         }
 
     def psi(self, sketch: FieldSketch) -> float:
         return self._psi(self._shares_of(sketch))
+
+    def chance_psi(self, count: float) -> float:
+        """A PSI that so many events from the baseline's distribution seldom exceed.
+
+        It is far in the tail of the chi-squared law, since empty bins make PSI's own tail longer.
+        """
+        bins = int(np.count_nonzero(self._shares))
+        return (bins + 8 * math.sqrt(2 * bins)) * (1 / count + 1 / self.baseline.total_weight())
 
     def _psi(self, shares: Floats) -> float:
         old, new = np.maximum(self._shares, _LEAST_SHARE), np.maximum(shares, _LEAST_SHARE)
@@ -48,7 +56,7 @@ class DistanceMeter:
         counts = [*sketch.weights_between(self._cuts), *map(sketch.weight_of, self._named)]
         others = sketch.categories.keys() - self._named
         # Past a sketch's limit, nobody knows which of the rarest the baseline has seen.
-        rare = others if self._baseline.weight_of(OTHER) else others & self._rare
+        rare = others if self.baseline.weight_of(OTHER) else others & self._rare
         counts += (math.fsum(map(sketch.weight_of, names)) for names in (rare, others - rare))
         return np.array(counts, np.float64) / math.fsum(counts)
 

@@ -7,16 +7,20 @@ from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classifier import OWN_SHARES
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import comparison_figures, error_figures
+from streamkpi.outputs.html.heat_maps import heat_maps
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
-from streamkpi.outputs.html.timeline import drift_over_time, metric_over_time
+from streamkpi.outputs.html.timeline import metric_over_time
 from streamkpi.outputs.text.alerts import STATES
 from streamkpi.outputs.text.formatting import listed_windows, metric_text
+from streamkpi.query.trends.trends import Trends
 
 _MOST_ROWS = 100
 
 
-def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
+def details(
+    config: Config, summary: Figures, metrics: Metrics, trends: Trends | None
+) -> dict[str, Any]:
     """Each section is None where it has nothing to show."""
     has_labels = bool(summary["metrics"]["count"])
     classes = class_figures(summary, metrics) if has_labels else None
@@ -32,7 +36,8 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "most_rows": _MOST_ROWS,
         "windows": windows[::-1],
         "window_count": window_count,
-        "timeline": metric_over_time(config, summary),
+        "timeline": metric_over_time(config, summary, trends),
+        "trends": trends and heat_maps(metrics.task, trends, config.shown_zone),
         "segments": segment_tables(summary),
         "matrix": matrix(**summary["confusion"]) if has_matrix else None,
         "classes": classes,
@@ -41,7 +46,6 @@ def details(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any
         "comparison": comparison
         and comparison_figures(comparison, ("champion", "challenger"), is_alone=False),
         "drift": sorted(drift, key=lambda row: -row["psi"]),
-        "drift_chart": drift_over_time(config, summary) if drift and summary["windows"] else None,
         "alerts": sorted(alerts, key=lambda x: (not x["resolved"], x["opened"]), reverse=True),
         "rules": sorted(summary.get("rules", []), key=lambda rule: STATES.index(rule["state"])),
     }

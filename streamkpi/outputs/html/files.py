@@ -10,17 +10,22 @@ from streamkpi.outputs.html.errors import comparison_figures
 from streamkpi.outputs.html.headline import headline
 from streamkpi.outputs.html.provenance import Provenance, conditions_of
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
+from streamkpi.query.trends.trends import Trends
 
 _SCRIPTS = (*CHART_SCRIPTS, "print.js")
 
 
 def report_page(
-    config: Config, summary: Figures, metrics: Metrics, metric: str | None = None
+    config: Config,
+    summary: Figures,
+    metrics: Metrics,
+    trends: Trends | None,
+    metric: str | None = None,
 ) -> str:
     """The chart over time opens on `metric`, or else on the task's leading one."""
     if metric and metric not in (names := list(summary["metrics"])):
         raise ConfigError(f"{shown(metric)} is not a metric: {suggestion(metric, names)}")
-    values = _values(config, summary, metrics)
+    values = _values(config, summary, metrics, trends)
     if metric and values["timeline"]:
         values["timeline"]["first"] = metric
     return fill("report.html", scripts=list(map(script, _SCRIPTS)), **values)
@@ -28,7 +33,7 @@ def report_page(
 
 def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
     """Tables alone: the charts' library would add megabytes to every cell."""
-    return fill("notebook.html", **_values(config, summary, metrics))
+    return fill("notebook.html", **_values(config, summary, metrics, None))
 
 
 def comparison_page(
@@ -47,8 +52,10 @@ def comparison_page(
     )
 
 
-def _values(config: Config, summary: Figures, metrics: Metrics) -> dict[str, Any]:
-    values = details(config, summary, metrics)
+def _values(
+    config: Config, summary: Figures, metrics: Metrics, trends: Trends | None
+) -> dict[str, Any]:
+    values = details(config, summary, metrics, trends)
     windows = values["windows"]  # the latest first
     span = {"start": windows[-1]["start"], "end": windows[0]["end"]} if windows else None
     firing = [alert for alert in summary["alerts"] if alert["resolved"] is None]

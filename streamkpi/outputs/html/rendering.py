@@ -59,13 +59,13 @@ def _environment(zone: str) -> Any:
         "amount": cells.amount,
         "percent": cells.percent,
         "minute": partial(cells.minute, zone=zone),
-        "span": partial(_span, zone=zone),
+        "span": partial(span_text, zone=zone),
     }
     environment.globals["zone"] = zone
     return environment
 
 
-def _span(edges: dict[str, str], zone: str) -> str:
+def span_text(edges: dict[str, str], zone: str) -> str:
     if "source" in edges:
         return f"the reference, {edges['source']}"
     ends = [cells.minute(edges[edge], zone) for edge in ("start", "end")]

@@ -8,8 +8,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS, Metric
 from streamkpi.outputs.html.timeline import lead_metric
 from streamkpi.outputs.text.formatting import metric_text
-
-FEW_EVENTS = 30
+from streamkpi.query.trends.segments import FEW_EVENTS
 
 
 class SegmentRow(NamedTuple):

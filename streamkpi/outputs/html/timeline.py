@@ -1,4 +1,4 @@
-"""Figures over time: any metric, and each field's drift."""
+"""The chart of any metric over time."""
 
 import re
 from typing import Any
@@ -8,10 +8,12 @@ from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
 from streamkpi.outputs.text.formatting import counted_windows, minute
+from streamkpi.query.trends.declines import Decline
+from streamkpi.query.trends.trends import Trends, is_waiting
 from streamkpi.times import format_time, latest_credible, now
 
 _MOST_BANDS = 40
-_MOST_FIELDS = 5
+_ENOUGH_LABELS = 0.9  # the share of a final window's predictions, for it to need no estimate
 _MOST_MARKS = 10
 _NO_ESTIMATES = "Estimates are for the whole model, so they do not show under a filter."
 _OFFSET = re.compile(r"[-+][0-9]{2}:[0-9]{2}$")
@@ -24,56 +26,57 @@ def lead_metric(summary: Figures) -> str:
     return next((name for name in leads if known.get(name) is not None), leads[0])
 
 
-def metric_over_time(config: Config, summary: Figures) -> dict[str, Any] | None:
+def metric_over_time(
+    config: Config, summary: Figures, trends: Trends | None
+) -> dict[str, Any] | None:
     if not summary["windows"]:
         return None
-    times = _TimeAxis(summary, config.shown_zone)
+    points, declines = (trends.points, trends.declines) if trends else (None, [])
+    times = _TimeAxis(summary, points, config.shown_zone)
+    marks = times.threshold_marks() + times.decline_marks(declines)
     names = [*summary["metrics"], "coverage"]
     variants = [
         {
             "y": axis(name),
             "series": _lines(times, name),
-            "marks": _marks(config, summary, name) + times.threshold_marks(),
+            "marks": _marks(config, summary, name) + marks,
         }
         for name in names
     ]
     is_labelled = summary["metrics"]["count"] or "estimates" in summary
+    usual = lead_metric(summary) if is_labelled else "coverage"
     variants[-1]["y"] = axis("share of the predictions with a label", range=UNIT)
     variants[0]["y"] = axis("events with a label", rangemode="tozero")
+    is_estimated = any(x is not None for name in names for x in times.estimates(name))
     has_estimates = config.has_baselines and TASKS[config.task].has_positive_class
     notes = [_NO_ESTIMATES] if has_estimates and "where" in summary else []
     return {
         "names": names,
         "left_out": times.left_out,
-        "first": lead_metric(summary) if is_labelled else "coverage",
+        "is_estimated": is_estimated,
+        "count": summary.get("abridged", {}).get("count", len(summary["windows"])),
+        "length": trends.point_length if trends and points else None,
+        "first": declines[0].metric if declines else usual,
         "chart": times.chart(
             axis(""), choice="kpi", variants=variants, notes=notes, bands=times.waiting_bands()
         ),
     }
 
 
-def drift_over_time(config: Config, summary: Figures) -> Chart:
-    times = _TimeAxis(summary, config.shown_zone)
-    worst = sorted(summary["drift"], key=lambda row: -row["psi"])[:_MOST_FIELDS]
-    lines = (
-        series(row["field"], None, times.values("drift", row["field"], "psi"), tone=f"series-{at}")
-        for at, row in enumerate(worst)
-    )
-    return times.chart(axis("PSI", rangemode="tozero"), *lines, marks=times.threshold_marks())
-
-
 class _TimeAxis:
     """The windows in order, with a None wherever some are missing, so that a line breaks there."""
 
-    def __init__(self, summary: Figures, zone: str) -> None:
+    def __init__(self, summary: Figures, points: list[Figures] | None, zone: str) -> None:
+        """`points` are longer windows, to show in place of the summary's."""
         self._summary, self._zone = summary, zone
-        self._counted = {window["start"] for window in counted_windows(summary)}
         self._windows: list[Figures | None] = []
         self._times: list[str] = []
         # One record dated years ahead would squeeze all the rest into a line.
         windows, tomorrow, end = summary["windows"], format_time(latest_credible(now())), ""
         shown = [each for each in windows if each["start"] <= tomorrow] or windows
         self.left_out, self._end = len(windows) - len(shown), shown[-1]["end"]
+        shown = points or shown
+        self._counted = {x["start"] for x in counted_windows(summary | {"windows": shown})}
         for window in shown:
             if end and end != window["start"]:
                 self._windows.append(None)
@@ -98,6 +101,23 @@ class _TimeAxis:
         return [None if waits else x for x, waits in pairs], [
             x if waits else None for x, waits in pairs
         ]
+
+    def estimates(self, name: str) -> list[Any]:
+        """Only where labels are lacking, since elsewhere the metric itself is known."""
+        return [
+            estimate if x and (is_waiting(x) or (x["coverage"] or 0) < _ENOUGH_LABELS) else None
+            for x, estimate in zip(self._windows, self.values("estimates", name), strict=True)
+        ]
+
+    def decline_marks(self, declines: list[Decline]) -> list[Chart]:
+        marks = []
+        for decline in declines:
+            edges = zip(("worse from", "until"), map(format_time, decline.during), strict=True)
+            marks += [
+                mark("x", self._local(time), f"{word} {minute(time, self._zone)}", "warn")
+                for word, time in list(edges)[: 1 + decline.has_ended]
+            ]
+        return marks
 
     def waiting_bands(self) -> list[Chart]:
         waiting = [window for window in self._windows if window and _is_waiting(window)]
@@ -137,7 +157,7 @@ class _TimeAxis:
 
 
 def _is_waiting(window: Figures | None) -> bool:
-    return window is not None and not window["mature"] and window["coverage"] != 1
+    return window is not None and is_waiting(window)
 
 
 def _lookup(figures: Any, path: tuple[str, ...]) -> Any:
@@ -150,7 +170,7 @@ def _lines(times: _TimeAxis, name: str) -> list[Chart]:
     if name == "coverage":
         return [series(name, None, times.values(name))]
     challenger = times.counted("comparison", "candidate", "metrics", name)
-    estimates = times.values("estimates", name)
+    estimates = times.estimates(name)
     final, waiting = times.split("metrics", name)
     others = [
         series("waiting for labels", None, waiting, kind="waiting", dash="dot", tone="faint"),

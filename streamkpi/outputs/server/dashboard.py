@@ -17,6 +17,7 @@ from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.ranges import mature_before
 from streamkpi.query.summary import summarise
+from streamkpi.query.trends.trends import MOST_POINTS, trends_of
 from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store
 from streamkpi.times import LONGEST_DURATION, format_duration, format_time, parse_duration
@@ -27,6 +28,7 @@ _FIRST_SCREEN = (
     "page.html",
     "page.css",
     "report.css",
+    "trends.css",
     "live.css",
     "dashboard.html",
     "title.html",
@@ -36,7 +38,6 @@ _FIRST_SCREEN = (
 )
 ALL = "all"
 _FEWEST_WINDOWS, _MOST_RANGES = 6, 4
-_MOST_POINTS = 5000  # in a chart over time
 
 
 class View(NamedTuple):
@@ -105,8 +106,12 @@ class Dashboard:
         return self._fill("overview.html", view, **values, live=live)
 
     def details(self, view: View, store: Store, wanted_class: str | None = None) -> str:
-        summary, metrics = summarise(store, *view.range, view.which, most_windows=_MOST_POINTS)
-        values = details(self._config, summary, metrics)
+        with store.transaction():
+            summary, metrics, history = summarise(
+                store, *view.range, view.which, most_windows=MOST_POINTS
+            )
+            trends = trends_of(history, summary)
+        values = details(self._config, summary, metrics, trends)
         scores = values["scores"]
         if scores and wanted_class in summary["classes"].keys() - set(scores["names"]):
             values["scores"] = score_figures(with_class_first(summary, wanted_class), metrics)

@@ -1,0 +1,1 @@
+"""What only pages show: when the model got worse, and its segments and features over time."""

@@ -1,0 +1,74 @@
+"""When the model got worse. The windows' rows point to a span, and merged panes must confirm it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamkpi.analysis.declines import Run, worse_run
+from streamkpi.analysis.intervals import chance_margin, standard_error
+from streamkpi.metrics.base import Figures
+from streamkpi.metrics.task import Metric
+from streamkpi.query.history import History, span_of
+from streamkpi.state.windows import Window
+from streamkpi.store.pane_table import Selection
+
+_ALPHA = 0.002  # a live page asks again with every window
+
+
+class Decline(NamedTuple):
+    metric: str
+    before: Window
+    during: Window
+    levels: tuple[float, float]  # the metric in those two spans
+    after: float | None  # and in the windows that follow, if it has ended
+    has_ended: bool
+
+
+def declines_in(history: History, rows: list[Figures], metrics: Sequence[Metric]) -> list[Decline]:
+    """The clearest one in the first metric that has any, and then a later one that still lasts.
+
+    `rows` are final windows in order.
+    """
+    for metric in metrics:
+        if first := _decline(history, rows, metric, _ALPHA / len(metrics)):
+            later = [row for row in rows if span_of(row).start >= first.during.end]
+            return [first, *(x for x in declines_in(history, later, metrics) if not x.has_ended)]
+    return []
+
+
+def _decline(history: History, rows: list[Figures], metric: Metric, alpha: float) -> Decline | None:
+    name = metric.name
+    rows = [row for row in rows if row["metrics"][name] is not None]
+    errors = np.array([standard_error(name, row) for row in rows])
+    has_errors = bool(np.isfinite(errors).sum() > len(rows) / 2)
+    run = worse_run(
+        np.array([metric.badness(row["metrics"][name]) for row in rows]),
+        np.array([row["metrics"]["count"] for row in rows], np.float64),
+        np.nan_to_num(errors, posinf=0) if has_errors else None,
+        alpha,
+    )
+    return _confirmed(history, rows, metric, run) if run else None
+
+
+def _confirmed(history: History, rows: list[Figures], metric: Metric, run: Run) -> Decline | None:
+    def read(span: Window) -> Figures:
+        return history.figures(history.merged(Selection.of(history.which), span)[history.which])
+
+    name, last, has_ended = metric.name, span_of(rows[-1]).end, run.end < len(rows)
+    during = Window(span_of(rows[run.first]).start, span_of(rows[run.end - 1]).end)
+    before = Window(span_of(rows[0]).start, during.start)
+    old, new = read(before), read(during)
+    levels = old["metrics"][name], new["metrics"][name]
+    if None in levels:
+        return None
+    margin = chance_margin(name, old, new, run.z)
+    if math.isinf(margin) and not math.isinf(standard_error(name, rows[0])):
+        return None  # too few events for an interval
+    if metric.badness(levels[1]) - metric.badness(levels[0]) <= (
+        margin if margin < math.inf else 0
+    ):
+        return None
+    after = read(Window(during.end, last))["metrics"][name] if has_ended else None
+    return Decline(name, before, during, levels, after, has_ended)

@@ -183,7 +183,7 @@ class _HighestNan(float):
 def _fits(task: Task, model: object) -> bool:
     if task.has_positive_class and isinstance(model, base.AnomalyDetector | base.AnomalyFilter):
         return True
-    return isinstance(model, _MODELS[task.roles["y_true"]])
+    return isinstance(model, _MODELS.get(task.roles["y_true"], ()))
 
 
 def _is_empty(prediction: object) -> bool:

@@ -8,6 +8,7 @@ from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
 from streamkpi.metrics.quantile import QuantileMetrics
+from streamkpi.metrics.ranking import RankingMetrics
 from streamkpi.metrics.recent import Recent
 from streamkpi.metrics.regression import RegressionMetrics
 
@@ -23,6 +24,7 @@ __all__ = [
     "MulticlassMetrics",
     "MultilabelMetrics",
     "QuantileMetrics",
+    "RankingMetrics",
     "Recent",
     "RegressionMetrics",
     "Report",

@@ -14,6 +14,7 @@ from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
+from streamkpi.metrics.ranking import RankingMetrics
 from streamkpi.metrics.regression import RegressionMetrics
 
 Interval: TypeAlias = tuple[float, float]
@@ -192,6 +193,20 @@ def _multilabel(
     return found
 
 
+def _ranking(metrics: RankingMetrics, values: _Values, sample: _Sample) -> dict[str, Interval]:
+    """A mean of values from 0 to 1 varies as a share does in a larger sample."""
+    found = {}
+    for name in metrics.task.headlines:
+        mean, size = values[name], sample.size
+        variance = metrics.sums_of(name)[1] / metrics.total_weight() - mean * mean
+        if size >= _FEWEST_FOR_A_MEAN and 0 < mean < 1:
+            # As if one more event had the greatest variance, which a sample may not have met.
+            most = mean * (1 - mean)
+            size *= most / ((max(variance, 0) * size + most) / (size + 1))
+        found[name] = _wilson(mean, size)
+    return found
+
+
 def _regression(
     metrics: RegressionMetrics, values: _Values, sample: _Sample
 ) -> dict[str, Interval]:
@@ -228,5 +243,6 @@ _METHODS: dict[type, Callable[[Any, _Values, _Sample], dict[str, Interval]]] = {
     BinaryMetrics: _binary,
     MulticlassMetrics: _multiclass,
     MultilabelMetrics: _multilabel,
+    RankingMetrics: _ranking,
     RegressionMetrics: _regression,
 }

@@ -31,7 +31,7 @@ PageFormat = Annotated[Literal["text", "json", "html"], _FORMAT_OPTION]
 ReportFormat = Annotated[Literal["text", "json", "html", "csv", "parquet"], _FORMAT_OPTION]
 TABLE_FORMATS = ("csv", "parquet")
 Output = Annotated[Path | None, option("PATH", "Write to this file.")]
-TASK_OPTION = option("TASK", "binary, multiclass, multilabel or regression.")
+TASK_OPTION = option("TASK", "binary, multiclass, multilabel, regression, quantile or ranking.")
 Task = Annotated[Text, TASK_OPTION]
 YTrue = Annotated[Text, option("FIELD", "The true label or value.")]
 YPred = Annotated[Text, option("FIELD", "The predicted label or value.")]
@@ -41,6 +41,7 @@ YScore = Annotated[
 Weight = Annotated[Text, option("FIELD", "Each event's weight.")]
 Positive = Annotated[Text, option("LABEL", "The positive class.")]
 Threshold = Annotated[float | None, option("X", "The least positive score (0.5).")]
+K = Annotated[int | None, option("N", "Ranking: how many ranks count (10).", "--k")]
 Timestamp = Annotated[Text, option("FIELD", "The event's time.")]
 Labels = Annotated[Text, option("FILE", "Labels that come apart, joined by id.")]
 Ids = Annotated[Texts, option("FIELD", "Identifies a prediction. Repeatable.")]
@@ -55,7 +56,7 @@ Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
 Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]
 
 # A command's parameters with these names are configuration keys: top-level, and under [fields].
-_REPORT_KEYS = ("task", "positive", "threshold", "window", "segments", "features")
+_REPORT_KEYS = ("task", "positive", "threshold", "k", "window", "segments", "features")
 _FORMAT_KEYS = ("timezone", "date_order", "decimal", "encoding")
 _FIELD_KEYS = ("y_true", "y_pred", "y_score", "weight", "prior", "timestamp", "id")
 

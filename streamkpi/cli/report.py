@@ -24,6 +24,7 @@ def report(
     prior: Annotated[Text, option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
     positive: flags.Positive = None,
     threshold: flags.Threshold = None,
+    k: flags.K = None,
     timestamp: flags.Timestamp = None,
     window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
     segments: Annotated[
@@ -108,6 +109,7 @@ def compare(
     weight: flags.Weight = None,
     positive: flags.Positive = None,
     threshold: flags.Threshold = None,
+    k: flags.K = None,
     timestamp: flags.Timestamp = None,
     window: Annotated[Text, option("LENGTH", "Events this close may be correlated.")] = None,
     labels: flags.Labels = None,

@@ -12,13 +12,16 @@ from streamkpi.config.rules import LOSS, PREDICTION
 from streamkpi.errors import shown, storable
 from streamkpi.ingest.columns import as_text
 from streamkpi.ingest.fields import event_times
+from streamkpi.ingest.inference.class_scores import is_in
 from streamkpi.ingest.inference.field_names import AmbiguousSchema, field_for, is_name_for_any_role
 from streamkpi.ingest.inference.ids import unique_id
 from streamkpi.ingest.inference.quantiles import columns_of, levels_in
+from streamkpi.ingest.inference.rankings import common_length
 from streamkpi.ingest.inference.schema import SchemaInference
 from streamkpi.ingest.inference.value_types import numbers_in, value_kind
 from streamkpi.ingest.parsing.evidence import decimal_evidence, decisive_format, order_evidence
 from streamkpi.ingest.source import Batch
+from streamkpi.metrics.ranking import DEFAULT_K
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.times import NO_TIME, parse_duration
 
@@ -96,7 +99,9 @@ class StarterConfig:
             self.questions.append("which field holds the label, or where [labels] come from")
             self._fields["y_true"] = "?"
         is_forecast = self._task and self._task.predicts_quantiles
-        self._forecast = columns_of(sample, self._fields["y_pred"]) if is_forecast else []
+        self._parts = columns_of(sample, self._fields["y_pred"]) if is_forecast else []
+        if self._task and self._task.labels_add_up:  # the keys of grades are items, and no fields
+            self._parts = [x for x in sample.cells if is_in(x, self._fields["y_true"] or "")]
         self._segments = list(filter(self._is_segment, sample.cells))[:_MAX_SEGMENTS]
         self._features = list(filter(self._is_feature, sample.cells))
 
@@ -125,7 +130,7 @@ class StarterConfig:
 
     def _top_level(self) -> Iterator[str]:
         sample, task = self._sample, self._inference.task
-        settings = [*self._positive(), *self._levels(), *self._format_options()]
+        settings = [*self._positive(), *self._levels(), *self._k(), *self._format_options()]
         yield _comment(f"From the first {sample.size:,} records of {sample.source}.")
         yield from (_comment(f"To settle: {question}.") for question in self.questions)
         yield from map(_comment, self._inference.warnings)
@@ -157,11 +162,17 @@ class StarterConfig:
             self.questions.append("which levels the forecasts have, such as [0.1, 0.5, 0.9]")
             yield _line("levels", "?", "in the order of a forecast's values")
 
+    def _k(self) -> Iterator[str]:
+        if self._task and "k" in self._task.settings:
+            length = common_length(self._sample, self._fields["y_pred"])
+            k = self._inference.config.k or min(length or DEFAULT_K, DEFAULT_K)
+            yield _line("k", k, "how many ranks count. A state keeps the k that it began with")
+
     def _format_options(self) -> Iterator[str]:
         values, fields = self._sample.values, self._fields
         types = self._task.roles if self._task else {"y_score": ValueType.NUMBER}
         roles = [role for role in fields if types.get(role) in _NUMERIC_TYPES]
-        names = [*(fields[role] for role in roles), *self._forecast]
+        names = [*(fields[role] for role in roles), *self._parts]
         numbers = as_text([value for name in names for value in values(name)])
         times = as_text(values(fields["timestamp"]))
         for key, found, choices in (
@@ -180,7 +191,11 @@ class StarterConfig:
             yield "# " + _line("timezone", "Europe/Berlin", "of times that name none, if not UTC")
 
     def _is_segment(self, name: str) -> bool:
-        if name in self._fields.values() or "[*]" in name or name.startswith("@headers"):
+        if (
+            name in (*self._fields.values(), *self._parts)
+            or "[*]" in name
+            or name.startswith("@headers")
+        ):
             return False
         values = self._sample.values(name)
         is_few = 1 < len(set(map(str, values))) <= min(_MAX_SEGMENT_VALUES, len(values) / 5)
@@ -191,7 +206,7 @@ class StarterConfig:
         is_taken = name in (
             *self._fields.values(),
             *self._segments,
-            *self._forecast,
+            *self._parts,
             LOSS,
             PREDICTION,
         )
@@ -228,7 +243,7 @@ class StarterConfig:
             if role != "y_score" or not self._task or role in self._task.outputs:
                 name = self._fields[role]
                 yield ("# " if name is None else "") + _line(role, name or "", meaning)
-        taken = [*self._fields.values(), *self._forecast]
+        taken = [*self._fields.values(), *self._parts]
         others = [name for name in self._sample.cells if name not in taken]
         if others:
             yield "# The records also have these fields, shown with a value of each:"
@@ -244,13 +259,19 @@ class StarterConfig:
         else:
             yield '# where = { model = "fraud" }  # if several models share it'
         yield ""
-        lines = (
+        lines: tuple[str, ...] = (
             "[labels]  # if the labels come apart from the predictions",
             _line(
                 "source", self._label_address or "labels.csv", "a file or kafka://HOST:PORT/TOPIC"
             ),
             _line("wait", "14d", "how long a prediction waits for its label"),
         )
+        if self._task and self._task.labels_add_up:
+            lines = (
+                *lines[:-1],
+                _line("wait", "1h", "how long a list waits for its clicks"),
+                _line("default", [], "no click. Delete it if only some lists are judged"),
+            )
         yield from (line if self._label_address else f"# {line}" for line in lines)
 
 

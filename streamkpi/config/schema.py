@@ -20,6 +20,7 @@ from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.metrics.inputs.plain import as_plain
+from streamkpi.metrics.ranking import MOST_RANKS
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.times import DAY, parse_duration
 
@@ -171,6 +172,7 @@ class Config(FormatKeys, frozen=True):
     examples: Annotated[int, Meta(ge=0, le=10**5, description="give 0 to 100,000")] = 200
     levels: list[float] | None = None
     metrics: list[CustomMetric] = []
+    k: Annotated[int, Meta(ge=1, le=MOST_RANKS, description="give 1 to 1,000,000")] | None = None
 
     def custom_metric(self, name: str | None) -> CustomMetric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)

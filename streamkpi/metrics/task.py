@@ -191,6 +191,11 @@ class Task:
             raise ValueError(f"{shown(name)} is not a {self.name} metric: {advice}")
         return self.metrics[name]
 
+    @property
+    def error_loss(self) -> Loss:
+        """What tells a wrong prediction from a right one: a 0-1 loss, or else the default."""
+        return next((loss for loss in self.losses if loss.is_zero_one), self.losses[0])
+
     def loss(self, name: str | None = None) -> Loss:
         """Without a name, the default."""
         known = (*self.losses, *self.comparison_losses)

@@ -23,7 +23,7 @@ from streamkpi.ingest.validation.features import read_feature
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.metrics.inputs.columns import Coded, Floats
 
-_MODEL_KEYS = {"task", "positive", "threshold", "y_true", "y_pred", "y_score", "labels", "id"}
+_MODEL_KEYS = {"task", "positive", "threshold", "k", "y_true", "y_pred", "y_score", "labels", "id"}
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,13 @@ from streamkpi.ingest.validation.predictions import ValidatedPredictions
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.metrics.inputs.class_rows import ClassRows, concatenate
 from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.metrics.inputs.items import Grades, united
+from streamkpi.metrics.inputs.plain import as_plain, from_plain
+from streamkpi.metrics.task import TASKS
 
 
 class LabelLookup:
-    """As in the join, an id's latest label stands, and a repeated prediction counts once."""
+    """As in the join, an id's latest label stands or they add up, and a repeat counts once."""
 
     def __init__(self, source: Source, config: Config) -> None:
         validator, rejects, found = LabelValidator(config, ClassLimit(())), RejectLog(), []
@@ -38,6 +41,12 @@ class LabelLookup:
         self._keys, rows = np.unique(np.concatenate(keys)[latest_first], return_index=True)
         joined = concatenate(values) if isinstance(values[0], ClassRows) else np.concatenate(values)
         self._values, self._is_used = joined[latest_first[rows]], np.zeros(len(rows), np.bool_)
+        if TASKS[config.task].labels_add_up:
+            parts: list[list[Grades]] = [[] for _ in rows]
+            places = self._keys.searchsorted(np.concatenate(keys)).tolist()
+            for place, label in zip(places, as_plain(joined), strict=True):
+                parts[place].append(label)
+            self._values = from_plain(list(map(united, parts)), joined)
 
     def labelled(self, result: ValidatedPredictions) -> tuple[Events, Mask]:
         """The events with their labels, and which of them repeat one that had a label."""

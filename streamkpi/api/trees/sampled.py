@@ -38,7 +38,7 @@ class SampledDataset(Dataset):
             period = Period.read(store, counted_span, for_breakdowns(store))
             period = period.within(slice_of(config, where))
             sample, self._labelled = period.sample(), period.overall.labelled
-        if not (events := sample.events(store.schema.task.loss())):
+        if not (events := sample.events(store.schema.task.error_loss)):
             raise SourceError("the monitor's sample has no event with a label in that range")
         fields = {name: values.without(MISSING) for name, values in events.fields.items()}
         others = {"--target": options.target, "--folds": folds}

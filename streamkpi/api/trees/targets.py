@@ -95,7 +95,7 @@ class ErrorTarget:
         self.source_fields += [name for name in sample.cells if name.startswith(within)]
         self._validator = PredictionValidator(config)
         self._template = config.new_metrics(bins=2)
-        self._loss = self._template.task.loss()
+        self._loss = self._template.task.error_loss
         self._tolerance = Tolerance(config, tolerance, self.notes)
         if not (self._tolerance.is_known or labels):
             fields, columns = config.metric_fields(), {}
@@ -128,7 +128,11 @@ class Tolerance:
     """The greatest loss of a prediction that is not wrong."""
 
     def __init__(self, config: Config, given: float | None, notes: list[str]) -> None:
-        self.value, self.is_known, self._notes = 0.0, TASKS[config.task].loss().is_zero_one, notes
+        self.value, self.is_known, self._notes = (
+            0.0,
+            TASKS[config.task].error_loss.is_zero_one,
+            notes,
+        )
         if given is None:
             return
         if self.is_known:

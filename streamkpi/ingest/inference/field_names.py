@@ -1,6 +1,6 @@
 """The common names for each role, such as `label` for y_true, and how fields match them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from streamkpi.errors import ConfigError, shown
 from streamkpi.ingest.projection import folded
@@ -21,12 +21,14 @@ class AmbiguousSchema(ConfigError):
     """More than one field or task fits the sample, so the user must choose."""
 
 
-def field_for(role: str, names: Collection[str], source: str) -> str | None:
+def field_for(
+    role: str, names: Collection[str], source: str, known: Mapping[str, str] = ALIASES
+) -> str | None:
     """The field for a role. Its own name beats an alias, and a top-level field a nested one."""
     if role in names:
         return role
     for nested in (False, True):
-        for aliases in ([role], ALIASES[role].split()):
+        for aliases in ([role], known[role].split()):
             found = [name for name in names if _matches(name, aliases, nested=nested)]
             if len(found) > 1:
                 listed = " and ".join(map(shown, found[:5]))
@@ -39,8 +41,8 @@ def field_for(role: str, names: Collection[str], source: str) -> str | None:
     return None
 
 
-def is_name_for(role: str, name: str) -> bool:
-    return _matches(name, [role, *ALIASES[role].split()], nested=True)
+def is_name_for(role: str, name: str, known: Mapping[str, str] = ALIASES) -> bool:
+    return _matches(name, [role, *known[role].split()], nested=True)
 
 
 def is_name_for_any_role(name: str) -> bool:

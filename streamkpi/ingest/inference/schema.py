@@ -34,6 +34,13 @@ from streamkpi.ingest.inference.quantiles import (
     may_hold_quantiles,
     quantiles_among,
 )
+from streamkpi.ingest.inference.rankings import (
+    common_length,
+    holds_rankings,
+    may_hold_items,
+    ranking_among,
+    relevance_among,
+)
 from streamkpi.ingest.inference.sample import Sample, take_sample
 from streamkpi.ingest.scores import label_key
 from streamkpi.ingest.source import Side, Source
@@ -88,7 +95,8 @@ def with_reference_fields(config: Config, source: Source) -> Config:
 
 
 def _may_have_a_role(name: str) -> bool:
-    return is_name_for_any_role(name) or may_hold_class_scores(name) or may_hold_quantiles(name)
+    tests = is_name_for_any_role, may_hold_class_scores, may_hold_quantiles, may_hold_items
+    return any(test(name) for test in tests)
 
 
 class SchemaInference:
@@ -166,7 +174,15 @@ class SchemaInference:
         label, score = found.get("y_pred"), found.get("y_score")
         if "y_pred" in roles and self._may_lack_quantiles(label, score):
             label = quantiles_among(sample, names) or label
+        if "y_pred" in roles and not label and self._may_rank(score):
+            label = ranking_among(sample, names)
         return label, score
+
+    def _may_rank(self, score: str | None) -> bool:
+        """Beside a classifier's score, a list of items is only a part of the request."""
+        if self.task:
+            return self.task == "ranking"
+        return self._kind(score) in ("nothing", "lists")
 
     def _may_lack_quantiles(self, label: str | None, score: str | None) -> bool:
         """Beside a point forecast, quantiles are the output only if the task says so."""
@@ -233,6 +249,8 @@ class SchemaInference:
         labels, scores = self._kind(label), self._kind(score)
         truths = self._kind(truth, self._truth_side)
         fields, kinds = self.config.fields, {truths, labels} - {"nothing"}
+        if self._may_rank(score) and holds_rankings(self.sample(), label, truths):
+            return "ranking"
         if truths != "lists" and (scored := self._scored(score)):
             is_binary = truths in ("binary", "nothing") and _is_binary(scored)
             return "binary" if is_binary else "multiclass"
@@ -245,6 +263,11 @@ class SchemaInference:
                 f"--y-true '{truth or 'y_true'}[*]' (fields.y_true)"
             )
         if "lists" in kinds and not fields.y_score:
+            if truths != "binary" and (length := common_length(self.sample(), label)):
+                self.warnings.append(
+                    f"{shown(label)} lists {length} labels each time. If those are in rank "
+                    "order, use --task ranking (task)."
+                )
             return "multilabel" if truths != "binary" else "binary"
         has_score = fields.y_score or (scores != "nothing" and "y_score" in self.sample().cells)
         if has_score or labels == "nothing" or kinds == {"binary"}:
@@ -367,8 +390,16 @@ class SchemaInference:
         if role in sample.cells:
             return role
         name = field_for(role, self._unassigned(sample), sample.source)
+        if role == "y_true" and not name and self._has_rankings():
+            name = relevance_among(sample, self._unassigned(sample))
         self._record(role, table, name)
         return name
+
+    def _has_rankings(self) -> bool:
+        if self.task:
+            return self.task == "ranking"
+        label, score = self.find_outputs()
+        return self._may_rank(score) and holds_rankings(self.sample(), label, "text")
 
     def _record(self, role: str, table: str, name: str | None) -> None:
         if name and name != role:
@@ -385,6 +416,8 @@ def _task_of_keys(keys: Mapping[str, Any]) -> str | None:
     fields = fields if isinstance(fields, Mapping) else {}
     if keys.get("positive") is not None or keys.get("threshold") is not None:
         return "binary"
+    if keys.get("k") is not None:
+        return "ranking"
     if keys.get("levels") is not None or lists_levels(fields.get("y_pred")):
         return "quantile"
     score = fields.get("y_score")

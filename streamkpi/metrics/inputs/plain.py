@@ -12,7 +12,7 @@ from streamkpi.metrics.values import composed
 
 
 def as_plain(column: Any) -> list[Any]:
-    """Numbers, lists of classes (sorted, unless order matters), or mappings of classes to numbers."""
+    """Numbers, lists of classes (sorted unless they are ranks), or a number for each class."""
     if not isinstance(column, ClassRows):
         return list(column.tolist())
     names = list(map(column.names.__getitem__, column.entry_codes().tolist()))

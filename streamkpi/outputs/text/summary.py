@@ -95,7 +95,7 @@ def _heading(summary: Figures, zone: str) -> Text:
     events, windows = summary["events"], counted_windows(summary)
     count = summary["metrics"]["count"]
     title = f"{summary['task'].capitalize()} model, {counted(count, 'event')}"
-    heading = Text.assemble((title, "bold"))
+    heading = Text.assemble((title, "bold"), f" at k = {summary['k']}" if "k" in summary else "")
     if where := summary.get("where"):
         values = (f"{short_name(field)} = {short_name(value)}" for field, value in where.items())
         heading.append(f" with {' and '.join(values)}{',' * bool(windows)}")

@@ -31,7 +31,11 @@ class Sampler:
         self._task = task = self._template.task
         # A score for each class would outweigh all the rest, so the losses are kept in its place.
         self._roles = [x for x, kind in task.roles.items() if kind is not ValueType.CLASS_SCORES]
-        losses = [task.loss().name, *(rule.explained_loss(task.name) for rule in config.alerts)]
+        losses = [
+            task.loss().name,
+            task.error_loss.name,
+            *(rule.explained_loss(task.name) for rule in config.alerts),
+        ]
         self._custom = [metric.key for metric in config.metrics]
         self._losses = [task.loss(name) for name in dict.fromkeys(filter(None, losses))]
 

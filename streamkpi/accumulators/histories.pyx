@@ -5,7 +5,7 @@ side came first. A label's value is any 64 bits that are equal for equal labels.
 """
 
 cimport cython
-from libc.stdint cimport INT64_MIN, int8_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT64_MIN, int8_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy, memset
 
@@ -31,13 +31,13 @@ cdef packed struct Label:
     int64_t time
     uint64_t value
     uint8_t is_dated  # the time is the record's own
-    uint8_t count
+    uint32_t count
     int64_t window  # the start of the latest window among the key's predictions
     int64_t span  # from a window's start to its deadline, when the labels were counted
 
 LABEL = np.dtype(
     [("key", "S16"), ("time", "i8"), ("value", "u8"), ("is_dated", "?")]
-    + [("count", "u1"), ("window", "i8"), ("span", "i8")]
+    + [("count", "u4"), ("window", "i8"), ("span", "i8")]
 )
 
 cdef packed struct Prediction:

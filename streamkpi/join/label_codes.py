@@ -52,6 +52,10 @@ class LabelCodes:
         distinct, places = np.unique(codes, return_inverse=True)
         return from_plain([self._classes[code] for code in distinct.tolist()], self._like)[places]
 
+    def classes_of(self, code: int) -> Any:
+        """Of a code that has been encoded or loaded since the last checkpoint."""
+        return self._classes[code]
+
     def load(self, addresses: Addresses, codes: Codes) -> None:
         """Makes stored codes known, so that another window can keep them."""
         pairs = self._pairs(addresses, codes)

@@ -20,7 +20,7 @@ from streamkpi.times import END_OF_TIME
 
 MOST_TAKEN = 2**18
 _MOST_WINDOWS = 16  # taken at once, since their rows share blocks
-_AS_IT_WAS = -1  # for `is_first`
+AS_IT_WAS = -1  # for `is_first`
 _FIRST = np.dtype([("row", "<i8"), ("value", "<u8")])
 
 
@@ -117,7 +117,7 @@ class MatchLog:
         matches = np.zeros(len(firsts), LOGGED)
         matches["window"], matches["row"], matches["value"] = start, firsts["row"], firsts["value"]
         amended = _folded(self._amendments.read(window.number, 0, window.amendments))
-        is_settled = amended["is_first"] != _AS_IT_WAS
+        is_settled = amended["is_first"] != AS_IT_WAS
         matches["has_value"] = ~np.isin(firsts["row"], amended["row"])
         matches["is_first"] = ~np.isin(firsts["row"], amended["row"][is_settled])
         if window.aggregated < window.firsts:
@@ -138,7 +138,7 @@ def _folded(amendments: Items) -> Items:
     order, edges = grouped(amendments["row"])
     ordered = amendments.take(order)
     folded = ordered.take(edges[1:] - 1)
-    says = np.where(ordered["is_first"] == _AS_IT_WAS, 0, np.arange(len(order)))
+    says = np.where(ordered["is_first"] == AS_IT_WAS, 0, np.arange(len(order)))
     last_word = np.maximum(np.maximum.accumulate(says)[edges[1:] - 1], edges[:-1])
     folded["is_first"] = ordered["is_first"][last_word]
     return folded

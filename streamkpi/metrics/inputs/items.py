@@ -31,11 +31,8 @@ def item_name(field: str, item: object) -> str:
         raise missing(place, item)
     if isinstance(item, bool | np.bool_) or item is Ellipsis:
         raise InvalidEvent(f"{place} must be an item's id, got {shown(item)}")
-    if isinstance(item, float | np.floating):  # a fraction is a score, and no id
-        if not (
-            float(item).is_integer() and abs(float(item)) < 2 * 2 ** np.finfo(type(item)).nmant
-        ):
-            raise InvalidEvent(f"{place} must be text or an exact whole number, got {shown(item)}")
+    if isinstance(item, float | np.floating) and not _is_exact(item):
+        raise InvalidEvent(f"{place} must be text or an exact whole number, got {shown(item)}")
     return composed(without_zero_decimals(text_of(place, item).strip()))
 
 
@@ -114,6 +111,12 @@ class Items(ItemReader):
                 f"got {shown(value)}"
             )
         return _listed(value) if _is_collection(value) else [value]
+
+
+def _is_exact(number: Any) -> bool:
+    """A fraction is a score and no id, and a float that is too large has lost its last digits."""
+    bits = np.finfo(number.dtype if isinstance(number, np.floating) else float).nmant + 1
+    return float(number).is_integer() and abs(int(number)) < 1 << int(bits)
 
 
 def _parsed(field: str, value: object) -> Any:

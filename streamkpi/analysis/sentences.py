@@ -26,10 +26,11 @@ class Subject(NamedTuple):
 
     name: str
     write: Callable[[float], str] = percent
+    as_figure: Callable[[float], float] = float  # from the loss in which causes are found
 
     @classmethod
     def of_loss(cls, loss: Loss) -> "Subject":
-        return cls(loss.title, percent if loss.is_zero_one else figure)
+        return cls(loss.title, percent if loss.is_zero_one else figure, loss.as_figure)
 
 
 def slice_name(segment: Mapping[str, str], ranges: Mapping[str, Ends]) -> str:
@@ -44,7 +45,13 @@ def slice_name(segment: Mapping[str, str], ranges: Mapping[str, Ends]) -> str:
 
 def with_summaries(causes: list[Cause], subject: Subject) -> list[Cause]:
     """The causes, each with its `summary`."""
+    causes = [each if each.kind == "shift" else _in_figures(each, subject) for each in causes]
     return [replace(each, summary=_summary(each, subject)) for each in causes]
+
+
+def _in_figures(cause: Cause, subject: Subject) -> Cause:
+    before, after = (x if x is None else subject.as_figure(x) for x in (cause.before, cause.after))
+    return replace(cause, before=before, after=after)
 
 
 def _summary(cause: Cause, subject: Subject) -> str:

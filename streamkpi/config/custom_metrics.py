@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from streamkpi.config import rules
 from streamkpi.config.expressions import Node, Operand, canonical, operands_in, parse
 from streamkpi.config.table import Table
 from streamkpi.errors import ConfigError, shown
-from streamkpi.metrics.task import Metric, Task, ValueType
+from streamkpi.metrics.task import TASKS, Metric, Task, ValueType
 
 # Rules, exports and Prometheus have these names beside those of the metrics.
 RESERVED = frozenset(
@@ -62,6 +62,10 @@ class CustomMetric(Table, frozen=True):
         """If it does not, every prediction counts as soon as it is read."""
         return any(x.is_role and x.name == "y_true" for x in operands_in(self.tree))
 
+    def definition(self) -> dict[str, Any]:
+        """For JSON."""
+        return self.given() | {"better": self.better}
+
     def as_metric(self) -> Metric:
         return Metric(self.name, None, self.better, group="custom", is_total=self.is_sum)
 
@@ -70,6 +74,13 @@ class CustomMetric(Table, frozen=True):
 def _key_of(metric: CustomMetric) -> str:
     definition = f"{metric.name} {metric.is_sum} {canonical(metric.tree)}"
     return hashlib.sha256(definition.encode()).hexdigest()[:16]
+
+
+def task_of(figures: Mapping[str, Any]) -> Task:
+    """The task of a summary or a comparison, with the custom metrics that it defines."""
+    keys, listed = CustomMetric.__struct_fields__, figures.get("custom_metrics", ())
+    metrics = (CustomMetric(**{key: each.get(key) for key in keys}) for each in listed)
+    return TASKS[figures["task"]].extended([metric.as_metric() for metric in metrics])
 
 
 def field_operands(metrics: Iterable[CustomMetric]) -> list[Operand]:
@@ -98,7 +109,7 @@ def _misfits(operand: Operand, task: Task, has_batches: bool) -> Iterator[str]:
         if "[*]" in name and not has_batches:
             yield f"{shown(name)} would split each record into rows, which the other fields do not"
         return
-    kind: Any = task.roles.get(name)
+    kind = task.roles.get(name)
     if kind is None:
         yield f"the task {task.name!r} has no {name}. For a field of that name, write `{name}`"
     elif kind not in (ValueType.NUMBER, ValueType.CLASS):

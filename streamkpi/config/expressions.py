@@ -134,11 +134,9 @@ class _Parser:
         if not (isinstance(left, str) or isinstance(right, str)):
             return Operation(symbol, (left, right))
         text, other = (left, right) if isinstance(left, str) else (right, left)
-        is_field = isinstance(other, Operand) and other.text is None
-        if not (is_field and symbol in ("==", "!=")):
+        if not (isinstance(other, Operand) and symbol in ("==", "!=")):
             raise self._misplaced_text(first)
-        assert isinstance(other, Operand) and isinstance(text, str)
-        return Operation(symbol, (other._replace(text=text), 1.0))
+        return Operation(symbol, (other._replace(text=str(text)), 1.0))
 
     def _sum(self) -> Node:
         node = self._product()

@@ -144,16 +144,11 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
         return "mature" if self.mature or is_biased else "labels"
 
     def explained_loss(self, task: str) -> str | None:
-        """The loss that explains this rule's alerts. Scores can worsen while errors do not."""
+        """The loss that explains this rule's alerts. None too for a custom metric."""
         known = TASKS[task]
         if not self.reads_labels or (self.metric and self.metric not in known.metrics):
             return None
-        if self.loss:
-            return self.loss
-        if self.metric in known.metrics and (own := known.metrics[self.metric].loss):
-            return own.name
-        needs_scores = self.metric and known.metric(self.metric).needs_scores
-        return ((known.score_loss if needs_scores else None) or known.loss()).name
+        return self.loss or known.loss_behind(self.metric).name
 
 
 class TargetConfig(Table, frozen=True, kw_only=True):

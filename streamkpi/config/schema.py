@@ -21,7 +21,7 @@ from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.metrics.inputs.plain import as_plain
 from streamkpi.metrics.ranking import MOST_RANKS
-from streamkpi.metrics.task import TASKS, ValueType
+from streamkpi.metrics.task import TASKS, Task, ValueType
 from streamkpi.times import DAY, parse_duration
 
 Scalar = str | int | float | bool
@@ -173,6 +173,11 @@ class Config(FormatKeys, frozen=True):
     levels: list[float] | None = None
     metrics: list[CustomMetric] = []
     k: Annotated[int, Meta(ge=1, le=MOST_RANKS, description="give 1 to 1,000,000")] | None = None
+
+    @property
+    def shown_task(self) -> Task:
+        """With the custom metrics."""
+        return TASKS[self.task].extended([metric.as_metric() for metric in self.metrics])
 
     def custom_metric(self, name: str | None) -> CustomMetric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)

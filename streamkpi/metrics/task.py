@@ -88,8 +88,11 @@ class Loss:
     sign: int = 1
     offset: float = 0
 
-    def as_figure(self, loss: Any) -> Any:
-        return (loss - self.offset) * self.sign
+    def as_figure(self, loss: float) -> float:
+        """Causes keep nine digits of a loss, so those that the offset takes are not shown."""
+        figure = (loss - self.offset) * self.sign
+        digits = 7 - math.floor(math.log10(self.offset)) if self.offset else None
+        return (figure if digits is None else round(figure, digits)) + 0.0
 
     def of_events(self, metrics: "Metrics", columns: Columns) -> Floats:
         """NaN where an event has no such loss. `metrics` gives the settings."""
@@ -195,6 +198,13 @@ class Task:
     def error_loss(self) -> Loss:
         """What tells a wrong prediction from a right one: a 0-1 loss, or else the default."""
         return next((loss for loss in self.losses if loss.is_zero_one), self.losses[0])
+
+    def loss_behind(self, metric: str | None) -> Loss:
+        """The loss that explains a change in a metric. Scores can worsen while errors do not."""
+        if metric is None:
+            return self.loss()
+        own = self.metric(metric)
+        return own.loss or (self.score_loss if own.needs_scores else None) or self.loss()
 
     def loss(self, name: str | None = None) -> Loss:
         """Without a name, the default."""

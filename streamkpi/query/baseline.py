@@ -16,6 +16,7 @@ from streamkpi.config.rules import LOSS, RuleConfig, baseline_length
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
+from streamkpi.query.custom.losses import CustomLoss
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.period import Period
 from streamkpi.query.ranges import counted_before
@@ -70,10 +71,13 @@ class _SummarisedBaseline(Baseline):
 
     def figures(self, which: Slice) -> Figures | None:
         figures: dict[str, dict[str, Figures]] = self.summary["figures"]
-        return figures.get("".join(which.fields), {}).get(which.key)
+        found = figures.get("".join(which.fields), {}).get(which.key)
+        custom = dict.fromkeys(metric.name for metric in self.store.config.metrics)
+        return found and found | {"metrics": found["metrics"] | custom}
 
     def losses(self, loss: Loss) -> Breakdown | None:
-        return self.traffic()  # it has whichever of the two its rule needs
+        # It has whichever of the two its rule needs.
+        return None if isinstance(loss, CustomLoss) else self.traffic()
 
     def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
         overall = self.summary["overall"]

@@ -1,15 +1,15 @@
 """The merged panes of some windows, and the breakdowns that causes are found in."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple, Self, TypeAlias
 
+from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.drift_state import DriftState, readings
 from streamkpi.alerts.fields.sample import FieldSample
 from streamkpi.alerts.incidents import Span
-from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import Finding, explain
 from streamkpi.analysis.fields import OTHER
@@ -17,9 +17,10 @@ from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
+from streamkpi.query.custom.losses import loss_sketches, loss_totals
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.samples import PeriodSample, read_sample
-from streamkpi.state.components import EventWeights, FeatureLosses
+from streamkpi.state.components import EventWeights
 from streamkpi.state.panes import COUNTED, DISTRIBUTIONS, METRICS, Pane, PaneKind, Panes
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window, segments_of
 from streamkpi.store.pane_table import Selection
@@ -42,6 +43,7 @@ class Explained(NamedTuple):
 def for_breakdowns(store: Store, kinds: Collection[PaneKind] = COUNTED) -> Selection:
     """All that a period needs for any of its breakdowns."""
     components = [METRICS, EventWeights.TYPE, DISTRIBUTIONS, *store.schema.feature_losses()]
+    components += store.schema.feature_values()
     return Selection(segments_of(store.config), components, kinds)
 
 
@@ -95,34 +97,35 @@ class Period:
     def figures(self, which: Slice) -> Figures | None:
         """The slice's metrics, if it has a label."""
         pane = self.panes.get(which)
-        return pane.metrics.figures() if pane and pane.labelled else None
+        return pane.metric_figures() if pane and pane.labelled else None
 
     def losses(self, loss: Loss) -> Breakdown | None:
         """None if the loss is undefined."""
-        overall = self.overall
-        if not (found := losses_of(overall.metrics, loss)):
+        if not (found := loss_totals(self.overall, loss)):
             return None
-        weight, weights = overall.metrics.total_weight(), self.panes[OVERALL].get(EventWeights)
+        weight, weights = found.weight, self.panes[OVERALL].get(EventWeights)
         events = found.events * (weights.sums.effective_share if weights else 1)
 
         def measure(pane: Pane) -> Pair | None:
-            if not (own := losses_of(pane.metrics, loss)):
+            if not (own := loss_totals(pane, loss)):
                 return None
-            size = pane.metrics.total_weight() / weight * events
+            size = own.weight / weight * events
             return size, size * own.mean
 
-        features = self._features(FeatureLosses.named(loss.name), (weight, weight * found.mean))
+        sketches = loss_sketches(self.overall, loss)
+        features = self._features(sketches, LOSS_BINS, (weight, weight * found.mean))
         spread = found.variance and found.variance / max(found.mean**2, 1e-300)
-        largest = 0 if spread is None else float(found.values[found.weights > 0].max())
         (segments, crosses), count = self._by_segment(measure), int(found.events)
         total = events * found.mean
-        return Breakdown(events, total, spread, segments, features, largest, count, crosses)
+        return Breakdown(events, total, spread, segments, features, found.largest, count, crosses)
 
     def traffic(self, only: Collection[str] | None = None) -> Breakdown | None:
         """The number of predictions, with a label or without. `only` chooses fields."""
         if not (overall := self.overall).predictions:
             return None
-        features = self._features(DISTRIBUTIONS, (overall.predictions, 0), only)
+        features = self._features(
+            overall.sketches(), DISTRIBUTION_BINS, (overall.predictions, 0), only
+        )
         segments, _ = self._by_segment(lambda x: (x.predictions, 0) if x.predictions else None)
         segments = {name: x for name, x in segments.items() if only is None or name in only}
         return Breakdown(overall.predictions, 0, None, segments, features)
@@ -143,12 +146,15 @@ class Period:
         return Breakdown(count, share, None, segments, crosses=crosses)
 
     def _features(
-        self, component: str, totals: Pair, only: Collection[str] | None = None
+        self,
+        found: Mapping[str, FieldSketch],
+        bins: int,
+        totals: Pair,
+        only: Collection[str] | None = None,
     ) -> dict[str, SketchDump]:
         if self.which != OVERALL:  # only the sample has a slice's features
             return {}
-        found, features, dumps = self.overall.sketches(component), self.store.schema.features, {}
-        bins = DISTRIBUTION_BINS if component == DISTRIBUTIONS else LOSS_BINS
+        features, dumps = self.store.schema.features, {}
         for name in features.among(found if only is None else only):
             sketch = found.get(name)
             if (

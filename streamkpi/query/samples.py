@@ -97,8 +97,8 @@ class PeriodSample:
 
     def losses(self, loss: Loss) -> Floats:
         """NaN where an event has no such loss, or no rule watched it at the time."""
-        losses: Floats = self.table.get(loss_column(loss.name), np.full(len(self), np.nan))
-        return losses
+        figures: Floats = self.table.get(loss_column(loss.name), np.full(len(self), np.nan))
+        return np.maximum(loss.offset + loss.sign * figures, 0)
 
     def fields(self) -> dict[str, Values]:
         """Those that the configuration names, and that have a value in some event."""
@@ -126,7 +126,7 @@ class PeriodSample:
         rows = rows[np.lexsort((-times[rows], -events.losses[rows]))]
         rows = rows[events.losses[rows] > 0]
         chosen = (rows[events.within(x)[rows]] if x else rows for x in causes)
-        return [self._records(each[:MOST_EXAMPLES], events) for each in chosen]
+        return [self._records(each[:MOST_EXAMPLES], events, loss) for each in chosen]
 
     def _scored(self, loss: Loss) -> Any:
         return np.flatnonzero(~np.isnan(self.losses(loss)) & (self.weights() > 0))
@@ -150,7 +150,7 @@ class PeriodSample:
             codes[np.isnan(values.numbers) & ~words.is_filled] = names.index(MISSING)
         return Values(values.numbers, names, codes)
 
-    def _records(self, rows: Any, events: WeightedEvents) -> list[Figures]:
+    def _records(self, rows: Any, events: WeightedEvents, loss: Loss) -> list[Figures]:
         table, blank = rows_of(self.table, rows), [None] * len(rows)
         columns: dict[str, list[Any]] = {
             "id": [text or None for text in table[ID].texts()] if ID in table else blank,
@@ -164,7 +164,7 @@ class PeriodSample:
             own = _plain(table[role], kind) if role in table else []
             if any(value is not None for value in own):
                 columns[role] = own
-        columns["loss"] = events.losses[rows].tolist()
+        columns["loss"] = table[loss_column(loss.name)].tolist() if len(rows) else []
         others: dict[str, list[Any]] = {x: [y] * len(rows) for x, y in self.which.to_json().items()}
         others |= {name: _cells(values[rows]) for name, values in events.fields.items()}
         columns |= {name: cells for name, cells in others.items() if name not in columns}

@@ -10,9 +10,11 @@ from streamkpi.analysis.breakdown import Breakdown
 from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, rounded, shifts
 from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sentences import Subject, with_summaries
+from streamkpi.config.custom_metrics import CustomMetric
 from streamkpi.config.rules import PREDICTION, PREDICTIONS, RuleConfig
 from streamkpi.metrics.task import Loss
 from streamkpi.query.baseline import Baseline
+from streamkpi.query.custom.losses import custom_loss
 from streamkpi.query.period import Period, explain_losses, for_breakdowns
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.rounds import Round
@@ -33,6 +35,7 @@ class CauseFinder:
         self._store, self._rule, self.selection = store, rule, for_breakdowns(store, kinds)
         loss = rule.explained_loss(store.config.task)
         self._loss = store.schema.task.loss(loss) if loss else None
+        self._custom = store.config.custom_metric(rule.metric)
         self.has_fields = bool(store.config.segments or store.config.features)
 
     def of_drift(
@@ -61,6 +64,8 @@ class CauseFinder:
     ) -> list[Cause]:
         """Of a change from one span to the next."""
         rule = self._rule
+        if self._custom and self.has_fields:
+            return self._of_custom(self._custom, earlier, recent, which, is_fall=is_fall)
         if not (self.has_fields and (self._loss or (rule.is_of_traffic and not rule.by))):
             return []
         periods = [self._period(span, which) for span in (earlier, recent)]
@@ -108,6 +113,24 @@ class CauseFinder:
         cause = replace(_complement(cause) if drift.reader.is_fall(at) else cause, kind="change")
         return with_summaries([cause], _share_of(drift.reader, at))
 
+    def _of_custom(
+        self, metric: CustomMetric, earlier: Window, recent: Window, which: Slice, *, is_fall: bool
+    ) -> list[Cause]:
+        before = self._or_reference(self._period(earlier, OVERALL))
+        after = self._period(recent, OVERALL)
+        loss = custom_loss(metric, [before.overall, after.overall], is_fall=is_fall)
+        if self._rule.by:
+            old, new = (each.within(which).losses(loss) for each in (before, after))
+            own = [own_cause(which.to_json(), old, new)] if old and new else []
+            found = [*self._inside(which, earlier, recent, loss), *own]
+            return with_summaries(found, Subject.of_loss(loss))
+        if (found := _of_loss(before, after, loss)) or not metric.is_sum:
+            return found
+        # A sum also moves with the number of events.
+        old, new = before.losses(loss), after.losses(loss)
+        found = shifts(old, new, of_falls=is_fall) if old and new else []
+        return with_summaries(found, Subject(""))
+
     def _inside(
         self, which: Slice, earlier: Window | None, recent: Window, loss: Loss
     ) -> list[Cause]:
@@ -123,8 +146,7 @@ class CauseFinder:
         if not (found := explain_losses(before.within(which), after.within(which), loss)):
             return []
         was, now = (
-            each.within(which).overall.metrics.total_weight() / each.overall.metrics.total_weight()
-            for each in (before, after)
+            self._weight(each.within(which)) / self._weight(each) for each in (before, after)
         )
         return [
             replace(
@@ -140,7 +162,17 @@ class CauseFinder:
     def _or_reference(self, earlier: Period) -> Period:
         """A stream may be broken from its first window."""
         load = partial(Baseline.of, self._store, REFERENCE_OWNER, for_breakdowns(self._store))
-        return earlier if earlier.overall.labelled else self._once(("reference",), load) or earlier
+        has_events = self._weight(earlier) if self._custom else earlier.overall.labelled
+        return earlier if has_events else self._once(("reference",), load) or earlier
+
+    def _weight(self, period: Period) -> float:
+        """Of the events that the rule's metric counts."""
+        pane = period.overall
+        return (
+            pane.custom_sums(self._custom.key).weight
+            if self._custom
+            else pane.metrics.total_weight()
+        )
 
     def _period(self, span: Window, which: Slice) -> Period:
         """The slice, as if it were all there is."""

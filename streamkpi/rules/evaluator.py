@@ -253,7 +253,7 @@ class RuleEvaluator(Checkpointed):
         limit = self._watermark.closed_before(rule.timeline)
         if rule.config.is_estimate and self._watermark.feeds.has_backlog("labels"):
             return rule.cursor  # its calibration needs them
-        if self._is_report and isinstance(rule, ThresholdRule) and rule.is_count:
+        if self._is_report and isinstance(rule, ThresholdRule) and rule.needs_whole_windows:
             # The last window may be cut short.
             last = self._store.windows.start_of(self._watermark.clock.horizon())
             limit = min(limit, max(last, NO_TIME))

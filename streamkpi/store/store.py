@@ -20,6 +20,7 @@ from streamkpi.state.thresholds import Thresholds
 from streamkpi.state.windows import Window
 from streamkpi.store import database, format1, schema
 from streamkpi.store.blobs import Blobs
+from streamkpi.store.custom_metrics import save_definitions
 from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.parts import parts_of
 from streamkpi.store.rollups import RollupTable
@@ -152,6 +153,7 @@ class Store:
             if version == 1:
                 format1.migrate(self._database, self.schema)
             save_threshold(config, self.state, self.panes, self._database.name)
+            save_definitions(config, self.state, self.panes)
             check_order_of_fields(config, self.state, self._database.name)
             save_crosses(config, self.state)
             if save_read_settings(config, self.state, self._database.name):

@@ -32,7 +32,7 @@ def save_threshold(config: Config, state: StateTable, panes: PaneTable, store: o
     if before is None or after is None or before == after:
         return
     state.write(THRESHOLD.map, {THRESHOLD.key: after})
-    if (time := _last_read(state, panes)) == NO_TIME:
+    if (time := last_read(state, panes)) == NO_TIME:
         return
     log.warning(
         "threshold has changed from %s to %s. What %s has read keeps its decisions, and the rules "
@@ -47,7 +47,7 @@ def save_threshold(config: Config, state: StateTable, panes: PaneTable, store: o
     state.write(THRESHOLD_CHANGES.map, {THRESHOLD_CHANGES.key: changes})
 
 
-def _last_read(state: StateTable, panes: PaneTable) -> int:
+def last_read(state: StateTable, panes: PaneTable) -> int:
     """The time of the latest prediction, but for strays. NO_TIME if there has been none."""
     if (time := state.get(HEALTH).last_event) is not None:
         return time

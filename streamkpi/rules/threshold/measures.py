@@ -32,6 +32,7 @@ class Measure:
     components: Sequence[str] = (METRICS,)
     kinds: Sequence[PaneKind] | None = None  # None for those of the rule's timeline
     is_count = False  # so a span without events is 0, and not missing
+    is_total = False  # so a span that is not whole has too little of it
     needs_whole_span = False
     needs_no_labels = False  # it is defined in a window that has none
 
@@ -52,9 +53,38 @@ class Measure:
         """The events behind the figure, and the figure or NaN."""
         return pane.labelled, pane.metrics.get(self._metric)
 
+    def is_partial(self, pane: Pane) -> bool:
+        """Whether it misses events of the pane, because it was defined after they were read."""
+        return False
+
+    @property
+    def settings(self) -> list[str]:
+        """What its past readings depend on, besides the rule."""
+        return []
+
+
+class _Custom(Measure):
+    def __init__(self, config: RuleConfig, store: Store, baselines: Baselines) -> None:
+        super().__init__(config, store, baselines)
+        (self._custom,) = (x for x in store.config.metrics if x.name == config.metric)
+        self.is_total = self._custom.is_sum
+
+    def read(self, pane: Pane, span: Window) -> tuple[int, float]:
+        if self.is_total and not pane.events_for(self._custom):
+            return 0, 0
+        sums = pane.custom_sums(self._custom.key)
+        return sums.events, sums.value_of(self._custom)
+
+    def is_partial(self, pane: Pane) -> bool:
+        return pane.uncovered(self._custom) > 0
+
+    @property
+    def settings(self) -> list[str]:
+        return [self._custom.key]
+
 
 class _Count(Measure):
-    is_count = needs_no_labels = True
+    is_count = is_total = needs_no_labels = True
 
     def read(self, pane: Pane, span: Window) -> tuple[int, float]:
         count = pane.predictions if self._metric == rules.PREDICTIONS else pane.labelled
@@ -182,4 +212,5 @@ _MEASURES: dict[str | None, type[Measure]] = {
 
 def measure_for(config: RuleConfig, store: Store, baselines: Baselines) -> Measure:
     kind = _Estimate if config.is_estimate else _MEASURES.get(config.metric, Measure)
+    kind = _Custom if store.config.custom_metric(config.metric) else kind
     return kind(config, store, baselines)

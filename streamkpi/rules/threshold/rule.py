@@ -50,6 +50,11 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
     def is_count(self) -> bool:
         return self._measure.is_count
 
+    @property
+    def needs_whole_windows(self) -> bool:
+        """Whether a window that is cut short could set it off."""
+        return self.is_count or (self._measure.is_total and self.config.below is not None)
+
     def restart(self, since: int, time: int, closed_by: str) -> None:
         super().restart(since, time, closed_by)
         self._prepare()  # what it has cached may be of another baseline
@@ -61,7 +66,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return max(self._windows.before(self.cursor, self._span), NO_TIME)
 
     def _unsettled(self) -> list[str]:
-        if self.is_count:  # its alerts are about that very absence
+        if self._measure.is_total:  # its alerts are about that very absence
             return []
         return [key for key, each in self._state.slices.items() if each.alert.state != "ok"]
 
@@ -94,7 +99,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return max(wanted, 0) // window * window
 
     def _settings(self) -> list[Any]:
-        return [self.config.metric, self.config.by, *self.config.watched]
+        return [self.config.metric, self.config.by, *self.config.watched, *self._measure.settings]
 
     def _evaluate_next(self, until: int) -> int:
         state, start = self._state, self._reader.first_start(Window(self.cursor, until))
@@ -121,28 +126,39 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
             if lacks and each.alert.opened is not None:
                 self._alerts.resolve(self._identity(key), self._time_of(start), "a new baseline")
                 each.alert = AlertState()
-            each.value, each.count = (None, 0) if lacks else self._read(panes.get(key), each, span)
-            each.is_cut_short = has_expired or (
-                self._measure.needs_whole_span and span.start < each.first
-            )
+            pane = panes.get(key)
+            each.value, each.count = (None, 0) if lacks else self._read(pane, span)
+            each.is_cut_short = has_expired or self._is_cut_short(each, pane, span)
             each.value = None if each.is_cut_short or each.is_retired else each.value
             if each.value is not None:
                 self._evaluate(key, each, each.value, start)
-            elif key not in panes and self._segment and each.alert.state == "ok":
+            # A sum of no events is 0 for ever, which only `below` has a use for.
+            is_idle = each.value is None or not self.needs_whole_windows
+            if is_idle and key not in panes and self._segment and each.alert.state == "ok":
                 del state.slices[key]
         return end
 
-    def _read(
-        self, pane: Pane | None, of: _ThresholdSlice, span: Window
-    ) -> tuple[float | None, int]:
-        """The figure, if there is one to evaluate, and the events behind it."""
-        count, value = self._measure.read(pane, span) if pane else (0, math.nan)
+    def _is_cut_short(self, each: _ThresholdSlice, pane: Pane | None, span: Window) -> bool:
+        if not self._measure.is_total:
+            return self._measure.needs_whole_span and span.start < each.first
+        # The first window may have begun late. A part of a total can only be too high.
+        is_whole = span.start > each.first or not self.needs_whole_windows
+        is_whole &= not (pane and self._measure.is_partial(pane))
+        above = math.inf if self.config.above is None else self.config.above
+        return not (is_whole or (each.value is not None and each.value > above))
+
+    @property
+    def _fewest(self) -> int:
+        """The events that it needs. Without any, a total is 0."""
+        return max(self.config.min_count or 0, 0 if self._measure.is_total else 1)
+
+    def _read(self, pane: Pane | None, span: Window) -> tuple[float | None, int]:
+        """The figure, if there is one, and the events behind it."""
+        nothing = 0, 0 if self._measure.is_total else math.nan
+        count, value = self._measure.read(pane, span) if pane else nothing
         if self.is_count:
-            # The first window may have begun late, so it is in no span that is evaluated.
-            is_whole = span.start > of.first
-            is_above = self.config.above is not None and count > self.config.above
-            return count if is_whole or is_above else None, count
-        if count < max(self.config.min_count or 0, 1) or math.isnan(value):
+            return count, count
+        if count < self._fewest or math.isnan(value):
             return None, count
         # The order of a sum moves its last digits, and must not move an alert.
         return float(f"{min(max(value, -1e300), 1e300):.10g}"), count
@@ -181,7 +197,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
             return f"It has had no events for {format_duration(self._monitor.absence_length)}."
         if self.is_count or each.is_cut_short:
             return f"Its first whole span of {span} is not over."
-        if each.count < (least := max(self.config.min_count or 0, 1)):
+        if each.count < (least := self._fewest):
             return f"The last {span} had {events}, and it needs {least:,}."
         return f"{subject} is undefined over the last {span} ({events})."
 

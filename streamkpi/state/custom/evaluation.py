@@ -25,8 +25,12 @@ from streamkpi.metrics.values import class_name
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 _COMPARISONS = {
-    **{"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"},
-    **{">": "greater", ">=": "greater_equal"},
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
 }
 
 
@@ -55,7 +59,7 @@ class CustomEvaluator:
 
     def _compared(self, events: Events, champion: "_Rows") -> Iterator[tuple[str, Floats]]:
         """An event counts for both models or for neither."""
-        assert events.challenger and self._challenger
+        assert events.challenger
         outputs, has_output = events.challenger
         assert has_output is not None
         columns = {**outputs, "y_true": events.columns["y_true"]}
@@ -65,7 +69,7 @@ class CustomEvaluator:
             both[:, ~np.isfinite(both).all(axis=0)] = LACKING
             both[:, ~has_output] = np.nan
             for side, own in zip(SIDES, both, strict=True):
-                yield side_key(metric, side, self._challenger), own
+                yield side_key(metric, side, self._challenger or ""), own
 
 
 class _Rows:

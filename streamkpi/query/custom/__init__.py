@@ -1,0 +1,1 @@
+"""What queries say of custom metrics."""

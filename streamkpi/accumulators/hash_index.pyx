@@ -7,7 +7,7 @@ kept. Keys come from outside, so the hash is keyed with a secret that each proce
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from streamkpi.accumulators.mixing cimport mixed
 
@@ -35,7 +35,7 @@ cdef enum:
 cdef uint32_t NOTHING = 0xFFFFFFFFU
 ABSENT = NOTHING
 
-cdef uint64_t[3] SECRET = np.frombuffer(os.urandom(24), np.uint64).tolist()
+cdef bytes SECRET = os.urandom(24)
 
 
 cdef packed struct Slot:
@@ -56,9 +56,11 @@ cdef class _Hashes:
     cdef uint8_t[::1] shards
     cdef Py_ssize_t size, width
 
-    def __init__(self, keys):
+    def __init__(self, keys, bytes secret):
         cdef Py_ssize_t row
         cdef uint64_t left, right
+        cdef uint64_t[3] salts
+        memcpy(salts, <const char*> secret, sizeof(salts))
         if keys.dtype.itemsize not in (8, 16):
             raise ValueError("a key must have 8 or 16 bytes")
         self.size, self.width = len(keys), keys.dtype.itemsize // 8
@@ -69,9 +71,9 @@ cdef class _Hashes:
                 left = self.words[row * self.width]
                 right = self.words[row * 2 + 1] if self.width == 2 else 0
                 # Three Feistel rounds, so that every bit depends on the whole key.
-                right ^= mixed(SECRET[0], left)
-                left ^= mixed(SECRET[1], right)
-                right ^= mixed(SECRET[2], left)
+                right ^= mixed(salts[0], left)
+                left ^= mixed(salts[1], right)
+                right ^= mixed(salts[2], left)
                 self.tags[row], self.shards[row] = right or 1, left >> (64 - SHARD_BITS)
 
     cdef inline bint are_equal(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
@@ -117,12 +119,29 @@ cdef class HashIndex:
     cdef Shard[SHARDS] shards
     cdef list buffers
     cdef object allocate
+    cdef bytes secret
 
     def __cinit__(self, allocate):
         """`allocate` gives a writable array of so many bytes, all zero."""
-        self.allocate, self.buffers = allocate, [None] * SHARDS
+        self.allocate, self.buffers, self.secret = allocate, [None] * SHARDS, SECRET
         for number in range(SHARDS):
             self._resize(number, FEWEST_SLOTS)
+
+    def parts(self):
+        """The secret, and each shard's number of keys and memory."""
+        return self.secret, [(self.shards[at].size, self.buffers[at]) for at in range(SHARDS)]
+
+    def adopt(self, bytes secret not None, shards):
+        """Carries on from what `parts` gave, perhaps in another process."""
+        cdef uint8_t[::1] memory
+        if len(secret) != len(SECRET) or len(shards) != SHARDS:
+            raise ValueError("these are not the parts of an index")
+        if any(not 0 <= size < len(buffer) // sizeof(Slot) for size, buffer in shards):
+            raise ValueError("a shard must have an empty slot")
+        self.secret = secret
+        for number, (size, buffer) in enumerate(shards):
+            memory = self.buffers[number] = buffer
+            self.shards[number] = Shard(<Slot*> &memory[0], len(buffer) // sizeof(Slot), size)
 
     def __len__(self):
         return sum([self.shards[number].size for number in range(SHARDS)])
@@ -134,7 +153,7 @@ cdef class HashIndex:
 
     def find(self, keys):
         """Each key's value, or ABSENT."""
-        cdef _Hashes hashes = _Hashes(keys)
+        cdef _Hashes hashes = _Hashes(keys, self.secret)
         result = np.empty(hashes.size, np.uint32)
         cdef uint32_t[::1] out = result
         cdef Py_ssize_t row
@@ -147,7 +166,7 @@ cdef class HashIndex:
 
     def put(self, keys, const uint32_t[::1] values, *, bint replace=True):
         """Returns the value that each key had, or ABSENT."""
-        cdef _Hashes hashes = _Hashes(keys)
+        cdef _Hashes hashes = _Hashes(keys, self.secret)
         result = np.empty(hashes.size, np.uint32)
         cdef uint32_t[::1] out = result
         cdef uint64_t[SHARDS] more
@@ -171,7 +190,7 @@ cdef class HashIndex:
 
     def remove(self, keys, const uint32_t[::1] values, const uint32_t[::1] successors=None):
         """Only the keys that have these values. One with a successor takes that value instead."""
-        cdef _Hashes hashes = _Hashes(keys)
+        cdef _Hashes hashes = _Hashes(keys, self.secret)
         cdef bint has_successors = successors is not None
         cdef Py_ssize_t row
         cdef Slot* slot
@@ -229,7 +248,7 @@ def grouped(keys):
 
     Groups, and the rows in each, stay in the order that they came.
     """
-    cdef _Hashes hashes = _Hashes(keys)
+    cdef _Hashes hashes = _Hashes(keys, SECRET)
     order, edges = np.empty(hashes.size, np.int64), np.zeros(hashes.size + 2, np.int64)
     cdef int64_t[::1] out = order, ends = edges
     cdef uint64_t capacity = 3 * hashes.size + 1, at

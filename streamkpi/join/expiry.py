@@ -70,8 +70,8 @@ class Expiry:
         if sweeping := [window for window in due if _unswept(window)]:
             for window in one_step(sweeping, _unswept):
                 self._sweep(window, delta)
-        elif ending := [each for each in due if _is_swept(each) and each.start < keep_from]:
-            self._end(one_step(ending, attrgetter("unaggregated")), delta)
+        elif ending := [window for window in due if can_end(window, keep_from)]:
+            self.end(one_step(ending, attrgetter("unaggregated")), delta)
         else:
             return False
         self._update_maturity(delta)
@@ -137,7 +137,8 @@ class Expiry:
             self._pending.add_matches(window, unlabelled, codes)
             delta.counters[window.start, "defaulted"] += len(unlabelled)
 
-    def _end(self, windows: list[PendingWindow], delta: Delta) -> None:
+    def end(self, windows: list[PendingWindow], delta: Delta) -> None:
+        """Steps 2 and 3. A window with many matches needs several calls."""
         self._aggregator.add_next(windows, delta.panes)
         for window in windows:
             if not window.unaggregated:
@@ -157,5 +158,6 @@ def _unswept(window: PendingWindow) -> int:
     return window.labels - window.labels_swept
 
 
-def _is_swept(window: PendingWindow) -> bool:
-    return window.swept == window.rows and window.labels_swept == window.labels
+def can_end(window: PendingWindow, keep_from: int) -> bool:
+    is_swept = window.swept == window.rows and window.labels_swept == window.labels
+    return bool(window.due) and is_swept and window.start < keep_from

@@ -14,9 +14,9 @@ from streamkpi.accumulators import chains
 from streamkpi.accumulators.hash_index import ABSENT
 from streamkpi.config.schema import Config
 from streamkpi.ingest.parsing.ids import Keys
-from streamkpi.join.arrays import Addresses
+from streamkpi.join.arrays import PLACE_BITS, Addresses, by_value
 from streamkpi.join.pending import PendingWindow, PendingWindows
-from streamkpi.join.scratch import new_index
+from streamkpi.join.scratch import Scratch
 from streamkpi.store.parts import in_lots
 from streamkpi.threads import use_while_reading
 from streamkpi.times import Times
@@ -31,11 +31,16 @@ _MOST_READ = 2**16
 class HandleSpace:
     """Gives windows their handles a page at a time, as virtual memory does with addresses."""
 
-    def __init__(self) -> None:
-        self._pages: dict[int, list[int]] = {}  # by window's number
-        self._free: list[int] = []
-        self._addresses, self._starts = np.zeros(0, np.int64), np.zeros(0, np.int64)  # by page
-        self._marks = np.zeros((0, _PAGE // 8), np.uint8)  # a bit for each handle
+    def __init__(self, scratch: Scratch, name: str) -> None:
+        self._scratch, self._name = scratch, name
+        # By page. A free one has the address 0, since windows are numbered from 1.
+        self._addresses = scratch.array(f"{name} addresses", np.int64)
+        self._starts = scratch.array(f"{name} starts", np.int64)
+        self._marks = scratch.array(f"{name} marks", (np.uint8, _PAGE // 8))  # a bit a handle
+        order = np.argsort(self._addresses)
+        numbers = self._addresses[order] >> PLACE_BITS
+        self._pages: dict[int, list[int]] = {x: order[at].tolist() for x, at in by_value(numbers)}
+        self._free = self._pages.pop(0, [])
 
     def __len__(self) -> int:
         return len(self._starts) * _PAGE
@@ -68,14 +73,17 @@ class HandleSpace:
         return (self._marks.take(handles >> 3) >> (handles & 7) & 1).astype(np.bool_)
 
     def release(self, window: PendingWindow) -> None:
-        self._free += self._pages.pop(window.number, [])
+        self._addresses[pages := self._pages.pop(window.number, [])] = 0
+        self._free += pages
 
     def _grow(self) -> None:
         old = len(self._starts)
         if (size := min(old + old // 4 + 16, ABSENT // _PAGE)) == old:
             raise MemoryError("the label join holds at most four billion predictions")
-        self._addresses, self._starts = _grown(self._addresses, size), _grown(self._starts, size)
-        self._marks = _grown(self._marks, size)
+        grown, name = self._scratch.grown, self._name
+        self._addresses = grown(f"{name} addresses", self._addresses, size)
+        self._starts = grown(f"{name} starts", self._starts, size)
+        self._marks = grown(f"{name} marks", self._marks, size)
         self._free += range(old, size)
 
 
@@ -85,10 +93,12 @@ class PredictionIndex:
     With `on`, a key has a list of predictions, and the hash index has the last of them.
     """
 
-    def __init__(self, config: Config, pending: PendingWindows) -> None:
-        self._index, self.handles = new_index(config), HandleSpace()
+    def __init__(self, config: Config, pending: PendingWindows, scratch: Scratch) -> None:
+        self._index, self.handles = scratch.index("rows"), HandleSpace(scratch, "rows")
         self._serves_many = bool(config.labels and config.labels.on)
-        self._links = np.zeros((0, 2), np.uint32)
+        self._scratch, self._links = scratch, scratch.array("links", (np.uint32, 2))
+        if scratch.is_filled:
+            return
         if not self._serves_many:
             self._index.reserve(sum(each.rows - each.swept for each in pending.of_predictions()))
         stored = (
@@ -107,7 +117,7 @@ class PredictionIndex:
     def add(self, keys: Keys, handles: Handles) -> None:
         lasts = self._index.put(keys, handles)
         if self._serves_many:
-            self._links = _grown(self._links, len(self.handles))
+            self._links = self._scratch.grown("links", self._links, len(self.handles))
             chains.link(self._links, handles, lasts)
 
     def remove(self, keys: Keys, handles: Handles) -> None:
@@ -132,9 +142,11 @@ class PredictionIndex:
 class HistoryIndex:
     """A history's handle is that of its first label."""
 
-    def __init__(self, config: Config, pending: PendingWindows) -> None:
-        self._index, self.handles = new_index(config), HandleSpace()
+    def __init__(self, pending: PendingWindows, scratch: Scratch) -> None:
+        self._index, self.handles = scratch.index("labels"), HandleSpace(scratch, "labels")
         self.find, self.put, self.remove = self._index.find, self._index.put, self._index.remove
+        if scratch.is_filled:
+            return
         windows = [each for each in pending.by_start.values() if each.labels_swept < each.labels]
         self._index.reserve(sum(max(x.labels - x.labels_swept - x.replaced, 0) for x in windows))
         for window in windows:
@@ -157,11 +169,3 @@ def edges_of(counts: NDArray[Any]) -> Addresses:
 
 def _pieces(start: int, stop: int) -> Iterator[tuple[int, int]]:
     return ((at, min(at + _MOST_READ, stop)) for at in range(start, stop, _MOST_READ))
-
-
-def _grown(array: NDArray[Any], size: int) -> NDArray[Any]:
-    if len(array) >= size:
-        return array
-    grown = np.zeros((size, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown

@@ -11,6 +11,7 @@ from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.matches import MatchAggregator
 from streamkpi.join.matching import Matcher
 from streamkpi.join.pending import PendingWindows
+from streamkpi.join.scratch import Scratch
 from streamkpi.join.seen import SeenDigests
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.watermark import Watermark
@@ -20,7 +21,9 @@ from streamkpi.store.store import Store
 class LabelJoin(Join):
     """It reads the store, but only a checkpoint writes it. Until then, changes wait in memory."""
 
-    def __init__(self, store: Store, watermark: Watermark, seen: SeenDigests) -> None:
+    def __init__(
+        self, store: Store, watermark: Watermark, seen: SeenDigests, scratch: Scratch | None = None
+    ) -> None:
         """Call it inside a transaction, in which it converts a join of format 1."""
         config, self._windows, self._watermark = store.config, store.windows, watermark
         self._transaction, self._pending = store.transaction, PendingWindows(store.blobs, config)
@@ -29,7 +32,8 @@ class LabelJoin(Join):
         if not needs_match_log(config):
             self._log.drop_all()
         self._aggregator = aggregator = MatchAggregator(config, self._pending, store.thresholds)
-        self._matcher = Matcher(config, self._pending, self._log, seen, store.thresholds)
+        scratch = scratch or Scratch(config)
+        self._matcher = Matcher(config, self._pending, self._log, seen, store.thresholds, scratch)
         self._ids = Format1Ids(self._matcher, self._pending, store.state)
         self._expiry = Expiry(store, watermark, self._matcher, self._pending, aggregator)
 

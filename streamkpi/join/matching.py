@@ -19,6 +19,7 @@ from streamkpi.join.digests import NO_DIGEST, digests_of_keys
 from streamkpi.join.index import Handles, HistoryIndex, PredictionIndex, edges_of
 from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.pending import OF_LABELS, PendingWindow, PendingWindows
+from streamkpi.join.scratch import Scratch
 from streamkpi.join.seen import SeenDigests
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Delta
@@ -42,11 +43,12 @@ class Matcher:
         log: MatchLog,
         seen: SeenDigests,
         thresholds: Thresholds,
+        scratch: Scratch,
     ) -> None:
         """`seen` has the ids of the predictions that are not in the index under them."""
         self._pending, self._codes, self._log, self._seen = pending, pending.codes, log, seen
-        self._predictions = PredictionIndex(config, pending)
-        self._histories = HistoryIndex(config, pending)
+        self._predictions = PredictionIndex(config, pending, scratch)
+        self._histories = HistoryIndex(pending, scratch)
         self._windows, self._span = Windowing.of(config), label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
         self._codec, self._is_logged = TableCodec(config, thresholds), needs_match_log(config)
@@ -78,6 +80,14 @@ class Matcher:
             labels["time"], labels["is_dated"] = times[rows], dated[rows]
             new = Groups(labels, edges, self._windows.start_of(times[rows]))
             self._update(keys.take(rows[edges[:-1]]), new, np.zeros(0, np.uint32), delta)
+
+    def add_served(self, keys: Keys, times: Times, dated: Mask, values: Any, window: int) -> None:
+        """Labels of new and distinct keys, which count as matched in a window that has gone."""
+        labels = np.zeros(len(keys), LABEL)
+        labels["key"], labels["value"], labels["count"] = keys, self._codes.encode(values), 1
+        labels["time"], labels["is_dated"] = times, dated
+        labels["window"], labels["span"] = window, self._span
+        self._store(labels, np.arange(len(keys) + 1), None)
 
     def release_rows(self, window: PendingWindow, stop: int) -> Addresses:
         """Takes the next rows out of the index, and returns those that never had a label."""

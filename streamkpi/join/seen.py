@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamkpi.accumulators.hash_index import ABSENT
 from streamkpi.join.arrays import BLOCK_BYTES, by_value
 from streamkpi.join.digests import NO_DIGEST, Digests
-from streamkpi.join.scratch import new_index
+from streamkpi.join.scratch import Scratch, new_index
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.state.checkpoint import Checkpointed, Delta
 from streamkpi.store.store import Store
@@ -32,14 +32,19 @@ MOST_CACHED = 2**21  # digests and windows, unless more are in use
 class SeenDigests(Checkpointed):
     """It knows a window by the key of its first block."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, scratch: Scratch | None = None) -> None:
+        """An index in the caller's `scratch` has every window."""
         self._blobs, self._windows, self._config = store.blobs, store.windows, store.config
         self._transaction, self._is_report = store.transaction, store.config.is_report
-        self._index = new_index(self._config)  # of each digest's window
-        self._has_all = self._is_report  # which saves none
+        self._index = (scratch or Scratch(self._config)).index("digests")  # of each one's window
+        self._has_all = self._is_report or bool(
+            scratch and scratch.is_filled
+        )  # a report saves none
         self._cached: Counter[int] = Counter()  # the size of each window in the index
         self._used: set[int] = set()  # since the last checkpoint
         self._unsaved: dict[int, list[Digests]] = defaultdict(list)
+        if scratch:
+            self._load_all()
 
     def contain(self, digests: Digests) -> Mask:
         """Whether each was seen, in any window."""
@@ -82,7 +87,7 @@ class SeenDigests(Checkpointed):
         delta.blobs.dropped.append((_TABLE, 0, end))
         expired = {window for window in self._cached if window < end}
         with self._transaction():
-            for window, digests in self._read(0, end) if expired else ():
+            for window, digests in self._read(0, end) if expired or self._has_all else ():
                 self._index.remove(digests, _tags(np.full(len(digests), window)))
         for window in expired:
             del self._cached[window]

@@ -1,7 +1,7 @@
 """Takes predictions and labels in either order, and matches them by key.
 
-The rules are compiled, in accumulators/histories.pyx. This gathers all that is known under a
-batch's keys for them, and stores what they make of it.
+The rules are in accumulators/histories.pyx, or in unions.py where labels add up. This gathers all
+that is known under a batch's keys for them, and stores what they make of it.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ from streamkpi.join.match_log import MatchLog, needs_match_log
 from streamkpi.join.pending import OF_LABELS, PendingWindow, PendingWindows
 from streamkpi.join.scratch import Scratch
 from streamkpi.join.seen import SeenDigests
+from streamkpi.join.unions import UnionUpdate
 from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.metrics.task import TASKS
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.column_blocks import rows_of
 from streamkpi.state.maturity import label_span
@@ -52,6 +54,7 @@ class Matcher:
         self._windows, self._span = Windowing.of(config), label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
         self._codec, self._is_logged = TableCodec(config, thresholds), needs_match_log(config)
+        self._adds_up, self._swept = TASKS[config.task].labels_add_up, NO_TIME
 
     def add_predictions(self, events: Events, keys: Keys, ids: Ids, delta: Delta) -> Events:
         """Returns the events that are not repeats."""
@@ -92,6 +95,7 @@ class Matcher:
     def release_rows(self, window: PendingWindow, stop: int) -> Addresses:
         """Takes the next rows out of the index, and returns those that never had a label."""
         start, window.swept, index = window.swept, stop, self._predictions
+        self._swept = max(self._swept, window.start)
         keys = self._pending.keys.read(window.number, start, stop)
         index.remove(keys, handles := index.handles.between(window, start, stop))
         if not self._serves_many:
@@ -177,8 +181,13 @@ class Matcher:
 
     def _new_update(
         self, known: Groups, predictions: Groups, timeline: tuple[int, bool] | None = None
-    ) -> HistoryUpdate:
-        update, windows = HistoryUpdate(self._span, self._serves_many, timeline), self._windows
+    ) -> HistoryUpdate | UnionUpdate:
+        terms, windows = (self._span, self._serves_many, timeline), self._windows
+        update = (
+            UnionUpdate(self._codes, windows, *terms, self._swept)
+            if self._adds_up
+            else HistoryUpdate(*terms)
+        )
         if windows.slack:
             starts = np.union1d(known.records["window"], predictions.records["start"])
             starts = starts[starts != NO_TIME]

@@ -177,14 +177,16 @@ class Monitor:
         *,
         against: object = None,
         where: Mapping[str, object] | None = None,
+        metric: str | None = None,
     ) -> "Explanation":
         """Where the model has got worse in that range, beside its baseline.
 
         With `against`, the baseline is the time from then until `since`. `where` is as in `query`.
+        With `metric`, it explains that one, which may be a custom metric.
         """
         self._check_process()
         self._worker.finish(self._engine.catch_up)
-        return explain_store(self.config, since, until, against, where)
+        return explain_store(self.config, since, until, against, where, metric)
 
     def rebaseline(self, *rules: str, since: object = None) -> None:
         """Accepts the present as normal: the rules close their alerts, and learn new baselines.

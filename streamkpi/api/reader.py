@@ -40,6 +40,7 @@ class MonitorReader:
         *,
         against: object = None,
         where: Mapping[str, object] | None = None,
+        metric: str | None = None,
     ) -> "Explanation":
         """As `Monitor.explain`."""
-        return explain_store(self.config, since, until, against, where)
+        return explain_store(self.config, since, until, against, where, metric)

@@ -121,10 +121,10 @@ class _KeptStore:
         weakref.finalize(self, store.close)
 
     def __call__(
-        self, since: object, until: object, against: object, where: object = None
+        self, since: object, until: object, against: object, where: object, metric: str | None
     ) -> "Explanation":
         with self._lock:
-            return _explanation(self._store, since, until, against, where)
+            return _explanation(self._store, since, until, against, where, metric)
 
 
 def query_store(
@@ -153,19 +153,25 @@ def query_store(
 
 
 def explain_store(
-    config: Config, since: object, until: object, against: object, where: object = None
+    config: Config,
+    since: object,
+    until: object,
+    against: object,
+    where: object = None,
+    metric: str | None = None,
 ) -> "Explanation":
     with closing(Store(config, writing=False)) as store:
-        return _explanation(store, since, until, against, where)
+        return _explanation(store, since, until, against, where, metric)
 
 
 def _explanation(
-    store: Store, since: object, until: object, against: object, where: object = None
+    store: Store, since: object, until: object, against: object, where: object, metric: str | None
 ) -> "Explanation":
     from streamkpi.outputs.explanation import Explanation  # rich is slow to import
 
     which = slice_of(store.config, where)
-    return Explanation(explain_range(store, since, until, against, which), store.config.shown_zone)
+    figures = explain_range(store, since, until, against, which, metric)
+    return Explanation(figures, store.config.shown_zone)
 
 
 def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:

@@ -12,7 +12,6 @@ from rich.text import Text
 from streamkpi.api.monitor import Monitor
 from streamkpi.cli.terminal import status_console
 from streamkpi.errors import counted, printable
-from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.text.formatting import number
 from streamkpi.outputs.text.summary import windows_table
 from streamkpi.state.windows import Windowing
@@ -51,7 +50,7 @@ class Display:
                 draw_seconds = time.thread_time() - start
 
     def log_line(self) -> None:
-        line, headlines = self._status_line(), TASKS[self._config.task].headlines
+        line, headlines = self._status_line(), self._config.shown_task.headlines
         for window in self._monitor.latest_windows(1):
             metrics = window["metrics"]
             line += f"; window {window['start']} count={metrics['count']} "
@@ -63,8 +62,8 @@ class Display:
     def _frame(self) -> RenderableType:
         status = Text.assemble((printable(self._config.name), "bold"), "  ", self._status_line())
         windows = self._monitor.latest_windows(max(min(status_console.height - 8, _MAX_WINDOWS), 1))
-        task, zone = self._config.task, self._config.shown_zone
-        table = windows_table(task, windows, zone) if windows else Text("No events yet.")
+        names, zone = self._config.shown_task.headlines, self._config.shown_zone
+        table = windows_table(names, windows, zone) if windows else Text("No events yet.")
         rules = self._monitor.firing_rules()[:3]
         firing = [Text(f"Firing: {printable(name)}", "bold red") for name in rules]
         return Group(status, *firing, Text(), table)

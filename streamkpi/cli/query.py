@@ -59,6 +59,7 @@ def explain(
     until: flags.Until = None,
     against: Annotated[Text, option("T", "Compare with the time from then to --since.")] = None,
     where: _Where = None,
+    metric: Annotated[Text, option("NAME", "Explain this metric, such as a custom one.")] = None,
     output_format: flags.Format = "text",
 ) -> None:
     """Say where a monitor's model has got worse since its baseline."""
@@ -67,7 +68,7 @@ def explain(
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.explanation import render
 
-    found = explain_store(config := monitor_config(toml), since, until, against, where)
+    found = explain_store(config := monitor_config(toml), since, until, against, where, metric)
     write_figures(found.to_dict(), lambda x: render(x, config.shown_zone), output_format)
 
 

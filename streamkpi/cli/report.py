@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -52,7 +52,6 @@ def report(
     """
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import check_destination, progress_bar, require_usable, write_report
-    from streamkpi.config.loading import read_toml
     from streamkpi.config.validation import make_config
     from streamkpi.connectors.files import FileSource
     from streamkpi.ingest.inference.crosses import segment_meant, split_at_commas
@@ -64,10 +63,7 @@ def report(
     from streamkpi.outputs.html.provenance import input_name
 
     check_destination(output_format, output)
-    keys = read_toml(config) if config else {}
-    if retention := keys.pop("retention", None):  # it may be shorter than a window given here
-        keys.get("labels", {}).setdefault("wait", retention)
-    keys = keys_of(context, keys)
+    keys = keys_of(context, _keys_in(config) if config else {})
     if segments:  # as they will be, unless a column has a comma in its name
         keys["segments"] = list(map(split_at_commas, segments))
     if not config and files != ["-"]:  # the title of the HTML page
@@ -99,12 +95,31 @@ def report(
         gates.check_rules(result.summary)
 
 
+def _keys_in(toml: Path) -> dict[str, Any]:
+    from streamkpi.config.loading import read_toml
+
+    keys = read_toml(toml)
+    if retention := keys.pop("retention", None):  # it may be shorter than a window given here
+        keys.get("labels", {}).setdefault("wait", retention)
+    return keys
+
+
+def _for_comparison(toml: Path) -> dict[str, Any]:
+    """A configuration's keys, without those that only a report or a monitor has a use for."""
+    keys = {"task": "binary"} | _keys_in(toml)
+    unused = ("alerts", "notify", "segments", "features", "categorical", "reference")
+    return {key: value for key, value in keys.items() if key not in unused}
+
+
 def compare(
     context: typer.Context,
     files: flags.Files,
-    task: Annotated[str, flags.TASK_OPTION],
     baseline: Annotated[str, option("FIELD", "One model's score or prediction.")],
     candidate: Annotated[str, option("FIELD", "The other's.")],
+    task: flags.Task = None,
+    config: Annotated[
+        Path | None, option("TOML", "Takes its task, fields, labels and custom metrics.")
+    ] = None,
     y_true: flags.YTrue = None,
     weight: flags.Weight = None,
     positive: flags.Positive = None,
@@ -133,8 +148,11 @@ def compare(
     from streamkpi.outputs.html.provenance import provenance_of
     from streamkpi.outputs.text.comparison import render
 
-    settings = provisional_config(keys := keys_of(context))
-    source, label_source = open_files(files, settings, output)
+    keys = keys_of(context, _for_comparison(config) if config else {})
+    if "task" not in keys:
+        raise typer.BadParameter("give --task, or a --config that has one", param_hint="--task")
+    settings = provisional_config(keys)
+    source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)
     with progress_bar(source.name) as on_batch:
         settings = comparison_config(keys, sources, baseline, candidate)

@@ -67,7 +67,7 @@ class CustomMetric(Table, frozen=True):
         return self.given() | {"better": self.better}
 
     def as_metric(self) -> Metric:
-        return Metric(self.name, None, self.better, group="custom", is_total=self.is_sum)
+        return Metric(self.name, None, self.better, group=None, is_total=self.is_sum)
 
 
 @lru_cache(1024)

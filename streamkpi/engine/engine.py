@@ -13,6 +13,7 @@ from streamkpi.ingest.validation.predictions import ValidationResult
 from streamkpi.ingest.validation.rejects import RejectLog
 from streamkpi.join.interface import Join
 from streamkpi.join.label_join import LabelJoin
+from streamkpi.join.redefinition import aggregate_afresh
 from streamkpi.join.seen import SeenDigests
 from streamkpi.query.estimates import pin_expiring
 from streamkpi.rules.evaluator import RuleEvaluator
@@ -40,6 +41,8 @@ class Engine:
         self._store, self._config, self._delta = store, store.config, Delta()
         self.is_report = store.config.is_report
         with store.transaction(writing=True):  # the join may convert tables of format 1
+            if store.config.labels:
+                aggregate_afresh(store)
             self._watermark = self._restore_watermark()
             state = IngestState.restore(store, self._watermark.clock)
             self._ingestor = Ingestor(store.config, state, needs_times=needs_times)

@@ -184,7 +184,6 @@ class Task:
         """A copy, for what shows one model's figures. No accumulator has these metrics."""
         task, names = copy.copy(self), tuple(metric.name for metric in metrics)
         task.metrics = self.metrics | dict(zip(names, metrics, strict=True))
-        task.groups = self.groups | ({"custom": list(names)} if names else {})
         task.headlines, task.trends = self.headlines + names, self.trends + names
         return task
 

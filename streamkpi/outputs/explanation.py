@@ -22,6 +22,7 @@ from streamkpi.outputs.text.formatting import (
     origin,
     spaced,
 )
+from streamkpi.query.custom.losses import title_of
 
 _ROLES = ("y_true", "y_pred", "y_score")
 _KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
@@ -55,7 +56,7 @@ def render(figures: Figures, zone: str, *, has_examples: bool = True) -> Rendera
     heading = Text(where + figures["summary"], "bold")
     sections: list[RenderableType] = [heading, _periods(figures, zone)]
     if figures["causes"]:
-        sections.append(_causes(figures["causes"], Subject.of_loss(loss_named(figures["loss"]))))
+        sections.append(_causes(figures["causes"], _subject(figures)))
     if has_examples:
         named = [(f"Examples of {_name(x)}", x.get("examples")) for x in figures["causes"]]
         named = [x for x in named if x[1]] or [
@@ -68,6 +69,12 @@ def render(figures: Figures, zone: str, *, has_examples: bool = True) -> Rendera
     return spaced([*sections, *notes_text(figures["notes"])])
 
 
+def _subject(figures: Figures) -> Subject:
+    if custom := figures.get("custom_metric"):
+        return Subject(title_of(custom["name"], is_sum="sum" in custom), figure)
+    return Subject.of_loss(loss_named(figures["loss"]))
+
+
 def _periods(figures: Figures, zone: str) -> Table:
     grid = Table.grid(padding=(0, 2))
     for name in ("baseline", "recent"):
@@ -75,7 +82,8 @@ def _periods(figures: Figures, zone: str) -> Table:
         span = (
             origin(each, zone) + f" {zone}" * ("start" in each) if each.get("start", True) else ""
         )
-        grid.add_row(Text(name, "cyan"), Text(span), f"{each['count']:,} events")
+        total = [f"{number(each['sum'])} in all"] if "sum" in each else []
+        grid.add_row(Text(name, "cyan"), Text(span), f"{each['count']:,} events", *total)
     return grid
 
 

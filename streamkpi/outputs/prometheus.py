@@ -57,7 +57,9 @@ class Scrape(Collector):
             if name == "count":  # Prometheus keeps that suffix for histograms
                 yield self._family("events", f"The events with a label {span}.", samples)
             else:
-                yield self._family(name, f"The metric {name} {span}.", samples)
+                meaning = f"The metric {name} {span}."
+                # A custom metric's name may end in _total, but it does not only rise.
+                yield _family(self._config, name, meaning, samples, "gauge")
         coverages = ((labels, figures["coverage"]) for labels, figures in self._slices)
         yield self._family("coverage", f"The share of predictions with a label {span}.", coverages)
         for at, end in enumerate(("low", "high")):
@@ -173,10 +175,12 @@ def _states(config: Config, is_running: bool, has_failed: bool) -> Iterator[Metr
     yield _family(config, "failed", meaning, [({}, has_failed)])
 
 
-def _family(config: Config, name: str, meaning: str, samples: Samples) -> Metric:
+def _family(
+    config: Config, name: str, meaning: str, samples: Samples, kind: str | None = None
+) -> Metric:
     name = f"streamkpi_{name}"
-    kind = "counter" if name.endswith("_total") else "gauge"
-    family = Metric(name.removesuffix("_total"), meaning, kind)
+    kind = kind or ("counter" if name.endswith("_total") else "gauge")
+    family = Metric(name.removesuffix("_total") if kind == "counter" else name, meaning, kind)
     for labels, value in samples:
         if value is not None:
             family.add_sample(name, {"model": config.name, **labels}, float(value))

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from streamkpi.outputs.explanation import Explanation
 
 Explainer = Callable[
-    [object, object, object, object], "Explanation"
-]  # since, until, against, where
+    [object, object, object, object, str | None], "Explanation"
+]  # since, until, against, where, metric
 
 
 class Report(LoadsFormat1):
@@ -108,6 +108,7 @@ class Report(LoadsFormat1):
         *,
         against: object = None,
         where: Mapping[str, object] | None = None,
+        metric: str | None = None,
     ) -> "Explanation":
         """As `Monitor.explain`. Its defaults are the query's range and slice, or the last day."""
         if not self._explainer:
@@ -118,7 +119,9 @@ class Report(LoadsFormat1):
         since, until = (
             (self._range[0], until or self._range[1]) if since is None else (since, until)
         )
-        return self._explainer(since or "24h", until, against, where or self.summary.get("where"))
+        return self._explainer(
+            since or "24h", until, against, where or self.summary.get("where"), metric
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         self._page_trends()

@@ -11,10 +11,11 @@ from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.query.baseline import Baseline
+from streamkpi.query.custom.figures import add_to_sides, comparison_notes
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.baselines import PINS, field_owner
 from streamkpi.state.components import ChallengerComparison
-from streamkpi.state.panes import DISTRIBUTIONS, METRICS, Pane
+from streamkpi.state.panes import CUSTOM, DISTRIBUTIONS, METRICS, Pane
 from streamkpi.state.windows import OVERALL, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
@@ -109,21 +110,26 @@ class ComparisonSection:
     """The model against its challenger."""
 
     def __init__(self, store: Store, counted: Window, field: str) -> None:
-        self._field = field
-        self.components = [ChallengerComparison.named(field)]
+        self._config, self._field, self._custom = store.config, field, store.schema.new_pane()
+        self.components = [ChallengerComparison.named(field), CUSTOM]
         self._total = ChallengerComparison(store.schema.new_pane().metrics, field).comparison
         for start, panes in PaneReader(store, Selection(components=self.components)).scan(counted):
             if own := panes[OVERALL].get(ChallengerComparison, field):
                 self._total.merge_window(own.comparison, None if store.windows.is_global else start)
+                self._custom.component(CUSTOM).merge(panes[OVERALL].component(CUSTOM))
 
     def of_window(self, start: int, pane: Pane, *, is_counted: bool) -> Figures:
         if not (is_counted and (own := pane.get(ChallengerComparison, self._field))):
             return {}
-        return {"comparison": own.comparison.sides()}
+        return {"comparison": add_to_sides(self._config, pane, own.comparison.sides())}
 
     def figures(self, events: int) -> Figures:
-        figures = self._total.result()
-        if left_out := events - figures["baseline"]["metrics"]["count"]:
+        figures = add_to_sides(self._config, self._custom, self._total.result())
+        compared = figures["baseline"]["metrics"]["count"]
+        if self._config.metrics:
+            figures["custom_metrics"] = [metric.definition() for metric in self._config.metrics]
+            figures["notes"] += comparison_notes(self._config, self._custom, compared)
+        if left_out := events - compared:
             figures["notes"].append(
                 f"The comparison leaves out {counted(left_out, 'event')} without a usable "
                 f"{shown(self._field)}, for both models."

@@ -11,6 +11,7 @@ from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.query import notes
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
+from streamkpi.query.custom.figures import custom_figures
 from streamkpi.query.estimates import estimate_sections
 from streamkpi.query.history import History, scan_of
 from streamkpi.query.intervals import with_intervals, with_weights
@@ -69,6 +70,7 @@ def summarise(
         baseline = baseline_metrics(store, span.start, which)
         alerts, alert_notes = alert_figures(store, span, which)
         thresholds, threshold_notes = threshold_figures(store, span)
+        custom, custom_notes = custom_figures(store, span, total)
         pool = Slice.from_key(which.fields, OTHER)
         has_pool = (
             not (is_whole or total.predictions)
@@ -107,9 +109,11 @@ def summarise(
         **{key: value for section in sections for key, value in section.figures(count).items()},
         **({"gaps": gaps} if gaps else {}),
         **thresholds,
+        **custom,
         "notes": [
             *notes.of_gaps(gaps),
             *threshold_notes,
+            *custom_notes,
             *alert_notes,
             *(note for section in sections for note in section.notes()),
             *notes.of_rules(config, outcomes),

@@ -32,7 +32,7 @@ def details(
         "summary": summary,
         "warnings": [note for note in summary["notes"] if note != OWN_SHARES],
         "metric_text": metric_text,
-        "headlines": metrics.task.headlines,
+        "headlines": config.shown_task.headlines,
         "most_rows": _MOST_ROWS,
         "windows": windows[::-1],
         "window_count": window_count,

@@ -8,7 +8,7 @@ from streamkpi.analysis.intervals import chance_margin
 from streamkpi.config.schema import Config
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.task import TASKS, Metric
+from streamkpi.metrics.task import Metric
 from streamkpi.outputs.text.formatting import metric_text, number
 from streamkpi.query.overview import MonitorStatus
 from streamkpi.state.progress import Health, Lag
@@ -52,7 +52,7 @@ class Trouble(NamedTuple):
 def headline(
     config: Config, figures: Figures, firing: list[Figures], rules: list[Figures]
 ) -> dict[str, Any]:
-    task, figures = TASKS[config.task], _waiting(figures) | figures
+    task, figures = config.shown_task, _waiting(figures) | figures
     return {
         "figures": figures,
         "tiles": [tile_of(task.metric(name), figures) for name in task.headlines],
@@ -77,7 +77,12 @@ def _waiting(figures: Figures) -> Figures:
 
 def tile_of(metric: Metric, figures: Figures) -> Tile:
     name, baseline, value = metric.name, figures.get("baseline"), figures["metrics"][metric.name]
+    baseline = (
+        _at_same_volume(name, baseline, figures) if baseline and metric.is_total else baseline
+    )
     tile = Tile(name, metric_text(figures, name), baseline and metric_text(baseline, name))
+    if baseline and metric.is_total and baseline["metrics"][name] is not None:
+        tile = tile._replace(baseline=f"{tile.baseline} at this volume")
     if interval := figures.get("intervals", {}).get(name):  # an old pickled report has none
         tile = tile._replace(interval=" to ".join(map(number, interval)))
     if figures.get("is_partial") and value is not None:  # early labels may be a biased sample
@@ -95,6 +100,14 @@ def tile_of(metric: Metric, figures: Figures) -> Tile:
         return tile._replace(change=change)
     word, tone = ("worse", "bad") if worse > 0 else ("better", "good")
     return tile._replace(change=f"{change} {word}", tone=tone)
+
+
+def _at_same_volume(name: str, baseline: Figures, figures: Figures) -> Figures:
+    """What the baseline's sum would be over as many events as the figures have."""
+    was, now = (each.get("custom", {}).get(name, {}).get("weight") for each in (baseline, figures))
+    total = baseline["metrics"][name]
+    scaled = total / was * now if was and now and total is not None else None
+    return baseline | {"metrics": baseline["metrics"] | {name: scaled}}
 
 
 def _detail(alert: Figures, firing: list[Figures], rules: list[Figures]) -> str | None:

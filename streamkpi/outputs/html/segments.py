@@ -3,9 +3,10 @@
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from streamkpi.config.custom_metrics import task_of
 from streamkpi.config.segments import segment_title
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.task import TASKS, Metric
+from streamkpi.metrics.task import Metric
 from streamkpi.outputs.html.timeline import lead_metric
 from streamkpi.outputs.text.formatting import metric_text
 from streamkpi.query.trends.segments import FEW_EVENTS
@@ -19,7 +20,7 @@ class SegmentRow(NamedTuple):
 
 
 def segment_tables(summary: Figures) -> dict[str, Any]:
-    task, lead = TASKS[summary["task"]], lead_metric(summary)
+    task, lead = task_of(summary), lead_metric(summary)
     names = list(dict.fromkeys([lead, *task.headlines]))
     tables = {}
     for fields, group in groupby(summary["segments"], key=lambda row: tuple(row["segment"])):

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from streamkpi.analysis.comparison import SIDES
+from streamkpi.config.custom_metrics import task_of
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
@@ -70,7 +71,7 @@ def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[s
 def compared_metrics(figures: Figures) -> list[tuple[str, str, str, str]]:
     """Each metric's name, its two values and their difference."""
     firsts, seconds = (figures[side]["metrics"] for side in SIDES)
-    task, rows = TASKS[figures["task"]], []
+    task, rows = task_of(figures), []
     for name in (*task.headlines, *task.also_compared):
         first, second = firsts[name], seconds[name]
         if (first, second) != (None, None):

@@ -1,6 +1,6 @@
 """A summary as tables for a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rich.columns import Columns
@@ -9,8 +9,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from streamkpi.analysis.estimates import ESTIMATED
+from streamkpi.config.custom_metrics import task_of
 from streamkpi.config.segments import segment_title
-from streamkpi.errors import counted
+from streamkpi.errors import counted, printable
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.text.alerts import alert_sections
@@ -36,6 +37,7 @@ MOST_WINDOWS = 1000  # past this, the trend is drawn from hours or days
 
 _MOST_ROWS = 24
 _MOST_ESTIMATES = 12
+_MOST_COLUMNS = 8  # of metrics, in one table
 _FEW_LABELS = 0.9
 _TREND_WIDTH = 48
 _BARS = "▁▂▃▄▅▆▇█"
@@ -45,13 +47,13 @@ def render(summary: Figures, zone: str = "UTC") -> RenderableType:
     return spaced(_sections(summary, zone))
 
 
-def windows_table(task: str, windows: list[Figures], zone: str = "UTC") -> Table:
+def windows_table(names: Sequence[str], windows: list[Figures], zone: str = "UTC") -> Table:
     edges = [minute(window[edge], zone) for edge in ("start", "end") for window in windows]
     if all(edge.endswith(" 00:00") for edge in edges):
         edges = [edge[:10] for edge in edges]
     elif any(len(edge) == 19 for edge in edges):
         edges = [edge + ":00" * (len(edge) == 16) for edge in edges]
-    return _slices_table(task, f"window ({zone})", list(zip(edges, windows, strict=False)))
+    return _slices_table(names, f"window ({zone})", list(zip(edges, windows, strict=False)))
 
 
 def _sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
@@ -64,20 +66,23 @@ def _sections(summary: Figures, zone: str) -> Iterator[RenderableType]:
             yield from classification_report(summary)
         if "levels" in summary:
             yield from quantile_report(summary)
-    latest = _latest_windows(summary)
+    if "custom_metrics" in summary:
+        yield _custom_metrics(summary)
+    latest, column_sets = _latest_windows(summary), _column_sets(summary)
     everything = summary.get("abridged", {}).get("count", len(latest))
     windows, count = listed_windows(summary) if counted_windows(summary) else (latest, everything)
     if windows:
-        table = windows_table(summary["task"], windows[-_MOST_ROWS:], zone)
+        table = spaced(windows_table(x, windows[-_MOST_ROWS:], zone) for x in column_sets)
         yield _with_caption(
             table, "latest", count, "windows" if count == everything else "mature windows"
         )
         if count > _MOST_ROWS and summary["metrics"]["count"]:
-            yield _trends(summary["task"], counted_windows(summary))
+            yield _trends(task_of(summary).trends, counted_windows(summary))
     for fields, group in groupby(summary["segments"], key=lambda row: tuple(row["segment"])):
         rows = sorted(group, key=lambda row: -row["metrics"]["count"])
         named = [(segment_title(row["segment"].values()), row) for row in rows[:_MOST_ROWS]]
-        table = _slices_table(summary["task"], short_name(segment_title(fields)), named)
+        title = short_name(segment_title(fields))
+        table = spaced(_slices_table(names, title, named) for names in column_sets)
         yield _with_caption(table, "largest", len(rows), "values")
     yield from _estimates(summary, zone)
     if comparison := summary.get("comparison"):
@@ -124,6 +129,25 @@ def _metrics(summary: Figures) -> Columns:
     return Columns(columns, padding=(0, 4))
 
 
+def _custom_metrics(summary: Figures) -> Table:
+    grid = Table.grid(
+        Column(style="cyan"), Column(justify="right"), Column(overflow="fold"), padding=(0, 2)
+    )
+    for each in summary["custom_metrics"]:
+        kind = "sum" if "sum" in each else "mean"
+        definition = Text(f"{kind} of {printable(' '.join(each[kind].split()))}", "dim")
+        grid.add_row(each["name"], metric_text(summary, each["name"]), definition)
+    return grid
+
+
+def _column_sets(summary: Figures) -> list[Sequence[str]]:
+    """Custom metrics get tables of their own, if they are too many to stand beside the others."""
+    names, own = task_of(summary).headlines, TASKS[summary["task"]].headlines
+    if len(names) <= max(_MOST_COLUMNS, len(own)):
+        return [names]
+    return [own, *(names[at : at + len(own)] for at in range(len(own), len(names), len(own)))]
+
+
 def _bounds(summary: Figures) -> Text | None:
     margins = [
         f"{name} ±{max(high - summary['metrics'][name], summary['metrics'][name] - low):.2g}"
@@ -133,30 +157,30 @@ def _bounds(summary: Figures) -> Text | None:
     return Text("From bins, within: " + ", ".join(margins), "dim") if margins else None
 
 
-def _slices_table(task: str, title: str, rows: list[tuple[str, Figures]]) -> Table:
+def _slices_table(names: Sequence[str], title: str, rows: list[tuple[str, Figures]]) -> Table:
     partial = any(row["coverage"] != 1 for _, row in rows)
     waiting = not all(row.get("mature", True) for _, row in rows)
-    headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *TASKS[task].headlines]
+    headers = ["count", *["labelled"] * partial, *["mature"] * waiting, *names]
     table = new_table([title, *headers])
     for name, row in rows:
         coverage = [percent(row["coverage"] or 0)] if partial else []
         coverage += ["yes" if row["mature"] else "no"] if waiting else []
-        figures = (metric_text(row, each) for each in TASKS[task].headlines)
+        figures = (metric_text(row, each) for each in names)
         table.add_row(Text(short_name(name)), metric_text(row, "count"), *coverage, *figures)
     return table
 
 
-def _with_caption(table: Table, which: str, count: int, noun: str) -> RenderableType:
+def _with_caption(table: RenderableType, which: str, count: int, noun: str) -> RenderableType:
     if count <= _MOST_ROWS:
         return table
     caption = f"The {which} {_MOST_ROWS} of {count:,} {noun}. JSON has them all."
     return Group(table, Text(caption, "dim"))
 
 
-def _trends(task: str, windows: list[Figures]) -> Table:
+def _trends(names: Sequence[str], windows: list[Figures]) -> Table:
     grid = Table.grid(padding=(0, 2))
     step = -(-len(windows) // _TREND_WIDTH)
-    for metric in TASKS[task].trends:
+    for metric in names:
         means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
         if known := [mean for mean in means if mean is not None]:
             low, high = min(known), max(known)

@@ -21,6 +21,7 @@ _BLOBS = (
     "join_log",
     "join_amendments",
 )
+BLOB_TABLES = (*_BLOBS, "join_classes")
 _TABLES = (
     # Checkpoint state as JSON: settings, positions, clocks, rules, alerts and the outbox.
     "TABLE state (kind TEXT, name TEXT, value TEXT, crc INTEGER, PRIMARY KEY (kind, name))"

@@ -20,13 +20,21 @@ class Format1Ids:
         """The ids, with the older form of each that has waited since then."""
         if self._last == NO_TIME or all(start > self._last for start in self._pending.by_start):
             return ids
-        if b"true" not in (data := ids.data.tobytes()) and b"false" not in data:
+        if not _has_words(ids):
             return ids
         texts = ids.texts()
         older = {text: old for text in texts if (old := _as_digits(text)) != text}
         waits = self._matcher.waits_since(Ids.of(list(older.values())).keys(), self._last)
         older = dict(compress(older.items(), waits))
         return Ids.of([older.get(text, text) for text in texts])
+
+
+def in_format_1(ids: Ids) -> Ids:
+    return Ids.of(list(map(_as_digits, ids.texts()))) if _has_words(ids) else ids
+
+
+def _has_words(ids: Ids) -> bool:
+    return b"true" in (data := ids.data.tobytes()) or b"false" in data
 
 
 def _as_digits(text: str) -> str:

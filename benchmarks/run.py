@@ -12,6 +12,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the shapes of t
 # Each is imported when it runs, so that the join's processes do not load the other parts' peers.
 PARTS = (
     "speed",
+    "quantiles",
     "reports",
     "streaming",
     "fleet",

@@ -8,13 +8,25 @@ import numpy as np
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from libc.math cimport fabs
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memmove, memset
 
 from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
-from streamkpi.accumulators.histogram cimport Histogram, Rows, record
+from streamkpi.accumulators.histogram cimport Histogram, record
 from streamkpi.accumulators.keys cimport value_key
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
 from streamkpi.accumulators.vectors cimport CHUNK, total, vectorized
+
+# Into the second-level cache, since a chunk of many levels would overflow the first.
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define KPI_FETCH_AHEAD(address) __builtin_prefetch(address, 0, 2)
+    #else
+    #define KPI_FETCH_AHEAD(address)
+    #endif
+    """
+    void prefetch "KPI_FETCH_AHEAD"(const void* address) nogil
 
 # The order of these terms and fields is part of the stored format.
 cdef enum:
@@ -42,7 +54,11 @@ cdef enum:
     LEVEL_TERMS
 
 cdef enum:
-    LOSS_BINS = 256  # only their spread and their tail are read
+    LOSS_BINS = 1024
+    DROPPED_BITS = 47  # only the losses' spread and tail are read, so they are rounded, within 2%
+    RECENT_RANKS = 1024  # which span a factor of 2 ** 32
+    LANES = 8
+    BLOCKS = CHUNK // LANES
     STRIDE = CHUNK + 8  # so that a row's values do not compete for one set of the cache
     NO_PLACE = -1
 
@@ -75,6 +91,8 @@ cdef struct Place:
     const char* column  # of the rows at hand
     Py_ssize_t step  # in bytes
     const double* chunk
+    double under  # the chunk's sums
+    double over
 
 
 cdef struct Layout:
@@ -135,7 +153,7 @@ cdef class QuantileAccumulator(Accumulator):
         """
         cdef double truth = plain_number(y_true)
         cdef double mass = plain_number(weight)
-        cdef double loss
+        cdef uint64_t rank
         cdef Py_ssize_t at
         cdef const double[::1] values
         if not (fabs(truth) <= LARGEST and 0 <= mass <= LARGEST and self.take_plain(y_pred)):
@@ -145,8 +163,8 @@ cdef class QuantileAccumulator(Accumulator):
             for at in range(min(self.layout.size, values.shape[0])):
                 self.layout.places[at].value = values[at]
         self.find_slots()
-        loss = step(&self.sums, self.levels, &self.layout, truth, mass)
-        if mass and record(self.histogram, value_key(loss), 0, mass) < 0:
+        rank = step(&self.sums, self.levels, &self.layout, truth, mass)
+        if record_loss(self.histogram, rank, mass) < 0:
             raise MemoryError
 
     cdef int take_plain(self, forecast) except -1:
@@ -263,17 +281,13 @@ cdef class QuantileAccumulator(Accumulator):
     cdef int step_rows(self, const void* pointer, Py_ssize_t count) noexcept nogil:
         cdef Columns* columns = <Columns*>pointer
         cdef Place* place
-        cdef double[CHUNK] losses
-        cdef const double* weights
-        cdef double truth, weight, loss
+        cdef double truth, weight
+        cdef uint64_t rank
         cdef Py_ssize_t at, row, chunks = count // CHUNK
-        for row in range(chunks):
-            add_chunk(&self.sums, self.levels, &self.layout, columns, row * CHUNK, losses)
-            if not columns.is_valid:
-                return 0
-            weights = columns.weight + row * CHUNK if columns.weight else NULL
-            if self.histogram.add_rows(Rows(&losses[0], NULL, weights, NULL, 0), CHUNK) < 0:
-                return -1
+        if chunks and self.step_chunks(columns, chunks) < 0:
+            return -1
+        if not columns.is_valid:
+            return 0
         for row in range(chunks * CHUNK, count):
             truth, weight = columns.truth[row], columns.weight[row] if columns.weight else 1
             columns.is_valid = fabs(truth) <= LARGEST and 0 <= weight <= LARGEST
@@ -283,8 +297,33 @@ cdef class QuantileAccumulator(Accumulator):
                 columns.is_valid &= fabs(place.value) <= LARGEST
             if not columns.is_valid:
                 return 0
-            loss = step(&self.sums, self.levels, &self.layout, truth, weight)
-            if weight and record(self.histogram, value_key(loss), 0, weight) < 0:
+            rank = step(&self.sums, self.levels, &self.layout, truth, weight)
+            if record_loss(self.histogram, rank, weight) < 0:
+                return -1
+        return 0
+
+    cdef int step_chunks(self, Columns* columns, Py_ssize_t chunks) noexcept nogil:
+        """The weight of each rounded loss gathers in a plain array, which is quicker to add to."""
+        cdef uint64_t[CHUNK] ranks
+        cdef uint64_t[RECENT_RANKS] held
+        cdef double[RECENT_RANKS] weights
+        cdef Py_ssize_t at, chunk, row
+        cdef const double* given = columns.weight
+        for at in range(RECENT_RANKS):
+            held[at], weights[at] = 0, 0
+        for chunk in range(chunks):
+            add_chunk(&self.sums, self.levels, &self.layout, columns, chunk * CHUNK, ranks)
+            if not columns.is_valid:
+                return 0
+            for row in range(CHUNK):
+                at = ranks[row] % <uint64_t>RECENT_RANKS
+                if held[at] != ranks[row]:
+                    if record_loss(self.histogram, held[at], weights[at]) < 0:
+                        return -1
+                    held[at], weights[at] = ranks[row], 0
+                weights[at] += given[chunk * CHUNK + row] if given else 1
+        for at in range(RECENT_RANKS):
+            if record_loss(self.histogram, held[at], weights[at]) < 0:
                 return -1
         return 0
 
@@ -364,17 +403,31 @@ cdef Py_ssize_t levels_in(bytes sums) except -1:
     return rest // sizeof(Level)
 
 
+cdef inline uint64_t rank_of(double loss) noexcept nogil:
+    """The leading bits of the rounded loss, without the sign that a 0 may have."""
+    cdef uint64_t bits
+    memcpy(&bits, &loss, 8)
+    return ((bits << 1) + (1ULL << DROPPED_BITS)) >> (DROPPED_BITS + 1)
+
+
+cdef inline int record_loss(Histogram histogram, uint64_t rank, double weight) noexcept nogil:
+    cdef uint64_t bits = rank << DROPPED_BITS
+    cdef double loss
+    memcpy(&loss, &bits, 8)
+    return record(histogram, value_key(loss), 0, weight) if weight else 0
+
+
 cdef inline double positive(double value) noexcept nogil:
     return value if value > 0 else 0
 
 
-cdef inline double step(
+cdef inline uint64_t step(
     Totals* sums, Level* levels, const Layout* layout, double truth, double weight
 ) noexcept nogil:
-    """Counts the forecast that is in the places, and returns its mean pinball loss."""
+    """Counts the forecast that is in the places, and returns the rank of its mean pinball loss."""
     cdef const Place* place
     cdef Sum* terms
-    cdef double under, over, upper, width, covered, loss = 0
+    cdef double under, over, upper, width, covered, loss = 0, doubled = 0
     cdef bint is_crossed = False
     cdef Py_ssize_t at
     for at in range(layout.size):
@@ -382,6 +435,7 @@ cdef inline double step(
         terms = levels[place.slot].terms
         under, over = positive(truth - place.value), positive(place.value - truth)
         loss += place.level * under + (1 - place.level) * over
+        doubled += (under + over) + (2 * place.level - 1) * (truth - place.value)
         is_crossed |= at > 0 and place.value < layout.places[at - 1].value
         levels[place.slot].events += 1
         add(&terms[LEVEL_WEIGHT], weight)
@@ -399,13 +453,12 @@ cdef inline double step(
         add_interval(terms, weight, covered, weight * width, weight * (over + positive(truth - upper)))
         if at == layout.widest:
             add_widest(sums, weight, covered, weight * width, weight * width * width)
-    loss /= layout.size
     sums.events += 1
     sums.crossed += is_crossed
     add(&sums.terms[WEIGHT], weight)
-    add(&sums.terms[LOSS], weight * loss)
+    add(&sums.terms[LOSS], weight * (loss / layout.size))
     add(&sums.terms[ABSOLUTE_TARGET], weight * fabs(truth))
-    return loss
+    return rank_of(doubled * (0.5 / layout.size))  # to the bit as a chunk has it
 
 
 cdef inline void add_interval(
@@ -443,74 +496,141 @@ cdef inline void take_chunks(const Layout* layout, double* scratch, Py_ssize_t f
                     scratch[at * STRIDE + block + row] = (<const double*>(start + row * step))[0]
 
 
+cdef inline void fetch_ahead(const Layout* layout, Py_ssize_t at, Py_ssize_t first) noexcept nogil:
+    """Asks for a level's share of the next chunk, which then arrives while this one is summed."""
+    cdef const Place* place = &layout.places[at]
+    cdef const char* start = place.column + first * place.step
+    cdef Py_ssize_t line
+    if place.step != 8:  # the levels of a matrix by rows lie together
+        start += at * CHUNK * 8
+    for line in range(CHUNK // 8):
+        prefetch(start + 64 * line)
+
+
+cdef inline double folded(const double* lanes) noexcept nogil:
+    return ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]))
+
+
 cdef vectorized add_chunk(
-    Totals* sums, Level* levels, const Layout* layout, Columns* columns, Py_ssize_t first, double* out
+    Totals* sums, Level* levels, const Layout* layout, Columns* columns, Py_ssize_t first, uint64_t* out
 ) noexcept nogil:
-    """As `step` for each row of a chunk. The losses go to `out`."""
-    cdef double[CHUNK] truths, weights, losses, crossed, invalid, one, two, three
-    cdef const Place* place
+    """As `step` for each row of a chunk. The ranks of the losses go to `out`."""
+    take_chunks(layout, columns.scratch, first)
+    if columns.weight:  # each call is compiled apart
+        sum_chunk(sums, levels, layout, columns, first, out, True)
+    else:
+        sum_chunk(sums, levels, layout, columns, first, out, False)
+
+
+# Each loop over the lanes becomes one vector, so its sums stay in registers. Their order is the
+# same at any vector width.
+cdef inline void sum_chunk(
+    Totals* sums,
+    Level* levels,
+    const Layout* layout,
+    Columns* columns,
+    Py_ssize_t first,
+    uint64_t* out,
+    bint is_weighted,
+) noexcept nogil:
+    cdef double[CHUNK] losses, crossed
+    cdef double[LANES] ones, twos, threes, falls, sizes
+    cdef const double* truths = columns.truth + first
+    cdef const double* weights = columns.weight + first if is_weighted else NULL
     cdef const double* values
     cdef const double* others
+    cdef Place* place
     cdef Sum* terms
-    cdef double level, truth, value, under, over, weight, covered, width, size = layout.size
-    cdef Py_ssize_t at, row
-    take_chunks(layout, columns.scratch, first)
-    for row in range(CHUNK):
-        weights[row] = columns.weight[first + row] if columns.weight else 1
-    for row in range(CHUNK):
-        truth = truths[row] = columns.truth[first + row]
-        weight = one[row] = weights[row]
-        two[row] = weight * fabs(truth)
-        invalid[row] = 0 if (fabs(truth) <= LARGEST) & (weight >= 0) & (weight <= LARGEST) else 1
-        losses[row] = crossed[row] = 0
-    weight = total(one)
-    add(&sums.terms[WEIGHT], weight)
-    add(&sums.terms[ABSOLUTE_TARGET], total(two))
+    cdef double one, two, three, fall, size, slope, error, weight, total_weight, largest_target
+    cdef double covered, width, loss = 0, share = 0.5 / layout.size
+    cdef bint has_crossed = False
+    cdef Py_ssize_t at, block, lane, row
+    for lane in range(LANES):
+        one = two = three = size = 0
+        for block in range(BLOCKS):
+            row = block * LANES + lane
+            losses[row] = 0
+            weight = weights[row] if is_weighted else 1
+            one += weight
+            two += weight * fabs(truths[row])
+            three += 0 if (weight >= 0) & (weight <= LARGEST) else 1
+            size = max(size, fabs(truths[row]))
+        ones[lane], twos[lane], threes[lane], sizes[lane] = one, two, three, size
+    total_weight, largest_target = folded(ones), folded(sizes)
+    columns.is_valid = folded(threes) == 0
+    add(&sums.terms[WEIGHT], total_weight)
+    add(&sums.terms[ABSOLUTE_TARGET], folded(twos))
     for at in range(layout.size):
         place = &layout.places[at]
-        terms, level = levels[place.slot].terms, place.level
+        terms, slope = levels[place.slot].terms, 2 * place.level - 1
         values, others = place.chunk, layout.places[at - (at > 0)].chunk
-        for row in range(CHUNK):
-            truth, value = truths[row], values[row]
-            under, over = positive(truth - value), positive(value - truth)
-            losses[row] += level * under + (1 - level) * over
-            crossed[row] = 1 if value < others[row] else crossed[row]
-            invalid[row] = invalid[row] if fabs(value) <= LARGEST else 1
-            one[row], two[row] = weights[row] * under, weights[row] * over
-            three[row] = weights[row] if truth <= value else 0
+        fetch_ahead(layout, at, first + CHUNK)
+        for lane in range(LANES):
+            one = two = three = fall = size = 0
+            for block in range(BLOCKS):
+                row = block * LANES + lane
+                weight, error = weights[row] if is_weighted else 1, truths[row] - values[row]
+                losses[row] += fabs(error) + slope * error
+                one += weight * (fabs(error) + error)
+                two += weight * (fabs(error) - error)
+                three += 0 if error > 0 else weight
+                fall = max(fall, others[row] - values[row])
+                if is_weighted:
+                    size += fabs(error)
+            ones[lane], twos[lane], threes[lane], falls[lane], sizes[lane] = one, two, three, fall, size
+        place.under, place.over = folded(ones) / 2, folded(twos) / 2
+        loss += place.level * place.under + (1 - place.level) * place.over
         levels[place.slot].events += <int>CHUNK
-        add(&terms[LEVEL_WEIGHT], weight)
-        add(&terms[UNDER], total(one))
-        add(&terms[OVER], total(two))
-        add(&terms[BELOW], total(three))
+        add(&terms[LEVEL_WEIGHT], total_weight)
+        add(&terms[UNDER], place.under)
+        add(&terms[OVER], place.over)
+        add(&terms[BELOW], folded(threes))
+        # The sums bound every value, and hold any NaN. Only past the bound is each one checked.
+        size = folded(sizes) if is_weighted else place.under + place.over
+        if not largest_target + size < LARGEST / 2:
+            for row in range(CHUNK):
+                columns.is_valid &= (fabs(truths[row]) <= LARGEST) & (fabs(values[row]) <= LARGEST)
+        if folded(falls) > 0:
+            if not has_crossed:
+                memset(crossed, 0, sizeof(crossed))
+            has_crossed = True
+            for row in range(CHUNK):
+                crossed[row] = 1 if values[row] < others[row] else crossed[row]
     for at in range(layout.size):
         place = &layout.places[at]
         if place.upper == NO_PLACE:
             continue
         values, others = place.chunk, layout.places[place.upper].chunk
-        for row in range(CHUNK):
-            truth = truths[row]
-            one[row] = weights[row] if (values[row] <= truth) & (truth <= others[row]) else 0
-            two[row] = weights[row] * (others[row] - values[row])
-            three[row] = weights[row] * (positive(values[row] - truth) + positive(truth - others[row]))
-        covered, width = total(one), total(two)
-        add_interval(levels[place.slot].terms, weight, covered, width, total(three))
+        for lane in range(LANES):
+            one = two = three = 0
+            for block in range(BLOCKS):
+                row = block * LANES + lane
+                weight, width = weights[row] if is_weighted else 1, others[row] - values[row]
+                one += weight if min(truths[row] - values[row], others[row] - truths[row]) >= 0 else 0
+                two += weight * width
+                three += weight * width * width
+            ones[lane], twos[lane], threes[lane] = one, two, three
+        covered, width = folded(ones), folded(twos)
+        error = place.over + layout.places[place.upper].under
+        add_interval(levels[place.slot].terms, total_weight, covered, width, error)
         if at == layout.widest:
-            for row in range(CHUNK):
-                one[row] = weights[row] * (others[row] - values[row]) * (others[row] - values[row])
-            add_widest(sums, weight, covered, width, total(one))
+            add_widest(sums, total_weight, covered, width, folded(threes))
     if layout.median != NO_PLACE:
-        values = layout.places[layout.median].chunk
-        for row in range(CHUNK):
-            value = fabs(truths[row] - values[row])
-            one[row], two[row] = weights[row] * value, weights[row] * value * value
-        add(&sums.terms[MEDIAN_WEIGHT], weight)
-        add(&sums.terms[MEDIAN_ERROR], total(one))
-        add(&sums.terms[SQUARED_MEDIAN_ERROR], total(two))
+        place = &layout.places[layout.median]
+        values = place.chunk
+        for lane in range(LANES):
+            one = 0
+            for block in range(BLOCKS):
+                row = block * LANES + lane
+                error = truths[row] - values[row]
+                one += (weights[row] if is_weighted else 1) * error * error
+            ones[lane] = one
+        add(&sums.terms[MEDIAN_WEIGHT], total_weight)
+        add(&sums.terms[MEDIAN_ERROR], place.under + place.over)
+        add(&sums.terms[SQUARED_MEDIAN_ERROR], folded(ones))
     for row in range(CHUNK):
-        out[row] = losses[row] / size
-        one[row] = weights[row] * out[row]
-    add(&sums.terms[LOSS], total(one))
+        out[row] = rank_of(losses[row] * share)
+    add(&sums.terms[LOSS], loss / layout.size)
     sums.events += <int>CHUNK
-    sums.crossed += total(crossed)
-    columns.is_valid = total(invalid) == 0
+    if has_crossed:
+        sums.crossed += total(crossed)

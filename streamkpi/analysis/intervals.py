@@ -14,6 +14,7 @@ from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
+from streamkpi.metrics.quantile import QuantileMetrics
 from streamkpi.metrics.ranking import RankingMetrics
 from streamkpi.metrics.regression import RegressionMetrics
 
@@ -225,6 +226,24 @@ def _regression(
     }
 
 
+def _quantile(metrics: QuantileMetrics, values: _Values, sample: _Sample) -> dict[str, Interval]:
+    totals, found = metrics.totals(), {}
+    distribution = metrics.task.loss().distribution
+    if distribution:
+        variance = _variance(*distribution(metrics))
+        found["pinball_loss"] = _mean_loss(values["pinball_loss"], variance, sample.size)
+    for name, squares, weight in (
+        ("mae", totals["squared_median_error"], totals["median_weight"]),
+        ("interval_width", totals["squared_width"], totals["interval_weight"]),
+    ):
+        if weight:
+            variance = squares / weight - values[name] * values[name]
+            found[name] = _mean_loss(values[name], variance, sample.size_of(weight))
+    if weight := totals["interval_weight"]:
+        found["interval_coverage"] = _wilson(values["interval_coverage"], sample.size_of(weight))
+    return found
+
+
 def _mad(errors: Floats, weights: Floats, size: float) -> Interval:
     """From the order of the distances to the median. `errors` ascend."""
     if not len(errors):
@@ -244,5 +263,6 @@ _METHODS: dict[type, Callable[[Any, _Values, _Sample], dict[str, Interval]]] = {
     MulticlassMetrics: _multiclass,
     MultilabelMetrics: _multilabel,
     RankingMetrics: _ranking,
+    QuantileMetrics: _quantile,
     RegressionMetrics: _regression,
 }

@@ -55,7 +55,7 @@ class Display:
             metrics = window["metrics"]
             line += f"; window {window['start']} count={metrics['count']} "
             if self._config.labels:
-                line += f"coverage={number(window['coverage'])} mature={window['mature']} ".lower()
+                line += f"label_coverage={number(window['coverage'])} mature={window['mature']} ".lower()
             line += " ".join(f"{name}={number(metrics[name])}" for name in headlines)
         log.info("%s", line)
 

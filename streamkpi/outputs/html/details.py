@@ -8,6 +8,7 @@ from streamkpi.metrics.classifier import OWN_SHARES
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import comparison_figures, error_figures
 from streamkpi.outputs.html.heat_maps import heat_maps
+from streamkpi.outputs.html.quantiles import quantile_figures
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.outputs.html.timeline import metric_over_time
@@ -43,6 +44,7 @@ def details(
         "classes": classes,
         "scores": score_figures(summary, metrics),
         "errors": error_figures(summary, metrics),
+        "quantiles": quantile_figures(summary),
         "comparison": comparison
         and comparison_figures(comparison, ("champion", "challenger"), is_alone=False),
         "drift": sorted(drift, key=lambda row: -row["psi"]),

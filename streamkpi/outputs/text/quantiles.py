@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.console import RenderableType
 
 from streamkpi.metrics.base import Figures
-from streamkpi.outputs.text.formatting import UNDEFINED, new_table, number, percent
+from streamkpi.outputs.text.formatting import new_table, number
 
 
 class Rows(NamedTuple):
@@ -27,7 +27,7 @@ def interval_rows(summary: Figures) -> Rows:
     cells = [
         [
             f"{nominal(share)} ({each['lower']} to {each['upper']})",
-            _share(each["interval_coverage"]),
+            number(each["interval_coverage"]),
             *(number(each[name]) for name in ("interval_width", "interval_score")),
         ]
         for share, each in summary["central_intervals"].items()
@@ -37,7 +37,7 @@ def interval_rows(summary: Figures) -> Rows:
 
 def level_rows(summary: Figures) -> Rows:
     cells = [
-        [level, _share(each["quantile_coverage"]), number(each["pinball_loss"])]
+        [level, number(each["quantile_coverage"]), number(each["pinball_loss"])]
         for level, each in summary["levels"].items()
     ]
     return Rows(["level", "y_true at or below", "pinball loss"], cells)
@@ -45,7 +45,3 @@ def level_rows(summary: Figures) -> Rows:
 
 def nominal(share: str) -> str:
     return f"{100 * float(share):.10g}%"
-
-
-def _share(share: float | None) -> str:
-    return UNDEFINED if share is None else percent(share)

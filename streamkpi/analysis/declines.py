@@ -12,6 +12,7 @@ _FEWEST_BEFORE = 2
 _FEWEST_WITHOUT_ERRORS = 4  # on each side, where only the points' spread tells the noise
 _GAIN_OF_AN_END = 12  # in variances: how much better a run must fit, to be said to have ended
 _MOST_CORRELATION = 0.9
+_MOST_WIDENING = 4  # or no break could show in a few windows
 
 
 class Run(NamedTuple):
@@ -27,7 +28,7 @@ def worse_run(badness: Floats, counts: Floats, errors: Floats | None, alpha: flo
 
     Each point is of `counts` events, and `errors` are their standard errors. The noise is the
     larger of those and the points' own spread, and more if neighbours are alike, as in a daily
-    cycle. A stable series gets a run with a chance of about `alpha` at most.
+    cycle. Independent points get a run with a chance of about `alpha` at most.
     """
     size, shortest = len(badness), _FEWEST_WITHOUT_ERRORS if errors is None else 1
     earliest = max(_FEWEST_BEFORE, shortest)
@@ -42,18 +43,21 @@ def worse_run(badness: Floats, counts: Floats, errors: Floats | None, alpha: flo
     gains = (sums[ends] - sums[firsts]).clip(min=0) ** 2 / (inside * (1 - inside / weights[-1]))
 
     best, lasting = gains.argmax(), np.where(ends == size, gains, -1).argmax()
-    noise = _noise(values, counts, firsts[best], ends[best])
-    if errors is not None:
-        noise = max(noise, float(np.mean(counts * (errors / scale) ** 2)))
-    if gains[best] - gains[lasting] <= _GAIN_OF_AN_END * noise:
+    spread = _noise(values, counts, firsts[best], ends[best])
+    sampling = 0 if errors is None else float(np.mean(counts * (errors / scale) ** 2))
+    if gains[best] - gains[lasting] <= _GAIN_OF_AN_END * max(spread, sampling):
         best = lasting
     first, end = int(firsts[best]), int(ends[best])
 
-    z, own_noise = -NormalDist().inv_cdf(alpha / len(gains)), noise
-    if errors is None:
-        # One outlier must not carry its run, and a spread from few points is itself uncertain.
-        own_noise = max(noise, _noise(values[first:end], counts[first:end]))
-        z = math.sqrt((size - 3) * math.expm1(z * z / (size - 3.5)))
+    z = -NormalDist().inv_cdf(alpha / len(gains))
+    # A spread from few points is itself uncertain: this is about the square of Student's t over z.
+    freedom = max(size - 3, 1)
+    widening = freedom * math.expm1(z * z / (freedom - 0.5)) / z**2
+    if errors is None:  # one outlier must not carry its run
+        noise = spread * widening
+        own_noise = max(spread, _noise(values[first:end], counts[first:end])) * widening
+    else:
+        noise = own_noise = sampling + max(spread - sampling, 0) * min(widening, _MOST_WIDENING)
     rise = (sums[end] - sums[first]) / inside[best] - sums[first] / weights[first]
     error = math.sqrt(noise / weights[first] + own_noise / inside[best])
     return Run(first, end, z) if rise > max(z * error, 1e-9) else None

@@ -1,7 +1,7 @@
 """A summary's windows, to be read again in other groups."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeAlias
 
@@ -17,7 +17,7 @@ from streamkpi.state.panes import DISTRIBUTIONS, Pane, Panes
 from streamkpi.state.windows import ONE_WINDOW, Slice, Window, Windowing
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
-from streamkpi.times import instant_of, parse_duration
+from streamkpi.times import DAY, LONGEST_DURATION, Times, instant_of, parse_duration
 
 Scan: TypeAlias = Callable[[Selection, Window, Windowing], Iterator[tuple[int, Panes]]]
 
@@ -33,6 +33,12 @@ def scan_of(store: Store) -> Scan:
 
 def span_of(row: Figures) -> Window:
     return Window(*(instant_of(datetime.fromisoformat(row[edge])) for edge in ("start", "end")))
+
+
+def group_starts(groups: Windowing, times: Times) -> Times:
+    """Of the groups that hold any of these times, which ascend."""
+    numbers = groups.number_of(times)
+    return np.asarray(groups.start_at(numbers[np.append(True, numbers[1:] != numbers[:-1])]))
 
 
 @dataclass(frozen=True)
@@ -62,33 +68,18 @@ class History:
 
     def groups(self, starts: Sequence[int], most: int) -> Windowing:
         """The shortest round length of which at most so many hold these windows."""
-        times = np.array(starts)
-
-        def count(groups: Windowing) -> int:
-            return len(np.unique(groups.number_of(times)))
-
+        times, found = np.array(starts), self.windows
         if len(starts) <= most:
-            return self.windows
+            return found
         # Whole hours or days are far quicker to read, so they are used if there are enough.
         rolled_up = (Windowing(x, is_global=False) for x in self.store.rollups.lengths)
-        unit = max((x.length for x in rolled_up if count(x) >= most // 4), default=1)
-        own, found = self.windows, self.windows
-        zone = own.calendar.zone if own.calendar else UTC
-        multiples = (own.length * step * 10**power for power in range(7) for step in (2, 5, 10))
-        if own.calendar:
-            count_of, name = own.calendar.count, own.calendar.unit
-            others = [f"{count_of * x // own.length}{name}" for x in multiples]
-        else:
-            others = list(map(own.format, multiples))
-        for text in (*_ROUND_LENGTHS, *others):
-            length = parse_duration(text)
-            if length <= own.length or length % unit:
-                continue
-            groups = Windowing(length, is_global=False, calendar=Calendar.of(text, zone))
-            edges = groups.start_at(np.unique(groups.number_of(times)))
-            if (own.start_of(edges) == edges).all():  # no window is split
+        enough = (x.length for x in rolled_up if len(group_starts(x, times)) >= most // 4)
+        unit = max(enough, default=1)
+        for groups in _longer_than(self.windows):
+            # Windows such as 7m divide no rollup, so their groups cannot be whole ones.
+            if groups.length % unit == 0 or unit % self.windows.length:
                 found = groups
-                if len(edges) <= most:
+                if len(group_starts(groups, times)) <= most:
                     break
         return found
 
@@ -106,3 +97,17 @@ class History:
 
     def figures(self, pane: Pane) -> Figures:
         return with_intervals(self.store, pane, pane.figures())
+
+
+def _longer_than(windows: Windowing) -> Iterator[Windowing]:
+    """Those that split no window: round lengths, and then multiples, for windows such as 7h."""
+    calendar = windows.calendar
+    is_round = calendar.count == 1 if calendar else DAY % windows.length == 0
+    for text in _ROUND_LENGTHS if is_round else ():
+        if (length := parse_duration(text)) > windows.length and length % windows.length == 0:
+            own = Calendar.of(text, calendar.zone if calendar else UTC)
+            yield Windowing(length, is_global=False, calendar=own)
+    for factor in (2**power for power in range(1, 16)):
+        if (length := windows.length * factor) <= LONGEST_DURATION:
+            own = calendar and replace(calendar, count=calendar.count * factor)
+            yield Windowing(length, is_global=False, calendar=own)

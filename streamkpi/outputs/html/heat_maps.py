@@ -22,6 +22,7 @@ from streamkpi.times import format_time
 _PSI_STEPS = (0.1, 0.25, 0.5, 1)
 _MISSING_STEPS = (0.01, 0.05, 0.2, 0.5)
 _FEWEST_IN_A_CELL = 10
+_NOISE_IN_A_FALL = 3  # a smaller one stays pale, unless its row has got worse
 _MOST_NAMED = 3
 _MOST_TICKS = 4
 
@@ -41,8 +42,8 @@ class _Strips:
         for last, column in pairwise(columns):
             self._columns += [column] if last.span.end == column.span.start else [None, column]
         self.titles = {x.key: span_text(x.span.to_json(), zone) for x in columns}
-        step = -(-len(self._columns) // _MOST_TICKS)
-        pieces = [self._columns[at : at + step] for at in range(0, len(self._columns), step)]
+        cuts = {len(self._columns) * at // _MOST_TICKS for at in range(_MOST_TICKS + 1)}
+        pieces = [self._columns[first:end] for first, end in pairwise(sorted(cuts))]
         # Each is a time, and how many cells there are until the next.
         self.ticks = [(_time(x[0].span.start, zone) if x[0] else "", len(x)) for x in pieces]
 
@@ -76,13 +77,13 @@ def heat_maps(task: Task, trends: Trends, zone: str) -> dict[str, Any]:
 def _segment_maps(task: Task, trends: Trends, strips: _Strips) -> dict[str, Any]:
     name, spans, segments = trends.changes[0]
     metric = task.metric(name)
-    steps = _steps(metric, [row for each in segments for row in each.rows], trends.columns)
+    steps = _steps(metric, [row for each in segments for row in each.rows])
     return {
         "metric": name,
         "spans": [span.to_json() for span in spans],
         "is_provisional": trends.is_provisional,
         "has_waiting": any(column.is_waiting for column in trends.columns),
-        "steps": [f"{float(f'{step:.2g}'):,g}" for step in steps],
+        "steps": [f"{step:,g}" for step in steps],
         "fewest": _FEWEST_IN_A_CELL,
         "segments": [
             {
@@ -100,18 +101,14 @@ def _time(instant: int, zone: str) -> str:
 
 
 def _where(change: Change) -> str:
-    fallen = [row for each in change.segments for row in each.rows if (row.fall or 0) > 0]
-    fallen.sort(key=lambda row: -(row.fall or 0))
-    named = [
-        f"{_name(row)} ({number(row.before)} to {number(row.after)})"
-        for row in fallen
-        if row.is_beyond_chance is not False
-    ]
-    return f" It worsened most for {', then '.join(named[:_MOST_NAMED])}." if named else ""
-
-
-def _name(row: SegmentTrend) -> str:
-    return " and ".join(map(" = ".join, row.which.to_json().items()))
+    rows = [row for each in change.segments for row in each.rows]
+    fallen = [row for row in rows if (row.fall or 0) > 0 and row.is_beyond_chance is not False]
+    named, fields = [], None
+    for row in sorted(fallen, key=lambda row: -(row.fall or 0))[:_MOST_NAMED]:
+        field = "" if row.which.fields == fields else f"{segment_title(row.which.fields)} = "
+        figures, fields = f"{number(row.before)} to {number(row.after)}", row.which.fields
+        named.append(f"{field}{segment_title(row.which.values)} ({figures})")
+    return f" It worsened most for {', then '.join(named)}." if named else ""
 
 
 def _when(decline: Decline, zone: str) -> str:
@@ -135,29 +132,29 @@ def _fall(metric: Metric, row: SegmentTrend, value: float | None, count: int) ->
     return metric.badness(value) - metric.badness(usual)
 
 
-def _steps(metric: Metric, rows: list[SegmentTrend], columns: list[Column]) -> list[float]:
-    """The least fall of each level. The first is above the usual noise, so a stable map is pale."""
-    keys = [x.key for x in columns if not x.is_waiting] or [x.key for x in columns]
-    series = [
-        [_fall(metric, row, *row.cells[key]) for key in keys if key in row.cells] for row in rows
-    ]
-    falls = [[fall for fall in each if fall is not None] for each in series]
-    noise = median([abs(b - a) for each in falls for a, b in pairwise(each)] or [0])
-    largest = max((fall for each in falls for fall in each), default=0)
-    first = max(min(2 * noise, largest / 4) if _has_fallen(rows) else 3 * noise, largest / 5)
-    return [(first or 0.01) * level for level in range(1, 5)]
+def _noise(metric: Metric, row: SegmentTrend) -> float:
+    """The usual step from one cell to the next, which is about one standard deviation."""
+    falls = [x for cell in row.cells.values() if (x := _fall(metric, row, *cell)) is not None]
+    return median([abs(after - before) for before, after in pairwise(falls)] or [0])
 
 
-def _has_fallen(rows: list[SegmentTrend]) -> bool:
-    return any(row.is_beyond_chance and (row.fall or 0) > 0 for row in rows)
+def _steps(metric: Metric, rows: list[SegmentTrend]) -> list[float]:
+    """The least fall of each level. The row that fell most gets the third."""
+    largest = max((row.fall or 0 for row in rows if row.is_beyond_chance), default=0)
+    noise = median([_noise(metric, row) for row in rows] or [0])
+    first = largest / 3.5 if largest > 0 else _NOISE_IN_A_FALL * noise or 0.01
+    return [float(f"{first:.2g}") * level for level in range(1, 5)]
 
 
 def _segment_row(
     row: SegmentTrend, metric: Metric, steps: list[float], strips: _Strips, trends: Trends
 ) -> dict[str, Any]:
+    has_fallen = row.is_beyond_chance and (row.fall or 0) > 0
+    least = 0 if has_fallen else _NOISE_IN_A_FALL * _noise(metric, row)
+
     def draw(cell: tuple[float | None, int], column: Column) -> Cell:
         (value, count), fall = cell, _fall(metric, row, *cell)
-        classes = "few" if fall is None else f"level-{bisect(steps, fall)}"
+        classes = "few" if fall is None else f"level-{bisect(steps, fall) * (fall > least)}"
         text = f"{metric.name} {number(value)}, of {count:,} with a label"
         if column.is_waiting:
             return Cell(f"{classes} waiting", f"{text} so far")

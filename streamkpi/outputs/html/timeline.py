@@ -33,13 +33,14 @@ def metric_over_time(
         return None
     points, declines = (trends.points, trends.declines) if trends else (None, [])
     times = _TimeAxis(summary, points, config.shown_zone)
-    marks = times.threshold_marks() + times.decline_marks(declines)
     names = [*summary["metrics"], "coverage"]
     variants = [
         {
             "y": axis(name),
             "series": _lines(times, name),
-            "marks": _marks(config, summary, name) + marks,
+            "marks": _marks(config, summary, name)
+            + times.threshold_marks()
+            + times.decline_marks([x for x in declines if x.metric == name]),
         }
         for name in names
     ]

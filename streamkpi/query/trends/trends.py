@@ -3,15 +3,17 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from streamkpi.metrics.base import Figures
-from streamkpi.query.history import History, span_of
+from streamkpi.query.history import History, group_starts, span_of
 from streamkpi.query.trends.declines import Decline, declines_in
 from streamkpi.query.trends.features import FeatureTrend, feature_trends
 from streamkpi.query.trends.segments import SegmentTrends, add_cells, segment_changes
 from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.times import latest_credible, now
 
-MOST_POINTS = 400  # in a chart over time
+MOST_POINTS = 200  # in a chart over time
 _MOST_COLUMNS = 48  # in a heat map
 
 
@@ -62,7 +64,7 @@ def trends_of(history: History, summary: Figures) -> Trends | None:
     final_end = span_of(waiting[0]).start if waiting else edges.end
     labelled = [row for row in rows if row["metrics"]["count"]]
     final = [row for row in labelled if span_of(row).end <= final_end]
-    keys = dict.fromkeys(by_column.start_of(start) for start in starts)
+    keys = group_starts(by_column, np.array(starts)).tolist()
     columns = [
         Column(key, span := by_column.span(key, key).overlap(edges), span.end > final_end)
         for key in keys

@@ -119,10 +119,11 @@ class TableCodec:
 
     def _roles(self, prefix: str, table: Table, size: int) -> Columns:
         types = self._types.items()
-        return {role: _like(table.get(prefix + role), like, size) for role, like in types}
+        return {role: role_column(table.get(prefix + role), like, size) for role, like in types}
 
 
-def _like(column: Any, like: Any, size: int) -> Any:
+def role_column(column: Any, like: Any, size: int) -> Any:
+    """As a block gives it, which may be not at all, in the type of its role."""
     if like is None:
         return None
     if not isinstance(like, ClassRows):

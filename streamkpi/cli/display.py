@@ -55,7 +55,8 @@ class Display:
             metrics = window["metrics"]
             line += f"; window {window['start']} count={metrics['count']} "
             if self._config.labels:
-                line += f"label_coverage={number(window['coverage'])} mature={window['mature']} ".lower()
+                share = number(window["coverage"])
+                line += f"label_coverage={share} mature={window['mature']} ".lower()
             line += " ".join(f"{name}={number(metrics[name])}" for name in headlines)
         log.info("%s", line)
 

@@ -34,7 +34,7 @@ Output = Annotated[Path | None, option("PATH", "Write to this file.")]
 TASK_OPTION = option("TASK", "binary, multiclass, multilabel, regression, quantile or ranking.")
 Task = Annotated[Text, TASK_OPTION]
 YTrue = Annotated[Text, option("FIELD", "The true label or value.")]
-YPred = Annotated[Text, option("FIELD", "The predicted label or value.")]
+YPred = Annotated[Text, option("FIELD", "The predicted label or value. Quantile: p10,p90 or 'q*'.")]
 YScore = Annotated[
     Text, option("FIELD", "The positive class's score. Multiclass: a mapping, cat,dog or 'p_*'.")
 ]
@@ -42,6 +42,7 @@ Weight = Annotated[Text, option("FIELD", "Each event's weight.")]
 Positive = Annotated[Text, option("LABEL", "The positive class.")]
 Threshold = Annotated[float | None, option("X", "The least positive score (0.5).")]
 K = Annotated[int | None, option("N", "Ranking: how many ranks count (10).", "--k")]
+Levels = Annotated[Text, option("LIST", "Quantile: the levels to score, as in 0.1,0.5,0.9.")]
 Timestamp = Annotated[Text, option("FIELD", "The event's time.")]
 Labels = Annotated[Text, option("FILE", "Labels that come apart, joined by id.")]
 Ids = Annotated[Texts, option("FIELD", "Identifies a prediction. Repeatable.")]
@@ -70,6 +71,8 @@ def keys_of(context: typer.Context, file_keys: dict[str, Any] | None = None) -> 
     for table in ("labels", "reference"):
         if flags.get(table):
             keys.setdefault(table, {})["source"] = flags[table]
+    if "levels" in flags:
+        keys["levels"] = _levels(flags["levels"])
     if "where" in flags:
         keys.setdefault("predictions", {})["where"] = _conditions(flags["where"])
     return keys
@@ -104,6 +107,15 @@ def check_output(output: Path | None, inputs: Iterable[str | Path | None]) -> No
         matches = files_at(pattern)
         if output.resolve() in (Path(name).resolve() for name in [pattern, *matches]):
             raise ConfigError(f"--output would overwrite the input {output}")
+
+
+def _levels(flag: str) -> list[float]:
+    try:
+        return list(map(float, flag.split(",")))
+    except ValueError:
+        raise ConfigError(
+            f"--levels: expected numbers such as 0.1,0.9, got {shown(flag)}"
+        ) from None
 
 
 def _conditions(flags: list[str]) -> dict[str, str]:

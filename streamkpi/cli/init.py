@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from streamkpi.cli.flags import K, Text, Texts, keys_of, option
+from streamkpi.cli.flags import K, Levels, Text, Texts, keys_of, option
 from streamkpi.errors import ConfigError, SourceError
 
 log = logging.getLogger("streamkpi")
@@ -20,6 +20,7 @@ def init(
     ],
     task: Annotated[Text, option("TASK", "The task, where more than one fits.")] = None,
     k: K = None,
+    levels: Levels = None,
     where: Annotated[Texts, option("FIELD=VALUE", "Look at one model of several.")] = None,
     labels: Annotated[Text, option("SOURCE", "Labels that come apart, joined by id.")] = None,
     config: Annotated[Path | None, option("TOML", "A file whose [kafka] has the login.")] = None,

@@ -25,6 +25,7 @@ def report(
     positive: flags.Positive = None,
     threshold: flags.Threshold = None,
     k: flags.K = None,
+    levels: flags.Levels = None,
     timestamp: flags.Timestamp = None,
     window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
     segments: Annotated[
@@ -125,6 +126,7 @@ def compare(
     positive: flags.Positive = None,
     threshold: flags.Threshold = None,
     k: flags.K = None,
+    levels: flags.Levels = None,
     timestamp: flags.Timestamp = None,
     window: Annotated[Text, option("LENGTH", "Events this close may be correlated.")] = None,
     labels: flags.Labels = None,

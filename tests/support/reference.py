@@ -98,6 +98,24 @@ def regression(y_true, y_pred, weight=None):
     }
 
 
+def quantile(y_true, y_pred, levels, weight=None):
+    """`y_pred` has a column for each level."""
+    y, columns = np.asarray(y_true, float), dict(zip(levels, np.transpose(y_pred), strict=True))
+    losses = [
+        sk.mean_pinball_loss(y, column, alpha=level, sample_weight=weight)
+        for level, column in columns.items()
+    ]
+    result = {"count": len(y), "pinball_loss": np.mean(losses), "wis": 2 * np.mean(losses)}
+    result |= dict.fromkeys(["mae", "interval_coverage", "interval_width"], math.nan)
+    if 0.5 in columns:
+        result["mae"] = sk.mean_absolute_error(y, columns[0.5], sample_weight=weight)
+    if lows := [x for x in levels if x < 0.5 and round(1 - x, 9) in columns]:
+        low, high = columns[min(lows)], columns[round(1 - min(lows), 9)]
+        result["interval_coverage"] = np.average((low <= y) & (y <= high), weights=weight)
+        result["interval_width"] = np.average(high - low, weights=weight)
+    return result
+
+
 AVERAGED = {
     "precision": sk.precision_score,
     "recall": sk.recall_score,

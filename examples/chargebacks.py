@@ -5,6 +5,7 @@
     streamkpi query examples/chargebacks.toml
 
 Precision is 0.53. Without `default`, only the fraudulent payments have labels, and it reads 1.0.
+From 20 January, fraud in the app slips past the model, and the rule on `money_lost` fires.
 """
 
 import csv
@@ -14,21 +15,24 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 START, END = datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 3, 2, tzinfo=UTC)
+ATTACK = datetime(2026, 1, 20, tzinfo=UTC)
 PAYMENTS = 30_000
 
 folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
-chance = random.Random(0)
+chance, shop = random.Random(0), random.Random(1)
 payments, chargebacks = [], []
 for number in range(PAYMENTS):
     time = START + (END - START) * number / PAYMENTS
     score = round(chance.betavariate(0.5, 3), 4)
-    payments.append((time, f"pay-{number}", score))
+    amount, channel = round(shop.lognormvariate(3.8, 0.7), 2), shop.choice(["app", "web", "till"])
+    payments.append((time, f"pay-{number}", score, amount, channel))
+    slips_past = time >= ATTACK and channel == "app" and score < 0.5 and shop.random() < 0.5
     reported = time + timedelta(days=chance.uniform(1, 28))
-    if chance.random() < 0.78 * score and reported < END:
+    if (chance.random() < 0.78 * score or slips_past) and reported < END:
         chargebacks.append((reported, f"pay-{number}"))
 
 with (folder / "payments.csv").open("w", newline="") as file:
-    csv.writer(file).writerows([("time", "payment_id", "score"), *payments])
+    csv.writer(file).writerows([("time", "payment_id", "score", "amount", "channel"), *payments])
 with (folder / "chargebacks.csv").open("w", newline="") as file:
     csv.writer(file).writerows([("time", "payment_id"), *sorted(chargebacks)])
 print(f"Wrote {len(payments):,} payments and {len(chargebacks):,} chargebacks to {folder}")

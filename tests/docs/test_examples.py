@@ -66,6 +66,20 @@ def test_chargebacks(tmp_path):
     assert result["metrics"]["precision"] == pytest.approx(fraud[flagged].mean(), abs=1e-12)
     assert round(result["metrics"]["precision"], 2) == 0.53
 
+    is_mature = day + pd.Timedelta("31D") <= payments.time.max()
+    lost = (payments.amount * (fraud & (payments.score < 0.5)))[is_mature]
+    by_day, by_channel = lost.groupby(day).sum(), lost.groupby(payments.channel).sum()
+    assert result["metrics"]["money_lost"] == pytest.approx(lost.sum(), rel=1e-12)
+    mature = [x["metrics"]["money_lost"] for x in result["windows"] if x["mature"]]
+    assert mature == pytest.approx(by_day.tolist(), rel=1e-12)
+    channels = {x["segment"]["channel"]: x["metrics"]["money_lost"] for x in result["segments"]}
+    assert channels == pytest.approx(by_channel.to_dict(), rel=1e-12)
+    (alert,), first = result["alerts"], by_day[by_day > 4500].index[0]
+    assert first == pd.Timestamp("2026-01-20", tz="UTC")
+    assert pd.Timestamp(alert["opened"]) == first + pd.Timedelta("31D")
+    assert alert["value"] == pytest.approx(by_day[first])
+    assert alert["causes"][0]["segment"] == {"channel": "app"}
+
     toml.write_text(toml.read_text().replace("default = 0", ""))
     without = streamkpi_json("report", tmp_path / "payments.csv", "--config", toml)
     assert without["metrics"]["precision"] == 1

@@ -13,6 +13,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the shapes of t
 PARTS = (
     "speed",
     "quantiles",
+    "ranking",
     "reports",
     "streaming",
     "fleet",

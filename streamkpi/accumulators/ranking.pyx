@@ -32,7 +32,8 @@ MEASURES = "ndcg", "precision", "recall", "map", "mrr", "hit_rate"
 
 cdef enum:
     STEPS = 20  # of NDCG from 0 to 1, for its distribution
-    FEW = 32  # items, which are quicker to compare in pairs than to hash or to sort
+    FEW = 32  # items, which are quicker to compare in pairs than to hash
+    SMALL = 8  # whole grades below this are counted, and need no sorting
     TABULATED = 1024  # ranks
 
 
@@ -52,6 +53,11 @@ cdef struct Score:
     bint has_relevant
     bint is_short
     bint repeats
+
+
+cdef struct Ideal:
+    double gain  # of the best k of all the graded items
+    Py_ssize_t relevant
 
 
 cdef double[TABULATED] DISCOUNTS
@@ -104,13 +110,11 @@ cdef class ItemReader:
 
     @cython.final
     cdef dict truth(self, object value):
-        """Each grade is a float or an int."""
+        """The items whose grade is above 0."""
         if type(value) not in (dict, list, set, tuple):
             value = self.read_truth(value)
         if type(value) is not dict:
             return {self.name("y_true", item): 1.0 for item in value}
-        if are_grades(<dict>value):
-            return <dict>value
         cdef dict grades = {}
         cdef double grade
         for item, given in (<dict>value).items():
@@ -132,9 +136,8 @@ cdef class ItemReader:
             try:
                 if are_truths:
                     for name, grade in self.truth(value).items():
-                        if grade > 0:
-                            codes.append(names.setdefault(name, len(names)))
-                            grades.append(grade)
+                        codes.append(names.setdefault(name, len(names)))
+                        grades.append(grade)
                 else:
                     for name in self.ranking(value)[: self.k]:
                         codes.append(names.setdefault(name, len(names)))
@@ -142,16 +145,6 @@ cdef class ItemReader:
                 row_errors.setdefault(row, str(error))
             ends[row + 1] = len(codes)
         return list(names), edges, np.array(codes, np.int32), np.array(grades, np.float64)
-
-
-cdef bint are_grades(dict given) noexcept:
-    cdef Py_ssize_t position = 0
-    cdef PyObject *item
-    cdef PyObject *grade
-    while PyDict_Next(given, &position, &item, &grade):
-        if not (is_name(<object>item) and fabs(plain_number(<object>grade)) <= LARGEST):
-            return False
-    return True
 
 
 @cython.final
@@ -210,7 +203,7 @@ cdef class RankingAccumulator(Accumulator):
         cdef Score score
         if not 0 <= mass <= LARGEST:
             mass = self._read_weight(weight)
-        self.measure(self._items.truth(y_true), self._items.ranking(y_pred), &score)
+        self.measure_values(y_true, y_pred, &score)
         step(&self.sums, &score, mass)
 
     def _add_values(
@@ -223,7 +216,7 @@ cdef class RankingAccumulator(Accumulator):
         memset(&sums, 0, sizeof(Sums))
         for row, (truth, ranking) in enumerate(zip(truths, rankings, strict=True)):
             try:
-                self.measure(self._items.truth(truth), self._items.ranking(ranking), &score)
+                self.measure_values(truth, ranking, &score)
             except InvalidEvent as error:
                 row_errors.setdefault(row, str(error))
             else:
@@ -274,7 +267,21 @@ cdef class RankingAccumulator(Accumulator):
         return np.array([value_of(self.sums.by_ndcg[at]) for at in range(STEPS + 1)])
 
     @cython.final
+    cdef int measure_values(self, y_true, y_pred, Score* score) except -1:
+        cdef Ideal ideal
+        if type(y_true) is dict and self.find_ideal(<dict>y_true, &ideal, True):
+            return self.compare(<dict>y_true, self._items.ranking(y_pred), ideal, score)
+        return self.measure(self._items.truth(y_true), self._items.ranking(y_pred), score)
+
+    @cython.final
     cdef int measure(self, dict truth, list ranking, Score* score) except -1:
+        cdef Ideal ideal
+        if not self.find_ideal(truth, &ideal, False):
+            raise ValueError("a grade is not a finite number")
+        return self.compare(truth, ranking, ideal, score)
+
+    @cython.final
+    cdef int compare(self, dict truth, list ranking, Ideal ideal, Score* score) except -1:
         cdef Py_ssize_t place, hits = 0, k = self._items.k, length = min(len(ranking), k)
         cdef double grade, gain = 0, precisions = 0
         cdef PyObject* found
@@ -293,48 +300,58 @@ cdef class RankingAccumulator(Accumulator):
                 precisions += <double>hits / (place + 1)
                 if hits == 1:
                     score.of[RECIPROCAL_RANK] = 1.0 / (place + 1)
-            if score.repeats:  # it earns only once, under a key that is no item's
-                truth[place] = truth.pop(ranking[place])
-        cdef Py_ssize_t relevant = 0
-        cdef double ideal = self.ideal_gain(truth, &relevant)
-        score.has_relevant = relevant > 0
+            if score.repeats:  # it earns only once
+                del truth[ranking[place]]
+        score.has_relevant = ideal.relevant > 0
         if gain:
-            score.of[NDCG] = min(gain / ideal, 1)
+            score.of[NDCG] = min(gain / ideal.gain, 1)
         if hits:
-            score.of[PRECISION], score.of[RECALL] = <double>hits / k, <double>hits / relevant
-            score.of[AVERAGE_PRECISION], score.of[HIT] = precisions / relevant, 1
+            score.of[PRECISION], score.of[RECALL] = <double>hits / k, <double>hits / ideal.relevant
+            score.of[AVERAGE_PRECISION], score.of[HIT] = precisions / ideal.relevant, 1
         return 0
 
     @cython.final
-    cdef double ideal_gain(self, dict truth, Py_ssize_t* relevant) except -1:
-        """That of the best k of all the graded items. It also counts the relevant ones."""
-        cdef Py_ssize_t at, position = 0, kept = 0, k = self._items.k
+    cdef bint find_ideal(self, dict truth, Ideal* ideal, bint checks_names) except -1:
+        """False unless the grades are plain numbers, and the keys are names if that is asked."""
+        cdef Py_ssize_t at, place, position = 0, others = 0, k = self._items.k
+        cdef Py_ssize_t[SMALL] counts
+        cdef PyObject *item
         cdef PyObject *given
-        cdef double grade, total = 0
+        cdef double grade
         cdef double* gains
         if len(truth) > self.room:
             gains = <double*>PyMem_Realloc(self.gains, len(truth) * sizeof(double))
             if gains == NULL:
                 raise MemoryError
             self.gains, self.room = gains, len(truth)
-        gains = self.gains
-        cdef bint inserts = min(k, len(truth)) <= FEW
-        while PyDict_Next(truth, &position, NULL, &given):
+        gains, ideal.gain, ideal.relevant = self.gains, 0, 0
+        memset(counts, 0, sizeof(counts))
+        while PyDict_Next(truth, &position, &item, &given):
             grade = plain_number(<object>given)
-            relevant[0] += grade >= 1
-            if not grade > 0 or (inserts and kept == k and grade <= gains[k - 1]):
-                continue
-            kept += not (inserts and kept == k)
-            at = kept - 1
-            while inserts and at and gains[at - 1] < grade:
-                gains[at] = gains[at - 1]
-                at -= 1
-            gains[at] = grade
-        if not inserts:
-            qsort(gains, kept, sizeof(double), descending)
-        for at in range(min(kept, k)):
-            total += gains[at] * discount(at)
-        return total
+            if not fabs(grade) <= LARGEST or (checks_names and not is_name(<object>item)):
+                return False
+            ideal.relevant += grade >= 1
+            if 0 <= grade < <int>SMALL and grade == <int>grade:
+                counts[<int>grade] += 1
+            elif grade > 0:
+                gains[others] = grade
+                others += 1
+        if others > 1:
+            qsort(gains, others, sizeof(double), descending)
+        cdef int whole = SMALL - 1
+        at = 0
+        for place in range(k):
+            while whole and not counts[whole]:
+                whole -= 1
+            if at < others and gains[at] > whole:
+                ideal.gain += gains[at] * discount(place)
+                at += 1
+            elif whole:
+                ideal.gain += whole * discount(place)
+                counts[whole] -= 1
+            else:
+                break
+        return True
 
     cdef Py_ssize_t sums_size(self) noexcept:
         return sizeof(Sums)

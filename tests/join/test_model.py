@@ -1,26 +1,19 @@
 """Random streams, cut by restarts and failed checkpoints, against a join in plain Python."""
 
-import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamkpi import StoreError, report
+from streamkpi import report
 from streamkpi.config.validation import make_config
-from streamkpi.connectors.memory import RecordSource
-from streamkpi.engine.engine import Engine
-from streamkpi.ingest.decoding import decoded
-from streamkpi.ingest.source import ReadRequest
 from streamkpi.join import arrays, expiry
 from streamkpi.outputs.report import Report
-from streamkpi.state.feeds import Feed
-from streamkpi.store.pane_table import PaneTable
-from streamkpi.store.store import Store
 from support.compare import assert_close
+from support.join_driver import Driver
 from support.records import START, at
 
 WAIT = 3
@@ -58,40 +51,6 @@ def expected(predictions, labels, field, default):
     return report(rows, **KEYS).to_dict()
 
 
-class Driver:
-    def __init__(self, config):
-        self.config = config
-        self.open()
-
-    def open(self):
-        self.store = Store(self.config, writing=True)
-        self.engine = Engine(self.store)
-        self.labels = Feed("labels", is_empty=True)
-        self.engine.open([self.labels])
-
-    def add(self, records):
-        side = "predictions" if records[0]["y_true"] is None else "labels"
-        for batch in filter(
-            None, decoded(RecordSource(records), ReadRequest(self.config, {}, side))
-        ):
-            self.engine.add(batch)
-
-    def take(self, step):
-        if isinstance(step, list):
-            self.add(step)
-        elif step == "failed checkpoint":
-            full = sqlite3.OperationalError("database or disk is full")
-            with patch.object(PaneTable, "compact", side_effect=full), suppress(StoreError):
-                self.engine.checkpoint()
-        else:
-            self.engine.checkpoint()
-        if step == "aggregate":
-            self.engine.aggregate_matches()
-        if step == "restart":
-            self.store.close()
-            self.open()
-
-
 @given(steps=st.lists(steps, max_size=25), many=st.booleans(), default=st.sampled_from([None, 9]))
 @patch.object(arrays, "BLOCK_BYTES", 100)
 @patch.object(expiry, "FEWEST_AGGREGATED", 1)
@@ -106,10 +65,7 @@ def test_the_join_equals_a_plain_one(steps, many, default):
             driver.take(step)
         with closing(driver.store):
             driver.add([at(99, id=name, key=name, y_true=None, y_pred=0) for name in range(-20, 0)])
-            driver.labels.end()
-            driver.engine.checkpoint()
-            while driver.engine.expire():
-                driver.engine.checkpoint()
+            driver.finish()
             result = Report(driver.store, until="2024-03-03").to_dict()
 
     plain = expected(predictions, labels, "key" if many else "id", default)

@@ -20,6 +20,7 @@ _MOST_CATEGORIES = 20
 _GROUPS = 5
 _LEAST_SHARE = 0.05  # a rarer bin has this one's tolerance, or a handful of events would alert
 _LEAST_TO_FALL = 0.01
+_LEAST_TO_LEAD, _FEWEST_TO_LEAD = 0.1, 10  # as a share, and in events
 
 
 class Binning(msgspec.Struct, array_like=True):
@@ -40,6 +41,7 @@ class Binning(msgspec.Struct, array_like=True):
     falls: list[int] | None = None
     # A range at either end takes in those beyond it: each with the outermost that it reaches.
     tails: list[tuple[int, int]] = []
+    leader: str | None = None  # a grouped category that had much of the latest sample
 
     @classmethod
     def of(cls, census: Census) -> Self:
@@ -104,7 +106,10 @@ class Binning(msgspec.Struct, array_like=True):
             name = self.categories[at - ranges]
             return "missing values" if name == MISSING else shown(name)
         if at < self.unseen_at:
-            return "missing, rare or new values" if not self.vocabulary else "some rare values"
+            values = "missing, rare or new values" if not self.vocabulary else "some rare values"
+            if self.leader and at == self.unseen_at - self.groups + self._group_of(self.leader):
+                return f"{values}, such as {shown(self.leader)},"
+            return values
         if at == self.unseen_at:
             return "values that the baseline never saw"
         if self.has_decisions and at == self._last:
@@ -132,9 +137,17 @@ class Binning(msgspec.Struct, array_like=True):
 
     def _grouped(self, sketch: FieldSketch) -> list[float]:
         groups = [sketch.weight_of(OTHER) / self.groups] * self.groups
-        for name in sketch.categories.keys() - {OTHER, *self.categories}:
-            groups[zlib.crc32(name.encode()) % self.groups] += sketch.weight_of(name)
+        names = sketch.categories.keys() - {OTHER, *self.categories}
+        weights = [(sketch.weight_of(name), name) for name in names]
+        for weight, name in weights:
+            groups[self._group_of(name)] += weight
+        most, name = max(weights, default=(0, ""))
+        leads = most >= max(_LEAST_TO_LEAD * sketch.total_weight(), _FEWEST_TO_LEAD)
+        self.leader = name if leads else None
         return groups
+
+    def _group_of(self, name: str) -> int:
+        return zlib.crc32(name.encode()) % self.groups
 
     def _range(self, at: int) -> str:
         cuts = [f"{cut:.4g}" if abs(cut) > 1e-40 else "0" for cut in self.cuts]

@@ -28,12 +28,14 @@ CONFIG = make_config(
         "examples": 6,
         "fields": {"weight": "weight", "challenger": "other"},
         "alerts": [{"name": "loss", "drift": "loss", "loss": "log_loss"}],
+        "metrics": [{"name": "gain", "sum": "amount * (y_true - y_pred)"}],
     }
 )
 SCHEMA = PaneSchema(CONFIG)
 NAMES = [
     *("metrics", "weights", "scores", "comparison other"),
     *("distributions", "losses error", "losses log_loss", "sample"),
+    *("custom", *SCHEMA.feature_values()),
 ]
 
 scores = st.integers(0, 40).map(lambda n: n / 40)
@@ -91,7 +93,7 @@ def assert_same(first, second):
 
 def test_the_laws_cover_every_component():
     row = {"timestamp": 1_700_000_000, "y_true": 1, "y_score": 0.2, "other": 0.4, "weight": 2}
-    pane = pane_of([row | {"amount": 3}])
+    pane = pane_of([row | {"amount": -3}])
     assert set(pane.components) == set(NAMES)
     assert set(map(type, pane.components.values())) == set(COMPONENTS.values())
     for name in NAMES:  # so that `reading` can tell states apart

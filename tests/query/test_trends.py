@@ -60,6 +60,17 @@ def test_a_task_without_intervals_can_get_worse():
     assert hours_of(decline.during) == [30, 48]
 
 
+@pytest.mark.parametrize("kind", ["mean", "sum"])
+def test_a_custom_mean_can_get_worse_but_a_total_follows_the_traffic(kind):
+    log = stream(48)
+    log["fee"] = np.where((hours(log) >= 30) & (log.country == "BR"), 5, 1)
+    found = trends(log, metrics=[{"name": "cost", kind: "fee * y_score", "better": "lower"}])
+    assert [each.metric for each in found.declines] == ["cost"] * (kind == "mean")
+    if found.declines:
+        row, own = found.changes[0].segments[0].rows[0], log[log.fee == 5]
+        assert (row.which.values, row.after) == (("BR",), pytest.approx(5 * own.y_score.mean()))
+
+
 def test_a_decline_and_its_segments_have_the_figures_of_their_events():
     log = stream(72, [(30, 50)], where="BR", per_hour=150)
     found, at = trends(log), hours(log)

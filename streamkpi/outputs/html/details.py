@@ -38,7 +38,7 @@ def details(
         "windows": windows[::-1],
         "window_count": window_count,
         "timeline": metric_over_time(config, summary, trends),
-        "trends": trends and heat_maps(metrics.task, trends, config.shown_zone),
+        "trends": trends and heat_maps(config.shown_task, trends, config.shown_zone),
         "segments": segment_tables(summary),
         "matrix": matrix(**summary["confusion"]) if has_matrix else None,
         "classes": classes,

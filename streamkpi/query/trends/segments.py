@@ -76,4 +76,8 @@ def add_cells(history: History, metric: Metric, trends: SegmentTrends, columns: 
 
 
 def _cell(pane: Pane, metric: Metric) -> tuple[float | None, int]:
-    return finite(pane.metrics.get(metric.name)) if pane.labelled else None, pane.labelled
+    if not pane.labelled:
+        return None, 0
+    if metric.name in pane.metrics.task.metrics:  # far quicker than all of its figures
+        return finite(pane.metrics.get(metric.name)), pane.labelled
+    return pane.metric_figures()["metrics"][metric.name], pane.labelled

@@ -55,7 +55,7 @@ def trends_of(history: History, summary: Figures) -> Trends | None:
     if not (starts := [start for start in history.starts(summary) if start <= tomorrow]):
         return None
     edges = history.windows.span(starts[0], starts[-1])
-    history, task = replace(history, span=edges), history.store.schema.task
+    history, task = replace(history, span=edges), history.store.config.shown_task
     groups, by_column = (history.groups(starts, most) for most in (MOST_POINTS, _MOST_COLUMNS))
     is_regrouped = "abridged" in summary or groups != history.windows
     rows = history.regrouped(groups) if is_regrouped else summary["windows"][: len(starts)]
@@ -70,7 +70,7 @@ def trends_of(history: History, summary: Figures) -> Trends | None:
         for key in keys
     ]
 
-    metrics = [metric for metric in map(task.metric, task.headlines) if metric.better]
+    metrics = [x for x in map(task.metric, task.headlines) if x.better and not x.is_total]
     metrics = [metric for metric in metrics if summary["metrics"][metric.name] is not None]
     declines = declines_in(history, final, metrics)
     changes = [Change(x.metric, (x.before, x.during), []) for x in declines]

@@ -10,6 +10,7 @@ from streamkpi.errors import ConfigError
 from support.browser import opened, rows, traces
 from support.commands import streamkpi
 from support.data import log_path
+from support.forecasts import COLUMNS, deliveries, exact
 
 PHONE = {"width": 390, "height": 800}
 COMPARE = ["--task", "regression", "--baseline", "y_pred", "--candidate", "newer"]
@@ -33,6 +34,19 @@ def page_of(browser, tmp_path):
 def ratings():
     errors = np.repeat([-1, 0, 1], [60, 380, 60])
     return pd.DataFrame({"y_true": 3 + errors, "y_pred": 3, "newer": 4, "shop": ["a", "b"] * 250})
+
+
+def test_a_quantile_page_draws_nominal_against_observed_coverage(page_of):
+    frame = deliveries()
+    inside = exact(frame)["interval_coverage"]
+    with page_of("report", frame, "--window", "1h") as page:
+        observed, _ = traces(page, "Interval coverage")
+        assert (observed["x"], observed["y"]) == ([0.8], [inside])
+        below = [(frame.y_true <= frame[name]).mean() for name in COLUMNS]
+        assert traces(page, "Quantile coverage")[0]["y"] == below
+        assert rows(page, '[aria-label="Central intervals"]')[0][1] == f"{inside:.4f}"
+        menu = page.locator("#choice-kpi option").all_inner_texts()
+        assert [x for x in menu if "coverage" in x] == ["interval_coverage", "label coverage"]
 
 
 def axis_of(page, label):

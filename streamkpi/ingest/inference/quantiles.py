@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamkpi.config.class_columns import is_spread, spread_over
+from streamkpi.config.quantile_columns import lists_levels
 from streamkpi.errors import shown
 from streamkpi.ingest.inference.class_scores import is_in
 from streamkpi.ingest.inference.field_names import AmbiguousSchema
@@ -26,7 +27,9 @@ def may_hold_quantiles(name: str) -> bool:
 
 def holds_quantiles(sample: Sample, field: str | None) -> bool:
     """Whether the field is a mapping from levels to values, or stands for columns of levels."""
-    return bool(_levels(list(_spread(sample, field).values()))) or _is_mapping(sample, field)
+    if field and field not in sample.cells and is_spread(field):  # as no other task's y_pred is
+        return "*" in field or lists_levels(field)
+    return _is_mapping(sample, field)
 
 
 def levels_in(sample: Sample, field: str | None) -> list[float]:

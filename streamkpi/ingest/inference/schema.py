@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from msgspec.structs import replace
 
-from streamkpi.config.class_columns import is_spread, spread_over
+from streamkpi.config.class_columns import is_spread
 from streamkpi.config.features import Features
 from streamkpi.config.quantile_columns import lists_levels
 from streamkpi.config.schema import Config, Fields, Predictions
@@ -124,14 +124,8 @@ class SchemaInference:
             named += Features(config).named
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
-            self._samples[side] = take_sample(
-                source, config, side, filter(None, named), self._is_kept
-            )
+            self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)
         return self._samples[side]
-
-    def _is_kept(self, name: str) -> bool:
-        output = self.config.fields.y_pred or ""
-        return self._keep(name) or (is_spread(output) and bool(spread_over(output, [name], ())))
 
     def choose_truth(self) -> str | None:
         config, labels = self.config, self.config.labels

@@ -10,6 +10,7 @@ from support import reference
 from support.commands import running, streamkpi, streamkpi_json, wait_until
 from support.compare import assert_close, assert_within
 from support.data import log_path
+from support.forecasts import COLUMNS, deliveries, exact
 from support.stores import stored_count
 from support.topics import encoded, produce
 
@@ -50,6 +51,15 @@ def test_query_after_a_sigkill_equals_report_on_the_file(broker, topic, tmp_path
     assert (queried["metrics"]["count"], len(queried["windows"])) == (39_552, 824)
     low, high = queried["bounds"]["roc_auc"]
     assert (low < high) == jittered
-    for name, exact in reference.ranking(frame.y_true, frame.y_score).items():
-        assert_within(queried["bounds"][name], exact)
+    for name, value in reference.ranking(frame.y_true, frame.y_score).items():
+        assert_within(queried["bounds"][name], value)
     print(f"killed at {at_kill:,} of {len(frame):,}; ROC AUC in [{low}, {high}]")
+
+
+def test_quantile_forecasts_with_labels_on_a_second_topic(broker, topic, label_topic, tmp_path):
+    frame, toml = deliveries(), tmp_path / "eta.toml"
+    produce(broker, topic, frame[["id", "timestamp", *COLUMNS]].to_dict("records"))
+    produce(broker, label_topic, frame[["id", "timestamp", "y_true"]][:350].to_dict("records"))
+    streamkpi("init", broker.url(topic), "--labels", broker.url(label_topic), "--output", toml)
+    streamkpi("run", toml, "--until-end")
+    assert_close(streamkpi_json("query", toml)["metrics"], exact(frame[:350]))

@@ -14,9 +14,9 @@ from support.compare import assert_close
 
 NAMES = ["a", "b.c", "y_true", "y_score", "y_pred"]
 BINARY = {
-    **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "min": np.minimum},
-    **{"max": np.maximum, "<": np.less, "<=": np.less_equal, ">": np.greater},
-    **{">=": np.greater_equal, "==": np.equal, "!=": np.not_equal},
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "min": np.minimum,
+    "max": np.maximum, "<": np.less, "<=": np.less_equal, ">": np.greater,
+    ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal,
 }  # fmt: skip
 
 trees = st.recursive(

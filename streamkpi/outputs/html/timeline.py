@@ -186,10 +186,12 @@ def _lines(times: _TimeAxis, name: str) -> list[Chart]:
 
 def _marks(config: Config, summary: Figures, name: str) -> list[Chart]:
     baseline = summary.get("baseline", {}).get("metrics", {}).get(name)
-    marks = [] if baseline is None or name == "count" else [mark("y", baseline, "baseline")]
+    # A total's baseline and its rules have spans of their own, which need not be one window.
+    if name == "count" or ((custom := config.custom_metric(name)) and custom.is_sum):
+        return []
+    marks = [] if baseline is None else [mark("y", baseline, "baseline")]
     for rule in config.alerts:
-        # A count's rule is on its own span, which need not be one window.
-        if rule.metric == name != "count" and rule.segment == tuple(summary.get("where", ())):
+        if rule.metric == name and rule.segment == tuple(summary.get("where", ())):
             limits = (at for at in (rule.below, rule.above) if at is not None)
             marks += [mark("y", at, rule.name, "bad") for at in limits]
     return marks

@@ -66,7 +66,7 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         return max(self._windows.before(self.cursor, self._span), NO_TIME)
 
     def _unsettled(self) -> list[str]:
-        if self._measure.is_total:  # its alerts are about that very absence
+        if not self._fewest:  # it judges that very absence
             return []
         return [key for key, each in self._state.slices.items() if each.alert.state != "ok"]
 

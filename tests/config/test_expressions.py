@@ -98,7 +98,8 @@ def test_sums_and_means_equal_pandas_whole_by_window_and_by_segment(tree, rows, 
 
 def value_of(expression, rows, task="binary", **keys):
     metrics = [{"name": "m", "sum": expression}]
-    return report(rows, task=task, metrics=metrics, **keys).to_dict()["metrics"]["m"]
+    keys |= {"task": task} if task else {}
+    return report(rows, metrics=metrics, **keys).to_dict()["metrics"]["m"]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +146,7 @@ def test_the_roles_of_other_tasks():
     ]
     assert value_of("a * (y_true != y_pred)", rows, "multiclass") == 1
     assert value_of("a * (y_pred == 'dog')", rows, "multiclass") == 3
+    assert value_of("a * (y_true == 'cat')", rows, None) == 5  # the task is worked out
     assert value_of("a", [{"y_true": ["x"], "y_pred": [], "a": 2}], "multilabel") == 2
 
 

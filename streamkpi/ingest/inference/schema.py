@@ -54,6 +54,8 @@ log = logging.getLogger("streamkpi")
 
 def provisional_config(keys: Mapping[str, Any]) -> Config:
     """The configuration before inference, with a placeholder task that the keys allow."""
+    if keys.get("metrics") and not (keys.get("task") or _task_of_keys(keys)):
+        keys = {**keys, "metrics": [], "alerts": []}  # what y_true is depends on the task
     return make_config({"task": _task_of_keys(keys) or "binary", **keys})
 
 

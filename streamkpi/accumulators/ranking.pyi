@@ -7,6 +7,8 @@ from streamkpi.accumulators.accumulator import Accumulator
 
 MEASURES: tuple[str, ...]
 
+def is_plain_item(value: object) -> bool: ...
+
 class ItemReader:
     def __init__(self, k: int) -> None: ...
     @property

@@ -12,7 +12,7 @@ from cpython.unicode cimport PyUnicode_DATA, PyUnicode_GET_LENGTH
 from libc.math cimport fabs, log2
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport qsort
-from libc.string cimport memset
+from libc.string cimport memset, strpbrk
 
 from streamkpi.accumulators.accumulator cimport LARGEST, Accumulator, plain_number
 from streamkpi.accumulators.sums cimport Sum, add, plus, value_of
@@ -82,6 +82,15 @@ cdef inline bint is_name(object item) noexcept:
     return text[last] != c"."  # as in 7.0
 
 
+cpdef bint is_plain_item(object value) noexcept:
+    """Whether it is one item: neither a list in a table's cell, nor a short word such as "null"."""
+    if type(value) is int:
+        return True
+    if not is_name(value) or PyUnicode_GET_LENGTH(value) <= 4:
+        return False
+    return strpbrk(<const char*>PyUnicode_DATA(value), "[{(") == NULL
+
+
 cdef class ItemReader:
     """Subclasses supply `read_item`, `read_grade`, `read_ranking` and `read_truth`."""
 
@@ -112,7 +121,7 @@ cdef class ItemReader:
     cdef dict truth(self, object value):
         """The items whose grade is above 0."""
         if type(value) not in (dict, list, set, tuple):
-            value = self.read_truth(value)
+            value = (value,) if is_plain_item(value) else self.read_truth(value)
         if type(value) is not dict:
             return {self.name("y_true", item): 1.0 for item in value}
         cdef dict grades = {}

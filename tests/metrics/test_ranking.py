@@ -125,6 +125,11 @@ def test_forms_of_one_event(truth, ranking):
     assert_close(of_one(truth, ranking), trec_eval([["b"]], [["a", "b"]], 3))
 
 
+@pytest.mark.parametrize("item", ["sku-7", "Alien (1979)", "(500) Days (2009)", "a, b", 7])
+def test_a_bare_item(item):
+    assert of_one(item, ["other", item])["mrr"] == 0.5
+
+
 def test_items_that_would_be_odd_classes():
     key = uuid.uuid4()
     assert of_one(["NA", "e\u0301", key], ["NA", "é", str(key)])["precision"] == 1

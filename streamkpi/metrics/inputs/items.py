@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.accumulators.ranking import ItemReader
+from streamkpi.accumulators.ranking import ItemReader, is_plain_item
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import Column, Mask, RowErrors, as_column
@@ -70,7 +70,7 @@ class Items(ItemReader):
     ) -> tuple[ClassRows, Mask]:
         """The items with a grade above 0, and which rows have a label: an empty list is one."""
         values = _as_list(column)
-        is_given = [not (optional and (x is None or is_missing_or_nan(x))) for x in values]
+        is_given = list(map(_is_given, values)) if optional else [True] * len(values)
         given = [x if has_one else () for x, has_one in zip(values, is_given, strict=True)]
         names, edges, codes, grades = self.encode(given, row_errors, True)
         return ClassRows(names, edges[:-1], edges[1:], codes, grades), np.array(is_given, np.bool_)
@@ -117,6 +117,12 @@ def _is_exact(number: Any) -> bool:
     """A fraction is a score and no id, and a float that is too large has lost its last digits."""
     bits = np.finfo(number.dtype if isinstance(number, np.floating) else float).nmant + 1
     return float(number).is_integer() and abs(int(number)) < 1 << int(bits)
+
+
+def _is_given(value: object) -> bool:
+    if value is None or type(value) in (list, dict):
+        return value is not None
+    return is_plain_item(value) or not is_missing_or_nan(value)
 
 
 def _parsed(field: str, value: object) -> Any:

@@ -27,7 +27,7 @@ def may_hold_quantiles(name: str) -> bool:
 
 def holds_quantiles(sample: Sample, field: str | None) -> bool:
     """Whether the field is a mapping from levels to values, or stands for columns of levels."""
-    if field and field not in sample.cells and is_spread(field):  # as no other task's y_pred is
+    if field and not sample.values(field) and is_spread(field):  # as no other task's y_pred is
         return "*" in field or lists_levels(field)
     return _is_mapping(sample, field)
 
@@ -71,7 +71,7 @@ def columns_of(sample: Sample, field: str | None) -> list[str]:
 
 
 def _spread(sample: Sample, field: str | None) -> dict[str, str]:
-    if not field or field in sample.cells or not is_spread(field):
+    if not field or sample.values(field) or not is_spread(field):
         return {}
     return spread_over(field, sample.cells, ())
 

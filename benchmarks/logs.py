@@ -54,12 +54,15 @@ def filled_topic(
     key: str | None = None,
     headers: dict[str, str] | None = None,
     batch: int = 10_000,
+    topic: str | None = None,
 ) -> str:
-    """Returns its name. Each row is one message, and `batch` is the most in a producer's batch.
+    """Returns its name, which is new unless it is given.
+
+    Each row is one message, and `batch` is the most in a producer's batch.
 
     With a `key`, that field chooses the partition, and the message has the row's time.
     """
-    topic = broker.new_topic("bench", PARTITIONS, retention_ms="-1")
+    topic = topic or broker.new_topic("bench", PARTITIONS, retention_ms="-1")
     options = {"bootstrap.servers": broker.address, "linger.ms": 50, "batch.num.messages": batch}
     producer = Producer(options)
     for rows in log.to_batches(50_000):

@@ -38,7 +38,7 @@ def relevance_among(sample: Sample, names: Collection[str]) -> str | None:
 
 def holds_rankings(sample: Sample, field: str | None, truths: ValueKind) -> bool:
     """A classifier's truth would be a list too, and neither one item nor grades."""
-    if not (field and _lengths(sample, field)):
+    if not field or max(_lengths(sample, field), default=0) < 2:  # or a value in brackets
         return False
     is_named = is_name_for("y_pred", field, _NAMES) and not is_name_for("y_pred", field)
     return is_named or truths in ("mappings", "text", "whole numbers")

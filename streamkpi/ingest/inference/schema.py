@@ -394,8 +394,12 @@ class SchemaInference:
     def _has_rankings(self) -> bool:
         if self.task:
             return self.task == "ranking"
-        label, score = self.find_outputs()
-        return self._may_rank(score) and holds_rankings(self.sample(), label, "text")
+        sample, fields = self.sample(), self.config.fields
+        scores = [fields.y_score, *(x for x in sample.cells if is_name_for("y_score", x))]
+        outputs = [x for x in sample.cells if is_name_for("y_pred", x) or may_hold_items(x)]
+        return all(map(self._may_rank, scores)) and any(
+            holds_rankings(sample, x, "text") for x in [fields.y_pred, *outputs]
+        )
 
     def _record(self, role: str, table: str, name: str | None) -> None:
         if name and name != role:

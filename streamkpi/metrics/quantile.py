@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -200,20 +200,20 @@ class QuantileMetrics(QuantileAccumulator, base.Metrics):
         if not isinstance(table, Matrix):
             return None
         levels, places = places_of(tuple(table.classes), self._fixed)
-        arrays = [columns["y_true"], *(table.columns[at] for at in places)]
+        arrays: list[Any] = [columns["y_true"], *(table.columns[at] for at in places)]
         arrays += [] if weight is None else [weight]
         if not all(isinstance(x, np.ndarray) and x.dtype.kind in "fiu" for x in arrays):
             return None
 
-        def count(rows: slice) -> Self | None:
+        def count(rows: slice) -> Any:
             truth, *values = (np.require(x[rows], np.float64, "A") for x in arrays)
             weights = None if weight is None else values.pop()
             counts = self.empty()
             return counts if counts.add_arrays(levels, truth, values, weights) else None
 
-        if len(table) * len(levels) < _MANY_VALUES:
-            return count(slice(None))
         middle = len(table) // 2
+        if len(table) * len(levels) < _MANY_VALUES:
+            return cast("Self | None", count(slice(None)))
         first, second = map_on_two_threads(count, [slice(middle), slice(middle, None)])
         return None if first is None or second is None else first.merge(second)
 

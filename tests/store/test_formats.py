@@ -78,7 +78,8 @@ def parsed(page):
 
 def test_there_is_a_pickle_of_every_public_class():
     classes = {type(released(name)).__name__ for name in OBJECTS}
-    assert set(streamkpi.__all__) - classes == {"Monitor", "MonitorReader", "from_bytes", "report"}
+    older = set(streamkpi.__all__) - {"QuantileMetrics", "RankingMetrics"}  # in no release yet
+    assert older - classes == {"Monitor", "MonitorReader", "from_bytes", "report"}
     assert classes >= {"FileSource", "KafkaSource", "RiverSource"}
 
 

@@ -35,7 +35,7 @@ def holds_quantiles(sample: Sample, field: str | None) -> bool:
 def levels_in(sample: Sample, field: str | None) -> list[float]:
     """Those of the field's columns, or else the commonest in its mappings."""
     found = Counter(tuple(_levels(list(each))) for each in _mappings(sample, field))
-    names = list(_spread(sample, field).values()) or [field]
+    names = list(_spread(sample, field).values()) or [field or ""]
     return list(found.most_common(1)[0][0] if found else _levels(names))
 
 

@@ -9,7 +9,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.outputs.text.formatting import new_table, number
 
 
-class Rows(NamedTuple):
+class TableText(NamedTuple):
     headers: list[str]
     cells: list[list[str]]
 
@@ -23,7 +23,7 @@ def quantile_report(summary: Figures) -> Iterator[RenderableType]:
             yield table
 
 
-def interval_rows(summary: Figures) -> Rows:
+def interval_rows(summary: Figures) -> TableText:
     cells = [
         [
             f"{nominal(share)} ({each['lower']} to {each['upper']})",
@@ -32,15 +32,15 @@ def interval_rows(summary: Figures) -> Rows:
         ]
         for share, each in summary["central_intervals"].items()
     ]
-    return Rows(["central interval", "y_true inside", "width", "interval score"], cells)
+    return TableText(["central interval", "y_true inside", "width", "interval score"], cells)
 
 
-def level_rows(summary: Figures) -> Rows:
+def level_rows(summary: Figures) -> TableText:
     cells = [
         [level, number(each["quantile_coverage"]), number(each["pinball_loss"])]
         for level, each in summary["levels"].items()
     ]
-    return Rows(["level", "y_true at or below", "pinball loss"], cells)
+    return TableText(["level", "y_true at or below", "pinball loss"], cells)
 
 
 def nominal(share: str) -> str:

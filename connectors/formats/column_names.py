@@ -39,7 +39,7 @@ def choose_columns(
         wanted |= roots
         found |= {path} if roots else set()
     for field in projection.spread:
-        if field not in found and (spread := spread_over(field, names, projection.fields)):
+        if field not in found and (spread := spread_over(field, names, projection.taken)):
             for name in [] if "*" in field else listed_in(field):
                 if name not in spread:
                     raise no_column(name, projection.spread_over)
@@ -117,7 +117,7 @@ def _match_names(projection: Projection, header: Sequence[str]) -> list[str]:
         if name not in wanted and len(fitting := lacking.get(folded(name), [])) == 1:
             names[at] = fitting[0]
     for pattern in projection.spread:
-        if "*" in pattern and not spread_over(pattern, names, projection.fields):
+        if "*" in pattern and not spread_over(pattern, names, projection.taken):
             start, _, end = pattern.partition("*")
             loose = re.compile(rf"\s*{_loosely(start)}(.+?){_loosely(end)}\s*", re.IGNORECASE)
             for at, name in enumerate(names):

@@ -108,7 +108,7 @@ class FieldScanner:
         """A field that has a key for each class, and the rows that have it in another form."""
         is_odd = scanned[self._columns[field]].kinds != 0
         levels = (
-            class_mappings(scanned[at], pattern, self._projection.fields)
+            class_mappings(scanned[at], pattern, self._projection.taken)
             for pattern, at in self._levels[field].items()
         )
         if not (found := [level for level in levels if level]):

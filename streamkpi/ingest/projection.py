@@ -29,6 +29,7 @@ class Projection:
     incidental: Collection[str] = ()  # fields that cost no record if they cannot be read
     spread: list[str] = field(default_factory=list)  # fields that may have a column for each class
     spread_over: str = "a class"  # what one of those columns is for
+    only_operands: Collection[str] = ()  # fields that only custom metrics read
     numbers: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     features: Container[str] = ()  # the named ones, and the numbers that custom metrics read
@@ -72,11 +73,10 @@ class Projection:
         has_compounds = any(kind.is_compound for kind in task.roles.values())
         numbers = [name for role, name in fields.items() if role not in others]
         operands = field_operands(config.metrics)
+        with_roles = [*fields.values(), time, *needed, *ids, *stamps]
         if config.is_report:  # a monitor must not stop at a file from before the field was logged
             needed |= {x.name: OF_A_METRIC for x in operands if x.name not in needed}
-        used = _distinct(
-            [*fields.values(), time, *needed, *ids, *stamps, *(x.name for x in operands)]
-        )
+        used = _distinct([*with_roles, *(x.name for x in operands)])
         measured = {name for name in features.named if not features.is_categorical(name)}
         of_examples = [x for x in config.id_fields() if config.keeps_samples and x not in used]
         return cls(
@@ -86,6 +86,7 @@ class Projection:
             one_of={fields[role]: role for role in task.outputs if role in fields},
             spread=config.spread_fields(),
             spread_over="a level" if task.predicts_quantiles else "a class",
+            only_operands={x.name for x in operands} - set(with_roles),
             numbers=numbers + ([] if has_compounds else challengers),
             classes=[x for role, x in fields.items() if task.roles[role] is ValueType.CLASS],
             features=measured | {x.name for x in operands if x.text is None},
@@ -115,6 +116,11 @@ class Projection:
             where=config.labels.where,
             compounds=[truth] if task.roles["y_true"].is_compound else [],
         )
+
+    @cached_property
+    def taken(self) -> list[str]:
+        """The fields that a pattern of classes or levels passes over."""
+        return [name for name in self.fields if name not in self.only_operands]
 
     @cached_property
     def paths(self) -> list[str]:
@@ -178,7 +184,7 @@ class Projection:
     def _gather(self, record: Any, name: str) -> Any:
         if not isinstance(record, Mapping):
             return None
-        if keys := spread_over(name, record, self.fields):
+        if keys := spread_over(name, record, self.taken):
             # A listed column that this record lacks is missing, as an empty cell is.
             values = {} if "*" in name else dict.fromkeys(listed_in(name))
             values |= {label: record[key] for key, label in keys.items()}

@@ -89,6 +89,14 @@ def test_a_bad_value_costs_only_its_record(tmp_path, form, field):
     assert_close(result.to_dict()["metrics"], exact(frame.drop([3, 4, 5])))
 
 
+@every_form
+def test_a_level_that_a_custom_metric_reads_stays_in_the_forecast(tmp_path, form):
+    frame, late = deliveries(), {"name": "late", "mean": "y_true > p90"}
+    result = report(saved(frame.to_dict("records"), form, tmp_path), **KEYS, metrics=[late])
+    expected = exact(frame) | {"late": (frame.y_true > frame.p90).mean()}
+    assert_close(result.to_dict()["metrics"], expected)
+
+
 def test_a_spreadsheets_csv(tmp_path):
     frame = deliveries()
     frame.rename(columns=str.upper).to_csv(tmp_path / "log.csv", sep=";", decimal=",", index=False)

@@ -89,7 +89,7 @@ class ErrorTarget:
                 f"Left out {counted(self._labels.rejected, 'label')} that had to be rejected."
             )
         self.projection = projection = Projection.of_predictions(config)
-        spread = (spread_over(each, sample.cells, projection.fields) for each in projection.spread)
+        spread = (spread_over(each, sample.cells, projection.taken) for each in projection.spread)
         within = tuple(f"{field}{step}" for field in projection.fields for step in ".[")
         self.source_fields = [*projection.fields, *(name for each in spread for name in each)]
         self.source_fields += [name for name in sample.cells if name.startswith(within)]

@@ -178,7 +178,7 @@ class _DecimalMark(_OptionInference):
     def _inspect(self, batch: Batch) -> tuple[list[str], FormatEvidence]:
         projection, fields = self._request.projection, [*self._request.projection.numbers]
         for name in projection.spread:
-            fields += spread_over(name, batch.columns, projection.fields)
+            fields += spread_over(name, batch.columns, projection.taken)
         texts, choice = self._texts(batch, fields), self._given or decisive_format(self._votes)
         points = sum(count_of(text, ".") for text in texts.values())
         commas = any(count_of(text, ",") for text in texts.values())

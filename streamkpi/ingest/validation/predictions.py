@@ -249,7 +249,7 @@ class PredictionValidator:
     def _matrix(self, batch: Batch, field: str) -> Matrix | None:
         if field in batch.columns or field not in self._projection.spread:
             return None
-        spread = spread_over(field, batch.columns, self._projection.fields)
+        spread = spread_over(field, batch.columns, self._projection.taken)
         columns = [as_numbers(batch.columns[name], batch.format_options.decimal) for name in spread]
         return Matrix(list(spread.values()), columns) if spread else None
 

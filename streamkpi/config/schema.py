@@ -247,6 +247,11 @@ class Config(FormatKeys, frozen=True):
         return bool(self.fields.id) and not self.labels
 
     @property
+    def cutoff(self) -> int | None:
+        """The `k` in force, for a task that has one."""
+        return self.new_metrics(bins=2).settings.get("k")
+
+    @property
     def has_default(self) -> bool:
         return self.labels is not None and self.labels.default is not None
 

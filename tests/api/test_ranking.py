@@ -178,7 +178,7 @@ def test_commands(tmp_path):
     assert "Ranking model, 600 events at k = 3" in text
     assert f"{expected['ndcg']:.4f}" in text
     streamkpi("report", log, *flags, "--format", "html", "--output", tmp_path / "page.html")
-    assert "hit_rate" in (tmp_path / "page.html").read_text()
+    assert "ranking at k = 3" in (tmp_path / "page.html").read_text()
     streamkpi("report", log, "--k", 3, "--format", "csv", "--output", tmp_path / "out.csv")
     assert_close(pd.read_csv(tmp_path / "out.csv")["map"][0], expected["map"])
 

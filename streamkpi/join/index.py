@@ -34,9 +34,10 @@ class HandleSpace:
     def __init__(self, scratch: Scratch, name: str) -> None:
         self._scratch, self._name = scratch, name
         # By page. A free one has the address 0, since windows are numbered from 1.
-        self._addresses = scratch.array(f"{name} addresses", np.int64)
+        self._addresses: Addresses = scratch.array(f"{name} addresses", np.int64)
         self._starts = scratch.array(f"{name} starts", np.int64)
-        self._marks = scratch.array(f"{name} marks", (np.uint8, _PAGE // 8))  # a bit a handle
+        # A bit for each handle.
+        self._marks: NDArray[np.uint8] = scratch.array(f"{name} marks", (np.uint8, _PAGE // 8))
         order = np.argsort(self._addresses)
         numbers = self._addresses[order] >> PLACE_BITS
         self._pages: dict[int, list[int]] = {x: order[at].tolist() for x, at in by_value(numbers)}

@@ -54,7 +54,7 @@ class Matcher:
         self._windows, self._span = Windowing.of(config), label_span(config)
         self._serves_many = bool(config.labels and config.labels.on)  # one label, many predictions
         self._codec, self._is_logged = TableCodec(config, thresholds), needs_match_log(config)
-        self._adds_up, self._swept = TASKS[config.task].labels_add_up, NO_TIME
+        self._adds_up, self.last_swept = TASKS[config.task].labels_add_up, NO_TIME
 
     def add_predictions(self, events: Events, keys: Keys, ids: Ids, delta: Delta) -> Events:
         """Returns the events that are not repeats."""
@@ -95,7 +95,7 @@ class Matcher:
     def release_rows(self, window: PendingWindow, stop: int) -> Addresses:
         """Takes the next rows out of the index, and returns those that never had a label."""
         start, window.swept, index = window.swept, stop, self._predictions
-        self._swept = max(self._swept, window.start)
+        self.last_swept = max(self.last_swept, window.start)
         keys = self._pending.keys.read(window.number, start, stop)
         index.remove(keys, handles := index.handles.between(window, start, stop))
         if not self._serves_many:
@@ -184,7 +184,7 @@ class Matcher:
     ) -> HistoryUpdate | UnionUpdate:
         terms, windows = (self._span, self._serves_many, timeline), self._windows
         update = (
-            UnionUpdate(self._codes, windows, *terms, self._swept)
+            UnionUpdate(self._codes, windows, *terms, self.last_swept)
             if self._adds_up
             else HistoryUpdate(*terms)
         )

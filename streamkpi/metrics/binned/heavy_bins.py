@@ -15,7 +15,7 @@ _OUTLIER = 4  # times the weight of the heavier neighbour
 _STANDARD_ERRORS = 4
 
 
-class _Sample(NamedTuple):
+class _SampledValues(NamedTuple):
     values: Floats  # rising
     weights: Floats
     rate: float  # each distinct value's chance of being here
@@ -39,7 +39,7 @@ def refined(histogram: Histogram, bins: Floats) -> Floats:
         is_heavy &= columns >= _FEWEST_VALUES * columns[columns > 0].min()
     if not (heavy := np.flatnonzero(is_heavy.any(axis=0) & (bins[:, 0] < bins[:, 1])).tolist()):
         return bins
-    samples = [_Sample(*histogram.sample(column)) for column in (0, 1)]
+    samples = [_SampledValues(*histogram.sample(column)) for column in (0, 1)]
     pieces, done = [], 0
     for at in heavy:
         pieces += [bins[done:at], _split(bins[at], samples)]
@@ -47,7 +47,7 @@ def refined(histogram: Histogram, bins: Floats) -> Floats:
     return np.concatenate([*pieces, bins[done:]])
 
 
-def _split(whole: Floats, samples: list[_Sample]) -> Floats:
+def _split(whole: Floats, samples: list[_SampledValues]) -> Floats:
     """A row for each sampled value in the bin, and one for each gap beside them."""
     least, greatest, *totals = whole.tolist()
     samples = [each.between(least, greatest) for each in samples]
@@ -59,7 +59,7 @@ def _split(whole: Floats, samples: list[_Sample]) -> Floats:
     return rows[rows[:, 2:].any(axis=1)] if rows[:, 2:].any() else whole[None]
 
 
-def _shares(sample: _Sample, total: float, starts: Floats) -> Floats:
+def _shares(sample: _SampledValues, total: float, starts: Floats) -> Floats:
     """Each row's share of the bin's `total` in one column."""
     places, count = np.searchsorted(starts, sample.values), len(starts)
     own = sample.weights / max(total, sample.weights.sum())

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import TypeAlias
 
 import numpy as np
 
+from streamkpi.config.format_options import zone_named
 from streamkpi.metrics.base import Figures
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.reader import PaneReader
@@ -75,13 +76,22 @@ class History:
         rolled_up = (Windowing(x, is_global=False) for x in self.store.rollups.lengths)
         enough = (x.length for x in rolled_up if len(group_starts(x, times)) >= most // 4)
         unit = max(enough, default=1)
-        for groups in _longer_than(self.windows):
+        for groups in _longer_than(self.windows, self._zone_of_days(times)):
             # Windows such as 7m divide no rollup, so their groups cannot be whole ones.
             if groups.length % unit == 0 or unit % self.windows.length:
                 found = groups
                 if len(group_starts(groups, times)) <= most:
                     break
         return found
+
+    def _zone_of_days(self, times: Times) -> tzinfo:
+        """A monitor's rollups are days in UTC. A report's are local, if that splits nothing."""
+        config, own = self.store.config, self.windows
+        if own.calendar:
+            return own.calendar.zone
+        zone = zone_named(config.shown_zone) if config.is_report else UTC
+        days = Windowing(DAY, is_global=False, calendar=Calendar.of("1d", zone))
+        return UTC if (group_starts(days, times) % own.length).any() else zone
 
     def regrouped(self, groups: Windowing) -> list[Figures]:
         """The rows of longer windows."""
@@ -99,14 +109,13 @@ class History:
         return with_intervals(self.store, pane, pane.figures())
 
 
-def _longer_than(windows: Windowing) -> Iterator[Windowing]:
+def _longer_than(windows: Windowing, zone: tzinfo) -> Iterator[Windowing]:
     """Those that split no window: round lengths, and then multiples, for windows such as 7h."""
     calendar = windows.calendar
     is_round = calendar.count == 1 if calendar else DAY % windows.length == 0
     for text in _ROUND_LENGTHS if is_round else ():
         if (length := parse_duration(text)) > windows.length and length % windows.length == 0:
-            own = Calendar.of(text, calendar.zone if calendar else UTC)
-            yield Windowing(length, is_global=False, calendar=own)
+            yield Windowing(length, is_global=False, calendar=Calendar.of(text, zone))
     for factor in (2**power for power in range(1, 16)):
         if (length := windows.length * factor) <= LONGEST_DURATION:
             own = calendar and replace(calendar, count=calendar.count * factor)

@@ -77,7 +77,7 @@ def test_the_page_equals_query_with_and_without_a_filter(browser, models, task):
             assert_shows(lead, own[LEADS[task]])
 
         for value in (HOSTILE, AWKWARD):
-            page.get_by_role("link", name=value.replace("\n", "\\n")).click()
+            page.get_by_role("link", name=value.replace("\n", "\\n"), exact=True).click()
             expect(page.locator(".filter b")).to_contain_text(value.partition("\n")[0])
             assert address_of(page) == {"since": "24h", "where": f"country={value}"}
             where = streamkpi_json("query", toml, "--since", "24h", "--where", f"country={value}")

@@ -116,6 +116,12 @@ def test_many_windows_are_merged_and_not_averaged(window, zone, count, length):
         assert row["metrics"]["roc_auc"] == pytest.approx(roc_auc_score(own.y_true, own.y_score))
 
 
+@pytest.mark.parametrize(("zone", "hour"), [("America/New_York", 5), ("Asia/Kolkata", 0)])
+def test_columns_are_local_days_unless_that_would_split_a_window(zone, hour):
+    found = trends(stream(24 * 20, per_hour=2), timezone=zone)
+    assert hours_of(found.columns[1].span)[0] % 24 == hour
+
+
 def test_stray_dates_do_not_coarsen_the_rest():
     log = stream(30, [(20, 30)])
     log.loc[[0, 1], "timestamp"] += [-20 * 365 * 86_400, 60 * 365 * 86_400]

@@ -89,7 +89,7 @@ def _segment_maps(task: Task, trends: Trends, strips: _Strips) -> dict[str, Any]
             {
                 "title": segment_title(each.segment),
                 "rows": [_segment_row(row, metric, steps, strips, trends) for row in each.rows],
-                "count": each.count,
+                "count": each.value_count,
             }
             for each in segments
         ],
@@ -177,11 +177,11 @@ def _feature_row(feature: FeatureTrend, strips: _Strips) -> dict[str, Any]:
     def drift(cell: FeatureCell, _: Column) -> Cell:
         if cell.psi is None:
             return Cell("few", "no baseline yet")
-        text = f"PSI {number(cell.psi)}, of {cell.count:,} events"
+        text = f"PSI {number(cell.psi)}, of {cell.events:,} events"
         return Cell(f"level-{bisect(_PSI_STEPS, cell.drift)}", text)
 
     def missing(cell: FeatureCell, _: Column) -> Cell:
-        text = f"{cell.missing:.1%} of {cell.count:,} missing"
+        text = f"{cell.missing:.1%} of {cell.events:,} missing"
         return Cell(f"level-{bisect(_MISSING_STEPS, cell.missing)}", text)
 
     most_missing = max(cell.missing for cell in feature.cells.values())

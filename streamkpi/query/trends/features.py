@@ -21,7 +21,7 @@ _FEWEST_TO_NAME = 5  # a rarer category might identify a record
 
 
 class FeatureCell(NamedTuple):
-    count: int
+    events: int
     missing: float
     psi: float | None = None  # None without a baseline
     drift: float = 0  # the PSI, or 0 if chance could give that

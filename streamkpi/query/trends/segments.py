@@ -31,7 +31,7 @@ class SegmentTrend(NamedTuple):
 class SegmentTrends(NamedTuple):
     segment: Segment
     rows: list[SegmentTrend]  # those that fell most
-    count: int  # of all its values
+    value_count: int  # shown or not
 
 
 def segment_changes(

@@ -75,7 +75,7 @@ def _print_outcome(monitor: Monitor, output: Path) -> None:
     halves = monitor.query(until=broke), monitor.query(since=broke)
     before, after = (half.to_dict()["metrics"]["f1"] for half in halves)
     summary = report.to_dict()
-    console.print(windows_table("binary", summary["windows"][11::12]))
+    console.print(windows_table(monitor.config.shown_task.headlines, summary["windows"][11::12]))
     console.print(
         f"\nThat is the last window of each hour. F1 was [bold green]{before:.2f}[/] before the "
         f"sensor broke at {broke:%H:%M}, and [bold red]{after:.2f}[/] after.\n"

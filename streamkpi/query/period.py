@@ -17,7 +17,8 @@ from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss
-from streamkpi.query.custom.losses import loss_sketches, loss_totals
+from streamkpi.query.custom.evidence import PeriodValues, confirmed
+from streamkpi.query.custom.losses import CustomLoss, loss_sketches, loss_totals
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.samples import PeriodSample, read_sample
 from streamkpi.state.components import EventWeights
@@ -208,7 +209,13 @@ def explain_losses(before: Period, after: Period, loss: Loss) -> Explained | Non
         # A baseline that was pinned without a sample lasts for ever, so another must stand in.
         earlier = before.sample().events(loss) or after.just_before().sample().events(loss)
         samples = (earlier, recent) if earlier else None
-    return Explained(old, new, with_pairs(explain(old, new), old, new, samples), is_new)
+    finding = explain(old, new)
+    if isinstance(loss, CustomLoss):
+        values = (
+            PeriodValues(x.panes, x.which, y.events) for x, y in ((before, old), (after, new))
+        )
+        finding = confirmed(finding, loss, *values)
+    return Explained(old, new, with_pairs(finding, old, new, samples), is_new)
 
 
 def _margin(cells: _Cells, at: int) -> dict[str, Pair]:

@@ -186,7 +186,7 @@ class PaneSchema:
         """For each of these events, in all of its panes."""
         chosen, names = self.features.chosen, events.features
         fields = sum(len(chosen(each, names)) for each in self.sketched.values())
-        return fields + (len(self.feature_losses()) + len(self.config.metrics)) * len(names)
+        return fields + (len(self.feature_losses()) + len(self.feature_values())) * len(names)
 
     def sketch(self, pane: Pane, field: str) -> FieldSketch | None:
         """A field's distribution, if the pane keeps it. The result must not be changed."""

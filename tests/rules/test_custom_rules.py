@@ -61,15 +61,34 @@ def test_the_cause_of_a_signed_mean_has_the_metrics_own_figures(field, sign, lim
         assert sign * example["loss"] > 30
 
 
-@pytest.mark.parametrize("better", ["higher", "lower"])
-def test_chance_alone_seldom_gives_a_cause(better):
-    found = 0
-    for seed in range(5):
-        frame = orders(seed, hours=12).assign(margin=lambda x: np.exp(x.margin / 10) - 1)
-        metrics = [{"name": "m", "sum": "margin * y_true", "better": better}]
-        result = report(frame, window="1h", segments=["shop"], features=["age"], metrics=metrics)
-        found += bool(result.explain("3h", metric="m").to_dict()["causes"])
-    assert found <= 1
+MONEY = [
+    {"name": "lost", "sum": "amount * y_true * (1 - y_pred)", "better": "lower"},
+    {"name": "saved", "sum": "amount * y_true * y_pred", "better": "higher"},
+    {"name": "profit", "sum": "0.02 * amount - amount * y_true", "better": "higher"},
+    {"name": "basket", "mean": "amount", "better": "lower"},
+]
+
+
+def causes_of_money(seed, fraud_in_c):
+    """By metric. Fraud is rare, and a few amounts are huge."""
+    frame, random = orders(seed, hours=12, per_hour=500), np.random.default_rng(seed + 100)
+    rates = np.where((frame.shop == "c") & (frame.hour >= 9), fraud_in_c, 0.05)
+    frame["y_true"] = (random.random(len(frame)) < rates).astype(int)
+    frame["amount"] = random.lognormal(3, 1.3, len(frame))
+    result = report(frame, window="1h", segments=["shop"], features=["amount"], metrics=MONEY)
+    since = pd.Timestamp(START) + 9 * HOUR
+    return {x["name"]: result.explain(since, metric=x["name"]).to_dict()["causes"] for x in MONEY}
+
+
+def test_chance_alone_seldom_gives_money_a_cause():
+    found = [bool(x) for seed in range(6) for x in causes_of_money(seed, 0.05).values()]
+    assert sum(found) <= 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shop_with_more_fraud_is_the_cause_of_money_lost(seed):
+    causes = causes_of_money(seed, 0.4)
+    assert [causes[name][0]["segment"].get("shop") for name in ("lost", "profit")] == ["c", "c"]
 
 
 def test_a_rule_by_segment_on_a_share():

@@ -47,7 +47,8 @@ def _numbers(batch: Batch, operand: Operand) -> Floats:
         def equals(value: object) -> float:
             return LACKING if is_missing_or_nan(value) else comparable(value) == wanted
 
-        return np.array(read_distinct(coded, equals, {}, LACKING), np.float64)[coded.codes]
+        found: Floats = np.array(read_distinct(coded, equals, {}, LACKING), np.float64)
+        return found.take(coded.codes)
     values = read_feature(column, decimal)
     assert values.numbers is not None
     if (words := values.categories) is None:

@@ -80,7 +80,7 @@ def tile_of(metric: Metric, figures: Figures) -> Tile:
     baseline = (
         _at_same_volume(name, baseline, figures) if baseline and metric.is_total else baseline
     )
-    tile = Tile(name, metric_text(figures, name), baseline and metric_text(baseline, name))
+    tile = Tile(name, metric_text(figures, name), metric_text(baseline, name) if baseline else None)
     if baseline and metric.is_total and baseline["metrics"][name] is not None:
         tile = tile._replace(baseline=f"{tile.baseline} at this volume")
     if interval := figures.get("intervals", {}).get(name):  # an old pickled report has none

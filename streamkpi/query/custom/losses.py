@@ -73,7 +73,7 @@ def loss_sketches(pane: Pane, loss: Loss) -> Mapping[str, FieldSketch]:
     """Of any loss: its weight and its total for each value of each feature."""
     if not isinstance(loss, CustomLoss):
         return pane.sketches(FeatureLosses.named(loss.name))
-    positive, negative = map(pane.sketches, FeatureValues.names_for(loss.name))
+    positive, negative, _ = map(pane.sketches, FeatureValues.names_for(loss.name))
     nothing = FieldSketch(LOSS_BINS)
     return {x: _as_losses(own, negative.get(x, nothing), loss) for x, own in positive.items()}
 
@@ -84,11 +84,10 @@ def _custom_totals(sums: ValueSums, loss: CustomLoss) -> LossTotals | None:
     mean = max(loss.offset + loss.sign * sums.mean, 0)
     if loss.is_share:
         return LossTotals(sums.events, sums.weight, mean, None, 0)
-    variance = max(sums.squares / sums.weight - sums.mean**2, 0)
     worst = loss.offset + (sums.greatest if loss.sign > 0 else -sums.least)
     # A slice is tested without the largest loss, and the shift is no part of what makes it large.
     largest = max(worst - mean, 0) if loss.offset else worst
-    return LossTotals(sums.events, sums.weight, mean, variance, largest)
+    return LossTotals(sums.events, sums.weight, mean, sums.variance, largest)
 
 
 def _as_losses(positive: FieldSketch, negative: FieldSketch, loss: CustomLoss) -> FieldSketch:

@@ -57,6 +57,10 @@ class ValueSums(NamedTuple):
     def mean(self) -> float:
         return self.total / self.weight if self.weight else math.nan
 
+    @property
+    def variance(self) -> float:
+        return max(self.squares / self.weight - self.mean**2, 0) if self.weight else math.nan
+
     def value_of(self, metric: CustomMetric) -> float:
         """NaN where it is undefined."""
         return self.total if metric.is_sum and self.events else self.mean
@@ -93,22 +97,25 @@ class CustomSums(Aggregate):
 
 
 class FeatureValues(FeatureLosses):
-    """A custom metric's values by those of each feature. The subject is its key, and a sign.
+    """A custom metric's values by those of each feature. The subject is its key, and a part.
 
     A sketch takes no negative total. So "+" has every event's weight and the positive values, and
-    "-" has only the events with a negative value, and the sizes of those.
+    "-" has only the events with a negative value, and the sizes of those. "squares" has every
+    event.
     """
 
     TYPE = "values"
 
     @classmethod
     def names_for(cls, key: str) -> list[str]:
-        return [cls.named(f"{key} {sign}") for sign in "+-"]
+        return [cls.named(f"{key} {part}") for part in ("+", "-", "squares")]
 
     def _losses(self, events: Events) -> Floats:
-        key, sign = self._subject.split()
+        key, part = self._subject.split()
         values = bounded(events.custom[key])
-        return values.clip(min=0) if sign == "+" else np.where(values < 0, -values, np.nan)
+        if part == "squares":
+            return np.square(values)
+        return values.clip(min=0) if part == "+" else np.where(values < 0, -values, np.nan)
 
 
 def bounded(values: Floats) -> Floats:

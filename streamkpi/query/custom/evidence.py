@@ -47,6 +47,9 @@ def confirmed(
         return apart > _CLEAR_Z and pooled > _Z_OF_THE_BEST
 
     causes = list(filter(holds, finding.causes))
+    # Whatever goes wrong, it costs most where the amounts are large.
+    if any(x.kind != "mix" and x.field not in loss.factors for x in causes):
+        causes = [x for x in causes if x.kind != "decline" or x.field not in loss.factors]
     if finding.at_old_rates is not None:  # the verdict is about the mix
         return finding._replace(causes=causes)
     z = min(_z_scores(old, new, loss), key=abs)

@@ -17,7 +17,7 @@ from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.losses import losses_of
 from streamkpi.analysis.fields import OTHER
 from streamkpi.analysis.sketch import LOSS_BINS
-from streamkpi.config.custom_metrics import CustomMetric
+from streamkpi.config.custom_metrics import CustomMetric, field_operands
 from streamkpi.metrics.task import LARGEST_LOSS, Loss
 from streamkpi.state.components import FeatureLosses
 from streamkpi.state.custom.component import NO_SUMS, FeatureValues, ValueSums
@@ -29,6 +29,7 @@ class CustomLoss(Loss):
     """Its name is its metric's key."""
 
     is_share: bool = False  # every value is 0 or 1
+    factors: tuple[str, ...] = ()  # the fields whose numbers the expression reads
 
 
 class LossTotals(NamedTuple):
@@ -50,6 +51,7 @@ def custom_loss(metric: CustomMetric, panes: Iterable[Pane], *, is_fall: bool) -
         sign=-1 if is_fall else 1,
         offset=max(sums.greatest if is_fall else -sums.least, 0),
         is_share=is_share,
+        factors=tuple(x.name for x in field_operands([metric]) if x.text is None),
     )
 
 

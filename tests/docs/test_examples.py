@@ -79,6 +79,9 @@ def test_chargebacks(tmp_path):
     assert pd.Timestamp(alert["opened"]) == first + pd.Timedelta("31D")
     assert alert["value"] == pytest.approx(by_day[first])
     assert alert["causes"][0]["segment"] == {"channel": "app"}
+    explained = streamkpi_json("explain", toml, "--metric", "money_lost", "--since", "2026-01-20")
+    assert explained["recent"]["sum"] == pytest.approx(by_day[first:].sum())
+    assert explained["causes"][0]["segment"] == {"channel": "app"}
 
     toml.write_text(toml.read_text().replace("default = 0", ""))
     without = streamkpi_json("report", tmp_path / "payments.csv", "--config", toml)

@@ -139,6 +139,23 @@ def test_stable_features_do_not_drift_in_small_windows():
     assert sum(cell.drift > 0 for cell in cells) <= len(cells) / 100
 
 
+@pytest.mark.parametrize("scale", [1, 1e-7, 1e9])
+def test_a_distribution_keeps_a_common_value_on_its_own_side_of_a_cut(scale):
+    """Whole numbers turn to noise, so a coarse bin holds a common value and some others."""
+    log, random = stream(100, per_hour=200), np.random.default_rng(0)
+    whole, noise = 37 + random.poisson(3, len(log)) * 2, random.normal(40, 40, len(log))
+    log["x"] = scale * np.where(hours(log) < 70, whole, noise)
+    result = report(log, window="1h", features=["x"])
+    end = pd.Timestamp(result.to_dict()["drift"][0]["baseline"]["end"]).timestamp()
+    bins = next(x for x in result._page_trends().features if x.name == "x").distribution
+    cuts = np.array([float(label.split()[-1].replace(",", "")) for label, _ in bins[:-1]])
+    reached = np.cumsum([shares for _, shares in bins[:-1]], axis=0)
+    assert len(cuts) > 4
+    for at, own in enumerate([log.x[log.timestamp < end], log.x[log.timestamp >= end]]):
+        exact = [(own <= cut + 1e-9 * scale).mean() for cut in cuts]
+        assert reached[:, at] == pytest.approx(exact, abs=0.005)
+
+
 @pytest.mark.parametrize("asked", [{}, {"where": {"country": "BR"}}, {"window": "2h"}])
 def test_a_report_keeps_its_page_when_the_store_moves_on(tmp_path, asked):
     log = with_features(stream(420, [(380, 420)], where="BR", per_hour=30), 1)

@@ -1,5 +1,6 @@
 """Each feature's drift and missing share over time, and its distribution beside the baseline's."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from streamkpi.store.pane_table import Selection
 
 _MOST_FIELDS = 30
 _MOST_BINS = 10
+_MOST_SPLIT = 0.005  # the share of a sketch's bin that a cut may pass through
 _FEWEST_TO_NAME = 5  # a rarer category might identify a record
 
 
@@ -105,24 +107,35 @@ def _number_bins(sketches: list[FieldSketch]) -> tuple[list[str], list[float]]:
     numbers = [x for x in map(DistinctNumbers.of, sketches) if len(x.counts)]
     if not numbers:
         return [], []
-    values = np.concatenate([x.greatest for x in numbers])
-    shares = np.concatenate([x.counts / x.counts.sum() for x in numbers])
-    distinct = np.unique(values).tolist()
+    least, greatest, shares = np.hstack(
+        [(x.least, x.greatest, x.counts / x.counts.sum()) for x in numbers]
+    )
+    distinct = np.unique(greatest).tolist()
     if len(distinct) <= _MOST_BINS + 2:
-        return _texts(distinct, 7), [edges_of(x, x)[1] for x in distinct[:-1]]
-    order = values.argsort()
-    pooled = DistinctNumbers(values[order], values[order], shares[order])
+        return list(map(_text, distinct)), [edges_of(x, x)[1] for x in distinct[:-1]]
+    order = greatest.argsort()
+    pooled = DistinctNumbers(least[order], greatest[order], shares[order])
     deciles = sorted(set(pooled.quantiles([at / _MOST_BINS for at in range(1, _MOST_BINS)])))
-    texts = _texts(deciles, 2)
+    heavy = pooled.only(pooled.counts > _MOST_SPLIT)
+    gap = min((high - low for low, high in pairwise(deciles)), default=abs(deciles[0]) or 1)
+    cuts = sorted({_round_cut(decile, gap, heavy) for decile in deciles})
+    texts = list(map(_text, cuts))
     between = (f"{low} to {high}" for low, high in pairwise(texts))
-    cuts = [edges_of(x, x)[1] for x in (float(text.replace(",", "")) for text in texts)]
-    return [f"up to {texts[0]}", *between, f"above {texts[-1]}"], cuts
+    return [f"up to {texts[0]}", *between, f"above {texts[-1]}"], [edges_of(x, x)[1] for x in cuts]
 
 
-def _texts(values: list[float], fewest_digits: int) -> list[str]:
-    """Rounded as far as leaves them distinct."""
-    for digits in range(fewest_digits, 18):
-        rounded = [float(f"{value:.{digits}g}") for value in values]
-        if len(set(rounded)) == len(values):
-            break
-    return [f"{value + 0:,.15g}" for value in rounded]
+def _round_cut(value: float, gap: float, heavy: DistinctNumbers) -> float:
+    """A round number just above it that splits no heavy bin, as nobody knows the order in one."""
+    decimals = -math.floor(math.log10(gap))
+    for end in heavy.greatest[heavy.greatest > value]:  # they ascend
+        value = float(end) if _splits(value, heavy) else value
+    near = (round(value + 0.49 * 10.0**-more, more) for more in range(decimals, decimals + 6))
+    return next((cut for cut in near if not _splits(cut, heavy)), value)
+
+
+def _splits(cut: float, bins: DistinctNumbers) -> bool:
+    return bool(((bins.least <= cut) & (cut < bins.greatest)).any())
+
+
+def _text(value: float) -> str:
+    return f"{value + 0:,.12g}"

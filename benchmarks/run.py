@@ -28,6 +28,7 @@ PARTS = (
     "serving",
     "storage",
     "scaling",
+    "spark_join",
 )
 
 if __name__ == "__main__":

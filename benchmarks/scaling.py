@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-import pyarrow as pa
 import pyarrow.parquet as pq
-from logs import SEGMENTS, binary_log, filled_topic, with_ids
+from logs import SEGMENTS, binary_log, filled_topic
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
 from pyspark.sql import SparkSession, functions
 from sklearn.metrics import roc_auc_score
+from spark_join import seconds_used
 
 from broker import Broker
 from streamkpi.connectors.spark import evaluate, tasks
@@ -27,7 +27,7 @@ from support.spark import spark_options
 MASTER = "local[2]"
 ROUNDS = 3
 ROWS = 10_000_000
-STREAMED, JOINED, FEW = 2_000_000, 400_000, 1000
+STREAMED, FEW = 2_000_000, 1000
 MOST_GROWTH = 1.5
 
 
@@ -115,45 +115,29 @@ def _stages(spark: SparkSession, broker: Broker) -> None:
         "\n| Work | Events/s | Spark's JVM, µs/event | Executors' Python, µs/event "
         "| Our process, ms/pane |\n" + "|---" * 5 + "|"
     )
-    for title, count, topics_for in (
-        ("labels in the records", STREAMED, _one_topic),
-        ("labels apart", JOINED, _two_topics),
-    ):
-        many, few = (topics_for(broker, binary_log(n, 1, countries=50)) for n in (count, FEW))
-        rounds = [_cost(java, many, count) - _cost(java, few, FEW) for _ in range(ROUNDS)]
-        wall, jvm, executors, own = np.median(rounds, axis=0) / (count - FEW) * 1e6
-        per_pane = own * (count - FEW) / 1000 / (1 + 50 + 2)
-        cells = f"{1e6 / wall:,.0f} | {jvm:.1f} | {executors:.1f} | {per_pane:.1f}"
-        print(f"| Spark, {title} | {cells} |", flush=True)
+    many, few = (_topic(broker, count) for count in (STREAMED, FEW))
+    rounds = [_cost(java, many, STREAMED) - _cost(java, few, FEW) for _ in range(ROUNDS)]
+    wall, jvm, executors, own = np.median(rounds, axis=0) / (STREAMED - FEW) * 1e6
+    per_pane = own * (STREAMED - FEW) / 1000 / (1 + 50 + 2)
+    cells = f"{1e6 / wall:,.0f} | {jvm:.1f} | {executors:.1f} | {per_pane:.1f}"
+    print(f"| Spark, labels in the records | {cells} |", flush=True)
 
 
-def _one_topic(broker: Broker, log: pa.Table) -> dict[str, Any]:
-    return {"predictions": {"source": broker.url(filled_topic(broker, log))}}
-
-
-def _two_topics(broker: Broker, log: pa.Table) -> dict[str, Any]:
-    log = with_ids(log)
-    labels = filled_topic(broker, log.select(["id", "timestamp", "y_true"]))
-    keys = _one_topic(broker, log.drop_columns("y_true"))
-    return keys | {"labels": {"source": broker.url(labels), "wait": "1d"}}
+def _topic(broker: Broker, count: int) -> dict[str, Any]:
+    topic = filled_topic(broker, binary_log(count, 1, countries=50))
+    return {"predictions": {"source": broker.url(topic)}}
 
 
 def _cost(java: psutil.Process, keys: dict[str, Any], count: int) -> np.ndarray:
-    def seconds() -> np.ndarray:
-        workers = sum(sum(each.cpu_times()[:4]) for each in java.children(recursive=True))
-        return np.array(
-            [time.perf_counter(), sum(java.cpu_times()[:2]), workers, time.process_time()]
-        )
-
     with (
         tempfile.TemporaryDirectory() as home,
         SparkMonitor(
             MASTER, state=Path(home) / "m.db", window="1h", segments=SEGMENTS, **keys
         ) as monitor,
     ):
-        before = seconds()
+        before = seconds_used(java)
         monitor.run(until_end=True)
-        spent = seconds() - before
+        spent = seconds_used(java) - before
         if (result := monitor.query().to_dict())["metrics"]["count"] != count:
             raise SystemExit(f"the monitor gives {result['events']}")
     return spent

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
 
@@ -16,7 +15,7 @@ from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.api.reports import for_report
 from streamkpi.config.schema import Config
 from streamkpi.connectors.formats.tables import FrameSource, batch_of, columns_at, wanted_paths
-from streamkpi.connectors.spark.tasks import RESULTS, Tables, Tasks, gather
+from streamkpi.connectors.spark.tasks import RESULTS, Tables, Tasks, gather, task_number
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
@@ -80,9 +79,8 @@ def evaluate(frame: DataFrame, /, **configuration: Any) -> Report:
 def _read(
     columns: list[str], paths: dict[str, list[str]], tables: Tables, task: ExecutorTask
 ) -> Iterator[Batch]:
-    spark_task, decoder, done = TaskContext.get(), Decoder(_request(task.config), "files"), 0
-    assert spark_task
-    name = f"{FrameSource.name}, partition {spark_task.partitionId()}"
+    decoder, done = Decoder(_request(task.config), "files"), 0
+    name = f"{FrameSource.name}, partition {task_number()}"
     for table in tables:
         rows = range(done, done := done + table.num_rows)
         values = columns_at(table.rename_columns(columns), paths, name, _request(task.config))

@@ -4,11 +4,13 @@ import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pyspark.sql import SparkSession
+
 from streamkpi.api.monitor import Monitor
-from streamkpi.config.features import Features
 from streamkpi.config.schema import KAFKA_SCHEME, STANDARD_INPUT
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.kafka import KafkaSource
@@ -16,13 +18,15 @@ from streamkpi.connectors.sources import source_at
 from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.folders import Folder
 from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.joining import bucket_keys
+from streamkpi.connectors.spark.released import ReleasedJoin
 from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, is_local, options_of, started
 from streamkpi.connectors.spark.streams import SparkQuery
 from streamkpi.connectors.spark.topics import Topic
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.runner import IsStopped
 from streamkpi.engine.worker import Stopped
-from streamkpi.errors import ConfigError, SourceError, shown
+from streamkpi.errors import ConfigError, MissingExtra, SourceError
 from streamkpi.ingest.source import ReadRequest
 from streamkpi.state.feeds import Feed
 from streamkpi.state.progress import HEALTH
@@ -50,10 +54,8 @@ class SparkMonitor(Monitor):
             for own in filter(None, (config.state, config.spark.checkpoint)):
                 if Path(own).is_relative_to(address):
                     raise ConfigError(f"{own} is inside the source {address}: keep the two apart")
-        if config.labels and (patterns := Features(config).patterns):
-            raise ConfigError(
-                f"features: Spark's join keeps fixed columns, so name those of {shown(patterns[0])}"
-            )
+        if config.labels and not (find_spec("google") and find_spec("google.protobuf")):
+            raise MissingExtra("Spark's join", "spark")
         self._reads_topics = [address.startswith(KAFKA_SCHEME) for address in addresses]
         self._needs_checkpoint = self._reads_topics != [True]
         super().__init__(**configuration)
@@ -64,10 +66,6 @@ class SparkMonitor(Monitor):
             Feed(side): _input_at(address, replace(request, side=side))
             for side, address in self.config.addresses().items()
         }
-        if self.config.labels:
-            log.warning(
-                "On Spark the first label of an id stands, and a correction is a duplicate."
-            )
         if self.config.drops_repeats:
             log.warning("On Spark a repeat counts twice, unless its labels come apart.")
         with ExitStack() as stack, suppress(Stopped):
@@ -107,19 +105,26 @@ class SparkMonitor(Monitor):
         kafka = any(self._reads_topics)
         with started(self._master, self.config.name, self._options, kafka=kafka) as spark:
             checkpoint, latest = Checkpoint(spark, self.config), self._runner.latest
-            self._bind_to(checkpoint, inputs)
+            self._bind_to(spark, checkpoint, inputs)
             query = SparkQuery(
                 spark, checkpoint, inputs, request, engine, worker, latest, is_stopped
             )
             query.run(statuses, until_end=until_end)
-        for feed in inputs:
-            worker.submit(feed.end)
 
-    def _bind_to(self, checkpoint: Checkpoint, inputs: dict[Feed, Input]) -> None:
+    def _bind_to(
+        self, spark: SparkSession, checkpoint: Checkpoint, inputs: dict[Feed, Input]
+    ) -> None:
         engine = self._engine
         sources = {feed.side: source.identity for feed, source in inputs.items()}
         positions = dict(engine.saved_positions["predictions"])
         changed = checkpoint.reconcile(engine.state, sources, positions)
+        if self.config.labels and not engine.state.buckets:
+            changed["buckets"] = buckets = bucket_keys(spark)
+            if released := engine.state.released:
+                log.info("Taking the waiting predictions over from the earlier checkpoint")
+                old = ReleasedJoin(spark, checkpoint, released.batch)
+                take_over = partial(engine.take_over, buckets, old.matches(), old.last_window())
+                self._worker.call(take_over, checkpoint=True)
         # The store is written first, so that a crash between the two leaves the folder empty.
         bind = partial(engine.update_state, needs_checkpoint=self._needs_checkpoint, **changed)
         self._worker.call(bind, checkpoint=True)

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import pyspark
 from py4j.protocol import Py4JError
@@ -30,19 +31,14 @@ _DEFAULTS = {
     "spark.sql.streaming.stateStore.providerClass": f"{_STATE}.RocksDBStateStoreProvider",
     "spark.sql.streaming.stateStore.rocksdb.changelogCheckpointing.enabled": "true",
     "spark.sql.streaming.stateStore.rocksdb.trackTotalNumberOfRows": "false",
-    "spark.sql.streaming.join.stateFormatVersion": "3",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
     "spark.sql.redaction.options.regex": r"(?i)url|sasl\.|ssl\.key",
 }
 # Any other value for these would give wrong figures.
 _FIXED = {
-    "spark.sql.streaming.multipleWatermarkPolicy": "min",
-    "spark.sql.streaming.noDataMicroBatches.enabled": "true",
     "spark.sql.streaming.statefulOperator.allowMultiple": "true",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
-    # The check forbids sorting within a batch, which deduplication needs to keep the first record.
-    "spark.sql.streaming.unsupportedOperationCheck": "false",
 }
 _ADVICE = {
     "No module named 'streamkpi": "The executors need the same streamkpi as the driver",
@@ -112,6 +108,22 @@ def _configure(spark: SparkSession) -> None:
         spark.conf.set(key, value)
 
 
+@contextmanager
+def quiet_planning(spark: SparkSession) -> Iterator[None]:
+    """To plan a query with state, Spark starts a Python process that prints its every step.
+
+    Spark's log has its own hold on standard error, so it goes on.
+    """
+    java: Any = spark._jvm  # noqa: SLF001
+    errors = java.System.err
+    java.System.setErr(java.java.io.PrintStream(java.java.io.OutputStream.nullOutputStream()))
+    try:
+        yield
+    finally:
+        with suppress(*SPARK_ERRORS, OSError):
+            java.System.setErr(errors)
+
+
 def cause_of(error: BaseException) -> str:
     """The innermost cause, on one line."""
     text = str(error)
@@ -125,6 +137,7 @@ def _launch_options(master: str, *, needs_connector: bool) -> dict[str, str]:
     options = {
         "spark.log.level": "ERROR",
         "spark.ui.showConsoleProgress": "false",
+        "spark.sql.artifact.isolation.enabled": "false",  # or each query starts its own workers
         "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.executorEnv.PYTHONWARNINGS": f"ignore:{_PANDAS_WARNING}",
     }

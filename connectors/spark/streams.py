@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -18,7 +18,8 @@ from streamkpi.connectors.spark.checkpoints import Checkpoint
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.joining import joined_results
 from streamkpi.connectors.spark.known_files import Fingerprints, Listing, fingerprint
-from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
+from streamkpi.connectors.spark.released import ReleasedJoin
+from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of, quiet_planning
 from streamkpi.connectors.spark.tasks import CONTEXT, RESULTS, Tasks, check_runs, gather
 from streamkpi.engine.distributed.driver import DriverEngine
 from streamkpi.engine.distributed.partial import UnreadableRun
@@ -32,6 +33,8 @@ from streamkpi.times import SECOND, parse_duration
 _SECONDS_BETWEEN_POLLS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
 _TRIGGERS_TO_FIND_A_FILE = 3  # the first two may have listed the folder before we did
+# One ends the waits that are over, one closes their windows, and either may bring new records.
+_MOST_LAST_BATCHES = 4
 _DATA_LOSS_ERRORS = re.compile("failOnDataLoss|FILE_NOT_EXIST")
 
 
@@ -58,8 +61,10 @@ class SparkQuery:
         self._tasks = Tasks(request.config.without_secrets())
         self._interval = parse_duration(request.config.spark.interval) / SECOND
         self._results = cache(self._plan)
+        self._planning = ExitStack()  # open until a query's first batch starts
         self._failure: BaseException | None = None
         self._has_run_a_batch = False
+        self._planned_earlier: int | None = None  # a batch that may not drain the sources
         self._active_at = self._checked_at = 0.0
         self._reported_batch = engine.state.batch
         self._end_offsets: dict[str, Any] = {}
@@ -77,6 +82,8 @@ class SparkQuery:
         self._check_files()
         while True:
             try:
+                if self._engine.state.released:
+                    self._take_over(ignore_data_loss=has_gap)
                 if has_gap:  # accept it for the current data only, so that a later loss is noticed
                     self._query(until_end=True, ignore_data_loss=True)
                 self._query(until_end=until_end)
@@ -85,9 +92,22 @@ class SparkQuery:
                 self._record_gap(str(loss), "carry on without it")
                 self._spark.sparkContext.setLogLevel(self._log_level)
                 has_gap = True
-        if self._worker.call(lambda: self._engine.has_windows_to_expire):
+        for feed in self._inputs:
+            self._worker.submit(feed.end)
+        for _ in range(_MOST_LAST_BATCHES):
+            self._worker.finish(partial(self._engine.evaluate, settle=True))
+            if not self._worker.call(lambda: self._engine.has_join_work):
+                break
             self._query(until_end=True)
         self._check_files()
+
+    def _take_over(self, *, ignore_data_loss: bool) -> None:
+        """Runs the first batch, with the rows of the first release's checkpoint."""
+        if self._checkpoint.last_committed() < 0:
+            self._query(until_end=True, ignore_data_loss=ignore_data_loss)
+        self._checkpoint.delete_released()
+        self._worker.call(partial(self._engine.update_state, released=None), checkpoint=True)
+        self._results.cache_clear()
 
     def _on_source_status(self, status: Batch, feed: Feed) -> None:
         self._latest[feed.side] = status = replace(status, side=feed.side)
@@ -99,8 +119,11 @@ class SparkQuery:
             trigger = {"processingTime": f"{round(self._interval * 1000)} milliseconds"}
         self._has_run_a_batch, self._active_at = False, time.monotonic()
         self._unread, self._triggers = self._listing().unread(), set()
+        is_planned = self._checkpoint.offsets_digest(batch := self._engine.state.batch + 1)
+        self._planned_earlier = batch if is_planned else None
         writer = self._results(ignore_data_loss).writeStream.trigger(**trigger)
-        writer = writer.option("checkpointLocation", self._checkpoint.location)
+        writer = writer.option("checkpointLocation", self._checkpoint.query_location)
+        self._planning.enter_context(quiet_planning(self._spark))
         query = writer.foreachBatch(self._commit_or_fail).start()
         try:
             while not query.awaitTermination(_SECONDS_BETWEEN_POLLS):  # type: ignore[arg-type]
@@ -114,6 +137,7 @@ class SparkQuery:
                 raise _DataLoss(f"Spark cannot read all that it should: {cause}") from None
             raise failure from None
         finally:
+            self._planning.close()
             with suppress(*SPARK_ERRORS, OSError):
                 if self._is_stopped():  # or Spark logs a stack trace for each interrupted task
                     self._spark.sparkContext.setLogLevel("OFF")
@@ -127,11 +151,16 @@ class SparkQuery:
             for feed, source in self._inputs.items()
         }
         if "labels" in sides:
-            return joined_results(self._spark, sides, self._tasks)
+            old = None
+            if released := self._engine.state.released:
+                join = ReleasedJoin(self._spark, self._checkpoint, released.batch)
+                old = join.entries(self._tasks, released)
+            return joined_results(self._spark, sides, self._tasks, old)
         frame, read = sides["predictions"]
         return frame.mapInArrow(partial(self._tasks.aggregate, read), RESULTS)
 
     def _commit_or_fail(self, results: DataFrame, batch: int) -> None:
+        self._planning.close()
         try:
             self.commit(results, batch)
         except BaseException as error:
@@ -146,7 +175,10 @@ class SparkQuery:
             raise SourceError(f"Spark is at batch {batch}, and the store at {engine.state.batch}")
         listing = self._listing()
         worker.call(partial(engine.note_files, listing.renamed | listing.find_copies()))
-        begin = partial(engine.begin, batch, listing.skipped(), listing.resumed)
+        skipped, may_expire = listing.skipped(), batch != self._planned_earlier
+        if batch == 0 and (released := engine.state.released):
+            skipped += self._checkpoint.released_files(released.batch)
+        begin = partial(engine.begin, batch, skipped, listing.resumed, may_expire=may_expire)
         context = worker.call(begin, checkpoint=True)
         self._spark.sparkContext.setLocalProperty(CONTEXT, msgspec.json.encode(context).decode())
         engine.check(result := gather(results, self._tasks, context))
@@ -189,9 +221,6 @@ class SparkQuery:
             for source in progress["sources"]:
                 if source["description"].startswith("Kafka"):
                     self._end_offsets |= source["endOffset"] or {}
-            operators = progress["stateOperators"]
-            if dropped := sum(each["numRowsDroppedByWatermark"] for each in operators):
-                self._worker.call(partial(self._engine.note_dropped, dropped), checkpoint=True)
 
     def _listing(self) -> Listing:
         patterns = {feed.side: source.local_pattern for feed, source in self._inputs.items()}

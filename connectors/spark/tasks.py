@@ -12,9 +12,7 @@ from pyspark.sql import DataFrame
 from streamkpi.config.schema import Config
 from streamkpi.engine.distributed.driver_state import BatchContext
 from streamkpi.engine.distributed.executor import ExecutorTask
-from streamkpi.engine.distributed.join_input import TICK, JoinInput, as_watermark
-from streamkpi.engine.distributed.join_output import JoinOutput
-from streamkpi.engine.distributed.partial import PartialResult, UnreadableRun
+from streamkpi.engine.distributed.partial import SHARDS, PartialResult, UnreadableRun
 from streamkpi.errors import SourceError, storable
 from streamkpi.ingest.source import Batch, ReadRequest, Side
 from streamkpi.ingest.unreadable_runs import LONGEST_RUN, UnreadableRuns, stop_for
@@ -26,8 +24,6 @@ Read = Callable[[Tables, ExecutorTask], Iterator[Batch]]  # decodes a source's r
 CONTEXT = "streamkpi.context"
 RESULTS = "shard int, data binary"
 
-_SHARDS = 64
-
 
 @dataclass(frozen=True)
 class Tasks:
@@ -35,40 +31,15 @@ class Tasks:
     context: BatchContext | None = None  # None in a stream
 
     def aggregate(self, read: Read, tables: Tables) -> Iterator[Any]:
-        task = self._task()
+        task = self.new_task()
         with task.reporting():
             for batch in read(tables, task):
                 task.aggregate(batch)
                 yield from _results(task, only_if_large=True)
         yield from _results(task)
 
-    def to_join_entries(self, read: Read, tables: Tables) -> Iterator[Any]:
-        task = self._task()
-        entries = JoinInput(task)
-        with task.reporting():
-            for batch in read(tables, task):
-                yield from entries.of(batch)
-        yield entries.of_result()
-
-    def emit_watermark(self, tables: Tables) -> Iterator[Any]:
-        """Sends the watermark to Spark in a column, and to the driver in a result."""
-        for _ in tables:
-            task = self._task()
-            task.result.report.watermark = due_before = task.context.due_before
-            watermark = pa.array([as_watermark(due_before) - TICK])  # Spark's bound is inclusive
-            yield from (each.add_column(0, "watermark", watermark) for each in _results(task))
-
-    def aggregate_joined(self, tables: Tables) -> Iterator[Any]:
-        task = self._task()
-        output = JoinOutput(task)
-        with task.reporting():
-            for table in tables:
-                output.add(table)
-                yield from _results(task, only_if_large=True)
-        yield from _results(task)
-
     def merge(self, tables: Tables) -> Iterator[Any]:
-        task = self._task()
+        task = self.new_task()
         with task.reporting():
             for table in tables:
                 for data in table["data"]:
@@ -76,13 +47,19 @@ class Tasks:
             task.result.pool(task.ingestor.segment_limit)
         yield from _results(task)
 
-    def _task(self) -> ExecutorTask:
+    def new_task(self) -> ExecutorTask:
         if self.context:
             return ExecutorTask(self.config, self.context)
         spark_task = TaskContext.get()
         assert spark_task
         context = msgspec.json.decode(spark_task.getLocalProperty(CONTEXT) or "", type=BatchContext)
         return ExecutorTask(self.config, context)
+
+
+def task_number() -> int:
+    spark_task = TaskContext.get()
+    assert spark_task
+    return spark_task.partitionId()
 
 
 def screened(batches: Iterable[Batch], request: ReadRequest, task: ExecutorTask) -> Iterator[Batch]:
@@ -120,5 +97,5 @@ def merged(results: DataFrame, tasks: Tasks, context: BatchContext) -> list[byte
 def _results(task: ExecutorTask, *, only_if_large: bool = False) -> Iterator[Any]:
     if only_if_large and not task.result.delta.has_many_panes:
         return
-    shards, data = zip(*task.flush(_SHARDS), strict=True)
+    shards, data = zip(*task.flush(SHARDS), strict=True)
     yield pa.record_batch({"shard": pa.array(shards, pa.int32()), "data": data})

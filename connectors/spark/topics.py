@@ -1,9 +1,8 @@
 """A Kafka topic. Spark's connector reads it, while the driver watches for gaps and lag."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,42 +11,26 @@ from msgspec import to_builtins
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.config.loading import expand
-from streamkpi.config.schema import KAFKA_TOKEN_PROVIDERS
 from streamkpi.connectors.kafka import KafkaSource
 from streamkpi.connectors.kafka.decoding import MessageDecoder
 from streamkpi.connectors.kafka.messages import HEADER_LISTS, Messages
 from streamkpi.connectors.kafka.positions import key_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
+from streamkpi.connectors.spark.kafka_options import java_options
 from streamkpi.connectors.spark.tasks import Tables, screened
 from streamkpi.engine.distributed.executor import ExecutorTask
-from streamkpi.errors import ConfigError
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
 _UNLIMITED = str(2**31 - 1)
-_SAME_IN_JAVA = ("security_protocol", "sasl_mechanism", "isolation_level")
-_LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
-_FROM_CONFLUENT = {
-    "sasl.mechanisms": "sasl_mechanism",
-    "sasl.username": "sasl_plain_username",
-    "sasl.password": "sasl_plain_password",
-    "ssl.ca.location": "ssl_cafile",
-    "ssl.certificate.location": "ssl_certfile",
-    "ssl.key.location": "ssl_keyfile",
-    "ssl.key.password": "ssl_password",
-}
-_PEM_FILES = {
-    "ssl_cafile": ("truststore", "certificates"),
-    "ssl_certfile": ("keystore", "certificate.chain"),
-    "ssl_keyfile": ("keystore", "key"),
-}
 
 
 class Topic(Input):
     def __init__(self, source: KafkaSource, request: ReadRequest) -> None:
         self._source, self._request = source, request
         self.name, self._starts = source.name, dict[str, int]()
+        self._options = java_options(source.options)
         registry = expand(
             to_builtins(request.config.kafka.schema_registry), "kafka.schema_registry"
         )
@@ -64,7 +47,7 @@ class Topic(Input):
 
     def frame(self, spark: SparkSession, *, ignore_data_loss: bool) -> DataFrame:
         source = self._source
-        client = {"bootstrap.servers": ",".join(source.servers)} | _java_options(source.options)
+        client = {"bootstrap.servers": ",".join(source.servers)} | self._options
         options: dict[str, Any] = {
             "subscribe": source.topic,
             "startingOffsets": json.dumps({source.topic: self._starts}),  # for a new checkpoint
@@ -89,40 +72,6 @@ class Topic(Input):
 
     def close(self) -> None:
         self._source.close()
-
-
-def _java_options(options: Mapping[str, Any]) -> dict[str, str]:
-    """Translates either Python client's login and TLS options for the Java client."""
-    for key in options.keys() & KAFKA_TOKEN_PROVIDERS:
-        raise ConfigError(f"kafka.options.{key}: Spark's client is Java, and cannot call it")
-    options = {_FROM_CONFLUENT.get(key, key.replace(".", "_")): x for key, x in options.items()}
-    java = {"isolation.level": "read_committed", "allow.auto.create.topics": "false"}
-    java |= {key.replace("_", "."): options[key] for key in _SAME_IN_JAVA if options.get(key)}
-    if module := _LOGIN_MODULES.get(str(options.get("sasl_mechanism")).partition("-")[0]):
-        user, password = (
-            _quoted(options.get(f"sasl_plain_{x}", "")) for x in ("username", "password")
-        )
-        java["sasl.jaas.config"] = (
-            f"org.apache.kafka.common.security.{module} required "
-            f"username={user} password={password};"
-        )
-    files = dict(options)
-    files.setdefault("ssl_keyfile", options.get("ssl_certfile"))
-    for option, (store, part) in _PEM_FILES.items():
-        if files.get(option):  # their content is sent, so the executors need no files
-            java[f"ssl.{store}.type"] = "PEM"
-            java[f"ssl.{store}.{part}"] = Path(files[option]).read_text(errors="replace")
-    if options.get("ssl_password"):
-        java["ssl.key.password"] = str(options["ssl_password"])
-    algorithm = options.get("ssl_endpoint_identification_algorithm")
-    if options.get("ssl_check_hostname") is False or algorithm == "none":
-        java["ssl.endpoint.identification.algorithm"] = ""
-    return java
-
-
-def _quoted(text: object) -> str:
-    escaped = str(text).replace("\\", "\\\\").replace('"', '\\"')
-    return '"{}"'.format(escaped.replace("\n", "\\n").replace("\r", "\\r"))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from streamkpi.alerts.drift_state import DriftState
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, SketchDump
 from streamkpi.config.rules import LOSS
 from streamkpi.state.baselines import CALIBRATION_OWNER, PINS, field_owner, rule_owner
-from streamkpi.state.clock import CLOCKS, PartitionClock
+from streamkpi.state.clock import PartitionClock
 from streamkpi.state.components import FeatureLosses, TaskMetrics, encode
 from streamkpi.state.panes import (
     DISTRIBUTIONS,
@@ -36,7 +36,7 @@ from streamkpi.store.pane_table import PaneTable, Selection, of_kinds
 from streamkpi.store.parts import Part, segment_key
 from streamkpi.store.rollups import RollupTable
 from streamkpi.store.state_table import StateTable
-from streamkpi.times import EARLIEST, LATEST, NO_TIME, parse_duration
+from streamkpi.times import EARLIEST, NO_TIME, parse_duration
 
 # The label join converts these when it starts, as only it knows what their values mean.
 JOIN_TABLES = ("cohorts", "rows", "matches", "voided", "entries", "journal", "verdicts")
@@ -165,22 +165,9 @@ def _clock(old: list[int | None]) -> PartitionClock:
 
 
 def _spark(old: Json) -> Json:
-    old = old | {"offsets_digest": old["plan"]}
-    if not (brief := old["brief"]):
-        return old
-    known = brief["known"]
-    partitions = {
-        followed: {name: _clock(each) for name, each in known["clocks"].get(followed, {}).items()}
-        for followed in CLOCKS
-    }
-    clock: Json = {"partitions": partitions}
-    clock |= {} if known["event_time"] is None else {"event_time": known["event_time"]}
-    layout = {"segments": brief["segment_fields"], "extras": brief["kept_by_rows"]}
-    uses: Json = {}
-    for field, value in known["segment_values"]:
-        uses.setdefault(field, {})[value] = EARLIEST, LATEST
-    ingest = known | {"clock": clock, "segment_uses": uses}
-    return old | {"context": brief | {"ingest": ingest, "row_layout": layout}}
+    """Only a store with labels has a brief."""
+    released = {"batch": old["batch"], "evicted_before": old["evicted_before"]}
+    return old | {"offsets_digest": old["plan"], "released": released if old["brief"] else None}
 
 
 _STATE_CHANGES: dict[str, Callable[[Any], Any]] = {

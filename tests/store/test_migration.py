@@ -150,10 +150,5 @@ def test_the_state_of_a_spark_driver_is_migrated(keys):
     with closing(Store(config_of(**keys), writing=True)) as store:
         driver = store.state.get(DRIVER)
     assert (driver.token, driver.batch, driver.offsets_digest) == ("t", 2, "pl")
-    assert (driver.watermark, driver.evicted_before, driver.positions) == (9, 8, {"0": 7})
-    assert driver.is_bound
-    context, time = driver.context, old["brief"]["known"]["event_time"]
-    assert (context.row_layout.segments, context.row_layout.extras) == (["c"], ["feature f0"])
-    assert (context.evicted_before, context.skipped_files) == (7, ["skip"])
-    assert context.ingest.clock.event_time == time
-    assert context.ingest.clock.of("predictions", "0")[:2] == (time, 5)
+    assert (driver.released.batch, driver.released.evicted_before) == (2, 8)
+    assert (driver.positions, driver.is_bound) == ({"0": 7}, True)

@@ -10,7 +10,7 @@ from streamkpi.connectors.spark.monitor import SparkMonitor
 from streamkpi.query.period import for_breakdowns
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.windows import ALL_TIME
-from support.compare import assert_close
+from support.compare import assert_close, without
 from support.maven import jars
 from support.records import as_csv
 from support.stores import opened, stored
@@ -47,6 +47,7 @@ class Twins:
     def __init__(self, folder, **keys):
         keys |= {"instance": ""}  # so that their alerts have the same ids
         self.keys = keys | {"state": folder / "spark.db", "spark": {"interval": "1s"}}
+        self.varying = ["notes", "gaps"]  # they name the sources
         self.alone = keys | {"state": folder / "alone.db"}
 
     def run_on_spark(self, **flags):
@@ -68,9 +69,7 @@ class Twins:
         ours, theirs = stored(**self.keys), stored(**self.alone)
         assert ours["events"] == theirs["events"]
         assert panes_of(self.keys) == panes_of(self.alone)
-        # Spark cannot tell a label that is overdue from one without a prediction.
-        varying = {"notes": None, "gaps": None}
-        assert_close(ours | varying, theirs | varying, 1e-9)
+        assert_close(without(ours, *self.varying), without(theirs, *self.varying), 1e-9)
         return ours
 
     @contextmanager

@@ -3,12 +3,20 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, get_args
 
 import msgspec
 import numpy as np
 
-from streamkpi.engine.distributed.driver_state import DRIVER, BatchContext, DriverState
+from streamkpi.engine.distributed.driver_state import (
+    DRIVER,
+    BatchContext,
+    JoinProgress,
+    Released,
+)
+from streamkpi.engine.distributed.executors_join import ExecutorsJoin
 from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileFingerprint, PartialResult
 from streamkpi.engine.engine import Engine
 from streamkpi.errors import SourceError
@@ -16,51 +24,19 @@ from streamkpi.ingest.source import Batch, Side
 from streamkpi.join.interface import Join
 from streamkpi.join.rows import RowLayout
 from streamkpi.metrics.inputs import class_reader
-from streamkpi.state.checkpoint import Delta, MapState, StateReader
-from streamkpi.state.clock import CLOCKS, MATURE_BEFORE
+from streamkpi.state.checkpoint import Delta, MapState
+from streamkpi.state.clock import CLOCKS
 from streamkpi.state.feeds import Feed
+from streamkpi.state.panes import PaneKind
+from streamkpi.state.windows import ALL_TIME, OVERALL
+from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
-from streamkpi.times import NO_TIME, now
 
-_WAITING: MapState[int] = MapState("spark waiting", int)  # predictions in the join, by window
+_RELEASED_WAITING: MapState[int] = MapState("spark waiting", int)
 _FILES: MapState[FileFingerprint] = MapState("spark file", FileFingerprint)
 _UNREAD = frozenset(["a batch"])  # as a partition that is behind, it holds the rules back
 
 log = logging.getLogger("streamkpi")
-
-
-class ExecutorsJoin(Join):
-    """What the driver knows of the join that runs on the executors."""
-
-    def __init__(self, state: StateReader) -> None:
-        self._waiting = {int(start): count for start, count in state.read(_WAITING).items()}
-        self._mature_before = state.get(MATURE_BEFORE)
-        self._latest_label = state.get(DRIVER).latest_label
-
-    @property
-    def mature_before(self) -> int:
-        return self._mature_before
-
-    @property
-    def latest_label_window(self) -> int | None:
-        return None if self._latest_label == NO_TIME else self._latest_label
-
-    def update(self, driver: DriverState, more_waiting: Mapping[int, int], delta: Delta) -> None:
-        waiting, self._latest_label = self._waiting, driver.latest_label
-        for start, more in more_waiting.items():
-            if (count := waiting.get(start, 0) + more) < 0:
-                log.error("Spark's join has given a prediction twice, so a count is too high.")
-            waiting[start] = max(count, 0)
-            delta.put(_WAITING, str(start), waiting[start])
-        # Whatever the watermark says, a window is not mature until all its rows have come out.
-        held = (start for start, count in waiting.items() if count and start >= self._mature_before)
-        if (mature_before := min([driver.evicted_before, *held])) > self._mature_before:
-            self._mature_before = mature_before
-            delta.set(MATURE_BEFORE, mature_before)
-        for start in [x for x in waiting if x < self._mature_before and not waiting[x]]:
-            delta.finalised.add(start)
-            delta.put(_WAITING, str(start), None)
-            del waiting[start]
 
 
 class DriverEngine(Engine):
@@ -68,19 +44,22 @@ class DriverEngine(Engine):
         super().__init__(store, needs_times=needs_times)
         with store.transaction():
             self.state, self.files = store.state.get(DRIVER), store.state.read(_FILES)
-            self._row_layout = RowLayout.restore(store.state).extend(store.config, self._delta)
         self._thresholds = store.thresholds
         self._needs_times, self._is_counting, self._is_drained = needs_times, False, False
         self._source_statuses: dict[Feed, Batch] = {}
         self._warned: set[str] = set()
+        if self._config.labels:
+            self._cover_new_metrics()
 
     @property
-    def has_windows_to_expire(self) -> bool:
-        return self._watermark.due_before() > self.state.evicted_before
+    def has_join_work(self) -> bool:
+        return isinstance(self._join, ExecutorsJoin) and self._join.has_work
 
     def update_state(self, **changed: Any) -> None:
         self.state = msgspec.structs.replace(self.state, **changed)
         self._delta.set(DRIVER, self.state)
+        if isinstance(self._join, ExecutorsJoin):
+            self._join.progress = self.state.join
 
     def on_source_status(self, status: Batch, feed: Feed) -> None:
         """The status is a batch without records."""
@@ -94,25 +73,27 @@ class DriverEngine(Engine):
         batch: int,
         skipped_files: Sequence[str] = (),
         resumed_files: Mapping[str, Any] | None = None,
+        *,
+        may_expire: bool = True,
     ) -> BatchContext:
+        """Without `may_expire`, the batch may stop short of the sources' ends."""
         self._is_counting = True
         self._set_drained(is_drained=False)
         # A replay must leave the join as the first attempt did, whose outcomes are in the store.
         if batch == self.state.batch and self.state.context:
             return self.state.context
-        return BatchContext(
+        context = BatchContext(
             batch=batch,
             ingest=self._ingestor.snapshot(),
             needs_times=self._needs_times,
             **self._cutoffs()._asdict(),
             skipped_files=list(skipped_files),
             resumed_files=dict(resumed_files or {}),
-            row_layout=self._row_layout,
             thresholds=self._thresholds,
-            evicted_before=self.state.evicted_before,
-            due_before=self._watermark.due_before(),
-            labels_keep_up=self._watermark.labels_keep_up,
         )
+        if isinstance(self._join, ExecutorsJoin):
+            context.join = self._join.context(self.state, may_expire=may_expire)
+        return context
 
     def check(self, result: PartialResult) -> None:
         """Raises what stands in the way of a result. It changes nothing, so any thread may."""
@@ -134,19 +115,15 @@ class DriverEngine(Engine):
         self._is_counting = False
         if context.batch > self.state.batch:
             self._add_result(result)
-            before, report = self.state, result.report
             self.update_state(
                 batch=context.batch,
                 offsets_digest=digest,
                 context=context if self._config.labels else None,
                 positions=self._positions("predictions"),
-                # A watermark takes effect in the batch after the one that sets it.
-                evicted_before=before.watermark,
-                watermark=max(before.watermark, report.watermark),
-                latest_label=max(before.latest_label, report.latest_label),
+                join=result.report.join or JoinProgress(),
             )
             if isinstance(self._join, ExecutorsJoin):
-                self._join.update(self.state, report.waiting, self._delta)
+                self._join.update(context.join, self._delta)
         self._end_round(result.delta, is_drained=is_drained)
 
     def on_idle(self) -> None:
@@ -160,15 +137,49 @@ class DriverEngine(Engine):
         for path, mark in files.items():
             self._delta.put(_FILES, path, mark)
 
-    def note_dropped(self, count: int) -> None:
-        log.error("Spark's watermark has dropped %s records.", f"{count:,}")
-        time = self._watermark.clock.event_time
-        start = self._store.windows.start_of(now() if time == NO_TIME else time)
-        self._delta.counters[start, "dropped"] += count
-        self.update_state()
+    def take_over(self, buckets: list[int], matches: Mapping[int, int], last_window: int) -> None:
+        """Starts afresh from a checkpoint of the first release, with these matches by window.
+
+        Where it lacks some, as it does a label from before its prediction's window, the panes
+        cannot be aggregated again. So they become final, and only later labels can be corrected.
+        """
+        store, released = self._store, self.state.released
+        assert released
+        with store.transaction():
+            counts = self._provisional_labels()
+            layout = RowLayout.restore(store.state)
+            for start in store.state.read(_RELEASED_WAITING):
+                self._delta.put(_RELEASED_WAITING, start, None)
+        whole = {start for start, count in counts.items() if matches.get(start, 0) == count}
+        self._delta.finalised |= counts.keys() - whole
+        released = Released(released.batch, released.evicted_before, layout, last_window, whole)
+        self.update_state(
+            batch=-1,
+            offsets_digest=None,
+            buckets=buckets,
+            join=JoinProgress(corrected=whole),
+            released=released,
+        )
 
     def _restore_join(self) -> Join:
-        return ExecutorsJoin(self._store.state)
+        return ExecutorsJoin(self._store.state, self._watermark)
+
+    def _provisional_labels(self) -> dict[int, int]:
+        """How many each window has in its provisional panes."""
+        panes = self._store.panes
+        parts = panes.parts(ALL_TIME, Selection(kinds=[PaneKind.PROVISIONAL]))
+        by_window = groupby(parts, attrgetter("start"))
+        return {start: panes.merge(own, {})[OVERALL].labelled for start, own in by_window}
+
+    def _cover_new_metrics(self) -> None:
+        """As in one process, a new custom metric gets all the labels of the pending windows."""
+        keys = {metric.key for metric in self._config.metrics if metric.reads_labels}
+        if keys - self.state.custom_metrics and self.state.buckets:
+            with self._store.transaction():
+                stale = JoinProgress(corrected=set(self._provisional_labels()))
+            self.update_state(join=self.state.join.beside(stale))
+        if keys != self.state.custom_metrics:
+            self.update_state(custom_metrics=keys)
 
     def _add_result(self, result: PartialResult) -> None:
         delta, new, report = self._delta, result.delta, result.report

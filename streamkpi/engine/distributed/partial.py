@@ -4,7 +4,7 @@ their panes and not with their records.
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -12,6 +12,7 @@ import numpy as np
 
 from streamkpi.config.schema import Config, Side
 from streamkpi.config.segments import column_name
+from streamkpi.engine.distributed.driver_state import JoinProgress
 from streamkpi.engine.ingestor import CLASSES, TIMED
 from streamkpi.errors import ConfigError, SourceError
 from streamkpi.ingest.validation.rejects import Reject
@@ -22,9 +23,10 @@ from streamkpi.state.panes import PaneKey, PaneKind, PaneSchema
 from streamkpi.state.progress import POSITIONS, SAMPLE_IDS
 from streamkpi.state.windows import Slice
 from streamkpi.store.parts import Part, parts_of
-from streamkpi.times import DAY, NO_TIME, Times, parse_duration
+from streamkpi.times import DAY, Times, parse_duration
 
 MOST_WARNINGS = 100
+SHARDS = 64
 
 V = TypeVar("V")
 
@@ -62,9 +64,7 @@ class ExecutorReport(msgspec.Struct, omit_defaults=True):
     """What the driver needs to know, besides the delta."""
 
     times: list[int] = []  # enough of the predictions' times to show every silence
-    waiting: dict[int, int] = {}  # how many more of each window's predictions are in the join
-    latest_label: int = NO_TIME  # the last window of label time that has a match
-    watermark: int = NO_TIME  # from the next batch on, the join ends the waits before this
+    join: JoinProgress | None = None
     files: dict[str, FileFingerprint] = {}
     unreadable: dict[Side, UnreadableRun] = {}
     warnings: dict[str, str] = {}  # by what they are about
@@ -106,11 +106,6 @@ class PartialResult:
     def add_state(self, state: MapState[V], key: str, value: V) -> None:
         before = self.delta.unsaved(state).get(key)
         self.delta.put(state, key, value if before is None else state.merge(before, value))
-
-    def add_waiting(self, counts: Mapping[int, int]) -> None:
-        waiting = self.report.waiting
-        for start, count in counts.items():
-            waiting[start] = waiting.get(start, 0) + count
 
     def pool(self, limit: SegmentLimit) -> None:
         """Admits the commonest of the segments' values, and pools the rest."""
@@ -158,9 +153,8 @@ class PartialResult:
         own = self.report
         if other.times:
             self.add_times(np.array(other.times, np.int64))
-        self.add_waiting(other.waiting)
-        own.latest_label = max(own.latest_label, other.latest_label)
-        own.watermark = max(own.watermark, other.watermark)
+        if other.join:
+            own.join = other.join.beside(own.join or JoinProgress())
         own.files |= other.files
         for side, run in other.unreadable.items():
             own.unreadable[side] = own.unreadable.get(side, UnreadableRun()).beside(run)

@@ -35,10 +35,10 @@ alerts = [{{ name = "floor", metric = "accuracy", below = 0.75, min_count = 20 }
 
 @pytest.fixture
 def rounds(broker, topic, label_topic):
-    """Each call sends the next third of a day, with late labels and a bad spell."""
+    """Each call sends the next third of a day, with late and corrected labels and a bad spell."""
     log = stream(24, [(5, 12)])
     log["timestamp"] = pd.to_datetime(log.timestamp, unit="s").dt.round("ms")
-    parts = split(log, "3h", wrong=lambda truth: truth)
+    parts = split(log, "3h")
     eighths = iter([range(8), range(8, 16), range(16, 24)])
 
     def send():
@@ -75,7 +75,7 @@ def test_an_executor_that_is_killed_within_a_batch(spark, toml, rounds):
     rounds()
     twins.run()
     rounds()
-    tracker, states = spark.sparkContext.statusTracker(), toml.parent / "spark.db.spark" / "state"
+    tracker, states = spark.sparkContext.statusTracker(), toml.parent / "spark.db.spark/join/state"
 
     def once_it_has_written_state(before):
         wait_until(lambda: set(states.rglob("*.changelog")) - before)
@@ -96,7 +96,7 @@ def test_a_driver_that_is_killed_between_our_commit_and_sparks(spark, toml, roun
     rounds()
     twins.run()
     rounds()
-    commits = toml.parent / "spark.db.spark" / "commits"
+    commits = toml.parent / "spark.db.spark/join/commits"
     fatal, before = len(list(commits.glob("[0-9]*"))), stored_count(toml)
 
     folder = Path(sys.executable).parent

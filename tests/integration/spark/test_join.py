@@ -1,15 +1,14 @@
 """The label join on the executors, over several runs, beside that of one process."""
 
-import logging
-
-import msgspec
 import pytest
 
-from streamkpi.engine.distributed.driver import DriverEngine
-from streamkpi.times import NO_TIME
+from frozen import spark_join
+from frozen.spark_join import labelled, scored
+from streamkpi.api.reports import explain_store
+from support.compare import assert_close
 from support.records import label, predicted
 from support.spark import Twins, drop_in
-from support.stores import fates
+from support.stores import config_of, fates
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -31,9 +30,9 @@ class Folders(Twins):
         return self
 
 
-def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path):
+def test_early_late_repeated_and_corrected_records_and_a_default_outlast_restarts(tmp_path):
     twins = Folders(tmp_path, {"wait": "2h", "value": 1, "default": 0}, segments=["shop"])
-    unlabelled = {"y_true": None}
+    unlabelled, correction = {"y_true": None}, label("soon", 0.7, y_true=0)
     result = twins.add(
         [predicted(x, 0.5, shop="a") for x in ("soon", "later", "never", "soon")]
         + [predicted("next", 1.5, shop="b")],
@@ -55,38 +54,18 @@ def test_early_late_and_repeated_records_and_a_default_outlast_restarts(tmp_path
             predicted("now", 4.5, shop="a"),
             predicted("again", 4.6, shop="a"),  # it bears out the leap in time
         ],
-        [label("soon", 0.6), label("later", 2.9), label("next", 4.2)],
+        [label("soon", 0.6), label("later", 2.9), label("next", 4.2), correction],
     ).run()
-    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (5, 3 / 5)
+    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (5, 2 / 5)
+    assert result["events"]["corrected"] == 1
     assert [window["mature"] for window in result["windows"]] == [True, True, False]
 
-    # Spark's watermark has passed the first of each, and must not drop them.
+    # The first of each is for a window that is mature.
     result = twins.add(
         [predicted("straggler", 0.2, shop="b"), *(predicted(x, 7.5, shop="a") for x in "yz")],
         [label("stale", 0.3), {"id": "now"}],
     ).run()
-    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (8, 4 / 8)
-
-
-def test_a_label_from_the_window_before_its_prediction_is_known_as_long_as_that_waits(tmp_path):
-    twins = Folders(tmp_path, {"wait": "2h"})
-    first = [predicted("a", 1.01), predicted("b", 3.1), predicted("c", 3.2)]
-    twins.add(first, [label("a", 0.99)]).run_on_spark()
-    result = twins.add([], [label("a", 3.3)]).run_on_spark()
-    assert fates(result) == {"count": 1, "read": 5, "pending": 2, "matched": 1, "duplicate": 1}
-
-
-def test_what_the_watermark_drops_is_counted(tmp_path, monkeypatch):
-    twins = Folders(tmp_path, {"wait": "1h"})
-    twins.add([predicted(x, x) for x in range(9)], [label(8, 8)]).run_on_spark()
-    # The executors keep a late row ahead of the watermark, unless they are not told of it.
-    begin = DriverEngine.begin
-    monkeypatch.setattr(
-        DriverEngine, "begin", lambda *x: msgspec.structs.replace(begin(*x), evicted_before=NO_TIME)
-    )
-    result = twins.add([], [label("stale", 0.5), label("staler", 0.1)]).run_on_spark()
-    assert "Spark's watermark dropped 2 records, counted as duplicate." in result["notes"]
-    assert (result["events"]["read"], result["events"]["duplicate"]) == (12, 2)
+    assert (result["metrics"]["count"], result["metrics"]["precision"]) == (8, 3 / 8)
 
 
 def test_one_label_serves_many_forecasts(tmp_path):
@@ -107,15 +86,27 @@ def test_one_label_serves_many_forecasts(tmp_path):
     assert result["metrics"]["mae"] == pytest.approx(10 - 13 / 7)
 
 
-def test_the_first_label_stands_and_the_run_says_so(tmp_path, caplog):
-    ids = range(300)
-    labels = [label(x, hours, y_true=truth) for hours, truth in [(1, 1), (2, 0)] for x in ids]
-    with caplog.at_level(logging.WARNING, "streamkpi"):
-        twins = Folders(tmp_path, {"wait": "9h"}).add([predicted(x, 0) for x in ids], labels)
-        result = twins.run_on_spark()
-    assert fates(result) == {"count": 300, "read": 900, "duplicate": 300, "matched": 300}
-    assert result["metrics"]["precision"] == 1
-    assert "the first label of an id stands" in caplog.text
+def test_reference_data_crosses_custom_metrics_and_examples_with_their_ids(tmp_path):
+    def log(hours, is_wrong):
+        for at in range(300):
+            fields = {"shop": "xyz"[at % 3], "app": at % 2, "f1": at, "y_score": at % 5 / 4}
+            truth = (at % 5 >= 2) != (is_wrong and at % 3 == 0)
+            yield predicted(f"r{at}", hours, **fields), label(f"r{at}", hours, y_true=int(truth))
+
+    drop_in(validation := tmp_path / "validation.jsonl", [x | y for x, y in log(0, False)])
+    keys = {"segments": [["shop", "app"]], "features": ["f*"], "reference": {"source": validation}}
+    keys["metrics"] = [{"name": "missed", "sum": "f1 * y_true * (1 - y_pred)"}]
+    twins = Folders(tmp_path, {"wait": "1d"}, **keys)
+    result = twins.add(*zip(*log(1, True), strict=True)).run()
+    assert result["metrics"]["missed"] == sum(x for x in range(0, 300, 3) if x % 5 < 2)
+    ours, theirs = (
+        explain_store(config_of(**x), "2024-03-01", None, None).to_dict()
+        for x in (twins.keys, twins.alone)
+    )
+    assert_close(ours, theirs, 1e-9)
+    assert ours["baseline"]["source"].endswith("validation.jsonl")
+    assert ours["causes"][0]["segment"] == {"shop": "x"}
+    assert {int(each["id"][1:]) % 3 for each in ours["causes"][0]["examples"]} == {0}
 
 
 def test_a_waiting_prediction_keeps_the_threshold_that_it_was_read_under(tmp_path):
@@ -127,3 +118,36 @@ def test_a_waiting_prediction_keeps_the_threshold_that_it_was_read_under(tmp_pat
     result = twins.add([], [label("first", 1), label("second", 1)]).run()
     assert (result["metrics"]["recall"], result["traffic"]["positive_rate"]) == (0.5, 0.5)
     assert [change["to"] for change in result["threshold_changes"]] == [0.95, 0.8]
+
+
+AFTER_THE_UPGRADE = {
+    "by id": (
+        [scored("early", 3.9), scored("waits", 3.2), scored("steady 0.5", 0.5), scored("new", 4.4)],
+        [
+            labelled("to correct", 4.3, 0),
+            *(labelled(x, 4.3) for x in ("to repeat", "waits", "beside it", True, "new")),
+        ],
+    ),
+    "on": (
+        [
+            spark_join.forecast(*each)
+            for each in [("gone", 1, 4), ("early", 1, 4), ("waits", 2, 3.2), ("to correct", 1, 4)]
+        ],
+        [spark_join.sold("to correct", 4.3, 20), spark_join.sold("waits", 4.3)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", spark_join.KEYS)
+def test_a_checkpoint_of_the_first_release_carries_on(case, tmp_path):
+    folder = spark_join.unpack(case, tmp_path)
+    if case == "on":  # as if it had died between the store's commit and Spark's
+        max((folder / "spark.db.spark" / "commits").glob("[0-9]")).unlink()
+    keys = spark_join.KEYS[case]
+    twins = Folders(folder, **keys, window="1h")
+    twins.varying += ["last_label", "positive_rate", "mean_prediction"]  # which it did not keep
+    twins.run_alone()
+    result = twins.add(*AFTER_THE_UPGRADE[case]).run()
+    assert result["events"]["corrected"] == 1
+    assert not (folder / "spark.db.spark" / "state").exists()
+    assert result["events"]["pending"] == (1 if case == "by id" else 0)

@@ -16,6 +16,12 @@ WATCHED = {
     "cifar10_multiclass.jsonl.gz": ({"metric": "accuracy", "below": 0.93}, "24h", []),
     "audioset_multilabel.jsonl.gz": ({"metric": "f1_micro", "below": 0.9}, "24h", []),
 }
+WRONG = {
+    "binary": lambda truth: 1 - truth,
+    "regression": lambda truth: truth + 1,
+    "multiclass": lambda truth: "cat" if truth != "cat" else "dog",
+    "multilabel": lambda truth: [*truth, "wrong"],
+}
 
 
 def keys_for(name, source):
@@ -58,12 +64,14 @@ def test_so_does_a_log_with_late_labels(name, broker, topic, label_topic, tmp_pa
     keys, (window, wait, segments) = keys_for(name, broker.url(topic)), LOGS[name]
     keys["labels"] = {"source": broker.url(label_topic), "wait": wait}
     keys["alerts"].append({"name": "coverage", "metric": "coverage", "below": 0.95})
-    parts = split(timed_log(name, 3000), in_pandas(wait), wrong=lambda truth: truth).so_far()
+    parts = split(timed_log(name, 3000), in_pandas(wait), wrong=WRONG[keys["task"]]).so_far()
     produce_by_id(broker, topic, as_records(parts.predictions))
     produce_by_id(broker, label_topic, as_records(parts.labels))
 
     result = Twins(tmp_path, **keys).run()
     table, events = joined(parts, in_pandas(window), in_pandas(wait))
     assert_equals_join(result, keys["task"], table, events, segments)
-    assert all(events[fate] for fate in ("pending", "expired", "duplicate", "unmatched"))
+    assert all(
+        events[fate] for fate in ("pending", "expired", "duplicate", "corrected", "unmatched")
+    )
     assert result["alerts"]

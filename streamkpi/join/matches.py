@@ -18,6 +18,7 @@ from streamkpi.join.format1.tables import Format1Tables
 from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.state.aggregation import aggregate
+from streamkpi.state.clock import MATURE_BEFORE
 from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
 from streamkpi.state.samples.component import EventSample
 from streamkpi.state.tables import TableCodec
@@ -146,6 +147,17 @@ class UnaggregatedMatches:
                 grouped = replace(events, times=times)
                 aggregate(panes, self._schema, grouped, PaneKind.PROVISIONAL, examples)
             yield from sorted(panes.items(), key=lambda item: item[0].start)
+
+    def lacking_defaults(self, span: Window) -> list[int]:
+        """The mature windows that got predictions late, as from a backfill, which still wait.
+
+        Until those take `labels.default`, their matches are a biased sample, and must not count.
+        """
+        if not self._config.has_default:
+            return []
+        end = min(span.end, self._store.state.get(MATURE_BEFORE))
+        windows = self._pending.by_start.items()
+        return sorted(at for at, x in windows if span.start <= at < end and x.rows and not x.swept)
 
     def _events(self, starts: list[int], fields: list[str] | None) -> Iterator[Events]:
         if isinstance(pending := self._pending, Format1Tables):

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 
@@ -36,11 +37,10 @@ class PaneReader:
         self, span: Window, groups: Windowing | None = None
     ) -> Iterator[tuple[int, Iterator[Part]]]:
         """Each window's start and its parts, for `merge`. Use them before asking for the next."""
-        store, selection, windows = self._store, self.selection, groups or self._store.windows
-        stored = store.rollups.parts(span, selection, windows)
-        if self._has_matches:
-            stored = heapq.merge(stored, self._matched(span, windows), key=attrgetter("start"))
-        return groupby(stored, lambda part: windows.start_of(part.start))
+        store, windows = self._store, groups or self._store.windows
+        read = self._with_matches if self._has_matches else store.rollups.parts
+        parts = read(span, self.selection, windows)
+        return groupby(parts, lambda part: windows.start_of(part.start))
 
     def scan(self, span: Window, groups: Windowing | None = None) -> Iterator[tuple[int, Panes]]:
         """Each window's start and its panes."""
@@ -83,10 +83,25 @@ class PaneReader:
 
         return search(span, [1, *self._store.rollups.lengths])
 
-    def _matched(self, span: Window, groups: Windowing) -> Iterator[Part]:
-        matches = UnaggregatedMatches(self._store)
-        for (_, start, which), pane in matches.panes(span, groups, self.selection):
-            yield from filter(self.selection.has, parts_of(start, which, pane))
+    def _with_matches(
+        self, span: Window, selection: Selection, groups: Windowing
+    ) -> Iterator[Part]:
+        stored, matches = self._store.rollups.parts, UnaggregatedMatches(self._store)
+
+        def everything(piece: Window) -> Iterator[Part]:
+            matched = (
+                part
+                for (_, start, which), pane in matches.panes(piece, groups, selection)
+                for part in filter(selection.has, parts_of(start, which, pane))
+            )
+            return heapq.merge(stored(piece, selection, groups), matched, key=attrgetter("start"))
+
+        final = replace(selection, kinds=[x for x in selection.kinds if x != PaneKind.PROVISIONAL])
+        for start in matches.lacking_defaults(span):
+            yield from everything(Window(span.start, start))
+            yield from stored(Window(start, start + 1), final, groups)
+            span = Window(start + 1, span.end)
+        yield from everything(span)
 
     def _edge(self, span: Window, *, last: bool) -> int | None:
         if not last:

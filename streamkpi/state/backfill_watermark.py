@@ -23,7 +23,8 @@ class BackfillWatermark(Watermark):
         self._files: dict[Side, set[str]] = defaultdict(set)  # as partitions
 
     def note_files(self, side: Side, batch: Batch) -> None:
-        self._files[side] |= {batch.partition, *batch.behind}
+        # A batch that only reports progress has no partition, and nor have a monitor's own records.
+        self._files[side] |= {batch.partition, *batch.behind} - {""}
 
     @property
     def label_timeline(self) -> tuple[int, bool]:

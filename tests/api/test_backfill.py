@@ -107,6 +107,19 @@ def test_a_store_with_later_data_takes_every_label_and_keeps_its_own_waiting(key
     assert_close(*([x["metrics"] for x in each["windows"][-20:]] for each in (result, whole)), 1e-9)
 
 
+def test_old_windows_count_only_once_they_have_their_defaults(keys, saved):
+    keys |= {"labels": {"wait": "6h", "default": 0}}
+    old, new = apart(stream(30)).so_far(), apart(stream(20, first=200))
+    live(keys, *new)
+    files = saved(old.predictions, "p.csv"), saved(old.labels[old.labels.y_true == 1], "l.csv")
+    backfill(keys, files[:1], files[1:])
+    expected = reported(keys, *files)
+    assert 0 < expected["metrics"]["count"] < 3000
+    assert_same(until(keys, 100), expected, ["metrics", "confusion"])
+    live(keys, [], [])
+    assert until(keys, 100)["metrics"]["count"] == 3000
+
+
 def test_labels_that_were_given_up_on_are_read_again(keys, saved):
     keys |= {"labels": {"wait": "6h"}}
     old, new = apart(stream(30)), apart(stream(20, first=200))

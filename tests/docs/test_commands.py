@@ -34,6 +34,7 @@ alerts = [
 COMMANDS = [
     line
     for block in blocks("sh")
+    if not block.id.startswith("first-")  # test_guides.py follows those pages
     for line in block.values[0].splitlines()
     if line.startswith("streamkpi ") and "examples/" not in line and "--spark" not in line
 ]

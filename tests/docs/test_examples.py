@@ -1,7 +1,6 @@
 """The examples, and the Python and TOML in the manual, all run."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -101,26 +100,3 @@ def test_forecasts(tmp_path):
     )
     assert result["metrics"]["count"] == len(table) > 10 * result["events"]["matched"]
     assert result["events"]["corrected"] == sales.duplicated(["sku", "day"]).sum() > 0
-
-
-def test_the_incident_guide(tmp_path):
-    """Each command prints the lines that follow it."""
-    shutil.copytree(
-        ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("*.db*")
-    )
-    guide, output = (ROOT / "docs" / "incident.md").read_text(), ""
-    for language, block in re.findall(r"(?s)```(sh|text)\n(.*?)```", guide):
-        for line in block.splitlines():
-            if language == "text":
-                assert line in output
-            elif line.startswith("python"):
-                run_example("incident.py", tmp_path / "examples")
-            else:
-                done = streamkpi(*shlex.split(line)[1:], cwd=tmp_path)
-                output = done.stdout + done.stderr
-    log = pd.read_csv(
-        tmp_path / "examples" / "incident.csv", dtype={"app": str}, index_col="payment_id"
-    )
-    named = log.loc[re.findall(r"pay-\d+", guide)]
-    assert (named.country + named.app).tolist() == ["BR5.2"] * 2
-    assert (named.y_true != (named.y_score >= 0.5)).all()

@@ -11,6 +11,10 @@ from support.data import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def page_named(name):
+    return next(page for page in PAGES if page.name == name)
+
+
 def blocks(language, *, on_spark=False):
     return [
         pytest.param(code, id=f"{page.name}-{number}")

@@ -111,7 +111,7 @@ def check_report(text, flags):
 
 def check_query(text, flags):
     check_report(text, flags)
-    assert "1 alert is firing" in text
+    assert ("1 alert is firing" if "--format" in flags else "1 alert firing") in text
 
 
 def check_explain(text, flags):

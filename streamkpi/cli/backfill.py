@@ -17,14 +17,18 @@ def backfill(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Files, folders or globs of predictions.")
     ],
-    labels: Annotated[
-        Texts, option("FILE", "Their labels, if they come apart. Repeatable.")
-    ] = None,
+    labels: Annotated[Texts, option("FILE", "A separate file of their labels. Repeatable.")] = None,
     accept_gap: Annotated[
-        bool, typer.Option("--accept-gap", help="Read a file that has replaced one read before.")
+        bool,
+        typer.Option(
+            "--accept-gap", help="Read a file even if it has replaced one that was read before."
+        ),
     ] = False,
 ) -> None:
-    """Load old files into a monitor's state. Nobody is paged."""
+    """Load old files into a monitor's store.
+
+    Stop the monitor first. No notification is sent for the old data.
+    """
     from streamkpi.api.backfill import backfill as load
     from streamkpi.cli.terminal import progress_bar, write_text
     from streamkpi.config.loading import read_toml

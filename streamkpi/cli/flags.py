@@ -20,41 +20,83 @@ def option(metavar: str, description: str, *names: str) -> Any:
 Text = str | None
 Texts = list[str] | None
 
-Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration.")]
+Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration file.")]
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="CSV, JSON, Parquet, Excel or a folder; - for stdin."),
+    typer.Argument(
+        metavar="FILE...",
+        help="CSV, JSON, Parquet or Excel files, folders or globs. Give - for standard input.",
+    ),
 ]
-_FORMAT_OPTION = typer.Option("--format", help="How to write the result.")
+_FORMAT_OPTION = typer.Option("--format", help="The output format.")
 Format = Annotated[Literal["text", "json"], _FORMAT_OPTION]
 PageFormat = Annotated[Literal["text", "json", "html"], _FORMAT_OPTION]
 ReportFormat = Annotated[Literal["text", "json", "html", "csv", "parquet"], _FORMAT_OPTION]
 TABLE_FORMATS = ("csv", "parquet")
-Output = Annotated[Path | None, option("PATH", "Write to this file.")]
-TASK_OPTION = option("TASK", "binary, multiclass, multilabel, regression, quantile or ranking.")
+Output = Annotated[Path | None, option("PATH", "Write to this file instead of standard output.")]
+TASK_OPTION = option(
+    "TASK", "The kind of model: binary, multiclass, multilabel, regression, quantile or ranking."
+)
 Task = Annotated[Text, TASK_OPTION]
-YTrue = Annotated[Text, option("FIELD", "The true label or value.")]
-YPred = Annotated[Text, option("FIELD", "The predicted label or value. Quantile: p10,p90 or 'q*'.")]
-YScore = Annotated[
-    Text, option("FIELD", "The positive class's score. Multiclass: a mapping, cat,dog or 'p_*'.")
+YTrue = Annotated[Text, option("FIELD", "The field with the true label or value.")]
+YPred = Annotated[
+    Text,
+    option(
+        "FIELD",
+        "The field with the predicted label or value. For a quantile forecast, name its columns, "
+        "as in p10,p90 or 'q*'.",
+    ),
 ]
-Weight = Annotated[Text, option("FIELD", "Each event's weight.")]
-Positive = Annotated[Text, option("LABEL", "The positive class.")]
-Threshold = Annotated[float | None, option("X", "The least positive score (0.5).")]
-K = Annotated[int | None, option("N", "Ranking: how many ranks count (10).", "--k")]
-Levels = Annotated[Text, option("LIST", "Quantile: the levels to score, as in 0.1,0.5,0.9.")]
-Timestamp = Annotated[Text, option("FIELD", "The event's time.")]
-Labels = Annotated[Text, option("FILE", "Labels that come apart, joined by id.")]
-Ids = Annotated[Texts, option("FIELD", "Identifies a prediction. Repeatable.")]
-Where = Annotated[Texts, option("FIELD=VALUE", "Keep only such records.")]
-Timezone = Annotated[Text, option("ZONE", "Of times that name none (UTC).")]
-DateOrder = Annotated[Text, option("ORDER", "DMY, MDY or YMD, for 01/03/2024.")]
-Decimal = Annotated[Text, option("MARK", ". or , for 1,234.")]
-Encoding = Annotated[Text, option("NAME", "Of text, such as cp1250 (detected).")]
-Gate = Annotated[bool, typer.Option("--gate", help="Exit with 3 if a rule is firing.")]
-Port = Annotated[int | None, option("N", "The server's port (9464). 0 takes any free one.")]
-Since = Annotated[Text, option("T", "A time, or a duration such as 24h.")]
-Until = Annotated[Text, option("T", "Likewise. The range leaves this instant out.")]
+YScore = Annotated[
+    Text,
+    option(
+        "FIELD",
+        "The field with the positive class's score. For many classes, name a field that maps "
+        "classes to probabilities, or a column for each class, as in cat,dog or 'p_*'.",
+    ),
+]
+Weight = Annotated[Text, option("FIELD", "The field with each event's weight.")]
+Positive = Annotated[Text, option("LABEL", "Binary task: the label of the positive class.")]
+Threshold = Annotated[
+    float | None, option("X", "Binary task: a score of X or more predicts positive. Default: 0.5.")
+]
+K = Annotated[
+    int | None, option("N", "Ranking task: score the top N items of each list. Default: 10.", "--k")
+]
+Levels = Annotated[Text, option("LIST", "Quantile task: the levels to score, as in 0.1,0.5,0.9.")]
+Timestamp = Annotated[Text, option("FIELD", "The field with the event's time.")]
+Labels = Annotated[
+    Text, option("FILE", "A separate file of labels, joined to the predictions by --id.")
+]
+Ids = Annotated[
+    Texts,
+    option(
+        "FIELD", "The field that identifies a prediction. Repeat it for an id of several fields."
+    ),
+]
+Where = Annotated[
+    Texts, option("FIELD=VALUE", "Use only the records that have this value. Repeatable.")
+]
+Timezone = Annotated[
+    Text,
+    option("ZONE", "The zone of timestamps that carry none, such as Europe/Berlin. Default: UTC."),
+]
+DateOrder = Annotated[
+    Text, option("ORDER", "How to read a date such as 01/03/2024: DMY, MDY or YMD.")
+]
+Decimal = Annotated[Text, option("MARK", "The decimal mark in a number such as 1,234: '.' or ','.")]
+Encoding = Annotated[Text, option("NAME", "The text encoding, such as cp1250. Default: detected.")]
+Gate = Annotated[
+    bool, typer.Option("--gate", help="Exit with status 3 if an alert rule is firing.")
+]
+Port = Annotated[
+    int | None, option("N", "The port to listen on, or 0 for any free one. Default: 9464.")
+]
+SINCE_HELP = "The start of the range: a time such as 2026-03-01, or a duration ago such as 24h."
+Since = Annotated[Text, option("TIME", SINCE_HELP)]
+Until = Annotated[
+    Text, option("TIME", "The end of the range, exclusive: a time, or a duration ago.")
+]
 
 # A command's parameters with these names are configuration keys: top-level, and under [fields].
 _REPORT_KEYS = ("task", "positive", "threshold", "k", "window", "segments", "features")
@@ -91,7 +133,7 @@ def open_files(
     )
     address = settings.labels.source if settings.labels else None
     if address == STANDARD_INPUT and address in files:
-        raise ConfigError("--labels: standard input cannot give the predictions too")
+        raise ConfigError("--labels: the labels and the predictions cannot both be standard input")
     reference = settings.reference.source if settings.reference else None
     check_output(output, [*files, address, reference, config, settings.state])
     return source, source_at(address, settings, "labels", until_end=True) if address else None

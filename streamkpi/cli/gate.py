@@ -20,7 +20,7 @@ log = logging.getLogger("streamkpi")
 def require_rules(config: "Config") -> None:
     if not config.alerts:
         raise ConfigError(
-            "--gate: there are no [[alerts]] in a configuration, so it could not fail"
+            "--gate: there are no [[alerts]] in a configuration, so the gate has nothing to check"
         )
 
 
@@ -29,7 +29,9 @@ def check_rules(summary: "Figures") -> None:
     if firing := _names(x for x in rules if x["state"] == "firing"):
         fail(f"The gate fails. Firing: {firing}.")
     if "where" in summary and not summary["events"]["read"]:
-        raise ConfigError("--gate: no record in the range fits --where, so it could not fail")
+        raise ConfigError(
+            "--gate: no record in the range fits --where, so the gate has nothing to check"
+        )
     judged = {x["name"] for x in rules if x["state"] in ("ok", "pending")}
     doubts = {
         "had nothing to judge": (x for x in rules if x["name"] not in judged),

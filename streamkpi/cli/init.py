@@ -18,15 +18,30 @@ def init(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A file, a glob or kafka://HOST:PORT/TOPIC.")
     ],
-    task: Annotated[Text, option("TASK", "The task, where more than one fits.")] = None,
+    task: Annotated[
+        Text, option("TASK", "The kind of model, such as multiclass, if it cannot be inferred.")
+    ] = None,
     k: K = None,
     levels: Levels = None,
-    where: Annotated[Texts, option("FIELD=VALUE", "Look at one model of several.")] = None,
-    labels: Annotated[Text, option("SOURCE", "Labels that come apart, joined by id.")] = None,
-    config: Annotated[Path | None, option("TOML", "A file whose [kafka] has the login.")] = None,
-    output: Annotated[Path | None, option("PATH", "Write to this new file.")] = None,
+    where: Annotated[
+        Texts, option("FIELD=VALUE", "Select one model in a source that several share. Repeatable.")
+    ] = None,
+    labels: Annotated[
+        Text,
+        option("SOURCE", "A separate file or topic of labels, joined to the predictions by id."),
+    ] = None,
+    config: Annotated[
+        Path | None, option("TOML", "A configuration whose [kafka] table has the broker's login.")
+    ] = None,
+    output: Annotated[
+        Path | None, option("PATH", "Write to this new file instead of standard output.")
+    ] = None,
 ) -> None:
-    """Look at a file or a topic, and write a configuration to start from."""
+    """Write a starting configuration for a file or a topic.
+
+    The task and the fields are inferred from the first records. Anything that cannot be inferred
+    is written as "?", for you to fill in.
+    """
     from streamkpi.cli.starter_config import StarterConfig
     from streamkpi.cli.terminal import start_logging, write_text
     from streamkpi.config.loading import read_toml

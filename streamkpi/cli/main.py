@@ -27,7 +27,8 @@ _COMMANDS = (
 )
 
 app = typer.Typer(
-    help="Streaming metrics for models in production: Kafka or files in, live KPIs out.",
+    help="Metrics and alerts for models in production, from Kafka, files or SQL.\n\n"
+    "To start, try `streamkpi demo`, or `streamkpi report FILE` on a file of predictions.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -55,11 +56,14 @@ def _options(
 
 @app.command()
 def demo(
-    serve: Annotated[bool, typer.Option("--serve", help="Watch it in a small fleet.")] = False,
+    serve: Annotated[
+        bool,
+        typer.Option("--serve", help="Replay it on a live dashboard, beside three healthy models."),
+    ] = False,
     port: flags.Port = None,
-    output: Annotated[Path, typer.Option(metavar="PATH", help="For the HTML report.")] = Path(
-        "streamkpi-demo.html"
-    ),
+    output: Annotated[
+        Path, typer.Option(metavar="PATH", help="Where to write the HTML report.")
+    ] = Path("streamkpi-demo.html"),
 ) -> None:
     """Watch a real model lose its accuracy when a sensor breaks."""
     from streamkpi.cli.demo import run_demo

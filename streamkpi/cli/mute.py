@@ -6,18 +6,23 @@ from streamkpi.cli import flags
 from streamkpi.cli.flags import Text, Texts, option
 from streamkpi.errors import counted
 
-_Rule = Annotated[Text, option("NAME", "The rule.")]
-_Where = Annotated[Texts, option("FIELD=VALUE", "The slice, for rules with `by`.")]
+_Rule = Annotated[Text, option("NAME", "Only the alert rule with this name.")]
+_Where = Annotated[
+    Texts, option("FIELD=VALUE", "Only alerts on this segment value, from rules that have `by`.")
+]
 
 
 def mute(
     toml: flags.Toml,
-    span: Annotated[str, option("LENGTH", "How long, from now, such as 4h.", "--for")],
+    span: Annotated[str, option("LENGTH", "How long to mute for, from now, such as 4h.", "--for")],
     rule: _Rule = None,
     where: _Where = None,
-    reason: Annotated[Text, option("TEXT", "Why, for whoever looks next.")] = None,
+    reason: Annotated[Text, option("TEXT", "A note for others on why it is muted.")] = None,
 ) -> None:
-    """Stop a rule or a slice from paging for a while. What still fires then pages."""
+    """Pause the notifications of a rule or a segment value.
+
+    Alerts are still recorded. An alert that is still firing when the mute ends is sent then.
+    """
     from streamkpi.api import muting
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config
@@ -27,7 +32,10 @@ def mute(
 
 
 def unmute(toml: flags.Toml, rule: _Rule = None, where: _Where = None) -> None:
-    """End every mute, or those of a rule or a slice."""
+    """End mutes early.
+
+    Without --rule or --where, every mute is ended.
+    """
     from streamkpi.api import muting
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config

@@ -8,7 +8,13 @@ from streamkpi.cli import flags
 from streamkpi.cli import gate as gates
 from streamkpi.cli.flags import Text, Texts, option
 
-_Where = Annotated[Texts, option("FIELD=VALUE", "Only this slice. Repeatable, for a cross.")]
+_Where = Annotated[
+    Texts,
+    option(
+        "FIELD=VALUE",
+        "Only this segment value, such as country=DE. For a cross, repeat it for each field.",
+    ),
+]
 
 
 def query(
@@ -17,7 +23,7 @@ def query(
     until: flags.Until = None,
     where: _Where = None,
     window: Annotated[
-        Text, option("LENGTH", "Merge the windows into longer ones, such as 1d.")
+        Text, option("LENGTH", "Merge the stored windows into longer ones, such as 1d.")
     ] = None,
     output_format: flags.ReportFormat = "text",
     output: flags.Output = None,
@@ -55,14 +61,26 @@ def query(
 
 def explain(
     toml: flags.Toml,
-    since: Annotated[str, typer.Option(metavar="T", help="A time, or a duration.")] = "24h",
+    since: Annotated[str, typer.Option(metavar="TIME", help=flags.SINCE_HELP)] = "24h",
     until: flags.Until = None,
-    against: Annotated[Text, option("T", "Compare with the time from then to --since.")] = None,
+    against: Annotated[
+        Text,
+        option(
+            "TIME", "Compare with the period from this time to --since, instead of the baseline."
+        ),
+    ] = None,
     where: _Where = None,
-    metric: Annotated[Text, option("NAME", "Explain this metric, such as a custom one.")] = None,
+    metric: Annotated[
+        Text,
+        option("NAME", "Explain this metric, such as a custom one, instead of the model's loss."),
+    ] = None,
     output_format: flags.Format = "text",
 ) -> None:
-    """Say where a monitor's model has got worse since its baseline."""
+    """Find where a monitored model has got worse.
+
+    It compares a recent range with the baseline, and names the segment values and the ranges of
+    features that account for the change.
+    """
     from streamkpi.api.reports import explain_store
     from streamkpi.cli.terminal import write_figures
     from streamkpi.config.loading import monitor_config
@@ -74,10 +92,15 @@ def explain(
 
 def rejects(
     toml: flags.Toml,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the latest.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the latest records to list.")
+    ] = 20,
     output_format: flags.Format = "text",
 ) -> None:
-    """List the records that a monitor has set aside: where, why, and their text."""
+    """List the records that a monitor has rejected.
+
+    Each is shown with its position in the source, the reason and its text.
+    """
     from streamkpi.api.reports import query_rejects
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config
@@ -90,13 +113,18 @@ def rejects(
 def rebaseline(
     toml: flags.Toml,
     rule: Annotated[
-        Texts, option("NAME", "Only this rule, and not every drift rule. Repeatable.")
+        Texts,
+        option("NAME", "Only this rule. Repeatable. Default: every rule that has a baseline."),
     ] = None,
-    since: Annotated[Text, option("T", "Learn from the stored windows since this time.")] = None,
+    since: Annotated[
+        Text,
+        option("TIME", "Learn from the stored windows since this time, instead of from new data."),
+    ] = None,
 ) -> None:
-    """Accept the present as normal: close the rules' alerts, and learn new baselines.
+    """Accept a change as normal, and learn new baselines.
 
-    To quiet an alert while its fault stands, use `mute`.
+    The rules' open alerts are closed. To silence an alert about a fault that you have yet to fix,
+    use `mute` instead.
     """
     from streamkpi.api import rebaseline as baselines
     from streamkpi.cli.terminal import start_logging, write_text

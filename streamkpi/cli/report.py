@@ -15,27 +15,50 @@ from streamkpi.errors import SourceError, shown
 def report(
     context: typer.Context,
     files: flags.Files,
-    config: Annotated[Path | None, option("TOML", "A configuration. Flags override it.")] = None,
+    config: Annotated[
+        Path | None,
+        option("TOML", "Take the settings from this configuration file. Flags override it."),
+    ] = None,
     task: flags.Task = None,
     y_true: flags.YTrue = None,
     y_pred: flags.YPred = None,
     y_score: flags.YScore = None,
     weight: flags.Weight = None,
-    prior: Annotated[Text, option("FIELD", "Multiclass: what RAE and RRSE compare with.")] = None,
+    prior: Annotated[
+        Text,
+        option(
+            "FIELD", "Multiclass task: the field with the prior probabilities, for rae and rrse."
+        ),
+    ] = None,
     positive: flags.Positive = None,
     threshold: flags.Threshold = None,
     k: flags.K = None,
     levels: flags.Levels = None,
     timestamp: flags.Timestamp = None,
-    window: Annotated[Text, option("LENGTH", "Also report by window, such as 1h or 7d.")] = None,
+    window: Annotated[
+        Text, option("LENGTH", "Also report by time window, such as 1h or 7d.")
+    ] = None,
     segments: Annotated[
         Texts,
-        option("FIELD", "Also report by it, or by a cross: country,app. Repeatable.", "--segment"),
+        option(
+            "FIELD",
+            "Also report each value of this field, or each combination of several fields, as in "
+            "country,app. Repeatable.",
+            "--segment",
+        ),
     ] = None,
     features: Annotated[
-        Texts, option("FIELD", "Measure its drift. Repeatable, or 'f*'.", "--feature")
+        Texts,
+        option(
+            "FIELD",
+            "Measure the drift of this field, or of a pattern such as 'f*'. Needs --window or "
+            "--reference. Repeatable.",
+            "--feature",
+        ),
     ] = None,
-    reference: Annotated[Text, option("FILE", "The baseline, such as the validation set.")] = None,
+    reference: Annotated[
+        Text, option("FILE", "Data to use as the baseline, such as the validation set.")
+    ] = None,
     labels: flags.Labels = None,
     id: flags.Ids = None,
     where: flags.Where = None,
@@ -49,7 +72,8 @@ def report(
 ) -> None:
     """Compute a model's metrics from files of predictions.
 
-    Without --config, it works out the task and the usual columns where only one answer fits.
+    Without --config, the task and the fields are inferred from the first records. If more than one
+    answer fits, you are asked for the flag.
     """
     from streamkpi.api.reports import make_report, sources_of
     from streamkpi.cli.terminal import check_destination, progress_bar, require_usable, write_report
@@ -115,11 +139,18 @@ def _for_comparison(toml: Path) -> dict[str, Any]:
 def compare(
     context: typer.Context,
     files: flags.Files,
-    baseline: Annotated[str, option("FIELD", "One model's score or prediction.")],
-    candidate: Annotated[str, option("FIELD", "The other's.")],
+    baseline: Annotated[
+        str, option("FIELD", "The field with the current model's score or prediction.")
+    ],
+    candidate: Annotated[
+        str, option("FIELD", "The field with the new model's score or prediction.")
+    ],
     task: flags.Task = None,
     config: Annotated[
-        Path | None, option("TOML", "Takes its task, fields, labels and custom metrics.")
+        Path | None,
+        option(
+            "TOML", "Take the task, fields, labels and custom metrics from this configuration file."
+        ),
     ] = None,
     y_true: flags.YTrue = None,
     weight: flags.Weight = None,
@@ -128,7 +159,14 @@ def compare(
     k: flags.K = None,
     levels: flags.Levels = None,
     timestamp: flags.Timestamp = None,
-    window: Annotated[Text, option("LENGTH", "Events this close may be correlated.")] = None,
+    window: Annotated[
+        Text,
+        option(
+            "LENGTH",
+            "Treat each time window, such as 1d, as one observation. Use it if events that are "
+            "close in time are correlated.",
+        ),
+    ] = None,
     labels: flags.Labels = None,
     id: flags.Ids = None,
     where: flags.Where = None,
@@ -139,10 +177,13 @@ def compare(
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
     gate: Annotated[
-        bool, typer.Option("--gate", help="Exit with 3 if the candidate is worse.")
+        bool, typer.Option("--gate", help="Exit with status 3 if the candidate is worse.")
     ] = False,
 ) -> None:
-    """Say which of two models is better, on the same events."""
+    """Test which of two models is better on the same events.
+
+    Give the task with --task or in --config.
+    """
     from streamkpi.api.reports import comparison_config, make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
     from streamkpi.ingest.inference.schema import provisional_config

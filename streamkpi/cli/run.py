@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 Tomls = Annotated[
     list[Path],
-    typer.Argument(metavar="TOML...|FOLDER", help="The monitors' configurations, or their folder."),
+    typer.Argument(
+        metavar="TOML...|FOLDER",
+        help="One configuration file for each monitor, or a folder of them.",
+    ),
 ]
 
 log = logging.getLogger("streamkpi")
@@ -27,17 +30,24 @@ log = logging.getLogger("streamkpi")
 def run(
     paths: Tomls,
     until_end: Annotated[
-        bool, typer.Option("--until-end", help="Stop once the sources are drained.")
+        bool,
+        typer.Option("--until-end", help="Stop after reading everything that the sources hold."),
     ] = False,
     accept_gap: Annotated[
         bool,
-        typer.Option("--accept-gap", help="Pass over records that are lost, and record the gap."),
+        typer.Option(
+            "--accept-gap", help="Continue although some records were lost, and record that gap."
+        ),
     ] = False,
     spark: Annotated[
-        Text, option("MASTER", "Read and count on Spark: local[*], yarn, spark://...")
+        Text,
+        option("MASTER", "Run on this Spark master, such as local[*], yarn or spark://HOST:PORT."),
     ] = None,
 ) -> None:
-    """Monitor topics or files until stopped. A restart carries on, and SIGHUP reloads."""
+    """Monitor topics, files or databases until stopped.
+
+    After a restart, it continues where it stopped. SIGHUP reloads the configuration files.
+    """
     supervisor = Supervisor(reloads=spark is None)
     from streamkpi.api.fleet.fleet import Fleet
     from streamkpi.cli.terminal import start_logging

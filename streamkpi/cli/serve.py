@@ -2,13 +2,11 @@
 
 import logging
 import os
-from pathlib import Path
 from typing import Annotated
-
-import typer
 
 from streamkpi.cli import flags
 from streamkpi.cli.flags import Text, option
+from streamkpi.cli.run import Tomls
 from streamkpi.cli.signals import Supervisor
 from streamkpi.errors import ConfigError, StoreError, counted, printable
 
@@ -16,14 +14,17 @@ log = logging.getLogger("streamkpi")
 
 
 def serve(
-    paths: Annotated[
-        list[Path],
-        typer.Argument(metavar="TOML...|FOLDER", help="The monitors' configurations."),
-    ],
-    host: Annotated[Text, option("ADDRESS", "In place of serve.host (127.0.0.1).")] = None,
+    paths: Tomls,
+    host: Annotated[
+        Text, option("ADDRESS", "The address to listen on. Default: 127.0.0.1.")
+    ] = None,
     port: flags.Port = None,
 ) -> None:
-    """Serve monitors' dashboards and /metrics from their stores, until stopped."""
+    """Serve the dashboard and Prometheus metrics until stopped.
+
+    It reads the monitors' stores, whether the monitors are running or not. --host and --port
+    override the keys under [serve].
+    """
     supervisor = Supervisor()
     from msgspec.structs import replace
 

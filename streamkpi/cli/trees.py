@@ -16,14 +16,30 @@ if TYPE_CHECKING:
     from streamkpi.api.trees.dataset import Dataset
 
 Inputs = Annotated[
-    list[str], typer.Argument(metavar="FILE...|TOML", help="Files of records, or a monitor.")
+    list[str],
+    typer.Argument(
+        metavar="FILE...|TOML",
+        help="Files of records, or a monitor's configuration file to use its sample of events.",
+    ),
 ]
-Since = Annotated[Text, option("T", "For a monitor: a time, or a duration (24h).")]
-Target = Annotated[Text, option("FIELD", "The class to explain.")]
-Errors = Annotated[bool, typer.Option("--errors", help="Or else, whether the model was wrong.")]
-Categorical = Annotated[Texts, option("FIELD", "Its numbers are categories. Repeatable.")]
-Ignore = Annotated[Texts, option("FIELD", "Leave it out. Repeatable.")]
-Tolerance = Annotated[float | None, option("X", "Regression: a larger error is wrong.")]
+Since = Annotated[
+    Text,
+    option(
+        "TIME", "For a monitor: the start of the range, as a time or a duration ago. Default: 24h."
+    ),
+]
+Target = Annotated[Text, option("FIELD", "The field with the class to explain.")]
+Errors = Annotated[
+    bool, typer.Option("--errors", help="Explain where the model is wrong, instead of a --target.")
+]
+Categorical = Annotated[
+    Texts, option("FIELD", "Treat this field's numbers as categories. Repeatable.")
+]
+Ignore = Annotated[Texts, option("FIELD", "Leave out this field. Repeatable.")]
+Tolerance = Annotated[
+    float | None,
+    option("X", "With --errors on a regression: an error larger than X counts as wrong."),
+]
 
 
 def splits(
@@ -33,7 +49,9 @@ def splits(
     errors: Errors = False,
     categorical: Categorical = None,
     ignore: Ignore = None,
-    base: Annotated[str, typer.Option(metavar="2|e|10", help="Of the logarithms.")] = "2",
+    base: Annotated[
+        str, typer.Option(metavar="2|e|10", help="The base of the logarithm in the entropy.")
+    ] = "2",
     task: flags.Task = None,
     y_true: flags.YTrue = None,
     y_pred: flags.YPred = None,
@@ -56,7 +74,10 @@ def splits(
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
 ) -> None:
-    """Rank fields by information gain about a class, or about a model's errors."""
+    """Rank fields by how well they explain a class or errors.
+
+    The fields are ranked by information gain. For files, give --target or --errors.
+    """
     from streamkpi.api.trees.analyses import rank_fields
     from streamkpi.cli.terminal import write_figures
     from streamkpi.outputs.html.provenance import provenance_of
@@ -75,8 +96,15 @@ def tree(
     errors: Errors = False,
     categorical: Categorical = None,
     ignore: Ignore = None,
-    folds: Annotated[Text, option("N|FIELD", "Cross-validate, in so many folds or these.")] = None,
-    sample: Annotated[int, typer.Option(min=1, metavar="N", help="The most rows to use.")] = 20_000,
+    folds: Annotated[
+        Text, option("N|FIELD", "Cross-validate in N folds, or take each row's fold from FIELD.")
+    ] = None,
+    sample: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="N", help="The most rows to use. A larger input is sampled at random."
+        ),
+    ] = 20_000,
     task: flags.Task = None,
     y_true: flags.YTrue = None,
     y_pred: flags.YPred = None,
@@ -99,7 +127,10 @@ def tree(
     output_format: flags.PageFormat = "text",
     output: flags.Output = None,
 ) -> None:
-    """Grow a C4.5 tree for a class, or for a model's errors."""
+    """Grow a decision tree that explains a class or errors.
+
+    It is a pruned C4.5 tree. For files, give --target or --errors.
+    """
     from streamkpi.api.trees.analyses import fold_field, grow_tree
     from streamkpi.cli.terminal import write_figures
     from streamkpi.outputs.html.provenance import provenance_of

@@ -7,7 +7,10 @@ from streamkpi.errors import ConfigError, StoreError, printable
 
 
 def validate(paths: Tomls) -> None:
-    """Check configurations, and whether they fit their stores, without connecting to anything."""
+    """Check configurations without running them.
+
+    It also checks that each is compatible with its existing store. It connects to nothing.
+    """
     from streamkpi.api.fleet.checks import check_reference, check_runnable, check_store
     from streamkpi.cli.terminal import start_logging, write_text
     from streamkpi.config.fleet import check_fleet, monitor_files

@@ -56,7 +56,7 @@ def fleet_serve(configs: Sequence[Config]) -> ServeConfig | None:
     if others := [shown(each.name) for each in served if each.serve != served[0].serve]:
         raise ConfigError(
             f"serve: a fleet has one server, but the [serve] of {', '.join(others)} differs from "
-            f"that of {shown(served[0].name)}. Keep it in one file, which they extend"
+            f"that of {shown(served[0].name)}. Put [serve] in one file that they all extend"
         )
     return served[0].serve if served else None
 

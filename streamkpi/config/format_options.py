@@ -52,7 +52,9 @@ def encoding_named(name: str) -> str:
             return encoding
     except (LookupError, ValueError):
         pass
-    raise ValueError(f"{shown(name)} is no encoding that extends ASCII, as cp1250 and gbk do")
+    raise ValueError(
+        f"{shown(name)} is not a supported encoding: give one that extends ASCII, such as cp1250"
+    )
 
 
 @lru_cache(64)
@@ -65,7 +67,10 @@ def zone_named(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        advice = near_miss(name, available_timezones()) or "give Europe/Berlin or +01:00, say"
+        advice = (
+            near_miss(name, available_timezones())
+            or "give a name such as Europe/Berlin, or an offset such as +01:00"
+        )
         raise ValueError(f"unknown zone {shown(name)}: {advice}") from None
 
 

@@ -44,7 +44,9 @@ def _check_common(config: Config, rule: RuleConfig) -> None:
             check_choice("by", field, config.segment_fields)
         raise ConfigError(f"by: {advice_to_add(rule.segment)}")
     if rule.mature and config.labels and not (config.labels.wait or config.retention):
-        raise ConfigError("mature: set labels.wait, which says when a window is mature")
+        raise ConfigError(
+            "mature: set labels.wait too, since a window is mature once that wait is over"
+        )
 
 
 def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
@@ -63,14 +65,17 @@ def _check_threshold(config: Config, rule: RuleConfig, metric: str) -> None:
             )
     is_of_field = metric in (rules.MISSING_SHARE, rules.PSI)
     if is_of_field and rule.field is None:
-        raise ConfigError(f"field: name the feature whose {metric} is meant")
+        raise ConfigError(f"field: name the feature to watch, which the metric {metric} needs")
     unused = ["field"] * (not is_of_field)
     unused += ["by"] * (metric in (REJECTED, rules.PSI) or rule.is_estimate)
     unused += ["mature"] * (metric == REJECTED or not rule.needs_labels(config))
     unused += ["min_count"] * (metric in ("count", rules.PREDICTIONS))
     rule.refuse(f"to the metric {metric}", *unused)
     if metric == COVERAGE and config.has_default:
-        rule.refuse("to coverage, which labels.default makes 1 in the end", "mature")
+        rule.refuse(
+            "to coverage, since with labels.default a mature window always has a coverage of 1",
+            "mature",
+        )
 
 
 def _check_watched(config: Config, features: Features, rule: RuleConfig, key: str) -> None:
@@ -81,9 +86,9 @@ def _check_watched(config: Config, features: Features, rule: RuleConfig, key: st
     known = dict.fromkeys([PREDICTION, *features.named, *config.segment_fields])
     for name in rule.watched:
         if name == LOSS and key == "drift":
-            raise ConfigError("drift: give 'loss' a rule of its own, and not a place in a list")
+            raise ConfigError("drift: 'loss' cannot be in a list: give it a rule of its own")
         if name in rule.segment:
-            raise ConfigError("by: a field cannot be watched within each of its own values")
+            raise ConfigError(f"by: a rule cannot both watch {shown(name)} and be split by it")
         if key == "field" and is_pattern(name):
             raise ConfigError("field: name one feature. For many at once, use `quality` or `drift`")
         if name in known or name in features:
@@ -110,9 +115,12 @@ def _check_drift(config: Config, rule: RuleConfig) -> None:
     if rule.detector in FOR_ERRORS and not (
         rule.drift == LOSS and task.loss(rule.loss).is_zero_one
     ):
-        raise ConfigError(f"detector: {rule.detector} reads only a classifier's errors")
+        raise ConfigError(
+            f"detector: {rule.detector} reads only a classifier's errors: it needs "
+            "drift = 'loss', with a loss that is 0 or 1"
+        )
     if PREDICTION in rule.watched and not task.predicts_number:
-        raise ConfigError(f"detector: {rule.detector} reads numbers, and not classes")
+        raise ConfigError(f"detector: {rule.detector} needs numbers, but this task predicts none")
     try:
         RiverDetector(rule.detector, rule.options or {}).rehearse()
     except Exception as error:  # River raises many kinds for a wrong option

@@ -24,7 +24,9 @@ ADVISED_WINDOWS = 60
 
 # The event time that advances a rule: that of predictions, of labels, or of mature windows.
 Timeline = Literal["predictions", "labels", "mature"]
-_Tolerance = Annotated[float, Meta(ge=0, le=10, description="give a fraction such as 0.1")]
+_Tolerance = Annotated[
+    float, Meta(ge=0, le=10, description="must be from 0 to 10, such as 0.1 for a rise of 10%")
+]
 
 _KEYS_BY_KIND = {
     "metric": ("below", "above", "over", "min_count", "for", "mature", "by", "field"),
@@ -45,9 +47,13 @@ _OWN_LABELS = (
 def _check_labels(labels: dict[str, str]) -> None:
     for name in labels:
         if name in _OWN_LABELS:
-            raise ValueError(f"{shown(name)} is a label that every alert is given")
+            raise ValueError(
+                f"{shown(name)} is a label that streamkpi sets itself: choose another name"
+            )
         if not re.fullmatch("[a-zA-Z][a-zA-Z0-9_]*", name):
-            raise ValueError(f"a label's name takes letters, digits and _, got {shown(name)}")
+            raise ValueError(
+                f"a label's name must be a letter and then letters, digits or _, got {shown(name)}"
+            )
 
 
 class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
@@ -82,9 +88,12 @@ class RuleConfig(Table, frozen=True, kw_only=True, rename={"lasting": "for"}):
         self.refuse(f"with {kind}", *(given - {*_COMMON_KEYS, kind, *_KEYS_BY_KIND[kind]}))
         super().__post_init__()
         if kind == "metric" and self.below is None and self.above is None:
-            raise ValueError("give below, above or both")
+            raise ValueError("a rule on a metric needs a limit: give below, above or both")
         if self.below is not None and self.above is not None and self.below > self.above:
-            raise ValueError(f"every value is below {self.below} or above {self.above}")
+            raise ValueError(
+                f"every value is below {self.below} or above {self.above}, so the rule would "
+                "always fire. Set below to the lower limit, and above to the upper one"
+            )
 
     def refuse(self, reason: str, *keys: str) -> None:
         for key in self.given():

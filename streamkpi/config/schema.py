@@ -169,10 +169,12 @@ class Config(FormatKeys, frozen=True):
     reference: Reference | None = None
     window_zone: Annotated[str, zone_named] | None = None
     instance: str | None = None
-    examples: Annotated[int, Meta(ge=0, le=10**5, description="give 0 to 100,000")] = 200
+    examples: Annotated[int, Meta(ge=0, le=10**5, description="must be from 0 to 100,000")] = 200
     levels: list[float] | None = None
     metrics: list[CustomMetric] = []
-    k: Annotated[int, Meta(ge=1, le=MOST_RANKS, description="give 1 to 1,000,000")] | None = None
+    k: (
+        Annotated[int, Meta(ge=1, le=MOST_RANKS, description="must be from 1 to 1,000,000")] | None
+    ) = None
 
     @property
     def shown_task(self) -> Task:
@@ -319,7 +321,9 @@ class Config(FormatKeys, frozen=True):
         row_errors: RowErrors = {}
         columns, labelled = self.new_metrics(bins=2).read_truths([given], row_errors)
         if row_errors or not np.all(labelled):
-            raise ConfigError(f"labels.{key}: {row_errors.get(0, f'{shown(given)} is no label')}")
+            raise ConfigError(
+                f"labels.{key}: {row_errors.get(0, f'{shown(given)} is not a label')}"
+            )
         return as_plain(columns["y_true"])[0]
 
     def format_options(self, side: str) -> FormatOptions:

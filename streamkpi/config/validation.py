@@ -68,7 +68,10 @@ def with_window(config: Config) -> Config:
     """A monitor always has windows, where a report need not."""
     config = _checked(msgspec.structs.replace(config, window=config.window or DEFAULT_WINDOW))
     if config.labels and config.has_default and not config.labels.wait:
-        raise ConfigError("labels.default: set labels.wait, which says when it applies")
+        raise ConfigError(
+            "labels.default: set labels.wait too, to say how long a prediction waits for its label "
+            "before it gets the default"
+        )
     return config
 
 
@@ -148,7 +151,10 @@ def _check_fields(config: Config) -> None:
             raise ConfigError(f"fields: {shown(field)} must be a list of columns, or have one *")
     fields, outputs = config.metric_fields(), TASKS[config.task].outputs
     if fields.get("y_true") == _PLACEHOLDER:
-        raise ConfigError("fields.y_true: name the label's field, or delete the line")
+        raise ConfigError(
+            'fields.y_true: name the label\'s field in place of "?", or delete the line if there '
+            "are no labels"
+        )
     if "y_true" not in fields or not fields.keys() & outputs:
         raise ConfigError(f"fields: y_true, and {' or '.join(outputs)}, must name a field")
 
@@ -166,7 +172,10 @@ def _check_levels(config: Config) -> None:
 
 def _check_features(config: Config) -> None:
     for name in {LOSS, PREDICTION}.intersection(config.features):
-        raise ConfigError(f"features: {name!r} has a meaning of its own in `drift`: rename it")
+        raise ConfigError(
+            f"features: {name!r} is reserved, since rules use it for the model's own {name}. "
+            "Give the field another name in the records"
+        )
     features = Features(config)
     for pattern in features.patterns:
         if "[*]" in pattern:
@@ -176,7 +185,7 @@ def _check_features(config: Config) -> None:
             )
     for name in config.categorical:
         if not features.may_have(name):
-            raise ConfigError(f"categorical: {shown(name)} is no feature: add it to features")
+            raise ConfigError(f"categorical: {shown(name)} is not a feature: add it to features")
 
 
 def _check_source(table: Predictions | Labels, side: str) -> None:
@@ -194,7 +203,7 @@ def _check_source(table: Predictions | Labels, side: str) -> None:
 
 def _check_reference(config: Config, reference: Reference) -> None:
     if reference.source == STANDARD_INPUT or "://" in (reference.source or ""):
-        raise ConfigError("reference.source: give a file or a glob")
+        raise ConfigError("reference.source: give a file, a folder or a glob")
     for role in reference.fields.given().keys() - {*TASKS[config.task].roles, "timestamp", "id"}:
         raise ConfigError(f"reference.fields.{role}: does not apply to this task's reference")
 
@@ -214,4 +223,6 @@ def _check_labels(config: Config, labels: Labels) -> None:
         hint = f", since only {config.positive!r} is positive" if config.positive else ""
         raise ConfigError(f"labels.value and labels.default are the same label{hint}")
     if labels.source == config.predictions.source == STANDARD_INPUT:
-        raise ConfigError("labels.source: standard input cannot give the predictions too")
+        raise ConfigError(
+            "labels.source: the labels and the predictions cannot both be standard input"
+        )

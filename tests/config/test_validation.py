@@ -16,18 +16,19 @@ from support.records import as_csv, at, predictions
         ('[fields]\ny_ture = "a"', "unknown key 'fields.y_ture': did you mean 'y_true'?"),
         ('[fields]\nwindow = "1h"', "unknown key 'fields.window': it belongs at the top"),
         ('[labels]\nid = "a"', "unknown key 'labels.id': it belongs under [labels.fields]"),
+        ('source = "a"', "it belongs under [predictions] or under [labels] or under [reference]"),
         ("below = 1", "unknown key 'below': it belongs under [[alerts]]"),
         ('[alerts]\nname = "a"', "alerts: give a list of tables, as [[alerts]] does"),
         ('[[notify]]\nkind = "slak"\nurl = ""', "notify[0].kind: unknown value 'slak': did you"),
-        ('[[notify]]\nkind = "slack"', "notify[0]: object missing required field url"),
+        ('[[notify]]\nkind = "slack"', "notify[0].url: this key is required"),
         ("max_segment_values = 0", "max_segment_values: must be at least 1, got 0"),
-        ('features = ["loss"]', "features: 'loss' has a meaning of its own"),
+        ('features = ["loss"]', "features: 'loss' is reserved"),
         ('fields.prior = "p"', "fields.prior: does not apply to the task 'binary', only to multic"),
         ('task = "binray"', "task: unknown value 'binray': did you mean 'binary'?"),
         ('window = "1 hour"', "window: '1 hour' is not a duration"),
         ('window = "0s"', "window: '0s' is not a duration"),
-        ("window = 60", "window: expected str, got int"),
-        ('segments = "country"', "segments: expected array, got str"),
+        ("window = 60", "window: expected text, got a whole number"),
+        ('segments = "country"', "segments: expected a list, got text"),
         ('segments = ["a", "a"]', "segments: name each field once"),
         ('window = "1d"\nretention = "1h"', "retention: 1h is less than one window"),
         ("threshold = nan", "threshold: must be a finite number"),
@@ -46,6 +47,30 @@ def test_a_wrong_file(tmp_path, text, message):
     (tmp_path / "m.toml").write_text(text + "\n")
     with pytest.raises(ConfigError, match=r"m\.toml: .*" + re.escape(message)):
         Monitor.from_toml(tmp_path / "m.toml")
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "advice"),
+    [
+        ("[[alerts]]", "where", "`by` checks each value"),
+        ("[[alerts]]", "threshold", "`below` or `above`"),
+        ("[[alerts]]", "window", "`over`"),
+        ("[[alerts]]", "fields", "`drift`, `quality` or `field`"),
+        ("[[alerts]]", "url", "choose from name, severity"),
+        ("[[notify]]", "severity", "`match`"),
+        ("[[notify]]", "token", "choose from kind, url, headers"),
+        ("[[metrics]]", "where", "put it in the expression"),
+        ("[reference]", "where", "Only if you mean it for the whole monitor, put it under [predi"),
+        ("[labels]", "threshold", "Only if you mean it for the whole monitor, put it at the top"),
+        ("[serve]", "password", "choose from host, port"),
+        ("[kafka]", "password", "the broker's settings go under [kafka.options]"),
+    ],
+)
+def test_a_key_is_not_sent_to_a_table_where_it_means_something_else(tmp_path, table, key, advice):
+    (tmp_path / "m.toml").write_text(f"{table}\n{key} = 1\n")
+    with pytest.raises(ConfigError, match=re.escape(advice)) as caught:
+        Monitor.from_toml(tmp_path / "m.toml")
+    assert "belongs" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

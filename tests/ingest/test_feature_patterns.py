@@ -75,7 +75,7 @@ def test_an_exact_name_wins():
 def test_a_pattern_that_matches_nothing_is_named():
     with pytest.raises(ConfigError, match=r"g\*"):
         drift(LOG, ["g*"])
-    with pytest.raises(ConfigError, match="categorical: 'store' is no feature"):
+    with pytest.raises(ConfigError, match="categorical: 'store' is not a feature"):
         drift(LOG, ["f*"], categorical=["store"])
 
 

@@ -348,7 +348,7 @@ def test_what_may_be_misread_is_said_once(tmp_path, caplog, text, warning):
         ({"timezone": "../../etc/passwd"}, "timezone: unknown zone"),
         ({"date_order": "dd/mm"}, "date_order: give DMY, MDY or YMD"),
         ({"labels": {"decimal": ";"}}, 'labels.decimal: give "." or ","'),
-        ({"encoding": "rot13"}, "encoding: 'rot13' is no encoding"),
+        ({"encoding": "rot13"}, "encoding: 'rot13' is not a supported encoding"),
     ],
 )
 def test_a_wrong_option_is_refused(keys, message):

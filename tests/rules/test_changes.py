@@ -122,7 +122,7 @@ def test_a_query_has_the_alerts_of_its_range():
         (FLOOR | {"belw": 1}, r"unknown key 'alerts\[0\].belw': did you mean 'below'"),
         (FLOOR | {"metric": "auc_roc"}, r"alerts\[0\].metric: unknown value"),
         (FLOOR | {"below": 85}, "from 0 to 1"),
-        (FLOOR | {"below": "x"}, r"alerts\[0\].below: expected float"),
+        (FLOOR | {"below": "x"}, r"alerts\[0\].below: expected a number, got text"),
         (FLOOR | {"below": None}, "give below, above or both"),
         (FLOOR | {"above": 0.5}, "every value is"),
         (FLOOR | {"over": "5m"}, "less than one window"),

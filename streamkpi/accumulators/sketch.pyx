@@ -5,7 +5,7 @@ import numpy as np
 cimport cython
 from cpython.ref cimport PyObject
 from libc.float cimport FLT_MAX
-from libc.math cimport INFINITY, fabs, isnan, nextafter, nextafterf
+from libc.math cimport INFINITY, fabs, isnan, nextafter, nextafterf, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 
@@ -22,6 +22,7 @@ MOST_CATEGORIES = 1000
 cdef enum:
     # Beside a busy thread the GIL takes 5 ms to get back, so it is given up only for long work.
     VALUES_WITHOUT_GIL = 200_000
+    NEIGHBOURS = 4  # the bins on each side that show the density around one
 
 
 @cython.final
@@ -83,18 +84,30 @@ cdef class FieldSketch:
         named = sum([first for first, _ in self.categories.values()])
         return total_of(sorted_run(self.numbers)) + named
 
-    def weights_between(self, cuts):
-        """The first weight of the numbers up to each rising cut, and then of those above."""
+    def weights_between(self, cuts, outline=()):
+        """The first weight of the numbers up to each rising cut, and then of those above.
+
+        A cut may pass through a bin, which does not keep the order of its numbers. `outline` tells
+        how a baseline's numbers lie, as rising ranges: each one's two ends, and its weight.
+        """
         cdef list ends = [float(cut) for cut in cuts] + [INFINITY]
         cdef Walk walk = Walk(sorted_run(self.numbers), 0, 0)
         cdef double before = 0, reached
+        cdef Outline baseline = None
         for at in range(len(ends)):
-            reached = weight_up_to(&walk, ends[at])
+            if passes_through(&walk, ends[at]):
+                baseline = baseline or Outline(outline)
+                reached = walk.weight + part_up_to(walk.run, walk.at, ends[at], baseline)
+            else:
+                reached = walk.weight
             ends[at], before = reached - before, reached
         return ends
 
     def largest_gap(self, FieldSketch other not None):
-        """Between the distribution functions of the two's numbers. None if either has none."""
+        """Between the distribution functions of the two's numbers. None if either has none.
+
+        It is the least that the bins allow, so a difference in resolution alone shows no gap.
+        """
         cdef Run own = sorted_run(self.numbers), theirs = sorted_run(other.numbers)
         if not (total_of(own) and total_of(theirs)):
             return None
@@ -120,20 +133,104 @@ cdef struct Walk:
     double weight  # and weigh this much
 
 
-cdef inline double weight_up_to(Walk* walk, double value) noexcept:
-    """For rising values. Inside a bin, numbers are taken to be evenly spread."""
+cdef inline bint passes_through(Walk* walk, double value) noexcept:
+    """Walks past the bins up to a rising value, and tells whether it is inside the next."""
     cdef const Bin* entry
-    cdef double least, greatest
     while walk.at < walk.run.count:
         entry = walk.run.bins + walk.at
-        least, greatest = key_score(entry.lowest), key_score(entry.highest)
-        if value < least:
-            break
-        if value < greatest:
-            return walk.weight + entry.weights[0] * ((value - least) / (greatest - least))
+        if value < key_score(entry.highest):
+            return value >= key_score(entry.lowest)
         walk.weight += entry.weights[0]
         walk.at += 1
-    return walk.weight
+    return False
+
+
+@cython.final
+cdef class Outline:
+    """A baseline's distribution function, which is linear between its knots."""
+
+    cdef double* knots
+    cdef double* reached  # the weight up to each knot
+    cdef Py_ssize_t count
+
+    def __cinit__(self, ranges):
+        cdef double total = 0, weight
+        cdef Py_ssize_t at, size = len(ranges)
+        self.knots = <double*>malloc((4 * size + 1) * sizeof(double))
+        if self.knots == NULL:
+            raise MemoryError
+        self.reached, self.count = self.knots + 2 * size, 2 * size
+        for at in range(size):
+            self.knots[2 * at], self.knots[2 * at + 1], weight = ranges[at]
+            self.reached[2 * at], self.reached[2 * at + 1] = total, total + weight
+            total += weight
+
+    def __dealloc__(self):
+        free(self.knots)
+
+    cdef Py_ssize_t knots_up_to(self, double value) noexcept:
+        cdef Py_ssize_t low = 0, high = self.count, middle
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.knots[middle] <= value else (low, middle)
+        return low
+
+    cdef double weight_up_to(self, double value) noexcept:
+        cdef Py_ssize_t at = self.knots_up_to(value) - 1
+        if at < 0:
+            return 0
+        if at == self.count - 1:
+            return self.reached[at]
+        cdef double part = (value - self.knots[at]) / (self.knots[at + 1] - self.knots[at])
+        return self.reached[at] + part * (self.reached[at + 1] - self.reached[at])
+
+
+cdef inline (double, double) edges_of(const Bin* entry) noexcept:
+    cdef double least = key_score(entry.lowest), greatest = key_score(entry.highest)
+    return float32_edge(least, -INFINITY), float32_edge(greatest, INFINITY)
+
+
+cdef double part_up_to(Run run, Py_ssize_t at, double cut, Outline baseline) noexcept:
+    """Of a bin that the cut passes through.
+
+    As much as the density around it explains is spread evenly. The rest is a common value or a
+    tight cluster, and lies as the baseline's numbers do there, if it has any.
+    """
+    cdef const Bin* entry = run.bins + at
+    cdef double least = key_score(entry.lowest), width = key_score(entry.highest) - least
+    cdef double weight = entry.weights[0], evenly = (cut - least) / width, lower, upper
+    lower, upper = edges_of(entry)
+    cdef double before = baseline.weight_up_to(lower)
+    cdef double inside = baseline.weight_up_to(upper) - before
+    if not inside > 0:
+        return weight * evenly
+    cdef double density = min(
+        density_beside(run, at, -1, baseline), density_beside(run, at, 1, baseline)
+    )
+    cdef double spread = 1 + density * width  # one of its two ends at least
+    if weight <= spread + 3 * sqrt(spread - 1):  # chance explains the rest
+        return weight * evenly
+    return spread * evenly + (weight - spread) * ((baseline.weight_up_to(cut) - before) / inside)
+
+
+cdef double density_beside(Run run, Py_ssize_t at, int step, Outline baseline) noexcept:
+    """Without the bins that have a knot, since those may hold common values too."""
+    cdef double weight = 0, width = 0, lower, upper, end
+    cdef double reached = far_end(run.bins + at, step)
+    cdef Py_ssize_t other = at
+    while abs(other - at) < NEIGHBOURS and 0 <= other + step < run.count:
+        other += step
+        lower, upper = edges_of(run.bins + other)
+        end = far_end(run.bins + other, step)
+        if baseline.knots_up_to(lower) == baseline.knots_up_to(upper):
+            weight += run.bins[other].weights[0]
+            width += fabs(end - reached)
+        reached = end
+    return weight / width if width else 0
+
+
+cdef inline double far_end(const Bin* entry, int step) noexcept:
+    return key_score(entry.lowest if step < 0 else entry.highest)
 
 
 cdef double total_of(Run run) noexcept:
@@ -157,11 +254,21 @@ cdef double gap_at_ends(Run first, Run second) noexcept:
     """The largest after any of the first's bins. Numbers that are equal in float32 are one."""
     cdef Walk own_walk = Walk(first, 0, 0), walk = Walk(second, 0, 0)
     cdef double own = total_of(first), theirs = total_of(second), gap = 0, end
+    cdef double own_least, own_most, least, most
     cdef Py_ssize_t at
     for at in range(first.count):
         end = float32_edge(key_score(first.bins[at].highest), INFINITY)
-        gap = max(gap, fabs(weight_up_to(&own_walk, end) / own - weight_up_to(&walk, end) / theirs))
+        own_least, own_most = bounds_up_to(&own_walk, end)
+        least, most = bounds_up_to(&walk, end)
+        gap = max(gap, own_least / own - most / theirs, least / theirs - own_most / own)
     return gap
+
+
+cdef inline (double, double) bounds_up_to(Walk* walk, double value) noexcept:
+    """The least and the most that the numbers up to a rising value may weigh."""
+    if passes_through(walk, value):
+        return walk.weight, walk.weight + walk.run.bins[walk.at].weights[0]
+    return walk.weight, walk.weight
 
 
 @cython.final

@@ -9,7 +9,7 @@ import msgspec
 
 from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.control_limits import Scale
-from streamkpi.alerts.fields.cuts import DistinctNumbers, cuts_of, edges_of
+from streamkpi.alerts.fields.cuts import DistinctNumbers, Outline, cuts_of, edges_of
 from streamkpi.alerts.fields.sample import Census, FieldSample
 from streamkpi.alerts.fields.vocabulary import Vocabulary
 from streamkpi.analysis.fields import MISSING, OTHER
@@ -42,6 +42,7 @@ class Binning(msgspec.Struct, array_like=True):
     # A range at either end takes in those beyond it: each with the outermost that it reaches.
     tails: list[tuple[int, int]] = []
     leader: str | None = None  # a grouped category that had much of the latest sample
+    outline: Outline = []  # of the baseline's numbers. Format 1 has none
 
     @classmethod
     def of(cls, census: Census) -> Self:
@@ -58,7 +59,8 @@ class Binning(msgspec.Struct, array_like=True):
         has_decisions = census.has_decisions and bool(cuts)
         made = cls(cuts, [*common, MISSING], points, groups, census.vocabulary, values)
         made.has_decisions, made.falls = has_decisions, []
-        made.tails = _tails(total.weights_between(cuts), points)
+        made.outline = numbers.outline(sorted(cuts + made._value_edges()))
+        made.tails = _tails(total.weights_between(cuts, made.outline), points)
         shares, first = made.read(FieldSample(total, 1.0, ()))[1], made.unseen_at + 1
         singles = [*made._single_values(), *range(first, first + len(values))]
         made.falls = [at for at in singles if shares[at] >= _LEAST_TO_FALL]
@@ -72,7 +74,8 @@ class Binning(msgspec.Struct, array_like=True):
     def read(self, sample: FieldSample) -> tuple[float, list[float]]:
         """The number of events, and each bin's share. A fall is read as the rise of the rest."""
         sketch = sample.sketch
-        counts, total = sketch.weights_between(self.cuts), sketch.total_weight()
+        outline = self.outline or [(self.cuts[at - 1], self.cuts[at], 1) for at in self.points]
+        counts, total = sketch.weights_between(self.cuts, outline), sketch.total_weight()
         numbers, ranges = math.fsum(counts), list(counts)
         for at, outermost in self.tails:
             counts[at] = sum(ranges[min(at, outermost) : max(at, outermost) + 1])
@@ -82,7 +85,7 @@ class Binning(msgspec.Struct, array_like=True):
             unseen = [*sample.unseen(self.vocabulary), *[OTHER] * (not self.groups)]
             counts.append(math.fsum(map(sketch.weight_of, unseen)))
         if self.values:
-            own = sketch.weights_between([x for v in self.values for x in edges_of(v, v)])[1::2]
+            own = sketch.weights_between(self._value_edges(), outline)[1::2]
             counts += [*own, max(numbers - math.fsum(own), 0)]
         shares = [each / total for each in counts]
         shares += [sample.positive_rate or 0.0] if self.has_decisions else []
@@ -134,6 +137,9 @@ class Binning(msgspec.Struct, array_like=True):
     def _single_values(self) -> list[int]:
         first = len(self.cuts) + 1
         return [*self.points, *range(first, first + len(self.categories))]
+
+    def _value_edges(self) -> list[float]:
+        return [edge for value in self.values for edge in edges_of(value, value)]
 
     def _grouped(self, sketch: FieldSketch) -> list[float]:
         groups = [sketch.weight_of(OTHER) / self.groups] * self.groups

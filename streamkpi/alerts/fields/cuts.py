@@ -13,6 +13,11 @@ _POINT_MASS = 0.05  # the least share of a value that gets a bin of its own
 _TAIL = 0.01
 _FEWEST_IN_A_BIN = 5
 _MOST_WHOLE_VALUES = 100
+_OUTLINE_STEP = 0.05  # the share of a range in an outline
+_OUTLINED, _OUTLINED_AT_A_CUT = 0.005, 0.001  # the least share of a value that is a range alone
+
+# How a baseline's numbers lie, as rising ranges: each one's two ends, and its events.
+Outline = list[tuple[float, float, float]]
 
 
 class DistinctNumbers(NamedTuple):
@@ -51,6 +56,21 @@ class DistinctNumbers(NamedTuple):
         if not (0 < count <= _MOST_WHOLE_VALUES and has_events and self.are_whole):
             return []
         return list(self.least[self.counts >= _FEWEST_IN_A_BIN].tolist())
+
+    def outline(self, cuts: list[float]) -> Outline:
+        """Enough to share out a coarser sketch's bin that one of these rising cuts splits."""
+        if not len(self.counts):
+            return []
+        shares = self.counts / self.counts.sum()
+        is_at_cut = np.diff(np.searchsorted(cuts, self.greatest), append=len(cuts)) > 0
+        is_alone = shares >= np.where(is_at_cut, _OUTLINED_AT_A_CUT, _OUTLINED)
+        is_alone &= self.counts >= _FEWEST_IN_A_BIN
+        ends_step = np.diff(shares.cumsum() // _OUTLINE_STEP, prepend=0) > 0
+        is_last = is_at_cut | ends_step | is_alone | np.append(is_alone[1:], True)
+        firsts = np.flatnonzero(np.append(True, is_last[:-1]))
+        edges = map(edges_of, self.least[firsts], self.greatest[is_last])
+        counts = np.add.reduceat(self.counts, firsts).tolist()
+        return [(*each, count) for each, count in zip(edges, counts, strict=True)]
 
 
 def edges_of(least: float, greatest: float) -> tuple[float, float]:

@@ -21,6 +21,7 @@ class DistanceMeter:
         numbers, names = DistinctNumbers.of(baseline), baseline.heaviest()
         singles = {edge for value in numbers.whole_values() for edge in edges_of(value, value)}
         self._cuts = sorted(singles.union(cuts_of(numbers, _QUANTILES)[0]))
+        self._outline = numbers.outline(self._cuts)
         self._named = list(dict.fromkeys([*names[:_MOST_CATEGORIES], MISSING]))
         # Those seen once count as unseen, and so give that bin about its natural share.
         self._rare = {x for x in names if baseline.weight_of(x) > 1}.difference(self._named)
@@ -53,7 +54,8 @@ class DistanceMeter:
         return float((new - old) @ np.log(new / old))
 
     def _shares_of(self, sketch: FieldSketch) -> Floats:
-        counts = [*sketch.weights_between(self._cuts), *map(sketch.weight_of, self._named)]
+        counts = sketch.weights_between(self._cuts, self._outline)
+        counts += map(sketch.weight_of, self._named)
         others = sketch.categories.keys() - self._named
         # Past a sketch's limit, nobody knows which of the rarest the baseline has seen.
         rare = others if self.baseline.weight_of(OTHER) else others & self._rare

@@ -5,7 +5,7 @@ from typing import Self
 import msgspec
 
 from streamkpi.accumulators.sketch import FieldSketch
-from streamkpi.alerts.fields.cuts import DistinctNumbers
+from streamkpi.alerts.fields.cuts import DistinctNumbers, edges_of
 from streamkpi.analysis.fields import MISSING, OTHER
 
 _COMMON = 0.1  # the least share of a value that may fill a window by chance
@@ -17,7 +17,7 @@ _VARIED_WINDOWS, _FEWEST_WINDOWS = 3, 8
 class Runs(msgspec.Struct, array_like=True):
     """A run is the windows in a row that hold nothing but the same value."""
 
-    common: list[float | str]
+    common: list[tuple[float, float] | str]  # a number is known only by its bin's edges
     # The longest run that is normal, for a rare value and for a common one. None: any is.
     allowed: tuple[int | None, int | None] = (None, None)
     value: float | str | None = None
@@ -31,7 +31,8 @@ class Runs(msgspec.Struct, array_like=True):
     def of(cls, baseline: FieldSketch, numbers: DistinctNumbers) -> Self:
         least = _COMMON * baseline.total_weight()
         names = [name for name in baseline.heaviest() if baseline.weight_of(name) >= least]
-        runs = cls([*numbers.least[numbers.counts >= least].tolist(), *names])
+        heavy = numbers.only(numbers.counts >= least)
+        runs = cls([*map(edges_of, heavy.least, heavy.greatest), *names])
         # A reference has no windows to learn from. Values that repeat there may be set once a day.
         is_fine = (numbers.counts <= 2) | (numbers.least < numbers.greatest)
         if is_fine.sum() > max(_MANY_VALUES, len(is_fine) / 2):
@@ -42,7 +43,7 @@ class Runs(msgspec.Struct, array_like=True):
 
     @property
     def is_stuck(self) -> bool:
-        allowed = self.allowed[self.value in self.common]
+        allowed = self.allowed[self._is_common(self.value)]
         return allowed is not None and self.length > allowed
 
     def restart(self) -> None:
@@ -60,7 +61,7 @@ class Runs(msgspec.Struct, array_like=True):
         if self.seen is not None and not is_broken:
             if self.length > 1 and self.seen:
                 self.seen.pop()
-            self.seen.append((self.length, value in self.common))
+            self.seen.append((self.length, self._is_common(value)))
 
     def learn(self) -> bool:
         """Takes the windows so far for normal. False if they are nearly all one run."""
@@ -74,6 +75,11 @@ class Runs(msgspec.Struct, array_like=True):
             is_steady = any(length > 1 and is_common for length, is_common in runs)
             self.allowed = 3 * longest if longest > 1 else _SHORT, None if is_steady else _SHORT
         return len(runs) > 1 and windows >= _FEWEST_WINDOWS
+
+    def _is_common(self, value: float | str | None) -> bool:
+        if isinstance(value, float):
+            return any(x[0] <= value <= x[1] for x in self.common if not isinstance(x, str))
+        return value in self.common
 
 
 def only_value(

@@ -18,7 +18,7 @@ ALL_0_OR_1 = (
     "Every score is 0 or 1, which looks like predicted labels: the losses and the ranking metrics "
     "need the model's probabilities."
 )
-OWN_SHARES = "With no prior, RAE and RRSE use the stream's own smoothed class shares."
+OWN_SHARES = "No `prior` is set, so rae and rrse use the stream's own smoothed class shares."
 DISTANCE = "1 less the true class's probability"
 UNDEFINED_WITHOUT = "a label, a class or a score"
 
@@ -94,7 +94,7 @@ def lookalike_warning(names: list[str], noun: str = "classes") -> list[str]:
         key = key.removesuffix(".0").rstrip(".")
         if (first := first_by_key.setdefault(key, name)) != name:
             pair = " and ".join(ascii(each[:60]) for each in (first, name))
-            return [f"Some {noun} look alike, such as {pair}. They are counted apart."]
+            return [f"Some {noun} look alike, such as {pair}. They are counted separately."]
     return []
 
 

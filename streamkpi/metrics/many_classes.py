@@ -67,12 +67,16 @@ class ManyClassMetrics(ClassAccumulator, Metrics):
         notes = lookalike_warning(self._seen_names())
         for metrics, never, count in (
             ("Precision is", "predicted", sum(not fp + tp for _, fp, _, tp in cells)),
-            ("Recall, like any area, is", "true", sum(not fn + tp for _, _, fn, tp in cells)),
+            (
+                "Recall, like ROC AUC and average precision, is",
+                "true",
+                sum(not fn + tp for _, _, fn, tp in cells),
+            ),
         ):
             if count:
                 classes = counted(count, "class")
                 notes.append(
-                    f"{metrics} undefined for {classes} never {never}: averages take it as 0."
+                    f"{metrics} undefined for {classes} never {never}: averages count it as 0."
                 )
         return notes
 

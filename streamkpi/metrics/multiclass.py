@@ -212,11 +212,13 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         totals = {name: self.total(at) for name, at in TOTALS.items()}
         notes = classifier.majority_warning(self._seen_names(), self.cells()) + self._class_notes()
         if math.isnan(self.get("mcc")):
-            notes.append("One class is all the labels or all the predictions, so mcc is undefined.")
+            notes.append(
+                "All the labels or all the predictions are one class, so mcc is undefined."
+            )
         if unexpected := int(totals["unexpected"]):
             notes.append(
-                f"The prior gives the true class 0 in {counted(unexpected, 'event')}, which lowers "
-                "rae and rrse. Check how its names are spelt."
+                f"In {counted(unexpected, 'event')}, the prior gives the true class a probability "
+                "of 0, which lowers rae and rrse. Check how the prior spells the classes."
             )
         is_scored = bool(totals["scored_weight"])
         unscored, improbable = int(totals["unscored"]), int(totals["improbable"])

@@ -71,17 +71,17 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
         others = f" In all, {len(late):,} rules are behind." * (len(late) > 1)
         notes.append(
             f"The rule {shown(name)} is {format_duration(late[name])} behind the stream, so its "
-            f"state is not the present one.{others}"
+            f"state is out of date.{others}"
         )
     if disproved:
         zone = zone_named(store.config.shown_zone)
         last = max(disproved, key=lambda alert: alert.opened)
         notes.append(
-            f"Late records disproved {counted(len(disproved), 'alert')} that had been announced. "
+            f"Late records disproved {counted(len(disproved), 'alert')} that had been sent. "
             f"The last was {shown(last.name)}, at {in_words(last.opened, zone)}."
         )
     for (target, refusal), count in undelivered(store).items():
-        verb, why = ("has refused", f": {refusal}") if refusal else ("has yet to take", "")
+        verb, why = ("has refused", f": {refusal}") if refusal else ("has not yet accepted", "")
         notes.append(f"The target {shown(target)} {verb} {counted(count, 'message')}{why}.")
     mutes = [mute for mute in state.read(MUTES).values() if mute.until > now()]
     notes += [mute.in_words(store.config.shown_zone) for mute in mutes]

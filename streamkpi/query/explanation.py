@@ -20,7 +20,7 @@ from streamkpi.state.windows import OVERALL, Slice, Window
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME, format_time
 
-_NEW_SLICE = "The baseline has no figures for this slice, so all of the baseline stands in for it."
+_NEW_SLICE = "The baseline lacks this slice, so the slice is compared with all of the baseline."
 
 
 def explain_range(
@@ -97,7 +97,7 @@ def _add_custom(figures: Figures, metric: CustomMetric, before: Period, after: P
         figures[name] |= {"mean": sums.mean} | ({"sum": sums.total} if metric.is_sum else {})
     if not metric.better:
         figures["notes"].append(
-            f"{metric.name} has no `better`, so the way that it has moved counts as worse."
+            f"{metric.name} does not set `better`, so its change is treated as a decline."
         )
 
 
@@ -127,8 +127,8 @@ def _of_losses(loss: Loss, found: Explained, earlier: Period, later: Period) -> 
 
 def _lacking(before: Breakdown, after: Breakdown) -> list[str]:
     return [
-        f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later one "
-        "with `against`, or rebaseline."
+        f"{shown(field)} is not in the baseline, so it cannot be a cause. Choose a later "
+        "baseline with `against`, or run `streamkpi rebaseline`."
         for field in {**after.segments, **after.features}
         if not (before.segments.get(field) or field in before.features)
     ]

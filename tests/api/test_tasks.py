@@ -244,7 +244,7 @@ def test_misspelt_or_unusable_class_names_do_not_pass_unseen(caplog):
 
     record = {"y_true": "a", "p_a": 0.5, "p_b": 0.5, "q_A": 1}
     assert reported([record], y_score="p_a,p_x")["events"]["rejected"] == 1
-    assert "prior gives the true class 0" in str(reported([record], y_score="p_*", prior="q_*"))
+    assert "class a probability of 0" in str(reported([record], y_score="p_*", prior="q_*"))
     assert reported(pd.DataFrame([record | {"p_NA": 0}]), y_score="p_*")["events"]["rejected"] == 1
     assert "a class in y_score is missing, got 'NA'" in caplog.text
     from_river = json.loads(json.dumps({"y_true": True, "y_score": {True: 0.9, False: 0.1}}))

@@ -91,7 +91,7 @@ def test_an_alert_that_late_records_disprove_is_resolved_and_noted(receiver, tmp
         ("resolved", "late records"),
     ]
     assert (spans(monitor.query()), states(monitor.query())) == ([], {"traffic": "ok"})
-    assert "Late records disproved 1 alert that had been announced" in str(monitor.query())
+    assert "Late records disproved 1 alert that had been sent" in str(monitor.query())
 
 
 def test_a_backfill_of_old_incidents_pages_nobody(receiver):

@@ -216,15 +216,15 @@ class Wording:
         if self._length < ADVISED_WINDOWS * self._windows.length:
             yield (
                 f"has a baseline of fewer than {ADVISED_WINDOWS} windows, "
-                "so it may alert falsely more often than its budget"
+                "so it may raise more false alarms than false_alarm_every allows"
             )
         if each.drift.incidents:
-            yield "took part of its baseline for an incident, and left that out"
+            yield "found an incident in its baseline period, and left those windows out"
         if self._loss and not self._config.by and not self._config.detector:
             windows = each.drift.windows_to_see_doubling(limit)
             if windows > _SLOW:
                 pace = f"about {windows:,.0f} windows" if windows < math.inf else "for ever"
-                yield f"would take {pace} to hear a doubled loss: errors are few, or vary widely"
+                yield f"would take {pace} to detect a doubled loss: errors are few, or vary widely"
 
 
 def _name(field: str) -> str:

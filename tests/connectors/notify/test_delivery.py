@@ -60,7 +60,7 @@ def test_a_refused_message_is_tried_again_under_its_key_after_a_restart_too(
     receiver.answer = lambda body: status
     with monitor_for(receiver.url, state=tmp_path / "s.db") as monitor:
         monitor.consume(stream(6, [(2, 6)]))
-    assert "has yet to take 1 message" in str(monitor.query())
+    assert "has not yet accepted 1 message" in str(monitor.query())
     assert f"HTTP status {status}" in caplog.text
     receiver.answer = lambda body: 200
     with monitor_for(receiver.url + "/fixed", state=tmp_path / "s.db") as monitor:

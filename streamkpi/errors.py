@@ -2,7 +2,12 @@
 
 import difflib
 import reprlib
+import unicodedata
 from collections.abc import Collection, Iterable
+
+# Controls, formatting such as bidirectional overrides, surrogates, and line separators.
+_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
+_JOINERS = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelt with them
 
 
 class InvalidEvent(ValueError):
@@ -70,6 +75,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def legible(text: str) -> str:
+    """As `printable`, but the spaces and joiners of any script stay, as names need them."""
+    if text.isprintable():
+        return text
+    return "".join(repr(each)[1:-1] if _is_hidden(each) else each for each in text)
+
+
+def _is_hidden(character: str) -> bool:
+    return unicodedata.category(character) in _HIDDEN_CATEGORIES and character not in _JOINERS
 
 
 def storable(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamkpi.analysis.causes import Cause, Ends
-from streamkpi.errors import printable
+from streamkpi.errors import legible
 from streamkpi.metrics.task import Loss
 
 _LONGEST_NAME = 60
@@ -36,9 +36,7 @@ class Subject(NamedTuple):
 def slice_name(segment: Mapping[str, str], ranges: Mapping[str, Ends]) -> str:
     def condition(field: str, value: str) -> str:
         is_range = (ends := ranges.get(field)) and ends[0] != ends[1]
-        return (" " if is_range else " = ").join(
-            printable(x[:_LONGEST_NAME]) for x in (field, value)
-        )
+        return (" " if is_range else " = ").join(legible(x[:_LONGEST_NAME]) for x in (field, value))
 
     return " and ".join(starmap(condition, segment.items()))
 

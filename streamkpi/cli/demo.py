@@ -56,7 +56,8 @@ def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
             pace = _SECONDS_PER_HOUR_SERVED
             console.print(
                 "Three more models, which stay healthy, share its dashboard. "
-                f"It is at [bold]{escape(url)}[/]\n",
+                f"It is at [bold]{escape(url)}[/]\n"
+                f"Watch the shuttle's F1 at [bold]{escape(url)}/models/shuttle/?kpi=f1[/]\n",
                 soft_wrap=True,
             )
         supervisor.start(lambda: monitor.consume(_predictions(pace, companions)))

@@ -22,6 +22,7 @@ from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME, format_time, parse_duration
 
 _MOST_TREND_POINTS = 48
+_FEW_EVENTS = 30
 
 
 class MonitorStatus(NamedTuple):
@@ -79,10 +80,12 @@ def digest_of(store: Store, since: str, over: str) -> Digest:
         span, recent = _counted(store, since, None), range_of(store, over, None)
         figures = _figures(store, span, OVERALL)
         lead = next((name for name in leads if figures["metrics"][name] is not None), leads[0])
-        trend = [
-            (start, finite(panes[OVERALL].metrics.get(lead)))
-            for start, panes in reader.scan(span, _trend_groups(store, parse_duration(since)))
-        ]
+        groups = _trend_groups(store, parse_duration(since))
+        points = [(start, panes[OVERALL]) for start, panes in reader.scan(span, groups)]
+        # The first few events of a new window would end a steady line in a plunge.
+        if points[1:] and points[-1][1].labelled < min(_FEW_EVENTS, points[-2][1].labelled / 4):
+            points.pop()
+        trend = [(start, finite(pane.metrics.get(lead))) for start, pane in points]
         predictions = figures["traffic"]["predictions"]
         if recent != span:
             predictions = reader.overall(recent).predictions

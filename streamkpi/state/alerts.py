@@ -8,7 +8,7 @@ import msgspec
 from streamkpi.analysis.causes import Cause
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
-from streamkpi.errors import printable, shown
+from streamkpi.errors import legible, shown
 from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.state.windows import Slice
 from streamkpi.times import format_time, in_words, now
@@ -85,7 +85,7 @@ class Mute(msgspec.Struct):
     def in_words(self, zone: str) -> str:
         rule = f"The rule {shown(self.rule)}" if self.rule else "Every rule"
         where = for_slice(self.segment)
-        why = f": {printable(self.reason).rstrip('.')}" if self.reason else ""
+        why = f": {legible(self.reason).rstrip('.')}" if self.reason else ""
         return f"{rule} is muted{where} until {in_words(self.until, zone_named(zone))}{why}."
 
     def to_json(self) -> dict[str, Any]:

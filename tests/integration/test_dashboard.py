@@ -279,7 +279,8 @@ def test_report_and_compare_as_html(browser, tmp_path):
     result = streamkpi_json(*call)
     streamkpi(*call, "--format", "html", "--output", file)
     with opened(browser, file.as_uri(), offline=True) as page:
-        expect(page.locator(".lead")).to_have_text("The candidate is better, on 1,000 events.")
+        verdict = f"The candidate, {HOSTILE}, is better, on 1,000 events."
+        expect(page.locator(".lead")).to_have_text(verdict)
         for name, first, second, _ in rows(page, "#contest"):
             assert_shows(first, result["baseline"]["metrics"][name])
             assert_shows(second, result["candidate"]["metrics"][name])

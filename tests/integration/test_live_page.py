@@ -137,6 +137,7 @@ def test_waiting_windows_are_apart_and_nothing_is_called_better(browser, tmp_pat
     feed(toml := late_labels(tmp_path), 120, labels_until=120)
     with shown(browser, toml, address="?since=48h&kpi=precision") as page:
         assert {tile[1] for tile in pairs(page, "#kpis").values()} == {"provisional"}
+        expect(page.locator('#kpis [title="95% interval"]')).to_have_count(0)
         until = f"{START + timedelta(hours=83):%Y-%m-%d %H:%M}"
         expect(page.locator("#waiting")).to_contain_text(f"final up to {until} UTC")
         final, waiting, _ = traces(page, OVER_TIME)
@@ -150,6 +151,29 @@ def test_waiting_windows_are_apart_and_nothing_is_called_better(browser, tmp_pat
     with shown(browser, toml, healthy(tmp_path)) as page:
         expect(page.locator("tr", has_text="late").last).to_contain_text("provisional")
         expect(page.locator(".trend.waiting")).to_have_count(1)
+
+
+def test_a_baseline_of_the_first_labels_calls_no_steady_model_better(browser, tmp_path):
+    toml = late_labels(tmp_path)
+    toml.write_text(
+        f'{toml.read_text()}[[alerts]]\nname = "loss"\ndrift = "loss"\nbaseline = "16h"'
+    )
+    feed(toml, 120, labels_until=120)
+    with shown(browser, toml) as page:
+        page.get_by_role("link", name="Show final figures").click()
+        expect(page.locator("#waiting")).to_have_count(0)
+        baseline = pairs(page, "#kpis")["precision"][-1].removeprefix("baseline ")
+        assert float(baseline) == pytest.approx(0.9, abs=0.03)
+        expect(page.locator("#kpis .good, #kpis .bad")).to_have_count(0)
+
+
+def test_a_printed_chart_fits_the_paper(browser, tmp_path):
+    width = "document.querySelector('#timeline .main-svg').getBoundingClientRect().width"
+    with shown(browser, healthy(tmp_path)) as page:
+        page.wait_for_selector("#timeline .main-svg")
+        page.evaluate(f"addEventListener('beforeprint', () => window.printed = {width})")
+        page.pdf(format="A4")
+        assert 500 < page.evaluate("printed") < 680
 
 
 def test_until_alone_and_estimates_under_a_filter(browser, tmp_path):

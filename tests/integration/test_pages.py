@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from streamkpi import report
 from streamkpi.errors import ConfigError
+from support.alerts import QUALITY, stream
 from support.browser import opened, rows, traces
 from support.commands import streamkpi
 from support.data import log_path
@@ -116,6 +117,22 @@ def test_names_show_as_written_unless_they_could_deceive(page_of, call):
             assert page.locator("pre").inner_text().count("\n") > 10
 
 
+def test_causes_and_hover_texts_show_names_as_written(browser, tmp_path):
+    names, file = [NAMES[0], "a\u202e\x1b[2J"], tmp_path / "page.html"
+    log = stream(80, [(70, 80)], where="BR")
+    log["country"] = log.country.replace({"BR": "".join(names)})
+    result = report(log, window="1h", segments=["country"], alerts=[QUALITY])
+    cause = f"country = {NAMES[0]}a\\u202e\\x1b[2J:"
+    assert cause in result.to_html()
+    assert cause in result.to_dict()["alerts"][0]["causes"][0]["summary"]
+    assert not {"\x1b", "\u202e"} & set(f"{result}{result.explain()}")
+
+    file.write_text(report([{"y_true": names, "y_pred": names}], task="multilabel").to_html())
+    with opened(browser, file.as_uri()) as page:
+        (points,) = traces(page, "Precision and recall of each label")
+        assert set(points["text"]) == {NAMES[0], "a\\u202e\\x1b[2J"}
+
+
 def test_a_printed_timeline_fits_the_paper(page_of):
     width = "document.querySelector('#timeline .main-svg').getBoundingClientRect().width"
     with page_of("report", log_path("bike_regression.csv.gz"), "--window", "1d") as page:
@@ -163,6 +180,19 @@ def test_a_phone_shows_whole_names_and_the_sorted_column(page_of):
             cell = table.get_by_role("columnheader", name=column, exact=True).bounding_box()
             frame = table.bounding_box()
             assert cell["x"] + cell["width"] <= frame["x"] + frame["width"] + 1
+
+
+def test_a_phone_shows_whichever_column_the_address_sorts_by(page_of):
+    with page_of("report", stream(5), "--segment", "country", viewport=PHONE) as page:
+        page.evaluate("choose('sort', 'log_loss')")
+        table = page.get_by_role("region", name="By country")
+        cell, frame = table.locator("td[data-place]").last.bounding_box(), table.bounding_box()
+        assert cell["x"] + cell["width"] <= frame["x"] + frame["width"] + 1
+
+
+def test_a_phone_shows_both_models_of_a_comparison(page_of):
+    with page_of("compare", ratings(), *COMPARE, viewport=PHONE) as page:
+        assert page.locator("#contest .wide").evaluate("x => x.scrollWidth <= x.clientWidth")
 
 
 def test_the_demo_opens_on_the_metric_that_broke(browser, tmp_path):

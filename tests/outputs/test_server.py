@@ -281,7 +281,8 @@ def test_the_demo_serves_its_dashboard_until_it_is_stopped(tmp_path):
             assert metrics("image-regions")["accuracy"] > 0.6
             assert metrics("polls")["r2"] > 0.5
             assert all(f'href="models/{name}/' in get(url).text for name in names)
-            assert "<title>shuttle</title>" in get(f"{url}/models/shuttle/").text
+            assert f" {url}/models/shuttle/?kpi=f1\n" in log.read_text()
+            assert "<title>shuttle</title>" in get(f"{url}/models/shuttle/?kpi=f1").text
         finally:
             demo.terminate()
     assert demo.returncode == 0

@@ -12,7 +12,7 @@ from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.files import FileSource
 from streamkpi.engine import health
 from streamkpi.ingest.source import ReadRequest
-from streamkpi.query.overview import overview_figures, trailing_figures
+from streamkpi.query.overview import digest_of, overview_figures, trailing_figures
 from streamkpi.state import progress
 from streamkpi.state.windows import OVERALL, Slice
 from streamkpi.store.store import Store
@@ -63,6 +63,14 @@ def test_a_filter_gives_one_value_of_a_segment_with_late_labels():
     }
     assert len(result.to_frame(by=["window", "a=b"])) == 6
     assert "with a=b = NA" in str(result)
+
+
+@pytest.mark.parametrize(("latest", "points"), [(3, 5), (40, 6)])
+def test_a_trend_leaves_out_the_first_few_events_of_a_window(tmp_path, latest, points):
+    with Monitor(state=tmp_path / "state") as monitor:
+        monitor.consume(stream(6)[: 500 + latest])
+        monitor.query()
+        assert len(reading(monitor, lambda store: digest_of(store, "24h", "24h")).trend) == points
 
 
 def test_without_a_rule_the_baseline_is_the_time_before():

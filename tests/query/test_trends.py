@@ -11,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 from streamkpi import Monitor, report
 from streamkpi.api.reports import query_store
 from streamkpi.times import HOUR, instant_of
-from support.alerts import hours, stream, with_features
+from support.alerts import hours, stream, with_error_rates, with_features
+from support.rankings import recommendations, scored
 from support.records import START
 
 SENTENCE = 'id="declines"'
@@ -58,6 +59,48 @@ def test_a_task_without_intervals_can_get_worse():
     log.loc[hours(log) >= 30, "y_true"] += 4
     (decline,) = trends(log, task="quantile", segments=[]).declines
     assert hours_of(decline.during) == [30, 48]
+
+
+@pytest.mark.parametrize("skill", [0.5, 0.1])
+def test_a_recommender_got_worse_only_where_its_clicks_fell(skill):
+    def is_hit(record):
+        return record["country"] == "BR" and int(record["id"][1:]) >= 3600
+
+    log = list(recommendations(5760, seconds_apart=30, skill=lambda x: skill if is_hit(x) else 0.5))
+    found = trends(log, task="ranking")
+    assert [hours_of(each.during) for each in found.declines] == [[30, 48]] * (skill < 0.5)
+    if found.declines:
+        exact = [scored(part)["ndcg"] for part in (log[:3600], log[3600:], [*filter(is_hit, log)])]
+        row = found.changes[0].segments[0].rows[0]
+        assert [*found.declines[0].levels, row.after] == pytest.approx(exact)
+
+
+@pytest.mark.parametrize(
+    ("cycle", "part", "times", "is_decline"),
+    [(24, 6, 1, True), (24, 6, 2, True), (24, 6, 3, False), (168, 48, 3, False)],
+)
+def test_the_hard_part_of_a_day_or_week_is_no_decline(tmp_path, cycle, part, times, is_decline):
+    """The range is one cycle, so only the time before it shows that the change repeats."""
+    ends = [cycle * (3 - ago) for ago in range(times)]
+    with Monitor(state=tmp_path / "state") as monitor:
+        monitor.consume(stream(3 * cycle, [(end - part, end) for end in ends]))
+        monitor.query()
+        page = query_store(monitor.config, f"{cycle}h", None, for_page=True).to_html()
+    assert (SENTENCE in page) == is_decline
+
+
+def test_a_fault_in_the_hard_part_of_a_day_is_a_decline(tmp_path):
+    rates = np.tile([0.1] * 18 + [0.2] * 6, 3)
+    rates[-6:] = 0.4
+    with Monitor(state=tmp_path / "state") as monitor:
+        monitor.consume(with_error_rates(rates))
+        monitor.query()
+        assert SENTENCE in query_store(monitor.config, "24h", None, for_page=True).to_html()
+
+
+def test_segments_with_too_few_labels_get_no_heat_map():
+    pages = [report(stream(8, per_hour=n), window="1h", segments=["country"]) for n in (6, 60)]
+    assert ['id="segment-trends"' in each.to_html() for each in pages] == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["mean", "sum"])

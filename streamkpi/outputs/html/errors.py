@@ -9,7 +9,6 @@ from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.regression import RegressionMetrics
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
-from streamkpi.outputs.html.escaping import legible
 from streamkpi.outputs.text import comparison
 from streamkpi.outputs.text.formatting import metric_text, number
 
@@ -86,10 +85,14 @@ def _size_axis(title: str, cdf: Figures) -> Chart:
 def comparison_figures(
     figures: Figures, names: tuple[str, str], *, is_alone: bool
 ) -> dict[str, Any]:
-    """`names` are those of the baseline and the candidate."""
+    """`names` are the baseline's and the candidate's: their fields if alone, or else roles."""
+    sentences = comparison.verdict_sentences(figures, *names)
+    if is_alone:
+        sentences = comparison.verdict_sentences(figures, *SIDES, fields=names)
+        names = f"baseline: {names[0]}", f"candidate: {names[1]}"
     cdf = figures.get("error_cdf", {})
     lines = [
-        series(legible(name), cdf["error"], cdf[side], kind="steps", tone=f"series-{at}")
+        series(name, cdf["error"], cdf[side], kind="steps", tone=f"series-{at}")
         for at, (side, name) in enumerate(zip(SIDES, names, strict=True))
         if cdf
     ]
@@ -98,7 +101,7 @@ def comparison_figures(
     x, y = _size_axis(f"error: {size}", cdf), axis("share at or below", range=UNIT)
     return {
         "names": names,
-        "sentences": comparison.verdict_sentences(figures, *(SIDES if is_alone else names)),
+        "sentences": sentences,
         "rows": comparison.compared_metrics(figures) if has_events else [],
         "chart": chart(x, y, *lines) if lines else None,
         "notes": figures["notes"] if is_alone else comparison.own_notes(figures),

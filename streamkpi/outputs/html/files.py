@@ -12,8 +12,6 @@ from streamkpi.outputs.html.provenance import Provenance, conditions_of
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
 from streamkpi.query.trends.trends import Trends
 
-_SCRIPTS = (*CHART_SCRIPTS, "print.js")
-
 
 def report_page(
     config: Config,
@@ -28,7 +26,7 @@ def report_page(
     values = _values(config, summary, metrics, trends)
     if metric and values["timeline"]:
         values["timeline"]["first"] = metric
-    return fill("report.html", scripts=list(map(script, _SCRIPTS)), **values)
+    return fill("report.html", scripts=list(map(script, CHART_SCRIPTS)), **values)
 
 
 def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
@@ -39,12 +37,11 @@ def notebook_cell(config: Config, summary: Figures, metrics: Metrics) -> str:
 def comparison_page(
     figures: Figures, *, baseline: str, candidate: str, provenance: Provenance
 ) -> str:
-    names = f"baseline: {baseline}", f"candidate: {candidate}"
     return fill(
         "compare.html",
         heading=f"{baseline} against {candidate}",
-        scripts=list(map(script, _SCRIPTS)),
-        comparison=comparison_figures(figures, names, is_alone=True),
+        scripts=list(map(script, CHART_SCRIPTS)),
+        comparison=comparison_figures(figures, (baseline, candidate), is_alone=True),
         baseline=baseline,
         candidate=candidate,
         provenance=provenance,

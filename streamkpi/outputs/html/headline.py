@@ -83,10 +83,11 @@ def tile_of(metric: Metric, figures: Figures) -> Tile:
     tile = Tile(name, metric_text(figures, name), metric_text(baseline, name) if baseline else None)
     if baseline and metric.is_total and baseline["metrics"][name] is not None:
         tile = tile._replace(baseline=f"{tile.baseline} at this volume")
+    # Early labels may be a biased sample, which no interval allows for.
+    if figures.get("is_partial") and value is not None:
+        return tile._replace(change="provisional")
     if interval := figures.get("intervals", {}).get(name):  # an old pickled report has none
         tile = tile._replace(interval=" to ".join(map(number, interval)))
-    if figures.get("is_partial") and value is not None:  # early labels may be a biased sample
-        return tile._replace(change="provisional")
     if not baseline or value is None or (before := baseline["metrics"][name]) is None:
         return tile
     worse = metric.badness(value) - metric.badness(before)

@@ -92,8 +92,14 @@ def _segment_maps(task: Task, trends: Trends, strips: _Strips) -> dict[str, Any]
                 "count": each.value_count,
             }
             for each in segments
+            if any(map(_has_enough, each.rows))
         ],
     }
+
+
+def _has_enough(row: SegmentTrend) -> bool:
+    """Whether it has the labels for a change, or for any cell's shade."""
+    return row.fall is not None or any(n >= _FEWEST_IN_A_CELL for _, n in row.cells.values())
 
 
 def _time(instant: int, zone: str) -> str:
@@ -161,7 +167,9 @@ def _segment_row(
         return Cell(classes, text)
 
     verdict = ""
-    if row.fall and row.is_beyond_chance and not trends.is_provisional:
+    if trends.is_provisional:
+        verdict = "so far"
+    elif row.fall and row.is_beyond_chance:
         verdict = "worse" if row.fall > 0 else "better"
     return {
         "name": segment_title(row.which.values),

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamkpi.outputs.html.escaping import legible
+from streamkpi.errors import legible
 from streamkpi.outputs.text import formatting as cells
 
-CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js")
+CHART_SCRIPTS = ("plotly.js", "charts.js", "controls.js", "print.js")
 
 
 class Script(NamedTuple):

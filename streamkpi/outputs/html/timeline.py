@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from streamkpi.config.schema import Config
+from streamkpi.errors import legible
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, mark, series
@@ -144,7 +145,7 @@ class _TimeAxis:
             {
                 "from": local(max(alert["opened"], first)),
                 "to": local(min(alert["resolved"] or last, last)),
-                "label": " ".join([alert["name"], *alert["segment"].values()]),
+                "label": legible(" ".join([alert["name"], *alert["segment"].values()])),
             }
             for alert in self._summary["alerts"][-_MOST_BANDS:]
             if alert["opened"] <= last and (alert["resolved"] or last) > first

@@ -28,7 +28,9 @@ function sortRows(root) {
     const named = (name) => buttons.find((each) => each.dataset.sort === name);
     const button = named(chosen.get("sort")) ?? named(table.dataset.sorted);
     buttons.forEach((each) => (each.parentNode.ariaSort = each === button ? "other" : null));
-    const place = (row) => row.cells[button.parentNode.cellIndex].dataset.place;
+    const column = button.parentNode.cellIndex;
+    all("th, td", table).forEach((cell) => cell.classList.toggle("sorted", cell.cellIndex === column));
+    const place = (row) => row.cells[column].dataset.place;
     const rows = [...table.tBodies[0].rows];
     // Moving a row would take the focus from its link.
     if (rows.some((row, at) => at != place(row))) {

@@ -48,9 +48,13 @@ def own_notes(figures: Figures) -> list[str]:
     return [note for note in figures["notes"] if not note.startswith(("Both", "Baseline"))]
 
 
-def verdict_sentences(figures: Figures, baseline: str, candidate: str) -> list[str]:
+def verdict_sentences(
+    figures: Figures, baseline: str, candidate: str, fields: tuple[str, str] | None = None
+) -> list[str]:
     """The verdict and, if there are events, the difference and its interval's assumptions."""
     better = {"baseline": baseline, "candidate": candidate}.get(figures["verdict"])
+    if better and fields:
+        better += f", {fields[SIDES.index(figures['verdict'])]},"
     title = f"The {better} is better" if better else "Neither model is shown to be better"
     sentences = [f"{title}, on {counted(figures['baseline']['metrics']['count'], 'event')}."]
     if (difference := figures["difference"]) is None:

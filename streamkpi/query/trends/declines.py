@@ -13,8 +13,13 @@ from streamkpi.metrics.task import Metric
 from streamkpi.query.history import History, span_of
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
+from streamkpi.times import DAY
 
 _ALPHA = 0.002  # a live page asks again with every window
+_CYCLES = DAY, 7 * DAY
+_REPEATS = 2  # so that a fault which began a cycle ago is not yet taken for a cycle
+_LONGEST_PART = 0.8  # of a cycle: the rest is what its hard part is compared with
+_SIMILAR = 0.5  # the share of a rise that counts as the same rise
 
 
 class Decline(NamedTuple):
@@ -53,13 +58,12 @@ def _decline(history: History, rows: list[Figures], metric: Metric, alpha: float
 
 
 def _confirmed(history: History, rows: list[Figures], metric: Metric, run: Run) -> Decline | None:
-    def read(span: Window) -> Figures:
-        return history.figures(history.merged(Selection.of(history.which), span)[history.which])
-
     name, last, has_ended = metric.name, span_of(rows[-1]).end, run.end < len(rows)
     during = Window(span_of(rows[run.first]).start, span_of(rows[run.end - 1]).end)
     before = Window(span_of(rows[0]).start, during.start)
-    old, new = read(before), read(during)
+    old, new = _read(history, before), _read(history, during)
+    if not old or not new:
+        return None
     levels = old["metrics"][name], new["metrics"][name]
     if None in levels:
         return None
@@ -70,5 +74,34 @@ def _confirmed(history: History, rows: list[Figures], metric: Metric, run: Run) 
         margin if margin < math.inf else 0
     ):
         return None
-    after = read(Window(during.end, last))["metrics"][name] if has_ended else None
+    if any(_repeats(history, metric, during, cycle) for cycle in _CYCLES):
+        return None
+    after = _level(history, name, Window(during.end, last)) if has_ended else None
     return Decline(name, before, during, levels, after, has_ended)
+
+
+def _repeats(history: History, metric: Metric, during: Window, cycle: int) -> bool:
+    """Whether the model worsened likewise at this time of the last days, or weeks, on record."""
+    if during.end - during.start > _LONGEST_PART * cycle or cycle % history.windows.length:
+        return False
+
+    def rise(cycles_ago: int) -> float | None:
+        start, end = (history.windows.before(edge, cycles_ago * cycle) for edge in during)
+        spans = Window(history.windows.before(end, cycle), start), Window(start, end)
+        old, new = (_level(history, metric.name, span) for span in spans)
+        return None if old is None or new is None else metric.badness(new) - metric.badness(old)
+
+    if (now := rise(0)) is None or now <= 0:
+        return False
+    earlier = [x for x in map(rise, range(1, _REPEATS + 1)) if x is not None]
+    return bool(earlier) and min(earlier) >= _SIMILAR * now
+
+
+def _read(history: History, span: Window) -> Figures | None:
+    pane = history.merged(Selection.of(history.which), span).get(history.which)
+    return None if pane is None else history.figures(pane)
+
+
+def _level(history: History, name: str, span: Window) -> float | None:
+    figures = _read(history, span)
+    return figures["metrics"][name] if figures else None

@@ -33,7 +33,8 @@ def rough_metrics(figures: Figures) -> list[str]:
 
 def of_accuracy(overall: Figures, slices: list[Figures]) -> list[str]:
     notes = [
-        f"{name} is rough: many values share a bin, and it lies between {low:.4g} and {high:.4g}."
+        f"{name} is rough: it is computed from a histogram in which many values share a bin. "
+        f"Its exact value is between {low:.4g} and {high:.4g}."
         for name, (low, high) in overall["bounds"].items()
         if name in rough_metrics(overall)
     ]
@@ -41,11 +42,15 @@ def of_accuracy(overall: Figures, slices: list[Figures]) -> list[str]:
     this_year = int(format_time(now())[:4])
     if odd := [year for year in years if year == 1970 or year > this_year + 1]:
         notes.append(
-            f"Some times are in {min(odd)}. Numbers are read as time since 1970, so write a "
-            "date such as 2026030100, or a spreadsheet's 46082, as 2026-03-01."
+            f"Some times are in {min(odd)}. A timestamp that is a number is read as Unix time. If "
+            "yours are dates such as 2026030100, or a spreadsheet's 46082, write them in the form "
+            "2026-03-01."
         )
     if rough := sum(bool(rough_metrics(figures)) for figures in slices):
-        notes.append(f"In {rough:,} of the windows and segments a figure is rough: see its bounds.")
+        notes.append(
+            f"In {rough:,} of the windows and segments, a metric is only approximate, because many "
+            "values share a histogram bin. In JSON, `bounds` has the range of its exact value."
+        )
     return notes
 
 
@@ -68,11 +73,14 @@ def of_segments(config: Config, total: Pane, slices: Panes) -> list[str]:
             notes += lookalike_warning(list(panes), f"values of the segment {field!r}")
         if OTHER in panes:
             pooled = counted(panes[OTHER].predictions, "record")
-            notes.append(f"The segment {field!r} is past its limits: {OTHER} pools {pooled}.")
+            notes.append(
+                f"The segment {field!r} has more values than max_segment_values, or very long "
+                f"ones, so {OTHER} pools {pooled}."
+            )
         if uncovered := total.predictions - sum(pane.predictions for pane in panes.values()):
             notes.append(
                 f"The segment {field!r} leaves out {counted(uncovered, 'record')} "
-                "read while it was not configured."
+                "read while that segment was not configured."
             )
     return notes
 
@@ -87,9 +95,10 @@ def of_filter(which: Slice, outcomes: Counter[str], count: int, *, has_pool: boo
 
 
 def of_gaps(gaps: list[dict[str, str]]) -> list[str]:
-    notes = [f"A gap was accepted at {gap['accepted']}. {gap['missed']}." for gap in gaps]
+    notes = [f"A gap in the input was accepted at {x['accepted']}. {x['missed']}." for x in gaps]
     if len(notes) > _MOST_GAPS:
-        return [f"{len(notes):,} gaps were accepted: JSON has them all.", *notes[-_MOST_GAPS:]]
+        heading = f"{len(notes):,} gaps were accepted. The latest follow, and JSON has them all."
+        return [heading, *notes[-_MOST_GAPS:]]
     return notes
 
 
@@ -98,11 +107,14 @@ def of_rules(config: Config, outcomes: Counter[str]) -> list[str]:
     for outcome, noun in (("too late for rules", "prediction"), ("label out of order", "label")):
         if late := outcomes[outcome]:
             notes.append(
-                f"{counted(late, noun)} came out of order by more than `grace`. An alert on such "
-                "records comes late, and one that was sent before them may be revised."
+                f"{counted(late, noun)} came out of order by more than `grace`. Alerts that "
+                "depend on such records are sent late, and alerts already sent may be corrected."
             )
     if config.features and not config.has_baselines:
-        notes.append("Features are compared with a baseline, so give a window or a reference too.")
+        notes.append(
+            "Drift in the features is not shown, because it needs a baseline. "
+            "Set a window, or give reference data."
+        )
     return notes
 
 
@@ -126,7 +138,8 @@ def of_strays(outcomes: Counter[str], clock: StreamClock, span: Window) -> list[
     cause = "logs local time without its time zone" if is_a_zone else "has a wrong clock"
     return [
         f"Event time ignores {counted(strays, 'record')} dated far ahead of the rest, the last by "
-        f"about {ahead}. Probably a host {cause}. Such records count in their own windows."
+        f"about {ahead}. Probably a host {cause}. Such records still count, in the windows of "
+        "their timestamps."
     ]
 
 
@@ -139,9 +152,9 @@ def of_last_label(config: Config, outcomes: Counter[str], clock: StreamClock) ->
     )
     if (overdue := outcomes["overdue window"]) > 1:
         return [
-            f"{overdue:,} windows are past their wait but not mature, because the labels or the "
-            f"predictions have not been read that far. {last}. If a silence means that there are "
-            "no labels, set labels.idle."
+            f"{overdue:,} windows are past their wait for labels, but their figures are not final, "
+            f"because the labels or the predictions have not been read that far. {last}. If long "
+            "pauses between labels are normal, set labels.idle."
         ]
     # A summary's `last_label` covers only the labels that have timestamps.
     is_quiet = clock.label_time() < time < now() - CLOCK_SKEW
@@ -155,7 +168,7 @@ def of_join(
     predictions = count + outcomes["pending"] + outcomes["expired"] + outcomes["unlabelled"]
     if outcomes["unmatched"] and not (outcomes["matched"] or outcomes["overdue"]) and predictions:
         notes.append(
-            f"No label has found a prediction. Ids are like {sample_ids.get('predictions')} in "
+            f"No label has found a prediction. Ids look like {sample_ids.get('predictions')} in "
             f"the predictions, and like {sample_ids.get('labels')} in the labels."
         )
     elif (
@@ -163,8 +176,9 @@ def of_join(
         and outcomes["expired"] + outcomes["defaulted"]
     ):
         notes.append(
-            f"{counted(outcomes['unmatched'], 'label')} found no prediction. Any that were read "
-            "after their prediction's wait do not count. To replay old logs, read both at once."
+            f"{counted(outcomes['unmatched'], 'label')} found no prediction. A label does not "
+            "count if it is read after its prediction's wait is over. To replay old logs, read the "
+            "predictions and the labels at the same time."
         )
     if rejected := outcomes["rejected label"]:
         as_default = ", and their predictions may take the default" if config.has_default else ""
@@ -175,7 +189,7 @@ def of_join(
         if pending := outcomes["pending"]:
             notes.append(
                 "The figures cover mature windows only, and leave out "
-                f"{counted(pending, 'prediction')} whose wait is not over."
+                f"{counted(pending, 'prediction')} whose wait for labels is not over."
             )
         if defaulted := outcomes["defaulted"]:
             notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
@@ -187,10 +201,13 @@ def of_join(
     if overdue := outcomes["overdue"]:
         notes.append(
             f"{counted(overdue, 'unmatched label')} came after the prediction's wait was over. "
-            "A longer labels.wait takes such labels in."
+            "To count such labels in future, raise labels.wait."
         )
     if late := outcomes["late"]:
-        notes.append(f"{counted(late, 'prediction')} came after their window's wait was over.")
+        notes.append(
+            f"{counted(late, 'prediction')} came late, after the window's wait was over. "
+            "Late predictions still count in their windows."
+        )
     if dropped := outcomes["dropped"]:
         notes.append(
             f"Spark's watermark dropped {counted(dropped, 'record')}, counted as duplicate."

@@ -49,7 +49,7 @@ def test_a_label_after_the_wait_is_unmatched_whenever_it_is_read(is_backlog):
             monitor.consume(labels=[])
     result = monitor.query().to_dict()
     assert (result["events"]["unmatched"], result["confusion"]["counts"]) == (2, [[0, 1], [0, 1]])
-    assert any("A longer labels.wait" in note for note in result["notes"]) == is_backlog
+    assert any("raise labels.wait" in note for note in result["notes"]) == is_backlog
 
 
 @pytest.mark.parametrize("stamp", [None, datetime(2099, 1, 1, tzinfo=UTC)])
@@ -79,7 +79,7 @@ def test_records_dated_some_hours_ahead_end_no_wait_early():
 def test_labels_that_are_handed_over_hold_a_replay_back_to_their_own_time():
     with Monitor(labels=WAIT) as monitor:
         monitor.consume(HOURS)
-        assert "7 windows are past their wait but not mature" in str(monitor.query())
+        assert "7 windows are past their wait for labels" in str(monitor.query())
         for hour in range(6):
             monitor.add_label(label(hour, hour + 1))
             assert monitor.query().to_dict()["metrics"]["count"] == hour + 1

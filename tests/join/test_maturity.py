@@ -32,7 +32,7 @@ def test_a_feed_that_is_silent_or_all_rejected_makes_nothing_final(tmp_path, lat
         assert result.to_dict()["metrics"]["precision"] == 1
         assert result.to_dict()["last_label"] == "2024-03-01T04:00:00Z"
         assert "The last label came at 2024-03-01 04:00" in str(result)
-        assert "5 windows are past their wait but not mature" in result.to_dict()["notes"][0]
+        assert "5 windows are past their wait for labels" in result.to_dict()["notes"][0]
         monitor.consume(labels=[label(hour, hour) for hour in range(5, 10)])
         assert maturity(monitor) == "MMMMMMM---"
         assert monitor.query().to_dict()["metrics"]["precision"] == 1

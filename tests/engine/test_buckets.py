@@ -18,16 +18,11 @@ from streamkpi.outputs.report import Report
 from streamkpi.store.blobs import Blobs
 from support.buckets import Cluster
 from support.compare import assert_close, without
-from support.join_driver import Driver
+from support.join_driver import Driver, forecast
 from support.records import at, label, predicted
 from support.stores import fates, stored
 
 KEYS = {"task": "regression", "window": "1h", "segments": ["shop"], "examples": 5}
-
-
-def forecast(key, horizon):
-    hour = (key + horizon) % 4
-    return at(hour, id=f"{key} {horizon}", key=key, y_true=None, y_pred=key, shop=key % 2)
 
 
 def actual(key, hour):

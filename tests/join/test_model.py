@@ -13,16 +13,11 @@ from streamkpi.config.validation import make_config
 from streamkpi.join import arrays, expiry
 from streamkpi.outputs.report import Report
 from support.compare import assert_close
-from support.join_driver import Driver
+from support.join_driver import Driver, forecast
 from support.records import START, at
 
 WAIT = 3
 KEYS = {"task": "regression", "window": "1h", "segments": ["shop"]}
-
-
-def forecast(key, horizon):
-    hour = (key + horizon) % 4
-    return at(hour, id=f"{key} {horizon}", key=key, y_true=None, y_pred=key, shop=key % 2)
 
 
 def actual(key, hour):

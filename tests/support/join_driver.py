@@ -12,6 +12,12 @@ from streamkpi.ingest.source import ReadRequest
 from streamkpi.state.feeds import Feed
 from streamkpi.store.pane_table import PaneTable
 from streamkpi.store.store import Store
+from support.records import at
+
+
+def forecast(key, horizon):
+    hour = (key + horizon) % 4
+    return at(hour, id=f"{key} {horizon}", key=key, y_true=None, y_pred=key, shop=key % 2)
 
 
 class Driver:

@@ -64,6 +64,21 @@ def intervals_of(metrics: Metrics, figures: Figures, effective_share: float | No
     return intervals
 
 
+def interval_of_mean(
+    mean: float, variance: float, size: float, extremes: Interval, *, is_share: bool
+) -> Interval:
+    """For values of any kind, such as a custom metric's. NaN where there is none."""
+    least, greatest = extremes
+    if is_share:
+        return _wilson(mean, size)
+    if least >= 0:
+        return _mean_loss(mean, variance, size)
+    if greatest <= 0:
+        low, high = _mean_loss(-mean, variance, size)
+        return -high, -low
+    return _signed_mean(mean, variance, size)
+
+
 def standard_error(name: str, figures: Figures) -> float:
     """As its interval implies. Infinite without one."""
     low, high = figures.get("intervals", {}).get(name) or (0, math.inf)
@@ -101,6 +116,13 @@ def _mean_loss(mean: float, variance: float, size: float) -> Interval:
         return _UNKNOWN
     reach = min(_widened_z(size) * math.sqrt(max(variance, 0) / size) / mean, 10)
     return mean * math.exp(-reach), mean * math.exp(reach + reach**2)
+
+
+def _signed_mean(mean: float, variance: float, size: float) -> Interval:
+    if size < _FEWEST_FOR_A_MEAN:
+        return _UNKNOWN
+    reach = _widened_z(size) * math.sqrt(max(variance, 0) / size)
+    return mean - reach, mean + reach
 
 
 def _widened_z(size: float) -> float:
@@ -217,11 +239,10 @@ def _regression(
     least, greatest, weights, _ = metrics.histogram.bins().T
     errors = least / 2 + greatest / 2
     low, high = _mean_loss(mse, _variance(errors**2, weights), size)
-    reach = _widened_z(size) * math.sqrt(max(mse - bias * bias, 0) / size)
     return {
         "mae": _mean_loss(mae, mse - mae * mae, size),
         "rmse": (math.sqrt(low), math.sqrt(high)),
-        "mean_error": (bias - reach, bias + reach),
+        "mean_error": _signed_mean(bias, mse - bias * bias, size),
         "mad": _mad(errors, weights, size),
     }
 

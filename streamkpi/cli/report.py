@@ -186,14 +186,15 @@ def compare(
     """
     from streamkpi.api.reports import comparison_config, make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
-    from streamkpi.ingest.inference.schema import provisional_config
+    from streamkpi.ingest.inference.schema import provisional_config, task_of_keys
     from streamkpi.outputs.html.files import comparison_page
     from streamkpi.outputs.html.provenance import provenance_of
     from streamkpi.outputs.text.comparison import render
 
     keys = keys_of(context, _for_comparison(config) if config else {})
-    if "task" not in keys:
+    if not (implied := keys.get("task") or task_of_keys(keys)):
         raise typer.BadParameter("give --task, or a --config that has one", param_hint="--task")
+    keys["task"] = implied
     settings = provisional_config(keys)
     source, label_source = open_files(files, settings, output, config)
     sources = sources_of(source, label_source, settings)

@@ -112,8 +112,8 @@ def _misfits(operand: Operand, task: Task, has_batches: bool) -> Iterator[str]:
     kind = task.roles.get(name)
     if kind is None:
         yield f"the task {task.name!r} has no {name}. For a field of that name, write `{name}`"
-    elif kind not in (ValueType.NUMBER, ValueType.CLASS):
+    elif kind not in (ValueType.NUMBER, ValueType.CLASS, ValueType.QUANTILES):
         yield f"in the task {task.name!r}, {name} is not a single value"
-    elif operand.text is not None and (kind is ValueType.NUMBER or task.has_positive_class):
-        holds = "a number" if kind is ValueType.NUMBER else "1 for the positive class, or else 0"
+    elif operand.text is not None and (kind is not ValueType.CLASS or task.has_positive_class):
+        holds = "1 for the positive class, or else 0" if kind is ValueType.CLASS else "a number"
         yield f"{name} is {holds}, so it never equals the text {shown(operand.text)}"

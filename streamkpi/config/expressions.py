@@ -81,6 +81,10 @@ def canonical(node: Node) -> str:
     return ascii(tuple(node) if isinstance(node, Operand) else node)
 
 
+def _size(node: Node) -> int:
+    return 1 + sum(map(_size, node.arguments)) if isinstance(node, Operation) else 1
+
+
 class _Parser:
     """By recursive descent, with Python's precedence."""
 
@@ -115,6 +119,9 @@ class _Parser:
         first = self._next
         left, found = self._side(), None
         while symbol := self._take(*_COMPARISONS):
+            if found is not None and not isinstance(left, str) and _size(left) > _MOST_TOKENS // 4:
+                # It is in two links, so chains inside chains would double at every level.
+                raise self._error(first, "the middle of this chain of comparisons is too long")
             right = self._side()
             link = self._link(first, symbol, left, right)
             found, left = link if found is None else Operation("*", (found, link)), right

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from streamkpi.config.class_columns import is_spread, listed_in
+from streamkpi.config.class_columns import is_spread, listed_in, spread_over
 from streamkpi.errors import ConfigError, shown
 from streamkpi.metrics.inputs.levels import EXAMPLE, checked_levels, levels_named, prefix_of
 
@@ -35,6 +35,20 @@ def levels_listed(field: str | None) -> list[float] | None:
     with suppress(ValueError):
         if field and "*" not in field:
             return list(levels_named(listed_in(field))) or None
+    return None
+
+
+def level_read_by(name: str, field: str, levels: list[float] | None) -> float | None:
+    """The level that `name` is the column, the key or the place of, if it is a part of `field`."""
+    if is_spread(field):
+        label = spread_over(field, [name], ()).get(name)
+    else:
+        steps = re.fullmatch(rf'{re.escape(field)}(?:\.(.+)|\["(.+)"\]|\[(-?[0-9]+)\])?', name)
+        if steps and steps[3] and levels and -len(levels) <= int(steps[3]) < len(levels):
+            return checked_levels(levels)[int(steps[3])]
+        label = steps and (steps[1] or steps[2] or name)
+    with suppress(ValueError):
+        return next(iter(levels_named([label])), None)
     return None
 
 

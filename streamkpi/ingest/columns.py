@@ -122,9 +122,18 @@ def as_compound(column: Any) -> list[Any]:
     if pa.types.is_struct(column.type):  # it has a field for every class, listed or not
         return [x and {name: p for name, p in x.items() if p is not None} for x in values]
     if pa.types.is_map(column.type) and not pa.types.is_nested(column.type.key_type):
-        # Pairs that name a class twice stay pairs, and are rejected.
-        return [dict(x) if x is not None and len(dict(x)) == len(x) else x for x in values]
+        return [x if x is None else _as_dict(x) for x in values]
+    if isinstance(column, ObjectArray) and list in column.value_types:  # pandas holds maps as pairs
+        return [_as_dict(x) if type(x) is list and x and type(x[0]) is tuple else x for x in values]
     return values
+
+
+def _as_dict(pairs: list[Any]) -> Any:
+    """Pairs that name a key twice stay pairs, and are rejected."""
+    with suppress(TypeError, ValueError):
+        if len(mapping := dict(pairs)) == len(pairs):
+            return mapping
+    return pairs
 
 
 def as_entries(column: Any, container: type) -> Entries | list[Any]:

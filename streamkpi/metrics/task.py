@@ -67,7 +67,9 @@ class Metric:
 
     def badness(self, value: float) -> float:
         """Rises as the metric gets worse."""
-        return abs(value) if self.better in ("lower", "zero") else -value
+        if self.better == "zero":
+            return abs(value)
+        return value if self.better == "lower" else -value
 
 
 @dataclass(frozen=True)

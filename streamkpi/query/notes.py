@@ -11,6 +11,7 @@ from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
+from streamkpi.metrics.task import TASKS
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.panes import Pane, Panes
 from streamkpi.state.windows import Slice, Window
@@ -193,6 +194,12 @@ def of_join(
             )
         if defaulted := outcomes["defaulted"]:
             notes.append(f"{counted(defaulted, 'prediction')} had no label, and took the default.")
+    elif TASKS[config.task].labels_add_up and 0 < count < predictions:
+        notes.append(
+            f"The figures leave out {counted(predictions - count, 'list')} without a label. If the "
+            "labels are clicks, that makes them too high: set labels.default = [] in the "
+            "configuration."
+        )
     elif outcomes["pending"] > count:
         notes.append(
             f"So far {count:,} of {counted(predictions, 'prediction')} have a label. "

@@ -10,6 +10,8 @@ import pytest
 from streamkpi import Monitor, MonitorReader, report
 from streamkpi.config.custom_metrics import RESERVED
 from streamkpi.config.loading import monitor_config
+from streamkpi.config.validation import make_config
+from streamkpi.outputs.html.headline import tile_of
 from support.commands import streamkpi, streamkpi_json
 from support.records import START
 from support.serving import by_model, get, member, scraped, served
@@ -225,3 +227,92 @@ def test_two_models_of_a_fleet_define_one_name_differently(tmp_path):
 
     toml.write_text(toml.read_text().replace('"amount"', '"amount +"'))
     assert "metrics[0].mean: at character 9" in streamkpi("validate", toml, status=2).stderr
+
+
+def tile(result, metric):
+    config = make_config({"metrics": [metric]})
+    return tile_of(config.shown_task.metric(metric["name"]), result.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("expression", "truth"),
+    [
+        (EXPRESSION, np.exp(3.5) / 4),
+        (f"-{EXPRESSION}", -np.exp(3.5) / 4),
+        ("amount * (2 * y_true - 1)", 0),
+        ("y_true * y_pred", 1 / 4),
+    ],
+)
+def test_intervals_cover_the_true_mean_and_sum(expression, truth):
+    metrics = [{"name": kind, kind: expression} for kind in ("mean", "sum")]
+    windows = report(payments(360 * 200, step=10), window="1h", metrics=metrics).to_dict()[
+        "windows"
+    ]
+    for kind, scale in (("mean", 1), ("sum", 360)):
+        low, high = np.array([x["intervals"][kind] for x in windows]).T
+        assert 0.91 <= np.mean((low <= truth * scale) & (truth * scale <= high)) <= 0.99
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean"])
+@pytest.mark.parametrize(
+    ("sign", "factor", "tone"),
+    [("", 2, "bad"), ("", 0.5, "good"), ("", 1, "faint"), ("-", 2, "good"), ("-", 0.5, "bad")],
+)
+def test_a_tile_says_better_or_worse_beyond_chance(kind, sign, factor, tone):
+    metric = {"name": "cost", kind: sign + EXPRESSION, "better": "lower"}
+    frame = payments(2000).assign(amount=lambda x: x.amount * factor)
+    assert (
+        tile(report(frame, reference=payments(9000, 5000), metrics=[metric]), metric).tone == tone
+    )
+
+
+def test_sums_near_the_limit_of_a_float_can_be_shown():
+    frame = payments(40, step=3600).assign(amount=[1e154, -1e154] * 20)
+    result = report(frame, window="1h", metrics=[{"name": "m", "mean": "amount * 1e154"}])
+    assert "█▁" * 20 in str(result)
+
+
+def test_na_is_text_like_any_other():
+    frame = payments(5).assign(region=["NA", "EU", "NA", None, " "])
+    metrics = [{"name": x, "sum": f'region {y} "NA"'} for x, y in (("na", "=="), ("rest", "!="))]
+    result = report(frame, metrics=metrics).to_dict()
+    assert (result["metrics"]["na"], result["metrics"]["rest"]) == (2, 1)
+    assert result["custom"]["na"]["left_out"] == 2
+
+
+def sides(result, name):
+    return [result.to_dict()["comparison"][x]["metrics"][name] for x in ("baseline", "candidate")]
+
+
+def test_an_output_that_is_read_by_its_fields_name_is_each_models_own():
+    records = [{"y_true": 10, "eta": 8, "new": 9}, {"y_true": 5, "eta": 1, "new": 7}]
+    metrics = [{"name": "late", "sum": "max(y_true - eta, 0)"}]
+    fields = {"y_pred": "eta", "challenger": "new"}
+    assert sides(report(records, task="regression", fields=fields, metrics=metrics), "late") == [
+        6,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "forecasts", "upper"),
+    [
+        (("p*", "new_*"), {"p50": 4, "p90": 6, "new_p50": 5, "new_p90": 9}, "p90"),
+        (("p50,p90", "n_p*"), {"p50": 4, "p90": 6, "n_p50": 5, "n_p90": 9}, "n_p90"),
+        (("a", "b"), {"a": {"p50": 4, "p90": 6}, "b": {"0.5": 5, "0.9": 9}}, "a.p90"),
+        (("a", "b"), {"a": [4, 6], "b": [5, 9]}, "a[1]"),
+    ],
+)
+def test_each_forecast_of_a_comparison_has_its_own_levels(fields, forecasts, upper):
+    result = report(
+        [{"y_true": 10, "price": 2} | forecasts],
+        task="quantile",
+        levels=[0.5, 0.9],
+        fields=dict(zip(("y_pred", "challenger"), fields, strict=True)),
+        metrics=[
+            {"name": "refunds", "sum": f"price * max(y_true - {upper}, 0)"},
+            {"name": "bias", "mean": "y_pred - y_true"},
+        ],
+    )
+    assert (sides(result, "refunds"), sides(result, "bias")) == ([8, 2], [-6, -5])
+    assert result.to_dict()["metrics"]["bias"] == -6

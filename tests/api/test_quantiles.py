@@ -258,3 +258,14 @@ def test_init_asks_for_the_levels_of_lists(tmp_path):
     (path := tmp_path / "log.jsonl").write_text(json.dumps({"y_true": 2, "y_pred": [1, 3]}) + "\n")
     assert "settle: which levels" in streamkpi("init", path, "--task", "quantile").stderr
     assert "levels = [0.1, 0.9]" in streamkpi("init", path, "--levels", "0.1,0.9").stdout
+
+
+@pytest.mark.parametrize("read", [str, pd.read_parquet], ids=["file", "pandas"])
+def test_a_map_whose_levels_are_float32(tmp_path, read):
+    forecasts = pa.array([[(0.1, 1), (0.5, 3), (0.9, 5)]] * 2, pa.map_(pa.float32(), pa.float64()))
+    pq.write_table(
+        pa.table({"y_true": [4, 6], "y_pred": forecasts}), path := tmp_path / "f.parquet"
+    )
+    result = report(read(path), task="quantile").to_dict()
+    assert list(result["levels"]) == ["0.1", "0.5", "0.9"]
+    assert (result["metrics"]["interval_coverage"], result["metrics"]["mae"]) == (0.5, 2)

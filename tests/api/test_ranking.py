@@ -195,3 +195,23 @@ def test_commands(tmp_path):
     apart = "--labels", write(clicks, tmp_path / "clicks.jsonl"), "--errors", "--k", 3
     by_clicks = streamkpi_json("splits", lists, *apart)["splits"][0]
     assert by_clicks == found["splits"][0]
+
+
+def test_grades_that_pandas_has_read_from_parquet(tmp_path):
+    records = list(recommendations(60))
+    frame = pd.read_parquet(write(records, tmp_path / "log.parquet"))
+    assert_close(report(frame, k=4).to_dict()["metrics"], scored(records, 4))
+
+
+def test_compare_takes_k_for_the_task(tmp_path):
+    path = write([{"y_true": ["a"], "old": ["b", "a"], "new": ["a", "b"]}], tmp_path / "log.jsonl")
+    result = streamkpi_json("compare", path, "--baseline", "old", "--candidate", "new", "--k", 2)
+    assert [result[x]["metrics"]["mrr"] for x in ("baseline", "candidate")] == [0.5, 1]
+
+
+def test_a_note_says_that_lists_without_a_click_are_left_out():
+    lists = [{"id": at, "y_pred": ["a", "b"]} for at in range(3)]
+    with Monitor(k=2, task="ranking", labels={}) as monitor:
+        monitor.consume(lists, labels=[{"id": 0, "y_true": "a"}])
+        notes = monitor.query().to_dict()["notes"]
+    assert [x for x in notes if "leave out 2 lists without a label" in x and "default = []" in x]

@@ -208,3 +208,8 @@ def test_any_text_is_refused_or_evaluated(text):
     except ConfigError as error:
         value = str(error)
     assert isinstance(value, float | None) or re.search(r"^metrics\[0\]\.sum|custom metric", value)
+
+
+def test_chains_inside_chains_cannot_double_without_end():
+    with pytest.raises(ConfigError, match="the middle of this chain of comparisons is too long"):
+        make_config({"metrics": [{"name": "m", "sum": "0 < (" * 25 + "a" + ") < 2" * 25}]})

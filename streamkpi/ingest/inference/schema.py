@@ -54,9 +54,9 @@ log = logging.getLogger("streamkpi")
 
 def provisional_config(keys: Mapping[str, Any]) -> Config:
     """The configuration before inference, with a placeholder task that the keys allow."""
-    if keys.get("metrics") and not (keys.get("task") or _task_of_keys(keys)):
+    if keys.get("metrics") and not (keys.get("task") or task_of_keys(keys)):
         keys = {**keys, "metrics": [], "alerts": []}  # what y_true is depends on the task
-    return make_config({"task": _task_of_keys(keys) or "binary", **keys})
+    return make_config({"task": task_of_keys(keys) or "binary", **keys})
 
 
 def inferred_config(keys: Mapping[str, Any], sources: Mapping[Side, Source]) -> Config:
@@ -114,7 +114,7 @@ class SchemaInference:
         self.chosen: dict[str, Any] = {}  # by dotted key; a key whose default fits is left out
         self.warnings: list[str] = []
         self._sources, self._samples = sources, dict[Side, Sample]()
-        self.task: str | None = keys.get("task") or _task_of_keys(keys)
+        self.task: str | None = keys.get("task") or task_of_keys(keys)
         self._is_task_given = "task" in keys
         self._truth: str | None = None
         self._truth_side: Side = "labels" if self.config.labels else "predictions"
@@ -411,7 +411,8 @@ def _is_binary(scored: ScoredClasses) -> bool:
     return len(scored.classes) <= 2 and has_positive and not scored.is_mapping
 
 
-def _task_of_keys(keys: Mapping[str, Any]) -> str | None:
+def task_of_keys(keys: Mapping[str, Any]) -> str | None:
+    """The task that some other key implies, as `k` does."""
     fields = keys.get("fields")
     fields = fields if isinstance(fields, Mapping) else {}
     if keys.get("positive") is not None or keys.get("threshold") is not None:

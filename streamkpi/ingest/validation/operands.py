@@ -45,7 +45,9 @@ def _numbers(batch: Batch, operand: Operand) -> Floats:
         coded, wanted = as_labels(column, decimal), comparable(operand.text)
 
         def equals(value: object) -> float:
-            return LACKING if is_missing_or_nan(value) else comparable(value) == wanted
+            # As in a segment, NA may be North America.
+            is_given = value.strip() if isinstance(value, str) else not is_missing_or_nan(value)
+            return comparable(value) == wanted if is_given else LACKING
 
         found: Floats = np.array(read_distinct(coded, equals, {}, LACKING), np.float64)
         return found.take(coded.codes)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
+import numpy as np
+
 from streamkpi.errors import shown
 
 Levels: TypeAlias = tuple[float, ...]
@@ -78,8 +80,12 @@ def _match(name: object) -> re.Match[str] | None:
 
 
 def _rounded(level: object) -> float:
-    """So that 0.1 + 0.2 is 0.3. By way of its text, a float32's 0.1 is 0.1 too."""
+    """So that 0.1 + 0.2 is 0.3, and a float32's 0.1 is 0.1, even once it has been widened."""
     try:
-        return float(f"{float(str(level)):.12g}")
+        number = float(str(level))
     except ValueError:  # a bool or a Fraction
         return 0 if isinstance(level, bool) else _rounded(float(level))  # type: ignore[arg-type]
+    rounded = float(f"{number:.12g}")
+    if rounded != number and 0 < number < 1 and float(narrow := np.float32(number)) == number:
+        return float(str(narrow))
+    return rounded

@@ -108,7 +108,9 @@ def _at_same_volume(name: str, baseline: Figures, figures: Figures) -> Figures:
     was, now = (each.get("custom", {}).get(name, {}).get("weight") for each in (baseline, figures))
     total = baseline["metrics"][name]
     scaled = total / was * now if was and now and total is not None else None
-    return baseline | {"metrics": baseline["metrics"] | {name: scaled}}
+    ends = baseline.get("intervals", {}).get(name)
+    intervals = {name: [end / was * now for end in ends] if ends and was and now else None}
+    return baseline | {"metrics": baseline["metrics"] | {name: scaled}, "intervals": intervals}
 
 
 def _detail(alert: Figures, firing: list[Figures], rules: list[Figures]) -> str | None:

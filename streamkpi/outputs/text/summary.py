@@ -184,7 +184,8 @@ def _trends(names: Sequence[str], windows: list[Figures]) -> Table:
         means = [_mean(windows[at : at + step], metric) for at in range(0, len(windows), step)]
         if known := [mean for mean in means if mean is not None]:
             low, high = min(known), max(known)
-            heights = [None if mean is None else (mean - low) / (high - low or 1) for mean in means]
+            reach = high / 2 - low / 2 or 1  # halves, since the whole may overflow
+            heights = [None if mean is None else (mean / 2 - low / 2) / reach for mean in means]
             bars = (" " if at is None else _BARS[round(at * (len(_BARS) - 1))] for at in heights)
             grid.add_row(Text(metric, "cyan"), "".join(bars), f"{number(low)} to {number(high)}")
     return grid

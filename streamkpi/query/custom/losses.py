@@ -43,14 +43,13 @@ class LossTotals(NamedTuple):
 def custom_loss(metric: CustomMetric, panes: Iterable[Pane], *, is_fall: bool) -> CustomLoss:
     """Fit for the events of these panes."""
     sums = reduce(ValueSums.plus, (pane.custom_sums(metric.key) for pane in panes), NO_SUMS)
-    is_share = sums.least >= 0 and sums.greatest == 1 and sums.squares == sums.total
     return CustomLoss(
         metric.key,
         title_of(metric.name, is_sum=metric.is_sum),
         lambda _, values: values[metric.key],
         sign=-1 if is_fall else 1,
         offset=max(sums.greatest if is_fall else -sums.least, 0),
-        is_share=is_share,
+        is_share=sums.is_share,
         factors=tuple(x.name for x in field_operands([metric]) if x.text is None),
     )
 

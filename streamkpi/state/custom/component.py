@@ -59,7 +59,15 @@ class ValueSums(NamedTuple):
 
     @property
     def variance(self) -> float:
-        return max(self.squares / self.weight - self.mean**2, 0) if self.weight else math.nan
+        # A product overflows to infinity, where a power raises an error.
+        return (
+            max(self.squares / self.weight - self.mean * self.mean, 0) if self.weight else math.nan
+        )
+
+    @property
+    def is_share(self) -> bool:
+        """Whether every value is 0 or 1, and some are 1."""
+        return self.least >= 0 and self.greatest == 1 and self.squares == self.total
 
     def value_of(self, metric: CustomMetric) -> float:
         """NaN where it is undefined."""

@@ -1,9 +1,10 @@
 """Evaluates custom metrics' expressions on Arrow columns, in which a null is a missing value."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkpi.analysis.comparison import SIDES
-from streamkpi.config.custom_metrics import CustomMetric
+from streamkpi.config.custom_metrics import CustomMetric, field_operands
 from streamkpi.config.expressions import Node, Operand, Operation, operands_in
+from streamkpi.config.quantile_columns import level_read_by
 from streamkpi.config.schema import Config
 from streamkpi.ingest.arrays import from_numpy
 from streamkpi.ingest.events import LACKING, Events
@@ -20,7 +22,8 @@ from streamkpi.metrics.base import Metrics
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.task import Columns, ValueType
+from streamkpi.metrics.inputs.forecasts import by_levels
+from streamkpi.metrics.task import TASKS, Columns, ValueType
 from streamkpi.metrics.values import class_name
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
@@ -43,6 +46,7 @@ class CustomEvaluator:
     def __init__(self, config: Config) -> None:
         self._metrics: Sequence[CustomMetric] = config.metrics
         self._template, self._challenger = config.new_metrics(bins=2), config.fields.challenger
+        self._outputs = dict(_outputs_read(config)) if self._challenger else {}
 
     def with_values(self, events: Events) -> Events:
         """For the metrics that count these events now. All of them have a label, or none has."""
@@ -54,22 +58,53 @@ class CustomEvaluator:
             if (has_labels if metric.reads_labels else events.are_new)
         }
         if has_labels and events.challenger:
-            values |= self._compared(events, rows)
+            values |= self._compared(events)
         return replace(events, custom=values, operands={})
 
-    def _compared(self, events: Events, champion: "_Rows") -> Iterator[tuple[str, Floats]]:
+    def _compared(self, events: Events) -> Iterator[tuple[str, Floats]]:
         """An event counts for both models or for neither."""
         assert events.challenger
         outputs, has_output = events.challenger
         assert has_output is not None
         columns = {**outputs, "y_true": events.columns["y_true"]}
-        challenger = _Rows(self._template, columns, events.operands, len(events))
+        models = [self._of_model(events, own) for own in (events.columns, columns)]
         for metric in self._metrics:
-            both = np.stack([each.values(metric.tree) for each in (champion, challenger)])
+            both = np.stack([each.values(metric.tree) for each in models])
             both[:, ~np.isfinite(both).all(axis=0)] = LACKING
             both[:, ~has_output] = np.nan
             for side, own in zip(SIDES, both, strict=True):
                 yield side_key(metric, side, self._challenger or ""), own
+
+    def _of_model(self, events: Events, columns: Columns) -> "_Rows":
+        """A field that holds either model's output stands for that of the one being scored."""
+        operands = dict(events.operands)
+        for key, read in self._outputs.items():
+            if (own := read(columns)) is None:
+                own = np.full(len(events), np.nan)
+            operands[key] = np.where(np.isnan(own), LACKING, own)
+        return _Rows(self._template, columns, operands, len(events))
+
+
+def _outputs_read(config: Config) -> Iterator[tuple[str, Callable[[Columns], Floats | None]]]:
+    """Each operand that is an output by its field's name, and how to read it of any model."""
+    task = TASKS[config.task]
+    role = "y_pred" if task.predicts_quantiles else task.numeric_output
+    fields = [x for x in (config.metric_fields().get(role or ""), config.fields.challenger) if x]
+    for operand, field in product(field_operands(config.metrics), fields):
+        if operand.text is not None or not role:
+            continue
+        if task.predicts_quantiles and (level := level_read_by(operand.name, field, config.levels)):
+            yield operand.key, partial(_at_level, level)
+        elif operand.name == field:
+            yield operand.key, task.predicted_numbers
+
+
+def _at_level(level: float, columns: Columns) -> Floats:
+    values = np.full(len(columns["y_pred"]), np.nan)
+    for rows, levels, found in by_levels(columns["y_pred"]):
+        if level in levels:
+            values[rows] = found[:, levels.index(level)]
+    return values
 
 
 class _Rows:
@@ -132,10 +167,11 @@ class _Rows:
         return _by_class(column, [name == wanted for name in column.names])
 
     def _column(self, role: str) -> Any:
-        """A classifier's prediction may follow from its scores."""
-        if role == "y_pred" and self._is_class(Operand(role, is_role=True)):
-            return self._template.task.prediction(self._columns)[1]
-        return self._columns[role]
+        """A classifier's prediction may follow from its scores, and a forecast's is its middle."""
+        if role != "y_pred":
+            return self._columns[role]
+        numbers, classes = self._template.task.prediction(self._columns)
+        return numbers if classes is None else classes
 
     def _is_class(self, node: Node) -> bool:
         """Whether it is one of many classes, which are known by their names."""

@@ -137,7 +137,7 @@ def test_a_reader_that_is_ahead_of_its_monitor_shows_no_old_sums(tmp_path):
     toml.write_text(TOML.replace("y_pred == 0", "y_pred == 1"))
     result = MonitorReader(toml).query().to_dict()
     assert result["metrics"]["lost"] is None
-    assert "lost is new or changed, and counts once a monitor has it." in result["notes"]
+    assert "lost is new or changed, and no monitor has run with it yet." in result["notes"]
 
 
 def test_labels_that_are_pending_at_a_change_lose_nothing(tmp_path):

@@ -27,7 +27,7 @@ def custom_figures(store: Store, span: Window, total: Pane) -> tuple[Figures, li
         since = None if time in (None, NO_TIME) else format_time(time)
         listed.append(metric.definition() | {"since": since})
         if time is None:
-            notes.append(f"{metric.name} is new or changed, and counts once a monitor has it.")
+            notes.append(f"{metric.name} is new or changed, and no monitor has run with it yet.")
         elif uncovered or (since and time >= span.start):
             when = f" after {in_words(time, zone)}" if since else ""
             covers = (

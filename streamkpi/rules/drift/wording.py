@@ -216,7 +216,7 @@ class Wording:
         if self._length < ADVISED_WINDOWS * self._windows.length:
             yield (
                 f"has a baseline of fewer than {ADVISED_WINDOWS} windows, "
-                "so it may raise more false alarms than false_alarm_every allows"
+                "so it may alert falsely more often than its budget"
             )
         if each.drift.incidents:
             yield "found an incident in its baseline period, and left those windows out"

@@ -108,6 +108,7 @@ def _rounds(broker: Any, pending: int, release: Path | None = None) -> np.ndarra
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ({"PYTHONPATH": str(release)} if release else {}),
+            cwd=home,  # or Spark's workers would import the streamkpi that is here
             text=True,
         ) as monitor:
             reports = (x.removeprefix(_REPORT) for x in monitor.stdout if x.startswith(_REPORT))

@@ -87,11 +87,16 @@ class SparkQuery:
                 if has_gap:  # accept it for the current data only, so that a later loss is noticed
                     self._query(until_end=True, ignore_data_loss=True)
                 self._query(until_end=until_end)
+                self._finish_join()
                 break
             except _DataLoss as loss:
                 self._record_gap(str(loss), "carry on without it")
                 self._spark.sparkContext.setLogLevel(self._log_level)
                 has_gap = True
+        self._check_files()
+
+    def _finish_join(self) -> None:
+        """Once the sources have been read, runs the batches that the join still needs."""
         for feed in self._inputs:
             self._worker.submit(feed.end)
         for _ in range(_MOST_LAST_BATCHES):
@@ -99,7 +104,6 @@ class SparkQuery:
             if not self._worker.call(lambda: self._engine.has_join_work):
                 break
             self._query(until_end=True)
-        self._check_files()
 
     def _take_over(self, *, ignore_data_loss: bool) -> None:
         """Runs the first batch, with the rows of the first release's checkpoint."""

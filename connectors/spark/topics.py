@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from msgspec import to_builtins
+from py4j.java_gateway import JavaClass
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from streamkpi.config.loading import expand
@@ -18,8 +20,10 @@ from streamkpi.connectors.kafka.positions import key_of
 from streamkpi.connectors.kafka.registry import Registry
 from streamkpi.connectors.spark.inputs import Input
 from streamkpi.connectors.spark.kafka_options import java_options
+from streamkpi.connectors.spark.session import SPARK_ERRORS, cause_of
 from streamkpi.connectors.spark.tasks import Tables, screened
 from streamkpi.engine.distributed.executor import ExecutorTask
+from streamkpi.errors import SourceError
 from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, Positions, ReadRequest, Side
 
@@ -48,6 +52,8 @@ class Topic(Input):
     def frame(self, spark: SparkSession, *, ignore_data_loss: bool) -> DataFrame:
         source = self._source
         client = {"bootstrap.servers": ",".join(source.servers)} | self._options
+        if client["security.protocol"] != "PLAINTEXT":
+            self._check_login(spark, client)
         options: dict[str, Any] = {
             "subscribe": source.topic,
             "startingOffsets": json.dumps({source.topic: self._starts}),  # for a new checkpoint
@@ -72,6 +78,21 @@ class Topic(Input):
 
     def close(self) -> None:
         self._source.close()
+
+    def _check_login(self, spark: SparkSession, client: dict[str, str]) -> None:
+        """Spark would try for ever and say nothing, as it should while a broker is down."""
+        java: Any = spark._jvm  # noqa: SLF001
+        admin = java.org.apache.kafka.clients.admin.AdminClient
+        if not isinstance(admin, JavaClass):  # the query will say that the connector is missing
+            return
+        try:
+            with closing(admin.create(client | {"default.api.timeout.ms": "30000"})) as opened:
+                opened.describeTopics([self._source.topic]).allTopicNames().get()
+        except SPARK_ERRORS as error:
+            if "TimeoutException" not in (cause := cause_of(error)):
+                raise SourceError(
+                    f"Spark's client cannot log in to {self.name}: {cause}. Check kafka.options"
+                ) from None
 
 
 @dataclass(frozen=True)

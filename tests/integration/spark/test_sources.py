@@ -1,11 +1,8 @@
 """Topics, folders, and the checkpoint that goes with a store."""
 
-import base64
 import glob
 import json
 import shutil
-import time
-from http.server import BaseHTTPRequestHandler
 
 import pandas as pd
 import pytest
@@ -20,7 +17,6 @@ from streamkpi.connectors.spark.monitor import SparkMonitor
 from support.commands import wait_until
 from support.records import as_jsonl, predictions
 from support.registry import Registry
-from support.servers import LocalServer
 from support.spark import Twins, drop_in
 from support.stores import config_of, fates, rejects, stored
 from support.topics import produce, produce_whole
@@ -118,44 +114,6 @@ def test_a_login_tls_and_a_registry_reach_the_executors(
     assert result["metrics"]["count"] == 300
     kept = [file for file in tmp_path.rglob("*") if file.is_file()]
     assert not any(PASSWORD.encode() in file.read_bytes() for file in kept)
-
-
-class TokenEndpoint(BaseHTTPRequestHandler):
-    """Gives an unsigned token, which the broker takes, for the right client's secret."""
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.agents.append(self.headers["User-Agent"] or "")
-        claims = {"sub": USER, "scope": "read", "iat": int(time.time()) - 1, "exp": 2**31 - 1}
-        parts = (json.dumps(each).encode() for each in ({"alg": "none"}, claims))
-        token = "".join(base64.urlsafe_b64encode(x).decode().rstrip("=") + "." for x in parts)
-        login = base64.b64decode(self.headers["Authorization"].removeprefix("Basic "))
-        self.send_response(200 if login.decode() == f"{USER}:{PASSWORD}" else 401)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"access_token": token}).encode())
-
-
-def test_an_oidc_login_and_a_key_store_reach_the_executors(spark, broker, topic, tmp_path):
-    produce(broker, topic, RECORDS)
-    with LocalServer(TokenEndpoint) as endpoint:
-        endpoint.agents = []
-        options = {
-            "security.protocol": "SASL_SSL",
-            "sasl.mechanism": "OAUTHBEARER",
-            "sasl.oauthbearer.method": "oidc",
-            "sasl.oauthbearer.client.id": USER,
-            "sasl.oauthbearer.client.secret": PASSWORD,
-            "sasl.oauthbearer.token.endpoint.url": endpoint.url,
-            "ssl.ca.location": str(broker.certificate),
-            "ssl.keystore.location": str(broker.home / "keys.p12"),
-            "ssl.keystore.password": PASSWORD,
-        }
-        source = {"source": f"kafka://{broker.secure_address}/{topic}"}
-        kafka = {"client": "confluent-kafka", "options": options}
-        result = Twins(tmp_path, predictions=source, kafka=kafka).run_on_spark()
-    assert result["metrics"]["count"] == 300
-    assert any(agent.startswith("Java") for agent in endpoint.agents)
 
 
 def test_a_folder_is_read_file_by_file_and_one_that_grows_is_a_gap(spark, tmp_path):

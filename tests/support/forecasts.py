@@ -22,7 +22,9 @@ def deliveries(hours=4, per_hour=100, *, seed=0):
             "city": generator.choice(["Oslo", "Lima", "Pune"], size),
             "price": generator.uniform(5, 50, size).round(2),
             "y_true": (usual + generator.normal(0, 5, size)).round(2),
-            "p10": (usual - 6.41).round(2), "p50": usual, "p90": (usual + 6.41).round(2),
+            "p10": (usual - 6.41).round(2),
+            "p50": usual,
+            "p90": (usual + 6.41).round(2),
         }
     )
 

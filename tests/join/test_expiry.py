@@ -220,7 +220,7 @@ def test_a_late_prediction_joins_its_mature_window_and_a_correction_spares_the_r
         monitor.consume(late("second"), labels=labels)
         result = monitor.query(until="2024-03-01T01:00Z").to_dict()
     assert (result["confusion"]["counts"], maturity(result)) == ([[0, 1], [0, 1199]], "M")
-    assert any("600 predictions came after" in note for note in result["notes"])
+    assert any("600 predictions came late" in note for note in result["notes"])
 
 
 @pytest.mark.parametrize("then", ["1h", "9h"])

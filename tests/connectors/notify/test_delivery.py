@@ -67,7 +67,7 @@ def test_a_refused_message_is_tried_again_under_its_key_after_a_restart_too(
         wait_until(lambda: receiver.taken)
     assert (len(receiver.tries) > 2, len(receiver.taken)) == (True, 1)
     assert len({headers["Idempotency-Key"] for headers, _ in receiver.tries}) == 1
-    assert "has yet" not in str(monitor.query())
+    assert "not yet accepted" not in str(monitor.query())
     kept = (tmp_path / "s.db").read_bytes() + pickle.dumps(monitor.query()) + caplog.text.encode()
     assert b"SECRET" not in kept
 

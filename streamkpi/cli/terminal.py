@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 from streamkpi.cli.flags import TABLE_FORMATS
-from streamkpi.errors import ConfigError, SourceError, printable
+from streamkpi.errors import ConfigError, SourceError, counted, printable
 from streamkpi.ingest.source import Batch, OnBatch
 from streamkpi.metrics.base import Figures
 from streamkpi.outputs.export import FlatTable, csv_lines, write_parquet
@@ -81,6 +81,11 @@ def check_destination(output_format: str, path: Path | None) -> None:
 def write_report(report: Report, output_format: str, path: Path | None = None) -> None:
     if output_format in TABLE_FORMATS:
         _write_table(report.flattened(), output_format, path)
+        for name, events in report.summary.get("custom", {}).items():  # a table has no notes
+            if missed := events["left_out"] + events["uncovered"]:
+                logging.getLogger("streamkpi").warning(
+                    "%s leaves out %s. The text format says why.", name, counted(missed, "event")
+                )
         return
     draw = partial(render, zone=report.zone)
     write_figures(report.summary, draw, output_format, path, lambda _: report.to_html())

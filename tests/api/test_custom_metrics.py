@@ -316,3 +316,12 @@ def test_each_forecast_of_a_comparison_has_its_own_levels(fields, forecasts, upp
     )
     assert (sides(result, "refunds"), sides(result, "bias")) == ([8, 2], [-6, -5])
     assert result.to_dict()["metrics"]["bias"] == -6
+
+
+def test_an_export_reads_spaced_booleans_and_warns_of_what_it_leaves_out(tmp_path):
+    rows = "".join(f"1, 0.2, {x}\n" for x in ("True", "TRUE", "False", "maybe"))
+    (log := tmp_path / "log.csv").write_text(f"y_true, y_score, vip\n{rows}")
+    (toml := tmp_path / "m.toml").write_text('metrics = [{ name = "vips", sum = "vip" }]')
+    result = streamkpi("report", log, "--config", toml, "--format", "csv")
+    assert pd.read_csv(io.StringIO(result.stdout)).vips.tolist() == [2]
+    assert "vips leaves out 1 event." in result.stderr

@@ -56,6 +56,6 @@ def _numbers(batch: Batch, operand: Operand) -> Floats:
     if (words := values.categories) is None:
         return values.numbers
     numbers = np.where(np.isnan(values.numbers), LACKING, values.numbers)
-    meanings = np.array([_BOOLEANS.get(name, LACKING) for name in words.names])
+    meanings = np.array([_BOOLEANS.get(name.lower(), LACKING) for name in words.names])
     numbers[words.is_filled] = meanings[words.entry_codes()]
     return numbers

@@ -136,9 +136,7 @@ def test_items_that_would_be_odd_classes():
     assert of_one([1, 2**63], ["true", 2**63 + 1])["hit_rate"] == 0
 
 
-@pytest.mark.parametrize(
-    "convert", [np.array, pd.Series, pd.DataFrame, pa.array, pl.Series, iter], ids=repr
-)
+@pytest.mark.parametrize("convert", [np.array, pd.Series, pd.DataFrame, pa.array, pl.Series, iter])
 def test_forms_of_columns(convert):
     truths, rankings, metrics = [[2], [9], [5]], [[1, 2], [3, 4], [5, 6]], RankingMetrics(2)
     metrics.update_many(convert(truths), convert(rankings))

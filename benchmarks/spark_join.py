@@ -22,7 +22,7 @@ import psutil
 RELEASE = "bfb64aa"
 MASTER = "local[2]"
 ROUNDS, HOURS = 3, 6
-BATCH = int(os.environ.get("SPARK_BATCH", "200000"))  # predictions, and as many labels
+BATCH = int(os.environ.get("SPARK_BATCH", "300000"))  # predictions, and as many labels
 # In batches. The join also holds those of earlier rounds, so the middle round has 2¼ and 23¼.
 FEW_PENDING, MANY_PENDING = 1, 22
 LEAST_GAIN, LEAST_KEPT = 5, 0.5

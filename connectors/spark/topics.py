@@ -64,7 +64,12 @@ class Topic(Input):
             "fetchOffset.retryIntervalMs": 1000,
             "groupIdPrefix": f"streamkpi-{self._request.config.unique_name}",
         } | {f"kafka.{key}": value for key, value in client.items()}
-        frame = spark.readStream.format("kafka").options(**options).load().drop("topic")
+        frame = (
+            spark.readStream.format("kafka")
+            .options(**options)
+            .load()
+            .drop("topic", "timestampType")
+        )
         # Null lists are slow: Spark rescans a run of them after each row, to size the Arrow batch.
         return frame.withColumn("headers", functions.coalesce("headers", functions.array()))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.config.rules import COVERAGE
+from streamkpi.config.rules import COVERAGE, LOSS
 from streamkpi.config.schema import Config
 from streamkpi.config.segments import column_name
 from streamkpi.ingest.events import Events
@@ -19,7 +19,14 @@ from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.metrics.inputs.columns import Coded
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.clock import MATURE_BEFORE
-from streamkpi.state.panes import PREDICTION_WINDOW, Pane, PaneKey, PaneKind, PaneSchema
+from streamkpi.state.panes import (
+    LABEL_DELAYS,
+    PREDICTION_WINDOW,
+    Pane,
+    PaneKey,
+    PaneKind,
+    PaneSchema,
+)
 from streamkpi.state.samples.component import EventSample
 from streamkpi.state.tables import TableCodec
 from streamkpi.state.thresholds import Thresholds
@@ -80,6 +87,7 @@ class MatchAggregator:
             truth = pending.codes.decode(rows[valued], logged["value"][valued])
             labelled = _labelled(events.where(has_value), truth)
             aggregate(panes, self._schema, labelled, PaneKind.FOR_RULES)
+            _add_delays(panes, self._schema, labelled, pending.attribute_of(rows[valued], "start"))
             if _coverage_segments(self._config):
                 is_first = logged["is_first"][some] > 0
                 starts = pending.attribute_of(rows[some[is_first]], "start")
@@ -92,15 +100,37 @@ def add_coverage(
     """For the rules, of first labels by their own time: the windows of their predictions."""
     numbers = schema.windows.number_of(starts).astype(np.float64)
     for segment in _coverage_segments(schema.config):
-        for start, rows in by_value(events.times):
-            for which, own in _by_slice(events, segment, rows):
-                pane = schema.pane_in(panes, PaneKey(PaneKind.FOR_RULES, start, which))
-                pane.distribution(PREDICTION_WINDOW).numbers.add(numbers[own])
+        for key, own in _by_pane(events, segment):
+            schema.pane_in(panes, key).distribution(PREDICTION_WINDOW).numbers.add(numbers[own])
+
+
+def _add_delays(
+    panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, starts: Times
+) -> None:
+    """For the baselines of loss rules. `starts` are of the windows of the predictions."""
+    if not len(events):
+        return
+    config, number_of = schema.config, schema.windows.number_of
+    delays = (number_of(events.times) - number_of(starts)).astype(np.float64)
+    rules = (x for x in config.alerts if x.drift == LOSS and x.timeline(config) == "labels")
+    watched = {(x.segment, schema.task.loss(x.explained_loss(config.task)).name) for x in rules}
+    for segment, name in sorted({(OVERALL.fields, schema.task.loss().name), *watched}):
+        losses = schema.task.loss(name).of_events(schema.new_pane().metrics, events.columns)
+        losses = np.abs(np.nan_to_num(losses))
+        for key, own in _by_pane(events, segment):
+            sketch = schema.pane_in(panes, key).component(LABEL_DELAYS).table.sketch(name)
+            sketch.numbers.add(delays[own], np.ones(len(own)), losses[own])
 
 
 def _coverage_segments(config: Config) -> set[Segment]:
     rules = (rule for rule in config.alerts if rule.metric == COVERAGE)
     return {rule.segment for rule in rules if rule.timeline(config) == "labels"}
+
+
+def _by_pane(events: Events, segment: Segment) -> Iterator[tuple[PaneKey, Any]]:
+    for start, rows in by_value(events.times):
+        for which, own in _by_slice(events, segment, rows):
+            yield PaneKey(PaneKind.FOR_RULES, start, which), own
 
 
 def _by_slice(events: Events, segment: Segment, rows: Any) -> Iterator[tuple[Slice, Any]]:

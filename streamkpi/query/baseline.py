@@ -29,9 +29,7 @@ from streamkpi.state.samples.component import EventSample
 from streamkpi.state.windows import Slice, Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
-from streamkpi.times import END_OF_TIME, NO_TIME
-
-_FULL_SHARE = 0.9  # of the labels that so long a span gets in the end
+from streamkpi.times import NO_TIME
 
 
 @dataclass
@@ -107,20 +105,6 @@ def _figures_of(period: Period, which: Slice) -> Figures | None:
     return with_intervals(period.store, pane, figures) if figures and pane else figures
 
 
-def _is_early(baseline: Baseline, rule: str | None, which: Slice) -> bool:
-    """Whether it has only the quicker labels, since the stream had just begun: a biased sample."""
-    store, (start, end) = baseline.store, baseline.span
-    config, pane = store.config, baseline.panes.get(which)
-    timeline = next((x.timeline(config) for x in config.alerts if x.name == rule), None)
-    if baseline.source or timeline != "labels" or pane is None:
-        return False
-    first = store.panes.first_start(Window(NO_TIME, END_OF_TIME))
-    if first is None or start >= first + (config.wait_length or end - start):
-        return False
-    panes = PaneReader(store, Selection.of(which)).merged(Window(first, first + end - start))
-    return pane.labelled < _FULL_SHARE * store.schema.pane_in(panes, which).labelled
-
-
 def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
     """The metrics to show beside those of a range, or nothing if no baseline has a label.
 
@@ -128,7 +112,7 @@ def baseline_metrics(store: Store, before: int, which: Slice) -> Figures:
     """
     selection = with_weights(store, Selection.of(which))
     for rule, baseline in loss_baselines(store, selection):
-        if (figures := _figures_of(baseline, which)) and not _is_early(baseline, rule, which):
+        if figures := _figures_of(baseline, which):
             return {"baseline": baseline.origin() | {"rule": rule} | figures}
     end = min(before, counted_before(store))
     since = max(store.windows.before(end, baseline_length(None, store.windows.length)), NO_TIME)

@@ -34,6 +34,8 @@ METRICS, DISTRIBUTIONS, CUSTOM = TaskMetrics.TYPE, FieldDistributions.TYPE, Cust
 RECORD_OUTCOME = "@outcome"  # "usable" or "rejected"
 PREDICTION_WINDOW = "@window"  # for each first label, the number of its prediction's window
 FOR_RULES_ONLY = FieldDistributions.named("for rules")  # the component that has those two
+# In those panes too, by the name of a loss: each delay in windows, with its labels and their loss.
+LABEL_DELAYS = FieldDistributions.named("label delays")
 
 C = TypeVar("C", bound=Component)
 

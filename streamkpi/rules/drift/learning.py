@@ -11,6 +11,7 @@ from streamkpi.config.patterns import is_pattern, matches
 from streamkpi.config.rules import LOSS, PREDICTION, RuleConfig, baseline_length
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.reader import PaneReader
+from streamkpi.rules.drift.settling import LabelWindows
 from streamkpi.rules.rule import Rule, RuleContext, RuleRecord, S
 from streamkpi.state.panes import DISTRIBUTIONS, METRICS, Pane, Panes
 from streamkpi.state.windows import Window
@@ -18,6 +19,7 @@ from streamkpi.store.pane_table import Selection
 from streamkpi.times import NO_TIME, latest_credible, now, parse_duration
 
 FEWEST_WINDOWS = 10
+_SPARE = 0.05  # the share of a baseline that may be left out, and not be made up for
 
 
 class Learning(msgspec.Struct, array_like=True):
@@ -26,6 +28,9 @@ class Learning(msgspec.Struct, array_like=True):
     windows: list[int] = []  # the starts of its first few
     last: int = NO_TIME
     ends: int = NO_TIME  # or later, if it has too few windows by then
+    # Once it has left out the windows that hold only the quickest labels:
+    began: int | None = None  # the number of the window of its first predictions
+    first: int | None = None  # the start of the first that it left out
 
 
 class LearningRule(Rule[S]):
@@ -135,8 +140,26 @@ class LearningRule(Rule[S]):
         # A stray record from long before the stream does not start the baseline.
         if not learning.windows or start - learning.last > self._baseline_length:
             learning.ends = start + self._baseline_length
+            learning.began = learning.first = None
         learning.last = start
         learning.windows += [start] * (len(learning.windows) < self._fewest)
+
+    def _settled(self, learning: Learning, read: LabelWindows, start: int) -> Learning:
+        """The same baseline, without the windows that hold only the quickest labels."""
+        windows, length = self._windows, self._baseline_length
+        if not (found := read.settling(learning.began, windows.number_of(start))):
+            return learning
+        began, delay = found
+        if (since := int(windows.start_at(began + delay))) <= read.starts[0]:
+            return learning
+        lost = min(delay * windows.length, since + length - learning.ends)
+        return Learning(
+            [at for at in read.starts if at >= since][: self._fewest],
+            learning.last,
+            since + length if lost > _SPARE * length else learning.ends,
+            began,
+            read.starts[0] if learning.first is None else learning.first,
+        )
 
     def _fresh(self, learning: Learning, start: int) -> list[int]:
         return [at for at in learning.windows if at >= start - self._longest]

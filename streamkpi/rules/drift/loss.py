@@ -109,9 +109,9 @@ class LossRule(DriftRule):
 
     def _is_new(self, each: SeriesState, began: int) -> bool:
         """Or else it may have been there since the others `began`, and is only rarer."""
-        if not (windows := each.learning.windows if each.learning else []) or each.is_firing:
+        if not (learning := each.learning) or not (windows := learning.windows) or each.is_firing:
             return True
-        delay = windows[0] - began
+        delay = (windows[0] if learning.first is None else learning.first) - began
         is_frequent = len(windows) >= self._fewest and windows[-1] - windows[0] < delay
         return delay >= self._baseline_length or (is_frequent and delay >= self._recovery)
 

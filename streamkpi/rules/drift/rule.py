@@ -18,12 +18,14 @@ from streamkpi.alerts.fields import quality
 from streamkpi.alerts.fields.sample import Census
 from streamkpi.alerts.river_detectors import RiverDetector
 from streamkpi.analysis.causes import Cause
+from streamkpi.config.rules import LOSS
 from streamkpi.errors import shown
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
 from streamkpi.rules.drift.fitting import FitRequest, SeriesName, fit_all
 from streamkpi.rules.drift.learning import Learning, LearningRule
+from streamkpi.rules.drift.settling import label_windows
 from streamkpi.rules.drift.state import DriftRuleState, Episode, SeriesState
 from streamkpi.rules.drift.wording import Wording
 from streamkpi.rules.rule import RuleRecord
@@ -35,6 +37,7 @@ from streamkpi.state.windows import Window
 from streamkpi.times import parse_duration
 
 Samples = dict[str, Sample]  # of one slice, by field
+Due = dict[SeriesName, SeriesState]
 
 _FEWEST_IN_REFERENCE = 100  # events of a slice. With fewer, it is as new
 _REFITS = (1 / 7, 2 / 7, 4 / 7, 1)  # the shares of a baseline at which a reference's limits narrow
@@ -68,14 +71,34 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
 
     def fit_requests(self, start: int, panes: Panes) -> dict[SeriesName, FitRequest]:
         """For the series whose limits are due in this window. It changes nothing."""
-        requests, by_key = {}, {which.key: pane for which, pane in panes.items()}
-        for key, fields in self._state.series.items():
-            for field, each in fields.items():
-                if self._is_due(each, start) and self._may_fit(each, field, by_key.get(key)):
-                    requests[SeriesName(key, field, self.config.name)] = self._request(
-                        each, field, start
-                    )
-        return requests
+        return self._requests(self._due(start, panes), start)
+
+    def _requests(self, due: Due, start: int) -> dict[SeriesName, FitRequest]:
+        return {
+            x: self._request(due[x], x.field, start) for x in due if self._is_due(due[x], start)
+        }
+
+    def _due(self, start: int, panes: Panes) -> Due:
+        """Those whose time is up, less any windows that they must not learn from."""
+        by_key = {which.key: pane for which, pane in panes.items()}
+        due = {
+            SeriesName(key, field, self.config.name): each
+            for key, fields in self._state.series.items()
+            for field, each in fields.items()
+            if self._is_due(each, start) and self._may_fit(each, field, by_key.get(key))
+        }
+        if not (due and self._loss and self.timeline == "labels"):
+            return due
+        learnings = {name.key: each.learning for name, each in due.items() if each.learning}
+        firsts = {key: self._fresh(each, start)[0] for key, each in learnings.items()}
+        selection, counts = self._reader.selection, partial(self._sample, field=LOSS)
+        read = label_windows(self._store, selection, firsts, start, self._loss.name, counts)
+        return {
+            name: msgspec.structs.replace(
+                each, learning=self._settled(learnings[name.key], read[name.key], start)
+            )
+            for name, each in due.items()
+        }
 
     def _may_fit(self, each: SeriesState, field: str, pane: Pane | None) -> bool:
         return bool(pane and self._sample(pane, field))
@@ -197,7 +220,10 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
         return FitRequest(first, sample, self._fitted, None, self._choose_reader)
 
     def _fit(self, start: int, panes: Panes) -> None:
-        if not (due := self.fit_requests(start, panes)):
+        settled = self._due(start, panes)
+        for name, each in settled.items():
+            self._state.series[name.key][name.field] = each
+        if not (due := self._requests(settled, start)):
             return
 
         def fit() -> dict[SeriesName, SeriesState]:

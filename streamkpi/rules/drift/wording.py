@@ -25,6 +25,7 @@ Listed = Mapping[str, SeriesState]  # by field
 _SLOW = 24  # windows
 _MOST_NAMES = 30
 _MOST_FAULTS = 3
+_ONLY_QUICK = ", since its first windows held only the quickest labels"
 _AGAINST = {"own": "baseline", "reference": "reference", "peers": "other values"}
 
 
@@ -120,7 +121,8 @@ class Wording:
     def _learning(self, series: Listed, cursor: int) -> str:
         learning = min((x.learning for x in series.values() if x.learning), key=lambda x: x.ends)
         if learning.ends >= cursor:
-            return f"It learns its baseline until {self._when(learning.ends)}."
+            why = "" if learning.first is None else _ONLY_QUICK
+            return f"It learns its baseline until {self._when(learning.ends)}{why}."
         lacking = max(self._fewest - len(learning.windows), 1)
         return f"It learns its baseline for {counted(lacking, 'more window')} with events."
 

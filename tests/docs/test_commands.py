@@ -126,7 +126,8 @@ def check_compare(text, flags):
     assert f" brier {baseline:.4f} {candidate:.4f} {candidate - baseline:+.4f} " in text
     assert f" f1 {f1_of(LOG)} {f1_of(LOG, 'new_score')} " in text
     # The log has too few long windows for a verdict.
-    assert ("windows are independent" if "--window" in flags else "The baseline is better") in text
+    verdict = "The baseline, score, is better" if "html" in flags else "The baseline is better"
+    assert ("windows are independent" if "--window" in flags else verdict) in text
 
 
 def check_splits(text, flags):

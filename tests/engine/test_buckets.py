@@ -15,6 +15,7 @@ from streamkpi.api.reports import explain_store
 from streamkpi.config.validation import make_config
 from streamkpi.engine.distributed import lasting_scratch
 from streamkpi.outputs.report import Report
+from streamkpi.state import watermark
 from streamkpi.store.blobs import Blobs
 from support.buckets import Cluster
 from support.compare import assert_close, without
@@ -109,6 +110,7 @@ def log_of(task, hours=6, each=300):
 
 
 @pytest.mark.parametrize("task", TASKS)
+@patch.object(watermark, "IDLE_AFTER", 0)  # or the rules wait for partitions to show themselves
 def test_every_task_with_crosses_patterns_custom_metrics_and_examples(task, tmp_path):
     keys = {"task": task, "window": "1h", "labels": {"wait": "2h"}, "instance": ""} | TASKS[task][0]
     keys |= {"segments": [["shop", "app"]], "features": ["amount", "f*"]}

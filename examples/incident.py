@@ -1,6 +1,6 @@
 """Writes four days of made-up predictions, in which one country on one app version breaks.
 
-docs/incident.md follows that incident from the page to the records.
+docs/guides/incident.md follows that incident from the page to the records.
 """
 
 import csv

@@ -82,7 +82,7 @@ def test_importing_loads_nothing_heavy(module, allowed):
 
 
 def test_every_public_name_exists_and_is_on_the_api_page():
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs" / "reference" / "api.md").read_text()
     for name in streamkpi.__all__:
         assert getattr(streamkpi, name).__doc__
         assert name in page

@@ -1,4 +1,4 @@
-# A histogram's bins and samples as stored bytes, with nothing lost. See docs/architecture.md.
+# A histogram's bins and samples as stored bytes, with nothing lost. See docs/internals/architecture.md.
 #
 # The bins' ends and the sampled values make one rising list of keys, so a value that is both is
 # stored once. The gaps between those keys need far fewer bits than the keys do.

@@ -17,7 +17,7 @@ from support.data import ROOT
 from support.records import as_csv, predictions
 
 UNIT = ROOT / "examples" / "deploy" / "streamkpi.service"
-GUIDE = (ROOT / "docs" / "operations.md").read_text()
+GUIDE = (ROOT / "docs" / "guides" / "operations.md").read_text()
 FOLDER = "/var/lib/streamkpi"
 
 

@@ -23,7 +23,7 @@ from support.compare import assert_close
 from support.data import ROOT
 from support.records import EVENTS, START, as_jsonl, predictions
 
-PAGE = (ROOT / "docs" / "export.md").read_text()
+PAGE = (ROOT / "docs" / "guides" / "export.md").read_text()
 SEGMENTS = [["country"], ["country", "app"]]
 SEGMENT_FLAGS = ["--segment", "country", "--segment", "country,app"]
 CONFIGURATION = """

@@ -14,6 +14,7 @@ from streamkpi import Monitor
 from streamkpi.api.reports import explain_store
 from streamkpi.config.validation import make_config
 from streamkpi.engine.distributed import lasting_scratch
+from streamkpi.engine.distributed.entries import EntrySpool
 from streamkpi.outputs.report import Report
 from streamkpi.state import watermark
 from streamkpi.store.blobs import Blobs
@@ -176,6 +177,20 @@ def test_a_repeat_is_known_by_its_id_whatever_it_is_joined_on(tmp_path):
     with closing(cluster.store):
         cluster.run([predicted("one", 0.5, key=key) for key in range(20)])
         assert fates(figures(cluster.store)) == {"read": 20, "pending": 1, "duplicate": 19}
+
+
+def test_two_attempts_write_the_same_whatever_order_the_shuffle_gives(tmp_path):
+    """Spark may keep one attempt's changes in the checkpoint, and build on the other's."""
+
+    def changes(step):
+        (folder := tmp_path / str(step)).mkdir()
+        cluster, add = cluster_in(folder, window="1h", labels={"on": ["key"]}), EntrySpool.add
+        shuffled = patch.object(EntrySpool, "add", lambda spool, x: add(spool, list(x)[::step]))
+        with closing(cluster.store), shuffled:
+            cluster.run([predicted(x, 0, key=x // 3) for x in range(90)])
+        return {(name, x): log[x] for name, log in cluster.logs.items() for x in log if x >= 0}
+
+    assert changes(1) == changes(-1) != {}
 
 
 def test_a_batch_reads_and_writes_what_arrived_and_not_what_is_pending(tmp_path):

@@ -1,6 +1,7 @@
 """What is shuffled to the join's buckets: blocks of columns, so that Spark moves few rows."""
 
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import IntEnum
@@ -119,6 +120,7 @@ class PredictionCodec:
 class _Spooled(NamedTuple):
     kind: EntryKind
     order: Order
+    checksum: int  # breaks ties, since each attempt at a batch gets the entries in another order
     at: int
     length: int
     size: int
@@ -134,7 +136,8 @@ class EntrySpool:
     def add(self, entries: Iterable[bytes]) -> None:
         for entry in map(_decode, entries):
             at, length = self._file.tell(), self._file.write(entry.block)
-            self._spooled.append(_Spooled(entry.kind, entry.order, at, length, entry.size))
+            place = entry.kind, entry.order, zlib.crc32(entry.block)
+            self._spooled.append(_Spooled(*place, at, length, entry.size))
 
     def results(self) -> Iterator[bytes]:
         return (self._read(each) for each in self._spooled if each.kind == EntryKind.RESULT)

@@ -1,5 +1,6 @@
 """The executors' join, without Spark, against a plain join and against that of one process."""
 
+import json
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from streamkpi import Monitor
 from streamkpi.api.reports import explain_store
 from streamkpi.config.validation import make_config
+from streamkpi.connectors.files.source import FileSource
 from streamkpi.engine.distributed import lasting_scratch
 from streamkpi.engine.distributed.entries import EntrySpool
 from streamkpi.outputs.report import Report
@@ -177,6 +179,23 @@ def test_a_repeat_is_known_by_its_id_whatever_it_is_joined_on(tmp_path):
     with closing(cluster.store):
         cluster.run([predicted("one", 0.5, key=key) for key in range(20)])
         assert fates(figures(cluster.store)) == {"read": 20, "pending": 1, "duplicate": 19}
+
+
+def test_the_files_of_one_batch_are_taken_by_name(cluster, tmp_path):
+    """The second file has older records only: a repeat, and a correction with the same time."""
+
+    def files(side, *contents):
+        for number, records in enumerate(contents):
+            lines = (json.dumps(record, default=str) + "\n" for record in records)
+            (tmp_path / f"{side}{number}.jsonl").write_text("".join(lines))
+        return FileSource(tmp_path / f"{side}*.jsonl")
+
+    cluster.run(
+        files("p", [predicted("a", 0.1), predicted("b", 0.5)], [predicted("b", 0.2, y_score=0)]),
+        files("l", [label("a", 0.6), label("b", 0.9)], [label("a", 0.6, y_true=0)]),
+    )
+    result = figures(cluster.store)["metrics"]
+    assert (result["precision"], result["recall"]) == (0.5, 1)
 
 
 def test_two_attempts_write_the_same_whatever_order_the_shuffle_gives(tmp_path):

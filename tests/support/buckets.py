@@ -3,8 +3,10 @@
 import shutil
 from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
+from streamkpi.connectors.files.source import FileSource
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.engine.distributed.bucket import joined, run_bucket, without_repeats
 from streamkpi.engine.distributed.driver import DriverEngine
@@ -83,6 +85,10 @@ class Cluster:
         return result
 
     def _entries(self, task, side, records):
-        batches = filter(None, decoded(RecordSource(records), ReadRequest(self.config, {}, side)))
-        entries = JoinInput(task)
+        """`records` may be a folder's files instead."""
+        is_folder, entries = isinstance(records, FileSource), JoinInput(task)
+        source = records if is_folder else RecordSource(records)
+        batches = filter(None, decoded(source, ReadRequest(self.config, {}, side)))
+        if is_folder:  # Spark keeps track of the files
+            batches = (replace(batch, positions={}) for batch in batches)
         return [*(each for batch in batches for each in entries.of(batch)), (0, result_entry(task))]

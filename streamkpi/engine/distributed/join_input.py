@@ -42,8 +42,13 @@ class JoinInput:
         return self._routed(EntryKind.LABELS, batch, table, entries.digests_of_join_ids(labels.ids))
 
     def _routed(self, kind: EntryKind, batch: Batch, table: Table, digests: Digests) -> Routed:
-        """A partition's records stay in order, and partitions take turns by their times."""
+        """A partition's records stay in order. A topic's partitions take turns by their times.
+
+        Files, which have no positions here, go by name as in one process. That decides which
+        repeat stands, and which of two labels with the same time.
+        """
         name, self._count = batch.partition, self._count + 1
-        reached = int(table[entries.TIMES].max(initial=self._reached.get(name, NO_TIME)))
-        self._reached[name] = reached
+        reached = self._reached.get(name, NO_TIME)
+        if batch.positions:
+            self._reached[name] = reached = int(table[entries.TIMES].max(initial=reached))
         return entries.routed(kind, table, digests, self._buckets, (reached, name, self._count))

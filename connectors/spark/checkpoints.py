@@ -89,8 +89,10 @@ class Checkpoint:
         """A location at which Spark reads the first release's state, as of this batch."""
         # It reads only a committed batch. The store has counted this one, so its state is whole.
         if self.last_committed(".") < batch:
-            with closing(self._files.create(self._at(f"commits/{batch}"))) as commit:
+            # Renamed when it is whole, so that a crash cannot leave an empty commit.
+            with closing(self._files.create(draft := self._at("commits/.draft"))) as commit:
                 commit.write(_COMMIT)
+            self._files.rename(draft, self._at(f"commits/{batch}"))
         if "%" not in self._path(self.location).toUri().toString():
             return self.location
         # Spark's reader escapes such a name twice.

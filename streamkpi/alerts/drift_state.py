@@ -10,8 +10,9 @@ from streamkpi.alerts.cusum import Cusum, Level
 from streamkpi.alerts.fields.binning import Binning
 from streamkpi.alerts.fields.quality import QualityChecks
 from streamkpi.alerts.fields.sample import FieldSample
-from streamkpi.alerts.incidents import DAY, Span
+from streamkpi.alerts.incidents import Span
 from streamkpi.alerts.losses import Losses
+from streamkpi.times import DAY
 
 Sample = Losses | FieldSample
 Reader = Binning | QualityChecks

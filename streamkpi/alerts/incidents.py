@@ -4,11 +4,9 @@ import numpy as np
 
 from streamkpi.alerts.control_limits import ControlLimits, Series, fit_limits, strongest_run
 from streamkpi.metrics.inputs.columns import Mask
+from streamkpi.times import DAY, HOUR
 
 Span = tuple[int, int]  # the starts of its first and last windows
-
-HOUR = 3600 * 10**6
-DAY = 24 * HOUR
 
 _MOST_INCIDENTS = 3
 LARGEST_SHARE = 0.2  # of the windows: less than a weekend's

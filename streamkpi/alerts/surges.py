@@ -11,7 +11,7 @@ import msgspec
 
 from streamkpi.alerts.control_limits import ControlLimits
 from streamkpi.alerts.cusum import Level
-from streamkpi.alerts.incidents import DAY
+from streamkpi.times import DAY
 
 _FEWEST_WINDOWS = 4
 _MOST_BLOCKS = 12

@@ -21,7 +21,7 @@ from streamkpi.analysis.fields import (
 )
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.base import Figures, checked_columns, raise_first
-from streamkpi.metrics.classifier import class_order, lookalike_warning, whole
+from streamkpi.metrics.classification.classifier import class_order, lookalike_warning, whole
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights

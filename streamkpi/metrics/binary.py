@@ -10,16 +10,23 @@ import numpy as np
 from streamkpi.accumulators.binary import BinaryAccumulator
 from streamkpi.accumulators.labels import KnownLabels
 from streamkpi.errors import InvalidEvent
-from streamkpi.metrics import base, classifier, task, values
+from streamkpi.metrics import base, task, values
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
 from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
-from streamkpi.metrics.confusion import FORMULAS, Formula, checked_beta, fbeta_formula, ratio
+from streamkpi.metrics.classification import classifier
+from streamkpi.metrics.classification.confusion import (
+    FORMULAS,
+    Formula,
+    checked_beta,
+    fbeta_formula,
+)
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, Mask, RowErrors, read_labels
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Columns, Loss, Metric, Task, ValueType
 
 _LEAST_PROBABILITY = 2.0**-52

@@ -9,17 +9,18 @@ import numpy as np
 
 from streamkpi.accumulators.multiclass import TOTALS, MulticlassAccumulator
 from streamkpi.errors import InvalidEvent, counted, shown
-from streamkpi.metrics import averages, classifier, many_classes, task
+from streamkpi.metrics import task
 from streamkpi.metrics.base import DEFAULT_BINS, NO_PREDICTION, checked_bins
 from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
-from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.classification import averages, classifier, many_classes
+from streamkpi.metrics.classification.many_classes import ManyClassMetrics, of_cells
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.estimate import UNDEFINED, Estimate
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, predicted_classes, row_sums
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.inputs.matrices import as_matrix
-from streamkpi.metrics.many_classes import ManyClassMetrics, of_cells
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Columns, Loss, Metric, Task, ValueType
 from streamkpi.metrics.values import read_weight, required
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from streamkpi.accumulators.multilabel import TOTALS, MultilabelAccumulator
-from streamkpi.metrics import many_classes
-from streamkpi.metrics.averages import AVERAGED, hamming_loss
-from streamkpi.metrics.classifier import UNDEFINED_WITHOUT, error_loss
-from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.classification import many_classes
+from streamkpi.metrics.classification.averages import AVERAGED, hamming_loss
+from streamkpi.metrics.classification.classifier import UNDEFINED_WITHOUT, error_loss
+from streamkpi.metrics.classification.many_classes import ManyClassMetrics, of_cells
 from streamkpi.metrics.inputs.class_rows import ClassRows, are_listed, row_sums
 from streamkpi.metrics.inputs.matrices import paired_matrices
-from streamkpi.metrics.many_classes import ManyClassMetrics, of_cells
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import SHARE, Columns, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_weight, required
 

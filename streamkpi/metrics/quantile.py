@@ -10,7 +10,6 @@ from streamkpi.accumulators.quantile import QuantileAccumulator, central_pairs
 from streamkpi.errors import counted
 from streamkpi.metrics import base
 from streamkpi.metrics.base import Figures, finite
-from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Floats, Mask, RowErrors
@@ -23,6 +22,7 @@ from streamkpi.metrics.inputs.forecasts import (
     read_forecasts,
 )
 from streamkpi.metrics.inputs.levels import Levels, checked_levels, listed_levels
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import (
     NON_NEGATIVE,
     SHARE,

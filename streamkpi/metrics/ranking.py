@@ -9,11 +9,11 @@ import numpy as np
 from streamkpi.accumulators.ranking import MEASURES, RankingAccumulator
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Metrics, checked_columns, raise_first
-from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import Floats, Mask, RowErrors, read_weights
 from streamkpi.metrics.inputs.items import Items, as_item_column
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import (
     NON_NEGATIVE,
     SHARE,

@@ -13,9 +13,9 @@ from streamkpi.metrics import base
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
 from streamkpi.metrics.binned.distribution import Distribution
-from streamkpi.metrics.confusion import ratio
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
 from streamkpi.metrics.inputs.columns import Floats
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import NON_NEGATIVE, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_number, read_weight, required
 

@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from streamkpi.analysis.causes import Cause
-from streamkpi.analysis.sentences import Subject, figure, percent, slice_name
+from streamkpi.analysis.causes.finding import Cause
+from streamkpi.analysis.causes.sentences import Subject, figure, percent, slice_name
 from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import loss_named

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.console import RenderableType
 from rich.text import Text
 
-from streamkpi.analysis.sentences import percent
+from streamkpi.analysis.causes.sentences import percent
 from streamkpi.errors import counted, printable
 from streamkpi.metrics.base import Figures
 from streamkpi.outputs.html.provenance import Provenance

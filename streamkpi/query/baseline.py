@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.drift_state import DriftState
-from streamkpi.analysis.breakdown import Breakdown
+from streamkpi.analysis.causes.breakdown import Breakdown
 from streamkpi.config.rules import LOSS, RuleConfig, baseline_length
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures

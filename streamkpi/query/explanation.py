@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import Cause, Finding, shifts
-from streamkpi.analysis.sentences import Subject, with_summaries
+from streamkpi.analysis.causes.breakdown import Breakdown
+from streamkpi.analysis.causes.finding import Cause, Finding
+from streamkpi.analysis.causes.sentences import Subject, with_summaries
+from streamkpi.analysis.causes.slice_tests import shifts
 from streamkpi.config.custom_metrics import CustomMetric
 from streamkpi.config.rules import baseline_length
 from streamkpi.errors import ConfigError, check_choice, shown

@@ -9,7 +9,7 @@ from streamkpi.config.schema import Config
 from streamkpi.config.segments import segment_title
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.metrics.classification.classifier import lookalike_warning
 from streamkpi.metrics.estimate import ROUGH_WIDTH
 from streamkpi.metrics.task import TASKS
 from streamkpi.state.clock import StreamClock

@@ -10,10 +10,11 @@ from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.drift_state import DriftState, readings
 from streamkpi.alerts.fields.sample import FieldSample
 from streamkpi.alerts.incidents import Span
-from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import Finding, explain
+from streamkpi.analysis.causes.breakdown import Breakdown
+from streamkpi.analysis.causes.finding import Finding
+from streamkpi.analysis.causes.pairs.search import with_pairs
+from streamkpi.analysis.causes.slice_tests import explain
 from streamkpi.analysis.fields import OTHER
-from streamkpi.analysis.pairs.search import with_pairs
 from streamkpi.analysis.sketch import DISTRIBUTION_BINS, LOSS_BINS, Pair, SketchDump, with_missing
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Loss

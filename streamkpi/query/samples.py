@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamkpi.alerts.incidents import Span
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes.finding import Cause
+from streamkpi.analysis.causes.pairs.events import WeightedEvents
 from streamkpi.analysis.fields import MISSING, NO_CATEGORY, Values
-from streamkpi.analysis.pairs.events import WeightedEvents
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, encode

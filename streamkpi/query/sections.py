@@ -9,7 +9,7 @@ from streamkpi.analysis.sketch import are_alike
 from streamkpi.config.rules import PREDICTION
 from streamkpi.errors import counted, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.classifier import lookalike_warning
+from streamkpi.metrics.classification.classifier import lookalike_warning
 from streamkpi.query.baseline import Baseline
 from streamkpi.query.custom.figures import add_to_sides, comparison_notes
 from streamkpi.query.reader import PaneReader

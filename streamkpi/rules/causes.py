@@ -6,10 +6,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from streamkpi.alerts.drift_state import DriftState, Reader
-from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import MOST_CAUSES, Cause, explain, own_cause, rounded, shifts
-from streamkpi.analysis.pairs.search import with_pairs
-from streamkpi.analysis.sentences import Subject, with_summaries
+from streamkpi.analysis.causes.breakdown import Breakdown
+from streamkpi.analysis.causes.finding import MOST_CAUSES, Cause, rounded
+from streamkpi.analysis.causes.pairs.search import with_pairs
+from streamkpi.analysis.causes.sentences import Subject, with_summaries
+from streamkpi.analysis.causes.slice_tests import explain, own_cause, shifts
 from streamkpi.config.custom_metrics import CustomMetric
 from streamkpi.config.rules import PREDICTION, PREDICTIONS, RuleConfig
 from streamkpi.metrics.task import Loss

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes.finding import Cause
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
 from streamkpi.errors import legible, shown

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamkpi.analysis.fields import MOST_CATEGORIES, NO_CATEGORY, OTHER, Codes, Values
-from streamkpi.metrics.classifier import class_order
+from streamkpi.metrics.classification.classifier import class_order
 from streamkpi.metrics.inputs.columns import Floats
 
 _PADDED = re.compile(r"\s*[0-9]+\.[0-9]*[1-9]0+\s*")

@@ -10,7 +10,7 @@ import numpy as np
 from streamkpi.analysis.fields import Codes
 from streamkpi.analysis.trees.node_tests import EPSILON, SplitChooser, SplitTest, WeightedRows
 from streamkpi.analysis.trees.rows import Rows
-from streamkpi.metrics.classifier import whole
+from streamkpi.metrics.classification.classifier import whole
 from streamkpi.metrics.inputs.columns import Floats
 
 DEEPEST = 100

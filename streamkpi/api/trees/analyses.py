@@ -17,7 +17,7 @@ from streamkpi.config.validation import make_config
 from streamkpi.connectors.memory import RecordSource
 from streamkpi.errors import ConfigError, InvalidEvent, SourceError, counted, shown
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.classifier import class_order, lookalike_warning
+from streamkpi.metrics.classification.classifier import class_order, lookalike_warning
 
 _CLASSES, _WEIGHTS = 0, 1  # their keys in the reservoir; integers never clash with a field's name
 

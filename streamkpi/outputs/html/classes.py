@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 from streamkpi.metrics.base import Figures, Metrics
-from streamkpi.metrics.classifier import whole
-from streamkpi.metrics.many_classes import ManyClassMetrics
+from streamkpi.metrics.classification.classifier import whole
+from streamkpi.metrics.classification.many_classes import ManyClassMetrics
 from streamkpi.outputs.html.charts import UNIT, axis, chart, series
 from streamkpi.outputs.text.classification import commonest_mistakes, is_defined, worst_classes
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics
-from streamkpi.metrics.classifier import OWN_SHARES
+from streamkpi.metrics.classification.classifier import OWN_SHARES
 from streamkpi.outputs.html.classes import class_figures, matrix
 from streamkpi.outputs.html.errors import comparison_figures, error_figures
 from streamkpi.outputs.html.heat_maps import heat_maps

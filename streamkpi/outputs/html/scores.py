@@ -9,8 +9,8 @@ from streamkpi.metrics.base import Figures, Metrics, finite
 from streamkpi.metrics.binary import BinaryMetrics
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
-from streamkpi.metrics.classifier import whole
-from streamkpi.metrics.confusion import FORMULAS
+from streamkpi.metrics.classification.classifier import whole
+from streamkpi.metrics.classification.confusion import FORMULAS
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, series

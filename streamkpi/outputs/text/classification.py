@@ -9,9 +9,9 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from streamkpi.metrics.averages import mean
 from streamkpi.metrics.base import Figures
-from streamkpi.metrics.classifier import OWN_SHARES
+from streamkpi.metrics.classification.averages import mean
+from streamkpi.metrics.classification.classifier import OWN_SHARES
 from streamkpi.outputs.text.formatting import UNDEFINED, amount, new_table, number, short_name
 
 _COLUMNS = {

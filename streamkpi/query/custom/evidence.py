@@ -8,7 +8,7 @@ import math
 from functools import reduce
 from typing import NamedTuple
 
-from streamkpi.analysis.causes import Cause, Finding, Verdict
+from streamkpi.analysis.causes.finding import Cause, Finding, Verdict
 from streamkpi.query.custom.losses import CustomLoss
 from streamkpi.state.custom.component import NO_SUMS, FeatureValues, ValueSums
 from streamkpi.state.panes import Panes

@@ -17,7 +17,7 @@ from streamkpi.alerts.drift_state import TOLERANCE, Reader, Sample, default_budg
 from streamkpi.alerts.fields import quality
 from streamkpi.alerts.fields.sample import Census
 from streamkpi.alerts.river_detectors import RiverDetector
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes.finding import Cause
 from streamkpi.config.rules import LOSS
 from streamkpi.errors import shown
 from streamkpi.query.baseline import Baseline

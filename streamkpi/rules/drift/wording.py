@@ -7,7 +7,7 @@ from typing import Any
 
 from streamkpi.alerts.cusum import Level
 from streamkpi.alerts.drift_state import DriftState, recovery_time
-from streamkpi.analysis.sentences import figure, percent
+from streamkpi.analysis.causes.sentences import figure, percent
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.patterns import in_natural_order
 from streamkpi.config.rules import ADVISED_WINDOWS, PREDICTION, RuleConfig, baseline_length

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from streamkpi.alerts.alert_state import AlertState
-from streamkpi.analysis.sentences import figure
+from streamkpi.analysis.causes.sentences import figure
 from streamkpi.config.format_options import zone_named
 from streamkpi.config.rules import ADVISED_WINDOWS
 from streamkpi.errors import counted

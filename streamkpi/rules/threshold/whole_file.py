@@ -2,7 +2,7 @@
 
 import math
 
-from streamkpi.analysis.sentences import figure
+from streamkpi.analysis.causes.sentences import figure
 from streamkpi.config.rules import RuleConfig
 from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader

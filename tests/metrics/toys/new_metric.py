@@ -3,7 +3,7 @@
 Once the file is imported, `npv` is in reports, pages and /metrics, and a rule can name it.
 """
 
-from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import SHARE, TASKS, Metric
 
 

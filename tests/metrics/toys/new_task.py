@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 
 from streamkpi.metrics.base import Metrics
-from streamkpi.metrics.confusion import ratio
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Loss, Metric, Task, ValueType, register
 
 

@@ -1,63 +1,29 @@
-"""Root cause analysis: the slices that best explain a change in a loss between two periods."""
+"""Finds the slices of single fields that best explain a change in a loss between two periods."""
 
-import math
 from collections.abc import Iterator
 from statistics import NormalDist
-from typing import Any, Literal, NamedTuple
 
-import msgspec
 import numpy as np
 
-from streamkpi.analysis.breakdown import Breakdown, Slices, slices_of
-from streamkpi.analysis.significance import gap_z, mix_effect, rate, rate_ratio_z, rate_z
+from streamkpi.analysis.causes.breakdown import Breakdown, Slices, slices_of
+from streamkpi.analysis.causes.finding import (
+    MOST_CAUSES,
+    Cause,
+    Finding,
+    Kind,
+    Verdict,
+    bits,
+    rounded,
+    strongest,
+)
+from streamkpi.analysis.causes.significance import gap_z, mix_effect, rate, rate_ratio_z, rate_z
 from streamkpi.metrics.inputs.columns import Floats
 
-Kind = Literal["decline", "change", "new", "mix", "shift"]
-Verdict = Literal["decline", "mix", "unclear", "unchanged", "improved"]
-
 _ALPHA = 0.1  # the probability that chance alone gives a cause
-MOST_CAUSES = 5
-_MIN_RELATIVE_GAIN = 0.1
 _MIN_OLD_EVENTS = 5  # events in the baseline, below which a slice may be new
 _MIN_RECENT_EVENTS = 10
 _SLIGHT = 0.1  # an unexplained rise below this share of the rate is not a decline
 _CLEAR_Z = 2.0  # standard errors
-
-
-Ends = list[float | None]  # the least and the greatest number in a range, where it has them
-
-
-class Cause(msgspec.Struct):
-    field: str | None  # these two are None for a cause of several fields
-    value: str | None
-    kind: Kind
-    gain: float  # bits for each recent event
-    before: float | None  # the slice's loss rate, or for a shift its share
-    after: float | None
-    share_before: float | None
-    share_after: float | None
-    range: Ends | None = None
-    summary: str = ""
-    segment: dict[str, str] = {}
-    ranges: dict[str, Ends] = {}  # for those of its fields that are numbers
-    estimated: bool = False  # its figures are from a sample
-
-    def __post_init__(self) -> None:
-        if self.field is not None and self.value is not None and not self.segment:
-            self.segment = {self.field: self.value}
-            self.ranges = {self.field: self.range} if self.range else {}
-        is_one = len(self.segment) == 1
-        self.field, self.value = next(iter(self.segment.items())) if is_one else (None, None)
-        self.range = self.ranges.get(self.field or "")
-
-    def to_json(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self)
-
-
-class Finding(NamedTuple):
-    verdict: Verdict
-    causes: list[Cause]
-    at_old_rates: float | None  # the loss that the new mix alone would give
 
 
 def explain(before: Breakdown, after: Breakdown) -> Finding:
@@ -210,19 +176,6 @@ def _rest(table: Floats, totals: Floats) -> Floats:
     return np.where(rest > 1e-9 * totals, rest, 0)
 
 
-def rounded(value: float) -> float | None:
-    return None if math.isnan(value) else float(f"{value:.9g}")
-
-
-def bits(z: float, events: float) -> float:
-    return float(f"{z**2 / (2 * math.log(2) * events):.9g}")
-
-
 def _critical_z(fields: list[_FieldTests]) -> float:
     """With a Bonferroni correction for the number of slices tested."""
     return NormalDist().inv_cdf(1 - _ALPHA / max(sum(each.tests for each in fields), 4))
-
-
-def strongest(causes: list[Cause]) -> list[Cause]:
-    causes = sorted(causes, key=lambda cause: (-cause.gain, [*cause.segment.items()]))
-    return [x for x in causes[:MOST_CAUSES] if x.gain >= _MIN_RELATIVE_GAIN * causes[0].gain]

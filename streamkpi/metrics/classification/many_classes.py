@@ -10,10 +10,14 @@ import numpy as np
 
 from streamkpi.accumulators.classes import ClassAccumulator
 from streamkpi.errors import counted, shown, suggestion
-from streamkpi.metrics.averages import AVERAGED, AVERAGES, Cells
 from streamkpi.metrics.base import Metrics
-from streamkpi.metrics.classifier import class_figures, class_order, lookalike_warning
-from streamkpi.metrics.confusion import fbeta_formula
+from streamkpi.metrics.classification.averages import AVERAGED, AVERAGES, Cells
+from streamkpi.metrics.classification.classifier import (
+    class_figures,
+    class_order,
+    lookalike_warning,
+)
+from streamkpi.metrics.classification.confusion import fbeta_formula
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs import class_reader

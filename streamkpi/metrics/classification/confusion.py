@@ -5,12 +5,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from streamkpi.metrics.base import checked_number
+from streamkpi.metrics.ratios import ratio
 
 Formula: TypeAlias = Callable[[float, float, float, float], float]
-
-
-def ratio(part: float, total: float) -> float:
-    return part / total if total else math.nan
 
 
 def accuracy(tn: float, fp: float, fn: float, tp: float) -> float:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from streamkpi.metrics import confusion
-from streamkpi.metrics.confusion import Formula, ratio
+from streamkpi.metrics.classification import confusion
+from streamkpi.metrics.classification.confusion import Formula
+from streamkpi.metrics.ratios import ratio
 
 Cells: TypeAlias = list[tuple[float, float, float, float]]
 

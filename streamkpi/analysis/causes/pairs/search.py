@@ -9,12 +9,12 @@ from statistics import NormalDist
 import numpy as np
 from msgspec.structs import replace
 
-from streamkpi.analysis.breakdown import Breakdown
-from streamkpi.analysis.causes import Cause, Finding, bits, rounded, strongest
-from streamkpi.analysis.pairs.comparison import PeriodComparison
-from streamkpi.analysis.pairs.conditions import Conditions
-from streamkpi.analysis.pairs.events import WeightedEvents
-from streamkpi.analysis.significance import gap_z, rate, rate_z
+from streamkpi.analysis.causes.breakdown import Breakdown
+from streamkpi.analysis.causes.finding import Cause, Finding, bits, rounded, strongest
+from streamkpi.analysis.causes.pairs.comparison import PeriodComparison
+from streamkpi.analysis.causes.pairs.conditions import Conditions
+from streamkpi.analysis.causes.pairs.events import WeightedEvents
+from streamkpi.analysis.causes.significance import gap_z, rate, rate_z
 from streamkpi.metrics.inputs.columns import Floats, Mask
 
 Periods = tuple[WeightedEvents, WeightedEvents]

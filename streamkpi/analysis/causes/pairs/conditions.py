@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.analysis.breakdown import range_name
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes.breakdown import range_name
+from streamkpi.analysis.causes.finding import Cause
+from streamkpi.analysis.causes.pairs.events import WeightedEvents
 from streamkpi.analysis.fields import NO_CATEGORY, Values
-from streamkpi.analysis.pairs.events import WeightedEvents
 from streamkpi.analysis.sketch import differ_in_float32
 from streamkpi.metrics.inputs.columns import Floats, Mask
 

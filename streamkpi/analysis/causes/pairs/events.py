@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamkpi.analysis.causes import Cause
+from streamkpi.analysis.causes.finding import Cause
+from streamkpi.analysis.causes.significance import Dispersion
 from streamkpi.analysis.fields import Values
-from streamkpi.analysis.significance import Dispersion
 from streamkpi.analysis.sketch import Pair
 from streamkpi.metrics.inputs.columns import Floats, Mask, encode
 

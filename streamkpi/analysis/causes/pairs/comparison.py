@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamkpi.analysis.causes import Cause
-from streamkpi.analysis.pairs.events import WeightedEvents
-from streamkpi.analysis.significance import permutation_z
+from streamkpi.analysis.causes.finding import Cause
+from streamkpi.analysis.causes.pairs.events import WeightedEvents
+from streamkpi.analysis.causes.significance import permutation_z
 from streamkpi.metrics.inputs.columns import Floats, Mask
 
 _FEWEST_OLD = 5  # events in the baseline, below which some rows have no rate of their own there

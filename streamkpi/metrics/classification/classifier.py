@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streamkpi.errors import counted, shown
-from streamkpi.metrics.averages import Cells
-from streamkpi.metrics.confusion import FORMULAS, ratio
+from streamkpi.metrics.classification.averages import Cells
+from streamkpi.metrics.classification.confusion import FORMULAS
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.ratios import ratio
 from streamkpi.metrics.task import Columns, Loss
 
 _MOST_DENSE_CLASSES = 1000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from streamkpi.analysis.causes import Cause, Ends
+from streamkpi.analysis.causes.finding import Cause, Ends
 from streamkpi.errors import legible
 from streamkpi.metrics.task import Loss
 

@@ -1,0 +1,1 @@
+"""Root cause analysis: where a loss has changed between two periods."""

@@ -5,10 +5,12 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from streamkpi import Monitor, MonitorReader, StoreError
@@ -74,6 +76,8 @@ def test_the_units_commands_start_reload_and_stop_a_fleet(tmp_path):
     with subprocess.Popen(commands("ExecStart")[0], env=environment) as service:
         try:
             environment["MAINPID"] = str(service.pid)
+            wait_until(lambda: "-c" not in psutil.Process(service.pid).cmdline())
+            service.send_signal(signal.SIGHUP)  # while Python starts
             wait_until(lambda: has_counted("fraud"))
             (tmp_path / "churn.toml").write_text('window = "soon"')
             assert reload() == 2
@@ -92,7 +96,8 @@ def test_the_dockerfile_copies_files_that_exist_and_runs_what_the_unit_does():
     assert "pyproject.toml" in sources
     assert [name for name in sources if not (ROOT / name).exists()] == []
     entry, arguments = map(json.loads, re.findall(r"(?m)^(?:ENTRYPOINT|CMD) (.*)", text))
-    assert settings("ExecStart") == [" ".join(["/usr/bin/env", *entry, *arguments])]
+    (start,) = settings("ExecStart")
+    assert shlex.split(start)[-1].partition("exec ")[2].split() == [*entry, *arguments]
 
 
 @pytest.mark.external

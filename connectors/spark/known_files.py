@@ -14,6 +14,7 @@ from streamkpi.connectors.files import content
 from streamkpi.connectors.files.copies import CopyIndex, alike_groups, opening_of
 from streamkpi.connectors.files.fingerprint import Position, digest
 from streamkpi.connectors.files.reader import ListedFile, stat_file
+from streamkpi.connectors.files.rotation import DELETED_FILE_RETENTION
 from streamkpi.engine.distributed.partial import FileFingerprint
 from streamkpi.errors import storable
 
@@ -38,17 +39,27 @@ class Listing:
         files = (file for pattern in patterns.values() for file in matching_files(pattern))
         self._files = {file.name: file for file in files if not is_hidden(file)}
         self._links = {name for name in self._files if self._is_link_to_listed(name)}
-        self.renamed = dict(self._renamed(known))
-        self._known = {**known, **self.renamed}
+        self._stored, self._known = known, {**known, **dict(self._renamed(known))}
         self.resumed: dict[str, Position] = {}  # new files that start with all of another
 
-    def find_copies(self) -> dict[str, FileFingerprint]:
-        """Marks the new files that are copies, and fills `resumed`. Returns the changed marks."""
-        before = dict(self._known)
+    def update(self, time: int) -> dict[str, FileFingerprint | None]:
+        """Finds the new files that are copies, and the files that are gone. Fills `resumed`.
+
+        Returns the fingerprints that have changed, with None for each file to forget.
+        """
         for side, pattern in self._patterns.items():
             if new := {Path(x.name): x for x in self.unread() if x.pattern == pattern}:
                 self._find_copies(new, self._positions(side, pattern))
-        return {name: mark for name, mark in self._known.items() if mark is not before.get(name)}
+        marks = {name: self._aged(name, mark, time) for name, mark in self._known.items()}
+        return {name: mark for name, mark in marks.items() if mark is not self._stored.get(name)}
+
+    def _aged(self, name: str, mark: FileFingerprint, time: int) -> FileFingerprint | None:
+        """As in one process, a deleted file is recognised for a while, in case it comes back."""
+        if name in self._files:
+            return mark if mark.gone_at is None else mark._replace(gone_at=None)
+        if mark.gone_at is None:
+            return mark._replace(gone_at=time)
+        return None if time - mark.gone_at > DELETED_FILE_RETENTION else mark
 
     def _find_copies(self, new: Mapping[Path, ListedFile], positions: dict[Path, Position]) -> None:
         index, openings = CopyIndex(positions), {path: opening_of(path) for path in new}

@@ -28,7 +28,7 @@ from streamkpi.engine.worker import Stopped, Worker
 from streamkpi.errors import SourceError, storable
 from streamkpi.ingest.source import Batch, ReadRequest, Side
 from streamkpi.state.feeds import Feed
-from streamkpi.times import SECOND, parse_duration
+from streamkpi.times import SECOND, now, parse_duration
 
 _SECONDS_BETWEEN_POLLS = 0.25
 _SECONDS_BETWEEN_CHECKS = 5
@@ -178,7 +178,7 @@ class SparkQuery:
         if batch - engine.state.batch not in (0, 1):
             raise SourceError(f"Spark is at batch {batch}, and the store at {engine.state.batch}")
         listing = self._listing()
-        worker.call(partial(engine.note_files, listing.renamed | listing.find_copies()))
+        worker.call(partial(engine.note_files, listing.update(now())))
         skipped, may_expire = listing.skipped(), batch != self._planned_earlier
         if batch == 0 and (released := engine.state.released):
             skipped += self._checkpoint.released_files(released.batch)
@@ -239,7 +239,7 @@ class SparkQuery:
         earlier = {file.name for file in self._unread}
         self._unread, self._triggers = self._listing().unread(), set()
         missed = {file.name: fingerprint(file) for file in self._unread if file.name in earlier}
-        self._record_files(missed, "was empty when Spark read it")
+        self._record_files(missed, "was empty when Spark read it, or has a deleted file's name")
 
     def _record_files(self, files: Fingerprints, what: str) -> None:
         if files:

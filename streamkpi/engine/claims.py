@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -24,13 +24,17 @@ class Claims:
     def start(self) -> Claim:
         return Claim(next(self._ticks))
 
-    def take(self, claim: Claim, partitions: Iterable[str], source: str) -> None:
+    def take(self, claim: Claim, positions: Mapping[str, object], source: str) -> None:
+        """A position of None says that the partition is forgotten, as a deleted file is."""
         with self._lock:
-            for partition in partitions:
+            for partition, position in positions.items():
                 holder = self._latest.get(partition, claim)
                 if holder is not claim and holder.ended > claim.started:
                     raise RuntimeError(f"{source} is already being consumed, and would count twice")
-                self._latest[partition] = claim
+                if position is None:
+                    self._latest.pop(partition, None)
+                else:
+                    self._latest[partition] = claim
 
     def end(self, claim: Claim) -> None:
         claim.ended = next(self._ticks)

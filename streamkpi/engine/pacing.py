@@ -24,6 +24,8 @@ class LabelPacer:
             self._behind = frozenset() if batch.is_unavailable else batch.behind
             if time != NO_TIME:
                 self._reached[batch.partition] = time
+            for forgotten in (name for name, at in batch.positions.items() if at is None):
+                self._reached.pop(forgotten, None)
             self._changed.notify_all()
 
     def wait_for(self, time: int) -> None:

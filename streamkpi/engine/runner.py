@@ -128,8 +128,8 @@ class Runner:
                     if is_stopped():
                         break
                     if batch:
-                        partitions = (f"{side} {name}" for name in batch.positions)
-                        self._claims.take(claim, partitions, source.name)
+                        positions = {f"{side} {name}": at for name, at in batch.positions.items()}
+                        self._claims.take(claim, positions, source.name)
                         time = prepare(batch, request.config, worker.is_busy)
                         if side == "labels":
                             self._pacer.wait_for(time)

@@ -7,6 +7,7 @@ import pytest
 from chaos import made_up_log
 from streamkpi import Monitor
 from streamkpi.engine import pacing
+from streamkpi.engine.claims import Claims
 from streamkpi.engine.pacing import LabelPacer
 from streamkpi.ingest import preparation
 from streamkpi.ingest.source import Batch
@@ -55,3 +56,12 @@ def test_labels_wait_for_each_partition_with_a_backlog(monkeypatch, batch, time)
         assert not wait([waiting], 0.05).done
         pacer.on_predictions(batch, time)
         assert wait([waiting], 30).done
+
+
+def test_a_forgotten_file_takes_no_memory():
+    pacer, claims = LabelPacer(), Claims()
+    claim = claims.start()
+    for name, position, time in [("a", 5, 1), ("b", 5, 2), ("a", None, NO_TIME)]:
+        pacer.on_predictions(Batch(partition=name, positions={name: position}), time)
+        claims.take(claim, {name: position}, "logs")
+    assert list(pacer._reached) == list(claims._latest) == ["b"]

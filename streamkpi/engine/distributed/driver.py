@@ -21,8 +21,8 @@ from streamkpi.engine.distributed.partial import MOST_WARNINGS, FileFingerprint,
 from streamkpi.engine.engine import Engine
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import Batch, Side
+from streamkpi.join.format1.rows import RowLayout
 from streamkpi.join.interface import Join
-from streamkpi.join.rows import RowLayout
 from streamkpi.metrics.inputs import class_reader
 from streamkpi.state.checkpoint import Delta, MapState
 from streamkpi.state.clock import CLOCKS
@@ -131,9 +131,10 @@ class DriverEngine(Engine):
         if not self._is_counting:
             self._end_round(Delta(), is_drained=True)
 
-    def note_files(self, files: Mapping[str, FileFingerprint]) -> None:
-        if files:
-            self.files = {**self.files, **files}  # anew, since other threads read it
+    def note_files(self, files: Mapping[str, FileFingerprint | None]) -> None:
+        """None forgets a file."""
+        if files:  # a new dict, since other threads read the old one
+            self.files = {path: x for path, x in {**self.files, **files}.items() if x}
         for path, mark in files.items():
             self._delta.put(_FILES, path, mark)
 

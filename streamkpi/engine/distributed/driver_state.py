@@ -6,7 +6,7 @@ import msgspec
 
 from streamkpi.config.schema import Side
 from streamkpi.engine.ingestor import Cutoffs, IngestState
-from streamkpi.join.rows import RowLayout
+from streamkpi.join.format1.rows import RowLayout
 from streamkpi.state.checkpoint import MapState, ValueState
 from streamkpi.state.thresholds import Thresholds
 from streamkpi.times import END_OF_TIME, NO_TIME

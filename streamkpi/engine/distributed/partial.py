@@ -46,6 +46,7 @@ class FileFingerprint(NamedTuple):
     edges: str
     is_skipped: bool  # it was read under another name
     position: Any = None  # the side and the end of its content, by which its copies are known
+    gone_at: int | None = None  # when a listing first lacked it
 
 
 class UnreadableRun(NamedTuple):

@@ -14,9 +14,9 @@ from streamkpi.engine.distributed.entries import EntryKind, Routed
 from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.ingest.parsing.ids import KEY, NO_IDS
 from streamkpi.join.digests import digests_of_keys
+from streamkpi.join.format1.rows import PendingRow, RowCodec
 from streamkpi.join.match_log import MatchLog
 from streamkpi.join.matching import Matcher
-from streamkpi.join.rows import PendingRow, RowCodec
 from streamkpi.join.seen import SeenDigests
 from streamkpi.metrics.inputs.plain import from_plain
 from streamkpi.state.checkpoint import Delta

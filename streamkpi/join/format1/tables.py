@@ -10,7 +10,7 @@ import numpy as np
 from streamkpi.ingest.events import Events
 from streamkpi.ingest.parsing.ids import KEY
 from streamkpi.join.arrays import span_of
-from streamkpi.join.rows import PendingRow, RowCodec, RowLayout
+from streamkpi.join.format1.rows import PendingRow, RowCodec, RowLayout
 from streamkpi.store.store import Store
 
 _BLOCK = 16  # rows, under the first one's address. Each checkpoint started a new block

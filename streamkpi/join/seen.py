@@ -37,9 +37,8 @@ class SeenDigests(Checkpointed):
         self._blobs, self._windows, self._config = store.blobs, store.windows, store.config
         self._transaction, self._is_report = store.transaction, store.config.is_report
         self._index = (scratch or Scratch(self._config)).index("digests")  # of each one's window
-        self._has_all = self._is_report or bool(
-            scratch and scratch.is_filled
-        )  # a report saves none
+        # A report saves no digests, so its index is all that it has.
+        self._has_all = self._is_report or bool(scratch and scratch.is_filled)
         self._cached: Counter[int] = Counter()  # the size of each window in the index
         self._used: set[int] = set()  # since the last checkpoint
         self._unsaved: dict[int, list[Digests]] = defaultdict(list)

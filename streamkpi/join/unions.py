@@ -14,6 +14,7 @@ import numpy as np
 
 from streamkpi.accumulators.histories import COUNTS, LABEL, LOGGED, OUTCOMES, Groups
 from streamkpi.join.arrays import Addresses, Items
+from streamkpi.join.index import edges_of
 from streamkpi.join.label_codes import Codes, LabelCodes
 from streamkpi.join.match_log import AS_IT_WAS
 from streamkpi.metrics.inputs.items import Grades, united
@@ -246,7 +247,7 @@ def _lists(records: Items, *fields: str) -> list[list[Any]]:
 
 def _as_records(keys: Items, histories: list[_History]) -> tuple[Items, Addresses]:
     counts = np.array([len(each.labels) for each in histories], np.int64)
-    edges = np.concatenate(([0], np.cumsum(counts)))
+    edges = edges_of(counts)
     labels = [label for each in histories for label in each.labels]
     records, firsts = np.zeros(len(labels), LABEL), edges[:-1][counts > 0]
     for at, field in enumerate(("time", "is_dated", "value")):

@@ -171,8 +171,7 @@ class Fleet:
             self._server.stop()
         self._server = self._serve = None
         if serve:
-            self._server = ServerProcess(self._served(), validated(serve))
-            served = self._served()
+            self._server = ServerProcess(served := self._served(), validated(serve))
             log.info("Serving %s at %s", _listed(x.name for x in served) or "the models", self.url)
         self._serve = serve
         self._update_server()

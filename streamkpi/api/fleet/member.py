@@ -56,18 +56,14 @@ class Model:
         try:
             self.monitor = _FleetMonitor(config, neighbours)
             for side, address in config.addresses().items():
-                self._sources[side] = (
+                self._sources[side] = source = (
                     topics.source(address, config, until_end=until_end)
                     if topics and address.startswith(KAFKA_SCHEME)
                     else source_at(address, config, side, until_end=until_end)
                 )
-                if isinstance(source := self._sources[side], KafkaSource) and (
-                    old := self.previous
-                ):
-                    source.has_worked = (old.addresses().get(side), old.kafka) == (
-                        address,
-                        config.kafka,
-                    )
+                if isinstance(source, KafkaSource) and (old := self.previous):
+                    is_same_topic = old.addresses().get(side) == address
+                    source.has_worked = is_same_topic and old.kafka == config.kafka
         except Exception as error:
             self._end(error)
         finally:

@@ -201,6 +201,22 @@ def test_sampling_loses_no_record_of_an_iterator():
     assert_close(report(table.to_reader(max_chunksize=700)).to_dict(), expected)
 
 
+def test_rules_are_checked_against_the_inferred_task():
+    records = [{"y_true": at + 0.5, "y_pred": at + 0.25} for at in range(50)]
+    rule = {"name": "error", "metric": "mae", "above": 0.1}
+    result = report(records, alerts=[rule]).to_dict()
+    assert (result["metrics"]["mae"], result["rules"][0]["state"]) == (0.25, "firing")
+    with pytest.raises(ConfigError, match="did you mean 'mae'"):
+        report(records, alerts=[rule | {"metric": "maee"}])
+
+
+def test_a_default_label_is_checked_against_the_inferred_task():
+    records = [{"id": at, "y_pred": "abc"[at % 3]} for at in range(30)]
+    labels = [{"id": 1, "y_true": "b"}, {"id": 2, "y_true": "c"}, {"id": 3, "y_true": "a"}]
+    result = report(records, labels={"source": labels, "default": "a"}).to_dict()
+    assert (result["task"], result["metrics"]["accuracy"]) == ("multiclass", 12 / 30)
+
+
 def test_a_configuration_file_is_taken_as_it_is(tmp_path):
     path = written(tmp_path, FRAME.rename(columns={"y_true": "label"}).to_csv())
     done = streamkpi("report", path, "--config", written(tmp_path, "", "m.toml"), status=2)

@@ -54,9 +54,16 @@ log = logging.getLogger("streamkpi")
 
 def provisional_config(keys: Mapping[str, Any]) -> Config:
     """The configuration before inference, with a placeholder task that the keys allow."""
-    if keys.get("metrics") and not (keys.get("task") or task_of_keys(keys)):
-        keys = {**keys, "metrics": [], "alerts": []}  # what y_true is depends on the task
-    return make_config({"task": task_of_keys(keys) or "binary", **keys})
+    if task := keys.get("task") or task_of_keys(keys):
+        return make_config({"task": task, **keys})
+    # These are checked once the task is known, so that an error lists that task's choices.
+    keys, errors = {**keys, "metrics": [], "alerts": []}, []
+    for task in dict.fromkeys(["binary", *TASKS]):
+        try:
+            return make_config({"task": task, **keys})
+        except ConfigError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def inferred_config(keys: Mapping[str, Any], sources: Mapping[Side, Source]) -> Config:

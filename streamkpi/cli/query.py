@@ -40,8 +40,7 @@ def query(
     if gate:
         start_logging(timed=False)
         gates.require_rules(config)
-    labels = config.labels.source if config.labels else None
-    flags.check_output(output, [toml, config.state, config.predictions.source, labels])
+    flags.check_output(output, [toml, *config.inputs()])
     most = MOST_WINDOWS if output_format == "text" else None
     by_slice = output_format in flags.TABLE_FORMATS and not where
     result = query_store(

@@ -160,7 +160,7 @@ def _open_input(
         for key in sorted({*keys, *keys["fields"]} - {"fields", "predictions"}):
             raise ConfigError(f"--{key.replace('_', '-')}: applies to files, and not to a monitor")
         config = monitor_config(Path(files[0]))
-        flags.check_output(output, [*files, config.state, *config.addresses().values()])
+        flags.check_output(output, [*files, *config.inputs()])
         span = params["since"] or "24h", params["until"]
         yield SampledDataset(config, span, params["where"], options, folds)
         return

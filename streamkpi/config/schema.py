@@ -276,6 +276,11 @@ class Config(FormatKeys, frozen=True):
         tables: dict[Side, Any] = {"predictions": self.predictions, "labels": self.labels}
         return {side: table.source for side, table in tables.items() if table and table.source}
 
+    def inputs(self) -> list[str]:
+        """The addresses of its sources and its reference, and the path of its store."""
+        reference = self.reference.source if self.reference else None
+        return [*self.addresses().values(), *filter(None, [reference, self.state])]
+
     def new_metrics(self, bins: int) -> Metrics:
         task = TASKS[self.task]
         settings = {key: value for key, value in self.given().items() if key in task.settings}

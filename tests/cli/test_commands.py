@@ -114,6 +114,12 @@ def test_a_mistake_gets_a_message_and_a_status(toml, arguments, status, message)
     assert not done.stdout
 
 
+@pytest.mark.parametrize("command", ["query", "tree"])
+def test_the_output_does_not_overwrite_a_monitors_reference(toml, log, command):
+    toml.write_text(f'reference.source = "{log.name}"')
+    assert "would overwrite" in streamkpi(command, toml, "--output", log, status=2).stderr
+
+
 def test_query_does_not_overwrite_a_file_that_the_sources_glob_matches(toml, log):
     toml.write_text('predictions.source = "*.csv"')
     streamkpi("run", toml, "--until-end")

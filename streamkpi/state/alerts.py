@@ -94,7 +94,8 @@ class Mute(msgspec.Struct):
 
 def for_slice(segment: dict[str, str]) -> str:
     """For a sentence, as in " for country 'BR'". Empty for the whole stream."""
-    return "".join(f" for {field} {shown(value)}" for field, value in segment.items())
+    values = " and ".join(f"{field} '{value}'" for field, value in segment.items())
+    return f" for {legible(values)}" if values else ""
 
 
 def muted_until(mutes: Iterable[Mute], rule: str, segment: dict[str, str]) -> str | None:

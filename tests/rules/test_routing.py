@@ -92,6 +92,11 @@ def test_a_mute_holds_over_restarts_and_then_what_still_fires_pages(
     assert {"country": "BR"} not in [body["segment"] for body in receiver.taken]
 
 
+def test_a_mute_shows_a_name_as_it_is_written_but_no_control_character():
+    mute = alerts.Mute(None, {"team": "山田\u3000太郎", "app": "a\x1b"}, 0)
+    assert "muted for team '山田\u3000太郎' and app 'a\\x1b' until" in mute.in_words("UTC")
+
+
 def test_a_running_monitor_pages_again_when_it_is_unmuted(receiver, tmp_path):
     toml = toml_for(tmp_path, ("webhook", receiver.url, RISK), more="[serve]\nport = 0")
     with Monitor.from_toml(toml) as monitor:

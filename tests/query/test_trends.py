@@ -10,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 from streamkpi import Monitor, report
 from streamkpi.api.reports import query_store
+from streamkpi.metrics.task import TASKS
+from streamkpi.outputs.html.heat_maps import heat_maps
 from streamkpi.times import HOUR, instant_of
 from support.alerts import hours, stream, with_error_rates, with_features
 from support.rankings import recommendations, scored
@@ -225,3 +227,17 @@ def test_early_labels_are_no_decline(default):
     assert found.declines == []
     assert not found.columns[0].is_waiting
     assert all(column.is_waiting for column in found.columns[-10:])
+
+
+def test_the_shades_of_a_noisy_share_stay_within_its_range():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(
+        {
+            "timestamp": pd.date_range(START, periods=480, freq="3min"),
+            "country": ["DE", "BR"] * 240,
+            "y_true": random.integers(2, size=480),
+            "y_pred": random.integers(2, size=480),
+        }
+    )
+    steps = heat_maps(TASKS["binary"], trends(log), "UTC")["steps"]
+    assert steps == ["0.2", "0.4", "0.6", "0.8"]

@@ -149,6 +149,7 @@ def _steps(metric: Metric, rows: list[SegmentTrend]) -> list[float]:
     largest = max((row.fall or 0 for row in rows if row.is_beyond_chance), default=0)
     noise = median([_noise(metric, row) for row in rows] or [0])
     first = largest / 3.5 if largest > 0 else _NOISE_IN_A_FALL * noise or 0.01
+    first = min(first, (metric.range[1] - metric.range[0]) / 5)  # a share cannot fall by 1.2
     return [float(f"{first:.2g}") * level for level in range(1, 5)]
 
 

@@ -69,7 +69,7 @@ def init(
     if output:
         log.warning("Wrote %s. Check it, and then: streamkpi run %s", output, output)
     for question in starter.questions:
-        log.warning("Still to settle: %s.", question)
+        log.warning("Still to decide: %s.", question)
 
 
 def _seen_from(folder: Path, address: str) -> str:

@@ -11,6 +11,7 @@ import typer
 
 from streamkpi.cli import flags
 from streamkpi.cli.backfill import backfill
+from streamkpi.cli.help import Command
 from streamkpi.cli.init import init
 from streamkpi.cli.mute import mute, unmute
 from streamkpi.cli.query import explain, query, rebaseline, rejects
@@ -72,7 +73,7 @@ def demo(
 
 
 for command in _COMMANDS:
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:

@@ -182,7 +182,7 @@ def compare(
 ) -> None:
     """Test which of two models is better on the same events.
 
-    Give the task with --task or in --config.
+    Give --task, unless --config or another flag implies it, as --threshold implies binary.
     """
     from streamkpi.api.reports import comparison_config, make_report, sources_of
     from streamkpi.cli.terminal import progress_bar, require_usable, write_figures
@@ -193,7 +193,7 @@ def compare(
 
     keys = keys_of(context, _for_comparison(config) if config else {})
     if not (implied := keys.get("task") or task_of_keys(keys)):
-        raise typer.BadParameter("give --task, or a --config that has one", param_hint="--task")
+        raise typer.BadParameter("give the kind of model, such as binary", param_hint="--task")
     keys["task"] = implied
     settings = provisional_config(keys)
     source, label_source = open_files(files, settings, output, config)

@@ -35,19 +35,21 @@ _NUMERIC_TYPES = (ValueType.NUMBER, ValueType.CLASS_SCORES)
 _NO_INPUT = re.compile(r"(?i:(\b|_)(id|uuid|model)$|version)|[a-z]I[dD]$")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 _ROLES = {
-    "y_true": "the true label or value; leave it out if there are no labels",
+    "y_true": "the true label or value. Delete this line if there are no labels",
     "y_score": "the positive class's score, or each class's probability",
     "y_pred": "the predicted label or value",
-    "timestamp": "without one, records are timed by Kafka or by their arrival",
-    "id": "a record that is sent again counts once, and labels that come apart join on it",
+    "timestamp": "the event's time. Without it, Kafka's timestamp or the arrival time is used",
+    "id": "joins a late label to its prediction, and makes a repeated record count once",
 }
-_RULES = (
-    "# [reference]  # such as the validation set. Without it, the rules first learn for 14 days",
+_CLOSING_TABLES = (
+    "# Normal data, such as the validation set. Without it, the rules first learn for 14 days.",
+    "# [reference]",
     '# source = "validation.parquet"',
     "",
-    "[[alerts]]  # try the rules on old data first: streamkpi report FILE --config THIS",
+    "# To try these rules on old data: streamkpi report FILE --config THIS_FILE",
+    "[[alerts]]",
     'name = "loss"',
-    'drift = "loss"  # the model is wrong more often, or by more, than in its baseline',
+    'drift = "loss"  # the model makes more errors, or larger ones, than it used to',
     "",
     "[[alerts]]",
     'name = "inputs"',
@@ -57,9 +59,12 @@ _RULES = (
     'name = "silence"',
     "silence = {pause}  # no prediction for this long",
     "",
-    "# [[notify]]",
+    "# [[notify]]  # where to send alerts",
     '# kind = "slack"  # or webhook, alertmanager',
-    '# url = "${{SLACK_URL}}"',
+    '# url = "${{SLACK_URL}}"  # read from the environment',
+    "",
+    "# [serve]  # the dashboard and /metrics, at http://127.0.0.1:9464",
+    "# port = 9464",
 )
 
 
@@ -107,7 +112,7 @@ class StarterConfig:
 
     def text(self) -> str:
         kafka = _tables("kafka", {key: _without_secrets(key, x) for key, x in self._kafka.items()})
-        parts = (self._top_level(), self._fields_table(), self._sources(), kafka, self._rules())
+        parts = (self._top_level(), self._fields_table(), self._sources(), kafka, self._ending())
         return "\n\n".join(filter(None, map("\n".join, parts))) + "\n"
 
     def _try(self, choose: Callable[[], T]) -> T | None:
@@ -132,17 +137,21 @@ class StarterConfig:
         sample, task = self._sample, self._inference.task
         settings = [*self._positive(), *self._levels(), *self._k(), *self._format_options()]
         yield _comment(f"From the first {sample.size:,} records of {sample.source}.")
-        yield from (_comment(f"To settle: {question}.") for question in self.questions)
+        yield from (_comment(f"Still to decide: {question}.") for question in self.questions)
         yield from map(_comment, self._inference.warnings)
         yield ""
         yield _line("task", task or "?", ", ".join(TASKS))
         yield from settings
         yield _line("window", "1h", "metrics are kept for each window of this length")
         yield _line(
-            "retention", "90d", "older windows are deleted: without it the state only grows"
+            "retention", "90d", "older windows are deleted. Without this, the store grows for ever"
         )
-        yield _line("segments", self._segments, "fields with few values, to report by")
-        yield _line("features", self._features, "the model's inputs: take out any other field")
+        yield _line(
+            "segments", self._segments, "metrics are also kept for each value of these fields"
+        )
+        yield _line(
+            "features", self._features, "the model's inputs. Remove any field that is not one"
+        )
 
     def _positive(self) -> Iterator[str]:
         truths = self._truths.values(self._fields["y_true"])
@@ -166,7 +175,7 @@ class StarterConfig:
         if self._task and "k" in self._task.settings:
             length = common_length(self._sample, self._fields["y_pred"])
             k = self._inference.config.k or min(length or DEFAULT_K, DEFAULT_K)
-            yield _line("k", k, "how many ranks count. A state keeps the k that it began with")
+            yield _line("k", k, "how many top items are scored. Changing it needs a new store")
 
     def _format_options(self) -> Iterator[str]:
         values, fields = self._sample.values, self._fields
@@ -183,12 +192,14 @@ class StarterConfig:
                 continue
             is_needed = (found.ambiguous & (self._sample.favours_commas | ~found.customary)).any()
             if (answer := decisive_format(found.votes)) and (is_needed or answer != "."):
-                yield _line(key, answer, "as the values show")
+                yield _line(key, answer, "inferred from the records")
             elif is_needed:
                 self.questions.append(f"{key}, which is {choices}")
                 yield _line(key, "?", f"{choices}: the values fit more than one")
         if times:
-            yield "# " + _line("timezone", "Europe/Berlin", "of times that name none, if not UTC")
+            yield "# " + _line(
+                "timezone", "Europe/Berlin", "for timestamps without a zone. Default: UTC"
+            )
 
     def _is_segment(self, name: str) -> bool:
         if (
@@ -221,12 +232,12 @@ class StarterConfig:
         counts_up = len(set(numbers.tolist())) > 2 and (np.diff(numbers) >= 0).all()
         return kind in ("binary", "whole numbers", "fractions") and not counts_up
 
-    def _rules(self) -> Iterator[str]:
+    def _ending(self) -> Iterator[str]:
         watched = [PREDICTION, "*"] if self._features else PREDICTION
         values = {"fields": watched, "pause": self._pause()}
         return (
             line.format_map({k: _value(x, is_literal=True) for k, x in values.items()})
-            for line in _RULES
+            for line in _CLOSING_TABLES
         )
 
     def _pause(self) -> str:
@@ -255,12 +266,12 @@ class StarterConfig:
         yield _line("source", self._address)
         if self._where:
             pairs = (f"{_key(x)} = {_value(y, is_literal=True)}" for x, y in self._where.items())
-            yield f"where = {{ {', '.join(pairs)} }}  # other records are passed over"
+            yield f"where = {{ {', '.join(pairs)} }}  # other records are ignored"
         else:
-            yield '# where = { model = "fraud" }  # if several models share it'
+            yield '# where = { model = "fraud" }  # if several models share this source'
         yield ""
         lines: tuple[str, ...] = (
-            "[labels]  # if the labels come apart from the predictions",
+            "[labels]  # for labels that arrive separately from the predictions",
             _line(
                 "source", self._label_address or "labels.csv", "a file or kafka://HOST:PORT/TOPIC"
             ),
@@ -270,7 +281,11 @@ class StarterConfig:
             lines = (
                 *lines[:-1],
                 _line("wait", "1h", "how long a list waits for its clicks"),
-                _line("default", [], "no click. Delete it if only some lists are judged"),
+                _line(
+                    "default",
+                    [],
+                    "for a list with no click. Delete it if only some lists are judged",
+                ),
             )
         yield from (line if self._label_address else f"# {line}" for line in lines)
 

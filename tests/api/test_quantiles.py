@@ -256,7 +256,7 @@ def test_init_writes_a_configuration_that_runs(tmp_path, shape):
 
 def test_init_asks_for_the_levels_of_lists(tmp_path):
     (path := tmp_path / "log.jsonl").write_text(json.dumps({"y_true": 2, "y_pred": [1, 3]}) + "\n")
-    assert "settle: which levels" in streamkpi("init", path, "--task", "quantile").stderr
+    assert "decide: which levels" in streamkpi("init", path, "--task", "quantile").stderr
     assert "levels = [0.1, 0.9]" in streamkpi("init", path, "--levels", "0.1,0.9").stdout
 
 

@@ -15,6 +15,13 @@ def test_the_list_of_commands_cuts_no_summary_short(monkeypatch):
     assert [line for line in lines if line.endswith("...")] == []
 
 
+def test_arguments_are_shown_by_name_without_python_types():
+    text = " ".join(streamkpi("backfill", "--help").stdout.split())
+    assert text.startswith("Usage: streamkpi backfill [OPTIONS] TOML FILE... ")
+    assert "Arguments: TOML The monitor's configuration file. FILE... Files, folders" in text
+    assert "Options: --labels FILE" in text
+
+
 def test_every_flag_and_argument_has_help():
     flags = [(name, flag) for name, command in COMMANDS.items() for flag in command.params]
     assert len(flags) > len(COMMANDS)

@@ -1,5 +1,6 @@
 """`init` for one model of several, and for a store that must not grow for ever."""
 
+import re
 import tomllib
 
 import pandas as pd
@@ -33,7 +34,7 @@ def test_a_filter_that_finds_nothing_is_named(tmp_path):
     assert "FIELD=VALUE" in streamkpi("init", path, "--where", "country", status=2).stderr
 
 
-def test_labels_that_come_apart_get_a_wait(tmp_path):
+def test_separate_labels_get_a_wait(tmp_path):
     log = stream(3).rename(columns={"y_true": "label", "id": "request_id"})
     log.drop(columns="label").to_csv(tmp_path / "log.csv", index=False)
     log[["request_id", "label"]].to_csv(tmp_path / "labels.csv", index=False)
@@ -41,3 +42,14 @@ def test_labels_that_come_apart_get_a_wait(tmp_path):
     assert keys["labels"] == {"source": "labels.csv", "wait": "14d"}
     assert result["events"]["matched"] == 300
     assert '# wait = "14d"' in streamkpi("init", tmp_path / "log.csv").stdout
+
+
+def test_the_commented_tables_are_valid_once_uncommented(tmp_path, monkeypatch):
+    stream(1).to_csv(tmp_path / "log.csv", index=False)
+    stream(2).to_parquet(tmp_path / "validation.parquet")
+    text = streamkpi("init", "log.csv", cwd=tmp_path).stdout
+    text = re.sub(r"(?m)^# (?=\[|\w+ = [^\n]*$)(?!y_pred)", "", text)
+    assert {"labels", "reference", "notify", "serve"} <= tomllib.loads(text).keys()
+    (tmp_path / "m.toml").write_text(text)
+    monkeypatch.setenv("SLACK_URL", "http://127.0.0.1/slack")
+    assert "is valid" in streamkpi("validate", tmp_path / "m.toml").stdout

@@ -61,12 +61,16 @@ def format_of(database: Database) -> int | None:
         return None
     if application != _APPLICATION_ID:
         raise StoreError(f"{database.name} is a database, but not a streamkpi store")
+    check_format(database.name, version)
+    return int(version)
+
+
+def check_format(name: object, version: int) -> None:
     if not 1 <= version <= FORMAT:
         raise StoreError(
-            f"{database.name} is in format {version}, and this streamkpi reads up to format "
-            f"{FORMAT}: upgrade it"
+            f"{name} is in format {version}, and this streamkpi reads up to format {FORMAT}: "
+            "upgrade it"
         )
-    return int(version)
 
 
 def create(database: Database) -> None:

@@ -39,6 +39,7 @@ class Changelog(Protocol):
 
 
 class _Head(msgspec.Struct):
+    format: int  # of the tables that the changes are to
     version: str = ""  # drawn anew by each attempt at a batch
     first: int = 0
     end: int = 0
@@ -57,7 +58,8 @@ class BucketStore(Store):
     def __init__(self, config: Config, thresholds: Thresholds, log: Changelog, home: Path) -> None:
         self.config, self.windows, self._thresholds = config, Windowing.of(config), thresholds
         self._log, head, path = log, log.get(_HEAD), home / "tables.db"
-        self._head = msgspec.msgpack.decode(head, type=_Head) if head else _Head()
+        self._head = msgspec.msgpack.decode(head, type=_Head) if head else _Head(schema.FORMAT)
+        schema.check_format("the join's state in Spark's checkpoint", self._head.format)
         home.mkdir(parents=True, exist_ok=True)
         with ExitStack() as opened, database.store_errors(path):
             opened.enter_context(closing(database.lock(path)))

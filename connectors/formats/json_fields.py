@@ -19,8 +19,8 @@ from streamkpi.connectors.formats.json_plan import Plan
 from streamkpi.connectors.formats.json_scanner import Mode, Verdict
 from streamkpi.ingest.arrays import take_or_null
 from streamkpi.ingest.fields import comparable
-from streamkpi.ingest.paths import Step, has_batches, routes_of
-from streamkpi.ingest.projection import MOST_MATCHED, Projection
+from streamkpi.ingest.paths import ITEMS, Step, has_batches, roots_of, routes_of
+from streamkpi.ingest.projection import MOST_MATCHED, Projection, first_step
 from streamkpi.ingest.source import HEADERS, KEY, is_on_envelope
 from streamkpi.metrics.inputs.columns import Mask
 
@@ -32,10 +32,10 @@ class ScannedFields(NamedTuple):
 
 
 def can_scan(projection: Projection) -> bool:
-    """Not where a path into a Kafka key or header has to be followed along with the value's."""
+    """Not for the step [:], nor where a path into a Kafka key or header needs the value too."""
     for field in projection.paths:
-        has_envelope = any(root in (KEY, HEADERS) for root, _ in routes_of(field))
-        if has_envelope and (has_batches(field) or not is_on_envelope(field)):
+        has_envelope = not roots_of(field).isdisjoint((KEY, HEADERS))
+        if ITEMS in field or (has_envelope and (has_batches(field) or not is_on_envelope(field))):
             return False
     return not projection.sample_filter
 
@@ -124,9 +124,9 @@ def _step(key: str) -> Step:
 
 def _levels(field: str) -> Iterator[tuple[str, list[Step]]]:
     """Each pattern that `Projection.find` tries, with the way to the object that it is tried in."""
-    names = [field] if "," in field else field.split(".")
-    for depth in range(len(names)):
-        yield ".".join(names[depth:]), list(map(_step, names[:depth]))
+    yield field, []
+    if inner := first_step(field):
+        yield from ((pattern, [_step(inner[0]), *steps]) for pattern, steps in _levels(inner[1]))
 
 
 def _filter_for(wanted: object) -> Callable[[bytes], bool]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamkpi.connectors.formats.json_records import JsonDecoder, is_whole_record
-from streamkpi.connectors.kafka.envelopes import header_columns, is_on_envelope, key_column
+from streamkpi.connectors.kafka.envelopes import header_columns, key_column
 from streamkpi.connectors.kafka.framing import (
     Refused,
     Schemas,
@@ -27,7 +27,7 @@ from streamkpi.connectors.kafka.registry import Registry, RegistryUnavailable
 from streamkpi.errors import SourceError
 from streamkpi.ingest.decoding import column_at
 from streamkpi.ingest.fields import rows_matching
-from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest, pause
+from streamkpi.ingest.source import HEADERS, KEY, Batch, ReadRequest, is_on_envelope, pause
 from streamkpi.metrics.inputs.columns import Mask
 from streamkpi.times import LATEST, NO_TIME
 

@@ -12,13 +12,9 @@ import pyarrow.compute as pc
 from streamkpi.connectors.kafka.framing import Refused, Schemas, frame_of
 from streamkpi.connectors.kafka.messages import Messages
 from streamkpi.ingest.json_text import parse_json
-from streamkpi.ingest.paths import routes_of
+from streamkpi.ingest.paths import roots_of, routes_of
 from streamkpi.ingest.projection import Projection
-from streamkpi.ingest.source import HEADERS, KEY
-
-
-def is_on_envelope(field: str) -> bool:
-    return _roots_of(field) <= {KEY, HEADERS}
+from streamkpi.ingest.source import HEADERS
 
 
 def header_columns(messages: Messages, projection: Projection) -> dict[str, Any]:
@@ -26,7 +22,7 @@ def header_columns(messages: Messages, projection: Projection) -> dict[str, Any]
 
     If any field is more than that, they all take their path from a mapping for each message.
     """
-    fields = [field for field in projection.fields if HEADERS in _roots_of(field)]
+    fields = [field for field in projection.fields if HEADERS in roots_of(field)]
     names = {field: _header_named_by(field, messages) for field in fields}
     if projection.sample_filter or None in names.values() or set(fields) & set(projection.spread):
         lists = messages.header_lists()
@@ -63,10 +59,6 @@ def key_column(messages: Messages, schemas: Schemas) -> tuple[Any, dict[int, Ref
         return keys, {}
     refused = {row: key for row, key in enumerate(keys) if type(key) is Refused}
     return [None if type(key) is Refused else key for key in keys], refused
-
-
-def _roots_of(field: str) -> set[str]:
-    return {root for root, _ in routes_of(field) or [(field, ())]}
 
 
 def _header_named_by(field: str, messages: Messages) -> str | None:

@@ -96,6 +96,8 @@ def _checked(config: Config) -> Config:
     _check_fields(config)
     if TASKS[config.task].predicts_quantiles:
         _check_levels(config)
+    if TASKS[config.task].roles["y_true"].has_items and not config.labels:
+        _check_item_paths(config.metric_fields())
     _check_features(config)
     for side in ("predictions", "labels"):
         _check_source(config.table_of(side), side)
@@ -168,6 +170,22 @@ def _check_levels(config: Config) -> None:
         check_columns(f"fields.{role}", getattr(config.fields, role) or "", levels)
     if config.reference:
         check_columns("reference.fields.y_pred", config.reference.fields.y_pred or "", levels)
+
+
+def _check_item_paths(fields: Mapping[str, str]) -> None:
+    """Either mistake would give wrong figures, and reject no record."""
+    truth, ranking = fields["y_true"], fields["y_pred"]
+    if truth.count("[*]") > ranking.count("[*]"):
+        raise ConfigError(
+            f"fields.y_true: {shown(truth)} has a [*] that y_pred lacks, so each list would count "
+            "once for each relevant item. To read the items as one list, write "
+            f"{shown('[:]'.join(truth.rsplit('[*]', 1)))}"
+        )
+    if "[:]" in truth and ranking.startswith(truth.rpartition("[:]")[0] + "[:]"):
+        raise ConfigError(
+            f"fields.y_true: {shown(truth)} has a value for each ranked item, but y_true must "
+            'name the relevant items, as in ["a"] or {"a": 2}'
+        )
 
 
 def _check_features(config: Config) -> None:

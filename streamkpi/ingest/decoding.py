@@ -20,6 +20,7 @@ from streamkpi.ingest.paths import ROW, is_absent, paths_in, routes_of, walk
 from streamkpi.ingest.projection import matched_columns
 from streamkpi.ingest.source import Batch, ReadRequest, Source, is_on_envelope
 from streamkpi.ingest.unreadable_runs import UnreadableRuns
+from streamkpi.metrics.inputs.compounds import parse_literal
 
 
 def decoded(source: Source, request: ReadRequest) -> Generator[Batch | None, None, None]:
@@ -90,7 +91,7 @@ class Decoder:
         root, find = routes_of(field)[0].root, self._projection.find
         if field in batch.columns or root not in batch.columns:
             return None
-        return [find({root: value}, field) for value in as_compound(batch.columns[root])]
+        return [find({root: parse_literal(x)}, field) for x in as_compound(batch.columns[root])]
 
     def _check_fields(self, batch: Batch) -> None:
         """Warns of absent fields. That is no error, since later messages may have them."""

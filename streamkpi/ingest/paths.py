@@ -18,9 +18,13 @@ from streamkpi.metrics.values import defensive_copy
 
 ROW = "@row"  # a row's number in its batch, from 0
 ROWS = "@rows"  # a step to the rows of a model server's flat output
+ITEMS = "[:]"  # a step to a list's items that keeps them one value, where [*] makes them rows
 
 _ALTERNATIVE = re.compile(r'(?:\["[^"]*+"\]|[^|])++')
-_STEP = re.compile(r'\["(?P<quoted>[^"]*+)"\]|\[(?P<index>-?[0-9]{1,9}|\*)\]|\.(?P<name>[^.\[\]]+)')
+_STEP = re.compile(
+    r'\["(?P<quoted>[^"]*+)"\]|\[(?P<index>-?[0-9]{1,9}|\*)\]|(?P<items>\[:\])'
+    r"|\.(?P<name>[^.\[\]]+)"
+)
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 _PLAIN_NAME = re.compile(r"[^.\[\]|]+(?<!\s)")
 
@@ -52,6 +56,11 @@ def routes_of(field: str) -> tuple[Route, ...]:
     return tuple(filter(None, routes))
 
 
+def roots_of(field: str) -> set[str]:
+    """The keys of a record that the field may be in."""
+    return {route.root for route in routes_of(field)} or {field}
+
+
 def has_batches(field: str) -> bool:
     return any(step.key is None for route in routes_of(field) for step in route.steps)
 
@@ -75,6 +84,9 @@ def walk(value: Any, steps: tuple[Step, ...]) -> Any:
         if key == ROWS:
             value = rows_in(lines_in(value) or _as_container(value, in_lines=False))
             continue
+        if key == ITEMS:
+            items, inner = _as_container(value, in_lines=False), steps[at + 1 :]
+            return [walk(each, inner) for each in items] if isinstance(items, list) else None
         if type(value) is not dict:
             value = _as_container(value, in_lines=key is None)
             if isinstance(value, list) and key is None:

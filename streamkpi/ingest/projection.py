@@ -189,8 +189,8 @@ class Projection:
             values = {} if "*" in name else dict.fromkeys(listed_in(name))
             values |= {label: record[key] for key, label in keys.items()}
             return None if all(map(is_missing, values.values())) else values
-        first, dot, rest = name.partition(".")
-        return self._gather(record.get(first), rest) if dot and "," not in name else None
+        inner = first_step(name)
+        return self._gather(record.get(inner[0]), inner[1]) if inner else None
 
     def lacking(self, found: Container[str]) -> Iterator[tuple[str, str]]:
         """Each required field that is not among those found, with its purpose."""
@@ -206,6 +206,14 @@ class Projection:
         nearest = near_miss(name, set(names) - set(self.fields))
         purpose = "" if name == role else f" for {role}"
         return f"{shown(name)}{purpose}{f' ({nearest})' if nearest else ''}. {they_are} {listed}"
+
+
+def first_step(spread: str) -> tuple[str, str] | None:
+    """The key that a pattern or a list of columns leads into, and what it names in there."""
+    parts = [name.partition(".") for name in listed_in(spread)]
+    if not all(dot and key == parts[0][0] for key, dot, _ in parts):
+        return None
+    return parts[0][0], ",".join(rest for *_, rest in parts)
 
 
 def matched_columns(rows: Sequence[dict[str, Any] | Several]) -> dict[str, list[Any]]:

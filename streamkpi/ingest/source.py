@@ -19,7 +19,7 @@ from streamkpi.errors import SourceError
 from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.ingest.arrays import Rows
 from streamkpi.ingest.columns import take_rows, to_array
-from streamkpi.ingest.paths import routes_of
+from streamkpi.ingest.paths import roots_of
 from streamkpi.ingest.projection import Projection
 from streamkpi.metrics.inputs.columns import RowErrors
 from streamkpi.times import Times
@@ -43,7 +43,7 @@ log = logging.getLogger("streamkpi")
 
 def is_on_envelope(field: str) -> bool:
     """Whether the field is in a Kafka message's key or headers, and not in its value."""
-    return {root for root, _ in routes_of(field) or [(field, ())]} <= {KEY, HEADERS}
+    return roots_of(field) <= {KEY, HEADERS}
 
 
 class SharedWork:

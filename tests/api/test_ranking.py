@@ -16,6 +16,7 @@ from support.records import as_jsonl
 from support.serving import filled, get, scraped, served
 
 KEYS = {"task": "ranking", "k": 4, "window": "1h", "segments": ["country"]}
+OBJECT_PATHS = {"y_pred": "items[:].sku", "y_true": "session.clicks[:].sku"}
 
 
 def write(records, path):
@@ -55,6 +56,38 @@ def test_files_by_window_and_segment(tmp_path, name, form):
     for row in result["segments"]:
         own = [x for x in records if x["country"] == row["segment"]["country"]]
         assert_close(row["metrics"], scored(own, 4))
+
+
+def as_objects(record):
+    items, clicks = ([{"sku": x, "price": 1.5} for x in record[y]] for y in ("y_pred", "y_true"))
+    return {"items": items, "session": {"clicks": clicks}}
+
+
+@pytest.mark.parametrize("form", ["records", "batches", "jsonl", "csv", "parquet"])
+def test_a_path_picks_a_key_from_each_object(tmp_path, form):
+    records = [x | {"y_true": list(x["y_true"])} for x in recommendations(120)]
+    source, fields = list(map(as_objects, records)), OBJECT_PATHS
+    if form == "batches":
+        source = [{"calls": source[:100]}, {"calls": source[100:]}]
+        fields = {role: f"calls[*].{path}" for role, path in fields.items()}
+    elif form == "parquet":
+        pq.write_table(pa.Table.from_pylist(source), source := tmp_path / "log.parquet")
+    elif form != "records":
+        source = write(source, tmp_path / f"log.{form}")
+    assert_close(report(source, k=4, fields=fields).to_dict()["metrics"], scored(records, 4))
+
+
+def test_a_path_that_splits_a_list_says_what_to_write(tmp_path):
+    log = write(list(map(as_objects, recommendations(20))), tmp_path / "log.jsonl")
+    for truth in ("session.clicks[:].sku", "session.clicks[*].sku"):
+        flags = "--k", "4", "--y-pred", "items[*].sku", "--y-true", truth
+        assert "write 'items[:].sku'" in streamkpi("report", log, *flags, status=1).stderr
+    for truth, advice in [
+        ("session.clicks[*].sku", r"write 'session\.clicks\[:\]\.sku'"),
+        ("items[:].clicked", "must name the relevant items"),
+    ]:
+        with pytest.raises(ConfigError, match=advice):
+            report(log, k=4, fields=OBJECT_PATHS | {"y_true": truth})
 
 
 def test_a_click_in_a_column_with_gaps(tmp_path):

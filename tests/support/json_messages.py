@@ -61,6 +61,7 @@ CASES = {
     "pattern": multiclass("p_*", lambda rng: classes(rng, "p_")),
     "nested pattern": multiclass("out.p_*", lambda rng: {"out": classes(rng, "p_")}),
     "listed": multiclass("b,a,é", classes),
+    "nested list": multiclass("out.b,out.a,out.é", lambda rng: {"out": classes(rng)}),
     "sets": (
         {"task": "multilabel", "fields": {"y_pred": "rows[*]"}},
         lambda rng: {"y_true": rng.sample("abc", rng.randrange(3)), "rows": [["c", "a"], []]},

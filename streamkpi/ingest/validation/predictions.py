@@ -17,6 +17,7 @@ from streamkpi.ingest.arrays import Rows
 from streamkpi.ingest.columns import as_coded, as_numbers
 from streamkpi.ingest.events import Events, FieldValues, Identities
 from streamkpi.ingest.parsing.ids import NO_IDS, Ids, read_any_ids, read_ids
+from streamkpi.ingest.paths import ITEMS
 from streamkpi.ingest.projection import Projection
 from streamkpi.ingest.scores import plain_scores
 from streamkpi.ingest.source import Batch, renumbered
@@ -28,6 +29,7 @@ from streamkpi.ingest.validation.segments import read_segments
 from streamkpi.metrics.base import Validated
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Coded, Mask, RowErrors
+from streamkpi.metrics.task import Task
 from streamkpi.metrics.values import is_missing, missing
 from streamkpi.times import NO_TIME, Times
 
@@ -41,6 +43,7 @@ _OVERRULED = (
     "The records have a y_pred, which decides the predicted class in place of the score and the "
     'threshold. To ignore it, set the field y_pred to "".'
 )
+_OF_SPLIT_LISTS = "y_pred must list", "the lists of a batch"  # how those rejects' reasons start
 _OWN_LABELS = "The predictions have a y_true. It is ignored, since their labels come apart."
 _NO_ID = (
     "A prediction has no usable {}, so a repeat of it would count twice. Name the fields that "
@@ -127,6 +130,7 @@ class PredictionValidator:
         self._needs_times = needs_times or bool(config.fields.timestamp)
         self._warned: set[str] = set()
         self._timed = {} if timed is None else timed  # by source
+        self._path_advice = _path_advice(self._template.task, self._fields)
         # A y_pred that nobody named can quietly overrule what the user did name.
         overruled = config.threshold is not None or config.fields.y_score not in (None, "y_score")
         self._may_overrule = config.fields.y_pred is None and (
@@ -149,6 +153,12 @@ class PredictionValidator:
         id_columns = self._ids(batch, wanted, row_errors)
         raw = self._columns(batch, row_errors)
         checked = self._template.read_columns(raw, row_errors, as_records=True)
+        if self._path_advice:
+            row_errors |= {
+                row: reason + self._path_advice
+                for row, reason in row_errors.items()
+                if reason.startswith(_OF_SPLIT_LISTS)
+            }
         segments, crossed = read_segments(
             config, lambda x: batch.read(fields.coded_column, x, {}), row_errors
         )
@@ -299,6 +309,14 @@ def unfiltered(batch: Batch, wanted: Mask) -> Rows | None:
     kept = wanted.copy()
     kept[:1] = kept[list(batch.decode_errors)] = True
     return None if kept.all() else np.flatnonzero(kept)
+
+
+def _path_advice(task: Task, fields: Mapping[str, str]) -> str:
+    """For a ranking named as items[*].sku, which splits its list into rows."""
+    start, star, end = fields.get("y_pred", "").rpartition("[*]")
+    if not (star and task.roles["y_pred"].has_items):
+        return ""
+    return f". [*] makes a row of each item: for one list, write {shown(start + ITEMS + end)}"
 
 
 def _has_values(column: Any) -> bool:

@@ -81,7 +81,7 @@ class Items(ItemReader):
             if len(keys) != 1:
                 raise InvalidEvent(
                     f"an object in y_pred needs one of the keys {', '.join(_ID_KEYS)}, "
-                    f"got {shown(item)}"
+                    f"got {shown(item)}. To use another key, name the field as in items[:].sku"
                 )
             item = item[keys[0]]
         return item_name(field, item)

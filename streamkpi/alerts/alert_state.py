@@ -16,7 +16,7 @@ class AlertState(msgspec.Struct, array_like=True):
         return "ok" if self.turned is None else "pending"
 
     def breach(self, time: int, lasting: int = 0) -> bool:
-        """Returns whether it has just opened, which takes a breach that lasts."""
+        """Records a breach. Returns True if it has lasted for `lasting`, and so opens the alert."""
         if self.opened is not None:
             self.turned = None
         elif self._has_lasted(time, lasting):
@@ -25,7 +25,7 @@ class AlertState(msgspec.Struct, array_like=True):
         return False
 
     def recover(self, time: int, lasting: int = 0) -> int | None:
-        """Once the recovery of an alert has lasted, returns when it began."""
+        """Records a good window. If that resolves the alert, returns when the recovery began."""
         if self.opened is not None and not self._has_lasted(time, lasting):
             return None
         began = None if self.opened is None else self.turned

@@ -15,7 +15,7 @@ from streamkpi.alerts.losses import Losses
 
 
 class BaselineSeries:
-    """What a slice's CUSUMs would have watched in each window."""
+    """The readings of one loss or field in each window of a slice's baseline."""
 
     def __init__(self, reader: Reader | None = None) -> None:
         """A loss needs no reader."""
@@ -50,7 +50,7 @@ class BaselineSeries:
     def limits(
         self, tolerance: float, rivals: int, incidents: float = LARGEST_SHARE
     ) -> list[tuple[ControlLimits, list[Span]]]:
-        """Each CUSUM's, with the incidents that it left out: at most that share of the windows."""
+        """Each CUSUM's limits, and the incidents left out: at most the share `incidents` in all."""
         reader = self.reader
         return [
             fit_without_incidents(

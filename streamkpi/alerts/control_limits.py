@@ -9,19 +9,25 @@ from numpy.typing import NDArray
 
 from streamkpi.metrics.inputs.columns import Floats
 
-LARGEST_STEP = 3.0  # so that no single window opens or resolves an alert
-_CALM = 4.0  # the most evidence that the baseline itself may raise
-_LEAST_VARIANCE = 1e-24
+LARGEST_STEP = 3.0  # the most evidence from one window, so that none opens or resolves an alert
+LEAST_VARIANCE = 1e-24
 
-Scale = Callable[[float], float]  # from a mean, what the tolerance is a fraction of
+_CALM = 4.0  # the most evidence that the baseline itself may raise
+
+Scale = Callable[[float], float]  # gives `ControlLimits.scale` for a mean
 
 
 def scale_of_errors(rate: float) -> float:
     return min(rate, 1 - rate)
 
 
+def alert_limit(clear: float, wander: float, scale: float) -> float:
+    """Above the clear limit by the usual variation, so that an alert does not flap."""
+    return clear + min(2 * wander, 0.2 * scale)
+
+
 class Series(NamedTuple):
-    """Each column has an item for every window that had events."""
+    """A loss or a share over time. Each column has an item for every window that had events."""
 
     starts: NDArray[np.int64]
     counts: Floats
@@ -40,13 +46,13 @@ class ControlLimits(NamedTuple):
     scale: float  # what the tolerance is a fraction of
     variance: float  # of one event
     wander: float  # the standard deviation between windows, beyond what chance explains
-    clear: float
-    alert: float
-    margin: float  # for comparing many series at once: how far too low a baseline may be
-    damping: float = 1.0
+    clear: float  # windows below this are evidence that an open alert is over
+    alert: float  # windows above this are evidence for an alert
+    margin: float  # how far chance may have put the mean too low, given how many series there are
+    damping: float = 1.0  # divides the evidence, where neighbouring windows are correlated
 
     def weight(self, count: Any) -> Any:
-        """The evidence that a window of `count` events gives, for each unit past a line."""
+        """The evidence that a window of `count` events gives, for each unit past a limit."""
         noise = self.damping * (self.wander**2 + self.variance / count)
         return 2 * (self.alert - self.mean - self.margin) / noise
 
@@ -56,7 +62,7 @@ class ControlLimits(NamedTuple):
 
 
 def fit_limits(series: Series, tolerance: float, rivals: int = 1) -> ControlLimits:
-    """`rivals` is how many series the rule has. Among many, some have a low baseline by chance."""
+    """`rivals` is the number of series in the rule. The more there are, the wider the margin."""
     counts, means = series.counts, series.means
     events = float(counts.sum())
     if series.variances is None:
@@ -65,14 +71,14 @@ def fit_limits(series: Series, tolerance: float, rivals: int = 1) -> ControlLimi
     else:
         mean = float(counts @ means) / events
         variance = float(counts @ (series.variances + (means - mean) ** 2)) / events
-        variance = max(variance, _LEAST_VARIANCE)
+        variance = max(variance, LEAST_VARIANCE)
     excess = float(counts @ (means - mean) ** 2) - len(counts) * variance
     wander = math.sqrt(max(excess, 0) / events)
     scale = (series.scale or scale_of_errors)(mean) if series.variances is None else mean
     error = math.sqrt(variance / events)
     margin = error * math.sqrt(2 * math.log(rivals))
     clear = mean + margin + tolerance * scale + error
-    alert = clear + min(2 * wander, 0.2 * scale)
+    alert = alert_limit(clear, wander, scale)
     limits = ControlLimits(mean, scale, variance, wander, clear, alert, margin)
     # Damping absorbs cycles and autocorrelation: it rises until the baseline itself is calm.
     steps, damping = limits.evidence(series), 1.0

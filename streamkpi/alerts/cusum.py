@@ -1,4 +1,4 @@
-"""Gathers the evidence that a series has risen past its baseline, and then that it is back."""
+"""The CUSUM: it adds up the evidence that a series has risen, and then that it is back."""
 
 import math
 
@@ -25,14 +25,16 @@ class Cusum(msgspec.Struct, array_like=True, gc=False):
     limits: ControlLimits
     evidence: float = 0.0
     is_open: bool = False
-    recent: Level = Level()  # the last windows that have each raised the evidence, or the last one
-    high: Level = Level()  # those that have held it at its limit
-    episode: Level = Level()  # all since the evidence was last 0
+    recent: Level = (
+        Level()
+    )  # the latest run of windows that raised the evidence, or else the last one
+    high: Level = Level()  # the windows that have held the evidence at its limit
+    episode: Level = Level()  # all the windows since the evidence was last 0
 
     def update(
         self, count: float, mean: float, limit: float, largest: float, *, may_open: bool
     ) -> None:
-        """`largest` is the most evidence that one window can give."""
+        """It opens at `limit` evidence, and closes at 0. One window gives at most `largest`."""
         if not self.evidence and mean <= self.limits.alert:  # as nearly always, so it must be quick
             self.episode = self.recent = Level(1, count, mean)
             return
@@ -53,7 +55,7 @@ class Cusum(msgspec.Struct, array_like=True, gc=False):
             self.is_open = False
 
     def credit_clean(self, count: float, mean: float, largest: float) -> None:
-        """A fault ends at once, so a clean window counts against the fault's own share."""
+        """A quality fault ends abruptly, so a clean window counts by its distance below it."""
         if self.is_open and mean <= self.limits.clear and self.high.windows:
             self.evidence = max(
                 self.evidence - min(count * (self.high.mean - mean), largest / 3), 0.0
@@ -66,8 +68,9 @@ class Cusum(msgspec.Struct, array_like=True, gc=False):
         self.evidence, self.is_open = limit, True
 
     def _closing_limits(self, limit: float) -> ControlLimits:
-        """With few errors, a rise as slight as the tolerance takes weeks to rule out. So the end of
-        an episode that was far worse is held against the least rise that a day or so can show.
+        """Higher limits for ending a large episode, at a rise that about a day can rule out.
+
+        With few errors, ruling out a rise as slight as the tolerance would take weeks.
         """
         limits, episode = self.limits, self.episode
         noise = limits.variance * episode.windows / episode.events
@@ -79,7 +82,7 @@ class Cusum(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def was_large(self) -> bool:
-        """Whether the last episode stood so high that no trough of a cycle could have hidden it."""
+        """Whether the last episode was so high that a cycle's trough cannot pass for its end."""
         limits, high = self.limits, self.high
         doubt = 3 * limits.wander + 2 * math.sqrt(limits.variance / max(high.events, 1))
         return high.mean > limits.clear + 0.2 * limits.scale + doubt

@@ -51,7 +51,7 @@ class DriftState(msgspec.Struct, array_like=True):
     risks: int  # the CUSUMs that chance can open: not those of bins that the baseline left empty
     alert: AlertState = msgspec.field(default_factory=AlertState)
     checks: QualityChecks | None = None
-    wanders_for_days: bool = False  # so a slight episode is likely to be followed by more
+    wanders_for_days: bool = False  # whole days differ, so slight episodes tend to recur
 
     @property
     def reader(self) -> Reader | None:
@@ -75,14 +75,14 @@ class DriftState(msgspec.Struct, array_like=True):
     def update(
         self, sample: Sample, limit: float, detected: bool | None = None
     ) -> tuple[float, list[float]]:
-        """Returns the readings. With a detector, `detected` opens, and evidence only closes."""
+        """Returns the readings. With a River detector, only `detected` can open a CUSUM."""
         count, means = readings(self.reader, sample)
         largest = limit / _WINDOWS_FOR_QUALITY if self.checks else LARGEST_STEP
         for cusum, mean in zip(self.cusums, means, strict=True):
             cusum.update(count, mean, limit, largest, may_open=detected is None)
             if self.checks:
                 cusum.credit_clean(count, mean, largest)
-        if detected:  # in the reading that has risen most. Others are past their lines by chance
+        if detected:  # open only the reading that has risen most, as others may be chance
             pairs = zip(self.cusums, means, strict=True)
             rises = [x.limits.weight(count) * (mean - x.limits.clear) for x, mean in pairs]
             if max(rises) > 0:
@@ -114,7 +114,7 @@ class DriftState(msgspec.Struct, array_like=True):
         return max(recovery, 7 * DAY) if self.wanders_for_days else recovery
 
     def new_fault(self, was_open: list[bool], windows: int) -> int | None:
-        """A check that has just opened, and began well after a fault so many windows old."""
+        """The index of a check that has just opened, well after the fault that is `windows` old."""
         for at, check in enumerate(self.checks.checks if self.checks else ()):
             cusum = self.cusums[at]
             is_later = cusum.episode.windows + _WINDOWS_FOR_QUALITY < windows
@@ -134,13 +134,13 @@ class DriftState(msgspec.Struct, array_like=True):
         def strength(at: int) -> tuple[float, float]:
             cusum, limits = self.cusums[at], self.cusums[at].limits
             rise = (cusum.recent.mean - limits.mean) / max(limits.alert - limits.mean, 1e-300)
-            # Checks come in the order of how much they tell.
+            # Checks are listed with the most informative first.
             return cusum.evidence, -at if self.checks and cusum.evidence else round(rise, 9)
 
         return max(range(len(self.cusums)), key=strength)
 
     def unusual_for(self) -> int:
-        """For how many windows in a row it has had some evidence, or has been at one value."""
+        """For how many windows in a row the field has had some evidence, or only one value."""
         episodes = [cusum.episode.windows for cusum in self.cusums if cusum.evidence]
         return max([self.checks.runs.length if self.checks else 0, *episodes])
 

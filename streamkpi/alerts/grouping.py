@@ -7,7 +7,8 @@ import msgspec
 
 from streamkpi.alerts.drift_state import DriftState
 
-# Shares of the evidence that opens an alert. Chance gives some of drift, but hardly any of faults.
+# Shares of the evidence that opens an alert. A quality check needs less, as it seldom has any by
+# chance.
 _TO_BE_LISTED_AS_BROKEN, _TO_BE_LISTED, _TO_BE_SUSPECTED = 1 / 2, 5 / 6, 1 / 5
 _WINDOWS_TO_JOIN = 24
 
@@ -32,7 +33,7 @@ class FieldGroup(msgspec.Struct, array_like=True):
 def new_group(
     opened: list[str], fields: Mapping[str, DriftState], slot: int, time: int, limit: float
 ) -> FieldGroup:
-    """Of the fields that have just opened, and those that have nearly done so in the same time."""
+    """Groups the fields that have just opened with those that have nearly done so meanwhile."""
     group, since = FieldGroup(slot, list(opened)), max(fields[x].unusual_for() for x in opened)
     for field, drift in fields.items():
         if drift.alert.opened is not None:

@@ -1,4 +1,4 @@
-"""Finds the incidents inside a baseline. Taken for normal, one would hide later ones."""
+"""Finds the incidents inside a baseline. Left in, they would widen its limits."""
 
 import numpy as np
 

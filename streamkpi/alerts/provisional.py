@@ -1,7 +1,7 @@
 """Limits for a series that has no baseline of its own: from reference data, or from its peers.
 
-Those give the mean and the variance of an event, but not how much windows differ. So the limits
-start wide, though a broken model crosses them within a few windows.
+Both sources give the mean and the variance of an event, but not how much windows differ. So the
+limits start wide, though a broken model still crosses them within a few windows.
 """
 
 import math
@@ -10,7 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamkpi.alerts.baseline_series import BaselineSeries, new_state
-from streamkpi.alerts.control_limits import ControlLimits, Scale, scale_of_errors
+from streamkpi.alerts.control_limits import (
+    LEAST_VARIANCE,
+    ControlLimits,
+    Scale,
+    alert_limit,
+    scale_of_errors,
+)
 from streamkpi.alerts.drift_state import DriftState, Reader, Sample, readings
 from streamkpi.alerts.fields.quality import TOLERANCE, QualityChecks
 from streamkpi.alerts.fields.sample import FieldSample
@@ -19,7 +25,7 @@ from streamkpi.alerts.losses import Losses
 
 # At first, as shares of the scale: the wander that is assumed, and how much wider the limits are.
 _WANDER, _WIDENING = 0.15, 0.2
-_UNLUCKY = 20  # a reference's mean is taken to be the lowest of so many
+_REFERENCE_DRAWS = 20  # the margin allows for a reference that is the lowest of so many samples
 _LARGEST_INCIDENTS = 0.6  # the first windows are few, so an incident can fill many of them
 _SPREADS = 3  # standard deviations between the peers
 
@@ -37,7 +43,7 @@ def from_reference(
 ) -> DriftState:
     if isinstance(sample, Losses):
         limits = [
-            _widened(of_losses(sample, rivals), tolerance, 1, is_share=sample.variance is None)
+            _widened(_of_losses(sample, rivals), tolerance, 1, is_share=sample.variance is None)
         ]
         return new_state(limits, None, [], 0, 1)
     assert reader
@@ -57,7 +63,7 @@ def from_reference(
 
 
 def narrow(drift: DriftState, live: BaselineSeries, tolerance: float, progress: float) -> None:
-    """Takes the variation from the live windows so far, which are that share of a baseline."""
+    """Fits the limits to the live windows' variation. `progress` is their share of a baseline."""
     fits, series = live.limits(tolerance, 1, _LARGEST_INCIDENTS), next(live.series())
     for cusum, (own, _) in zip(drift.cusums, fits, strict=True):
         limits = cusum.limits._replace(wander=own.wander, damping=own.damping)
@@ -67,18 +73,20 @@ def narrow(drift: DriftState, live: BaselineSeries, tolerance: float, progress: 
     drift.wanders_for_days = not live.reader and wanders_for_days(series, *fits[0])
     if drift.checks and isinstance(live.reader, QualityChecks) and live.reader.runs.learn():
         runs = drift.checks.runs
-        runs.allowed, runs.unproven = runs.allowed if runs.is_stuck else live.reader.runs.allowed, 0
+        runs.unproven = 0
+        if not runs.is_stuck:
+            runs.allowed = live.reader.runs.allowed
 
 
-def of_losses(losses: Losses, rivals: int) -> ControlLimits:
-    """Without lines."""
+def _of_losses(losses: Losses, rivals: int) -> ControlLimits:
+    """The mean and variance only. `_widened` then sets the clear and alert limits."""
     if losses.variance is None:
         return _of_share(losses.mean, losses.events, scale_of_errors, rivals)
     return _unfitted(losses.mean, losses.mean, losses.variance, losses.events, rivals)
 
 
 class Canary(NamedTuple):
-    """Judges a new slice by the loss of its peers, and beyond the spread between them."""
+    """Limits for a new slice: the loss of the other slices, plus the spread between those."""
 
     limits: ControlLimits
     target_scale: float  # 0 if the loss has no unit
@@ -113,8 +121,8 @@ class Canary(NamedTuple):
 
     @classmethod
     def beside(cls, whole: Losses, tolerance: float) -> "Canary":
-        """Where nothing tells how far the slices differ, only a plainly broken one stands out."""
-        limits, is_zero_one = of_losses(whole, 1), whole.variance is None
+        """From the whole stream. The spread between slices is unknown, so these are wide."""
+        limits, is_zero_one = _of_losses(whole, 1), whole.variance is None
         to_chance = max(0.5 - limits.mean, 0)
         room = (
             max(min(2 * limits.mean, to_chance), to_chance / 2) if is_zero_one else 3 * limits.mean
@@ -131,7 +139,7 @@ class Canary(NamedTuple):
 
 
 def _doubt(reader: Reader | None) -> float:
-    """A quality check allows for the seasons already."""
+    """How much of the widening applies. A quality check's limits already allow for seasons."""
     return TOLERANCE if isinstance(reader, QualityChecks) else 1
 
 
@@ -152,17 +160,17 @@ def _of_share(share: float, events: float, scale: Scale, rivals: int) -> Control
 
 
 def _of_bin(share: float, events: float, scale: Scale, rivals: int) -> ControlLimits:
-    """A count of a few is further below its true mean than a normal law says."""
+    """With a wider margin for small counts, which the normal approximation understates."""
     limits = _of_share(share, events, scale, rivals)
-    skew = math.log(_UNLUCKY * rivals) / events * (1 - limits.mean) ** 2
+    skew = math.log(_REFERENCE_DRAWS * rivals) / events * (1 - limits.mean) ** 2
     return limits._replace(margin=limits.margin + skew)
 
 
 def _unfitted(
     mean: float, scale: float, variance: float, events: float, rivals: int
 ) -> ControlLimits:
-    margin = math.sqrt(variance / events * 2 * math.log(_UNLUCKY * rivals))
-    return ControlLimits(mean, scale, max(variance, 1e-24), 0, mean, mean, margin)
+    margin = math.sqrt(variance / events * 2 * math.log(_REFERENCE_DRAWS * rivals))
+    return ControlLimits(mean, scale, max(variance, LEAST_VARIANCE), 0, mean, mean, margin)
 
 
 def _widened(
@@ -174,5 +182,5 @@ def _widened(
     wander = max(limits.wander, doubt * _WANDER * room)
     clear = limits.mean + limits.margin + tolerance * limits.scale + doubt * _WIDENING * room
     return limits._replace(
-        wander=wander, clear=clear, alert=clear + min(2 * wander, 0.2 * limits.scale)
+        wander=wander, clear=clear, alert=alert_limit(clear, wander, limits.scale)
     )

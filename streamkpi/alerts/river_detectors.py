@@ -11,7 +11,6 @@ import numpy as np
 
 from streamkpi.alerts.drift_state import Sample
 from streamkpi.alerts.losses import Losses
-from streamkpi.analysis.sketch import NumberBins
 
 # Not FHDDM, which in River 0.27 detects a fall in errors.
 FOR_ERRORS = ["DDM", "EDDM", "HDDMA", "HDDMW"]
@@ -45,8 +44,8 @@ def _events(sample: Sample, start: int) -> list[float]:
     if isinstance(sample, Losses):
         count, values, weights = sample.events, sample.values, sample.weights
     else:
-        numbers = NumberBins(sample.sketch)
-        count, values, weights = numbers.count, numbers.greatest, numbers.counts
+        _, values, weights, _ = sample.sketch.numbers.bins().T
+        count = float(weights.sum())
     if not (size := int(min(count, _MOST_EVENTS))):
         return []
     random = np.random.default_rng(abs(start))

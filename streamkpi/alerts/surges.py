@@ -1,6 +1,6 @@
 """While a loss alert is open, tells when the loss gets much worse still.
 
-The present is the mean of the last half day. It is compared with the worst of the recent past,
+The present loss is the mean of the last half day. It is compared with the worst of the recent past,
 since an open alert shows that the baseline no longer describes the stream.
 """
 
@@ -18,7 +18,7 @@ _MOST_BLOCKS = 12
 _SAMPLES_A_SPAN = 4
 _MANY_EVENTS = 100
 _PERCENTILE = 0.98
-_CREEP = 2  # the usual loss follows a slow rise only so far past what the alerts have told of
+_CREEP = 2  # the usual loss may creep up to this multiple of the worst that an alert reported
 _STREAK = 3  # windows in a row, so that no wild value is a surge
 
 
@@ -38,18 +38,18 @@ class SurgeTerms(NamedTuple):
         return cls(span, block, every, baseline // window, is_zero_one)
 
     def line(self, loss: float) -> float:
-        """Much worse than this loss. An error rate cannot always double."""
+        """The loss that counts as much worse: double, or for an error rate at most halfway to 1."""
         return min(2 * loss, (1 + loss) / 2) if self.is_zero_one else 2 * loss
 
 
 class Plateau(msgspec.Struct, array_like=True):
-    """The loss that an open alert has told of."""
+    """The loss that an open alert has reported."""
 
     slot: int
     level: float
     before: float = 0  # for a surge: the worst that was usual until then
     age: int = 0
-    calm: int = 0  # how many windows it has been back at that
+    calm: int = 0  # for how many windows the loss has been back near `before`
     calm_since: int = 0
 
 
@@ -60,7 +60,7 @@ class Surges(msgspec.Struct, array_like=True):
     streak: Level = Level()  # the last windows that were each well above the usual
     latest: list[Level] = []  # the last few windows
     plateaus: list[Plateau] = []  # of the first alert, and then of each open surge
-    worst_told: float = 0  # since the first alert opened
+    worst_told: float = 0  # the highest loss reported since the first alert opened
 
     @property
     def present(self) -> Level:
@@ -87,7 +87,7 @@ class Surges(msgspec.Struct, array_like=True):
             del self.history[: -(terms.memory // terms.sampled_every + _SAMPLES_A_SPAN)]
 
     def _shown_by(self, terms: SurgeTerms, plateau: Plateau) -> float:
-        """The rise that a new alert is about, as the windows after it complete it. Later, 0."""
+        """The loss just after an alert opened, which shows the whole of its rise. Later, 0."""
         if plateau.before:  # a surge takes a span to show whole
             return self.present.mean if plateau.age <= terms.span else 0
         # A step may have begun inside the window that opened the alert. The next has all of it.
@@ -96,7 +96,7 @@ class Surges(msgspec.Struct, array_like=True):
         return _pooled(self.latest).mean if plateau.age <= _STREAK else 0
 
     def usual(self, terms: SurgeTerms, floor: float) -> float:
-        """The worst of the recent past, and of what the open alerts have told of."""
+        """The worst of the recent past, and of what the open alerts have reported."""
         past = sorted(self.history[:-_SAMPLES_A_SPAN])
         worst = past[round(_PERCENTILE * (len(past) - 1))] if past else 0
         worst = min(worst, _CREEP * self.worst_told) if self.plateaus else worst

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 from streamkpi.metrics import envelope
-from streamkpi.metrics.base import check_same
+from streamkpi.metrics.inputs.arguments import check_same
 
 BUFFER_SIZE = 1024  # single events are buffered, so that they are counted at array speed
 

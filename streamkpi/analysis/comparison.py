@@ -12,9 +12,10 @@ from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
 from streamkpi.analysis.score_or_label import by_role, has_numbered_classes, is_score
 from streamkpi.analysis.sequence import ConfidenceSequence
 from streamkpi.errors import InvalidEvent, counted, shown, suggestion
-from streamkpi.metrics.base import FEWEST_BINS, Metrics, checked_columns, finite, raise_first
+from streamkpi.metrics.base import FEWEST_BINS, Metrics, finite
 from streamkpi.metrics.binned.distribution import Distribution
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
+from streamkpi.metrics.inputs.arguments import checked_columns, raise_first
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_numbers
 from streamkpi.metrics.task import TASKS, Columns, Loss
 from streamkpi.metrics.values import defensive_copy, missing, read_number, required

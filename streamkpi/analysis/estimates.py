@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
+from streamkpi.metrics.binned.distribution import midpoints
 from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.estimate import Estimate
 from streamkpi.metrics.inputs.columns import Floats
@@ -34,7 +35,7 @@ class Calibration:
         counts = _counts(bins, events)
         sizes = counts.sum(axis=1)
         # No group may straddle the threshold: the few scores above it are all that precision has.
-        flagged = int(np.searchsorted(least / 2 + greatest / 2, threshold))
+        flagged = int(np.searchsorted(midpoints(bins), threshold))
         firsts = np.union1d(_group_starts(sizes), np.arange(len(sizes))[flagged : flagged + 1])
         self._has_flagged = sizes[flagged:].sum() >= _FEWEST_FLAGGED
         negatives, positives = np.add.reduceat(counts, firsts).T
@@ -53,7 +54,7 @@ class Calibration:
         """With 95% intervals. The columns are the weights predicted negative and positive."""
         bins = refined(scores, coarse := scores.bins())
         counts = _counts(bins, events)
-        groups = np.searchsorted(self._cuts, bins[:, 0] / 2 + bins[:, 1] / 2)
+        groups = np.searchsorted(self._cuts, midpoints(bins))
         positives = counts * self._rates[groups, None]
         figures = list(_ranking(counts.sum(axis=1), positives.sum(axis=1)))
         # Predicted labels that do not follow from the scores carry information that these lack.

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.binned.distribution import midpoints
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.metrics.multiclass import MulticlassMetrics
 from streamkpi.metrics.multilabel import MultilabelMetrics
@@ -29,7 +30,7 @@ _UNKNOWN = (math.nan, math.nan)
 
 
 class _Sample:
-    """How much evidence some weighted events are."""
+    """The effective sample size of some weighted events."""
 
     def __init__(self, events: float, weight: float, effective_share: float) -> None:
         self._events, self._weight = events, weight
@@ -236,8 +237,8 @@ def _regression(
     if (size := sample.size) < _FEWEST_FOR_A_MEAN:
         return {}
     mae, mse, bias = values["mae"], values["mse"], values["mean_error"]
-    least, greatest, weights, _ = metrics.histogram.bins().T
-    errors = least / 2 + greatest / 2
+    bins = metrics.histogram.bins()
+    errors, weights = midpoints(bins), bins[:, 2]
     low, high = _mean_loss(mse, _variance(errors**2, weights), size)
     return {
         "mae": _mean_loss(mae, mse - mae * mae, size),

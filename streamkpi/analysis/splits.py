@@ -10,19 +10,13 @@ import numpy as np
 from streamkpi.analysis import information
 from streamkpi.analysis.best_splits import MOST_TRIED_IN_FULL, best_cut, best_halves
 from streamkpi.analysis.buffered import BUFFER_SIZE, BufferedAccumulator
-from streamkpi.analysis.fields import (
-    MISSING,
-    OTHER,
-    ClassCounts,
-    Codes,
-    Values,
-    padded,
-    read_value,
-)
+from streamkpi.analysis.class_counts import ClassCounts, padded
+from streamkpi.analysis.fields import MISSING, OTHER, Codes, Values, read_value
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.metrics.base import Figures, checked_columns, raise_first
+from streamkpi.metrics.base import Figures
 from streamkpi.metrics.classification.classifier import class_order, lookalike_warning, whole
 from streamkpi.metrics.envelope import pack_parts, unpack_parts
+from streamkpi.metrics.inputs.arguments import checked_columns, raise_first
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Floats, RowErrors, read_weights
 from streamkpi.metrics.values import read_weight, required
@@ -214,7 +208,7 @@ class _FieldSplit:
     def notes(self, field: str) -> Iterator[str]:
         yield from lookalike_warning(list(self._branches), f"values of {field!r}")
         if OTHER in self._branches:
-            yield (f"{field!r} has too many values, or huge ones. Some are pooled under {OTHER}.")
+            yield f"{field!r} has too many values, or huge ones. Some are pooled under {OTHER}."
         if len(self._edges) > 1 and (texts := sorted(self._branches.keys() - {MISSING})):
             yield (
                 f"{field!r} has text among its numbers, such as {shown(texts[0])}. "

@@ -3,16 +3,21 @@
 import copyreg
 import html
 import math
-import numbers
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from streamkpi.accumulators.accumulator import Accumulator, adopt
-from streamkpi.errors import InvalidEvent, counted, shown
+from streamkpi.errors import InvalidEvent, counted
 from streamkpi.metrics import envelope
 from streamkpi.metrics.estimate import Estimate
+from streamkpi.metrics.inputs.arguments import (
+    check_same,
+    checked_columns,
+    checked_whole,
+    raise_first,
+)
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.columns import Mask, RowErrors, as_column, read_numbers, read_weights
 from streamkpi.metrics.inputs.matrices import as_matrix
@@ -257,45 +262,9 @@ class Metrics(Accumulator):
         return counts
 
 
-def checked_columns(given: Collection[tuple[str, Any]], compound: Container[str] = ()) -> list[Any]:
-    columns = [x if field in compound else as_column(field, x) for field, x in given]
-    if len({len(column) for column in columns}) > 1:
-        lengths = (f"{field} has {len(x)}" for (field, _), x in zip(given, columns, strict=True))
-        raise InvalidEvent(f"the columns differ in length: {', '.join(lengths)}")
-    return columns
-
-
-def raise_first(row_errors: RowErrors) -> None:
-    if row_errors:
-        others = f" ({len(row_errors):,} rows are invalid)" if len(row_errors) > 1 else ""
-        raise InvalidEvent(f"row {min(row_errors)}: {row_errors[min(row_errors)]}{others}")
-
-
-def check_same(settings: Mapping[str, Any], others: Mapping[str, Any]) -> None:
-    for key, own in settings.items():
-        if others[key] != own:
-            raise ValueError(f"cannot merge: {key} is {own!r} here and {others[key]!r} there")
-
-
 def finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
 def checked_bins(bins: object) -> int:
-    if not isinstance(bins, numbers.Integral) or not FEWEST_BINS <= int(bins) <= MOST_BINS:
-        raise ValueError(
-            f"bins must be a whole number from {FEWEST_BINS} to {MOST_BINS:,}, got {shown(bins)}"
-        )
-    return int(bins)
-
-
-def checked_number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
-        raise ValueError(f"{name} must be a number, got {shown(value)}")
-    return float(value)
-
-
-def checked_share(name: str, value: object) -> float:
-    if not 0 <= (share := checked_number(name, value)) <= 1:
-        raise ValueError(f"{name} must be from 0 to 1, got {share}")
-    return share
+    return checked_whole("bins", bins, FEWEST_BINS, MOST_BINS)

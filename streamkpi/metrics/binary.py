@@ -13,6 +13,7 @@ from streamkpi.errors import InvalidEvent
 from streamkpi.metrics import base, task, values
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
+from streamkpi.metrics.binned.distribution import midpoints
 from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.binned.score_ranking import ScoreRanking
 from streamkpi.metrics.classification import classifier
@@ -23,10 +24,11 @@ from streamkpi.metrics.classification.confusion import (
     fbeta_formula,
 )
 from streamkpi.metrics.estimate import ROUGH_SHARE, Estimate, warn_rough
+from streamkpi.metrics.inputs.arguments import checked_number, checked_share
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import NO_LABEL, Floats, Mask, RowErrors, read_labels
-from streamkpi.metrics.ratios import ratio
+from streamkpi.metrics.ratios import ratio, ratio_of
 from streamkpi.metrics.task import NON_NEGATIVE, SHARE, Columns, Loss, Metric, Task, ValueType
 
 _LEAST_PROBABILITY = 2.0**-52
@@ -34,10 +36,6 @@ _LEAST_PROBABILITY = 2.0**-52
 
 def _from_confusion(formula: Formula) -> Callable[[Any], float]:
     return lambda metrics: formula(*metrics.confusion_cells())
-
-
-def _mean_of(total: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio((totals := metrics.totals())[total], totals["probable_weight"])
 
 
 def _ece(metrics: "BinaryMetrics") -> float:
@@ -62,7 +60,7 @@ class BinaryMetrics(BinaryAccumulator, base.Metrics):
     def __init__(
         self, threshold: float = 0.5, positive: object = None, bins: int = base.DEFAULT_BINS
     ) -> None:
-        threshold, bins = base.checked_number("threshold", threshold), base.checked_bins(bins)
+        threshold, bins = checked_number("threshold", threshold), base.checked_bins(bins)
         self._labels = values.BinaryLabels(positive)
         self.settings = {"threshold": threshold, "positive": self._labels.positive, "bins": bins}
         BinaryAccumulator.__init__(self, threshold, bins, FORMULAS)
@@ -125,9 +123,9 @@ class BinaryMetrics(BinaryAccumulator, base.Metrics):
         precisions, recalls = curve["precision"], curve["recall"]
         # The slack keeps rounding from missing a goal that is met exactly.
         if recall is not None:
-            fits = np.flatnonzero(recalls >= base.checked_share("recall", recall) - 1e-12)[:1]
+            fits = np.flatnonzero(recalls >= checked_share("recall", recall) - 1e-12)[:1]
         elif precision is not None:
-            reached = precisions >= base.checked_share("precision", precision) - 1e-12
+            reached = precisions >= checked_share("precision", precision) - 1e-12
             fits = np.flatnonzero(reached & (recalls == recalls[reached].max(initial=0)))[:1]
         else:
             square = checked_beta(1 if beta is None else beta) ** 2
@@ -139,7 +137,7 @@ class BinaryMetrics(BinaryAccumulator, base.Metrics):
 
     def at_threshold(self, threshold: float) -> dict[str, float]:
         """The confusion metrics that another threshold would have given."""
-        ranking, threshold = self.score_ranking(), base.checked_number("threshold", threshold)
+        ranking, threshold = self.score_ranking(), checked_number("threshold", threshold)
         *cells, negatives, positives = ranking.confusions_at(np.array([threshold]))[0].tolist()
         shares = negatives / (ranking.all_negatives or 1), positives / (ranking.all_positives or 1)
         if max(shares) > ROUGH_SHARE:
@@ -270,14 +268,14 @@ def _log_losses(_: BinaryMetrics, columns: Columns) -> Any:
 
 
 def _log_loss_distribution(metrics: BinaryMetrics) -> tuple[Floats, Floats]:
-    least, greatest, negatives, positives = metrics.histogram.bins().T
-    middles = least / 2 + greatest / 2
+    middles = midpoints(bins := metrics.histogram.bins())
     of_truth = np.concatenate((1 - middles, middles)).clip(_LEAST_PROBABILITY, 1)
-    return -np.log(of_truth), np.concatenate((negatives, positives))
+    return -np.log(of_truth), np.concatenate((bins[:, 2], bins[:, 3]))
 
 
 _ERROR = classifier.error_loss(_errors, "accuracy")
-_LOG_LOSS = Loss("log_loss", "log loss", _log_losses, _mean_of("log_loss"), _log_loss_distribution)
+_mean_log_loss = ratio_of("log_loss", "probable_weight")
+_LOG_LOSS = Loss("log_loss", "log loss", _log_losses, _mean_log_loss, _log_loss_distribution)
 _BRIER = Loss("brier", "Brier score", lambda metrics, columns: _distances(metrics, columns) ** 2)
 
 task.register(
@@ -319,8 +317,10 @@ task.register(
             )
             for name, formula in FORMULAS.items()
         ),
-        Metric("log_loss", _mean_of("log_loss"), "lower", NON_NEGATIVE, needs_scores=True),
-        Metric("brier", _mean_of("squared_error"), "lower", SHARE, needs_scores=True),
+        Metric("log_loss", _mean_log_loss, "lower", NON_NEGATIVE, needs_scores=True),
+        Metric(
+            "brier", ratio_of("squared_error", "probable_weight"), "lower", SHARE, needs_scores=True
+        ),
         Metric("ece", _ece, "lower", SHARE, needs_scores=True),
         *(
             Metric(name, None, "higher", SHARE, needs_scores=True)

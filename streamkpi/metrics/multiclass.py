@@ -30,7 +30,7 @@ _PROBABILITY_ERRORS |= {"rae": NON_NEGATIVE, "rrse": NON_NEGATIVE}
 _PAIR = np.dtype([("truth", "<u4"), ("prediction", "<u4"), ("weight", "<f8")])
 
 
-class ScoredClass(NamedTuple):
+class _ScoredClass(NamedTuple):
     name: str
     support: float
     without_prior: float
@@ -146,8 +146,8 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         """The weight of the scored events, or NaN if some score is not a probability."""
         return math.nan if self.total(TOTALS["improbable"]) else self.total(TOTALS["scored_weight"])
 
-    def _classes(self) -> list[ScoredClass]:
-        return list(map(ScoredClass._make, self._scored_classes()))
+    def _classes(self) -> list[_ScoredClass]:
+        return list(map(_ScoredClass._make, self._scored_classes()))
 
     def probability_errors(self) -> dict[str, float]:
         if not (weight := self.probable_weight()) > 0:
@@ -241,7 +241,7 @@ class MulticlassMetrics(MulticlassAccumulator, ManyClassMetrics):
         return notes
 
 
-def _with_zeros(bins: Floats, scored: ScoredClass) -> Floats:
+def _with_zeros(bins: Floats, scored: _ScoredClass) -> Floats:
     if not (scored.negatives_at_zero or scored.positives_at_zero):
         return bins
     zeros = [0, 0, scored.negatives_at_zero, scored.positives_at_zero]

@@ -10,6 +10,7 @@ from streamkpi.accumulators.quantile import QuantileAccumulator, central_pairs
 from streamkpi.errors import counted
 from streamkpi.metrics import base
 from streamkpi.metrics.base import Figures, finite
+from streamkpi.metrics.binned.distribution import midpoints
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import Matrix
 from streamkpi.metrics.inputs.columns import Floats, Mask, RowErrors
@@ -22,7 +23,7 @@ from streamkpi.metrics.inputs.forecasts import (
     read_forecasts,
 )
 from streamkpi.metrics.inputs.levels import Levels, checked_levels, listed_levels
-from streamkpi.metrics.ratios import ratio
+from streamkpi.metrics.ratios import ratio, ratio_of
 from streamkpi.metrics.task import (
     NON_NEGATIVE,
     SHARE,
@@ -222,10 +223,6 @@ def _share(part: float, whole: float) -> float:
     return min(ratio(part, whole), 1.0)
 
 
-def _mean_of(part: str, whole: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio((totals := metrics.totals())[part], totals[whole])
-
-
 def _interval_coverage(metrics: QuantileMetrics) -> float:
     totals = metrics.totals()
     return _share(totals["covered"], totals["interval_weight"])
@@ -267,17 +264,18 @@ def _middles(columns: Columns) -> tuple[Floats, None]:
 
 
 def _loss_distribution(metrics: QuantileMetrics) -> tuple[Floats, Floats]:
-    least, greatest, weights, _ = metrics.histogram.bins().T
-    return least / 2 + greatest / 2, weights
+    bins = metrics.histogram.bins()
+    return midpoints(bins), bins[:, 2]
 
 
+_pinball_loss = ratio_of("loss", "weight")
 _PINBALL_LOSS = Loss(
     "pinball_loss",
     "pinball loss",
     _pinball_losses,
-    _pinball_loss := _mean_of("loss", "weight"),
+    _pinball_loss,
     _loss_distribution,
-    scale=_mean_of("absolute_target", "weight"),
+    scale=ratio_of("absolute_target", "weight"),
     definition="the mean pinball loss of a forecast's levels",
 )
 _INTERVAL_MISS = Loss(
@@ -314,9 +312,9 @@ register(
         Metric("count", lambda metrics: metrics.totals()["events"], None, NON_NEGATIVE),
         Metric("pinball_loss", _pinball_loss, "lower", NON_NEGATIVE),
         Metric("wis", lambda metrics: 2 * _pinball_loss(metrics), "lower", NON_NEGATIVE),
-        Metric("mae", _mean_of("median_error", "median_weight"), "lower", NON_NEGATIVE),
+        Metric("mae", ratio_of("median_error", "median_weight"), "lower", NON_NEGATIVE),
         # It is best at its nominal value, so neither way is better.
         Metric("interval_coverage", _interval_coverage, None, SHARE, loss=_INTERVAL_MISS),
-        Metric("interval_width", _mean_of("width", "interval_weight"), "lower"),
+        Metric("interval_width", ratio_of("width", "interval_weight"), "lower"),
     ],
 )

@@ -1,14 +1,14 @@
 """The metrics of a ranker, such as a recommender or a search engine, by trec_eval's rules."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from streamkpi.accumulators.ranking import MEASURES, RankingAccumulator
-from streamkpi.errors import counted, shown
-from streamkpi.metrics.base import Metrics, checked_columns, raise_first
+from streamkpi.errors import counted
+from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.inputs.arguments import checked_columns, checked_whole, raise_first
 from streamkpi.metrics.inputs.class_reader import ClassReader
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import Floats, Mask, RowErrors, read_weights
@@ -42,10 +42,8 @@ class RankingMetrics(RankingAccumulator, Metrics):
     """
 
     def __init__(self, k: int = DEFAULT_K) -> None:
-        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or not 1 <= k <= MOST_RANKS:
-            raise ValueError(f"k must be a whole number from 1 to {MOST_RANKS:,}, got {shown(k)}")
-        self.settings = {"k": int(k)}
-        super().__init__(Items(int(k)))
+        self.settings = {"k": checked_whole("k", k, 1, MOST_RANKS)}
+        super().__init__(Items(self.settings["k"]))
 
     def update_many(self, y_true: Any, y_pred: Any, *, weight: Any = None) -> None:
         """Counts columns of what `update` takes. A matrix has a list of items in each row.

@@ -12,18 +12,15 @@ from streamkpi.errors import counted
 from streamkpi.metrics import base
 from streamkpi.metrics.binned import curves
 from streamkpi.metrics.binned.curves import Curve
-from streamkpi.metrics.binned.distribution import Distribution
+from streamkpi.metrics.binned.distribution import Distribution, midpoints
 from streamkpi.metrics.estimate import ROUGH_SHARE, ROUGH_WIDTH, Estimate, warn_rough
+from streamkpi.metrics.inputs.arguments import checked_number, checked_share
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.metrics.ratios import ratio
+from streamkpi.metrics.ratios import ratio, ratio_of
 from streamkpi.metrics.task import NON_NEGATIVE, Loss, Metric, Task, ValueType, register
 from streamkpi.metrics.values import read_number, read_weight, required
 
 _PERCENTILES = {"error_p90": 0.9, "error_p95": 0.95, "error_p99": 0.99}  # of the absolute error
-
-
-def _ratio_of(part: str, whole: str) -> Callable[[Any], float]:
-    return lambda metrics: ratio((totals := metrics.totals())[part], totals[whole])
 
 
 def _rmsle(metrics: "RegressionMetrics") -> float:
@@ -67,7 +64,7 @@ class RegressionMetrics(RegressionAccumulator, base.Metrics):
     def error_quantile(self, q: float, absolute: bool = True) -> float:
         """The value that the share `q` of the errors, or of their sizes, does not exceed."""
         errors = self.error_distribution(absolute=absolute)
-        value, low, high = errors.quantile(base.checked_share("q", q))
+        value, low, high = errors.quantile(checked_share("q", q))
         if high - low > ROUGH_WIDTH * max(-low, high):
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
@@ -75,7 +72,7 @@ class RegressionMetrics(RegressionAccumulator, base.Metrics):
     def error_cdf(self, x: float, absolute: bool = True) -> float:
         """The share of the errors, or of their sizes, that are at most `x`."""
         errors = self.error_distribution(absolute=absolute)
-        value, low, high = errors.share_up_to(base.checked_number("x", x))
+        value, low, high = errors.share_up_to(checked_number("x", x))
         if high - low > ROUGH_SHARE:
             warn_rough(f"it lies between {low:.4g} and {high:.4g}")
         return value
@@ -131,17 +128,17 @@ class RegressionMetrics(RegressionAccumulator, base.Metrics):
 
 
 def _absolute_error_distribution(metrics: RegressionMetrics) -> tuple[Floats, Floats]:
-    least, greatest, weights, _ = metrics.histogram.bins().T
-    return np.abs(least / 2 + greatest / 2), weights
+    bins = metrics.histogram.bins()
+    return np.abs(midpoints(bins)), bins[:, 2]
 
 
 _ABSOLUTE_ERROR = Loss(
     "absolute_error",
     "mean absolute error",
     lambda _, columns: np.abs(columns["y_true"] - columns["y_pred"]),
-    _ratio_of("absolute_error", "weight"),
+    ratio_of("absolute_error", "weight"),
     _absolute_error_distribution,
-    scale=_ratio_of("absolute_target", "weight"),
+    scale=ratio_of("absolute_target", "weight"),
 )
 
 register(
@@ -162,15 +159,15 @@ register(
     ),
     [
         Metric("count", lambda metrics: metrics.totals()["events"], None, NON_NEGATIVE),
-        Metric("mae", _ratio_of("absolute_error", "weight"), "lower", NON_NEGATIVE),
-        Metric("mse", _ratio_of("squared_error", "weight"), "lower", NON_NEGATIVE),
+        Metric("mae", ratio_of("absolute_error", "weight"), "lower", NON_NEGATIVE),
+        Metric("mse", ratio_of("squared_error", "weight"), "lower", NON_NEGATIVE),
         Metric("rmse", lambda metrics: math.sqrt(metrics.get("mse")), "lower", NON_NEGATIVE),
         Metric("rmsle", _rmsle, "lower", NON_NEGATIVE),
         Metric("r2", _r2, "higher", (-math.inf, 1)),
-        Metric("mape", _ratio_of("relative_error", "relative_weight"), "lower", NON_NEGATIVE),
-        Metric("smape", _ratio_of("symmetric_error", "weight"), "lower", (0, 2)),
-        Metric("wape", _ratio_of("absolute_error", "absolute_target"), "lower", NON_NEGATIVE),
-        Metric("mean_error", _ratio_of("error", "weight"), "zero"),
+        Metric("mape", ratio_of("relative_error", "relative_weight"), "lower", NON_NEGATIVE),
+        Metric("smape", ratio_of("symmetric_error", "weight"), "lower", (0, 2)),
+        Metric("wape", ratio_of("absolute_error", "absolute_target"), "lower", NON_NEGATIVE),
+        Metric("mean_error", ratio_of("error", "weight"), "zero"),
         Metric("max_error", _max_error, "lower", NON_NEGATIVE),
         Metric("median_absolute_error", None, "lower", NON_NEGATIVE),
         Metric("mad", None, "lower", NON_NEGATIVE),

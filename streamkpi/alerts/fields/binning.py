@@ -24,10 +24,10 @@ _LEAST_TO_LEAD, _FEWEST_TO_LEAD = 0.1, 10  # as a share, and in events
 
 
 class Binning(msgspec.Struct, array_like=True):
-    """Its readings are in the order of these attributes.
+    """The bins that a drift rule watches in one field. Their order is that of these attributes.
 
-    The ranges between the cuts, the categories and the groups hold every event. Later bins
-    overlap those, to show what they would hide.
+    The ranges between the cuts, the categories and the groups hold every event once. The later
+    bins overlap those, and show changes that would otherwise stay inside one bin.
     """
 
     cuts: list[float]
@@ -37,9 +37,9 @@ class Binning(msgspec.Struct, array_like=True):
     vocabulary: Vocabulary | None = None  # for a bin of the categories that it lacks
     values: list[float] = []  # whole numbers, each with a bin. One more has the other numbers
     has_decisions: bool = False  # the share predicted positive is a reading too
-    # The bins whose fall need not show as another's rise. By default, those of single values.
+    # The bins that are also watched for a fall. By default, those of single values.
     falls: list[int] | None = None
-    # A range at either end takes in those beyond it: each with the outermost that it reaches.
+    # Pairs of ranges near either end. The first also counts all the ranges out to the second.
     tails: list[tuple[int, int]] = []
     leader: str | None = None  # a grouped category that had much of the latest sample
     outline: Outline = []  # of the baseline's numbers. Format 1 has none
@@ -51,7 +51,7 @@ class Binning(msgspec.Struct, array_like=True):
         names = [name for name in total.heaviest() if name != MISSING]
         common, groups = names[:_MOST_CATEGORIES], int(bool(total.weight_of(OTHER)))
         if others := names[_MOST_CATEGORIES:]:
-            # Some are in the top by chance, and the rest would seem to rise. So those join it.
+            # Categories that lead only by chance are grouped too, or the groups would seem to rise.
             least = (next_count := total.weight_of(others[0])) + 3 * math.sqrt(next_count)
             common, groups = [name for name in common if total.weight_of(name) > least], _GROUPS
         values = numbers.whole_values()
@@ -168,7 +168,7 @@ class Binning(msgspec.Struct, array_like=True):
 
 
 def _tails(counts: list[float], points: list[int]) -> list[tuple[int, int]]:
-    """Cut off, the extremes would be no evidence of a shift. A point mass ends a tail."""
+    """Outer ranges include the extremes, so that those count in a shift. A point mass ends one."""
     spread = [0 if at in points else count for at, count in enumerate(counts)]
     wide = [at for at, count in enumerate(spread) if count > sum(spread) / (2 * _QUANTILES)]
     found = []

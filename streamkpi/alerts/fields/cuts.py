@@ -50,7 +50,7 @@ class DistinctNumbers(NamedTuple):
         return bool(((self.least == self.greatest) & (self.least == self.least.round())).all())
 
     def whole_values(self) -> list[float]:
-        """If they may be codes: those that are common enough to be watched one by one."""
+        """Where the numbers may be codes, those that are common enough to be watched one by one."""
         count = len(self.counts)
         has_events = self.counts.sum() >= 4 * _FEWEST_IN_A_BIN * count
         if not (0 < count <= _MOST_WHOLE_VALUES and has_events and self.are_whole):
@@ -58,7 +58,7 @@ class DistinctNumbers(NamedTuple):
         return list(self.least[self.counts >= _FEWEST_IN_A_BIN].tolist())
 
     def outline(self, cuts: list[float]) -> Outline:
-        """Enough to share out a coarser sketch's bin that one of these rising cuts splits."""
+        """A summary by which to divide a window's bin, where one of the rising `cuts` splits it."""
         if not len(self.counts):
             return []
         shares = self.counts / self.counts.sum()

@@ -13,16 +13,16 @@ _FEWEST_EVENTS = 100
 
 
 class Fences(msgspec.Struct, array_like=True):
-    """They start from the baseline's quartiles, and widen as the median creeps past those.
+    """The fences start from the baseline's quartiles, and widen as the median creeps past those.
 
-    So a season stays inside, and a jump does not.
+    So a slow seasonal change stays inside them, and a jump does not.
     """
 
     least: float  # of the quartiles, and of all the levels since
     greatest: float
     spread: float
     level: float  # a moving average of the windows' medians
-    may_wrap: bool  # it could count days, weeks or months
+    may_wrap: bool  # the field may count days, weeks or months, and so restart near 0
     is_amount: bool = False  # its values pile up against 0, so none is negative
 
     @classmethod
@@ -54,7 +54,7 @@ class Fences(msgspec.Struct, array_like=True):
 
 
 def _is_amount(numbers: DistinctNumbers, spread: float) -> bool:
-    """Not a temperature that happens to have stayed above 0."""
+    """Whether the values pile up against 0. A temperature that has stayed above 0 does not."""
     least, events = numbers.least[0], numbers.counts.sum()
     if events < _FEWEST_EVENTS or not 0 <= least <= spread / 5:
         return False

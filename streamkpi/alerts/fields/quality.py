@@ -22,7 +22,7 @@ Check = Literal["missing", "text", "low", "high", "numbers", "unseen", "stuck"]
 TOLERANCE = 0.25  # of a check's scale, which is four times the rise that it allows
 
 _LEAST_RISE = 0.02
-_OPEN_ENDED = 0.05  # with this share of new categories all along, as in ids, none is a fault
+_OPEN_ENDED = 0.05  # where the baseline has this share of new categories, they are no fault
 _SUBJECTS: dict[Check, str] = {
     "missing": "missing values",
     "text": "values that are no numbers, such as {},",
@@ -35,7 +35,7 @@ _SUBJECTS: dict[Check, str] = {
 
 
 class QualityChecks(msgspec.Struct, array_like=True):
-    """It has a reading for each check. It must be given each window once, and in order."""
+    """The checks that a quality rule makes of one field. Give it each window once, in order."""
 
     checks: list[Check]
     runs: Runs

@@ -10,7 +10,7 @@ from streamkpi.analysis.fields import MISSING, OTHER
 
 _COMMON = 0.1  # the least share of a value that may fill a window by chance
 _MANY_VALUES = 100
-_SHORT = 2  # a run of a field that varies
+_SHORT = 2  # the longest normal run in a field that varies
 _VARIED_WINDOWS, _FEWEST_WINDOWS = 3, 8
 
 
@@ -18,7 +18,7 @@ class Runs(msgspec.Struct, array_like=True):
     """A run is the windows in a row that hold nothing but the same value."""
 
     common: list[tuple[float, float] | str]  # a number is known only by its bin's edges
-    # The longest run that is normal, for a rare value and for a common one. None: any is.
+    # The longest run that is normal, for a rare value and for a common one. None allows any.
     allowed: tuple[int | None, int | None] = (None, None)
     value: float | str | None = None
     length: int = 0
@@ -47,12 +47,12 @@ class Runs(msgspec.Struct, array_like=True):
         return allowed is not None and self.length > allowed
 
     def restart(self) -> None:
-        """To learn from the windows that follow."""
+        """Forgets what is normal, to learn it from the windows that follow."""
         self.allowed, self.value, self.length = (None, None), None, 0
         self.unproven, self.seen = 0, []
 
     def add(self, value: float | str | None, *, is_broken: bool) -> None:
-        """`value` is the window's only one, if so. A run of a broken one is no precedent."""
+        """`value` is the window's only value, or None. A broken one is not learnt as normal."""
         self.length = 0 if value is None else self.length + 1 if value == self.value else 1
         self.value = value
         if self.unproven and value is None:

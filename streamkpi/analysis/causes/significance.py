@@ -9,7 +9,7 @@ from streamkpi.analysis import information
 from streamkpi.metrics.inputs.columns import Floats, Mask
 
 Dispersion = float | None  # the losses' variance over their squared mean, or None for a 0-1 loss
-Dispersions = tuple[Dispersion, Dispersion]  # in the baseline, and recently
+_Dispersions = tuple[Dispersion, Dispersion]  # in the baseline, and recently
 
 # A prior on the gap between a slice and the rest, in standard deviations of one event's loss.
 _PRIOR_GAPS = np.array([0, 0.1, 0.2, 0.4, 0.8, 1.6])
@@ -41,7 +41,7 @@ def rate_z(first: Floats, second: Floats, dispersion: Dispersion) -> Floats:
 
 
 def gap_z(
-    old: Floats, old_rest: Floats, new: Floats, new_rest: Floats, dispersions: Dispersions
+    old: Floats, old_rest: Floats, new: Floats, new_rest: Floats, dispersions: _Dispersions
 ) -> Floats:
     """By how many standard errors each slice's gap to the rest exceeds its gap in the baseline.
 
@@ -63,7 +63,7 @@ def gap_z(
 
 
 def rate_ratio_z(
-    old: Floats, old_rest: Floats, new: Floats, new_rest: Floats, dispersions: Dispersions
+    old: Floats, old_rest: Floats, new: Floats, new_rest: Floats, dispersions: _Dispersions
 ) -> Floats:
     """By how many standard errors each slice has risen more than the rest, in proportion."""
     tables = np.stack((new, old, new_rest, old_rest))

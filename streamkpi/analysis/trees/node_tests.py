@@ -10,9 +10,9 @@ from streamkpi.analysis.fields import Codes
 from streamkpi.analysis.trees.rows import Attribute, Rows
 from streamkpi.metrics.inputs.columns import Floats
 
-LEAST_IN_A_LEAF = 2.0
 EPSILON = 1e-6
 
+_LEAST_IN_A_LEAF = 2.0
 _LEAST_GAP = 1e-5  # between two numbers that a threshold may separate
 _MANY_VALUED = 0.3  # values for each row
 
@@ -83,7 +83,7 @@ class SplitChooser:
     def choose(self, subset: WeightedRows, counts: Floats) -> SplitTest | None:
         """The highest gain ratio, among the tests whose gain is about average or better."""
         total = float(counts.sum())
-        if total < 2 * LEAST_IN_A_LEAF - EPSILON or total - counts.max() < EPSILON:
+        if total < 2 * _LEAST_IN_A_LEAF - EPSILON or total - counts.max() < EPSILON:
             return None
         found = [x for each in self._data.attributes if (x := self._best_of(each, subset, total))]
         if not (gains := [x.gain for x in found if x.test.attribute.name in self._averaged]):
@@ -107,7 +107,7 @@ class SplitChooser:
             return self._best_threshold(attribute, values, classes, weights, total)
         cells = values.astype(np.intp) * width + classes
         table = _sums(cells, weights, len(attribute.categories) * width).reshape(-1, width)
-        if np.count_nonzero(table.sum(axis=1) > LEAST_IN_A_LEAF - EPSILON) < 2:
+        if np.count_nonzero(table.sum(axis=1) > _LEAST_IN_A_LEAF - EPSILON) < 2:
             return None
         gain = float(information.gain(table) * weights.sum() / total)
         return _Candidate(SplitTest(attribute, None), gain, _ratio(gain, table, total))
@@ -117,7 +117,7 @@ class SplitChooser:
     ) -> _Candidate | None:
         """`values` must be sorted."""
         known, width = float(weights.sum()), len(self._data.class_names)
-        least = min(max(0.1 * known / width, LEAST_IN_A_LEAF), 25)
+        least = min(max(0.1 * known / width, _LEAST_IN_A_LEAF), 25)
         if len(values) < 2 * least - EPSILON:
             return None
         all_values = self._sorted[attribute.name]

@@ -16,6 +16,11 @@ from streamkpi.metrics.inputs.columns import Floats
 _EVEN_SPLIT = 1e-13
 
 
+def midpoints(bins: Floats) -> Floats:
+    """The middle of each of a histogram's bins. Halving first cannot overflow."""
+    return bins[:, 0] / 2 + bins[:, 1] / 2
+
+
 @dataclass(frozen=True)
 class Distribution:
     """Bins in any order, which may overlap. A bin's weight is taken to be evenly spread."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from streamkpi.metrics.base import checked_number
+from streamkpi.metrics.inputs.arguments import checked_number
 from streamkpi.metrics.ratios import ratio
 
 Formula: TypeAlias = Callable[[float, float, float, float], float]

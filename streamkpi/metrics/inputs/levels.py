@@ -11,7 +11,7 @@ from streamkpi.errors import shown
 
 Levels: TypeAlias = tuple[float, ...]
 
-MOST_LEVELS = 1000
+_MOST_LEVELS = 1000
 EXAMPLE = "such as q0.05 or p90"
 
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,20})?(?:e-[0-9]{1,2})?|\.[0-9]{1,20}"
@@ -30,8 +30,8 @@ def checked_levels(levels: object) -> list[float]:
     for level in given:
         if not isinstance(level, numbers.Real) or not 0 < _rounded(level) < 1:
             raise ValueError(f"levels must be above 0 and below 1, got {shown(level)}")
-    if not 0 < len(given) <= MOST_LEVELS:
-        raise ValueError(f"levels must have 1 to {MOST_LEVELS:,} items, got {len(given):,}")
+    if not 0 < len(given) <= _MOST_LEVELS:
+        raise ValueError(f"levels must have 1 to {_MOST_LEVELS:,} items, got {len(given):,}")
     checked = list(map(_rounded, given))
     if len(set(checked)) < len(checked):
         raise ValueError(f"levels must differ, got {shown(checked)}")
@@ -63,8 +63,8 @@ def levels_named(names: Sequence[object]) -> dict[float, int]:
             raise ValueError(f"{shown(names[at])} is no level between 0 and 1, {EXAMPLE}")
         if found.setdefault(level, at) != at:
             raise ValueError(f"{shown(names[found[level]])} and {shown(names[at])} are one level")
-    if len(found) > MOST_LEVELS:
-        raise ValueError(f"there are more than {MOST_LEVELS:,} levels")
+    if len(found) > _MOST_LEVELS:
+        raise ValueError(f"there are more than {_MOST_LEVELS:,} levels")
     return dict(sorted(found.items()))
 
 
@@ -75,7 +75,7 @@ def listed_levels(levels: Iterable[float]) -> str:
 def _match(name: object) -> re.Match[str] | None:
     if isinstance(name, bool) or not isinstance(name, str | numbers.Real):
         return None
-    text = name if isinstance(name, str) else str(name)
+    text = name if isinstance(name, str) else str(name)  # `str` would give an enum's name
     return _NAME.fullmatch(_FRACTION_WITH_UNDERSCORE.sub("0.", text.strip()[-100:]))
 
 

@@ -78,7 +78,7 @@ class _Search:
         known: Sequence[Cause],
         covered: Collection[set[str]],
     ) -> None:
-        """No cause is sought in the fields of one `covered` set, which exact figures have."""
+        """Each `covered` set of fields has exact figures already, so it is not searched again."""
         self._events = events = PeriodComparison(*periods)
         self._totals, self._covered, self._spread = totals, covered, totals[1].spread
         self._known = [events.within(each) for each in known if each.kind != "mix"]
@@ -103,7 +103,7 @@ class _Search:
         return found
 
     def accounts_for(self, found: Cause, single: Cause) -> bool:
-        """Whether the second has only got worse where it overlaps the first, or others found."""
+        """Whether `single` has got worse only where it overlaps `found` or other causes found."""
         events = self._events
         rows, overlap = events.within(single), events.within(single) & events.within(found)
         if single.kind == "mix" or not overlap.any() or events.excess(overlap) <= 0:
@@ -220,9 +220,10 @@ class _Search:
         return events.is_new(rows) or events.z_above(rows & recent, rows & ~recent) > self._z_alone
 
     def _unseen(self, rows: Mask) -> float:
-        """A sample of few events that are right may have none here, and a rate of 1 is not meant.
+        """The share of the recent weight to add as right predictions, if these rows have none.
 
-        It is then the share of the recent weight that half of one would have.
+        The sample keeps few right predictions, so finding none does not mean an error rate of 1.
+        Half of one sampled event is assumed.
         """
         events = self._events
         are_right = events.is_recent & (events.losses == 0)

@@ -37,6 +37,8 @@ _DEFAULTS = {
 # Any other value for these would give wrong figures.
 _FIXED = {
     "spark.sql.streaming.statefulOperator.allowMultiple": "true",
+    # Each attempt at a batch writes state files of its own, and the commit names those that count.
+    "spark.sql.streaming.stateStore.checkpointFormatVersion": "2",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
 }

@@ -199,7 +199,7 @@ def test_the_files_of_one_batch_are_taken_by_name(cluster, tmp_path):
 
 
 def test_two_attempts_write_the_same_whatever_order_the_shuffle_gives(tmp_path):
-    """Spark may keep one attempt's changes in the checkpoint, and build on the other's."""
+    """The driver may count one attempt's results while Spark keeps the other's state."""
 
     def changes(step):
         (folder := tmp_path / str(step)).mkdir()

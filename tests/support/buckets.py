@@ -44,14 +44,15 @@ class Cluster:
             shutil.rmtree(home)
 
     def run(self, predictions=(), labels=(), *, attempts=1):
-        """One batch. Spark forgets all that an attempt before the last has written."""
+        """One batch. The driver counts its first attempt, and Spark keeps the last one's state."""
         engine = self.engine
         context = engine.begin(engine.state.batch + 1)
         engine.checkpoint()
+        results = []
         for _ in range(attempts):
             logs = defaultdict(dict, {name: dict(log) for name, log in self.logs.items()})
-            result = self._attempt(context, logs, predictions, labels)
-        self.logs = logs
+            results.append(self._attempt(context, logs, predictions, labels))
+        self.logs, result = logs, results[0]
         engine.check(result)
         engine.end(context, result, is_drained=True)
         engine.checkpoint()

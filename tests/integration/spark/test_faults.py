@@ -116,6 +116,9 @@ def test_a_driver_that_is_killed_between_our_commit_and_sparks(spark, toml, roun
 
     rounds()  # some of these labels are for predictions in the batch that Spark runs again
     assert twins.run()["alerts"]
+    # Two attempts need not write the same bytes, so neither may overwrite the other's.
+    bucket = commits.with_name("state") / "0" / "0"
+    assert len(list(bucket.glob(f"{fatal + 1}_*.changelog"))) == 2
 
 
 def test_the_command_serves_alerts_and_stops_cleanly(needs_java, broker, topic, tmp_path, receiver):

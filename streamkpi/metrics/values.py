@@ -1,12 +1,13 @@
 """Reads single values: the one place that decides what is a number, a label or missing."""
 
+import copy
 import math
 import numbers
 import re
 from collections.abc import Callable, Collection, Mapping, Set
 from decimal import Decimal
 from enum import Enum
-from typing import TypeVar
+from typing import Any, TypeVar
 from unicodedata import normalize
 
 import numpy as np
@@ -177,6 +178,12 @@ class BinaryLabels:
         return is_positive
 
 
+def has_named_index(value: Any) -> bool:
+    """Whether it is a pandas Series, such as a row, whose index is more than positions."""
+    is_series = hasattr(value, "to_dict") and hasattr(value, "index")
+    return is_series and list(value.index) != list(range(len(value)))
+
+
 def defensive_copy(value: object) -> object:
     """A copy of what the caller might change."""
     if type(value) in _IMMUTABLE or isinstance(value, str | bytes):
@@ -187,7 +194,9 @@ def defensive_copy(value: object) -> object:
         return value.copy()
     if isinstance(value, Set):  # as a list, it would seem to have an order
         return set(value)
-    return list(value) if isinstance(value, Collection) else value
+    if not isinstance(value, Collection):
+        return value
+    return copy.copy(value) if has_named_index(value) else list(value)
 
 
 def _plain(value: object) -> object:

@@ -282,3 +282,10 @@ def test_a_bare_matrix_has_the_other_sides_columns():
             metrics.update_many(truth, guesses)
     with pytest.warns(UserWarning, match="rows of 0s and 1s"):
         MultilabelMetrics().update_many([[0, 1], [1, 0]], [[1, 0], [0, 1]])
+
+
+def test_labels_that_look_like_numbers_keep_their_spelling_in_a_cell():
+    metrics = MultilabelMetrics()
+    truths = [["007", "250.10"], [-9123456789012345678], []]
+    metrics.update_many(truths, ["{007,250.10}", "[-9123456789012345678]", "{}"])
+    assert (metrics.get("count"), metrics.get("subset_accuracy")) == (3, 1)

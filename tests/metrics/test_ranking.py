@@ -236,3 +236,21 @@ def test_a_comparison_of_two_orders():
     assert result["verdict"] == "candidate"
     with pytest.raises(InvalidEvent, match="baseline: y_pred must list"):
         comparison.update("a", {"a", "b"}, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("item", "cell", "mrr"),
+    [
+        (-9123456789012345678, "[5, -9123456789012345678]", 0.5),
+        ("007", "{7,007}", 0.5),
+        ("007", "[7, 007]", 0.5),
+        ("12e3", "{12000,12e3}", 0.5),
+        (7, "[5. 7.]", 0.5),
+        (7, "{5.0,7.0}", 0.5),
+        (7, "{}", 0),
+    ],
+)
+def test_ids_that_look_like_numbers_keep_their_spelling_in_a_cell(item, cell, mrr):
+    metrics = RankingMetrics()
+    metrics.update([item], cell)
+    assert metrics.get("mrr") == mrr

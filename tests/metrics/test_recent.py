@@ -5,11 +5,20 @@ import pickle
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamkpi import BinaryMetrics, MulticlassMetrics, Recent, RegressionMetrics
+from streamkpi import (
+    BinaryMetrics,
+    Comparison,
+    Monitor,
+    MulticlassMetrics,
+    QuantileMetrics,
+    Recent,
+    RegressionMetrics,
+)
 from streamkpi.metrics import recent
 from support.compare import assert_close
 from support.kinds import every_kind
@@ -80,3 +89,21 @@ def test_the_caller_may_reuse_an_array():
         buffer[()] = value
         window.update(buffer, 0)
     assert window.result()["mae"] == 3.5
+
+
+@pytest.mark.parametrize("levels", [[0.1, 0.9], None])
+def test_a_kept_row_of_a_data_frame_still_names_its_levels(levels):
+    row = pd.Series({"q0.9": 9.0, "q0.1": 1.0})
+    latest, comparison = Recent(QuantileMetrics(levels), 3), Comparison("quantile", levels=levels)
+    latest.update(5, row)
+    comparison.update(5, row, row)
+    row["q0.9"] = 100
+    assert latest.result()["interval_width"] == comparison.baseline.get("interval_width") == 8
+
+
+def test_a_kept_row_of_a_data_frame_still_names_its_classes():
+    row, latest = pd.Series({1: 0.8, 0: 0.2}), Recent(MulticlassMetrics(), 3)
+    latest.update(1, y_score=row)
+    with Monitor(task="multiclass") as monitor:
+        monitor.update({"y_true": 1, "y_score": row})
+        assert monitor.query().to_dict()["metrics"]["accuracy"] == latest.result()["accuracy"] == 1

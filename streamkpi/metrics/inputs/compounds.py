@@ -3,11 +3,12 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from typing import Any
 
 from streamkpi.errors import InvalidEvent, shown
-from streamkpi.metrics.values import is_missing_or_nan, read_number
+from streamkpi.metrics.values import has_named_index, is_missing_or_nan, read_number
 
 _LONGEST_LITERAL = 100_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
@@ -31,18 +32,20 @@ def read_collection(field: str, value: object) -> Collection[object] | None:
         return value
     if is_missing_or_nan(value):
         return None
-    value = parse_literal(value)
+    value = parse_names(value)
     is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", 1) != 1
     if is_scalar or isinstance(value, Mapping) or not isinstance(value, Collection):
         raise InvalidEvent(f'{field} must be a list of labels, such as ["a"], got {shown(value)}')
     return list(value)
 
 
-def read_mapping(field: str, value: object) -> Mapping[object, object] | None:
+def read_mapping(field: str, value: Any) -> Mapping[object, object] | None:
     if type(value) is dict:
         return value
     if is_missing_or_nan(value):
         return None
+    if has_named_index(value):
+        return dict(value.items())
     if not isinstance(value := parse_literal(value), Mapping):
         hint = ": a predicted label goes in y_pred" if isinstance(value, bool | str) else ""
         raise InvalidEvent(
@@ -59,12 +62,31 @@ def has_scores(value: object) -> bool:
     )
 
 
-def parse_literal(value: object) -> object:
+def parse_names(value: object) -> object:
+    """As `parse_literal`, where the cell lists labels or ids. As a number, 007 would become 7."""
+    if not isinstance(value, str):
+        return value
+    if value.strip() == "{}":  # PostgreSQL's empty array
+        return []
+    is_unquoted = value.lstrip().startswith("{")  # PostgreSQL writes text without quotes
+
+    def read(text: str) -> object:
+        number = _as_number(text)
+        return text if str(number) != text and (is_unquoted or text.isdecimal()) else number
+
+    return parse_literal(value, read)
+
+
+def _as_number(text: str) -> float:
+    """A whole number stays exact, however long."""
+    return int(text) if text.removeprefix("-").isdecimal() else float(text)
+
+
+def parse_literal(value: object, read_item: Callable[[str], object] = _as_number) -> object:
     """A list or a mapping in a cell of a table, as JSON or as pandas writes it."""
     if isinstance(value, str) and (array := _ARRAY.fullmatch(value)):
         with suppress(ValueError):
-            numbers = array[1].replace(",", " ").split()
-            return [int(x) if x.isdecimal() else float(x) for x in numbers]
+            return list(map(read_item, array[1].replace(",", " ").split()))
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{", "set()"))):
         return value
     try:

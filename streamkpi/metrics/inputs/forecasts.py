@@ -13,7 +13,13 @@ from streamkpi.metrics.inputs.columns import Floats, Numbers, RowErrors, as_colu
 from streamkpi.metrics.inputs.compounds import parse_literal
 from streamkpi.metrics.inputs.levels import EXAMPLE, Levels, levels_named, listed_levels
 from streamkpi.metrics.inputs.matrices import as_table
-from streamkpi.metrics.values import is_missing_or_nan, missing, read_number, required
+from streamkpi.metrics.values import (
+    has_named_index,
+    is_missing_or_nan,
+    missing,
+    read_number,
+    required,
+)
 
 _Names: TypeAlias = tuple[Any, ...]  # of a forecast's values. Each is None in a list
 _Part: TypeAlias = tuple[Indexes, Matrix]  # rows whose forecasts have the same names
@@ -196,8 +202,7 @@ def _names_and_values(value: Any) -> tuple[_Names, Sequence[Any]]:
 
 def _as_plain(value: Any) -> dict[Any, Any] | list[Any]:
     """A single number is the forecast at a single level."""
-    has_index = hasattr(value, "to_dict") and hasattr(value, "index")  # as a row of pandas has
-    if isinstance(value, Mapping) or (has_index and list(value.index) != list(range(len(value)))):
+    if isinstance(value, Mapping) or has_named_index(value):
         return dict(value.items())
     if isinstance(value, str | bytes | Set) or not hasattr(value, "__len__"):
         return [required("y_pred", value, read_number)]

@@ -9,7 +9,7 @@ from streamkpi.accumulators.ranking import ItemReader, is_plain_item
 from streamkpi.errors import InvalidEvent, shown
 from streamkpi.metrics.inputs.class_rows import ClassRows
 from streamkpi.metrics.inputs.columns import Column, Mask, RowErrors, as_column
-from streamkpi.metrics.inputs.compounds import parse_literal
+from streamkpi.metrics.inputs.compounds import parse_names
 from streamkpi.metrics.values import (
     composed,
     is_missing_or_nan,
@@ -129,9 +129,9 @@ def _parsed(field: str, value: object) -> Any:
     if is_missing_or_nan(value):
         raise missing(field, value)
     if isinstance(value, str) and value[0] + value[-1] == "()":  # a tuple, as pandas writes it
-        listed = parse_literal(f"[{value[1:-1]}]")
+        listed = parse_names(f"[{value[1:-1]}]")
         return listed if isinstance(listed, list) else value
-    return parse_literal(value)
+    return parse_names(value)
 
 
 def _is_collection(value: object) -> bool:

@@ -9,18 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from streamkpi.config.rules import COVERAGE, LOSS
+from streamkpi.config.rules import COVERAGE
 from streamkpi.config.schema import Config
 from streamkpi.config.segments import column_name
 from streamkpi.ingest.events import Events
 from streamkpi.join.arrays import Items, by_value
 from streamkpi.join.format1.tables import Format1Tables
 from streamkpi.join.pending import PendingWindow, PendingWindows
-from streamkpi.metrics.inputs.columns import Coded
+from streamkpi.metrics.base import Metrics
+from streamkpi.metrics.binary import BinaryMetrics
+from streamkpi.metrics.inputs.columns import Coded, Floats
+from streamkpi.metrics.task import LARGEST_LOSS
 from streamkpi.state.aggregation import aggregate
 from streamkpi.state.clock import MATURE_BEFORE
 from streamkpi.state.panes import (
     LABEL_DELAYS,
+    OUTPUT_SQUARES,
+    OUTPUT_SUMS,
     PREDICTION_WINDOW,
     Pane,
     PaneKey,
@@ -107,19 +112,42 @@ def add_coverage(
 def _add_delays(
     panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, starts: Times
 ) -> None:
-    """For the baselines of loss rules. `starts` are of the windows of the predictions."""
+    """So that rules can tell a skewed mix of labels. `starts` are of the predictions' windows."""
     if not len(events):
         return
-    config, number_of = schema.config, schema.windows.number_of
+    config, task, number_of = schema.config, schema.task, schema.windows.number_of
     delays = (number_of(events.times) - number_of(starts)).astype(np.float64)
-    rules = (x for x in config.alerts if x.drift == LOSS and x.timeline(config) == "labels")
-    watched = {(x.segment, schema.task.loss(x.explained_loss(config.task)).name) for x in rules}
-    for segment, name in sorted({(OVERALL.fields, schema.task.loss().name), *watched}):
-        losses = schema.task.loss(name).of_events(schema.new_pane().metrics, events.columns)
-        losses = np.abs(np.nan_to_num(losses))
+    template, ones = schema.new_pane().metrics, np.ones(len(events))
+
+    def weights(loss: str | None) -> dict[str, tuple[Floats, Floats]]:
+        losses = task.loss(loss).of_events(template, events.columns)
+        return {task.loss(loss).name: (ones, np.abs(np.nan_to_num(losses)))}
+
+    sketched = {OVERALL.fields: weights(None) | _output_weights(template, events)}
+    for rule in config.alerts:
+        if rule.timeline(config) == "labels" and (loss := rule.explained_loss(config.task)):
+            whole = sketched[OVERALL.fields]
+            whole |= {} if loss in whole else weights(loss)
+            if rule.drift:
+                sketched.setdefault(rule.segment, {})[loss] = whole[loss]
+    for segment, by_name in sketched.items():
         for key, own in _by_pane(events, segment):
-            sketch = schema.pane_in(panes, key).component(LABEL_DELAYS).table.sketch(name)
-            sketch.numbers.add(delays[own], np.ones(len(own)), losses[own])
+            table, some = schema.pane_in(panes, key).component(LABEL_DELAYS).table, delays[own]
+            for name, (first, second) in by_name.items():
+                table.sketch(name).numbers.add(some, first[own], second[own])
+
+
+def _output_weights(template: Metrics, events: Events) -> dict[str, tuple[Floats, Floats]]:
+    if isinstance(template, BinaryMetrics):
+        outputs = template.predicts_positive(events.columns).astype(np.float64)
+    elif (outputs := template.task.predicted_numbers(events.columns)) is None:
+        return {}
+    is_known = ~np.isnan(outputs)
+    outputs = np.where(is_known, outputs, 0).clip(-LARGEST_LOSS, LARGEST_LOSS)
+    return {
+        OUTPUT_SUMS: (np.maximum(outputs, 0), np.maximum(-outputs, 0)),
+        OUTPUT_SQUARES: (is_known.astype(np.float64), outputs**2),
+    }
 
 
 def _coverage_segments(config: Config) -> set[Segment]:

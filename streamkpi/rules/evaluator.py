@@ -14,6 +14,7 @@ from streamkpi.rules.drift.field_baselines import FieldBaseline, field_configs
 from streamkpi.rules.drift.fields import FieldRule
 from streamkpi.rules.drift.loss import LossRule
 from streamkpi.rules.drift.rule import DriftRule
+from streamkpi.rules.label_mix.mix import LabelMix
 from streamkpi.rules.outbox import Outbox
 from streamkpi.rules.rebaseline import REQUESTS, RebaselineRequest
 from streamkpi.rules.registry import AlertRegistry
@@ -48,7 +49,9 @@ class RuleEvaluator(Checkpointed):
         self._registry, self._baselines = AlertRegistry(store, self._router), Baselines(store)
         self.outbox.firing = self._router.firing_by_target()
         self._round = Round()
-        self._context = RuleContext(store, self._registry, self._baselines, self._round)
+        self._context = RuleContext(
+            store, self._registry, self._baselines, self._round, LabelMix(store)
+        )
         self._rules = self._restore_rules(delta)
         self._field_baselines = self._restore_field_baselines(delta)
         self._silences = [rule for rule in self._rules if isinstance(rule, SilenceRule)]
@@ -145,6 +148,8 @@ class RuleEvaluator(Checkpointed):
         return min([END_OF_TIME, *(rule.needs_from() for rule in begun), *rereading])
 
     def stage(self, delta: Delta) -> None:
+        if "labels" in self._timelines:
+            self._context.label_mix.note_changes(delta)
         for part in (*self._all_rules, self._baselines, self._registry, self._router, self.outbox):
             part.stage(delta)
         if not self._is_report and (lags := self._lags()) != self.lags:

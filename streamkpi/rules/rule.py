@@ -8,6 +8,7 @@ import msgspec
 
 from streamkpi.config.rules import RuleConfig
 from streamkpi.rules.baselines import Baselines
+from streamkpi.rules.label_mix.mix import LabelMix
 from streamkpi.rules.registry import AlertRegistry, new_alert
 from streamkpi.rules.revision import AlertDraft
 from streamkpi.rules.rounds import Round
@@ -51,6 +52,7 @@ class RuleContext(NamedTuple):
     registry: AlertRegistry
     baselines: Baselines
     round: Round
+    label_mix: LabelMix
     draft: AlertDraft | None = None  # takes the alerts while windows are read again
 
 
@@ -59,12 +61,16 @@ class Rule(Checkpointed, ABC, Generic[S]):
     STATE: type[S]
 
     def __init__(self, config: RuleConfig, context: RuleContext, stored: RuleRecord | None) -> None:
-        self._store, self._registry, self._baselines, self._round, draft = self._context = context
-        self._alerts = draft or self._registry
+        self._context, self._store, self._round = context, context.store, context.round
+        self._registry, self._baselines = context.registry, context.baselines
+        self._alerts = context.draft or self._registry
         self._monitor, self._windows = self._store.config, self._store.windows
         self.config, self.timeline = config, config.timeline(self._monitor)
         self._segment, self._owner = config.segment, rule_owner(config.name)
         self._kinds = [PaneKind.FOR_RULES if self.timeline == "labels" else PaneKind.FINAL]
+        # With `mature = false` written out, it takes the labels as they come.
+        is_exposed = self.timeline == "labels" and config.mature is None
+        self._label_mix = context.label_mix if is_exposed else None
         self._prepare()
         fingerprint = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._settings()]))
         self._record, self._is_unsaved = stored or RuleRecord(fingerprint), True

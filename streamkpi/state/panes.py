@@ -36,6 +36,9 @@ PREDICTION_WINDOW = "@window"  # for each first label, the number of its predict
 FOR_RULES_ONLY = FieldDistributions.named("for rules")  # the component that has those two
 # In those panes too, by the name of a loss: each delay in windows, with its labels and their loss.
 LABEL_DELAYS = FieldDistributions.named("label delays")
+# Two more in its overall pane, on the model's output for those labels: 0 or 1 in a binary task.
+OUTPUT_SUMS = "@output"  # the sum of the outputs above 0, and the size of that of those below
+OUTPUT_SQUARES = "@output squared"  # the number of outputs, and the sum of their squares
 
 C = TypeVar("C", bound=Component)
 

@@ -1,5 +1,7 @@
 """A drift rule on the loss. It also judges new slices by their peers, and hears surges."""
 
+from collections.abc import Iterator
+
 from streamkpi.alerts import provisional
 from streamkpi.alerts.baseline_series import BaselineSeries, new_state
 from streamkpi.alerts.drift_state import Sample, readings
@@ -11,6 +13,8 @@ from streamkpi.config.rules import LOSS
 from streamkpi.rules.drift.learning import Learning
 from streamkpi.rules.drift.rule import DriftRule, Samples
 from streamkpi.rules.drift.state import SeriesState
+from streamkpi.rules.label_mix.mix import PREMATURE
+from streamkpi.state.alerts import RuleStatus
 from streamkpi.state.panes import Pane
 from streamkpi.state.windows import Window
 from streamkpi.times import NO_TIME
@@ -43,6 +47,15 @@ class LossRule(DriftRule):
             return True
         return super()._may_fit(each, field, pane)
 
+    def _awaits_labels(self, key: str, each: SeriesState, start: int) -> bool:
+        assert self._loss
+        assert each.learning
+        mix, span = self._label_mix, self._windows.span(start, start)
+        if not mix or start >= each.learning.windows[0] + mix.wait:
+            return False
+        is_premature = mix.is_premature(self._loss.name, span.end)
+        return is_premature or mix.skew(self._loss.name, self._slice(key), span).moves_loss
+
     def _fitted(self, series: BaselineSeries) -> SeriesState:
         each, losses = super()._fitted(series), next(series.series())
         assert each.drift
@@ -55,6 +68,7 @@ class LossRule(DriftRule):
         losses = {key: x for key, found in samples.items() if isinstance(x := found[LOSS], Losses)}
         if self.config.by and not self.config.detector:
             self._limit_canaries(losses)
+        losses = self._fair(losses, start)
         limit, time = self._limit(), self._time_of(start)
         for key, sample in losses.items():
             each = self._state.series[key][LOSS]
@@ -70,6 +84,32 @@ class LossRule(DriftRule):
                 self._follow_surges(key, sample, start, limit)
             if each.basis == "peers" and each.is_firing:  # it must not learn that as its normal
                 each.learning = Learning()
+
+    def _fair(self, losses: dict[str, Losses], start: int) -> dict[str, Losses]:
+        """The same, less the rise that the mix of quick and slow labels accounts for."""
+        assert self._loss
+        name, span, series = self._loss.name, self._windows.span(start, start), self._state.series
+        if not (mix := self._label_mix):
+            self._state.is_premature = False
+            return losses
+        self._state.is_premature = mix.is_premature(name, span.end)
+        fair = {}
+        for key, sample in losses.items():
+            each = series[key][LOSS]
+            if self._state.is_premature and not each.is_firing:
+                continue
+            fair[key] = sample
+            if each.drift and sample.mean > each.drift.cusums[0].limits.clear:
+                ratio = mix.skew(name, self._slice(key), span).loss_ratio
+                fair[key] = sample._replace(mean=sample.mean / max(ratio, 1))
+        return fair
+
+    def _statuses(self) -> Iterator[tuple[str, RuleStatus]]:
+        for key, status in super()._statuses():
+            each = self._state.series[key][LOSS]
+            is_due = each.drift or (each.learning and each.learning.ends < self.cursor)
+            is_held = self._state.is_premature and is_due and not each.is_firing
+            yield key, {"state": "learning", "detail": PREMATURE} if is_held else status
 
     def _resolve_all(self, key: str, time: int) -> None:
         if surges := self._state.series[key][LOSS].surges:

@@ -85,7 +85,9 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
             SeriesName(key, field, self.config.name): each
             for key, fields in self._state.series.items()
             for field, each in fields.items()
-            if self._is_due(each, start) and self._may_fit(each, field, by_key.get(key))
+            if self._is_due(each, start)
+            and self._may_fit(each, field, by_key.get(key))
+            and not self._awaits_labels(key, each, start)
         }
         if not (due and self._loss and self.timeline == "labels"):
             return due
@@ -102,6 +104,10 @@ class DriftRule(LearningRule[DriftRuleState], WindowRule[DriftRuleState]):
 
     def _may_fit(self, each: SeriesState, field: str, pane: Pane | None) -> bool:
         return bool(pane and self._sample(pane, field))
+
+    def _awaits_labels(self, key: str, each: SeriesState, start: int) -> bool:
+        """Whether its windows so far may lack a kind of label that is slower than all of them."""
+        return False
 
     def _unsettled(self) -> list[str]:
         return [

@@ -72,6 +72,7 @@ class DriftRuleState(msgspec.Struct):
     series: dict[str, dict[str, SeriesState]] = {}
     groups: dict[str, list[FieldGroup]] = {}
     has_no_field: bool = False  # its patterns matched none in the last window
+    is_premature: bool = False  # the stream's labels were no fair sample yet in the last window
 
     def each(self) -> Iterator[SeriesState]:
         return (series for fields in self.series.values() for series in fields.values())

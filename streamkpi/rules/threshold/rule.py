@@ -14,6 +14,7 @@ from streamkpi.errors import counted
 from streamkpi.query.reader import PaneReader
 from streamkpi.rules.causes import CauseFinder
 from streamkpi.rules.threshold.measures import measure_for
+from streamkpi.rules.threshold.skew import SkewGuard
 from streamkpi.rules.threshold.trailing import TrailingSpan
 from streamkpi.rules.window_rule import WindowRule
 from streamkpi.state.alerts import RuleStatus
@@ -86,6 +87,8 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
         selection = Selection([self._segment], measure.components, measure.kinds or self._kinds)
         self._reader = PaneReader(self._store, selection)
         self._trailing = TrailingSpan(self._reader, self._store.schema, count)
+        mix = None if measure.is_total or measure.needs_no_labels else self._label_mix
+        self._guard = mix and SkewGuard(config, self._store, mix, self._reader, measure)
         self._causes = CauseFinder(self._store, config, self._kinds, self._round)
         self._looks_back = self._how_far_back() if self._causes.has_fields else 0
 
@@ -130,6 +133,9 @@ class ThresholdRule(WindowRule[_ThresholdRuleState]):
             each.value, each.count = (None, 0) if lacks else self._read(pane, span)
             each.is_cut_short = has_expired or self._is_cut_short(each, pane, span)
             each.value = None if each.is_cut_short or each.is_retired else each.value
+            if self._guard and pane and each.value is not None and each.alert.opened is None:
+                each.lacks = self._guard.objection(self._slice(key), pane, span, each.value)
+                each.value = None if each.lacks else each.value
             if each.value is not None:
                 self._evaluate(key, each, each.value, start)
             # A sum of no events is 0 for ever, which only `below` has a use for.

@@ -1,0 +1,1 @@
+"""Tells when a span of label time holds more than its share of quick labels, or of slow ones."""

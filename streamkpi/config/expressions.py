@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from streamkpi.errors import shown, suggestion
 
-ROLES = ("y_true", "y_score", "y_pred")
+_ROLES = ("y_true", "y_score", "y_pred")
 
 _COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
 _FUNCTIONS = ("abs", "min", "max")
@@ -189,7 +189,7 @@ class _Parser:
             return Operand(text[1:-1], is_role=False)
         if self._take("("):
             return self._call(token)
-        return _CONSTANTS.get(text, Operand(text, is_role=text in ROLES))
+        return _CONSTANTS.get(text, Operand(text, is_role=text in _ROLES))
 
     def _call(self, function: _Token) -> Node:
         if (name := function.text) not in _FUNCTIONS:

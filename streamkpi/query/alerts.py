@@ -24,7 +24,7 @@ from streamkpi.times import format_duration, in_words, now
 _NOT_RUN = {"segment": {}, "state": "no data", "detail": "No monitor has run with it yet."}
 
 
-def lagging_rules(store: Store) -> dict[str, int]:
+def _lagging_rules(store: Store) -> dict[str, int]:
     """Those that are behind by more than the window that has just closed, each with its lag."""
     lags = store.state.get(RULE_LAGS)
     return {
@@ -66,7 +66,7 @@ def alert_figures(store: Store, span: Window, which: Slice = OVERALL) -> tuple[F
     ]
     caveats = dict.fromkeys((x["name"], note) for x in rules for note in x.pop("notes", []))
     notes = [f"The rule {shown(name)} {note}." for name, note in caveats]
-    if late := lagging_rules(store):
+    if late := _lagging_rules(store):
         name = max(late, key=late.__getitem__)
         others = f" In all, {len(late):,} rules are behind." * (len(late) > 1)
         notes.append(

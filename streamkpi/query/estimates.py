@@ -26,7 +26,7 @@ from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME, NO_TIME
 
-CAVEAT = (
+_CAVEAT = (
     "They take each score to mean what it did in the baseline, so they cannot see a change in "
     "what the scores mean. Only labels can."
 )
@@ -188,7 +188,7 @@ class EstimateSection:
     def figures(self, events: int) -> Figures:
         if not self._predictions:
             return {}
-        baseline = {**self._baseline.origin(), "count": self._labelled, "caveat": CAVEAT}
+        baseline = {**self._baseline.origin(), "count": self._labelled, "caveat": _CAVEAT}
         return self._estimate(self._total) | {"estimate_baseline": baseline}
 
     def notes(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ from streamkpi.metrics.base import Figures, finite
 from streamkpi.query.alerts import alert_figures, undelivered
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.intervals import with_intervals, with_weights
-from streamkpi.query.ranges import counted_before, mature_before, range_of
+from streamkpi.query.ranges import counted_before, counted_range, mature_before, range_of
 from streamkpi.query.reader import PaneReader
 from streamkpi.query.sections import DriftSection, compared_fields
 from streamkpi.state.alerts import RULE_LAGS
@@ -71,13 +71,13 @@ def overview_figures(
 ) -> tuple[Figures, MonitorStatus]:
     """The figures are those that a summary has under the same keys, and the `span` they cover."""
     with store.transaction():
-        return _figures(store, _counted(store, since, until), which), monitor_status(store)
+        return _figures(store, counted_range(store, since, until), which), monitor_status(store)
 
 
 def digest_of(store: Store, since: str, over: str) -> Digest:
     reader, leads = PaneReader(store, Selection()), store.schema.task.leads
     with store.transaction():
-        span, recent = _counted(store, since, None), range_of(store, over, None)
+        span, recent = counted_range(store, since, None), range_of(store, over, None)
         figures = _figures(store, span, OVERALL)
         lead = next((name for name in leads if figures["metrics"][name] is not None), leads[0])
         groups = _trend_groups(store, parse_duration(since))
@@ -99,11 +99,6 @@ def _trend_groups(store: Store, duration: int) -> Windowing | None:
         return None
     unit = max((x for x in store.rollups.lengths if x <= duration // 12), default=own)
     return Windowing(-(-least // unit) * unit, is_global=False)
-
-
-def _counted(store: Store, since: object, until: object) -> Window:
-    first, end = range_of(store, since, until)
-    return Window(first, min(end, counted_before(store)))
 
 
 def _figures(store: Store, span: Window, which: Slice) -> Figures:

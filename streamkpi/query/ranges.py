@@ -156,3 +156,9 @@ def mature_before(store: Store) -> int:
 def counted_before(store: Store) -> int:
     """With `labels.default`, early labels are a biased sample, so only mature windows count."""
     return mature_before(store) if store.config.has_default else END_OF_TIME
+
+
+def counted_range(store: Store, since: object, until: object) -> Window:
+    """The part of `range_of` whose windows count."""
+    start, end = range_of(store, since, until)
+    return Window(start, min(end, counted_before(store)))

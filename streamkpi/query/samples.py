@@ -32,7 +32,7 @@ from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import format_time
 
-MOST_EXAMPLES = 5
+_MOST_EXAMPLES = 5
 
 _MOST_ROWS, _MOST_VALUES = 20_000, 2_000_000
 _GOLDEN = 0x9E3779B97F4A7C15  # its multiples spread evenly, and follow no daily cycle
@@ -126,7 +126,7 @@ class PeriodSample:
         rows = rows[np.lexsort((-times[rows], -events.losses[rows]))]
         rows = rows[events.losses[rows] > 0]
         chosen = (rows[events.within(x)[rows]] if x else rows for x in causes)
-        return [self._records(each[:MOST_EXAMPLES], events, loss) for each in chosen]
+        return [self._records(each[:_MOST_EXAMPLES], events, loss) for each in chosen]
 
     def _scored(self, loss: Loss) -> Any:
         return np.flatnonzero(~np.isnan(self.losses(loss)) & (self.weights() > 0))

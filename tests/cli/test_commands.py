@@ -193,7 +193,7 @@ def test_rejects_lists_the_latest_with_place_reason_and_text(tmp_path):
     (tmp_path / "p.csv").write_text("id,y_score\n1,0.5\n")
     (tmp_path / "l.jsonl").write_text("")
     streamkpi("run", toml, "--until-end")
-    assert streamkpi("rejects", toml).stdout == "No record has been set aside.\n"
+    assert streamkpi("rejects", toml).stdout == "No record has been rejected.\n"
     (tmp_path / "l.jsonl").write_text('{"id": 1}\n' * 30 + "{\x1b[2J\n")
     streamkpi("run", toml, "--until-end")
     text = streamkpi("rejects", toml).stdout

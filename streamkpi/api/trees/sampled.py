@@ -12,8 +12,7 @@ from streamkpi.api.trees.targets import RIGHT, WRONG, Tolerance
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, SourceError, check_choice, counted
 from streamkpi.query.period import Period, for_breakdowns
-from streamkpi.query.ranges import counted_before, range_of, slice_of
-from streamkpi.state.windows import Window
+from streamkpi.query.ranges import counted_range, slice_of
 from streamkpi.store.store import Store
 
 
@@ -33,9 +32,7 @@ class SampledDataset(Dataset):
         if options.target and (options.errors or options.tolerance is not None):
             raise ConfigError("give either --target FIELD, or --errors for a model's mistakes")
         with closing(Store(config, writing=False)) as store, store.transaction():
-            start, end = range_of(store, *span)
-            counted_span = Window(start, min(end, counted_before(store)))
-            period = Period.read(store, counted_span, for_breakdowns(store))
+            period = Period.read(store, counted_range(store, *span), for_breakdowns(store))
             period = period.within(slice_of(config, where))
             sample, self._labelled = period.sample(), period.overall.labelled
         if not (events := sample.events(store.schema.task.error_loss)):

@@ -6,7 +6,8 @@ from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics
 from streamkpi.metrics.classification.classifier import OWN_SHARES
 from streamkpi.outputs.html.classes import class_figures, matrix
-from streamkpi.outputs.html.errors import comparison_figures, error_figures
+from streamkpi.outputs.html.comparison import comparison_figures
+from streamkpi.outputs.html.errors import error_figures
 from streamkpi.outputs.html.heat_maps import heat_maps
 from streamkpi.outputs.html.quantiles import quantile_figures
 from streamkpi.outputs.html.scores import score_figures

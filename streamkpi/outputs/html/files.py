@@ -5,10 +5,10 @@ from typing import Any
 from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, shown, suggestion
 from streamkpi.metrics.base import Figures, Metrics
+from streamkpi.outputs.html.comparison import comparison_figures
 from streamkpi.outputs.html.details import details
-from streamkpi.outputs.html.errors import comparison_figures
 from streamkpi.outputs.html.headline import headline
-from streamkpi.outputs.html.provenance import Provenance, conditions_of
+from streamkpi.outputs.html.provenance import Provenance, conditions_in_words
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, script
 from streamkpi.query.trends.trends import Trends
 
@@ -61,7 +61,7 @@ def _values(
         "config": config,
         "heading": config.name,
         "where": summary.get("where"),
-        "provenance": Provenance(conditions=conditions_of(config.predictions.where)),
+        "provenance": Provenance(conditions=conditions_in_words(config.predictions.where)),
         "events": summary["events"],
         "live": None,
         "link": None,

@@ -9,7 +9,8 @@ from streamkpi.config.schema import Config
 from streamkpi.errors import counted
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import TASKS
-from streamkpi.outputs.html.headline import last_heard, live_figures, tile_of
+from streamkpi.outputs.html.headline import tile_of
+from streamkpi.outputs.html.health import last_heard, live_figures
 from streamkpi.outputs.html.rendering import fill
 from streamkpi.outputs.html.sparkline import sparkline
 from streamkpi.query.overview import Digest, MonitorStatus

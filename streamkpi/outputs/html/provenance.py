@@ -18,7 +18,7 @@ def input_name(files: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + ", …" * (len(names) > _MOST_NAMED)
 
 
-def conditions_of(where: Mapping[str, object]) -> list[str]:
+def conditions_in_words(where: Mapping[str, object]) -> list[str]:
     return [f"{field} = {value}" for field, value in where.items()]
 
 

@@ -17,7 +17,7 @@ from streamkpi.outputs.html.charts import UNIT, Chart, axis, chart, series
 from streamkpi.outputs.text.classification import worst_classes
 from streamkpi.outputs.text.formatting import amount, number
 
-RATES = ("precision", "recall", "fpr", "f1", "accuracy")
+_RATES = ("precision", "recall", "fpr", "f1", "accuracy")
 
 _MOST_CLASSES = 12
 _HUNDREDTHS = np.arange(101) / 100
@@ -56,7 +56,7 @@ def score_figures(summary: Figures, metrics: Metrics) -> dict[str, Any] | None:
             title: {"choice": "class", "variants": list(each)} for title, each in variants.items()
         },
         "slider": {"own": own, "rest": rest, "variants": stops},
-        "rates": RATES,
+        "rates": _RATES,
     }
 
 
@@ -123,7 +123,7 @@ def _slider_stop(threshold: float, cells: list[float], uncertain: list[float]) -
             return amount(whole(cell))
         return "≈" + amount(round(cell) if unsure.is_integer() else cell)
 
-    rates = {name: finite(FORMULAS[name](*cells)) for name in RATES}
+    rates = {name: finite(FORMULAS[name](*cells)) for name in _RATES}
     rows = cells[:2], cells[2:]
     return {
         "at": threshold,
@@ -132,7 +132,7 @@ def _slider_stop(threshold: float, cells: list[float], uncertain: list[float]) -
         ],
         "shares": [round(cell / (sum(row) or 1), 2) for row in rows for cell in row],
         "rates": ["≈" * any(uncertain) + number(rate) for rate in rates.values()],
-        "point": {name: rates[name] for name in RATES[:3]},
+        "point": {name: rates[name] for name in _RATES[:3]},
     }
 
 

@@ -10,7 +10,8 @@ from streamkpi.config.segments import with_fields
 from streamkpi.config.serve import SPANS
 from streamkpi.outputs.html.classes import with_class_first
 from streamkpi.outputs.html.details import details
-from streamkpi.outputs.html.headline import headline, live_banner, live_figures
+from streamkpi.outputs.html.headline import headline
+from streamkpi.outputs.html.health import live_banner, live_figures
 from streamkpi.outputs.html.rendering import CHART_SCRIPTS, fill, prepare, script
 from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables

@@ -17,8 +17,13 @@ from streamkpi.outputs.text.formatting import minute, new_table, number, origin,
 _MOST_ALERTS = 20
 _MOST_SLICES = 5
 _MOST_CAUSES = 2
-_STYLES = {"firing": "bold red", "pending": "yellow", "no data": "yellow", "learning": "cyan"}
-_STYLES["ok"] = "green"
+_STYLES = {
+    "firing": "bold red",
+    "pending": "yellow",
+    "no data": "yellow",
+    "learning": "cyan",
+    "ok": "green",
+}
 
 STATES = list(_STYLES)  # of a rule, in the order that they are shown
 

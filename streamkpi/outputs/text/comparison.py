@@ -17,7 +17,7 @@ _LEVELS = (0.5, 0.75, 0.9, 0.95, 0.99)
 
 
 def render(figures: Figures) -> RenderableType:
-    notes = rejected_notes(figures) + figures["notes"]
+    notes = _rejected_notes(figures) + figures["notes"]
     return spaced([*comparison_sections(figures), *notes_text(notes)])
 
 
@@ -38,7 +38,7 @@ def error_definition(figures: Figures) -> str | None:
     return error.definition if error else None
 
 
-def rejected_notes(figures: Figures) -> list[str]:
+def _rejected_notes(figures: Figures) -> list[str]:
     rejected = figures["events"]["rejected"]
     return [f"{counted(rejected, 'record')} had to be rejected."] if rejected else []
 

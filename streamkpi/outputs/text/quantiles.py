@@ -16,11 +16,8 @@ class TableText(NamedTuple):
 
 def quantile_report(summary: Figures) -> Iterator[RenderableType]:
     for headers, cells in (interval_rows(summary), level_rows(summary)):
-        table = new_table(headers)
-        for row in cells:
-            table.add_row(*row)
         if cells:
-            yield table
+            yield new_table(headers, cells)
 
 
 def interval_rows(summary: Figures) -> TableText:

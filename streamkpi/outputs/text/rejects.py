@@ -8,7 +8,7 @@ from streamkpi.ingest.validation.rejects import Reject
 
 def as_text(latest: list[Reject], total: int) -> str:
     if not latest:
-        return "No record has been set aside.\n"
+        return "No record has been rejected.\n"
     lines = [
         f"{printable(place)}: {printable(reason)}\n    {printable(text)}\n"
         for place, reason, text in latest

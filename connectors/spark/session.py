@@ -20,7 +20,7 @@ from streamkpi.config.schema import Config
 from streamkpi.errors import ConfigError, SourceError, shown
 
 SPARK_ERRORS = (PySparkException, Py4JError)
-KAFKA_CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
+_KAFKA_CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
 
 _MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|local-cluster\[.+\]|yarn|(spark|k8s)://.+")
 _LOOPBACK = "127.0.0.1"
@@ -44,7 +44,7 @@ _FIXED = {
 }
 _ADVICE = {
     "No module named 'streamkpi": "The executors need the same streamkpi as the driver",
-    "Failed to find data source: kafka": f"Give spark-submit --packages {KAFKA_CONNECTOR}",
+    "Failed to find data source: kafka": f"Give spark-submit --packages {_KAFKA_CONNECTOR}",
     "FILE_NOT_EXIST": "If it is still there, give the executors the same folder as the driver",
     "Relative path in absolute URI": "A name has a colon, which only a pattern with ** allows",
     "spark.driver.maxResultSize": "Raise spark.driver.maxResultSize and the driver's memory",
@@ -144,7 +144,7 @@ def _launch_options(master: str, *, needs_connector: bool) -> dict[str, str]:
         "spark.executorEnv.PYTHONWARNINGS": f"ignore:{_PANDAS_WARNING}",
     }
     if needs_connector:
-        options["spark.jars.packages"] = KAFKA_CONNECTOR
+        options["spark.jars.packages"] = _KAFKA_CONNECTOR
     if is_local(master):
         options["spark.driver.host"] = _LOOPBACK
         os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)

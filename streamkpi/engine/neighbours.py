@@ -21,7 +21,7 @@ class Neighbours:
         return min(self.count * _IDLE_SECONDS_FOR_EACH, _LONGEST_IDLE)
 
     def rest_after(self, seconds: float) -> float:
-        """After a checkpoint that took so long, so that all of theirs take a fifth of the time."""
+        """The pause after a checkpoint of this length, so that all take a fifth of the time."""
         return min(4 * (self.count - 1) * seconds, _LONGEST_REST)
 
     @contextmanager

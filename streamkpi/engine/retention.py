@@ -1,4 +1,4 @@
-"""Which windows retention keeps. Deleting cannot be undone, so it doubts a jump in time."""
+"""Which windows retention keeps. Deleting is for good, so a jump in time must be confirmed."""
 
 from collections import Counter
 

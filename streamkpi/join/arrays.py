@@ -25,7 +25,7 @@ _MOST_BLOCKS = 2048  # read at once
 
 
 def span_of(number: int) -> tuple[int, int]:
-    """Of a window's addresses."""
+    """The first address of a window, and the first of the next."""
     return number << PLACE_BITS, number + 1 << PLACE_BITS
 
 
@@ -46,7 +46,7 @@ def by_block(keys: Addresses, most: int) -> Iterator[tuple[list[int], Addresses,
 
 
 class WindowArrays:
-    """It reads what is unsaved too. The owner keeps each array's length."""
+    """One array for each window. Reads include unsaved items. The caller keeps the lengths."""
 
     def __init__(self, blobs: Blobs, table: str, dtype: Any) -> None:
         self._blobs, self._table, self.dtype = blobs, table, np.dtype(dtype)

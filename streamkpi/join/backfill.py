@@ -26,7 +26,7 @@ class BackfillJoin(LabelJoin):
         return min((x.start for x in windows if x.due < x.rows), default=END_OF_TIME)
 
     def recover_labels(self, labels: ValidatedLabels, delta: Delta) -> None:
-        """Takes only those that were given up on before their predictions came."""
+        """Adds only the labels that had expired before their predictions came."""
         keys, usable = self._ids.as_stored(labels.ids).keys(), labels.usable
         times, dated, digests = labels.times[usable], labels.dated[usable], digests_of_keys(keys)
         is_lost = self._matcher.are_lacking(keys, times, dated)

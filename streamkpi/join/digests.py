@@ -53,7 +53,7 @@ def digests_of_records(
         for name in sorted(config.segment_columns)
     )
     parts += (
-        digests_of_feature(events.features[name], len(ids))
+        _digests_of_feature(events.features[name], len(ids))
         for name in sorted(features.named)
         if name in events.features
     )
@@ -62,15 +62,15 @@ def digests_of_records(
     return np.where(result.ids.is_filled, combined(parts), NO_DIGEST)
 
 
-def digests_of_feature(values: FieldValues, size: int) -> Digests:
+def _digests_of_feature(values: FieldValues, size: int) -> Digests:
     return digests_of_column(values.numbers, size) + digests_of_column(values.categories, size)
 
 
 def _of_matched(features: Mapping[str, FieldValues], names: list[str], size: int) -> Digests:
     """A missing value adds nothing, since another batch may lack its column altogether."""
-    (missing,), total = digests_of_feature(FieldValues.of([MISSING]), 1), np.zeros(size, np.uint64)
+    (missing,), total = _digests_of_feature(FieldValues.of([MISSING]), 1), np.zeros(size, np.uint64)
     for name, of_name in zip(names, of_texts(names), strict=True):
-        own = digests_of_feature(features[name], size)
+        own = _digests_of_feature(features[name], size)
         total += combined([own, np.full(size, of_name)]) * (own != missing)
     return total
 

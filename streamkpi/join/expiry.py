@@ -23,7 +23,7 @@ from streamkpi.times import END_OF_TIME, NO_TIME, now
 
 # A pane's delta is far larger than a match, so a few matches are left for queries to aggregate.
 FEWEST_AGGREGATED = 512
-LONGEST_LEFT = 30  # seconds
+_LONGEST_LEFT = 30  # seconds
 _LEFT_IN_A_BACKLOG = 5  # seconds, as more matches are about to come
 _MOST_SWEPT = 2**16
 
@@ -82,7 +82,7 @@ class Expiry:
         windows = [window for window in self._pending.by_start.values() if window.unaggregated]
         present, since = time.monotonic(), self._left_since
         self._left_since = since = {x.number: since.get(x.number, present) for x in windows}
-        overdue = [each for each in windows if present - since[each.number] >= LONGEST_LEFT]
+        overdue = [each for each in windows if present - since[each.number] >= _LONGEST_LEFT]
         overdue.sort(key=lambda window: since[window.number])
         full = [window for window in windows if window.unaggregated >= FEWEST_AGGREGATED]
         if self._watermark.feeds.has_backlog("labels"):

@@ -47,7 +47,7 @@ class HandleSpace:
         return len(self._starts) * _PAGE
 
     def between(self, window: PendingWindow, start: int, stop: int) -> Handles:
-        """Of the places from `start` to `stop`."""
+        """The handles of a window's places from `start` to `stop`, allocated if they are new."""
         pages = self._pages.setdefault(window.number, [])
         if (more := -(-stop // _PAGE) - len(pages)) > 0:
             while len(self._free) < more:

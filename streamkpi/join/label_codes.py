@@ -53,7 +53,7 @@ class LabelCodes:
         return from_plain([self._classes[code] for code in distinct.tolist()], self._like)[places]
 
     def classes_of(self, code: int) -> Any:
-        """Of a code that has been encoded or loaded since the last checkpoint."""
+        """The label behind a code that was encoded or loaded since the last checkpoint."""
         return self._classes[code]
 
     def load(self, addresses: Addresses, codes: Codes) -> None:

@@ -18,7 +18,7 @@ from streamkpi.state.watermark import Watermark
 from streamkpi.store.store import Store
 from streamkpi.times import END_OF_TIME
 
-MOST_TAKEN = 2**18
+_MOST_TAKEN = 2**18
 _MOST_WINDOWS = 16  # taken at once, since their rows share blocks
 AS_IT_WAS = -1  # for `is_first`
 _FIRST = np.dtype([("row", "<i8"), ("value", "<u8")])
@@ -87,7 +87,7 @@ class MatchLog:
 
     def take(self, before: int) -> Items:
         """Some more matches of the earliest windows that start before then."""
-        taken, room = [], MOST_TAKEN
+        taken, room = [], _MOST_TAKEN
         for start in sorted(each for each in self._windows if each < before)[:_MOST_WINDOWS]:
             if room > 0:
                 taken.append(self._take(start, room))
@@ -134,7 +134,7 @@ class MatchLog:
 
 
 def _folded(amendments: Items) -> Items:
-    """The last of each row's, with the last word on whether it is the first label."""
+    """Each row's last amendment, with the latest `is_first` that is not AS_IT_WAS."""
     order, edges = grouped(amendments["row"])
     ordered = amendments.take(order)
     folded = ordered.take(edges[1:] - 1)

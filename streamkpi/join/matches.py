@@ -40,7 +40,7 @@ from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import Times
 
-MOST_AT_ONCE = 2**18
+_MOST_AT_ONCE = 2**18
 _MOST_WINDOWS = 64
 
 
@@ -51,7 +51,7 @@ def one_step(
     chosen: list[PendingWindow] = []
     total = 0
     for window in windows:
-        if total >= MOST_AT_ONCE or len(chosen) == _MOST_WINDOWS:
+        if total >= _MOST_AT_ONCE or len(chosen) == _MOST_WINDOWS:
             break
         chosen.append(window)
         total += work(window)
@@ -75,7 +75,7 @@ class MatchAggregator:
         pending = self._pending
         if not (windows := [window for window in windows if window.unaggregated]):
             return
-        taken = [pending.take_unaggregated(window, MOST_AT_ONCE) for window in windows]
+        taken = [pending.take_unaggregated(window, _MOST_AT_ONCE) for window in windows]
         rows, codes = map(np.concatenate, zip(*taken, strict=True))
         starts = np.repeat([each.start for each in windows], [len(each) for each, _ in taken])
         for some, table in pending.read_rows(rows):
@@ -96,10 +96,10 @@ class MatchAggregator:
             if _coverage_segments(self._config):
                 is_first = logged["is_first"][some] > 0
                 starts = pending.attribute_of(rows[some[is_first]], "start")
-                add_coverage(panes, self._schema, events.where(is_first), starts)
+                _add_coverage(panes, self._schema, events.where(is_first), starts)
 
 
-def add_coverage(
+def _add_coverage(
     panes: dict[PaneKey, Pane], schema: PaneSchema, events: Events, starts: Times
 ) -> None:
     """For the rules, of first labels by their own time: the windows of their predictions."""

@@ -248,5 +248,5 @@ class Matcher:
 
 
 def _none(size: int) -> Groups:
-    """No labels, for so many keys."""
+    """An empty group of labels for each of `size` keys."""
     return Groups(np.zeros(0, LABEL), np.zeros(size + 1, np.int64), np.zeros(0, np.int64))

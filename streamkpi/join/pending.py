@@ -65,7 +65,7 @@ class PendingWindow(msgspec.Struct, array_like=True):
 
     @property
     def holds_labels(self) -> bool:
-        """And no predictions."""
+        """Whether it is the second window, for labels that wait for a prediction."""
         return self.start % SECOND == OF_LABELS
 
     @property
@@ -94,7 +94,7 @@ class PendingWindows:
         return (window for window in self.by_start.values() if not window.holds_labels)
 
     def at(self, start: int) -> PendingWindow:
-        """For a change. It is opened if need be."""
+        """The window that starts then, marked as changed. It is opened if there is none."""
         if (window := self.by_start.get(start)) is None:
             window = PendingWindow(self._next_number, start)
             self.by_start[start] = self.by_number[window.number] = window
@@ -169,7 +169,7 @@ class PendingWindows:
                 yield some, column_blocks.unpack(data, blocks - blocks[0], offsets[some])
 
     def attribute_of(self, rows: Addresses, name: str) -> Addresses:
-        """Of each row's window."""
+        """For each row, the value of this attribute of its window."""
         values = np.empty(len(rows), np.int64)
         for number, at in by_value(rows >> PLACE_BITS):
             values[at] = getattr(self.by_number[number], name)

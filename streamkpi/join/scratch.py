@@ -31,7 +31,7 @@ class Scratch:
         return np.zeros(0, dtype)
 
     def grown(self, name: str, array: NDArray[Any], size: int) -> NDArray[Any]:
-        """With at least so many items. The new ones are zero."""
+        """The array, padded with zeros to at least `size` items."""
         if len(array) >= size:
             return array
         grown = self._zeros(name, size * array.itemsize * int(np.prod(array.shape[1:])))

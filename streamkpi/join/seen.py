@@ -30,7 +30,7 @@ MOST_CACHED = 2**21  # digests and windows, unless more are in use
 
 
 class SeenDigests(Checkpointed):
-    """It knows a window by the key of its first block."""
+    """Recognises repeats. In this class, a `window` is the key of that window's first block."""
 
     def __init__(self, store: Store, scratch: Scratch | None = None) -> None:
         """An index in the caller's `scratch` has every window."""

@@ -37,10 +37,10 @@ class _FleetMonitor(Monitor):
 
 
 class Model:
-    """Any error of its own stops it alone, and is kept as its `failure`."""
+    """A model's error stops only that model, and is kept as its `failure`."""
 
     def __init__(self, config: Config, on_end: Callable[[], None], previous: Config | None) -> None:
-        """`previous` is what it ran with until a reload."""
+        """`previous` is the configuration that a reload has replaced with this one."""
         self.previous = previous
         self.config, self._on_end = config, on_end
         self.monitor: _FleetMonitor | None = None

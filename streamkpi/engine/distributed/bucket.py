@@ -51,12 +51,12 @@ def run_bucket(
 
 
 def joined(task: ExecutorTask, store: BucketStore, spool: EntrySpool) -> Routed:
-    """Gives partial results, by shard."""
-    return BucketJoin(task, store).run(spool)
+    """The stage that joins a bucket's records. It yields partial results, by shard."""
+    return _BucketJoin(task, store).run(spool)
 
 
 class _DriversWatermark(Watermark):
-    """As the driver's stood before the batch, which reads both sources to their ends."""
+    """The driver's watermark from before the batch. A batch reads both sources to their ends."""
 
     def __init__(self, store: BucketStore, context: BatchContext) -> None:
         super().__init__(store.config, store.state)
@@ -76,8 +76,8 @@ class _DriversWatermark(Watermark):
         self.feeds.add([Feed("predictions", has_ended=True), Feed("labels", has_ended=True)])
 
 
-class BucketJoin(LabelJoin):
-    """For one batch."""
+class _BucketJoin(LabelJoin):
+    """A bucket's label join, which lives for one batch."""
 
     def __init__(self, task: ExecutorTask, store: BucketStore) -> None:
         self._task, self._store, self._context = task, store, task.context.join
@@ -104,7 +104,7 @@ class BucketJoin(LabelJoin):
         _expire_digests(self._seen, self._store, task.context.expired_before)
 
     def _steps(self, spool: EntrySpool) -> Iterator[None]:
-        """Pauses wherever all must be saved."""
+        """Does the batch's work, and yields wherever the changes so far must be saved."""
         context, delta, pending = self._context, self._delta, self._pending
         for start in context.discarded & pending.by_start.keys():
             pending.at(start).aggregated = 0
@@ -176,7 +176,7 @@ class BucketJoin(LabelJoin):
 
 
 def without_repeats(task: ExecutorTask, store: BucketStore, spool: EntrySpool) -> Routed:
-    """Where the join is `on` other fields, predictions come here by id, and go on by those."""
+    """The first stage of a join with `on`: drops repeated ids, and routes the rest by `on`."""
     seen, buckets = SeenDigests(store, store.scratch), len(task.context.join.buckets)
     for _, table in spool.tables(EntryKind.OLD_IDS):
         seen.add(table[entries.DIGEST], table[entries.TIMES])

@@ -31,7 +31,7 @@ _Block = tuple[str, Any, bytes | None]  # its table, key and value
 
 
 class Changelog(Protocol):
-    """All that one batch writes to it is committed together, or else lost."""
+    """All that one attempt at a batch writes here is committed together, or else lost."""
 
     def get(self, key: int, /) -> bytes | None: ...
     def __setitem__(self, key: int, value: bytes, /) -> None: ...
@@ -53,7 +53,7 @@ class _Change(msgspec.Struct, omit_defaults=True):
 
 
 class BucketStore(Store):
-    """It has only what the join uses of a store. Unless it is committed, the cache is void."""
+    """The parts of a store that the join uses. Without a `commit`, the cache is rebuilt."""
 
     def __init__(self, config: Config, thresholds: Thresholds, log: Changelog, home: Path) -> None:
         self.config, self.windows, self._thresholds = config, Windowing.of(config), thresholds

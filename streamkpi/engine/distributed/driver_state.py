@@ -23,7 +23,7 @@ class Released(msgspec.Struct, frozen=True):
 
 
 class JoinProgress(msgspec.Struct, frozen=True):
-    """How some buckets stand after a batch. Each number is the start of a window."""
+    """The progress of some buckets after a batch. Each number is the start of a window."""
 
     first_pending: int = END_OF_TIME
     first_unswept: int = END_OF_TIME  # with a prediction that still waits

@@ -67,7 +67,7 @@ _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def digests_of_join_ids(ids: Ids) -> Digests:
-    """To choose a bucket by. An id shares one with the form that the first release gave it."""
+    """They choose the bucket. An id goes to the same bucket as its form in format 1."""
     return digests_of_keys(in_format_1(ids).keys())
 
 

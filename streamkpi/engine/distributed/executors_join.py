@@ -1,4 +1,4 @@
-"""What the driver knows of the join that runs on the executors, and what it has that do next."""
+"""The driver's view of the executors' join: its progress, and its orders for the next batch."""
 
 from streamkpi.engine.distributed.driver_state import DRIVER, DriverState, JoinContext
 from streamkpi.join.interface import Join
@@ -54,7 +54,7 @@ class ExecutorsJoin(Join):
         )
 
     def update(self, context: JoinContext, delta: Delta) -> None:
-        """After a batch, whose panes are in the delta and whose progress is here."""
+        """Call it after a batch, once its panes are in the delta and `progress` is set."""
         delta.discarded |= context.discarded
         delta.finalised |= context.finalised
         if context.due_before > self._due_before:

@@ -30,7 +30,7 @@ class LastingScratch(Scratch):
     """The files change in place. So their manifest is deleted first, and written again last."""
 
     def __init__(self, config: Config, folder: Path, version: str) -> None:
-        """It is filled if it was kept with this version."""
+        """The files are used only if `keep` was last called with this version."""
         super().__init__(config)
         self._folder, self._manifest_path = folder, folder / "manifest"
         self._indexes: dict[str, HashIndex] = {}

@@ -28,9 +28,14 @@ SHAPES = {  # the field, and the keys that hold a record's three values
     "percentiles": ("p*", named(*COLUMNS)),
     "list": (["q0.9", "q0.1", "q0.5"], named("q0.1", "q0.5", "q0.9")),
     "pattern with the point": ("q0.*", named("q0.1", "q0.5", "q0.9")),
+    "bare levels": (["0.1", "0.5", "0.9"], named("0.1", "0.5", "0.9")),
     "prefix": ("eta_*", named("eta_q10", "eta_q50", "eta_q90")),
     "mapping": ("y_pred", lambda x: {"y_pred": named("0.1", "0.5", "0.9")(x) | {"mean": 1.0}}),
     "nested pattern": ("eta.p*", lambda values: {"eta": named(*COLUMNS)(values)}),
+    "nested list": (
+        [f"out.eta.{name}" for name in COLUMNS],
+        lambda values: {"out": {"eta": named(*COLUMNS)(values)}},
+    ),
 }
 
 
@@ -58,11 +63,9 @@ every_form = pytest.mark.parametrize("form", ["records", "jsonl", "csv", "parque
 def test_every_shape_of_forecast_named_or_inferred(tmp_path, form, shape):
     frame, (field, keys) = deliveries(), SHAPES[shape]
     source = saved(reshaped(frame, keys), form, tmp_path)
-    if (form, shape) == ("csv", "nested pattern"):  # the cell is text, so it is named whole
-        field = "eta"
     for given in ({"task": "quantile", "fields": {"y_pred": field}}, {"fields": {"y_pred": field}}):
         assert_close(report(source, **given).to_dict()["metrics"], exact(frame))
-    if shape != "nested pattern":
+    if not (shape.startswith("nested") and form in ("csv", "pandas")):  # no column hints at levels
         assert_close(report(source).to_dict()["metrics"], exact(frame))
 
 

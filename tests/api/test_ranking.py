@@ -77,6 +77,21 @@ def test_a_path_picks_a_key_from_each_object(tmp_path, form):
     assert_close(report(source, k=4, fields=fields).to_dict()["metrics"], scored(records, 4))
 
 
+def test_items_with_scores_are_a_ranking_and_no_batch(caplog):
+    records = [x | {"y_true": [f"sku-{at % 50}"]} for at, x in enumerate(recommendations(100))]
+
+    def logged(key):
+        for x in records:
+            items = [{key: item, "score": 0.9 - at / 9} for at, item in enumerate(x["y_pred"])]
+            yield {"items": items, "clicked": x["y_true"][0]}
+
+    assert_close(report(logged("id")).to_dict()["metrics"], scored(records))
+    by_path = report(logged("sku"), fields={"y_pred": "items[:].sku"})
+    assert_close(by_path.to_dict()["metrics"], scored(records))
+    report(logged("sku"), k=10)
+    assert "name the field as in items[:].sku" in caplog.text
+
+
 def test_a_path_that_splits_a_list_says_what_to_write(tmp_path):
     log = write(list(map(as_objects, recommendations(20))), tmp_path / "log.jsonl")
     for truth in ("session.clicks[:].sku", "session.clicks[*].sku"):

@@ -44,14 +44,17 @@ def quantiles_among(sample: Sample, names: Collection[str]) -> str | None:
     found = [name for name in names if _is_mapping(sample, name)]
     families: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        if (prefix := prefix_of(name)) and not any(is_in(name, parent) for parent in found):
+        prefix = prefix_of(name)
+        # A bare number such as 10 may be a class, but 0.1 is a level.
+        is_level = bool(prefix) or name.startswith("0.")
+        if prefix is not None and is_level and not any(is_in(name, parent) for parent in found):
             families[prefix].append(name)
     for prefix, family in families.items():
         columns = [family[at] for at in _levels(family).values()]
         rows = range(min(sample.size, _ROWS))
         if _rise([[sample.cells[name].get(row) for row in rows] for name in columns]):
             is_short = len(columns) <= _MOST_LISTED and "," not in "".join(columns)
-            found.append(",".join(columns) if is_short else f"{prefix}*")
+            found.append(",".join(columns) if is_short or not prefix else f"{prefix}*")
     if len(found) > 1:
         raise AmbiguousSchema(
             f"{sample.source} has {' and '.join(map(shown, found[:5]))}, and each could be "

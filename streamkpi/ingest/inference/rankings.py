@@ -26,10 +26,16 @@ def may_hold_items(name: str) -> bool:
     return any(is_name_for(role, name, _NAMES) for role in _NAMES)
 
 
-def ranking_among(sample: Sample, names: Collection[str]) -> str | None:
-    """The field that is named as rankings are, and that lists items."""
-    named = (x for x in names if is_name_for("y_pred", x, _NAMES) and "[*]" not in x)
-    return field_for("y_pred", [x for x in named if _lengths(sample, x)], sample.source, _NAMES)
+def ranking_among(
+    sample: Sample, names: Collection[str], *, is_required: bool = False
+) -> str | None:
+    """The field that is named as rankings are, and that lists items.
+
+    With `is_required` its name may do, so that the rejects say what is wrong with its values.
+    """
+    named = [x for x in names if is_name_for("y_pred", x, _NAMES) and "[*]" not in x]
+    found = [x for x in named if _lengths(sample, x)] or (named if is_required else [])
+    return field_for("y_pred", found, sample.source, _NAMES)
 
 
 def relevance_among(sample: Sample, names: Collection[str]) -> str | None:

@@ -175,11 +175,20 @@ class SchemaInference:
             return label, score
         found = found or {role: field_for(role, names, sample.source) for role in roles}
         label, score = found.get("y_pred"), found.get("y_score")
+        if self._is_score_of_ranked_items(score, names):
+            score = None
         if "y_pred" in roles and self._may_lack_quantiles(label, score):
             label = quantiles_among(sample, names) or label
         if "y_pred" in roles and not label and self._may_rank(score):
-            label = ranking_among(sample, names)
+            label = ranking_among(sample, names, is_required=self.task == "ranking")
         return label, score
+
+    def _is_score_of_ranked_items(self, score: str | None, names: list[str]) -> bool:
+        """As items[*].score is beside a field such as `clicked` that names an item."""
+        truth, (items, star, _) = self._truth or "", (score or "").rpartition("[*]")
+        if self.task or not star or "[*]" in truth or not may_hold_items(truth):
+            return False
+        return self._truth_kind() != "binary" and ranking_among(self.sample(), names) == items
 
     def _may_rank(self, score: str | None) -> bool:
         """Beside a classifier's score, a list of items is only a part of the request."""
@@ -402,7 +411,8 @@ class SchemaInference:
         if self.task:
             return self.task == "ranking"
         sample, fields = self.sample(), self.config.fields
-        scores = [fields.y_score, *(x for x in sample.cells if is_name_for("y_score", x))]
+        outside_lists = (x for x in sample.cells if "[*]" not in x)  # a ranker scores its items
+        scores = [fields.y_score, *(x for x in outside_lists if is_name_for("y_score", x))]
         outputs = [x for x in sample.cells if is_name_for("y_pred", x) or may_hold_items(x)]
         return all(map(self._may_rank, scores)) and any(
             holds_rankings(sample, x, "text") for x in [fields.y_pred, *outputs]

@@ -1,4 +1,4 @@
-"""Files and standard input: CSV, JSON and Parquet, plain, gzip or zstd."""
+"""Files and standard input: CSV, JSON, Parquet and Excel, plain, gzip or zstd."""
 
 from streamkpi.connectors.files.source import FileSource
 

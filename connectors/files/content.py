@@ -19,7 +19,7 @@ from streamkpi.connectors.files.fingerprint import (
 )
 from streamkpi.connectors.files.streams import ByteStream, as_lines_of_text, decompressed
 from streamkpi.connectors.formats.excel import is_workbook
-from streamkpi.connectors.formats.tables import is_parquet
+from streamkpi.connectors.formats.parquet import is_parquet
 from streamkpi.errors import SourceError
 from streamkpi.ingest.source import LARGEST_RECORD
 

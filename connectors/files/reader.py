@@ -21,7 +21,7 @@ from streamkpi.connectors.files.pipes import Pipe
 from streamkpi.connectors.files.streams import ByteStream, decompressed
 from streamkpi.connectors.files.text import TextFile
 from streamkpi.connectors.formats.excel import is_workbook, workbook_batches
-from streamkpi.connectors.formats.tables import is_parquet, parquet_batches
+from streamkpi.connectors.formats.parquet import is_parquet, parquet_batches
 from streamkpi.errors import ConfigError, SourceError, storable
 from streamkpi.ingest.source import Batch, ReadRequest
 

@@ -1,1 +1,1 @@
-"""Decodes CSV, JSON, Avro and Parquet into columns."""
+"""Decodes CSV, JSON, Avro, Protobuf, Parquet and Excel into columns."""

@@ -1,61 +1,19 @@
-"""Sources that are already columns: Parquet files, and pandas, Polars and Arrow tables."""
+"""Makes batches of what is already in columns: pandas, Polars and Arrow tables."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamkpi.connectors.files.fingerprint import is_same_table, table_fingerprint
-from streamkpi.connectors.files.streams import ByteStream
-from streamkpi.connectors.files.text import FileChanged
 from streamkpi.connectors.formats.column_names import choose_columns, merged_columns
-from streamkpi.ingest.source import Batch, Positions, ReadRequest, Source
+from streamkpi.ingest.source import Batch, ReadRequest, Source
 
 BATCH_ROWS, SAMPLE_ROWS = 2**15, 2**12
-
-
-def is_parquet(stream: ByteStream) -> bool:
-    return stream.peek_line(4) == b"PAR1"
-
-
-def parquet_batches(
-    file: BinaryIO, name: str, key: str, request: ReadRequest, position: Any
-) -> Iterator[Batch]:
-    from pyarrow.parquet import ParquetFile  # it loads the clients of three clouds
-
-    parquet = ParquetFile(
-        file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
-    )
-    paths = wanted_paths(parquet.schema_arrow, name, request)
-    fingerprint, position = table_fingerprint(file), position or {}
-    if "offset" in position or not is_same_table(fingerprint, position):
-        raise FileChanged(name)
-    total, counted, done = parquet.metadata.num_rows, position.get("row", 0), 0
-    if counted == total:
-        return
-    names = list(dict.fromkeys(path[0] for path in paths.values()))
-    # INT96 times, which Spark writes, are in UTC, but Arrow gives them no zone.
-    int96 = {column.path for column in parquet.schema if column.physical_type == "INT96"}
-    instants = [field for field, path in paths.items() if ".".join(path) in int96]
-    for table in parquet.iter_batches(_rows_for(request), columns=names, use_threads=False):
-        done += table.num_rows
-        if done > counted:
-            fresh = table.slice(max(table.num_rows - (done - counted), 0))
-            positions = {key: {"row": done, **fingerprint}}
-            rows = range(done - fresh.num_rows, done)
-            columns = columns_at(fresh, paths, name, request)
-            columns |= {x: columns[x].cast(pa.timestamp("us", "UTC")) for x in instants}
-            batch = batch_of(name, key, columns, rows, total, positions, base=1)
-            yield replace(batch, rewind=partial(_rewound, key, rows))
-
-
-def _rewound(key: str, rows: range, positions: Positions, row: int) -> Positions:
-    return {key: positions[key] | {"row": rows[row]}}
 
 
 class FrameSource(Source):
@@ -93,7 +51,7 @@ class FrameSource(Source):
         self._reader = reader if is_stream and request.sample_projection else None
         for table in chain(sampled, map(_copied, reader) if is_stream else reader):
             self._sampled += [table] if self._reader else []
-            for start in range(0, table.num_rows, size := _rows_for(request)):
+            for start in range(0, table.num_rows, size := batch_rows(request)):
                 piece = table.slice(start, size)
                 yield piece.num_rows, columns_at(piece, paths, self.name, request)
 
@@ -108,7 +66,7 @@ class FrameSource(Source):
             else frame.index.get_level_values(indexes[at - len(header)])
             for at in chain.from_iterable(places.values())
         ]
-        for start in range(0, len(frame), size := _rows_for(request)):
+        for start in range(0, len(frame), size := batch_rows(request)):
             rows = range(start, min(start + size, len(frame)))
             columns = (_from_pandas(each.take(rows)) for each in series)
             yield len(rows), merged_columns(places, columns, self.name)
@@ -120,7 +78,7 @@ def _copied(table: Any) -> Any:
     return pa.RecordBatch.from_arrays(columns, schema=table.schema) if columns else table
 
 
-def _rows_for(request: ReadRequest) -> int:
+def batch_rows(request: ReadRequest) -> int:
     return SAMPLE_ROWS if request.sample_projection else BATCH_ROWS
 
 

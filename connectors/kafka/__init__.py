@@ -1,4 +1,4 @@
-"""A Kafka topic of JSON or Avro messages."""
+"""A Kafka topic of JSON, Avro or Protobuf messages."""
 
 from streamkpi.connectors.kafka.source import KafkaSource
 

@@ -26,10 +26,8 @@ class TokenProvider:
         if not (module and attribute):
             raise ConfigError(f"kafka.options.{key}: expected module:attribute, got {shown(name)}")
         self._name, self._failure, is_file = name, "", module.endswith(".py")
-        if (
-            is_file and (folder := str(Path(module).parent)) not in sys.path
-        ):  # for the modules beside it
-            sys.path.append(folder)
+        if is_file and (folder := str(Path(module).parent)) not in sys.path:
+            sys.path.append(folder)  # so that it can import the modules beside it
         try:
             found = runpy.run_path(module)[attribute] if is_file else pkgutil.resolve_name(name)
             found = found() if isinstance(found, type) else found

@@ -13,7 +13,7 @@ _FEWEST_ROWS = 1000
 
 
 def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) -> int:
-    """It changes no result. Once the engine is idle, the rest is left to it.
+    """Converts times, ids and segment values in advance, for as long as the engine is busy.
 
     With [labels], returns the time of the batch's last record, and otherwise NO_TIME.
     """
@@ -30,9 +30,8 @@ def prepare(batch: Batch, config: Config, is_engine_busy: Callable[[], bool]) ->
     if not (labels or is_engine_busy()):
         return NO_TIME
     times = batch.prepare(event_times, time)
-    if (
-        is_engine_busy() and not (batch.shared and where) and rows_matching(batch, where).all()
-    ):  # or else only some are validated
+    # If a filter drops rows, the engine validates a copy of the batch, and this work would be lost.
+    if is_engine_busy() and not (batch.shared and where) and rows_matching(batch, where).all():
         if labels:
             batch.prepare(read_ids, tuple(ids)).keys()
         elif config.drops_repeats:

@@ -37,9 +37,8 @@ class Projection:
     where: Mapping[str, object] = field(default_factory=dict)
     compounds: list[str] = field(default_factory=list)  # fields that hold lists or mappings
     patterns: list[str] = field(default_factory=list)  # of further features
-    is_matched: Callable[[str], bool] = frozenset[
-        str
-    ]().__contains__  # whether one of those may take this name
+    # Whether a field of this name is a feature by one of those patterns.
+    is_matched: Callable[[str], bool] = frozenset[str]().__contains__
     needs_patterns: bool = True  # each must match a column of a table
     supplied: Container[str] = ()  # fields that a file need not have, since its path does
     sample_filter: Callable[[str], bool] | None = None  # for a sample: which other fields to read

@@ -47,7 +47,7 @@ def is_on_envelope(field: str) -> bool:
 
 
 class SharedWork:
-    """What has been made of a batch's columns, so that each further model need not do it again."""
+    """Caches conversions of a batch's columns, for the models that share the batch."""
 
     def __init__(self) -> None:
         self._lock, self._made = threading.Lock(), dict[Any, tuple[Any, Any]]()
@@ -71,9 +71,10 @@ class Batch:
     # By field: a source gives lists or Arrow arrays, and the batch holds `to_array` of each.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     decode_errors: RowErrors = dataclasses.field(default_factory=dict)
-    # The rows among those that a setting would make readable, with the error that asks for it.
+    # The undecoded rows that a setting would make readable, with the type of error to stop with.
     fixable: Mapping[int, type[Exception]] = dataclasses.field(default_factory=dict)
-    inconclusive: Any = None  # a mask of rows like those, but readable by luck, as 03/03/2024 is
+    # A mask of the rows that do not show whether the setting is needed, such as 03/03/2024.
+    inconclusive: Any = None
     records: Any = None  # each row's record, if some records were split into rows
     place: Callable[[int], str] = str  # a row's location for messages, such as "a.csv, line 3"
     raw: Callable[[int], bytes] | None = None  # a row's original bytes

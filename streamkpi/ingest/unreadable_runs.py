@@ -1,8 +1,8 @@
-"""Tells a few odd records from a source that needs a setting, such as `date_order` or a registry.
+"""Tells a few bad records from a source that needs a setting, such as `date_order` or a registry.
 
-Records that a setting would make readable are rejected once a usable one follows. Until then they
-are held, and the saved position stays before them. So if their run grows long enough to stop the
-source, a restart with the setting reads them all.
+An *odd* record is one that a setting would make readable, and a *run* is a series of them. They are
+rejected once a usable record follows. Until then they are held, and the saved position stays before
+them. So if a run grows long enough to stop the source, a restart with the setting reads them all.
 """
 
 import time

@@ -72,7 +72,7 @@ class TopicHub:
 
     @contextmanager
     def connecting(self) -> Iterator[None]:
-        """For a member's own look at the topic. Each takes a client, so only a few do at once."""
+        """While a member checks its offsets. Each needs a client, so only a few do so at once."""
         try:
             with self._connecting:
                 yield
@@ -102,7 +102,7 @@ class TopicHub:
             return self._decoders[key]
 
     def take(self, member: Member, seconds: float) -> Batch | Exception | None:
-        """An error is the fetcher's. It may not be this member's too."""
+        """The member's next batch, or the fetcher's error, which may concern another member."""
         member.has_news.wait(seconds if member.group or member.queue else 0.1)
         with self._changed:
             if not member.queue:
@@ -189,7 +189,7 @@ class TopicHub:
                     self._detach(member)
 
     def _is_news(self, group: _Group, batch: Batch) -> bool:
-        """A quiet topic says so often, and each time would wake every member."""
+        """Drops an idle topic's repeated status batches, each of which would wake every member."""
         status = (
             batch.behind,
             batch.total,

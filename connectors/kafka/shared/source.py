@@ -33,7 +33,7 @@ class SharedTopics:
         self._hubs, self._lock = dict[str, TopicHub](), threading.Lock()
 
     def source(self, address: str, config: Config, *, until_end: bool) -> KafkaSource:
-        """Others wait a little for it, so read it soon."""
+        """Start reading it soon: the topic's other models wait a few seconds for it."""
         options = options_of(config)
         source = _MemberSource(address, until_end=until_end, **options)
         options["start"] = "earliest"  # its members have settled where they start
@@ -96,7 +96,7 @@ class _MemberSource(KafkaSource):
                 error = yield from self._follow(member, decoder, positions)
             if not error:
                 return
-            # Its own look has found nothing, so an error that comes back at once is everyone's.
+            # A fetcher's error may be another model's gap. If it repeats at once, it is ours too.
             is_back = failed_at == self.offsets and time.monotonic() < joined_at + _SECONDS_ASLEEP
             if is_back and not first.gaps:
                 raise error

@@ -17,7 +17,7 @@ _DECISIVE_RATIO = 10
 class FormatEvidence(NamedTuple):
     votes: Counter[str]  # for each format, the values that fit no other
     ambiguous: Mask  # the values whose meaning depends on the format
-    customary: Mask  # those that are read without it: 1.234 by custom, and 03/03/2024 by luck
+    customary: Mask  # those that need no format: 1.234 by convention, and 03/03/2024 either way
 
 
 def decimal_evidence(text: Any) -> FormatEvidence:

@@ -100,7 +100,7 @@ def read_ids(batch: Batch, fields: Sequence[str], row_errors: RowErrors) -> Ids:
 
 
 def read_any_ids(batch: Batch, fields: Sequence[str], row_errors: RowErrors) -> Ids:
-    """Where a record need not have one."""
+    """As `read_ids`, for ids that are optional: a row without one gets no error."""
     has_all = fields and all(has_any_value(batch.column(field)) for field in fields)
     return read_ids(batch, fields, {}) if has_all else Ids.blank(batch.size)
 

@@ -21,6 +21,13 @@ Text = str | None
 Texts = list[str] | None
 
 Toml = Annotated[Path, typer.Argument(metavar="TOML", help="The monitor's configuration file.")]
+Tomls = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="TOML...|FOLDER",
+        help="One configuration file for each monitor, or a folder of them.",
+    ),
+]
 Files = Annotated[
     list[str],
     typer.Argument(
@@ -34,10 +41,13 @@ PageFormat = Annotated[Literal["text", "json", "html"], _FORMAT_OPTION]
 ReportFormat = Annotated[Literal["text", "json", "html", "csv", "parquet"], _FORMAT_OPTION]
 TABLE_FORMATS = ("csv", "parquet")
 Output = Annotated[Path | None, option("PATH", "Write to this file instead of standard output.")]
-TASK_OPTION = option(
-    "TASK", "The kind of model: binary, multiclass, multilabel, regression, quantile or ranking."
-)
-Task = Annotated[Text, TASK_OPTION]
+Task = Annotated[
+    Text,
+    option(
+        "TASK",
+        "The kind of model: binary, multiclass, multilabel, regression, quantile or ranking.",
+    ),
+]
 YTrue = Annotated[Text, option("FIELD", "The field with the true label or value.")]
 YPred = Annotated[
     Text,
@@ -134,8 +144,7 @@ def open_files(
     address = settings.labels.source if settings.labels else None
     if address == STANDARD_INPUT and address in files:
         raise ConfigError("--labels: the labels and the predictions cannot both be standard input")
-    reference = settings.reference.source if settings.reference else None
-    check_output(output, [*files, address, reference, config, settings.state])
+    check_output(output, [*files, config, *settings.inputs()])
     return source, source_at(address, settings, "labels", until_end=True) if address else None
 
 

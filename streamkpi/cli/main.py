@@ -67,7 +67,7 @@ def demo(
     ] = Path("streamkpi-demo.html"),
 ) -> None:
     """Watch a real model lose its accuracy when a sensor breaks."""
-    from streamkpi.cli.demo import run_demo
+    from streamkpi.cli.demo.shuttle import run_demo
 
     run_demo(({} if port is None else {"port": port}) if serve else None, output)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streamkpi.cli.flags import Text, option
+from streamkpi.cli.flags import Text, Tomls, option
 from streamkpi.cli.signals import Supervisor
 from streamkpi.errors import ConfigError, SourceError, counted
 
@@ -15,14 +15,6 @@ if TYPE_CHECKING:
     from streamkpi.api.fleet.fleet import Fleet
     from streamkpi.api.monitor import Monitor
     from streamkpi.config.schema import Config
-
-Tomls = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="TOML...|FOLDER",
-        help="One configuration file for each monitor, or a folder of them.",
-    ),
-]
 
 log = logging.getLogger("streamkpi")
 

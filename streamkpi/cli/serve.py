@@ -5,8 +5,7 @@ import os
 from typing import Annotated
 
 from streamkpi.cli import flags
-from streamkpi.cli.flags import Text, option
-from streamkpi.cli.run import Tomls
+from streamkpi.cli.flags import Text, Tomls, option
 from streamkpi.cli.signals import Supervisor
 from streamkpi.errors import ConfigError, StoreError, counted, printable
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from streamkpi.cli.run import Tomls
+from streamkpi.cli.flags import Tomls
 from streamkpi.errors import ConfigError, StoreError, printable
 
 

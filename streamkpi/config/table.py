@@ -18,7 +18,7 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     """A key's annotation says what is valid: a type, a `Literal`, a `Meta` or a function.
 
     A `Meta`'s description is its error message, and a function raises ValueError with its own.
-    Functions run on every copy, in Spark's executors too, so slow checks belong in validation.py.
+    Functions run on every copy, in Spark's executors too, so slow checks belong in checks/.
     """
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""`streamkpi demo`: a real model on real data, a sensor that breaks, and the alerts."""
+"""A real model on real data, a sensor that breaks, and the alerts."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from rich.markup import escape
 from river import datasets, linear_model, preprocessing
 
 from streamkpi.api.monitor import Monitor
-from streamkpi.cli.demo_fleet import Companions, served_fleet
+from streamkpi.cli.demo.companions import Companions, served_fleet
 from streamkpi.cli.display import Display
 from streamkpi.cli.signals import Supervisor
 from streamkpi.cli.terminal import start_logging, status_console, write_text
@@ -22,15 +22,15 @@ from streamkpi.errors import printable
 from streamkpi.outputs.text.alerts import alerts_table
 from streamkpi.outputs.text.summary import windows_table
 
-TRAINING_ROWS = 5000
-BREAKS_AT = 30_000
-NOISE = 60
-ROWS_PER_HOUR = 3000
-START = datetime(2026, 1, 1, tzinfo=UTC)
-SENSORS = ["sensor_1", "sensor_2", "sensor_3"]
-RULES = [
+_TRAINING_ROWS = 5000
+_BREAKS_AT = 30_000
+_NOISE = 60
+_ROWS_PER_HOUR = 3000
+_START = datetime(2026, 1, 1, tzinfo=UTC)
+_SENSORS = ["sensor_1", "sensor_2", "sensor_3"]
+_RULES = [
     {"name": "quality", "drift": "loss", "baseline": "6h"},
-    *({"name": name.replace("_", "-"), "drift": name, "baseline": "6h"} for name in SENSORS),
+    *({"name": name.replace("_", "-"), "drift": name, "baseline": "6h"} for name in _SENSORS),
 ]
 _SECONDS_PER_HOUR_SHOWN = 0.5
 _SECONDS_PER_HOUR_SERVED = 4
@@ -41,14 +41,14 @@ console = Console(highlight=False)
 def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
     console.print(
         "[bold]A model watches NASA's Shuttle telemetry for anomalies.[/] It is a scaled logistic "
-        f"regression, trained on the first {TRAINING_ROWS:,} rows and then frozen. The demo "
-        f"replays the rest at {ROWS_PER_HOUR:,} rows to the hour. Drift rules watch its errors "
+        f"regression, trained on the first {_TRAINING_ROWS:,} rows and then frozen. The demo "
+        f"replays the rest at {_ROWS_PER_HOUR:,} rows to the hour. Drift rules watch its errors "
         "and three sensors, against the first six hours.\n"
     )
     start_logging(timed=False)
     supervisor = Supervisor()
     with ExitStack() as stack:
-        keys = {"name": "shuttle", "window": "5m", "features": SENSORS, "alerts": RULES}
+        keys = {"name": "shuttle", "window": "5m", "features": _SENSORS, "alerts": _RULES}
         monitor, companions, url = stack.enter_context(Monitor(**keys)), None, ""
         pace = _SECONDS_PER_HOUR_SHOWN if status_console.is_terminal else 0
         if serve is not None:
@@ -72,7 +72,7 @@ def run_demo(serve: dict[str, Any] | None, output: Path) -> None:
 
 
 def _print_outcome(monitor: Monitor, output: Path) -> None:
-    broke, report = _time_of(BREAKS_AT), monitor.query()
+    broke, report = _time_of(_BREAKS_AT), monitor.query()
     halves = monitor.query(until=broke), monitor.query(since=broke)
     before, after = (half.to_dict()["metrics"]["f1"] for half in halves)
     summary = report.to_dict()
@@ -93,18 +93,18 @@ def _predictions(
 ) -> Iterator[dict[str, Any]]:
     rows = _readings()
     model = preprocessing.StandardScaler() | linear_model.LogisticRegression()
-    for features, label in islice(rows, TRAINING_ROWS):
+    for features, label in islice(rows, _TRAINING_ROWS):
         model.learn_one(features, label)
     noise = np.random.default_rng(0)
     for row, (features, label) in enumerate(rows):
-        if row == BREAKS_AT:
+        if row == _BREAKS_AT:
             console.print(
-                f"[yellow]From row {BREAKS_AT:,}, at {_time_of(row):%H:%M}, the demo breaks a "
-                f"sensor: it adds Gaussian noise, σ = {NOISE}, to the field sensor_1.[/]\n"
+                f"[yellow]From row {_BREAKS_AT:,}, at {_time_of(row):%H:%M}, the demo breaks a "
+                f"sensor: it adds Gaussian noise, σ = {_NOISE}, to the field sensor_1.[/]\n"
             )
-        if row >= BREAKS_AT:
-            features["sensor_1"] += noise.normal(0, NOISE)
-        if row % (ROWS_PER_HOUR // 10) == 0:
+        if row >= _BREAKS_AT:
+            features["sensor_1"] += noise.normal(0, _NOISE)
+        if row % (_ROWS_PER_HOUR // 10) == 0:
             time.sleep(seconds_per_hour / 10)
             if companions:
                 with suppress(RuntimeError):  # they are closed first, at Ctrl-C
@@ -120,4 +120,4 @@ def _readings() -> Iterator[tuple[dict[str, float], int]]:
 
 
 def _time_of(row: int) -> datetime:
-    return START + timedelta(hours=1) * row / ROWS_PER_HOUR
+    return _START + timedelta(hours=1) * row / _ROWS_PER_HOUR

@@ -15,6 +15,7 @@ from streamkpi.ingest.columns import (
     as_numbers,
     as_quantiles,
 )
+from streamkpi.ingest.parsing.items import read_item_cells
 from streamkpi.ingest.parsing.timestamps import read_times
 from streamkpi.ingest.source import Batch
 from streamkpi.metrics.inputs.class_rows import Entries, Matrix
@@ -42,8 +43,10 @@ def _comparables(values: Any) -> tuple[list[str | None], Any]:
     return read_distinct(column, comparable, {}, None), column.codes
 
 
-def column_for(kind: ValueType, batch: Batch, field: str) -> Any:
+def column_for(kind: ValueType, batch: Batch, field: str, row_errors: RowErrors) -> Any:
     """The field's column, in the form that a task validates for this type of value."""
+    if kind is ValueType.GRADED_ITEMS and batch.is_table:
+        return column_of(batch, field, partial(read_item_cells, row_errors=row_errors))
     if kind.has_items:
         return column_of(batch, field, as_compound)
     if kind is ValueType.QUANTILES:

@@ -112,6 +112,15 @@ def test_a_click_in_a_column_with_gaps(tmp_path):
     assert (result["task"], result["metrics"]["mrr"], result["coverage"]) == ("ranking", 0.5, 0.5)
 
 
+def test_a_click_that_was_written_as_a_float(tmp_path, caplog):
+    clicks = ["1004,0", "0,0", "1.004E+03", "1.004000000000000000e+03", "4.00638E+12"]
+    rows = [f"{click};[0, 1004, 4006381333931]" for click in clicks]
+    (log := tmp_path / "log.csv").write_text("\n".join(["y_true;y_pred", *rows, ""]))
+    result = report(log, k=3).to_dict()
+    assert (result["metrics"]["count"], result["metrics"]["mrr"]) == (4, 2.5 / 4)
+    assert "line 6: y_true is '4.00638E+12', which may be an id that a spreadsheet" in caplog.text
+
+
 def test_inference(tmp_path):
     records = [x | {"y_true": list(x["y_true"])} for x in recommendations(50)]
     done = streamkpi("report", write(records, tmp_path / "sets.jsonl"))

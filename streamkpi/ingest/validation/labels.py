@@ -59,7 +59,8 @@ class LabelValidator:
     ) -> ValidatedLabels:
         row_errors = dict(batch.decode_errors)
         ids = batch.read(read_ids, tuple(self._fields.keys), row_errors)
-        column = column_for(self._template.task.roles["y_true"], batch, self._fields.truth)
+        kind = self._template.task.roles["y_true"]
+        column = column_for(kind, batch, self._fields.truth, row_errors)
         events = self._template.read_truths(column, row_errors)
         values = events.columns["y_true"]
         assert events.labelled is not None

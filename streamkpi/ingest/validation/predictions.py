@@ -232,14 +232,14 @@ class PredictionValidator:
         task = self._template.task
         columns: dict[str, Any] = {}
         for role, field in self._fields.items():
-            if matrix := self._matrix(batch, field):
+            if role == "y_true" and self._config.labels:
+                if _has_values(fields.column_of(batch, field, as_coded)):
+                    self._warn_once(_OWN_LABELS)
+                columns[role] = fields.absent(batch)
+            elif matrix := self._matrix(batch, field):
                 columns[role] = matrix
             elif field in batch.columns or role not in task.outputs or len(task.outputs) == 1:
-                columns[role] = fields.column_for(task.roles[role], batch, field)
-        if self._config.labels:
-            if _has_values(fields.column_of(batch, self._fields["y_true"], as_coded)):
-                self._warn_once(_OWN_LABELS)
-            columns["y_true"] = fields.absent(batch)
+                columns[role] = fields.column_for(task.roles[role], batch, field, row_errors)
         if "y_score" in columns:
             columns["y_score"] = plain_scores(
                 self._template, columns["y_score"], columns["y_true"], row_errors

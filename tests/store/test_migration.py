@@ -59,10 +59,16 @@ def format_of(keys):
     return sql(keys["state"], "PRAGMA user_version")[0][0]
 
 
+def without_wording(explanation):
+    """A cause's sentence is worded anew. Each figure in it has a key of its own."""
+    return explanation | {key: without(explanation[key], "summary") for key in ("causes", "shifts")}
+
+
 def assert_as_stored(keys):
     explanation = explain_store(config_of(**keys), "2h", None, None).to_dict()
     found = {"query": stored(**keys), "explain": explanation}
     wanted = without(FIGURES["stored"], "detail")  # a rule words its state anew
+    wanted["explain"] = without_wording(wanted["explain"])
     assert_close(shaped_like(found, wanted), wanted)
 
 
@@ -90,8 +96,8 @@ def test_it_carries_on_to_the_figures_and_causes_of_the_release_that_wrote_it(ke
     assert [x["kind"] for x in result["query"]["alerts"]] == ["threshold", *["drift"] * 5]
     wanted = without(wanted, "detail", "psi", "js")
     del wanted["query"]["rules"][0]["value"]  # now the mean since it rose
-    for alert in wanted["query"]["alerts"]:
-        del alert["summary"]
+    wanted["query"]["alerts"] = without(wanted["query"]["alerts"], "summary")
+    wanted["explain"] = without_wording(wanted["explain"])
     assert_close(shaped_like(result, wanted), wanted)
 
 

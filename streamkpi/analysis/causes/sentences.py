@@ -11,6 +11,7 @@ from streamkpi.errors import legible
 from streamkpi.metrics.task import Loss
 
 _LONGEST_NAME = 60
+_NEW = "these events are new."
 
 
 def figure(value: float) -> str:
@@ -36,7 +37,9 @@ class Subject(NamedTuple):
 def slice_name(segment: Mapping[str, str], ranges: Mapping[str, Ends]) -> str:
     def condition(field: str, value: str) -> str:
         is_range = (ends := ranges.get(field)) and ends[0] != ends[1]
-        return (" " if is_range else " = ").join(legible(x[:_LONGEST_NAME]) for x in (field, value))
+        return (" is " if is_range else " = ").join(
+            legible(x[:_LONGEST_NAME]) for x in (field, value)
+        )
 
     return " and ".join(starmap(condition, segment.items()))
 
@@ -61,14 +64,14 @@ def _description(cause: Cause, subject: Subject) -> str:
     before, after = ("none" if x is None else subject.write(x) for x in (cause.before, cause.after))
     if cause.share_before is None or cause.share_after is None:
         if cause.kind == "new":
-            return f"it is new, and its {subject.name} is {after}, against {before} for the others"
+            return f"{_NEW} Their {subject.name} is {after}, against {before} for the others"
         return f"the {subject.name} went from {before} to {after}"
     was, now = percent(cause.share_before), percent(cause.share_after)
-    moved = f"it went from {was} to {now} of the events"
+    moved = f"these events went from {was} to {now} of the traffic"
     if cause.kind == "shift":
         return moved
     if cause.kind == "mix":
-        return f"{moved}, and its {subject.name} was {before} already"
+        return f"{moved}, and their {subject.name} was already {before}"
     if cause.kind == "new" or cause.before is None:
-        return f"it is new, with {now} of the events, and its {subject.name} is {after}"
+        return f"{_NEW} They are {now} of the traffic, and their {subject.name} is {after}"
     return f"the {subject.name} went from {before} to {after}, in {now} of the events"

@@ -61,7 +61,7 @@ def init(
     inference = SchemaInference(keys, sources, keep=bool)
     if not inference.sample().size:
         matching = f" with {' and '.join(where)} among its first records" if where else ""
-        raise SourceError(f"{reader.name} has no record to look at{matching}")
+        raise SourceError(f"{reader.name} has no record{matching}")
     folder = output.absolute().parent if output else Path.cwd()
     address, label_address = _seen_from(folder, source), labels and _seen_from(folder, labels)
     starter = StarterConfig(inference, address, kafka, label_address)

@@ -38,6 +38,7 @@ COMMANDS = [
     for line in block.values[0].splitlines()
     if line.startswith("streamkpi ") and "examples/" not in line and "--spark" not in line
 ]
+TABLE_READERS = {"csv": pd.read_csv, "parquet": pd.read_parquet}
 
 
 def make_log():
@@ -78,6 +79,9 @@ def test_a_command_in_the_manual(template, tmp_path, monkeypatch, line):
     is_first = line == next(each for each in COMMANDS if each.split()[1] == arguments[0])
     status = 3 if "--gate" in arguments else 0  # the rule on the loss fires
     output = streamkpi(*arguments, status=status, subprocess_only=is_first).stdout
+    if flags.get("--format") in TABLE_READERS:
+        check_table(TABLE_READERS[flags["--format"]](flags["--output"]))
+        return
     if "--output" in flags:
         assert output == ""
         output = Path(flags["--output"]).read_text()
@@ -107,6 +111,15 @@ def check_report(text, flags):
         groups += rows.groupby(flags["--segment"])
     for name, group in groups:
         assert re.search(rf" {name}( 00:00)? {len(group):,} [\d.% ]*{f1_of(group)} ", text)
+
+
+def check_table(table):
+    days = [rows for _, rows in LOG.groupby(TIMES.dt.date)]
+    for found, expected in (
+        (table[table.segment.isna()], days),
+        (table[table.segment_value == "BR"], [rows[rows.country == "BR"] for rows in days]),
+    ):
+        assert [f"{f1:.4f}" for f1 in found.f1] == list(map(f1_of, expected))
 
 
 def check_query(text, flags):

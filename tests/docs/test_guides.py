@@ -11,13 +11,14 @@ from urllib.request import urlopen
 
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from broker import free_ports
 from streamkpi import MonitorReader, StoreError
 from support.commands import running, streamkpi, streamkpi_json, wait_until
 from support.data import ROOT
 from support.manual import page_named, run_example
+from support.records import predictions
 
 # The tests run in the environment that these build, and have a broker of their own.
 SET_UP = {"make demo", "make kafka", ". .venv/bin/activate"}
@@ -128,6 +129,70 @@ def test_the_first_report(newcomer):
     auc = f"{roc_auc_score(log.y_true, log.y_score):.4f}"
     assert re.search(f"roc_auc +{auc}", newcomer.output)
     assert auc in Path("report.html").read_text()
+
+
+def snippets(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page_named(page).read_text())
+
+
+def test_the_ranking_guides_file(newcomer):
+    Path("lists.jsonl").write_text(*snippets("ranking.md", "json"))
+    assert streamkpi_json("report", "lists.jsonl", "--k", "10")["metrics"]["mrr"] == 1 / 2
+
+
+def test_the_quantile_guides_file_and_monitor(newcomer):
+    Path("forecasts.csv").write_text(*snippets("quantiles.md", "csv"))
+    Path("eta.toml").write_text(*snippets("quantiles.md", "toml"))
+    streamkpi("run", "eta.toml", "--until-end")
+    for command in ("report", "forecasts.csv"), ("query", "eta.toml"):
+        metrics = streamkpi_json(*command)["metrics"]
+        assert (metrics["mae"], metrics["interval_coverage"]) == (6.5, 0.5)
+
+
+def labelled_log():
+    log = pd.DataFrame(predictions(200)).rename(columns={"y_true": "label", "y_score": "score"})
+    return log.assign(request_id=log.index, model=["fraud", "churn"] * 100)
+
+
+def test_the_fleet_guides_files(newcomer):
+    (log := labelled_log()).to_csv("log.csv")
+    (common,), (_, own) = snippets("fleet.md", "toml"), snippets("fleet.md", "text")
+    Path("models").mkdir()
+    common = re.sub(r"kafka://[^\"]*", "../log.csv", common).partition("[serve]")[0]
+    Path("models/_common.toml").write_text(common)
+    for name in ("fraud", "churn"):
+        Path(f"models/{name}.toml").write_text(own.replace("fraud", name))
+    streamkpi("validate", "models")
+    streamkpi("run", "models", "--until-end")
+    for name, rows in log.groupby("model"):
+        metrics = streamkpi_json("query", f"models/{name}.toml")["metrics"]
+        assert metrics["f1"] == pytest.approx(f1_score(rows.label, rows.score >= 0.8))
+
+
+def test_the_database_guides_monitor(newcomer):
+    log = labelled_log()
+    log.drop(columns=["label", "id"], errors="ignore").to_csv("log.csv")
+    outcomes = {"id": log.request_id, "churned": log.label, "updated_at": log.timestamp}
+    pd.DataFrame(outcomes).to_sql("outcomes", "sqlite:///crm.db")
+    toml = re.sub(r"kafka://[^\"]*", "log.csv", *snippets("databases.md", "toml"))
+    Path("churn.toml").write_text(re.sub(r"postgresql://[^\"]*", "sqlite:///crm.db", toml))
+    streamkpi("run", "churn.toml", "--until-end")
+    metrics = streamkpi_json("query", "churn.toml")["metrics"]
+    assert metrics["roc_auc"] == pytest.approx(roc_auc_score(log.label, log.score))
+
+
+def test_the_lifecycle_guides_commands(newcomer):
+    log = labelled_log()
+    Path("logs").mkdir()
+    log.drop(columns="label").to_parquet("logs/2024-03.parquet")
+    for name in ("labels.csv", "chargebacks.csv"):
+        log[["request_id", "label"]].to_csv(name, index=False)
+    for block in snippets("lifecycle.md", "text"):
+        command = re.sub(r"kafka://\S*", "logs/2024-03.parquet", block.splitlines()[0])
+        newcomer.enter(shlex.split(command))
+    assert "Loaded 100 predictions, and matched 100 labels." in newcomer.output
+    rows, metrics = log[log.model == "fraud"], streamkpi_json("query", "fraud.toml")["metrics"]
+    assert metrics["roc_auc"] == pytest.approx(roc_auc_score(rows.label, rows.score))
 
 
 def follow_the_first_monitor(newcomer, guide):

@@ -1,4 +1,4 @@
-"""Rules where labels come apart, and late."""
+"""Rules on labels that arrive separately, and late."""
 
 from collections import defaultdict
 
@@ -55,20 +55,24 @@ def test_either_side_may_be_read_whole_before_the_other(order):
 
 
 def test_a_label_dated_in_a_window_that_was_read_counts_in_the_first_open_one():
-    with Monitor(labels={"wait": "5d"}, alerts=[FLOOR]) as monitor:
+    with Monitor(labels={"wait": "5d"}, alerts=[FLOOR | {"mature": False}]) as monitor:
         monitor.consume([predicted(n, n) for n in range(11)], labels=[label(0, 0)])
         monitor.add_label(label(1, 1, y_true=0))
         monitor.consume([predicted(n, n) for n in range(11, 14)])
     assert spans(monitor.query()) == [("floor", 10, None)]
 
 
-def test_early_labels_mislead_unless_the_rule_waits_for_maturity():
+def test_errors_that_are_labelled_first_page_only_for_the_incident():
     log = stream(60, [(30, 35)])
     is_wrong = (log.y_score >= 0.5) != log.y_true
     rules = [FLOOR, FLOOR | {"name": "mature", "mature": True}]
     result = both_ways(*apart(log, np.where(is_wrong, 0, 5)), rules, table={"wait": "6h"})
-    assert spans(result)[0] == ("floor", 1, 6)
-    assert [span for span in spans(result) if span[0] == "mature"] == [("mature", 37, 42)]
+    assert spans(result) == [("floor", 31, 36), ("mature", 37, 42)]
+
+
+def test_a_few_labels_are_enough_where_none_is_missing():
+    result = both_ways(*apart(stream(80, [(0, 80)], per_hour=10), 72), [FLOOR | {"over": "1d"}])
+    assert spans(result) == [("floor", 73, None)]
 
 
 def test_with_a_default_every_rule_waits_and_retention_waits_for_them():

@@ -72,7 +72,7 @@ class LabelHistory:
         shift = np.average(outputs, weights=actual) - np.average(outputs, weights=steady)
         return Skew(
             loss / usual if self._loss_depends and usual else 1,
-            self._output_depends and abs(shift) > _LEAST_SHIFT * self._output_deviation,
+            self._output_depends and abs(float(shift)) > _LEAST_SHIFT * self._output_deviation,
             loss,
         )
 
@@ -85,11 +85,14 @@ class LabelHistory:
 
     @property
     def _is_complete(self) -> bool:
-        """Whether the older half of the predictions have their labels, so no kind is missing."""
-        older = -(-len(self._starts) // 2) * self._step
-        predictions = self._traffic.of(OVERALL, self._first, self._first + older)[:, 0].sum()
-        labels = self._labels[self._predicted < self._first + older - 0.5].sum()
-        return bool(labels >= predictions)
+        """Whether the predictions of the older half of the labels all have theirs."""
+        if not self._labels.any():
+            return False
+        earliest = self._starts[:, None] - (self._edges[1:] - 1)
+        middle = np.quantile(self._predicted, 0.5, weights=self._labels, method="inverted_cdf")
+        end = max(int(middle), self._first) + 1
+        predictions = self._traffic.of(OVERALL, self._first, end)[:, 0].sum()
+        return bool(self._labels[earliest < end].sum() >= predictions)
 
     @property
     def _are_too_few(self) -> bool:
@@ -171,8 +174,8 @@ class LabelHistory:
         by_bin = np.bincount(bins, counts)
         shares = by_bin / by_bin.sum() + (by_bin > 0) / np.count_nonzero(by_bin)
         pools = ((shares.cumsum() - shares / 2) * _QUANTILES / 2).astype(np.int64)[bins]
-        excesses = _ratios(np.bincount(pools, residuals) ** 2, np.bincount(pools, counts))
-        return bool(excesses.sum() > _CHI_SQUARE * variance)
+        excess, size = (np.bincount(pools, x).astype(np.float64) for x in (residuals, counts))
+        return bool(_ratios(excess**2, size).sum() > _CHI_SQUARE * variance)
 
     def _read(self, store: Store, loss: str) -> tuple[NDArray[np.int64], Floats]:
         """The edges of the bins, and for each of six sums a table of the cells."""

@@ -4,13 +4,13 @@ Windows go by number. A cell holds the labels of one group of label windows and 
 """
 
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamkpi.metrics.inputs.columns import Floats
-from streamkpi.query.reader import PaneReader
 from streamkpi.rules.label_mix.traffic import Traffic
 from streamkpi.state.panes import LABEL_DELAYS, OUTPUT_SQUARES, OUTPUT_SUMS, PaneKind
 from streamkpi.state.windows import OVERALL, Slice, Window
@@ -76,6 +76,10 @@ class LabelHistory:
             loss,
         )
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._labels.any()
+
     @cached_property
     def is_premature(self) -> bool:
         """For the history of a young stream: whether labels of another kind may be yet to come."""
@@ -86,7 +90,7 @@ class LabelHistory:
     @property
     def _is_complete(self) -> bool:
         """Whether the predictions of the older half of the labels all have theirs."""
-        if not self._labels.any():
+        if self.is_empty:
             return False
         earliest = self._starts[:, None] - (self._edges[1:] - 1)
         middle = np.quantile(self._predicted, 0.5, weights=self._labels, method="inverted_cdf")
@@ -179,14 +183,16 @@ class LabelHistory:
 
     def _read(self, store: Store, loss: str) -> tuple[NDArray[np.int64], Floats]:
         """The edges of the bins, and for each of six sums a table of the cells."""
-        selection = Selection(components=[LABEL_DELAYS], kinds=[PaneKind.FOR_RULES])
-        reader, default = PaneReader(store, selection), store.schema.task.loss().name
+        wanted = Selection(components=[LABEL_DELAYS], kinds=[PaneKind.FOR_RULES])
+        default = store.schema.task.loss().name
         powers = np.arange(32 * _BINS_AN_OCTAVE) / _BINS_AN_OCTAVE
         edges = np.unique(np.round(2**powers).astype(np.int64)) - 1
         cells = np.zeros((6, len(self._starts), len(edges)))
-        for group, span in enumerate(zip(self._starts.tolist(), self._ends.tolist(), strict=True)):
-            pane = reader.overall(Window(*map(store.windows.start_at, span)))
-            sketches = pane.sketches(LABEL_DELAYS)
+        windows = store.windows
+        parts = store.panes.parts(Window(*map(windows.start_at, (self._first, self._end))), wanted)
+        groups = groupby(parts, lambda x: (windows.number_of(x.start) - self._first) // self._step)
+        for group, own in groups:
+            sketches = store.panes.merge(own, {})[OVERALL].sketches(LABEL_DELAYS)
             names = loss if loss in sketches else default, OUTPUT_SUMS, OUTPUT_SQUARES
             for at, name in enumerate(names):
                 if sketch := sketches.get(name):

@@ -35,11 +35,16 @@ class LabelMix:
     def is_premature(self, loss: str, end: int) -> bool:
         """Whether the stream is too young at this time for its labels to stand for the rest."""
         number = self._windows.number_of(end)
-        return self._age(number) is not None and self._history(loss, number).is_premature
+        if (age := self._age(number)) is None:
+            return False
+        history = self._history(loss, *self._span(number))
+        if history.is_empty:  # the first labels may have come since it ended
+            history = self._history(loss, number - age, number)
+        return history.is_premature
 
     def skew(self, loss: str, which: Slice, span: Window) -> Skew:
         first, end = map(self._windows.number_of, span)
-        return self._history(loss, end).skew(which, first, end)
+        return self._history(loss, *self._span(end)).skew(which, first, end)
 
     def long_run(self, end: int) -> Window:
         """The span of the labels that it learns from at this time."""
@@ -67,10 +72,9 @@ class LabelMix:
         last = end - end % max(self._windows.count_in(self.wait) // _STEPS, length // 64, 1)
         return last - length, last
 
-    def _history(self, loss: str, end: int) -> LabelHistory:
-        if (key := (loss, *self._span(end))) not in self._histories:
-            _, first, last = key
-            self._traffic.keep_from(2 * first - last - self._windows.count_in(self.wait))
+    def _history(self, loss: str, first: int, end: int) -> LabelHistory:
+        if (key := (loss, first, end)) not in self._histories:
+            self._traffic.keep_from(2 * first - end - self._windows.count_in(self.wait))
             self._histories = dict(list(self._histories.items())[1 - _MOST_KEPT :])
             self._histories[key] = LabelHistory(self._store, self._traffic, *key)
         return self._histories[key]

@@ -13,7 +13,7 @@ from streamkpi.config.patterns import matches, parent_of
 from streamkpi.errors import ConfigError, SourceError, shown
 from streamkpi.ingest.columns import as_values, to_array
 from streamkpi.ingest.paths import Route, routes_of
-from streamkpi.ingest.projection import WORD_GAPS, Projection, folded
+from streamkpi.ingest.projection import WORD_GAPS, Projection, first_step, folded
 
 _MOST_SAMPLED = 500
 
@@ -40,10 +40,13 @@ def choose_columns(
         found |= {path} if roots else set()
     for field in projection.spread:
         if field not in found and (spread := spread_over(field, names, projection.taken)):
+            # A struct is read whole, as an object in JSON is: its name is no part of a class's.
+            inner = None if "*" in field else first_step(field)
+            struct = inner[0] if inner and inner[0] in structs else None
             for name in [] if "*" in field else listed_in(field):
-                if name not in spread:
+                if name not in (header if struct else spread):
                     raise no_column(name, projection.spread_over)
-            wanted |= spread.keys()
+            wanted.update([struct] if struct else spread)
             found.add(field)
     for name, role in projection.lacking(found):
         raise no_column(name, role)

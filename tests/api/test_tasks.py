@@ -53,10 +53,12 @@ FORMS = ["records", "jsonl", "csv", "parquet", "pandas"]
     [
         ("y_score", lambda scores: {"y_score": scores}),
         ("cat, dog,fox", lambda scores: scores),
+        ("out.cat,out.dog,out.fox", lambda scores: {"out": scores}),
+        ("out.p.cat,out.p.dog,out.p.fox", lambda scores: {"out": {"p": scores, "other": 1}}),
         ("y_*", lambda scores: {f"y_{name}": p for name, p in scores.items()}),
         ("P(*)", lambda scores: {f"P({name})": p for name, p in scores.items()}),
     ],
-    ids=["mapping", "columns", "pattern that fits y_true", "pattern"],
+    ids=["mapping", "columns", "members", "deep members", "pattern that fits y_true", "pattern"],
 )
 def test_every_form_of_class_probabilities(tmp_path, form, field, spread):
     records = list(records_of("multiclass"))
@@ -68,6 +70,17 @@ def test_every_form_of_class_probabilities(tmp_path, form, field, spread):
     source = source_of(records, form, tmp_path)
     result = report(source, task="multiclass", fields={"y_score": field}, **KEYS).to_dict()
     assert_close(result["metrics"], expected)
+
+
+def test_listed_columns_that_are_named_after_no_label(tmp_path):
+    table = pd.json_normalize(list(records_of("multiclass")))
+    table.to_csv(log := tmp_path / "log.csv")
+    fields = {"y_score": "y_score.cat,y_score.dog,y_score.fox"}
+    with pytest.raises(ConfigError, match=r"scores the classes .'y_score.cat'.* labels are .'cat'"):
+        report(log, fields=fields)
+    named_so = table.assign(y_true="y_score." + table.y_true)
+    accuracy = report(log, fields={"y_score": "y_score.*"}).to_dict()["metrics"]["accuracy"]
+    assert report(named_so, fields=fields).to_dict()["metrics"]["accuracy"] == accuracy > 0
 
 
 def test_maps_and_nested_patterns(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from msgspec.structs import replace
 
-from streamkpi.config.class_columns import is_spread
+from streamkpi.config.class_columns import is_spread, listed_in
 from streamkpi.config.features import Features
 from streamkpi.config.quantile_columns import lists_levels
 from streamkpi.config.schema import Config, Fields, Predictions
@@ -42,10 +42,12 @@ from streamkpi.ingest.inference.rankings import (
     relevance_among,
 )
 from streamkpi.ingest.inference.sample import Sample, take_sample
+from streamkpi.ingest.projection import first_step
 from streamkpi.ingest.scores import label_key
 from streamkpi.ingest.source import Side, Source
 from streamkpi.metrics.inputs.compounds import parse_literal
 from streamkpi.metrics.task import TASKS, Task, ValueType
+from streamkpi.metrics.values import class_name
 
 _BINARY_NAMES = {"0", "1", "yes", "no", "label_0", "label_1"}
 
@@ -131,6 +133,7 @@ class SchemaInference:
             config = self.config
             named = [*config.metric_fields().values(), *config.id_fields(), *config.segment_fields]
             named += Features(config).named
+            named += [inner[0] for inner in map(first_step, config.spread_fields()) if inner]
             named += [config.label_fields().truth] if config.labels else []
             source = self._sources[side]
             self._samples[side] = take_sample(source, config, side, filter(None, named), self._keep)
@@ -214,6 +217,11 @@ class SchemaInference:
         sample = self.sample()
         if name in sample.cells or not name:
             return scored_classes(sample.values(name))
+        if is_spread(name) and "*" not in name:
+            if (inner := first_step(name)) and sample.values(inner[0]):
+                return None  # the members of an object
+            classes = {class_name("y_score", column) for column in listed_in(name)}
+            return ScoredClasses(classes, len(classes), False, False)
         columns = column_patterns(sample, self._unassigned(sample)).get(name)
         return ScoredClasses(set(columns), len(columns), False, False) if columns else None
 

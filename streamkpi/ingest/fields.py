@@ -46,7 +46,13 @@ def _comparables(values: Any) -> tuple[list[str | None], Any]:
 def column_for(kind: ValueType, batch: Batch, field: str, row_errors: RowErrors) -> Any:
     """The field's column, in the form that a task validates for this type of value."""
     if kind is ValueType.GRADED_ITEMS and batch.is_table:
-        return column_of(batch, field, partial(read_item_cells, row_errors=row_errors))
+        read = partial(
+            read_item_cells,
+            row_errors=row_errors,
+            decimal=batch.format_options.decimal,
+            favours_commas=batch.favours_commas,
+        )
+        return column_of(batch, field, read)
     if kind.has_items:
         return column_of(batch, field, as_compound)
     if kind is ValueType.QUANTILES:

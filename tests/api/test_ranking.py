@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamkpi import ConfigError, Monitor, report
+from streamkpi import ConfigError, InvalidEvent, Monitor, RankingMetrics, report
 from streamkpi.metrics.inputs import class_reader
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close, without
@@ -119,6 +119,68 @@ def test_a_click_that_was_written_as_a_float(tmp_path, caplog):
     result = report(log, k=3).to_dict()
     assert (result["metrics"]["count"], result["metrics"]["mrr"]) == (4, 2.5 / 4)
     assert "line 6: y_true is '4.00638E+12', which may be an id that a spreadsheet" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "sep", "decimal", "item"),
+    [
+        ("1,004", ",", ".", 1004),
+        ("1,004.00", ",", None, 1004),
+        ("12,34,567", ",", ".", 1234567),
+        ("1.000", ";", ",", 1000),
+        ("1\u00a0004", ";", ",", 1004),
+        ("1.004", ",", None, "1.004"),
+        ('["1,004"]', ",", None, "1,004"),
+        ("1,004.500", ",", ".", "1,004.500"),
+        ("#rust", ",", None, "#rust"),
+    ],
+)
+def test_a_click_with_a_thousands_separator(tmp_path, cell, sep, decimal, item):
+    table = pd.DataFrame({"y_true": [cell], "y_pred": [["other", item]]})
+    table.to_csv(log := tmp_path / "log.csv", sep=sep, index=False)
+    assert report(log, k=2, decimal=decimal).to_dict()["metrics"]["mrr"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("cell", "reason"),
+    [
+        ("1,004", "may be an id with a thousands separator"),
+        ("1.004", "may be an id with a thousands separator"),
+        ("#DIV/0!", "is a spreadsheet's error"),
+        ("#NAME?", "is a spreadsheet's error"),
+    ],
+)
+def test_a_click_in_doubt_is_no_miss(tmp_path, caplog, cell, reason):
+    rows = [f"{click};[7, 1004]" for click in (cell, "#N/A", 7, 7, 7)]
+    (log := tmp_path / "log.csv").write_text("\n".join(["y_true;y_pred", *rows, ""]))
+    result = report(log, k=2).to_dict()
+    assert (result["metrics"]["mrr"], result["events"]["unlabelled"]) == (1, 1)
+    assert f"line 2: y_true is '{cell}', which {reason}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("series", "plain"),
+    [
+        (pd.Series({"b": 3, "a": 1, "c": None}), {"b": 3, "a": 1}),
+        (pd.Series({"b": True, "a": False}), ["b"]),
+        (pd.Series(["b", "c"], index=[4, 9]), ["b", "c"]),
+    ],
+)
+def test_a_series_as_the_truth(series, plain):
+    expected = scored([{"y_true": plain, "y_pred": ["a", "b"]}], 2)
+    metrics = RankingMetrics(k=2)
+    metrics.update(series, ["a", "b"])
+    assert_close(metrics.result(), expected)
+    with Monitor(task="ranking", k=2) as monitor:
+        monitor.update({"y_true": series, "y_pred": ["a", "b"]})
+        assert_close(monitor.query().to_dict()["metrics"], expected)
+
+
+def test_a_series_that_reads_two_ways_is_refused():
+    with pytest.raises(InvalidEvent, match="could be items or grades"):
+        RankingMetrics().update(pd.Series({7: 3, 9: 1}), [7, 3])
+    with pytest.raises(InvalidEvent, match="either could be the items"):
+        RankingMetrics().update(["a"], pd.Series({"a": 2, "b": 1}))
 
 
 def test_inference(tmp_path):

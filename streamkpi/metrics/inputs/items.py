@@ -1,6 +1,7 @@
 """Reads a ranker's values: items in rank order, and the relevant items with their grades."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamkpi.metrics.inputs.columns import Column, Mask, RowErrors, as_column
 from streamkpi.metrics.inputs.compounds import parse_names
 from streamkpi.metrics.values import (
     composed,
+    has_named_index,
     is_missing_or_nan,
     missing,
     read_number,
@@ -94,6 +96,11 @@ class Items(ItemReader):
 
     def read_ranking(self, value: object) -> list[object]:
         value = _parsed("y_pred", value)
+        if _is_series_of_numbers(value) and _is_indexed_by_name(value):
+            raise InvalidEvent(
+                "y_pred is a Series of numbers by name, so either could be the items: give "
+                "its .index or its .tolist(), in rank order"
+            )
         if not _is_collection(value) or isinstance(value, Set | Mapping):
             raise InvalidEvent(
                 f'y_pred must list the items in rank order, such as ["a", "b"], got {shown(value)}'
@@ -104,6 +111,14 @@ class Items(ItemReader):
         value = _parsed("y_true", value)
         if isinstance(value, Mapping):
             return dict(value)
+        if _is_series_of_numbers(value):
+            # A filtered column of ids has an index of whole numbers too.
+            if not _is_indexed_by_name(value):
+                raise InvalidEvent(
+                    "y_true is a Series of numbers, which could be items or grades: give its "
+                    ".tolist() for items, or its .to_dict() for grades"
+                )
+            return dict(value.dropna().items())
         # A list in a form that we cannot read must not pass for an item's id.
         if isinstance(value, str) and value.lstrip().startswith(("[", "{", "array(")):
             raise InvalidEvent(
@@ -117,6 +132,17 @@ def _is_exact(number: Any) -> bool:
     """A fraction is a score and no id, and a float that is too large has lost its last digits."""
     bits = np.finfo(number.dtype if isinstance(number, np.floating) else float).nmant + 1
     return float(number).is_integer() and abs(int(number)) < 1 << int(bits)
+
+
+def _is_series_of_numbers(value: Any) -> bool:
+    """Whether it is a pandas Series that may map the items in its index to grades or scores."""
+    if not (has_named_index(value) and value.ndim == 1):
+        return False
+    return all(isinstance(each, Number | np.bool_) for each in value.dropna())
+
+
+def _is_indexed_by_name(series: Any) -> bool:
+    return series.index.is_unique and all(isinstance(key, str) for key in series.index)
 
 
 def _is_given(value: object) -> bool:

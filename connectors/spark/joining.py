@@ -20,7 +20,7 @@ from streamkpi.engine.distributed.executor import ExecutorTask
 from streamkpi.engine.distributed.join_input import JoinInput
 from streamkpi.engine.distributed.partial import SHARDS
 from streamkpi.ingest.source import Side
-from streamkpi.store.parts import in_lots
+from streamkpi.store.parts import in_chunks
 
 ENTRIES = "bucket int, data binary"
 
@@ -61,9 +61,9 @@ def joined_results(
 
 def as_rows(task: ExecutorTask, routed: Routed) -> Iterator[Any]:
     """Arrow batches of ENTRIES."""
-    for lot in in_lots(routed, lambda each: len(each[1])):
-        keys = pa.array([task.context.join.buckets[number] for number, _ in lot], pa.int32())
-        yield pa.record_batch({"bucket": keys, "data": [data for _, data in lot]})
+    for chunk in in_chunks(routed, lambda each: len(each[1])):
+        keys = pa.array([task.context.join.buckets[number] for number, _ in chunk], pa.int32())
+        yield pa.record_batch({"bucket": keys, "data": [data for _, data in chunk]})
 
 
 def _entries(tasks: Tasks, read: Read, tables: Tables) -> Iterator[Any]:
@@ -150,8 +150,8 @@ class _JoinBucket(_Bucket):
             yield from run_bucket(task, joined, self._log, home, spool)
             yield from task.flush(SHARDS)
 
-        lots = in_lots(shards(), lambda each: len(each[1]))
-        return (pd.DataFrame(lot, columns=["shard", "data"]) for lot in lots)
+        chunks = in_chunks(shards(), lambda each: len(each[1]))
+        return (pd.DataFrame(chunk, columns=["shard", "data"]) for chunk in chunks)
 
 
 def _local_folder(key: int) -> Path:

@@ -17,7 +17,7 @@ from streamkpi.ingest.parsing.ids import Keys
 from streamkpi.join.arrays import PLACE_BITS, Addresses, by_value
 from streamkpi.join.pending import PendingWindow, PendingWindows
 from streamkpi.join.scratch import Scratch
-from streamkpi.store.parts import in_lots
+from streamkpi.store.parts import in_chunks
 from streamkpi.threads import use_while_reading
 from streamkpi.times import Times
 
@@ -107,7 +107,7 @@ class PredictionIndex:
             for window in pending.of_predictions()
             for start, stop in _pieces(window.swept, window.rows)
         )
-        use_while_reading(self._add_stored, in_lots(stored, lambda piece: piece[2].nbytes))
+        use_while_reading(self._add_stored, in_chunks(stored, lambda piece: piece[2].nbytes))
         for window in pending.of_predictions():
             if window.matches and window.swept < window.rows:
                 handles = self.handles.between(window, 0, window.rows)

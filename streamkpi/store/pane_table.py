@@ -12,7 +12,7 @@ from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import COUNTED, CUSTOM, METRICS, PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import OVERALL, Segment, Slice, Window
 from streamkpi.store.database import Database, placeholders
-from streamkpi.store.parts import NewerComponent, Part, in_lots, map_runs, parts_of, segment_key
+from streamkpi.store.parts import NewerComponent, Part, in_chunks, map_runs, parts_of, segment_key
 from streamkpi.threads import map_on_two_threads
 
 PART_COLUMNS = "start, segment, value, component, version, crc, data"
@@ -75,9 +75,9 @@ class PaneTable:
                 part.add_to(pane)
 
         with self._part_errors():
-            for lot in in_lots(parts, attrgetter("size")):
+            for chunk in in_chunks(parts, attrgetter("size")):
                 by_slice: dict[Slice, list[Part]] = {}
-                for part in lot:
+                for part in chunk:
                     by_slice.setdefault(part.slice, []).append(part)
                 for which in by_slice:
                     self._schema.pane_in(panes, which)
@@ -94,8 +94,8 @@ class PaneTable:
             return Part.of(at, first.slice, first.component, both.VERSION, both.dump())
 
         with self._part_errors():
-            for lot in in_lots(runs, lambda run: sum(part.size for part in run)):
-                yield from map_runs(merged, lot)
+            for chunk in in_chunks(runs, lambda run: sum(part.size for part in run)):
+                yield from map_runs(merged, chunk)
 
     def first_start(
         self, span: Window, kinds: Collection[PaneKind] = COUNTED, which: Slice | None = None
@@ -235,10 +235,10 @@ class PaneTable:
             return parts
 
         for kind, addresses in groupby(sorted(due), itemgetter(0)):
-            for lot in in_lots(
+            for chunk in in_chunks(
                 self.compacted(filter(None, map(take, addresses))), attrgetter("size")
             ):
-                self.append((kind, part) for part in lot)
+                self.append((kind, part) for part in chunk)
 
 
 def of_kinds(kinds: Collection[PaneKind]) -> str:

@@ -13,7 +13,7 @@ from streamkpi.state.windows import Segment, Slice
 from streamkpi.threads import map_on_two_threads
 
 _ROW_SIZE = 50  # about what a part takes besides its data
-_LARGE, _LOT_SIZE = 2**13, 2**21
+_LARGE, _CHUNK_SIZE = 2**13, 2**21
 
 T = TypeVar("T")
 
@@ -63,17 +63,17 @@ def parts_of(start: int, which: Slice, pane: Pane) -> Iterator[Part]:
         yield Part.of(start, which, name, component.VERSION, component.dump())
 
 
-def in_lots(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def in_chunks(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
     """A few megabytes of items at a time, so that a long range is never all in memory."""
-    lot: list[T] = []
+    chunk: list[T] = []
     size = 0
     for item in items:
-        lot.append(item)
-        if (size := size + size_of(item)) >= _LOT_SIZE:
-            yield lot
-            lot, size = [], 0
-    if lot:
-        yield lot
+        chunk.append(item)
+        if (size := size + size_of(item)) >= _CHUNK_SIZE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def map_runs(work: Callable[[list[Part]], T], runs: Sequence[list[Part]]) -> list[T]:

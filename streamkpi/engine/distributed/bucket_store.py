@@ -21,7 +21,7 @@ from streamkpi.state.thresholds import Thresholds
 from streamkpi.state.windows import Windowing
 from streamkpi.store import database, schema
 from streamkpi.store.blobs import Blobs
-from streamkpi.store.parts import in_lots
+from streamkpi.store.parts import in_chunks
 from streamkpi.store.state_table import StateTable
 from streamkpi.store.store import Store
 
@@ -106,8 +106,8 @@ class BucketStore(Store):
             self.state.write_json(kind, values)
 
     def _append(self, blocks: Iterable[_Block], last: _Change) -> None:
-        for lot in in_lots(blocks, lambda block: len(block[2] or b"")):
-            self._append_one(_Change(lot))
+        for chunk in in_chunks(blocks, lambda block: len(block[2] or b"")):
+            self._append_one(_Change(chunk))
         if last != _Change():
             self._append_one(last)
 

@@ -25,7 +25,7 @@ from streamkpi.state import column_blocks
 from streamkpi.state.column_blocks import Table
 from streamkpi.state.tables import TableCodec, feature_in
 from streamkpi.state.thresholds import Thresholds
-from streamkpi.store.parts import in_lots
+from streamkpi.store.parts import in_chunks
 
 Routed: TypeAlias = Iterator[tuple[int, bytes]]  # each goes to a bucket, or to a shard of panes
 Order: TypeAlias = tuple[int, str, int]  # how far its partition had come, its name, and a count
@@ -146,8 +146,8 @@ class EntrySpool:
         """The records of these kinds in order, a few megabytes at a time."""
         records = sorted(each for each in self._spooled if each.kind in kinds)
         for kind, own in groupby(records, lambda each: each.kind):
-            for lot in in_lots(own, lambda each: each.length):
-                blocks, size = list(map(self._read, lot)), sum(each.size for each in lot)
+            for chunk in in_chunks(own, lambda each: each.length):
+                blocks, size = list(map(self._read, chunk)), sum(each.size for each in chunk)
                 yield kind, column_blocks.unpack_all(blocks, size)
 
     def close(self) -> None:

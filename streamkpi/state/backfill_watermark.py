@@ -32,7 +32,7 @@ class BackfillWatermark(Watermark):
         return NO_TIME, True
 
     def due_before(self) -> int:
-        """As in a report on the files. The waits of a monitor's predictions are its own to end."""
+        """Waits end as in a report on the files, but never in a window that a monitor feeds."""
         if not (self.is_finished and "labels" in self._files):
             return NO_TIME
         clock = self._clock_of_files()
@@ -42,7 +42,7 @@ class BackfillWatermark(Watermark):
         return min(due_before(self._config, until), self.backfills.live_from)
 
     def labels_due_before(self) -> int:
-        """Their predictions may be in the next backfill's files."""
+        """No label expires, since its prediction may be in the next backfill's files."""
         return NO_TIME
 
     def advance(self, timeline: Timeline, latest_label: int | None, *, settle: bool) -> None:

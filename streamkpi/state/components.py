@@ -92,7 +92,7 @@ class OutputSums(NamedTuple):
         return tuple.__new__(OutputSums, map(add, self, other))
 
     def covering(self, predictions: int) -> "OutputSums":
-        """Empty unless they are of all these predictions."""
+        """These sums if they include all the predictions, and otherwise empty ones."""
         return self if self.events == predictions else OutputSums()
 
     @property

@@ -34,7 +34,7 @@ METRICS, DISTRIBUTIONS, CUSTOM = TaskMetrics.TYPE, FieldDistributions.TYPE, Cust
 RECORD_OUTCOME = "@outcome"  # "usable" or "rejected"
 PREDICTION_WINDOW = "@window"  # for each first label, the number of its prediction's window
 FOR_RULES_ONLY = FieldDistributions.named("for rules")  # the component that has those two
-# In those panes too, by the name of a loss: each delay in windows, with its labels and their loss.
+# Also in those panes: for each loss, the labels and their total loss at each delay in windows.
 LABEL_DELAYS = FieldDistributions.named("label delays")
 # Two more in its overall pane, on the model's output for those labels: 0 or 1 in a binary task.
 OUTPUT_SUMS = "@output"  # the sum of the outputs above 0, and the size of that of those below
@@ -76,7 +76,7 @@ class Pane:
 
     @property
     def predictions(self) -> int:
-        """With a label or without."""
+        """The number of predictions, with a label or without."""
         return self._main.predictions
 
     @property
@@ -92,7 +92,7 @@ class Pane:
         return found.sums.get(key, NO_SUMS) if found else NO_SUMS
 
     def uncovered(self, metric: CustomMetric) -> int:
-        """The events that it would count, but that were read while it was not defined."""
+        """The events that the metric would count, but that were read before it was defined."""
         sums, events = self.custom_sums(metric.key), self.events_for(metric)
         return events - sums.events - sums.left_out
 
@@ -116,7 +116,7 @@ class Pane:
         return found.table.sketch(field)
 
     def sketches(self, component: str = DISTRIBUTIONS) -> Mapping[str, FieldSketch]:
-        """Those that the component has, by field."""
+        """The component's sketches, by field."""
         found = self.components.get(component)
         return found.table.sketches if found else {}
 
@@ -183,12 +183,12 @@ class PaneSchema:
         return list(names) if config.features else []
 
     def feature_values(self, keys: Container[str] | None = None) -> list[str]:
-        """The like of those for each custom metric, or for the ones with these keys."""
+        """As `feature_losses`, for every custom metric or for those with these keys."""
         chosen = (x.key for x in self.config.metrics if keys is None or x.key in keys)
         return [name for key in chosen for name in FeatureValues.names_for(key)]
 
     def values_sketched(self, events: Events) -> int:
-        """For each of these events, in all of its panes."""
+        """How many values each of these events adds to sketches, over all of its panes."""
         chosen, names = self.features.chosen, events.features
         fields = sum(len(chosen(each, names)) for each in self.sketched.values())
         return fields + (len(self.feature_losses()) + len(self.feature_values())) * len(names)
@@ -206,7 +206,7 @@ class PaneSchema:
         return [name for name in self.features.matched(sketches) if has_values(sketches[name])]
 
     def fields_in(self, pane: Pane) -> set[str]:
-        """Those with a distribution there. A pattern's match needs a value to count."""
+        """The fields with a distribution in the pane. A pattern's match must have a value."""
         sketches = pane.sketches()
         named = (name for name in sketches if not self.features.is_matched(name))
         return {*named, *self.matched_in(pane)}

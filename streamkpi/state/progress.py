@@ -69,5 +69,5 @@ POSITIONS: dict[Side, MapState[Any]] = {
     "labels": MapState("label position", Any, max),
 }
 GAPS: MapState[Gap] = MapState("gap", Gap)
-SAMPLE_IDS: MapState[str] = MapState("sample", str)  # one for each side, to show why none match
+SAMPLE_IDS: MapState[str] = MapState("sample", str)  # an id of each side, for when none match
 HEALTH = ValueState(MapState[Health]("health", Health), "monitor", Health())

@@ -32,7 +32,7 @@ def role_types(config: Config) -> Columns:
 
 
 def table_of_fields(events: Events, features: Features) -> Table:
-    """All but the task's inputs."""
+    """The events' segments, features, ids and times: all but the task's inputs."""
     table: Table = {_SEGMENT + name: _as_lists(column) for name, column in events.segments.items()}
     table |= {_CROSSED + name: _as_lists(column) for name, column in events.crossed.items()}
     for name in features.among(events.features):
@@ -81,7 +81,7 @@ class TableCodec:
         return {name: column for name, column in table.items() if column is not None}
 
     def events_of(self, table: Table, times: Times, fields: Collection[str] | None) -> Events:
-        """Without their labels, and with the segments of these fields, or else with all."""
+        """The rows as events without labels. `fields` limits the segments, unless it is None."""
         size = len(times)
         segments = segments_in(table, fields)
         kept = self._features.matched(feature_names_in(table))
@@ -123,7 +123,7 @@ class TableCodec:
 
 
 def role_column(column: Any, like: Any, size: int) -> Any:
-    """As a block gives it, which may be not at all, in the type of its role."""
+    """A block's column in the type of its role. If the block lacks it, its values are missing."""
     if like is None:
         return None
     if not isinstance(like, ClassRows):

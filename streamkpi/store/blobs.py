@@ -45,7 +45,7 @@ class Blobs:
             start = max(piece) + 1 if len(piece) == _MOST_ROWS else stop
 
     def keys(self, table: str) -> Iterator[list[bytes]]:
-        """Of a table whose keys are bytes, a thousand at a time."""
+        """The keys of a table whose keys are bytes, a thousand at a time."""
         query = f"SELECT key FROM {table} WHERE key > ? ORDER BY key LIMIT {_MOST_ROWS}"
         keys = [b""]
         while keys := [key for (key,) in self._database.execute(query, keys[-1:])]:
@@ -106,7 +106,7 @@ class Blobs:
 
 
 def _pieces(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """Their lengths are powers of two, so that a few prepared statements serve for all."""
+    """Cuts the items into runs of 2**n, so that a few prepared statements serve for all."""
     at = 0
     while left := len(items) - at:
         size = min(_MOST_ROWS, 1 << left.bit_length() - 1)

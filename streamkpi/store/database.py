@@ -8,13 +8,13 @@ from pathlib import Path
 
 from streamkpi.errors import StoreError, StoreInUse
 
-# The first to take 32,766 variables in a statement, which the label join needs.
-LEAST_SQLITE = (3, 32)
+# The first version to take 32,766 variables in a statement, which the label join needs.
+_MIN_SQLITE = (3, 32)
 
 
 class Database(sqlite3.Connection):
     name: object  # for messages
-    unlocked: tuple[Path, int] | None = None  # a file that is read without locks, and its time
+    unlocked: tuple[Path, int] | None = None  # a file that is read without locks, and its mtime
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[None]:
@@ -41,9 +41,9 @@ class Database(sqlite3.Connection):
 
 def connect(path: Path | None, *, writing: bool) -> Database:
     """With no path, a private database that SQLite deletes."""
-    if sqlite3.sqlite_version_info < LEAST_SQLITE:
+    if sqlite3.sqlite_version_info < _MIN_SQLITE:
         raise StoreError(
-            f"streamkpi needs SQLite {LEAST_SQLITE[0]}.{LEAST_SQLITE[1]} or later, and this Python "
+            f"streamkpi needs SQLite {_MIN_SQLITE[0]}.{_MIN_SQLITE[1]} or later, and this Python "
             f"has {sqlite3.sqlite_version}: upgrade the system's SQLite, or use another Python"
         )
     address = f"{path.absolute().as_uri()}?mode={'rwc' if writing else 'ro'}" if path else ""

@@ -157,7 +157,7 @@ def _health(old: Json) -> Json:
 
 
 def _clock(old: list[int | None]) -> PartitionClock:
-    """As if it had followed its partition for long."""
+    """Format 1 kept only two times, so the clock is taken to be well established."""
     reached, previous = (NO_TIME if time is None else time for time in old)
     if reached == NO_TIME:
         return PartitionClock()
@@ -165,7 +165,7 @@ def _clock(old: list[int | None]) -> PartitionClock:
 
 
 def _spark(old: Json) -> Json:
-    """Only a store with labels has a brief."""
+    """Format 1 stored its batch context, `brief`, only in a store with labels."""
     released = {"batch": old["batch"], "evicted_before": old["evicted_before"]}
     return old | {"offsets_digest": old["plan"], "released": released if old["brief"] else None}
 

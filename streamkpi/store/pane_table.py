@@ -141,14 +141,14 @@ class PaneTable:
     def count_windows(
         self, span: Window, which: Slice = OVERALL, kinds: Collection[PaneKind] = COUNTED
     ) -> int:
-        """How many that start in the span have a pane of the slice, of these kinds."""
+        """Counts the windows that start in the span and have a pane of this slice and kind."""
         query = "SELECT count(DISTINCT start) FROM components WHERE start >= ? AND start < ?"
         test, arguments = _having(kinds, which)
         query += f" AND {test}"
         return int(self._database.execute(query, [*span, *arguments]).fetchone()[0])
 
     def save(self, delta: Delta) -> int:
-        """Returns a row id that the new parts, and no others, come after."""
+        """Writes the delta's panes. Returns the last row id before the new parts."""
         provisional = f"WHERE kind = {PaneKind.PROVISIONAL} AND start = ?"
         for table in ("pane_parts", "components"):
             self._database.executemany(f"DELETE FROM {table} {provisional}", zip(delta.discarded))
@@ -210,7 +210,7 @@ class PaneTable:
         return [start for (start,) in self._database.execute(query, span)]
 
     def defragment(self, start: int) -> None:
-        """For a window that has ended, and will be read far more often than it is changed."""
+        """Merges the parts of a window that has ended, which is now read more than changed."""
         self._rewrite(f"{_FRAGMENTED} AND start = ?", start)
 
     @contextmanager

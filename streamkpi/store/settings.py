@@ -61,7 +61,7 @@ def with_instance(config: Config, state: StateTable) -> Config:
 
 
 def threshold_of(config: Config) -> float | None:
-    """None for a task that has none."""
+    """The decision threshold, or None for a task without one."""
     return config.new_metrics(bins=2).settings.get(THRESHOLD.key)
 
 
@@ -84,7 +84,7 @@ def _settings_of(config: Config) -> dict[str, Any]:
 
 
 def check_settings(config: Config, state: StateTable, store: object) -> None:
-    """Raises ConfigError for what the store cannot take. It can take another threshold."""
+    """Raises ConfigError if a setting differs from the store's. Only the threshold may."""
     stored, settings = state.read(_SETTINGS), _settings_of(config)
     settings.pop(THRESHOLD.key, None)
     for key, value in settings.items():
@@ -126,7 +126,7 @@ def _crosses_in(state: StateTable) -> list[Segment]:
 def save_read_settings(config: Config, state: StateTable, store: object) -> bool:
     """Saves how records are read. Returns whether the labels' source must be read again.
 
-    Predictions cannot be, so after a change their windows mix both ways.
+    Predictions are never read again, so after a change their windows mix both readings.
     """
     stored, reading = state.read(_READ_SETTINGS), _read_settings_of(config)
     # Spark keeps its own positions.

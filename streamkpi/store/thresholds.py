@@ -22,7 +22,7 @@ log = logging.getLogger("streamkpi")
 
 
 def with_stored_threshold(config: Config, state: StateTable) -> Config:
-    """For a reader, whose configuration may have one that no monitor has put in force yet."""
+    """For a reader, whose configuration may have a threshold that is not in force yet."""
     stored, own = state.get(THRESHOLD), threshold_of(config)
     return config if None in (stored, own) or stored == own else replace(config, threshold=stored)
 
@@ -40,7 +40,7 @@ def save_threshold(config: Config, state: StateTable, panes: PaneTable, store: o
         *(before, after, store),
     )
     changes, predictions = list(state.get(THRESHOLD_CHANGES)), state.get(HEALTH).predictions
-    if changes and changes[-1].predictions == predictions:  # that one has judged nothing
+    if changes and changes[-1].predictions == predictions:  # that threshold was never used
         before = changes.pop().before
     if before != after:
         changes.append(ThresholdChange(time, before, after, predictions))
@@ -48,7 +48,7 @@ def save_threshold(config: Config, state: StateTable, panes: PaneTable, store: o
 
 
 def last_read(state: StateTable, panes: PaneTable) -> int:
-    """The time of the latest prediction, but for strays. NO_TIME if there has been none."""
+    """The time of the latest prediction, ignoring strays. NO_TIME if there has been none."""
     if (time := state.get(HEALTH).last_event) is not None:
         return time
     if not (starts := panes.latest_starts(1, END_OF_TIME)):

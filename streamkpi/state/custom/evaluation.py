@@ -49,7 +49,7 @@ class CustomEvaluator:
         self._outputs = dict(_outputs_read(config)) if self._challenger else {}
 
     def with_values(self, events: Events) -> Events:
-        """For the metrics that count these events now. All of them have a label, or none has."""
+        """Adds the values of the metrics that count these events, all or none of them labelled."""
         has_labels = events.labelled is None
         rows = _Rows(self._template, events.columns, events.operands, len(events))
         values = {
@@ -118,7 +118,7 @@ class _Rows:
         self._read: dict[Operand, Any] = {}
 
     def values(self, tree: Node) -> Floats:
-        """As `Events.custom` has them."""
+        """The expression's value for each event, in the form of `Events.custom`."""
         values = np.asarray(self._evaluate(tree))
         values = np.where(np.isnan(values), LACKING, values)
         for operand in {x for x in operands_in(tree) if not x.is_role}:

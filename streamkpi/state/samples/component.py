@@ -44,14 +44,14 @@ class EventSample(Component):
         self.blocks: list[bytes] = []
 
     def add(self, blocks: list[bytes], rows: int, limits: Limits, size: int) -> None:
-        """The blocks have all of some events that are within the limits."""
+        """Adds a batch's sample. The blocks must hold all of its events that `limits` admit."""
         self.limits, self._size = self.limits.lowest(limits), min(self._size, size)
         self.blocks, self.rows = self.blocks + blocks, self.rows + rows
         if self.rows > 8 * self._size:
             self._trim()
 
     def add_anonymous(self, table: Table) -> None:
-        """Takes all of a table that `weighted` gave, but for what identifies its events."""
+        """Takes all of a table that `weighted` gave, except its events' ids and times."""
         size = len(table[KEY])
         kept = {name: column for name, column in table.items() if name not in (ID, TIME)}
         blocks = pack(kept | {KEY: np.arange(size, dtype=np.uint64)}, [0, size])
@@ -79,7 +79,7 @@ class EventSample(Component):
         self.blocks = pack(kept, [0, len(rows)]) if len(rows) else []
 
     def choose(self, table: Table, own: slice) -> tuple[Indexes, Floats, Limits]:
-        """The rows to keep of its own, in the order of their keys."""
+        """Which of the rows `own` to keep, in key order, with their copies and the new limits."""
         keys, rows, places = np.unique(table[KEY][own], return_index=True, return_inverse=True)
         copies = np.bincount(places, table[COPIES][own]).astype(np.float64)
         draws, priorities = draws_of(keys), table[PRIORITY][own][rows]

@@ -77,7 +77,7 @@ class Sampler:
         return losses if weights is None else losses * weights.clip(max=1e200)
 
     def _keys(self, events: Events) -> Hashes:
-        """From the id, the time and the output, or without an id, from all that is kept."""
+        """Hashes each event's id, time and output. Without an id, it hashes every kept field."""
         known = events.identities
         if not (known and (has_id := known.ids.is_filled).any()):
             return self._hash_all(events)

@@ -38,7 +38,7 @@ class Limits(NamedTuple):
             return np.fmax(self.draw, self.ratio * losses).clip(max=1)
 
     def narrowed(self, draws: Floats, losses: Floats, size: int, *, are_distinct: bool) -> "Limits":
-        """To `size` of these events. Unless they `are_distinct`, equal draws count as one."""
+        """Limits that admit `size` of these events. Unless `are_distinct`, equal draws are one."""
         nth = _nth if are_distinct else _nth_distinct
         if self == Limits() and nth(draws, size) == math.inf:
             return self
@@ -55,7 +55,7 @@ def _ratios(draws: Floats, losses: Floats) -> Floats:
 
 
 def _nth(values: Floats, count: int) -> float:
-    """The least value after so many."""
+    """The value of rank `count`, counting from 0, or infinity if there are too few."""
     return float(np.partition(values, count)[count]) if len(values) > count else math.inf
 
 

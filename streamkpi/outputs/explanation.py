@@ -13,6 +13,7 @@ from streamkpi.analysis.causes.sentences import Subject, figure, percent, slice_
 from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import loss_named
+from streamkpi.outputs.pickling import VersionedPickle
 from streamkpi.outputs.text.formatting import (
     UNDEFINED,
     as_plain_text,
@@ -28,7 +29,7 @@ _ROLES = ("y_true", "y_pred", "y_score")
 _KINDS = {"decline": "got worse", "new": "is new", "mix": "changed its share"}
 
 
-class Explanation:
+class Explanation(VersionedPickle):
     """Where a model has got worse since its baseline. `print` shows it as tables."""
 
     _zone = "UTC"  # for a pickle that has none

@@ -80,7 +80,8 @@ class SegmentPanes:
             yield format_time(start), {which: panes[which] for which in order}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.config,), list(self._windows())
+        windows = [(start, list(map(tuple, parts))) for start, parts in self._windows()]
+        return type(self), (self.config,), windows
 
     def __setstate__(self, windows: list[Any]) -> None:
         if windows and isinstance(windows[0], Format1Part):  # a pickle of format 1

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from streamkpi.errors import ConfigError
 from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.outputs.export import FlatTable, flat_table
 from streamkpi.outputs.frames import SegmentPanes, as_frame
+from streamkpi.outputs.pickling import VersionedPickle
 from streamkpi.query.history import History
 from streamkpi.query.ranges import slice_of
 from streamkpi.query.summary import summarise
@@ -23,7 +26,7 @@ Explainer = Callable[
 ]  # since, until, against, where, metric
 
 
-class Report(LoadsFormat1):
+class Report(LoadsFormat1, VersionedPickle):
     """Metrics overall, by window and by segment. `print` shows them as tables."""
 
     _explainer: Explainer | None = None
@@ -124,8 +127,14 @@ class Report(LoadsFormat1):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        self._page_trends()
-        return {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}
+        # As plain data, so that the pickle names none of the trends' classes.
+        trends = msgspec.to_builtins(self._page_trends(), enc_hook=lambda number: number.item())
+        kept = {key: x for key, x in vars(self).items() if key not in ("_explainer", "_range")}
+        return kept | {"_trends": trends}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._trends = msgspec.convert(self._trends, Trends | None)
 
     def to_html(self, *, metric: str | None = None) -> str:
         """A page with charts that needs no other file and no network. It opens on `metric`."""

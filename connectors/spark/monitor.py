@@ -67,7 +67,7 @@ class SparkMonitor(Monitor):
             for side, address in self.config.addresses().items()
         }
         if self.config.drops_repeats:
-            log.warning("On Spark a repeat counts twice, unless its labels come apart.")
+            log.warning("On Spark without [labels], a repeat counts twice.")
         with ExitStack() as stack, suppress(Stopped):
             is_stopped = stack.enter_context(self._runner.running(inputs.keys()))
             for source in inputs.values():

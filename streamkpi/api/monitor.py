@@ -119,7 +119,7 @@ class Monitor:
             raise RuntimeError("the monitor is closed")
 
     def add_label(self, record: Mapping[str, Any]) -> None:
-        """As `update`, for a label that comes apart from its prediction, before it or after."""
+        """As `update`, for a label that arrives separately, before or after its prediction."""
         self._require_join()
         if not self._push("labels", record):
             raise RuntimeError("the monitor is closed")

@@ -44,7 +44,7 @@ _OVERRULED = (
     'threshold. To ignore it, set the field y_pred to "".'
 )
 _OF_SPLIT_LISTS = "y_pred must list", "the lists of a batch"  # how those rejects' reasons start
-_OWN_LABELS = "The predictions have a y_true. It is ignored, since their labels come apart."
+_OWN_LABELS = "The predictions have a y_true. It is ignored, since [labels] is set."
 _NO_ID = (
     "A prediction has no usable {}, so a repeat of it would count twice. Name the fields that "
     "identify one in fields.id."

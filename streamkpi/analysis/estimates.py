@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamkpi.accumulators.histogram import Histogram
-from streamkpi.analysis.intervals import Z_95
 from streamkpi.metrics.binned.distribution import midpoints
 from streamkpi.metrics.binned.heavy_bins import refined
 from streamkpi.metrics.estimate import Estimate
@@ -18,6 +17,7 @@ FEWEST_OF_A_CLASS = 20
 _MOST_GROUPS = 400
 _FEWEST_IN_A_GROUP = 25
 _FEWEST_FLAGGED = 5
+_Z = 1.96  # with more digits, the intervals that released stores give would change
 _MOST_OFF_ORDER = 0.05  # the share of predicted labels that may go against their scores' order
 
 
@@ -69,7 +69,7 @@ class Calibration:
             if name == "roc_auc":
                 variance += self._rank_variance + _rank_variance(scores, coarse)
             leverage = np.bincount(groups, (counts * gradient).sum(axis=1), len(self._sizes))
-            margin = Z_95 * math.sqrt(variance + leverage**2 @ (self._variances / self._sizes))
+            margin = _Z * math.sqrt(variance + leverage**2 @ (self._variances / self._sizes))
             value = min(max(value, 0), 1)
             estimates[name] = Estimate(value, max(value - margin, 0), min(value + margin, 1))
         return estimates

@@ -1,11 +1,13 @@
 """A skewed mix of quick and slow labels pages nobody, and does not hide a model that has broken."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamkpi import Monitor, report
-from support.alerts import hours, spans, states
+from support.alerts import hours, spans, states, stream
 from support.late_labels import DAYS, QUICK_ERRORS, RULE, SLOW_ERRORS, judged, labelled, statuses
 
 # In every stream here but the rare one, the accuracy is 0.75.
@@ -157,3 +159,51 @@ def test_a_monitor_that_restarts_pages_as_a_report_does(tmp_path, retention, sla
     ((_, expected, _),) = spans(judged(predictions, labels, FLOOR, wait="3d"))
     assert 13 * DAYS < expected < 14 * DAYS
     assert [at for _, at, _ in spans(monitor.query())] == [pytest.approx(expected, abs=slack)]
+
+
+def test_a_stream_is_no_longer_young_once_its_first_windows_have_expired(tmp_path):
+    log = stream(16 * DAYS, [(13 * DAYS, 16 * DAYS)], per_hour=30)
+    reviewed = log.loc[log.y_score >= 0.5, ["id", "timestamp", "y_true"]]
+    keys = {"window": "6h", "labels": {}, "retention": "4d", "alerts": [FLOOR]}
+    with Monitor(state=tmp_path / "state", **keys) as monitor:
+        for day in range(16):
+            some = (x[hours(x) // DAYS == day] for x in (log.drop(columns="y_true"), reviewed))
+            monitor.consume(next(some), labels=next(some))
+    ((_, at, _),) = spans(monitor.query())
+    assert 13 * DAYS < at <= 14 * DAYS
+
+
+def test_a_prediction_from_1970_is_no_delay_to_allow_for():
+    log = stream(12, [(6, 12)])
+    labels = log[["id", "timestamp", "y_true"]].assign(timestamp=log.timestamp + 60)
+    log.loc[0, "timestamp"] = 1.0
+    rule, predictions = FLOOR | {"over": "1h", "min_count": 50}, log.drop(columns="y_true")
+    tracemalloc.start()
+    result = report(predictions, window="5m", labels={"source": labels}, alerts=[rule])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (states(result), peak < 100e6) == ({"floor": "firing"}, True)
+
+
+def test_a_slice_is_held_to_its_own_usual_loss():
+    classes, share = CHANGES["a rise"]
+    predictions, labels = with_traffic(*labelled(13, classes, per_hour=300), share)
+    truth = predictions.id.map(labels.set_index("id").y_true).fillna(0).astype(int)
+    random = np.random.default_rng(5)
+    is_easy = random.random(len(truth)) < 0.3
+    is_wrong = random.random(len(truth)) < np.where(hours(predictions) >= 12 * DAYS, 0.25, 0.01)
+    scores = np.where(is_easy, 0.1 + 0.8 * (truth ^ is_wrong), predictions.y_score)
+    predictions = predictions.assign(kind=np.where(is_easy, "easy", "hard"), y_score=scores)
+    rule = FLOOR | {"below": 0.9, "over": "6h", "min_count": 50, "by": "kind"}
+    found = spans(judged(predictions, labels, rule, wait="3d", segments=["kind"]))
+    (at,) = (at for _, kind, at, _ in found if kind == "easy")
+    assert 12 * DAYS < at <= 12 * DAYS + 10
+
+
+def test_a_model_that_stops_flagging_as_traffic_falls_pages_though_its_loss_is_the_same():
+    streams = labelled(15, {1: (0.2, 0, 0.2), 0: (0.03, 1, 3)}, positives=0.03, per_hour=200)
+    predictions, labels = with_traffic(*streams, lambda hour: np.where(hour < 12 * DAYS, 1, 0.5))
+    scores = np.where(hours(predictions) >= 13 * DAYS, 0.1, predictions.y_score)
+    rule = FLOOR | {"metric": "recall", "below": 0.4, "over": "12h"}
+    (first, *_), _ = opened((predictions.assign(y_score=scores), labels), rule, wait="4d")
+    assert 13 * DAYS < first <= 14 * DAYS

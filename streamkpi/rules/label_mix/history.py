@@ -23,6 +23,7 @@ _QUANTILES, _CHI_SQUARE = 8, 25  # of delays, which chance passes once in a thou
 _STANDARD_ERRORS = 3.5
 _FEWEST_OF_A_CLASS, _LABELS_NEEDED = 25, (300, 10_000)
 _LEAST_SHIFT = 0.03  # of the mean output, in standard deviations
+_NEW_OUTPUTS = 0.1  # likewise
 _LEAST_CHANGE = 0.05  # of the mean loss, as a share of it
 _MOST_TO_COME = 0.05  # a share of the labels, or of their loss
 
@@ -46,12 +47,15 @@ class Skew(NamedTuple):
 class LabelHistory:
     """The whole stream's labels that came in the windows from `first` up to `end`."""
 
-    def __init__(self, store: Store, traffic: Traffic, loss: str, first: int, end: int) -> None:
+    def __init__(
+        self, store: Store, traffic: Traffic, loss: str, first: int, end: int, longest: int
+    ) -> None:
+        """A delay of more than `longest` windows is a stray timestamp's."""
         self._traffic, self._first, self._end = traffic, first, end
         self._step = -(-(end - first) // _MOST_GROUPS)
         self._starts = np.arange(first, end, self._step)
         self._ends = np.minimum(self._starts + self._step, end)
-        self._edges, cells = self._read(store, loss)
+        self._edges, cells = self._read(store, loss, longest)
         self._labels, self._losses, above, below, self._numbers, self._squares = cells
         self._outputs = above - below
         self._delays = (self._edges[:-1] + self._edges[1:] - 1) / 2
@@ -75,6 +79,21 @@ class LabelHistory:
             self._output_depends and abs(float(shift)) > _LEAST_SHIFT * self._output_deviation,
             loss,
         )
+
+    def has_new_outputs(self, which: Slice, first: int, end: int) -> bool:
+        """Whether these windows' predictions, or those due a label in them, differ from before."""
+        spans = (self._first, self._end), (first, end)
+        made = np.array([self._traffic.of(which, *span).sum(axis=0) for span in spans]).T
+        due = self._due(which, *np.array(spans).T) @ self._rates
+        return any(self._differ(counts, totals) for _, counts, totals in (made, due))
+
+    def _differ(self, counts: Floats, totals: Floats) -> bool:
+        """Whether two sets of outputs have different means."""
+        if not (counts > 0).all():
+            return False
+        before, now = totals / counts
+        least = max(_NEW_OUTPUTS, _STANDARD_ERRORS * np.sqrt((1 / counts).sum()))
+        return bool(abs(now - before) > least * self._output_deviation)
 
     @property
     def is_empty(self) -> bool:
@@ -134,7 +153,7 @@ class LabelHistory:
 
     @cached_property
     def _output_depends(self) -> bool:
-        return self._depends_on_delay(self._numbers, self._outputs)
+        return self._depends_on_delay(self._numbers, self._outputs, self._output_deviation**2)
 
     @cached_property
     def _output_deviation(self) -> float:
@@ -161,17 +180,20 @@ class LabelHistory:
         sums: Floats = -np.diff(at_end - at_start, axis=2)
         return sums
 
-    def _depends_on_delay(self, counts: Floats, sums: Floats) -> bool:
-        """Only predictions of one time are compared, or a model that has just broken would pass."""
+    def _depends_on_delay(self, counts: Floats, sums: Floats, variance: float = 0) -> bool:
+        """Only predictions of one time are compared, or a model that has just broken would pass.
+
+        Without the events' `variance`, it is estimated from the cells, which takes many of them.
+        """
         groups, bins = np.nonzero(counts)
         times = self._predicted[groups, bins] // self._step
         distinct, cohorts = np.unique(times, return_inverse=True)
-        if (freedom := len(cohorts) - len(distinct)) < _CHI_SQUARE:
+        if (freedom := len(cohorts) - len(distinct)) < (1 if variance else _CHI_SQUARE):
             return False
         counts, sums = counts[groups, bins], sums[groups, bins]
         means = np.bincount(cohorts, sums) / np.bincount(cohorts, counts)
         residuals = sums - counts * means[cohorts]
-        variance = (residuals**2 / counts).sum() / freedom
+        variance = variance or (residuals**2 / counts).sum() / freedom
         if not variance > 1e-18 * (sums**2 / counts).mean():
             return False
         # Half of the cuts follow the labels and half the bins, so a rare slow class stands apart.
@@ -181,7 +203,7 @@ class LabelHistory:
         excess, size = (np.bincount(pools, x).astype(np.float64) for x in (residuals, counts))
         return bool(_ratios(excess**2, size).sum() > _CHI_SQUARE * variance)
 
-    def _read(self, store: Store, loss: str) -> tuple[NDArray[np.int64], Floats]:
+    def _read(self, store: Store, loss: str, longest: int) -> tuple[NDArray[np.int64], Floats]:
         """The edges of the bins, and for each of six sums a table of the cells."""
         wanted = Selection(components=[LABEL_DELAYS], kinds=[PaneKind.FOR_RULES])
         default = store.schema.task.loss().name
@@ -200,7 +222,7 @@ class LabelHistory:
                     bins = edges.searchsorted(np.maximum(least + greatest, 0) / 2, "right") - 1
                     for column, each in enumerate(weights, 2 * at):
                         cells[column, group] = np.bincount(bins, each, len(edges))
-        used = max(np.flatnonzero(cells[0].any(axis=0)), default=0) + 1
+        used = max(np.flatnonzero(cells[0].any(axis=0) & (edges <= longest)), default=0) + 1
         return edges[: used + 1], cells[:, :, :used]
 
 

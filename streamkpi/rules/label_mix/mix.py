@@ -18,7 +18,7 @@ PREMATURE = (
     "If no others will come, set mature = false."
 )
 
-_USUAL_WAIT, _LONGEST_WAIT = 14 * DAY, 366 * DAY
+_USUAL_WAIT, _LONGEST_WAIT, _LONGEST_WITHOUT_WAIT = 14 * DAY, 366 * DAY, 60 * DAY
 _STEPS = 8  # a history is read again once it has moved on by about one such part of its length
 _MOST_KEPT = 8
 
@@ -29,6 +29,8 @@ class LabelMix:
     def __init__(self, store: Store) -> None:
         self._store, self._windows, self._traffic = store, store.windows, Traffic(store)
         self.wait = min(store.config.wait_length or _USUAL_WAIT, _LONGEST_WAIT)
+        longest = self.wait if store.config.wait_length else _LONGEST_WITHOUT_WAIT
+        self._longest = self._windows.count_in(longest) + 2
         self._histories: dict[tuple[str, int, int], LabelHistory] = {}
         self._ages: dict[int, int | None] = {}
 
@@ -45,6 +47,11 @@ class LabelMix:
     def skew(self, loss: str, which: Slice, span: Window) -> Skew:
         first, end = map(self._windows.number_of, span)
         return self._history(loss, *self._span(end)).skew(which, first, end)
+
+    def has_new_outputs(self, loss: str, which: Slice, span: Window) -> bool:
+        """Whether the model itself has changed, which no mix of labels can account for."""
+        first, end = map(self._windows.number_of, span)
+        return self._history(loss, *self._span(end)).has_new_outputs(which, first, end)
 
     def long_run(self, end: int) -> Window:
         """The span of the labels that it learns from at this time."""
@@ -74,7 +81,7 @@ class LabelMix:
 
     def _history(self, loss: str, first: int, end: int) -> LabelHistory:
         if (key := (loss, first, end)) not in self._histories:
-            self._traffic.keep_from(2 * first - end - self._windows.count_in(self.wait))
+            self._traffic.keep_from(2 * first - end - self._longest)
             self._histories = dict(list(self._histories.items())[1 - _MOST_KEPT :])
-            self._histories[key] = LabelHistory(self._store, self._traffic, *key)
+            self._histories[key] = LabelHistory(self._store, self._traffic, *key, self._longest)
         return self._histories[key]

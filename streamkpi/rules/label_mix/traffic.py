@@ -1,5 +1,7 @@
 """The predictions of each window, which are the events that labels can come for."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from streamkpi.metrics.inputs.columns import Floats
@@ -12,7 +14,14 @@ from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
 
 _MOST_STRAYS = 10  # windows of stray records before a stream
-_NOTHING = 0.0, 0.0, 0.0
+_BLOCK = 256  # windows
+_KINDS = (PaneKind.FINAL,)
+
+
+@dataclass
+class _Block:
+    known: int = 0  # so many of its first windows have been read, and have not changed since
+    rows: dict[Slice, Floats] = field(default_factory=dict)
 
 
 class Traffic:
@@ -20,56 +29,62 @@ class Traffic:
 
     def __init__(self, store: Store) -> None:
         self._store, self._windows = store, store.windows
-        self._known: dict[Segment, dict[int, dict[Slice, tuple[float, float, float]]]] = {}
+        self._blocks: dict[int, dict[Segment, _Block]] = {}
 
     @property
     def first_kept(self) -> int:
-        """The first window that has not expired."""
+        """The first window that has not expired, or `NO_TIME` if none has."""
         expired = self._store.state.get(EXPIRED_BEFORE)
         return NO_TIME if expired == NO_TIME else int(self._windows.number_of(expired))
 
     def of(self, which: Slice, first: int, end: int) -> Floats:
         """A row for each window: its predictions, those with an output, and the outputs' sum."""
-        known = self._read(which.fields, first, end)
-        rows = np.array([known[at].get(which, _NOTHING) for at in range(first, end)])
-        if 0 < (lost := self.first_kept - first) < len(rows):  # taken to be like the oldest left
-            rows[:lost] = rows[lost : lost + 1 + (len(rows) - lost) // 8].mean(axis=0)
-        return rows
+        origin = first - first % _BLOCK
+        rows = np.zeros((-(-(end - origin) // _BLOCK), _BLOCK, 3))
+        for at, start in enumerate(range(origin, end, _BLOCK)):
+            if (found := self._read(which.fields, start, end).get(which)) is not None:
+                rows[at] = found
+        wanted = rows.reshape(-1, 3)[first - origin : end - origin]
+        if 0 < (lost := self.first_kept - first) < len(wanted):  # taken to be like the oldest left
+            wanted[:lost] = wanted[lost : lost + 1 + (len(wanted) - lost) // 8].mean(axis=0)
+        return wanted
 
     def age(self, end: int, most: int) -> int | None:
         """The number of windows since the stream began, unless that is more than `most`."""
-        before = self._windows.start_at(end - most)
-        earlier = self._store.panes.latest_starts(_MOST_STRAYS, before, [PaneKind.FINAL], OVERALL)
-        if len(earlier) == _MOST_STRAYS:
+        if self.first_kept != NO_TIME:
             return None
-        numbers = [self._windows.number_of(start) for start in earlier]
+        panes, span = self._store.panes, Window(*map(self._windows.start_at, (end - most, end)))
+        earlier = panes.latest_starts(_MOST_STRAYS, span.start, _KINDS, OVERALL)
+        if len(earlier) == _MOST_STRAYS or (first := panes.first_start(span, _KINDS)) is None:
+            return None
+        numbers = map(self._windows.number_of, earlier)
         strays = sum(self.of(OVERALL, at, at + 1)[0, 0] for at in numbers)
-        counts = self.of(OVERALL, end - most, end)[:, 0]
+        counts = self.of(OVERALL, int(self._windows.number_of(first)), end)[:, 0]
         if not counts.any() or strays >= (least := np.median(counts[counts > 0]) / 2):
             return None
-        return most - int(np.argmax(strays + counts.cumsum() >= least))
+        return len(counts) - int(np.argmax(strays + counts.cumsum() >= least))
 
     def forget(self, start: int) -> None:
-        for known in self._known.values():
-            known.pop(self._windows.number_of(start), None)
+        number = self._windows.number_of(start)
+        for block in self._blocks.get(number - number % _BLOCK, {}).values():
+            block.known = min(block.known, number % _BLOCK)
 
     def keep_from(self, first: int) -> None:
-        for segment, known in self._known.items():
-            self._known[segment] = {at: each for at, each in known.items() if at >= first}
+        self._blocks = {at: each for at, each in self._blocks.items() if at + _BLOCK > first}
 
-    def _read(
-        self, segment: Segment, first: int, end: int
-    ) -> dict[int, dict[Slice, tuple[float, float, float]]]:
-        known = self._known.setdefault(segment, {})
-        missing = np.array([at for at in range(first, end) if at not in known], dtype=np.int64)
-        reader = PaneReader(self._store, Selection([segment], [METRICS], [PaneKind.FINAL]))
-        for run in np.split(missing, np.flatnonzero(np.diff(missing) > 1) + 1):
-            if numbers := run.tolist():
-                known.update((at, {}) for at in numbers)
-                span = Window(*map(self._windows.start_at, (numbers[0], numbers[-1] + 1)))
-                for start, panes in reader.scan(span):
-                    known[self._windows.number_of(start)] = {x: _row(panes[x]) for x in panes}
-        return known
+    def _read(self, segment: Segment, first: int, end: int) -> dict[Slice, Floats]:
+        """The block that begins with the window `first`, as far as `end`."""
+        block = self._blocks.setdefault(first, {}).setdefault(segment, _Block())
+        if block.known < (needed := min(end - first, _BLOCK)):
+            reader = PaneReader(self._store, Selection([segment], [METRICS], _KINDS))
+            span = Window(*map(self._windows.start_at, (first + block.known, first + needed)))
+            for start, panes in reader.scan(span):
+                for which, pane in panes.items():
+                    if which not in block.rows:
+                        block.rows[which] = np.zeros((_BLOCK, 3))
+                    block.rows[which][self._windows.number_of(start) - first] = _row(pane)
+            block.known = needed
+        return block.rows
 
 
 def _row(pane: Pane) -> tuple[float, float, float]:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Labels of these types can be cached: they are immutable, and equal ones mean the same.
 SAFE_TO_REMEMBER = (str, int, float, np.number, np.bool_)
+# What a spreadsheet saves in place of a value.
+FORMULA_ERROR = r"#(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!|#NAME\?|#{3,}|Err:5[0-9]{2}"
 
 _MISSING_TEXT = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", r"\n"})
 _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
@@ -136,6 +138,12 @@ def class_name(field: str, value: object) -> str:
     return composed(canonical_text(field, value))
 
 
+def refuse_formula_error(field: str, name: str) -> None:
+    """It would count as a class of its own, or as a negative."""
+    if name.startswith(("#", "Err:")) and re.fullmatch(FORMULA_ERROR, name):
+        raise InvalidEvent(f"{field} is {shown(name)}, which is a spreadsheet's error and no label")
+
+
 def caseless(name: str) -> str:
     return composed(name.casefold())
 
@@ -160,6 +168,7 @@ class BinaryLabels:
         name = class_name(field, value)
         if self.positive and caseless(name) == caseless(self.positive):
             return True
+        refuse_formula_error(field, name)
         if field == "y_pred" and _FRACTION.fullmatch(name) and not self._has_fraction:
             raise InvalidEvent(
                 f"y_pred must be a label, got {shown(_plain(value))}: a score goes in y_score"

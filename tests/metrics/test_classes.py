@@ -13,7 +13,7 @@ import pytest
 from scipy import sparse
 from sklearn import metrics as sk
 
-from streamkpi import InvalidEvent, MulticlassMetrics, MultilabelMetrics, from_bytes
+from streamkpi import InvalidEvent, MulticlassMetrics, MultilabelMetrics, from_bytes, report
 from streamkpi.metrics.inputs import class_reader
 from support.compare import assert_close, assert_refused, assert_within
 
@@ -289,3 +289,16 @@ def test_labels_that_look_like_numbers_keep_their_spelling_in_a_cell():
     truths = [["007", "250.10"], [-9123456789012345678], []]
     metrics.update_many(truths, ["{007,250.10}", "[-9123456789012345678]", "{}"])
     assert (metrics.get("count"), metrics.get("subset_accuracy")) == (3, 1)
+
+
+@pytest.mark.parametrize("field", ["y_true", "y_pred"])
+@pytest.mark.parametrize(
+    "keys", [{}, {"task": "binary", "positive": "a"}], ids=["classes", "binary"]
+)
+def test_a_spreadsheets_error_is_no_class(tmp_path, field, keys):
+    rows = [{"y_true": name, "y_pred": name} for name in "abc" * 40]
+    rows[0][field] = "#DIV/0!"
+    pd.DataFrame(rows).to_csv(path := tmp_path / "log.csv", index=False)
+    result = report(path, **keys).to_dict()
+    assert (result["metrics"]["count"], result["metrics"]["accuracy"]) == (119, 1)
+    assert "spreadsheet's error" in str(result)

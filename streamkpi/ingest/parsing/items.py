@@ -10,13 +10,13 @@ from streamkpi.errors import InvalidEvent, shown
 from streamkpi.ingest.columns import as_compound, as_text
 from streamkpi.ingest.parsing.matching import matching
 from streamkpi.metrics.inputs.columns import RowErrors
+from streamkpi.metrics.values import FORMULA_ERROR
 
 _AS_A_FLOAT = r"[1-9](?:[.,][0-9]{1,20})?[eE]\+[01][0-9]|(?:0|[1-9][0-9]{0,14}),0"
 _THOUSANDS = "|".join(f"(?:[{mark}][0-9]{{3}}){{1,4}}" for mark in ",.'\u2019 \u00a0\u202f\u2009")
 _LAKHS = "(?:,[0-9]{2}){1,4},[0-9]{3}"
 _GROUPED = f"([1-9][0-9]{{0,2}})({_THOUSANDS}|{_LAKHS})(?:([.,])0{{1,2}})?"
-_FORMULA_ERROR = r"#(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!|#NAME\?|#{3,}|Err:5[0-9]{2}"
-_REWRITTEN = rf"^\s*(?:{_AS_A_FLOAT}|{_GROUPED}|{_FORMULA_ERROR})\s*$"
+_REWRITTEN = rf"^\s*(?:{_AS_A_FLOAT}|{_GROUPED}|{FORMULA_ERROR})\s*$"
 
 
 def read_item_cells(
@@ -29,7 +29,7 @@ def read_item_cells(
     for row in np.flatnonzero(matching(text, _REWRITTEN)).tolist():
         cell = text[row].as_py().strip()
         try:
-            if re.fullmatch(_FORMULA_ERROR, cell):
+            if re.fullmatch(FORMULA_ERROR, cell):
                 raise InvalidEvent("is a spreadsheet's error and no id")
             if grouped := re.fullmatch(_GROUPED, cell):
                 values[row] = _from_groups(grouped, decimal, favours_commas)

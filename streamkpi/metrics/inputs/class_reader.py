@@ -18,7 +18,14 @@ from streamkpi.metrics.inputs.compounds import (
     read_mapping,
     read_probability,
 )
-from streamkpi.metrics.values import class_name, is_missing_or_nan, missing, read_number, required
+from streamkpi.metrics.values import (
+    class_name,
+    is_missing_or_nan,
+    missing,
+    read_number,
+    refuse_formula_error,
+    required,
+)
 
 MOST_CLASSES = 100_000
 
@@ -40,6 +47,7 @@ class ClassReader:
         if isinstance(value, float | np.floating) and np.isinf(value):
             raise InvalidEvent(f"{field} must be a label, got {name}")
         if name not in self._known and name not in self._new:
+            refuse_formula_error(field, name)
             if len(self._new) >= self._capacity:
                 raise InvalidEvent(past_the_limit(field, name))
             self._new.add(name)

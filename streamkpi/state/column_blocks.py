@@ -25,7 +25,7 @@ class _Lists(msgspec.Struct, array_like=True, gc=False):
     values: memoryview  # float64, or empty
 
 
-class _Block(msgspec.Struct, array_like=True, gc=False):
+class _ColumnBlock(msgspec.Struct, array_like=True, gc=False):
     size: int
     arrays: dict[str, tuple[str, memoryview]]  # with the name of their type
     lists: dict[str, _Lists]
@@ -33,7 +33,7 @@ class _Block(msgspec.Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Block).decode
+_decode = msgspec.msgpack.Decoder(_ColumnBlock).decode
 
 
 def bytes_per_row(table: Table, size: int) -> float:
@@ -58,7 +58,7 @@ def rows_of(table: Table, rows: Any) -> Table:
 def pack(table: Table, edges: list[int]) -> list[bytes]:
     """A block from each edge to the next."""
     spans = list(pairwise(edges))
-    blocks = [_Block(stop - start, {}, {}) for start, stop in spans]
+    blocks = [_ColumnBlock(stop - start, {}, {}) for start, stop in spans]
     for name, column in table.items():
         if isinstance(column, ClassRows):
             for block, lists in zip(blocks, _cut_lists(column, spans), strict=True):
@@ -129,7 +129,7 @@ def _cut_lists(column: ClassRows, spans: list[tuple[int, int]]) -> Iterator[_Lis
         yield _Lists(names, renamed.data, own_lengths, values[own].data)
 
 
-def _take_lists(blocks: list[_Block], name: str, rows: Indexes) -> ClassRows:
+def _take_lists(blocks: list[_ColumnBlock], name: str, rows: Indexes) -> ClassRows:
     found = [block.lists.get(name) for block in blocks]
     parts = [each for each in found if each]
     codes = [np.frombuffer(each.codes, _code_type(each.names)) for each in parts]
@@ -150,7 +150,7 @@ def _take_lists(blocks: list[_Block], name: str, rows: Indexes) -> ClassRows:
     return ClassRows(names.distinct, edges[:-1], edges[1:], chosen, numbers)
 
 
-def _lengths(block: _Block, lists: _Lists | None) -> Any:
+def _lengths(block: _ColumnBlock, lists: _Lists | None) -> Any:
     if lists is None or lists.lengths is None:
         return np.full(block.size, lists is not None)
     return np.frombuffer(lists.lengths, np.uint32)
@@ -170,7 +170,7 @@ def _cut_texts(
         yield lengths.dtype.str, lengths[start:stop].data, own.data
 
 
-def _joined_texts(blocks: list[_Block], name: str) -> Ids:
+def _joined_texts(blocks: list[_ColumnBlock], name: str) -> Ids:
     found = [x.texts.get(name) or ("u1", bytes(x.size), b"") for x in blocks]
     lengths = np.concatenate([np.frombuffer(own, kind) for kind, own, _ in found], dtype=np.int64)
     stops, data = np.cumsum(lengths), b"".join(own for _, _, own in found)

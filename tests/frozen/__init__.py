@@ -1,13 +1,12 @@
 """Samples of each released format, and the events that they hold.
 
-The files under bytes_N and store_N never change, and nor may what this module gives for them.
-`python -m frozen` writes those of a new format.
+A sample's file never changes, and nor may the events and settings that this package gives for it.
+`python -m frozen` writes the samples that the present formats lack.
 """
 
 import json
 import random
-import sqlite3
-from contextlib import chdir, closing
+from contextlib import chdir
 from pathlib import Path
 
 import streamkpi
@@ -17,6 +16,7 @@ HOME = Path(__file__).parent
 HALF = 600
 BINS = 64  # so that values share bins
 START, HOUR = 1_709_251_200, 3600
+WORDING = "notes", "summary", "detail"  # the keys of JSON that a later release may word anew
 
 
 def _events():
@@ -67,6 +67,31 @@ ACCUMULATORS = {
     ),
     "comparison": (
         lambda: streamkpi.Comparison("binary", bins=BINS),
+        lambda m, e: m.update(e["truth"], e["other"], e["score"], window=e["at"] // 7),
+    ),
+    "ranking": (
+        lambda: streamkpi.RankingMetrics(k=2),
+        lambda m, e: m.update({"x": 2, "z": 1}, e["tags"], weight=e["weight"]),
+    ),
+    "quantile": (
+        lambda: streamkpi.QuantileMetrics(levels=[0.1, 0.5, 0.9]),
+        lambda m, e: m.update(e["score"], [e["other"] + x for x in (-0.4, 0, 0.4)]),
+    ),
+    # Most values crowd into a few bins, so the figures come from the histogram's sample.
+    "binary_heavy_bins": (
+        lambda: streamkpi.BinaryMetrics(bins=BINS),
+        lambda m, e: m.update(e["truth"], 0.3 + e["score"] / (1e6 if e["at"] % 8 else 2)),
+    ),
+    "regression_heavy_bins": (
+        lambda: streamkpi.RegressionMetrics(bins=BINS),
+        lambda m, e: m.update(5 + e["score"] * (1e-4 if e["at"] % 8 else 1e4), 0),
+    ),
+    "binary_decimals": (
+        streamkpi.BinaryMetrics,
+        lambda m, e: m.update(e["truth"], round(e["score"], 2), weight=e["weight"]),
+    ),
+    "comparison_regression": (
+        lambda: streamkpi.Comparison("regression", bins=BINS),
         lambda m, e: m.update(e["truth"], e["other"], e["score"], window=e["at"] // 7),
     ),
 }
@@ -128,13 +153,9 @@ def write_logs(folder, count):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(x) + "\n" for x in records))
 
 
-def run(folder, count, copy_to=None):
-    """Reads the first `count` events. A copy is taken while the monitor is still open."""
+def run(folder, count):
+    """Reads the first `count` events. store_1 is a copy from before such a monitor closed."""
     write_logs(folder, count)
     with chdir(folder), Monitor(**keys_for(folder)) as monitor:
         monitor.run(until_end=True)
-        result = monitor.query().to_dict()
-        if copy_to:
-            with closing(sqlite3.connect(folder / "store.sqlite")) as store:
-                store.execute("VACUUM INTO ?", [str(copy_to)])
-    return result
+        return monitor.query().to_dict()

@@ -1,8 +1,5 @@
 """A second store, whose baselines have outlived their windows, with every kind of rule."""
 
-import sqlite3
-from contextlib import closing
-
 from frozen import EVENTS, START
 from streamkpi import Monitor
 
@@ -30,7 +27,7 @@ def keys_for(folder):
     }
 
 
-def run(folder, first, stop, copy_to=None):
+def run(folder, first, stop):
     """Sixty predictions an hour. After the first part, the scores and the feature break."""
     predictions, labels = [], []
     for event in EVENTS[first:stop]:
@@ -46,8 +43,4 @@ def run(folder, first, stop, copy_to=None):
             labels += [{"id": at, "timestamp": START + 60 * at, "truth": truth}] * bool(at % 9)
     with Monitor(**keys_for(folder)) as monitor:
         monitor.consume(predictions, labels=labels)
-        result = {"query": monitor.query().to_dict(), "explain": monitor.explain("2h").to_dict()}
-        if copy_to:
-            with closing(sqlite3.connect(folder / "store.sqlite")) as store:
-                store.execute("VACUUM INTO ?", [str(copy_to)])
-    return result
+        return {"query": monitor.query().to_dict(), "explain": monitor.explain("2h").to_dict()}

@@ -1,21 +1,17 @@
-"""Stores and Spark checkpoints that the first release wrote, with labels pending.
+"""Stores and Spark checkpoints with labels pending.
 
-With that release on the path, `python spark_join.py` wrote spark_join_1.tar.xz. Both name their
-files by absolute paths, so `unpack` moves those to the new folder.
+Both name their files by absolute paths, so `unpack` moves those to the new folder.
 """
 
 import json
-import shutil
 import sqlite3
-import tarfile
 import zlib
 from contextlib import closing
-from pathlib import Path
 
-ARCHIVE = Path(__file__).with_name("spark_join_1.tar.xz")
-START, HOUR = 1_709_251_200, 3600
+from frozen import HOME, HOUR, START, archives
+from streamkpi.connectors.spark.monitor import SparkMonitor
 
-_WRITTEN_IN = "/tmp/frozen-spark-join"
+_STORED_AS = "/tmp/frozen-spark-join"
 
 
 def record(identity, hours, **fields):
@@ -79,49 +75,44 @@ def keys_for(folder, case):
     return KEYS[case] | sources | {"window": "1h"}
 
 
-def unpack(case, home):
+def unpack(case, home, version=1):
     """Returns the folder that has the store, its checkpoint and the files that were read."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(home, filter="data")
-    folder = home / case
-
-    def moved(text):
-        return text.replace(_WRITTEN_IN, str(home))
-
-    checkpoint = folder / "spark.db.spark"
-    for log in [
-        *checkpoint.glob("sources/*/[0-9]*"),
-        *checkpoint.glob("state/0/_metadata/v2/[0-9]*"),
-    ]:
-        log.write_text(moved(log.read_text()))
-        log.with_name(f".{log.name}.crc").unlink(missing_ok=True)
-    with closing(sqlite3.connect(folder / "spark.db")) as store, store:
-        for kind, name, value in store.execute("SELECT kind, name, value FROM progress").fetchall():
-            crc = zlib.crc32(f"{kind}\0{moved(name)}\0{moved(value)}".encode())
-            store.execute(
-                "UPDATE progress SET name = ?, value = ?, crc = ? WHERE kind = ? AND name = ?",
-                (moved(name), moved(value), crc, kind, name),
-            )
+    archive = "spark_join_1.tar.xz" if version == 1 else f"stores_{version}/spark.tar.xz"
+    folder = archives.unpack(HOME / archive, home) / case
+    _move(folder, _STORED_AS, str(home), "progress" if version == 1 else "state")
     return folder
 
 
-def _write():
-    from streamkpi.connectors.spark.monitor import SparkMonitor
-
+def write(home):
     spark = {"options": {"spark.sql.shuffle.partitions": 2, "spark.ui.enabled": False}}
     for case, records in RECORDS.items():
-        folder = Path(_WRITTEN_IN, case)
+        folder = home / case
         for side, own in zip(("predictions", "labels"), records, strict=True):
             (folder / side).mkdir(parents=True)
             (folder / side / "0.jsonl").write_text("".join(json.dumps(x) + "\n" for x in own))
         keys = keys_for(folder, case) | {"state": folder / "spark.db", "spark": spark}
-        with SparkMonitor("local[2]", **keys) as monitor:
+        with SparkMonitor("local[2]", **keys, instance="") as monitor:
             monitor.run(until_end=True)
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
-        for case in RECORDS:
-            archive.add(Path(_WRITTEN_IN, case), case)
-    shutil.rmtree(_WRITTEN_IN)
+        _move(folder, str(home), _STORED_AS, "state")
 
 
-if __name__ == "__main__":
-    _write()
+def _move(folder, old, new, table):
+    def moved(text):
+        return text.replace(old, new)
+
+    checkpoint = folder / "spark.db.spark"
+    for log in [
+        *checkpoint.rglob("sources/*/[0-9]*"),
+        *checkpoint.rglob("state/*/_metadata/v2/[0-9]*"),
+    ]:
+        log.write_text(moved(log.read_text()))
+        log.with_name(f".{log.name}.crc").unlink(missing_ok=True)
+    with closing(sqlite3.connect(folder / "spark.db")) as store:
+        for kind, name, value in store.execute(f"SELECT kind, name, value FROM {table}").fetchall():
+            crc = zlib.crc32(f"{kind}\0{moved(name)}\0{moved(value)}".encode())
+            store.execute(
+                f"UPDATE {table} SET name = ?, value = ?, crc = ? WHERE kind = ? AND name = ?",
+                (moved(name), moved(value), crc, kind, name),
+            )
+        store.commit()
+        store.execute("VACUUM")

@@ -151,3 +151,10 @@ def test_a_checkpoint_of_the_first_release_carries_on(case, tmp_path):
     assert result["events"]["corrected"] == 1
     assert not (folder / "spark.db.spark" / "state").exists()
     assert result["events"]["pending"] == (1 if case == "by id" else 0)
+
+
+@pytest.mark.parametrize("case", spark_join.KEYS)
+def test_a_checkpoint_of_format_2_carries_on(case, tmp_path):
+    twins = Folders(spark_join.unpack(case, tmp_path, 2), **spark_join.KEYS[case], window="1h")
+    twins.run_alone()
+    assert twins.add(*AFTER_THE_UPGRADE[case]).run()["events"]["corrected"] == 1

@@ -295,10 +295,10 @@ def test_labels_that_look_like_numbers_keep_their_spelling_in_a_cell():
 @pytest.mark.parametrize(
     "keys", [{}, {"task": "binary", "positive": "a"}], ids=["classes", "binary"]
 )
-def test_a_spreadsheets_error_is_no_class(tmp_path, field, keys):
+def test_a_spreadsheets_error_is_no_class(tmp_path, caplog, field, keys):
     rows = [{"y_true": name, "y_pred": name} for name in "abc" * 40]
     rows[0][field] = "#DIV/0!"
     pd.DataFrame(rows).to_csv(path := tmp_path / "log.csv", index=False)
     result = report(path, **keys).to_dict()
     assert (result["metrics"]["count"], result["metrics"]["accuracy"]) == (119, 1)
-    assert "spreadsheet's error" in str(result)
+    assert "spreadsheet's error" in caplog.text

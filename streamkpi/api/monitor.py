@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
+from streamkpi.api.queries import explain_store, query_store
 from streamkpi.api.reference import load_reference, take_reference
-from streamkpi.api.reports import explain_store, query_store
 from streamkpi.config.loading import read_toml
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.connectors.memory import RECORDS_PER_BATCH, Inbox, RecordSource
@@ -33,7 +33,7 @@ from streamkpi.ingest.decoding import Decoder
 from streamkpi.ingest.source import Batch, ReadRequest, Side, Source
 from streamkpi.metrics.base import Figures
 from streamkpi.outputs.report import Report
-from streamkpi.query.summary import latest_windows
+from streamkpi.query.summary.summary import latest_windows
 from streamkpi.rules.rebaseline import request_baseline
 from streamkpi.store.store import Store
 

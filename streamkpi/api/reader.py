@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from streamkpi.api.reports import explain_store, query_store
+from streamkpi.api.queries import explain_store, query_store
 from streamkpi.config.loading import monitor_config
 from streamkpi.outputs.report import Report
 

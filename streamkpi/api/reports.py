@@ -1,15 +1,14 @@
-"""One-off results: `report` and `compare` on a source, and a query on a store."""
+"""One-off results: `report` and `compare` on a source."""
 
 import logging
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import closing
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from streamkpi.api.queries import explanation_of
 from streamkpi.api.reference import load_reference, take_reference
 from streamkpi.config.class_columns import is_spread
 from streamkpi.config.schema import Config
@@ -24,12 +23,8 @@ from streamkpi.ingest.inference.sample import take_sample
 from streamkpi.ingest.inference.schema import SchemaInference, inferred_config, provisional_config
 from streamkpi.ingest.inference.value_types import value_kind
 from streamkpi.ingest.source import OnBatch, ReadRequest, Side, Source
-from streamkpi.ingest.validation.rejects import KEPT_REJECTS, Reject
 from streamkpi.metrics.task import TASKS, ValueType
 from streamkpi.outputs.report import Report
-from streamkpi.query.explanation import explain_range
-from streamkpi.query.ranges import slice_of
-from streamkpi.state.windows import ALL_TIME
 from streamkpi.store.store import Store
 
 if TYPE_CHECKING:
@@ -124,61 +119,7 @@ class _KeptStore:
         self, since: object, until: object, against: object, where: object, metric: str | None
     ) -> "Explanation":
         with self._lock:
-            return _explanation(self._store, since, until, against, where, metric)
-
-
-def query_store(
-    config: Config,
-    since: object,
-    until: object,
-    where: object = None,
-    window: object = None,
-    *,
-    for_frames: bool = True,
-    for_page: bool = False,
-    most_windows: int | None = None,
-) -> Report:
-    with closing(Store(config, writing=False)) as store:
-        return Report(
-            store,
-            since,
-            until,
-            where,
-            window,
-            for_frames=for_frames,
-            for_page=for_page,
-            most_windows=most_windows,
-            explainer=partial(explain_store, config),
-        )
-
-
-def explain_store(
-    config: Config,
-    since: object,
-    until: object,
-    against: object,
-    where: object = None,
-    metric: str | None = None,
-) -> "Explanation":
-    with closing(Store(config, writing=False)) as store:
-        return _explanation(store, since, until, against, where, metric)
-
-
-def _explanation(
-    store: Store, since: object, until: object, against: object, where: object, metric: str | None
-) -> "Explanation":
-    from streamkpi.outputs.explanation import Explanation  # rich is slow to import
-
-    which = slice_of(store.config, where)
-    figures = explain_range(store, since, until, against, which, metric)
-    return Explanation(figures, store.config.shown_zone)
-
-
-def query_rejects(config: Config, count: int) -> tuple[list[Reject], int]:
-    """The latest records that were rejected, and how many there are in all."""
-    with closing(Store(config, writing=False)) as store, store.transaction():
-        latest = store.rejects(min(count, KEPT_REJECTS))
-        return latest, store.counters(ALL_TIME)["rejected"]
+            return explanation_of(self._store, since, until, against, where, metric)
 
 
 def for_report(config: Config) -> Config:

@@ -30,7 +30,7 @@ def query(
     gate: flags.Gate = False,
 ) -> None:
     """Show a monitor's metrics, whether it is running or not."""
-    from streamkpi.api.reports import query_store
+    from streamkpi.api.queries import query_store
     from streamkpi.cli.terminal import check_destination, start_logging, write_report
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.text.summary import MOST_WINDOWS
@@ -80,7 +80,7 @@ def explain(
     It compares a recent range with the baseline, and names the segment values and the ranges of
     features that account for the change.
     """
-    from streamkpi.api.reports import explain_store
+    from streamkpi.api.queries import explain_store
     from streamkpi.cli.terminal import write_figures
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.explanation import render
@@ -100,7 +100,7 @@ def rejects(
 
     Each is shown with its position in the source, the reason and its text.
     """
-    from streamkpi.api.reports import query_rejects
+    from streamkpi.api.queries import query_rejects
     from streamkpi.cli.terminal import write_text
     from streamkpi.config.loading import monitor_config
     from streamkpi.outputs.text.rejects import as_json, as_text

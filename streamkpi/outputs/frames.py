@@ -14,9 +14,9 @@ from streamkpi.config.schema import Config
 from streamkpi.config.segments import Segment, advice_to_add, segment_title, with_fields
 from streamkpi.errors import shown, suggestion
 from streamkpi.metrics.base import Figures
-from streamkpi.query.history import History
 from streamkpi.query.intervals import with_weights
 from streamkpi.query.reader import PaneReader
+from streamkpi.query.summary.history import History
 from streamkpi.state.panes import PaneKind, Panes, PaneSchema
 from streamkpi.state.windows import Window, Windowing
 from streamkpi.store.format1 import Format1Part

@@ -7,8 +7,8 @@ from prometheus_client.registry import Collector
 
 from streamkpi.config.schema import Config
 from streamkpi.outputs.text.alerts import STATES
-from streamkpi.query.notes import rough_metrics
 from streamkpi.query.overview import MonitorStatus, Trailing
+from streamkpi.query.summary.notes import rough_metrics
 from streamkpi.state.progress import OUTCOMES
 from streamkpi.state.windows import Slice
 from streamkpi.times import SECOND, now

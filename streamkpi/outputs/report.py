@@ -11,9 +11,9 @@ from streamkpi.format1_pickles import LoadsFormat1
 from streamkpi.outputs.export import FlatTable, flat_table
 from streamkpi.outputs.frames import SegmentPanes, as_frame
 from streamkpi.outputs.pickling import VersionedPickle
-from streamkpi.query.history import History
 from streamkpi.query.ranges import slice_of
-from streamkpi.query.summary import summarise
+from streamkpi.query.summary.history import History
+from streamkpi.query.summary.summary import summarise
 from streamkpi.query.trends.trends import Trends, trends_of
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store

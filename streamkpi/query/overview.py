@@ -8,10 +8,10 @@ from streamkpi.analysis.fields import MISSING
 from streamkpi.metrics.base import Figures, finite
 from streamkpi.query.alerts import alert_figures, undelivered
 from streamkpi.query.baseline import baseline_metrics
+from streamkpi.query.drift import DriftSection, compared_fields
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import counted_before, counted_range, mature_before, range_of
 from streamkpi.query.reader import PaneReader
-from streamkpi.query.sections import DriftSection, compared_fields
 from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.panes import Pane

@@ -8,7 +8,7 @@ import pytest
 from streamkpi import ConfigError, Monitor, SourceError, report
 from streamkpi.api import backfill as loading
 from streamkpi.api.backfill import backfill
-from streamkpi.api.reports import query_store
+from streamkpi.api.queries import query_store
 from streamkpi.state.alerts import OUTBOX
 from streamkpi.state.progress import HEALTH
 from support.alerts import FLOOR, START, hours, spans, stream

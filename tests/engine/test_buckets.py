@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamkpi import Monitor
-from streamkpi.api.reports import explain_store
+from streamkpi.api.queries import explain_store
 from streamkpi.config.validation import make_config
 from streamkpi.connectors.files.source import FileSource
 from streamkpi.engine.distributed import lasting_scratch

@@ -23,7 +23,7 @@ from frozen import HOME, HOUR, WORDING
 from streamkpi import Monitor
 from streamkpi.api.backfill import backfill
 from streamkpi.api.muting import mute
-from streamkpi.api.reports import explain_store, query_store
+from streamkpi.api.queries import explain_store, query_store
 from streamkpi.rules.rebaseline import request_baseline
 from streamkpi.state import watermark
 from support.alerts import Receiver

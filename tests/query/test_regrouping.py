@@ -9,7 +9,7 @@ from streamkpi import ConfigError, Monitor
 from streamkpi.outputs.html.details import details
 from streamkpi.outputs.html.rendering import fill
 from streamkpi.outputs.text import summary as text
-from streamkpi.query.summary import summarise
+from streamkpi.query.summary.summary import summarise
 from streamkpi.query.trends.trends import trends_of
 from support.commands import streamkpi, streamkpi_json
 from support.compare import assert_close

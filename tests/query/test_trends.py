@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from streamkpi import Monitor, report
-from streamkpi.api.reports import query_store
+from streamkpi.api.queries import query_store
 from streamkpi.metrics.task import TASKS
 from streamkpi.outputs.html.heat_maps import heat_maps
 from streamkpi.times import HOUR, instant_of

@@ -12,8 +12,8 @@ import pytest
 import frozen
 from frozen import HOME, expired
 from streamkpi import ConfigError, Monitor, StoreError
+from streamkpi.api.queries import explain_store
 from streamkpi.api.rebaseline import rebaseline
-from streamkpi.api.reports import explain_store
 from streamkpi.engine.distributed.driver_state import DRIVER
 from streamkpi.outputs.report import Report
 from streamkpi.store import database

@@ -14,7 +14,7 @@ from streamkpi import Monitor, StoreError
 from streamkpi.engine.compactor import Compactor
 from streamkpi.ingest.events import Events
 from streamkpi.query.reader import PaneReader
-from streamkpi.query.summary import summarise
+from streamkpi.query.summary.summary import summarise
 from streamkpi.state.checkpoint import Delta
 from streamkpi.state.panes import METRICS, PaneKey, PaneKind
 from streamkpi.state.windows import ALL_TIME, ONE_WINDOW, OVERALL, Slice, Window, Windowing

@@ -10,7 +10,7 @@ import pytest
 
 import frozen
 from streamkpi import Monitor, report
-from streamkpi.api.reports import query_store
+from streamkpi.api.queries import query_store
 from support.alerts import QUALITY, hour_of, hours, stream
 from support.compare import assert_close
 from support.stores import config_of, sql, stored

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from streamkpi import StoreError
-from streamkpi.api.reports import query_rejects, query_store
+from streamkpi.api.queries import query_rejects, query_store
 from streamkpi.config.loading import read_toml
 from streamkpi.config.validation import make_config, with_window
 from streamkpi.state.progress import POSITIONS

@@ -17,7 +17,7 @@ from streamkpi.outputs.html.scores import score_figures
 from streamkpi.outputs.html.segments import segment_tables
 from streamkpi.query.overview import has_labels, overview_figures
 from streamkpi.query.ranges import mature_before
-from streamkpi.query.summary import summarise
+from streamkpi.query.summary.summary import summarise
 from streamkpi.query.trends.trends import MOST_POINTS, trends_of
 from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store

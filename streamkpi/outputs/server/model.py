@@ -27,7 +27,7 @@ from streamkpi.outputs.server.responses import (
 )
 from streamkpi.query.overview import trailing_figures
 from streamkpi.query.ranges import slice_of
-from streamkpi.query.summary import summarise
+from streamkpi.query.summary.summary import summarise
 from streamkpi.state.progress import HEALTH
 from streamkpi.state.windows import OVERALL, Slice, Windowing
 from streamkpi.store.store import Store

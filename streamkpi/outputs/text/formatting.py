@@ -13,7 +13,7 @@ from rich.text import Text
 from streamkpi.config.format_options import zone_named
 from streamkpi.errors import printable
 from streamkpi.metrics.base import Figures
-from streamkpi.query.notes import rough_metrics
+from streamkpi.query.summary.notes import rough_metrics
 from streamkpi.times import instant_of, local_time
 
 UNDEFINED = "n/a"

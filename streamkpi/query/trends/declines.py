@@ -10,7 +10,7 @@ from streamkpi.analysis.declines import Run, worse_run
 from streamkpi.analysis.intervals import chance_margin, standard_error
 from streamkpi.metrics.base import Figures
 from streamkpi.metrics.task import Metric
-from streamkpi.query.history import History, span_of
+from streamkpi.query.summary.history import History, span_of
 from streamkpi.state.windows import Window
 from streamkpi.store.pane_table import Selection
 from streamkpi.times import DAY

@@ -10,8 +10,8 @@ import numpy as np
 from streamkpi.accumulators.sketch import FieldSketch
 from streamkpi.alerts.fields.cuts import DistinctNumbers, edges_of
 from streamkpi.analysis.fields import MISSING
-from streamkpi.query.history import History
-from streamkpi.query.sections import compared_fields
+from streamkpi.query.drift import compared_fields
+from streamkpi.query.summary.history import History
 from streamkpi.state.panes import DISTRIBUTIONS, METRICS
 from streamkpi.state.windows import OVERALL, Windowing
 from streamkpi.store.pane_table import Selection

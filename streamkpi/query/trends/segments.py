@@ -9,7 +9,7 @@ from streamkpi.analysis.intervals import chance_margin
 from streamkpi.config.segments import Segment
 from streamkpi.metrics.base import finite
 from streamkpi.metrics.task import Metric
-from streamkpi.query.history import History
+from streamkpi.query.summary.history import History
 from streamkpi.state.panes import Pane
 from streamkpi.state.windows import Slice, Window, Windowing
 from streamkpi.store.pane_table import Selection

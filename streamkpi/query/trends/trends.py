@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamkpi.metrics.base import Figures
-from streamkpi.query.history import History, group_starts, span_of
+from streamkpi.query.summary.history import History, group_starts, span_of
 from streamkpi.query.trends.declines import Decline, declines_in
 from streamkpi.query.trends.features import FeatureTrend, feature_trends
 from streamkpi.query.trends.segments import SegmentTrends, add_cells, segment_changes

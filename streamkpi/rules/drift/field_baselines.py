@@ -3,7 +3,7 @@
 import msgspec
 
 from streamkpi.config.rules import PSI, RuleConfig
-from streamkpi.query.sections import compared_fields
+from streamkpi.query.drift import compared_fields
 from streamkpi.rules.drift.learning import Learning, LearningRule
 from streamkpi.rules.rule import RuleRecord
 from streamkpi.state.baselines import field_owner

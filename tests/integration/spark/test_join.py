@@ -4,7 +4,7 @@ import pytest
 
 from frozen import spark_join
 from frozen.spark_join import labelled, scored
-from streamkpi.api.reports import explain_store
+from streamkpi.api.queries import explain_store
 from support.compare import assert_close
 from support.records import label, predicted
 from support.spark import Twins, drop_in

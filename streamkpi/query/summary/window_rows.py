@@ -7,7 +7,7 @@ from streamkpi.metrics.base import Figures
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import mature_before
 from streamkpi.query.reader import PaneReader
-from streamkpi.query.sections import Section
+from streamkpi.query.summary.sections import Section
 from streamkpi.state.panes import METRICS, Pane
 from streamkpi.state.windows import ALL_TIME, Slice, Window, Windowing
 from streamkpi.store.pane_table import Selection

@@ -9,10 +9,10 @@ import numpy as np
 
 from streamkpi.config.format_options import zone_named
 from streamkpi.metrics.base import Figures
+from streamkpi.query.drift import DriftSection, compared_fields
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.reader import PaneReader
-from streamkpi.query.sections import DriftSection, compared_fields
-from streamkpi.query.window_rows import WindowRows
+from streamkpi.query.summary.window_rows import WindowRows
 from streamkpi.state.calendars import Calendar
 from streamkpi.state.panes import DISTRIBUTIONS, Pane, Panes
 from streamkpi.state.windows import ONE_WINDOW, Slice, Window, Windowing

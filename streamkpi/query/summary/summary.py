@@ -8,18 +8,19 @@ import numpy as np
 from streamkpi.analysis.fields import MISSING, OTHER
 from streamkpi.config.schema import Config
 from streamkpi.metrics.base import Figures, Metrics, finite
-from streamkpi.query import notes
 from streamkpi.query.alerts import alert_figures
 from streamkpi.query.baseline import baseline_metrics
 from streamkpi.query.custom.figures import custom_figures
+from streamkpi.query.drift import DriftSection
 from streamkpi.query.estimates import estimate_sections
-from streamkpi.query.history import History, scan_of
 from streamkpi.query.intervals import with_intervals, with_weights
 from streamkpi.query.ranges import counted_before, groups_of, mature_before, range_of
 from streamkpi.query.reader import PaneReader
-from streamkpi.query.sections import ComparisonSection, DriftSection, Section
-from streamkpi.query.thresholds import threshold_figures
-from streamkpi.query.window_rows import WindowRows
+from streamkpi.query.summary import notes
+from streamkpi.query.summary.history import History, scan_of
+from streamkpi.query.summary.sections import ComparisonSection, Section
+from streamkpi.query.summary.thresholds import threshold_figures
+from streamkpi.query.summary.window_rows import WindowRows
 from streamkpi.state.clock import StreamClock
 from streamkpi.state.maturity import due_before
 from streamkpi.state.panes import Pane, Panes

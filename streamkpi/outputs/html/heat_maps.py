@@ -186,7 +186,7 @@ def _feature_row(feature: FeatureTrend, strips: _Strips) -> dict[str, Any]:
     def drift(cell: FeatureCell, _: Column) -> Cell:
         if cell.psi is None:
             return Cell("few", "no baseline yet")
-        text = f"PSI {number(cell.psi)}, of {cell.events:,} events"
+        text = f"PSI {number(cell.psi)}, of {cell.events:,} values"
         return Cell(f"level-{bisect(_PSI_STEPS, cell.drift)}", text)
 
     def missing(cell: FeatureCell, _: Column) -> Cell:

@@ -76,7 +76,7 @@ def test_the_units_commands_start_reload_and_stop_a_fleet(tmp_path):
     with subprocess.Popen(commands("ExecStart")[0], env=environment) as service:
         try:
             environment["MAINPID"] = str(service.pid)
-            wait_until(lambda: "-c" not in psutil.Process(service.pid).cmdline())
+            wait_until(lambda: "run" in psutil.Process(service.pid).cmdline())  # past the trap
             service.send_signal(signal.SIGHUP)  # while Python starts
             wait_until(lambda: has_counted("fraud"))
             (tmp_path / "churn.toml").write_text('window = "soon"')

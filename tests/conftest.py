@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -42,6 +43,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if EXTERNAL_FIXTURES.intersection(item.fixturenames):
             item.add_marker("external")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would go through every library and every test
 
 
 def skip_unless_ci(reason):

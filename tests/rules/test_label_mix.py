@@ -59,7 +59,7 @@ def test_small_targets_that_are_known_first_do_not_bias_a_regression():
     table = {"wait": "7d", "source": labels[times < predictions.timestamp.max()]}
     rule = {"name": "bias", "metric": "mean_error", "below": -3, "above": 3, "over": "24h"}
     rules = [rule, rule | AS_THEY_COME | {"name": "unguarded"}]
-    log = predictions.drop(columns="y_score").assign(y_pred=expected)
+    log = predictions.assign(y_pred=expected)
     result = report(log, task="regression", window="1h", labels=table, alerts=rules)
     assert {name for name, *_ in spans(result)} == {"unguarded"}
 
@@ -192,8 +192,8 @@ def test_a_slice_is_held_to_its_own_usual_loss():
     random = np.random.default_rng(5)
     is_easy = random.random(len(truth)) < 0.3
     is_wrong = random.random(len(truth)) < np.where(hours(predictions) >= 12 * DAYS, 0.25, 0.01)
-    scores = np.where(is_easy, 0.1 + 0.8 * (truth ^ is_wrong), predictions.y_score)
-    predictions = predictions.assign(kind=np.where(is_easy, "easy", "hard"), y_score=scores)
+    outputs = np.where(is_easy, truth ^ is_wrong, predictions.y_pred)
+    predictions = predictions.assign(kind=np.where(is_easy, "easy", "hard"), y_pred=outputs)
     rule = FLOOR | {"below": 0.9, "over": "6h", "min_count": 50, "by": "kind"}
     found = spans(judged(predictions, labels, rule, wait="3d", segments=["kind"]))
     (at,) = (at for _, kind, at, _ in found if kind == "easy")
@@ -203,7 +203,7 @@ def test_a_slice_is_held_to_its_own_usual_loss():
 def test_a_model_that_stops_flagging_as_traffic_falls_pages_though_its_loss_is_the_same():
     streams = labelled(15, {1: (0.2, 0, 0.2), 0: (0.03, 1, 3)}, positives=0.03, per_hour=200)
     predictions, labels = with_traffic(*streams, lambda hour: np.where(hour < 12 * DAYS, 1, 0.5))
-    scores = np.where(hours(predictions) >= 13 * DAYS, 0.1, predictions.y_score)
+    outputs = np.where(hours(predictions) >= 13 * DAYS, 0, predictions.y_pred)
     rule = FLOOR | {"metric": "recall", "below": 0.4, "over": "12h"}
-    (first, *_), _ = opened((predictions.assign(y_score=scores), labels), rule, wait="4d")
+    (first, *_), _ = opened((predictions.assign(y_pred=outputs), labels), rule, wait="4d")
     assert 13 * DAYS < first <= 14 * DAYS

@@ -162,7 +162,9 @@ def is_kept_by(kind, stored):
 
 def test_no_field_of_the_stored_state_is_dropped(found):
     """A renamed field would silently take its default."""
+    gc.unfreeze()  # so that it lists the objects that imports made
     types = {x.name: x.type for x in gc.get_objects() if type(x) is MapState}
+    gc.freeze()
     for kind, value in found("SELECT kind, value FROM state WHERE kind NOT LIKE 'snapshot %'"):
         assert is_kept_by(types[kind], json.loads(value)), kind
 

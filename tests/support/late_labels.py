@@ -21,7 +21,7 @@ def labelled(days, classes, *, positives=0.5, doubles=np.inf, per_hour=20, **key
     is_wrong = random.random(len(log)) < rate * np.where(hours(log) >= doubles * DAYS, 2, 1)
     times = log.timestamp + random.uniform(soonest, latest) * DAYS * 3600
     labels = pd.DataFrame({"id": log.id, "y_true": truth, "timestamp": times})
-    predictions = log.drop(columns="y_true").assign(y_score=0.1 + 0.8 * (truth ^ is_wrong))
+    predictions = log.drop(columns=["y_true", "y_score"]).assign(y_pred=truth ^ is_wrong)
     return predictions, labels[times < log.timestamp.max()].sort_values("timestamp")
 
 

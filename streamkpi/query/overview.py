@@ -102,34 +102,33 @@ def _trend_groups(store: Store, duration: int) -> Windowing | None:
 
 
 def _figures(store: Store, span: Window, which: Slice) -> Figures:
-    panes = PaneReader(store, with_weights(store, Selection.of(which))).merged(span)
-    total = store.schema.pane_in(panes, which)
+    # The windows that still take labels are slow to read, so they are read once, on their own.
+    reader = PaneReader(store, with_weights(store, Selection.of(which)))
+    split = min(max(mature_before(store), span.start), span.end)
+    total, waiting = (
+        store.schema.pane_in(reader.merged(part), which)
+        for part in (Window(span.start, split), Window(split, span.end))
+    )
+    pending = waiting.predictions - waiting.labelled
+    total.merge(waiting)
     figures = with_intervals(store, total, total.figures())
-    figures |= baseline_metrics(store, span.start, which) | _waiting(store, span, which, total)
+    figures |= baseline_metrics(store, span.start, which)
+    if total.labelled != total.predictions and split < span.end:
+        figures |= _waiting(store, Window(split, span.end), which, pending)
     if (start := store.panes.first_start(span)) is not None:
         (last,) = store.panes.latest_starts(1, span.end)
         figures["span"] = store.windows.span(start, last).to_json()
     return figures
 
 
-def _waiting(store: Store, span: Window, which: Slice, total: Pane) -> Figures:
-    """The predictions in the span that may still get a label, and where the mature windows end."""
-    matured = mature_before(store)
-    if total.labelled == total.predictions or matured >= span.end:
-        return {}
-    reader, waiting = (
-        PaneReader(store, Selection.of(which)),
-        Window(matured, span.end).overlap(span),
-    )
-
-    def pending_in(windows: Window) -> int:
-        pane = store.schema.pane_in(reader.merged(windows), which)
-        return pane.predictions - pane.labelled
-
-    pending = pending_in(waiting) if matured > span.start else total.predictions - total.labelled
+def _waiting(store: Store, waiting: Window, which: Slice, pending: int) -> Figures:
+    """Whether the `pending` predictions may bias the metrics, and where the mature windows end."""
     # Windows that have no label at all add nothing to the metrics, and so cannot bias them.
     last = PaneReader(store, Selection()).find(waiting, lambda x: x.labelled > 0, last=True)
-    is_partial = last is not None and pending_in(Window(waiting.start, last + 1)) > 0
+    is_partial, matured = False, mature_before(store)
+    if last is not None:
+        unlabelled = PaneReader(store, Selection.of(which)).merged(Window(last + 1, waiting.end))
+        is_partial = pending > store.schema.pane_in(unlabelled, which).predictions
     has_mature = store.panes.first_start(Window(NO_TIME, matured)) is not None
     final_until = format_time(matured) if has_mature else None
     return {"pending": pending, "is_partial": is_partial, "final_until": final_until}

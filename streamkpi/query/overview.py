@@ -14,7 +14,6 @@ from streamkpi.query.ranges import counted_before, counted_range, mature_before,
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.alerts import RULE_LAGS
 from streamkpi.state.clock import StreamClock
-from streamkpi.state.panes import Pane
 from streamkpi.state.progress import HEALTH, Health
 from streamkpi.state.windows import OVERALL, Slice, Window, Windowing, segments_of
 from streamkpi.store.pane_table import Selection

@@ -25,9 +25,8 @@ class Cusum(msgspec.Struct, array_like=True, gc=False):
     limits: ControlLimits
     evidence: float = 0.0
     is_open: bool = False
-    recent: Level = (
-        Level()
-    )  # the latest run of windows that raised the evidence, or else the last one
+    # The latest run of windows that raised the evidence, or else the last window.
+    recent: Level = Level()
     high: Level = Level()  # the windows that have held the evidence at its limit
     episode: Level = Level()  # all the windows since the evidence was last 0
 

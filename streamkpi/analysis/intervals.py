@@ -23,7 +23,7 @@ Interval: TypeAlias = tuple[float, float]
 Intervals: TypeAlias = dict[str, list[float] | None]
 _Values: TypeAlias = Mapping[str, float]  # NaN where a metric is undefined
 
-Z_95 = 1.959964
+_Z = 1.959964
 _Z_OF_A_CHANGE = 2.575829  # 99%, since a page compares several metrics at once
 _FEWEST_FOR_A_MEAN = 30  # with fewer, their spread says little about the tail
 _UNKNOWN = (math.nan, math.nan)
@@ -83,7 +83,7 @@ def interval_of_mean(
 def standard_error(name: str, figures: Figures) -> float:
     """As its interval implies. Infinite without one."""
     low, high = figures.get("intervals", {}).get(name) or (0, math.inf)
-    return (high - low) / 2 / Z_95
+    return (high - low) / 2 / _Z
 
 
 def chance_margin(name: str, first: Figures, second: Figures, z: float = _Z_OF_A_CHANGE) -> float:
@@ -93,13 +93,13 @@ def chance_margin(name: str, first: Figures, second: Figures, z: float = _Z_OF_A
     if not (below and above):
         return math.inf
     reaches = below[1] - lower["metrics"][name], upper["metrics"][name] - above[0]
-    return math.hypot(*reaches) * z / Z_95
+    return math.hypot(*reaches) * z / _Z
 
 
 def _wilson(share: float, size: float) -> Interval:
     if not size > 0 or math.isnan(share):
         return _UNKNOWN
-    pull = Z_95**2 / size
+    pull = _Z**2 / size
     reach = math.sqrt(max(pull * share * (1 - share), 0) + pull * pull / 4)
     middle = share + pull / 2
     return max((middle - reach) / (1 + pull), 0), min((middle + reach) / (1 + pull), 1)
@@ -128,7 +128,7 @@ def _signed_mean(mean: float, variance: float, size: float) -> Interval:
 
 def _widened_z(size: float) -> float:
     """For a variance that is itself an estimate."""
-    return Z_95 + 5 / size
+    return _Z + 5 / size
 
 
 def _variance(values: Floats, weights: Floats) -> float:

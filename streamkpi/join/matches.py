@@ -118,18 +118,17 @@ def _add_delays(
     config, task, number_of = schema.config, schema.task, schema.windows.number_of
     delays = (number_of(events.times) - number_of(starts)).astype(np.float64)
     template, ones = schema.new_pane().metrics, np.ones(len(events))
-
-    def weights(loss: str | None) -> dict[str, tuple[Floats, Floats]]:
-        losses = task.loss(loss).of_events(template, events.columns)
-        return {task.loss(loss).name: (ones, np.abs(np.nan_to_num(losses)))}
-
-    sketched = {OVERALL.fields: weights(None) | _output_weights(template, events)}
-    for rule in config.alerts:
-        if rule.timeline(config) == "labels" and (loss := rule.explained_loss(config.task)):
-            whole = sketched[OVERALL.fields]
-            whole |= {} if loss in whole else weights(loss)
-            if rule.drift:
-                sketched.setdefault(rule.segment, {})[loss] = whole[loss]
+    rules = [x for x in config.alerts if x.timeline(config) == "labels"]
+    explained = [(x, loss) for x in rules if (loss := x.explained_loss(config.task))]
+    losses = {
+        name: (ones, np.abs(np.nan_to_num(task.loss(name).of_events(template, events.columns))))
+        for name in dict.fromkeys([task.loss().name, *(loss for _, loss in explained)])
+    }
+    # The whole stream has every loss and the output. A slice has only its drift rules' losses.
+    sketched = {OVERALL.fields: losses | _output_weights(template, events)}
+    for rule, loss in explained:
+        if rule.drift:
+            sketched.setdefault(rule.segment, {})[loss] = losses[loss]
     for segment, by_name in sketched.items():
         for key, own in _by_pane(events, segment):
             table, some = schema.pane_in(panes, key).component(LABEL_DELAYS).table, delays[own]

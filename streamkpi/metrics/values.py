@@ -141,7 +141,7 @@ def class_name(field: str, value: object) -> str:
 def refuse_formula_error(field: str, name: str) -> None:
     """It would count as a class of its own, or as a negative."""
     if name.startswith(("#", "Err:")) and re.fullmatch(FORMULA_ERROR, name):
-        raise InvalidEvent(f"{field} is {shown(name)}, which is a spreadsheet's error and no label")
+        raise InvalidEvent(f"{field} is {shown(name)}, which is a spreadsheet's error, not a label")
 
 
 def caseless(name: str) -> str:

@@ -69,8 +69,8 @@ class Rule(Checkpointed, ABC, Generic[S]):
         self._segment, self._owner = config.segment, rule_owner(config.name)
         self._kinds = [PaneKind.FOR_RULES if self.timeline == "labels" else PaneKind.FINAL]
         # With `mature = false` written out, it takes the labels as they come.
-        is_exposed = self.timeline == "labels" and config.mature is None
-        self._label_mix = context.label_mix if is_exposed else None
+        allows_for_mix = self.timeline == "labels" and config.mature is None
+        self._label_mix = context.label_mix if allows_for_mix else None
         self._prepare()
         fingerprint = msgspec.json.decode(msgspec.json.encode([self.timeline, *self._settings()]))
         self._record, self._is_unsaved = stored or RuleRecord(fingerprint), True

@@ -80,6 +80,10 @@ class Windowing:
         """From the window that starts at `first` to the end of the one that starts at `last`."""
         return Window(first, self.end_of(last))
 
+    def numbered(self, first: int, end: int) -> Window:
+        """The span of the windows from the number `first` up to, but not including, `end`."""
+        return Window(self.start_at(first), self.start_at(end))
+
     def before(self, end: int, duration: int) -> int:
         """That long before the end of a window. Seven days are seven daily windows in any week."""
         count, rest = divmod(duration, self.length)

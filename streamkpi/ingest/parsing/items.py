@@ -30,7 +30,7 @@ def read_item_cells(
         cell = text[row].as_py().strip()
         try:
             if re.fullmatch(FORMULA_ERROR, cell):
-                raise InvalidEvent("is a spreadsheet's error and no id")
+                raise InvalidEvent("is a spreadsheet's error, not an id")
             if grouped := re.fullmatch(_GROUPED, cell):
                 values[row] = _from_groups(grouped, decimal, favours_commas)
             else:

@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.rules.label_mix.traffic import Traffic
 from streamkpi.state.panes import LABEL_DELAYS, OUTPUT_SQUARES, OUTPUT_SUMS, PaneKind
-from streamkpi.state.windows import OVERALL, Slice, Window
+from streamkpi.state.windows import OVERALL, Slice
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 
 _MOST_GROUPS = 256
 _BINS_AN_OCTAVE = 16
-_QUANTILES, _CHI_SQUARE = 8, 25  # of delays, which chance passes once in a thousand times
+_DELAY_POOLS = 8  # the test for dependence compares so many ranges of delays
+_CHI_SQUARE = 25  # with that many pools, chance exceeds this about once in a thousand times
 _STANDARD_ERRORS = 3.5
 _FEWEST_OF_A_CLASS, _LABELS_NEEDED = 25, (300, 10_000)
 _LEAST_SHIFT = 0.03  # of the mean output, in standard deviations
-_NEW_OUTPUTS = 0.1  # likewise
+_NEW_OUTPUTS = 0.1  # the shift, in the same unit, that shows a change in the model
 _LEAST_CHANGE = 0.05  # of the mean loss, as a share of it
 _MOST_TO_COME = 0.05  # a share of the labels, or of their loss
 
@@ -50,7 +51,7 @@ class LabelHistory:
     def __init__(
         self, store: Store, traffic: Traffic, loss: str, first: int, end: int, longest: int
     ) -> None:
-        """A delay of more than `longest` windows is a stray timestamp's."""
+        """Delays of more than `longest` windows come from stray timestamps, and are left out."""
         self._traffic, self._first, self._end = traffic, first, end
         self._step = -(-(end - first) // _MOST_GROUPS)
         self._starts = np.arange(first, end, self._step)
@@ -66,12 +67,11 @@ class LabelHistory:
         """Of a slice's labels in these windows. It uses their traffic, and never the labels."""
         if not (self._loss_depends or self._output_depends):
             return Skew()
-        steady = self._rates * np.diff(self._edges)
+        steady = self._steady_mix
         actual = self._rates * self._due(which, np.array([first]), np.array([end]))[0, 0]
         if not (steady.any() and actual.any()):
             return Skew()
-        losses = _ratios(self._losses.sum(axis=0), self._labels.sum(axis=0))
-        outputs = _ratios(self._outputs.sum(axis=0), self._numbers.sum(axis=0))
+        losses, outputs = self._mean_losses, self._mean_outputs
         loss, usual = (float(np.average(losses, weights=x)) for x in (actual, steady))
         shift = np.average(outputs, weights=actual) - np.average(outputs, weights=steady)
         return Skew(
@@ -108,7 +108,7 @@ class LabelHistory:
 
     @property
     def _is_complete(self) -> bool:
-        """Whether the predictions of the older half of the labels all have theirs."""
+        """Whether every prediction is labelled, up to the median window of the labelled ones."""
         if self.is_empty:
             return False
         earliest = self._starts[:, None] - (self._edges[1:] - 1)
@@ -119,14 +119,14 @@ class LabelHistory:
 
     @property
     def _are_too_few(self) -> bool:
-        """To show that they are selective. The rarer a predicted class is, the more it takes."""
+        """Whether there are too few labels to test. A rare predicted class needs more."""
         variance = self._output_deviation**2 if self._is_binary else 1
         needed = np.clip(_FEWEST_OF_A_CLASS / max(variance, 1e-9), *_LABELS_NEEDED)
         return bool(self._labels.sum() < needed)
 
     @property
     def _is_selective(self) -> bool:
-        """Whether the model said other things of the labelled events than of all the events."""
+        """Whether the mean output of the labelled events differs from that of all the events."""
         later = slice(len(self._starts) // 2, None)
         _, numbers, totals = self._all_due[:, later]
         labelled = np.where(numbers > 0, self._numbers[later], 0)
@@ -142,8 +142,7 @@ class LabelHistory:
     @property
     def _has_tail(self) -> bool:
         """Whether labels still come at the longest delays that there has been time for."""
-        labels = self._rates * np.diff(self._edges)
-        losses = labels * _ratios(self._losses.sum(axis=0), self._labels.sum(axis=0))
+        labels, losses = self._steady_mix, self._steady_mix * self._mean_losses
         is_long = self._delays > (self._end - self._first) / 2
         return any(x[is_long].sum() > _MOST_TO_COME * x.sum() for x in (labels, losses))
 
@@ -166,6 +165,19 @@ class LabelHistory:
         """For each bin, a prediction's chance to be labelled after any one of its delays."""
         is_kept = self._starts >= self._traffic.first_kept
         return _ratios(self._labels[is_kept].sum(axis=0), self._all_due[0, is_kept].sum(axis=0))
+
+    @cached_property
+    def _steady_mix(self) -> Floats:
+        """For each bin, the labels that one prediction gets under steady traffic."""
+        return self._rates * np.diff(self._edges)
+
+    @cached_property
+    def _mean_losses(self) -> Floats:
+        return _ratios(self._losses.sum(axis=0), self._labels.sum(axis=0))
+
+    @cached_property
+    def _mean_outputs(self) -> Floats:
+        return _ratios(self._outputs.sum(axis=0), self._numbers.sum(axis=0))
 
     @cached_property
     def _all_due(self) -> Floats:
@@ -199,7 +211,7 @@ class LabelHistory:
         # Half of the cuts follow the labels and half the bins, so a rare slow class stands apart.
         by_bin = np.bincount(bins, counts)
         shares = by_bin / by_bin.sum() + (by_bin > 0) / np.count_nonzero(by_bin)
-        pools = ((shares.cumsum() - shares / 2) * _QUANTILES / 2).astype(np.int64)[bins]
+        pools = ((shares.cumsum() - shares / 2) * _DELAY_POOLS / 2).astype(np.int64)[bins]
         excess, size = (np.bincount(pools, x).astype(np.float64) for x in (residuals, counts))
         return bool(_ratios(excess**2, size).sum() > _CHI_SQUARE * variance)
 
@@ -211,7 +223,7 @@ class LabelHistory:
         edges = np.unique(np.round(2**powers).astype(np.int64)) - 1
         cells = np.zeros((6, len(self._starts), len(edges)))
         windows = store.windows
-        parts = store.panes.parts(Window(*map(windows.start_at, (self._first, self._end))), wanted)
+        parts = store.panes.parts(windows.numbered(self._first, self._end), wanted)
         groups = groupby(parts, lambda x: (windows.number_of(x.start) - self._first) // self._step)
         for group, own in groups:
             sketches = store.panes.merge(own, {})[OVERALL].sketches(LABEL_DELAYS)

@@ -55,7 +55,7 @@ class LabelMix:
 
     def long_run(self, end: int) -> Window:
         """The span of the labels that it learns from at this time."""
-        return Window(*map(self._windows.start_at, self._span(self._windows.number_of(end))))
+        return self._windows.numbered(*self._span(self._windows.number_of(end)))
 
     def note_changes(self, delta: Delta) -> None:
         for kind, start in {(key.kind, key.start) for key in delta.panes}:

@@ -8,7 +8,7 @@ from streamkpi.metrics.inputs.columns import Floats
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.clock import EXPIRED_BEFORE
 from streamkpi.state.panes import METRICS, Pane, PaneKind
-from streamkpi.state.windows import OVERALL, Segment, Slice, Window
+from streamkpi.state.windows import OVERALL, Segment, Slice
 from streamkpi.store.pane_table import Selection
 from streamkpi.store.store import Store
 from streamkpi.times import NO_TIME
@@ -53,7 +53,7 @@ class Traffic:
         """The number of windows since the stream began, unless that is more than `most`."""
         if self.first_kept != NO_TIME:
             return None
-        panes, span = self._store.panes, Window(*map(self._windows.start_at, (end - most, end)))
+        panes, span = self._store.panes, self._windows.numbered(end - most, end)
         earlier = panes.latest_starts(_MOST_STRAYS, span.start, _KINDS, OVERALL)
         if len(earlier) == _MOST_STRAYS or (first := panes.first_start(span, _KINDS)) is None:
             return None
@@ -77,7 +77,7 @@ class Traffic:
         block = self._blocks.setdefault(first, {}).setdefault(segment, _Block())
         if block.known < (needed := min(end - first, _BLOCK)):
             reader = PaneReader(self._store, Selection([segment], [METRICS], _KINDS))
-            span = Window(*map(self._windows.start_at, (first + block.known, first + needed)))
+            span = self._windows.numbered(first + block.known, first + needed)
             for start, panes in reader.scan(span):
                 for which, pane in panes.items():
                     if which not in block.rows:

@@ -15,7 +15,8 @@ from streamkpi.state.windows import Slice, Window
 from streamkpi.store.store import Store
 
 _SURPRISE, _STANDARD_ERRORS = 1.25, 4  # for a loss to be more than the mix can account for
-_SPANS_OF_A_PAST = 3  # with fewer labels than so many spans have, a slice is held to the stream
+# With fewer past labels than so many spans hold, a slice is compared with the whole stream's loss.
+_SPANS_OF_A_PAST = 3
 
 
 class _LongRun(NamedTuple):

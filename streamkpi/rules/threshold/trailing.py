@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from streamkpi.query.reader import PaneReader
 from streamkpi.state.panes import Panes, PaneSchema
-from streamkpi.state.windows import Window
 
 
 class TrailingSpan:
@@ -55,7 +54,7 @@ class TrailingSpan:
         return self._head[1]
 
     def _read(self, first: int, stop: int) -> Panes:
-        return self._reader.merged(Window(*map(self._windows.start_at, (first, stop))))
+        return self._reader.merged(self._windows.numbered(first, stop))
 
     def _merged(self, several: Iterable[Panes]) -> Panes:
         merged: Panes = {}
